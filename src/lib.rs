@@ -1,0 +1,1 @@
+//! lakefeed lands Kafka change streams and OData records in HDFS as Avro or JSON files, exactly once.
