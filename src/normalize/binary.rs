@@ -1,0 +1,94 @@
+//! Avro's binary encoding of single values.
+
+/// The bytes end early or hold something that Avro never writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the Avro data is cut off or does not match its schema")]
+pub struct Corrupt;
+
+#[inline]
+pub fn put_long(out: &mut Vec<u8>, value: i64) {
+    let mut rest = ((value << 1) ^ (value >> 63)) as u64;
+    while rest >= 0x80 {
+        out.push(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    out.push(rest as u8);
+}
+
+#[inline]
+pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_long(out, bytes.len() as i64);
+    out.extend_from_slice(bytes);
+}
+
+/// Takes values off the front of a slice.
+#[derive(Clone, Copy, Debug)]
+pub struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    #[inline]
+    pub fn long(&mut self) -> Result<i64, Corrupt> {
+        let mut zigzag = 0u64;
+        for (index, &byte) in self.0.iter().take(10).enumerate() {
+            zigzag |= u64::from(byte & 0x7f) << (7 * index);
+            if byte < 0x80 {
+                self.0 = &self.0[index + 1..];
+                return Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
+            }
+        }
+        Err(Corrupt)
+    }
+
+    /// A length, or an index into a union or an enum.
+    #[inline]
+    pub fn size(&mut self) -> Result<usize, Corrupt> {
+        usize::try_from(self.long()?).map_err(|_| Corrupt)
+    }
+
+    #[inline]
+    pub fn take(&mut self, length: usize) -> Result<&'a [u8], Corrupt> {
+        self.0.split_off(..length).ok_or(Corrupt)
+    }
+
+    #[inline]
+    pub fn bytes(&mut self) -> Result<&'a [u8], Corrupt> {
+        let length = self.size()?;
+        self.take(length)
+    }
+
+    #[inline]
+    pub fn boolean(&mut self) -> Result<bool, Corrupt> {
+        match self.take(1)? {
+            [0] => Ok(false),
+            [1] => Ok(true),
+            _ => Err(Corrupt),
+        }
+    }
+
+    #[inline]
+    pub fn float(&mut self) -> Result<f32, Corrupt> {
+        Ok(f32::from_le_bytes(self.take(4)?.try_into().map_err(|_| Corrupt)?))
+    }
+
+    #[inline]
+    pub fn double(&mut self) -> Result<f64, Corrupt> {
+        Ok(f64::from_le_bytes(self.take(8)?.try_into().map_err(|_| Corrupt)?))
+    }
+
+    /// The number of items in the next block of an array or a map; 0 ends it.
+    #[inline]
+    pub fn block(&mut self) -> Result<u64, Corrupt> {
+        let count = self.long()?;
+        if count < 0 {
+            self.size()?;
+        }
+        Ok(count.unsigned_abs())
+    }
+}
+
+/// The integer in big-endian two's complement bytes, if it fits 128 bits.
+#[inline]
+pub fn unscaled(bytes: &[u8]) -> Option<i128> {
+    let sign = if *bytes.first()? >= 0x80 { -1 } else { 0 };
+    bytes.iter().try_fold(sign, |value: i128, &byte| (value >> 119 == sign).then(|| (value << 8) | i128::from(byte)))
+}

@@ -1,0 +1,40 @@
+//! What goes into the normalizer.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::syntax::WriterSchema;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Message<'a> {
+    pub key: Option<&'a [u8]>,
+    /// `None` is a tombstone.
+    pub value: Option<&'a [u8]>,
+    /// The last `__key_schema_id` and `__value_schema_id` Kafka headers.
+    pub key_schema_header: Option<&'a [u8]>,
+    pub value_schema_header: Option<&'a [u8]>,
+    /// Set when `value` is one bare datum out of an Avro container file.
+    pub container_schema: Option<&'a Arc<WriterSchema>>,
+    pub topic: Option<&'a str>,
+    pub partition: Option<i32>,
+    pub offset: Option<i64>,
+    /// The `meta_row` of the first row: not 0 when a large document is fed in parts.
+    pub first_row: i32,
+    /// `meta_time` in epoch milliseconds for a change that has no time of its own.
+    pub time: i64,
+}
+
+/// What a Kafka partition's earlier messages mean for its next one. It is committed with the offset.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartitionMemory {
+    /// A hash of the Kafka key, if the previous message was a delete.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deleted_key: Option<u64>,
+    /// The table of the latest row: a tombstone does not name its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
+    /// Whether rows have gone to several tables, so that `table` says nothing about a tombstone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub mixed: bool,
+}

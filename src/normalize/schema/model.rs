@@ -1,0 +1,248 @@
+//! A table's columns and their types.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+/// Avro attributes that mean nothing to lakefeed but must survive in an adopted schema.
+pub type Attributes = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Schema {
+    /// All columns in row order. The meta columns, if any, come last.
+    pub record: Record,
+    /// Entries for the header of each Avro file, such as `writer.time.zone`.
+    pub file_header: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    /// The full name, with its namespace.
+    pub name: String,
+    pub fields: Vec<Field>,
+    pub attributes: Attributes,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Field {
+    pub name: String,
+    pub slot: Slot,
+    pub basis: Basis,
+    pub attributes: Attributes,
+}
+
+/// Why a column has its type, which decides how the type may change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Basis {
+    /// The source declared it: it takes the safe promotions.
+    Declared,
+    /// The first value showed it: a long may still become a double.
+    Inferred,
+    /// Inferred, and holding a long that a double would change.
+    Exact,
+    /// Adopted or configured: values must fit.
+    Fixed,
+    /// One of lakefeed's own columns.
+    Meta,
+}
+
+/// A place for one value: a field, an array item or a map value.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Slot {
+    pub ty: Type,
+    pub null: Null,
+    pub attributes: Attributes,
+}
+
+/// Where `"null"` stands in the union around a type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Null {
+    /// No union: the value follows at once.
+    Never,
+    First,
+    Second,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Type {
+    /// Only nulls have been seen. Takes no bytes in a row, and its slot is `Null::Never`.
+    Null,
+    Boolean,
+    Int,
+    Long,
+    Float,
+    Double,
+    Bytes,
+    String,
+    Date,
+    /// Only in adopted schemas; derived ones hold a time of day as text.
+    Time(Unit),
+    /// `local` is Avro's `local-timestamp-*`, found only in adopted schemas.
+    Timestamp {
+        unit: Unit,
+        local: bool,
+    },
+    Decimal {
+        precision: u8,
+        scale: u8,
+        fixed: Option<Fixed>,
+    },
+    Fixed(Fixed),
+    Enum {
+        name: String,
+        symbols: Vec<String>,
+    },
+    Record(Record),
+    Array(Box<Slot>),
+    Map(Box<Slot>),
+    /// Any union but a nullable single type; only in adopted schemas. Its slot is `Null::Never`.
+    Union(Vec<Slot>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fixed {
+    pub name: String,
+    pub size: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unit {
+    #[serde(skip)]
+    Seconds,
+    Millis,
+    Micros,
+    #[serde(skip)]
+    Nanos,
+}
+
+impl Unit {
+    pub const fn per_second(self) -> i64 {
+        match self {
+            Self::Seconds => 1,
+            Self::Millis => 1_000,
+            Self::Micros => 1_000_000,
+            Self::Nanos => 1_000_000_000,
+        }
+    }
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Seconds => "seconds",
+            Self::Millis => "millis",
+            Self::Micros => "micros",
+            Self::Nanos => "nanos",
+        }
+    }
+}
+
+/// The meta columns, in row order.
+pub const META_COLUMNS: [(&str, Type); 8] = [
+    ("meta_op", Type::String),
+    ("meta_time", Type::Timestamp { unit: Unit::Millis, local: false }),
+    ("meta_position", Type::String),
+    ("meta_missing", Type::String),
+    ("meta_topic", Type::String),
+    ("meta_partition", Type::Int),
+    ("meta_offset", Type::Long),
+    ("meta_row", Type::Int),
+];
+
+impl Schema {
+    pub fn fields(&self) -> &[Field] {
+        &self.record.fields
+    }
+
+    pub fn has_meta(&self) -> bool {
+        self.fields().last().is_some_and(|field| field.basis == Basis::Meta)
+    }
+
+    /// The columns that come from the source.
+    pub fn source_fields(&self) -> &[Field] {
+        let meta = if self.has_meta() { META_COLUMNS.len() } else { 0 };
+        &self.fields()[..self.fields().len().saturating_sub(meta)]
+    }
+}
+
+impl Record {
+    /// The field that a source or a user means by `name`: by `columnName`, name or alias, then ignoring case.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        let find = |test: &dyn Fn(&Field) -> bool| self.fields.iter().position(test);
+        find(&|field| field.source_name() == name)
+            .or_else(|| find(&|field| field.names().any(|known| known == name)))
+            .or_else(|| find(&|field| field.names().any(|known| same_ignoring_case(known, name))))
+    }
+}
+
+pub fn same_ignoring_case(a: &str, b: &str) -> bool {
+    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
+impl Field {
+    pub fn new(name: impl Into<String>, ty: Type, basis: Basis) -> Self {
+        Self { name: name.into(), slot: Slot::nullable(ty), basis, attributes: Attributes::new() }
+    }
+
+    /// The column's name in the source, which Sqoop and lakefeed both keep in `columnName`.
+    pub fn source_name(&self) -> &str {
+        self.attributes.get("columnName").and_then(|name| name.as_str()).unwrap_or(&self.name)
+    }
+
+    /// Every name that the field answers to.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let aliases = self.attributes.get("aliases").and_then(|aliases| aliases.as_array());
+        [self.source_name(), &self.name]
+            .into_iter()
+            .chain(aliases.into_iter().flatten().filter_map(|alias| alias.as_str()))
+    }
+
+    /// The JDBC type code that Sqoop recorded.
+    pub fn sql_type(&self) -> Option<i64> {
+        let code = self.attributes.get("sqlType")?;
+        code.as_i64().or_else(|| code.as_str()?.parse().ok())
+    }
+}
+
+impl Slot {
+    pub fn nullable(ty: Type) -> Self {
+        let null = if ty == Type::Null { Null::Never } else { Null::First };
+        Self { ty, null, attributes: Attributes::new() }
+    }
+}
+
+impl Type {
+    pub const fn timestamp(unit: Unit) -> Self {
+        Self::Timestamp { unit, local: false }
+    }
+
+    pub const fn decimal(precision: u8, scale: u8) -> Self {
+        Self::Decimal { precision, scale, fixed: None }
+    }
+}
+
+/// The spelling used in settings and messages.
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null => f.write_str("null"),
+            Self::Boolean => f.write_str("boolean"),
+            Self::Int => f.write_str("int"),
+            Self::Long => f.write_str("long"),
+            Self::Float => f.write_str("float"),
+            Self::Double => f.write_str("double"),
+            Self::Bytes => f.write_str("bytes"),
+            Self::String => f.write_str("string"),
+            Self::Date => f.write_str("date"),
+            Self::Time(unit) => write!(f, "time-{}", unit.name()),
+            Self::Timestamp { unit, local: false } => write!(f, "timestamp-{}", unit.name()),
+            Self::Timestamp { unit, local: true } => write!(f, "local-timestamp-{}", unit.name()),
+            Self::Decimal { precision, scale, .. } => write!(f, "decimal({precision},{scale})"),
+            Self::Fixed(fixed) => write!(f, "fixed({})", fixed.size),
+            Self::Enum { .. } => f.write_str("enum"),
+            Self::Record(_) => f.write_str("record"),
+            Self::Array(item) => write!(f, "array<{}>", item.ty),
+            Self::Map(value) => write!(f, "map<{}>", value.ty),
+            Self::Union(_) => f.write_str("union"),
+        }
+    }
+}

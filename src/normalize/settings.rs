@@ -1,0 +1,110 @@
+//! The stream keys that decide how messages become rows.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::schema::Unit;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub input: Input,
+    /// A name, or a template of `{database}`, `{schema}`, `{table}` and `{topic}`.
+    pub table: Option<String>,
+    pub source_time_zone: Option<Zone>,
+    pub key: Vec<String>,
+    pub meta: bool,
+    pub columns: BTreeMap<String, ColumnSettings>,
+    /// The finest unit that a derived timestamp column takes.
+    pub timestamps: Unit,
+    pub nested: Nested,
+    /// Debezium's `unavailable.value.placeholder`, if it is not the default.
+    pub unavailable_value: Option<String>,
+    /// The OData entity set, for payloads that do not name theirs.
+    pub entity_set: Option<String>,
+    /// Marks every row as a snapshot taken at this time, in epoch milliseconds.
+    pub as_of: Option<i64>,
+    /// The content of what the `schema` key names.
+    pub schema: Option<BatchSchema>,
+    /// The content of what the `metadata` key names.
+    pub metadata: Option<Vec<u8>>,
+}
+
+/// A schema of the batch layer.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BatchSchema {
+    pub text: String,
+    /// Schemas that `text` refers to, each after those that it needs.
+    pub references: Vec<String>,
+    /// The `writer.*` entries of the Avro file that it came from.
+    pub file_header: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+#[value(rename_all = "lowercase")]
+pub enum Input {
+    Debezium,
+    Qlik,
+    GoldenGate,
+    Maxwell,
+    Canal,
+    OData,
+    Records,
+}
+
+/// What a typed struct, array or map becomes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Nested {
+    #[default]
+    Typed,
+    Json,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ColumnSettings {
+    pub from: Option<String>,
+    #[serde(rename = "type")]
+    pub ty: Option<String>,
+    pub name: Option<String>,
+    #[serde(default)]
+    pub drop: bool,
+}
+
+/// An IANA time zone, or a fixed offset such as `+02:00`.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Zone(pub jiff::tz::TimeZone);
+
+impl TryFrom<String> for Zone {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        jiff::fmt::temporal::DateTimeParser::new()
+            .parse_time_zone(name.trim())
+            .map(Self)
+            .map_err(|_| format!("`{name}` is not a time zone; write it like `Europe/Berlin`, `UTC` or `+02:00`"))
+    }
+}
+
+impl Settings {
+    pub fn new(input: Input) -> Self {
+        Self {
+            input,
+            table: None,
+            source_time_zone: None,
+            key: Vec::new(),
+            meta: true,
+            columns: BTreeMap::new(),
+            timestamps: Unit::Micros,
+            nested: Nested::Typed,
+            unavailable_value: None,
+            entity_set: None,
+            as_of: None,
+            schema: None,
+            metadata: None,
+        }
+    }
+}
