@@ -1,0 +1,72 @@
+//! The command line: one file per command.
+
+mod args;
+mod completions;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::exit::Exit;
+use crate::telemetry::logs;
+
+const EXAMPLES: &str = "\
+Examples:
+  lakefeed demo                                   See it work, with no servers
+  lakefeed check -c shop.toml                     Try the settings and preview the tables
+  lakefeed run -c shop.toml                       Land the topics
+  lakefeed convert --input debezium changes.json  Normalize a file
+
+Exit codes: 0 done, 1 failed, 2 usage, 65 some input was rejected, 69 a service is unreachable, 78 bad settings";
+
+/// Lands Kafka change streams and OData records in HDFS as Avro or JSON files, exactly once
+#[derive(Debug, Parser)]
+#[command(name = "lakefeed", version, after_help = EXAMPLES, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    logs: logs::Options,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Completions(completions::Args),
+}
+
+impl Command {
+    fn execute(self) -> anyhow::Result<()> {
+        match self {
+            Self::Completions(args) => completions::execute(args),
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    logs::start(&cli.logs);
+    let Err(error) = cli.command.execute() else { return ExitCode::SUCCESS };
+    if is_closed_pipe(&error) {
+        return ExitCode::SUCCESS;
+    }
+    match cli.logs.log_format {
+        logs::Format::Text => drop(writeln!(io::stderr(), "error: {error:#}")),
+        logs::Format::Json => tracing::error!("{error:#}"),
+    }
+    ExitCode::from(Exit::of(&error).map_or(1, |exit| exit as u8))
+}
+
+/// Whether the reader of stdout has gone, as `head` does. A broken connection to a server is an error like any other.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let broken = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
+    let mut stdout = libc::pollfd { fd: libc::STDOUT_FILENO, events: 0, revents: 0 };
+    // SAFETY: `stdout` is one valid entry, and a timeout of zero does not block.
+    error.chain().filter_map(|cause| cause.downcast_ref()).any(broken) && unsafe { libc::poll(&mut stdout, 1, 0) } > 0
+}
+
+/// The runtime for storage and HTTP. Polling and normalizing run on plain threads.
+pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    tokio::runtime::Builder::new_multi_thread().worker_threads(cores.min(4)).thread_name("io").enable_all().build()
+}

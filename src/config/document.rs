@@ -1,0 +1,166 @@
+//! Parsed settings that still know which line each key came from.
+
+use std::fmt::{Display, Write};
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde_path_to_error::Segment;
+use toml::de::{DeTable, DeValue};
+use toml::{Table, Value};
+
+use super::expand::expand;
+use crate::exit::Exit;
+
+/// One step from a table or list to a value in it.
+#[derive(Clone, Debug)]
+pub enum Step {
+    Key(String),
+    Index(usize),
+}
+
+impl From<&str> for Step {
+    fn from(key: &str) -> Self {
+        Self::Key(key.to_owned())
+    }
+}
+
+/// It is not `Debug`, because it holds secrets as plain text.
+#[derive(Clone, Default)]
+pub struct Document {
+    /// The file's path, or what else the user knows these settings as.
+    origin: String,
+    text: String,
+    pub root: Table,
+    /// The values that came out of files and the environment, each with what the file says in its place.
+    expansions: Vec<(String, String)>,
+}
+
+impl Document {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let bytes = std::fs::read(path)
+            .map_err(|error| Exit::Settings.because(format_args!("cannot read {}: {error}", path.display())))?;
+        let text = String::from_utf8(bytes)
+            .map_err(|_| Exit::Settings.because(format_args!("{} is not UTF-8; save it as UTF-8", path.display())))?;
+        Self::parse(path.display().to_string(), &text)
+    }
+
+    pub fn parse(origin: String, text: &str) -> anyhow::Result<Self> {
+        let mut document = Self { origin, text: text.trim_start_matches('\u{feff}').to_owned(), ..Self::default() };
+        // The parser's own rendering shows the line, which may hold a password.
+        let mut root: Table = toml::from_str(&document.text).map_err(|error| {
+            let line = document.line_at(error.span().map_or(0, |span| span.start));
+            Exit::Settings.because(format_args!("{}:{line}: not valid TOML: {}", document.origin, error.message()))
+        })?;
+        let mut faults = Vec::new();
+        for (key, value) in &mut root {
+            document.expand(value, &mut vec![key.as_str().into()], &mut faults);
+        }
+        if !faults.is_empty() {
+            return Err(Exit::Settings.because(faults.join("\n")));
+        }
+        Ok(Self { root, ..document })
+    }
+
+    /// Settings that have no lines, such as those of `--set`.
+    pub fn derive(&self, origin: &str, root: Table) -> Self {
+        Self { origin: origin.to_owned(), text: String::new(), root, expansions: self.expansions.clone() }
+    }
+
+    fn expand(&mut self, value: &mut Value, path: &mut Vec<Step>, faults: &mut Vec<String>) {
+        let children: Vec<(Step, &mut Value)> = match value {
+            Value::Table(table) => table.iter_mut().map(|(key, value)| (key.as_str().into(), value)).collect(),
+            Value::Array(items) => items.iter_mut().enumerate().map(|(at, item)| (Step::Index(at), item)).collect(),
+            Value::String(text) => {
+                match expand(text, &|name| std::env::var(name).ok()) {
+                    Ok(expanded) if expanded == *text => {}
+                    Ok(expanded) => self.expansions.push((expanded.clone(), std::mem::replace(text, expanded))),
+                    Err(error) => faults.push(format!("{:#}", self.fault(path, format_args!("{error:#}")))),
+                }
+                return;
+            }
+            _ => return,
+        };
+        for (step, child) in children {
+            path.push(step);
+            self.expand(child, path, faults);
+            path.pop();
+        }
+    }
+
+    pub fn deserialize<T: DeserializeOwned>(&self) -> anyhow::Result<T> {
+        serde_path_to_error::deserialize(self.root.clone()).map_err(|error| {
+            let steps = error.path().iter().filter_map(|segment| match segment {
+                Segment::Seq { index } => Some(Step::Index(*index)),
+                Segment::Map { key } => Some(key.as_str().into()),
+                Segment::Enum { .. } | Segment::Unknown => None,
+            });
+            self.fault(&steps.collect::<Vec<_>>(), reword(error.inner().message()))
+        })
+    }
+
+    /// An error that names the file, the line and the key.
+    pub fn fault(&self, path: &[Step], message: impl Display) -> anyhow::Error {
+        let mut message = message.to_string();
+        for (value, written) in &self.expansions {
+            message = message.replace(&format!("{value:?}"), &format!("{written:?}"));
+            message = message.replace(&format!("`{value}`"), &format!("`{written}`"));
+        }
+        Exit::Settings.because(format_args!("{}: {message}", self.place(path)))
+    }
+
+    pub fn place(&self, path: &[Step]) -> String {
+        let mut place = self.origin.clone();
+        if let Some(line) = self.line_of(path) {
+            let _ = write!(place, ":{line}");
+        }
+        let keys = path.iter().filter_map(|step| match step {
+            Step::Key(key) if key.contains('.') => Some(format!("{key:?}")),
+            Step::Key(key) => Some(key.clone()),
+            Step::Index(_) => None,
+        });
+        let keys = keys.collect::<Vec<_>>().join(".");
+        if keys.is_empty() { place } else { format!("{place}: {keys}") }
+    }
+
+    /// The line of the last step of `path` that the file has.
+    fn line_of(&self, path: &[Step]) -> Option<usize> {
+        let root = DeValue::Table(DeTable::parse(&self.text).ok()?.into_inner());
+        let (mut value, mut start) = (&root, None);
+        for step in path {
+            let child = match step {
+                Step::Key(key) => value.get(key.as_str()),
+                Step::Index(index) => value.get(*index),
+            };
+            let Some(child) = child else { break };
+            (value, start) = (child.get_ref(), Some(child.span().start));
+        }
+        start.map(|offset| self.line_at(offset))
+    }
+
+    fn line_at(&self, offset: usize) -> usize {
+        1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+    }
+}
+
+/// Puts serde's messages in the user's terms, with the nearest spelling.
+fn reword(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let noun = match message.split(" `").next() {
+        Some("unknown field") => "key",
+        Some("unknown variant") => "value",
+        Some("missing field") => return format!("the key `{}` is missing", quoted.next().unwrap_or_default()),
+        _ => return message.to_owned(),
+    };
+    let found = quoted.next().unwrap_or_default();
+    let allowed: Vec<&str> = quoted.collect();
+    match nearest(found, allowed.iter().copied()) {
+        Some(spelling) => format!("unknown {noun} `{found}`; did you mean `{spelling}`?"),
+        None => format!("unknown {noun} `{found}`; the {noun}s here are {}", allowed.join(", ")),
+    }
+}
+
+pub fn nearest<'a>(found: &str, allowed: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let found = found.to_lowercase();
+    let scored = allowed.map(|word| (strsim::jaro_winkler(&found, &word.to_lowercase()), word));
+    scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, word)| word)
+}

@@ -1,0 +1,86 @@
+//! The settings file. Each module owns its section's type; this one composes and checks them.
+
+mod document;
+mod expand;
+mod overrides;
+pub mod sections;
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use self::document::{Document, Step};
+pub use self::overrides::stream;
+use crate::pipeline::StreamSettings;
+use crate::source::{kafka, registry};
+use crate::telemetry;
+use sections as lake;
+
+/// Only `run` needs every section, so the accessors complain about those that a command lacks.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    name: Option<String>,
+    kafka: Option<kafka::Settings>,
+    pub registry: Option<registry::Settings>,
+    lake: Option<lake::Settings>,
+    pub hive: Option<lake::HiveSettings>,
+    #[serde(default)]
+    pub metrics: telemetry::Settings,
+    #[serde(default, rename = "stream")]
+    pub streams: Vec<StreamSettings>,
+    #[serde(skip)]
+    document: Document,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        Self::from_document(Document::read(path)?)
+    }
+
+    /// `origin` is what errors call the text.
+    pub fn parse(origin: &str, text: &str) -> anyhow::Result<Self> {
+        Self::from_document(Document::parse(origin.to_owned(), text)?)
+    }
+
+    fn from_document(document: Document) -> anyhow::Result<Self> {
+        if document.root.get("stream").is_some_and(toml::Value::is_table) {
+            return Err(document.fault(&["stream".into()], "write `[[stream]]`, with two brackets"));
+        }
+        let mut config = Self { document: document.clone(), ..document.deserialize()? };
+        if config.name.as_deref().is_some_and(|name| !is_pipeline_name(name)) {
+            let rule = "use up to 200 letters, digits, `.`, `_` and `-`, and start with a letter or digit";
+            return Err(document.fault(&["name".into()], rule));
+        }
+        if let Some(Err((key, problem))) = config.kafka.as_ref().map(kafka::Settings::check) {
+            return Err(document.fault(&["kafka".into(), "properties".into(), key.into()], problem));
+        }
+        for (index, stream) in config.streams.iter_mut().enumerate() {
+            stream.place = document.place(&["stream".into(), Step::Index(index)]);
+        }
+        Ok(config)
+    }
+
+    pub fn name(&self) -> anyhow::Result<&str> {
+        self.name.as_deref().ok_or_else(|| self.lacks("`name`, which names the pipeline and its consumer group"))
+    }
+
+    pub fn kafka(&self) -> anyhow::Result<&kafka::Settings> {
+        self.kafka.as_ref().ok_or_else(|| self.lacks("a `[kafka]` section with `brokers`"))
+    }
+
+    pub fn lake(&self) -> anyhow::Result<&lake::Settings> {
+        self.lake.as_ref().ok_or_else(|| self.lacks("a `[lake]` section with `url`"))
+    }
+
+    fn lacks(&self, what: &str) -> anyhow::Error {
+        self.document.fault(&[], format_args!("this command needs {what}"))
+    }
+}
+
+/// The name becomes a directory of the lake.
+fn is_pipeline_name(name: &str) -> bool {
+    name.len() <= 200
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}

@@ -1,0 +1,84 @@
+//! The keys of a `[[stream]]`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Context;
+use bytesize::ByteSize;
+use serde::Deserialize;
+use wildmatch::WildMatch;
+
+use crate::exit::{Exit, OrExit};
+use crate::lake::format::{Codec, Encoding, Format, JsonStyle};
+use crate::lists::one_or_many;
+use crate::normalize::schema::Unit;
+use crate::normalize::{self, ColumnSettings, Input, Nested, Zone};
+
+/// The keys of a table's layout stay `None` unless given, so that a writer can inherit the table's own.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StreamSettings {
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub topics: Vec<String>,
+    pub input: Input,
+    pub table: Option<String>,
+    pub format: Option<Format>,
+    pub json_style: Option<JsonStyle>,
+    pub codec: Option<Codec>,
+    pub partition_by: Option<Vec<String>>,
+    #[serde(default)]
+    pub roll: Roll,
+    pub schema: Option<String>,
+    pub metadata: Option<String>,
+    pub source_time_zone: Option<Zone>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub key: Vec<String>,
+    pub meta: Option<bool>,
+    #[serde(default)]
+    pub columns: BTreeMap<String, ColumnSettings>,
+    pub timestamps: Option<Unit>,
+    #[serde(default)]
+    pub nested: Nested,
+    pub unavailable_value: Option<String>,
+    pub entity_set: Option<String>,
+    /// Where the stream was written, for errors.
+    #[serde(skip)]
+    pub place: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Roll {
+    pub size: Option<ByteSize>,
+    pub age: Option<Duration>,
+}
+
+impl StreamSettings {
+    pub fn reads(&self, topic: &str) -> bool {
+        self.topics.iter().any(|pattern| WildMatch::new(pattern).matches(topic))
+    }
+
+    /// The encoding that the keys ask for, with `default` as the format if they name none.
+    pub fn encoding(&self, default: Format) -> anyhow::Result<Encoding> {
+        Encoding::new(self.format.unwrap_or(default), self.codec, self.json_style.unwrap_or_default())
+            .with_context(|| self.place.clone())
+            .or_exit(Exit::Settings)
+    }
+
+    /// The normalizer's share, still without the content of `schema` and `metadata`.
+    pub fn normalizing(&self) -> normalize::Settings {
+        let defaults = normalize::Settings::new(self.input);
+        normalize::Settings {
+            table: self.table.clone(),
+            source_time_zone: self.source_time_zone.clone(),
+            key: self.key.clone(),
+            meta: self.meta.unwrap_or(defaults.meta),
+            columns: self.columns.clone(),
+            timestamps: self.timestamps.unwrap_or(defaults.timestamps),
+            nested: self.nested,
+            unavailable_value: self.unavailable_value.clone(),
+            entity_set: self.entity_set.clone(),
+            ..defaults
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Kafka, through librdkafka.
+
+mod settings;
+
+pub use settings::Settings;

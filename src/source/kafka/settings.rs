@@ -1,0 +1,102 @@
+//! The `[kafka]` section, and what librdkafka is told.
+
+use std::collections::BTreeMap;
+
+use rdkafka::ClientConfig;
+use rdkafka::error::KafkaError;
+use serde::Deserialize;
+
+use crate::source::Secret;
+
+/// What exactly-once rests on.
+const FIXED: [(&str, &str); 5] = [
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("auto.offset.reset", "error"),
+    ("isolation.level", "read_committed"),
+    ("enable.partition.eof", "true"),
+];
+
+const DEFAULTS: [(&str, &str); 15] = [
+    ("client.id", "lakefeed"),
+    ("check.crcs", "true"),
+    // The built-in OpenSSL does not know where this system keeps its authorities.
+    ("ssl.ca.location", "probe"),
+    ("socket.keepalive.enable", "true"),
+    ("socket.timeout.ms", "20000"),
+    ("socket.connection.setup.timeout.ms", "10000"),
+    ("reconnect.backoff.max.ms", "2000"),
+    ("topic.metadata.refresh.interval.ms", "30000"),
+    ("fetch.queue.backoff.ms", "5"),
+    ("queued.min.messages", "20000"),
+    ("queued.max.messages.kbytes", "8192"),
+    // These count compressed bytes, and a reply is unpacked whole.
+    ("fetch.max.bytes", "1048576"),
+    ("max.partition.fetch.bytes", "1048576"),
+    ("message.max.bytes", "65536"),
+    ("receive.message.max.bytes", "134217728"),
+];
+
+/// With `group.protocol = "consumer"` the broker decides these, and librdkafka refuses them.
+const CLASSIC_DEFAULTS: [(&str, &str); 3] = [
+    ("group.protocol", "classic"),
+    ("partition.assignment.strategy", "cooperative-sticky"),
+    ("heartbeat.interval.ms", "1000"),
+];
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    #[serde(deserialize_with = "crate::lists::one_or_many")]
+    pub brokers: Vec<String>,
+    #[serde(default)]
+    properties: BTreeMap<String, Secret>,
+}
+
+impl Settings {
+    /// The first property at fault, and what is wrong with it.
+    pub fn check(&self) -> Result<(), (&str, String)> {
+        for (key, value) in &self.properties {
+            check_property(key, value.expose()).map_err(|problem| (key.as_str(), problem))?;
+        }
+        Ok(())
+    }
+
+    /// The settings of a consumer in `group`. It holds secrets as plain text: never print it.
+    pub(super) fn client(&self, group: &str) -> ClientConfig {
+        let classic = self.properties.get("group.protocol").is_none_or(|protocol| protocol.expose() == "classic");
+        let defaults = DEFAULTS.iter().chain(CLASSIC_DEFAULTS.iter().filter(|_| classic)).copied();
+        let properties = self.properties.iter().map(|(key, value)| (key.as_str(), value.expose()));
+        let mut config = ClientConfig::new();
+        for (key, value) in defaults.chain(properties).chain(FIXED) {
+            config.set(key, value);
+        }
+        config.set("bootstrap.servers", self.brokers.join(",")).set("group.id", group);
+        config
+    }
+}
+
+fn check_property(key: &str, value: &str) -> Result<(), String> {
+    // librdkafka also takes a topic's properties with this prefix.
+    let plain = key.strip_prefix("topic.").unwrap_or(key);
+    match (plain, FIXED.iter().find(|(fixed, _)| *fixed == plain)) {
+        (_, Some((_, fixed))) if *fixed == value => return Ok(()),
+        ("auto.offset.reset", _) => {
+            return Err("it would skip data silently; set where to start with `lakefeed offsets`".into());
+        }
+        (_, Some(_)) | ("auto.commit.enable", _) => return Err("changing it would break exactly-once delivery".into()),
+        ("group.id", _) => return Err("the group is the pipeline's `name`".into()),
+        ("bootstrap.servers" | "metadata.broker.list", _) => return Err("set `kafka.brokers`".into()),
+        ("sasl.jaas.config", _) => return Err("this is Java's; set `sasl.username` and `sasl.password`".into()),
+        ("sasl.mechanism" | "sasl.mechanisms", _) if value == "GSSAPI" && !cfg!(feature = "kafka-kerberos") => {
+            return Err("this build has no Kerberos for Kafka; build with `--features kafka-kerberos`".into());
+        }
+        _ => {}
+    }
+    let secret = ["password", "secret", "key.pem", "oauthbearer"].iter().any(|word| key.contains(word));
+    match ClientConfig::new().set(key, value).create_native_config() {
+        Ok(_) => Ok(()),
+        Err(KafkaError::ClientConfig(_, problem, ..)) if !secret || !problem.contains(value) => Err(problem),
+        Err(_) => Err("librdkafka does not accept this value".into()),
+    }
+}

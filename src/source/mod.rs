@@ -1,0 +1,8 @@
+//! Where messages and their schemas come from.
+
+pub mod http;
+pub mod kafka;
+pub mod registry;
+mod secret;
+
+pub use secret::Secret;

@@ -1,0 +1,171 @@
+//! Logs on stderr, as text or JSON. A warning that repeats is written twice a minute, with a count.
+
+use std::collections::HashMap;
+use std::fmt::{self, Write as _};
+use std::io::{self, Write as _};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde_json::{Map, Value};
+use tracing::field::{Field, Visit};
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::util::SubscriberInitExt;
+
+const QUIET_PERIOD: Duration = Duration::from_secs(30);
+const REMEMBERED_LINES: usize = 4096;
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Logs")]
+#[group(id = "logs")]
+pub struct Options {
+    /// How to write logs, which go to stderr
+    #[arg(long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
+    pub log_format: Format,
+    /// The least severe level to log: error, warn, info or debug
+    #[arg(long, global = true, default_value = "info", value_name = "LEVEL")]
+    pub log_level: LevelFilter,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+pub fn start(options: &Options) {
+    // Below warnings, libraries may log requests and their credentials.
+    let libraries = options.log_level.min(LevelFilter::WARN);
+    let filter = Targets::new().with_default(libraries).with_target("lakefeed", options.log_level);
+    let lines = Lines { format: options.log_format, repeats: Mutex::default() };
+    tracing_subscriber::registry().with(filter).with(lines).init();
+}
+
+struct Lines {
+    format: Format,
+    repeats: Mutex<Repeats>,
+}
+
+impl<S: Subscriber> Layer<S> for Lines {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let level = *event.metadata().level();
+        let mut entry = Entry::default();
+        event.record(&mut entry);
+        if level <= Level::WARN {
+            let mut repeats = self.repeats.lock().unwrap_or_else(PoisonError::into_inner);
+            match repeats.admit(entry.to_string(), Instant::now()) {
+                None => return,
+                Some(0) => {}
+                Some(count) => drop(entry.fields.insert("repeated".into(), count.into())),
+            }
+        }
+        let time = format!("{:.3}", jiff::Timestamp::now());
+        let line = match self.format {
+            Format::Text => format!("{time} {level:<5} {entry}\n"),
+            Format::Json => {
+                let head = [("time", time), ("level", level.as_str().to_lowercase()), ("message", entry.message)];
+                let head = head.into_iter().map(|(name, text)| (name.to_owned(), Value::from(text)));
+                format!("{}\n", head.chain(entry.fields).collect::<Value>())
+            }
+        };
+        // With stderr gone there is nowhere left to complain.
+        let _ = io::stderr().write_all(line.as_bytes());
+    }
+}
+
+#[derive(Default)]
+struct Entry {
+    message: String,
+    fields: Map<String, Value>,
+}
+
+impl Entry {
+    fn add(&mut self, field: &Field, value: impl Into<Value>) {
+        match (field.name(), value.into()) {
+            ("message", Value::String(text)) => self.message = text,
+            (name, _) if name.starts_with("log.") => {}
+            (name, value) => drop(self.fields.insert(name.to_owned(), value)),
+        }
+    }
+}
+
+impl Visit for Entry {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.add(field, format!("{value:?}"));
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.add(field, value);
+    }
+
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.add(field, value);
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.add(field, value);
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Names out of messages end up here, and must not forge a line or drive the terminal.
+        for c in self.message.chars() {
+            if c.is_control() { write!(f, "{}", c.escape_default())? } else { f.write_char(c)? }
+        }
+        for (name, value) in &self.fields {
+            match value.as_str() {
+                Some(word) if word.bytes().all(|byte| byte.is_ascii_graphic()) => write!(f, " {name}={word}")?,
+                _ => write!(f, " {name}={value}")?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// When each line was last written, and how often it has been held back since.
+#[derive(Default)]
+struct Repeats(HashMap<String, (Instant, u64)>);
+
+impl Repeats {
+    /// How many copies of the line were held back, or `None` to hold this one back too.
+    fn admit(&mut self, line: String, now: Instant) -> Option<u64> {
+        if let Some((written, held)) = self.0.get_mut(&line) {
+            if now - *written < QUIET_PERIOD {
+                *held += 1;
+                return None;
+            }
+            *written = now;
+            return Some(std::mem::take(held));
+        }
+        if self.0.len() == REMEMBERED_LINES {
+            self.0.clear();
+        }
+        self.0.insert(line, (now, 0));
+        Some(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeated_line_is_held_back_and_then_counted() {
+        let (mut repeats, start) = (Repeats::default(), Instant::now());
+        assert_eq!(repeats.admit("down".into(), start), Some(0));
+        assert_eq!(repeats.admit("down".into(), start), None);
+        assert_eq!(repeats.admit("down".into(), start + QUIET_PERIOD / 2), None);
+        assert_eq!(repeats.admit("other".into(), start), Some(0));
+        assert_eq!(repeats.admit("down".into(), start + QUIET_PERIOD), Some(2));
+    }
+
+    #[test]
+    fn a_message_cannot_forge_a_line() {
+        let entry = Entry { message: "column a\nERROR b".into(), fields: Map::new() };
+        assert_eq!(entry.to_string(), "column a\\nERROR b");
+    }
+}
