@@ -1,0 +1,84 @@
+"""Servers start when a test first asks for them and stop when the run ends. Each test has its own lake and names."""
+
+import contextlib
+import signal
+
+import pytest
+
+from harness.debezium import Debezium
+from harness.hdfs import Hdfs
+from harness.kafka import Kafka
+from harness.lake import Lake
+from harness.lakefeed import Pipeline
+from harness.postgres import Postgres
+from harness.registry import Registry
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the slow tests too")
+
+
+def pytest_configure():
+    # Stop the servers on SIGTERM, as on Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
+def serve(server):
+    with contextlib.closing(server):
+        server.wait_ready()
+        yield server
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    yield from serve(Kafka(tmp_path_factory.mktemp("kafka")))
+
+
+@pytest.fixture(scope="session")
+def hdfs(tmp_path_factory):
+    yield from serve(Hdfs(tmp_path_factory.mktemp("hdfs")))
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    yield from serve(Postgres(tmp_path_factory.mktemp("postgres")))
+
+
+@pytest.fixture(scope="session")
+def kafka_connect(tmp_path_factory, kafka):
+    yield from serve(Debezium(tmp_path_factory.mktemp("connect"), kafka))
+
+
+@pytest.fixture
+def database(postgres):
+    with postgres.create_database() as database:
+        yield database
+
+
+@pytest.fixture
+def debezium(kafka_connect):
+    yield kafka_connect
+    kafka_connect.stop_connectors()
+
+
+@pytest.fixture
+def registry():
+    with contextlib.closing(Registry()) as registry:
+        yield registry
+
+
+@pytest.fixture
+def lake(hdfs):
+    return Lake(hdfs)
+
+
+@pytest.fixture
+def pipeline(tmp_path, kafka, lake):
+    with contextlib.closing(Pipeline(tmp_path, kafka.brokers, lake.url)) as pipeline:
+        yield pipeline

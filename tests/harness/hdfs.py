@@ -1,0 +1,107 @@
+"""An HDFS NameNode and DataNode, each in its own JVM, and a WebHDFS client that shares no code with lakefeed."""
+
+import getpass
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import requests
+
+from harness import java
+from harness.process import HOST, Process, free_port, listening
+
+SERVER = "org.apache.hadoop.hdfs.server"
+LOGGING = {
+    "log4j.rootLogger": "WARN,console",
+    "log4j.appender.console": "org.apache.log4j.ConsoleAppender",
+    "log4j.appender.console.layout": "org.apache.log4j.SimpleLayout",
+    f"log4j.logger.{SERVER}.namenode.FSNamesystem.audit": "INFO",
+}
+
+
+class Hdfs:
+    def __init__(self, directory: Path, flags: Sequence[str] = ()) -> None:
+        self.data, self.conf = directory / "data", directory / "conf"
+        self.url, self.http_port = f"hdfs://{HOST}:{free_port(8020)}", free_port(9870)
+        self.user = getpass.getuser()
+        self.session = requests.Session()
+        self.session.trust_env = False
+        settings = {
+            "dfs.replication": 1,
+            "dfs.namenode.http-address": f"{HOST}:{self.http_port}",
+            "dfs.namenode.safemode.extension": 0,
+            "dfs.datanode.hostname": HOST,
+            "dfs.datanode.address": f"{HOST}:{free_port()}",
+            "dfs.datanode.http.address": f"{HOST}:{free_port()}",
+            "dfs.datanode.ipc.address": f"{HOST}:{free_port()}",
+            "dfs.heartbeat.interval": "1s",
+        }
+        # The jars lack the web pages, and the servers only check that their directories exist.
+        for pages in ("hdfs", "datanode", "static"):
+            (self.conf / "webapps" / pages).mkdir(parents=True)
+        java.write_site_xml(self.conf / "core-site.xml", {"fs.defaultFS": self.url, "hadoop.tmp.dir": self.data})
+        java.write_site_xml(self.conf / "hdfs-site.xml", settings)
+        java.write_properties(self.conf / "log4j.properties", LOGGING)
+        java.run("hdfs", f"{SERVER}.namenode.NameNode", "-format", "-nonInteractive", conf=self.conf)
+
+        def start(main: str, log: str) -> Process:
+            command = java.command("hdfs", f"{SERVER}.{main}", flags=["-Xmx512m", *flags], conf=self.conf)
+            return Process(command, directory / log)
+
+        self.namenode = start("namenode.NameNode", "namenode.log")
+        self.datanode = start("datanode.DataNode", "datanode.log")
+
+    def wait_ready(self) -> None:
+        def has_room() -> bool:
+            if not listening(self.http_port):
+                return False
+            query = {"qry": "Hadoop:service=NameNode,name=FSNamesystemState"}
+            reply = self.session.get(f"http://{HOST}:{self.http_port}/jmx", params=query, timeout=60)
+            beans = reply.json()["beans"] if reply.ok else []
+            return any(bean["CapacityRemaining"] and bean["FSState"] == "Operational" for bean in beans)
+
+        self.namenode.wait_until(lambda: self.datanode.wait_until(lambda: True, "HDFS") and has_room(), "HDFS")
+
+    def close(self) -> None:
+        self.datanode.kill()
+        self.namenode.kill()
+        shutil.rmtree(self.data)
+
+    def call(self, method: str, path: str, op: str, data: bytes | None = None, **params: Any) -> requests.Response:
+        """Any WebHDFS operation."""
+        url = f"http://{HOST}:{self.http_port}/webhdfs/v1{quote(path)}"
+        params |= {"op": op, "user.name": self.user}
+        reply = self.session.request(method, url, params=params, data=data, timeout=120)
+        if reply.status_code == 404:
+            raise FileNotFoundError(path)
+        if not reply.ok:
+            raise OSError(f"{op} {path}: {reply.text[:500]}")
+        return reply
+
+    def read(self, path: str) -> bytes:
+        return self.call("GET", path, "OPEN").content
+
+    def write(self, path: str, data: bytes) -> None:
+        self.call("PUT", path, "CREATE", data, overwrite="true")
+
+    def rename(self, source: str, target: str) -> None:
+        self.call("PUT", source, "RENAME", destination=target, renameoptions="NONE")
+
+    def files(self, path: str) -> list[str]:
+        """The paths of all files below a directory, which need not exist."""
+        try:
+            entries = self.call("GET", path, "LISTSTATUS").json()["FileStatuses"]["FileStatus"]
+        except FileNotFoundError:
+            return []
+        found: list[str] = []
+        for entry in entries:
+            child = f"{path}/{entry['pathSuffix']}"
+            found += self.files(child) if entry["type"] == "DIRECTORY" else [child]
+        return found
+
+    def rpc_calls(self, under: str) -> list[str]:
+        """The commands that the NameNode's audit log holds for a directory. WebHDFS calls are left out."""
+        lines = (line for line in self.namenode.output().splitlines() if f"\tsrc={under}" in line)
+        return [line.split("\tcmd=")[1].split("\t")[0] for line in lines if "\tproto=rpc" in line]

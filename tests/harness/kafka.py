@@ -1,0 +1,127 @@
+"""One Apache Kafka broker in KRaft mode."""
+
+import shutil
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from harness import java
+from harness.process import HOST, Process, free_port, unique, wait_until
+
+
+class Record(NamedTuple):
+    """A message with more than a value. Without a partition, messages take turns."""
+
+    value: bytes | None
+    key: bytes | None = None
+    partition: int | None = None
+    timestamp_ms: int = 0
+
+
+class Kafka:
+    def __init__(self, directory: Path, flags: Sequence[str] = ()) -> None:
+        self.data = directory / "data"
+        self.brokers, controller = f"{HOST}:{free_port(9092)}", f"{HOST}:{free_port()}"
+        settings = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.quorum.voters": f"1@{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "listeners": f"PLAINTEXT://{self.brokers},CONTROLLER://{controller}",
+            "advertised.listeners": f"PLAINTEXT://{self.brokers}",
+            "log.dirs": self.data,
+            "log.retention.ms": -1,
+            "log.cleaner.dedupe.buffer.size": 4 << 20,
+            "offsets.topic.num.partitions": 1,
+            "offsets.topic.replication.factor": 1,
+            "transaction.state.log.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "group.initial.rebalance.delay.ms": 0,
+            "group.min.session.timeout.ms": 1000,
+        }
+        file = java.write_properties(directory / "server.properties", settings)
+        java.run("kafka", "kafka.tools.StorageTool", "format", "-t", "bGFrZWZlZWQtdGVzdGluZw", "-c", file)
+        command = java.command("kafka", "kafka.Kafka", file, flags=["-Xmx512m", *flags])
+        self.process = Process(command, directory / "kafka.log")
+
+    def wait_ready(self) -> None:
+        self.process.wait_until(lambda: "Kafka Server started" in self.process.output(), "Kafka to start")
+        self.admin = AdminClient({"bootstrap.servers": self.brokers, "log_level": 0})
+
+    def close(self) -> None:
+        self.process.kill()
+        shutil.rmtree(self.data)
+
+    def create_topic(self, prefix: str = "topic", partitions: int = 1, config: dict[str, str] | None = None) -> str:
+        """Creates a topic whose name starts with `prefix`, and returns the name."""
+        topic = unique(prefix)
+        self.admin.create_topics([NewTopic(topic, partitions, config=config or {})])[topic].result()
+        wait_until(lambda: len(self.partitions(topic)) == partitions, f"topic {topic}", pause=0.02)
+        return topic
+
+    def partitions(self, topic: str) -> list[int]:
+        found = self.admin.list_topics(timeout=30).topics.get(topic)
+        return sorted(found.partitions) if found else []
+
+    def produce(self, topic: str, messages: Iterable[bytes | Record]) -> None:
+        """Returns when the broker has them all."""
+        errors: list[KafkaError] = []
+        settings = {"enable.idempotence": True, "compression.type": "lz4", "linger.ms": 50, "log_level": 3}
+        reports = {"delivery.report.only.error": True, "on_delivery": lambda error, _: errors.append(error)}
+        producer = Producer({"bootstrap.servers": self.brokers, **settings, **reports})
+        producer.list_topics(topic, timeout=30)
+        count = len(self.partitions(topic))
+        for turn, message in enumerate(messages):
+            value, key, partition, timestamp = message if isinstance(message, Record) else (message, None, None, 0)
+            partition = turn % count if partition is None else partition
+            while True:
+                try:
+                    producer.produce(topic, value, key, partition, timestamp=timestamp)
+                    break
+                except BufferError:
+                    time.sleep(0.05)
+        if producer.flush(120) or errors:
+            raise RuntimeError(f"could not produce to {topic}: {errors[:3]}")
+
+    def end_offsets(self, topic: str) -> dict[int, int]:
+        with self._consumer("offsets") as consumer:
+            return {p: consumer.get_watermark_offsets(TopicPartition(topic, p), 30)[1] for p in self.partitions(topic)}
+
+    def group_offsets(self, group: str, topic: str) -> dict[int, int]:
+        """What lag tools see."""
+        with self._consumer(group) as consumer:
+            committed = consumer.committed([TopicPartition(topic, p) for p in self.partitions(topic)], 30)
+        return {entry.partition: entry.offset for entry in committed if entry.offset >= 0}
+
+    def group_members(self, group: str) -> dict[str, int]:
+        """The id of each member, and how many partitions it owns."""
+        try:
+            members = self.admin.describe_consumer_groups([group])[group].result().members
+        except KafkaException:
+            return {}
+        return {member.member_id: len(member.assignment.topic_partitions) for member in members}
+
+    def consume(self, topic: str) -> list[Message]:
+        """Everything in a topic that has no transactions."""
+        ends = self.end_offsets(topic)
+        if not ends:
+            return []
+        messages: list[Message] = []
+        with self._consumer("reader") as consumer:
+            consumer.assign([TopicPartition(topic, partition, 0) for partition in ends])
+
+            def read_all() -> bool:
+                messages.extend(consumer.consume(10_000, 0.2))
+                return len(messages) >= sum(ends.values())
+
+            wait_until(read_all, f"the end of {topic}", pause=0)
+        return messages
+
+    def _consumer(self, group: str) -> Consumer:
+        return Consumer({"bootstrap.servers": self.brokers, "group.id": group, "enable.auto.commit": False})
