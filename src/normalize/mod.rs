@@ -8,6 +8,7 @@ pub mod schema;
 mod settings;
 mod stop;
 pub mod syntax;
+pub mod text;
 
 use std::sync::Arc;
 

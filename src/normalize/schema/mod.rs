@@ -1,10 +1,12 @@
 //! Table schemas: the model, its Avro JSON form, and how it is derived, adopted and grown.
 
 mod model;
+mod upgrade;
 
 use serde::{Deserialize, Serialize};
 
 pub use model::*;
+pub use upgrade::Upgrade;
 
 /// One version of a table, as far as it decides what a row's bytes are.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

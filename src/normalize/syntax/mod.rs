@@ -1,5 +1,7 @@
 //! JSON, Avro and XML, each read onto the same flat tape.
 
+pub mod container;
+
 use super::BatchSchema;
 use super::binary::Corrupt;
 

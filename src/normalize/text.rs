@@ -1,0 +1,169 @@
+//! Dates, times and decimals as text. Each function appends ASCII.
+
+use super::schema::Unit;
+
+pub const SECONDS_PER_DAY: i64 = 86_400;
+
+/// `value` with leading zeros up to `width` digits.
+#[inline]
+pub fn put_padded(out: &mut Vec<u8>, value: u64, width: usize) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(value).as_bytes();
+    out.resize(out.len() + width.saturating_sub(digits.len()), b'0');
+    out.extend_from_slice(digits);
+}
+
+/// Year, month and day in the proleptic Gregorian calendar. Sources send years far past what date libraries take.
+pub fn civil(days: i64) -> (i64, u8, u8) {
+    // Years start in March here, so that a leap day is a year's last.
+    let since_year_zero = days.saturating_add(719_468);
+    let (era, day_of_era) = (since_year_zero.div_euclid(146_097), since_year_zero.rem_euclid(146_097) as u32);
+    let year_of_era = (day_of_era - day_of_era / 1_460 + day_of_era / 36_524 - day_of_era / 146_096) / 365;
+    let day_of_year = day_of_era - (365 * year_of_era + year_of_era / 4 - year_of_era / 100);
+    let month_from_march = (5 * day_of_year + 2) / 153;
+    let day = day_of_year - (153 * month_from_march + 2) / 5 + 1;
+    let month = (month_from_march + 2) % 12 + 1;
+    (era * 400 + i64::from(year_of_era) + i64::from(month <= 2), month as u8, day as u8)
+}
+
+#[inline]
+const fn two_digits(value: u32) -> [u8; 2] {
+    [b'0' + (value / 10) as u8, b'0' + (value % 10) as u8]
+}
+
+/// `2024-03-01`. A year before 0 or after 9999 has a sign, as in ISO 8601.
+pub fn put_date(out: &mut Vec<u8>, days: i64) {
+    let (year, month, day) = civil(days);
+    if let Ok(year @ 0..=9999) = u32::try_from(year) {
+        let ([a, b], [c, d]) = (two_digits(year / 100), two_digits(year % 100));
+        out.extend_from_slice(&[a, b, c, d]);
+    } else {
+        out.push(if year < 0 { b'-' } else { b'+' });
+        put_padded(out, year.unsigned_abs(), 4);
+    }
+    let ([a, b], [c, d]) = (two_digits(month.into()), two_digits(day.into()));
+    out.extend_from_slice(&[b'-', a, b, b'-', c, d]);
+}
+
+fn put_clock(out: &mut Vec<u8>, seconds: u64) {
+    match seconds / 3_600 {
+        hours @ ..100 => out.extend_from_slice(&two_digits(hours as u32)),
+        hours => put_padded(out, hours, 2),
+    }
+    let ([a, b], [c, d]) = (two_digits((seconds / 60 % 60) as u32), two_digits((seconds % 60) as u32));
+    out.extend_from_slice(&[b':', a, b, b':', c, d]);
+}
+
+/// Whole seconds, rounded toward the past, and the nanoseconds after them.
+#[inline]
+pub fn split_seconds(value: i64, unit: Unit) -> (i64, u32) {
+    let split = |per_second: i64| {
+        (value.div_euclid(per_second), (value.rem_euclid(per_second) * (1_000_000_000 / per_second)) as u32)
+    };
+    // One arm a unit, so that each divides by a constant.
+    match unit {
+        Unit::Seconds => (value, 0),
+        Unit::Millis => split(1_000),
+        Unit::Micros => split(1_000_000),
+        Unit::Nanos => split(1_000_000_000),
+    }
+}
+
+/// `2024-03-01T10:15:30.048491Z`, with as many fraction digits as the unit has.
+pub fn put_timestamp(out: &mut Vec<u8>, value: i64, unit: Unit) {
+    let (seconds, nanos) = split_seconds(value, unit);
+    put_date(out, seconds.div_euclid(SECONDS_PER_DAY));
+    out.push(b'T');
+    put_clock(out, seconds.rem_euclid(SECONDS_PER_DAY) as u64);
+    match unit {
+        Unit::Seconds => {}
+        Unit::Millis => put_fraction(out, nanos / 1_000_000, 1_000),
+        Unit::Micros => put_fraction(out, nanos / 1_000, 1_000_000),
+        Unit::Nanos => put_fraction(out, nanos, 1_000_000_000),
+    }
+    out.push(b'Z');
+}
+
+/// Adding `whole` gives the leading zeros; its 1 then becomes the point.
+#[inline]
+fn put_fraction(out: &mut Vec<u8>, parts: u32, whole: u32) {
+    let point = out.len();
+    out.extend_from_slice(itoa::Buffer::new().format(whole + parts).as_bytes());
+    out[point] = b'.';
+}
+
+/// `[-]HH:MM:SS[.f]`, without trailing zeros. Hours may pass 23.
+pub fn put_time(out: &mut Vec<u8>, value: i64, unit: Unit) {
+    if value < 0 {
+        out.push(b'-');
+    }
+    let (seconds, nanos) = split_seconds(value.saturating_abs(), unit);
+    put_clock(out, seconds as u64);
+    if nanos > 0 {
+        put_fraction(out, nanos, 1_000_000_000);
+        while out.pop_if(|digit| *digit == b'0').is_some() {}
+    }
+}
+
+/// `19.90`: no exponent, and exactly `scale` fraction digits.
+pub fn put_decimal(out: &mut Vec<u8>, unscaled: i128, scale: u8) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = match i64::try_from(unscaled) {
+        Ok(small) => buffer.format(small),
+        Err(_) => buffer.format(unscaled),
+    };
+    put_scaled(out, digits, scale.into());
+}
+
+/// The integer `digits`, which may have a minus sign, times ten to the power of `-scale`.
+pub fn put_scaled(out: &mut Vec<u8>, digits: &str, scale: i32) {
+    let magnitude = digits.strip_prefix('-').inspect(|_| out.push(b'-')).unwrap_or(digits).as_bytes();
+    let places = scale.unsigned_abs() as usize;
+    if scale <= 0 {
+        out.extend_from_slice(magnitude);
+        if magnitude != b"0" {
+            out.resize(out.len() + places, b'0');
+        }
+        return;
+    }
+    let (whole, fraction) = magnitude.split_at(magnitude.len().saturating_sub(places));
+    out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
+    out.push(b'.');
+    out.resize(out.len() + places - fraction.len(), b'0');
+    out.extend_from_slice(fraction);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn text(put: impl FnOnce(&mut Vec<u8>)) -> String {
+        let mut out = Vec::new();
+        put(&mut out);
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn dates_agree_with_the_date_library() {
+        for days in (-719_162..2_932_896).step_by(97) {
+            let date = jiff::civil::date(1970, 1, 1) + jiff::Span::new().days(days);
+            assert_eq!(text(|out| put_date(out, days)), date.to_string());
+        }
+        assert_eq!(text(|out| put_date(out, 2_932_897)), "+10000-01-01");
+    }
+
+    #[test]
+    fn times_keep_their_sign_and_fraction() {
+        assert_eq!(text(|out| put_timestamp(out, -1, Unit::Micros)), "1969-12-31T23:59:59.999999Z");
+        assert_eq!(text(|out| put_timestamp(out, 7, Unit::Millis)), "1970-01-01T00:00:00.007Z");
+        assert_eq!(text(|out| put_time(out, -3_020_399_500, Unit::Millis)), "-838:59:59.5");
+        assert_eq!(text(|out| put_time(out, 600, Unit::Seconds)), "00:10:00");
+    }
+
+    #[test]
+    fn decimals_have_no_exponent() {
+        assert_eq!(text(|out| put_decimal(out, -12, 5)), "-0.00012");
+        assert_eq!(text(|out| put_decimal(out, 1990, 2)), "19.90");
+        assert_eq!(text(|out| put_scaled(out, "12", -3)), "12000");
+    }
+}
