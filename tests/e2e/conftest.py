@@ -7,11 +7,13 @@ import pytest
 
 from harness.debezium import Debezium
 from harness.hdfs import Hdfs
+from harness.hive import HiveServer, Metastore
 from harness.kafka import Kafka
 from harness.lake import Lake
 from harness.lakefeed import Pipeline
 from harness.postgres import Postgres
 from harness.registry import Registry
+from harness.spark import spark_session
 
 
 def pytest_addoption(parser):
@@ -82,3 +84,24 @@ def lake(hdfs):
 def pipeline(tmp_path, kafka, lake):
     with contextlib.closing(Pipeline(tmp_path, kafka.brokers, lake.url)) as pipeline:
         yield pipeline
+
+
+@pytest.fixture(scope="session")
+def metastore(tmp_path_factory, hdfs):
+    yield from serve(Metastore(tmp_path_factory.mktemp("metastore"), hdfs))
+
+
+@pytest.fixture(scope="session")
+def hive(tmp_path_factory, hdfs, metastore):
+    yield from serve(HiveServer(tmp_path_factory.mktemp("hive"), hdfs, metastore))
+
+
+@pytest.fixture(scope="session")
+def old_metastore(tmp_path_factory, hdfs):
+    yield from serve(Metastore(tmp_path_factory.mktemp("old_metastore"), hdfs, version="2.3"))
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory, old_metastore):
+    with spark_session(tmp_path_factory.mktemp("spark"), old_metastore) as session:
+        yield session

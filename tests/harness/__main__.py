@@ -14,6 +14,7 @@ from typing import Protocol, TypeVar
 from harness import process
 from harness.debezium import Debezium
 from harness.hdfs import Hdfs
+from harness.hive import HiveServer, Metastore
 from harness.kafka import Kafka
 from harness.postgres import Postgres
 from harness.process import HOST, Process, wait_until
@@ -57,6 +58,10 @@ def serve(extras: list[str]) -> None:
         if "debezium" in extras:
             print(f"PostgreSQL     postgresql://postgres@{HOST}:{start(Postgres(directory('postgres'))).port}")
             print(f"Kafka Connect  {start(Debezium(directory('connect'), kafka)).url}")
+        if "hive" in extras:
+            metastore = start(Metastore(directory("metastore"), hdfs))
+            print(f"Metastore      {metastore.uri}")
+            print(f"HiveServer2    {HOST}:{start(HiveServer(directory('hive'), hdfs, metastore)).port}")
         print(f"Logs           {root}\n{READY}", flush=True)
         with contextlib.suppress(SystemExit):
             signal.pause()
