@@ -1,5 +1,6 @@
 //! Where messages and their schemas come from.
 
+pub mod files;
 pub mod http;
 pub mod kafka;
 pub mod registry;

@@ -68,11 +68,12 @@ impl Block {
     }
 
     /// The datums, end to end.
-    pub fn decompress(mut self) -> anyhow::Result<Vec<u8>> {
+    pub fn datums(&mut self) -> anyhow::Result<&[u8]> {
         // The library's limit is process-wide, and the first call sets it.
         apache_avro::util::max_allocation_bytes(BLOCK_BYTES);
         self.codec.decompress(&mut self.bytes).map_err(|error| anyhow!("an Avro block is damaged: {error}"))?;
-        Ok(self.bytes)
+        self.codec = Codec::Null;
+        Ok(&self.bytes)
     }
 }
 
@@ -147,8 +148,8 @@ mod tests {
         let mut container = Container::open(file)?;
         assert_eq!(container.schema().file_header, [("writer.time.zone".into(), "UTC".into())].into());
         let mut datums = Vec::new();
-        while let Some(block) = container.next_block()? {
-            datums.extend(block.decompress()?);
+        while let Some(mut block) = container.next_block()? {
+            datums.extend(block.datums()?);
         }
         Ok(datums)
     }

@@ -1,0 +1,205 @@
+//! Normalizes files on all cores, with the rows, order and schemas that one thread would give.
+//!
+//! Each thread takes the next chunk, converts it with the facts known so far, and waits for its turn to hand it over.
+//! Only the chunk whose turn it is may add a fact. A chunk that was converted without some fact is converted again.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Context;
+
+use super::worker::{Converted, Job, Worker};
+use super::{Input, Inputs, Tally};
+use crate::normalize::schema::Table;
+use crate::normalize::{self, Fact, Message, Need, Rejection, Rows, Rules};
+use crate::pipeline::Needs;
+use crate::source::files::{Chunk, Splitter};
+
+/// Past this, reading and writing in order is what takes the time.
+const MOST_THREADS: usize = 16;
+
+/// Where rows go.
+pub trait Sink: Sync {
+    /// The output of one chunk. It may be dropped unused.
+    type Share;
+
+    fn share(&self) -> Self::Share;
+
+    /// Takes all the rows of a message, or says why it takes none.
+    fn add(&self, share: &mut Self::Share, rows: &Rows) -> anyhow::Result<Option<Rejection>>;
+
+    fn reject(&self, _: &mut Self::Share, _: &Message<'_>, _place: &str, _: &Rejection) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// The last chance to work on a share alongside other threads.
+    fn seal(&self, share: &mut Self::Share) -> anyhow::Result<()>;
+
+    /// Shares arrive here one at a time, in the order of the input.
+    fn accept(&self, share: Self::Share) -> anyhow::Result<()>;
+
+    /// The input at `index` was read to its end, and all its shares were accepted.
+    fn end_input(&self, _index: usize) -> anyhow::Result<()> {
+        Ok(())
+    }
+}
+
+pub struct Engine {
+    pub(super) shared: Shared,
+    workers: Vec<Worker>,
+    next_message: i64,
+}
+
+pub(super) struct Shared {
+    pub rules: Arc<Rules>,
+    pub odata: bool,
+    /// The `meta_time` of rows that have none of their own.
+    pub time: i64,
+    pub facts: Mutex<Vec<Fact>>,
+    needs: Needs,
+    runtime: tokio::runtime::Handle,
+}
+
+/// Cuts the inputs into numbered chunks.
+struct Reader<'a> {
+    inputs: &'a Inputs,
+    index: usize,
+    splitter: Option<Splitter<'static>>,
+    odata: bool,
+    next_message: i64,
+    next_chunk: u64,
+}
+
+/// Whose turn it is.
+#[derive(Default)]
+pub(super) struct Turns {
+    state: Mutex<TurnState>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct TurnState {
+    chunk: u64,
+    stopped: bool,
+    tally: Tally,
+}
+
+impl Engine {
+    pub fn new(rules: Arc<Rules>, input: normalize::Input, needs: Needs, runtime: tokio::runtime::Handle) -> Self {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+        let workers = (0..threads).map(|_| Worker::new(&rules)).collect();
+        let (odata, time) = (input == normalize::Input::OData, jiff::Timestamp::now().as_millisecond());
+        Self { shared: Shared { rules, odata, time, facts: Mutex::default(), needs, runtime }, workers, next_message: 0 }
+    }
+
+    /// Logs each rejection. What the engine learns of schemas stays for the next run.
+    pub fn run(&mut self, inputs: &Inputs, sink: &impl Sink) -> anyhow::Result<Tally> {
+        let (shared, turns) = (&self.shared, Turns::default());
+        let (odata, next_message) = (shared.odata, self.next_message);
+        let reader = Mutex::new(Reader { inputs, index: 0, splitter: None, odata, next_message, next_chunk: 0 });
+        let work = |worker: &mut Worker| {
+            let stop_others = StopOnDrop(&turns);
+            let mut chunk = Chunk::default();
+            while let Some((number, index, end)) = { lock(&reader).read(&mut chunk) } {
+                let job = Job { shared, turns: &turns, number, name: &inputs.files[index].name, sink };
+                let Some(Converted { share, tally, rejections, outcome }) = worker.convert(&job, &mut chunk) else {
+                    return Ok(());
+                };
+                if !rejections.is_empty() {
+                    inputs.progress.suspend(|| rejections.iter().for_each(|rejection| tracing::warn!("{rejection}")));
+                }
+                sink.accept(share)?;
+                outcome?;
+                if end.with_context(|| job.name.to_owned())? {
+                    sink.end_input(index)?;
+                }
+                turns.pass(tally);
+            }
+            std::mem::forget(stop_others);
+            anyhow::Ok(())
+        };
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = self.workers.iter_mut().map(|worker| scope.spawn(|| work(worker))).collect();
+            threads.into_iter().try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })?;
+        self.next_message = lock(&reader).next_message;
+        Ok(std::mem::take(&mut lock(&turns.state).tally))
+    }
+
+    /// The latest version of the table that was last created or changed.
+    pub fn last_table(&self) -> Option<Arc<Table>> {
+        lock(&self.shared.facts).iter().rev().find_map(|fact| match fact {
+            Fact::Table(table) => Some(table.clone()),
+            _ => None,
+        })
+    }
+
+    /// The keys of `columns` that no message has matched.
+    pub fn unmatched_columns(&self) -> Vec<String> {
+        let lists = self.workers.iter().map(Worker::unmatched_columns);
+        lists.reduce(|all, list| all.into_iter().filter(|key| list.contains(key)).collect()).unwrap_or_default()
+    }
+}
+
+impl Shared {
+    pub fn meet(&self, need: &Need) -> anyhow::Result<()> {
+        let fact = self.runtime.block_on(self.needs.meet_patiently(need))?;
+        lock(&self.facts).push(fact);
+        Ok(())
+    }
+}
+
+impl Reader<'_> {
+    /// Refills `chunk`. Gives its number, its input's index, and whether that input has ended or has a fault.
+    fn read(&mut self, chunk: &mut Chunk) -> Option<(u64, usize, anyhow::Result<bool>)> {
+        let (number, index) = (self.next_chunk, self.index);
+        let input = self.inputs.files.get(index)?;
+        chunk.clear();
+        let end = self.fill(input, chunk);
+        self.next_chunk += 1;
+        match end {
+            Ok(false) => {}
+            Ok(true) => (self.index, self.splitter) = (index + 1, None),
+            Err(_) => self.index = self.inputs.files.len(),
+        }
+        Some((number, index, end))
+    }
+
+    fn fill(&mut self, input: &Input, chunk: &mut Chunk) -> anyhow::Result<bool> {
+        let splitter = match &mut self.splitter {
+            Some(splitter) => splitter,
+            none => none.insert(Splitter::open(self.inputs.open(input)?, self.odata, self.next_message)?),
+        };
+        let ended = splitter.fill(chunk)?;
+        self.next_message = splitter.next_message();
+        Ok(ended)
+    }
+}
+
+impl Turns {
+    /// Waits until all chunks before `number` are handed over. False if the run has stopped.
+    pub fn wait(&self, number: u64) -> bool {
+        let waiting = self.changed.wait_while(lock(&self.state), |state| state.chunk != number && !state.stopped);
+        !waiting.unwrap_or_else(PoisonError::into_inner).stopped
+    }
+
+    fn pass(&self, tally: Tally) {
+        let mut state = lock(&self.state);
+        state.chunk += 1;
+        state.tally += tally;
+        self.changed.notify_all();
+    }
+}
+
+/// Whether a thread fails or panics, the others must not wait for its turn to pass.
+struct StopOnDrop<'a>(&'a Turns);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.state).stopped = true;
+        self.0.changed.notify_all();
+    }
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,125 @@
+//! Rows as JSON lines on a stream, and the encoding of a chunk's rows that a single file shares with it.
+
+use std::io::Write;
+use std::sync::{Arc, Mutex};
+
+use foldhash::HashMap;
+
+use super::Sink;
+use super::engine::lock;
+use crate::lake::format::{BLOCK_BYTES, Codec, Encoder, Encoding, Format};
+use crate::normalize::schema::{Audience, Table};
+use crate::normalize::{Rejection, Rows};
+
+/// Each row has the columns that its table has by then.
+pub struct Lines<W> {
+    versions: Versions,
+    out: Mutex<W>,
+}
+
+/// An encoder for each version of each table.
+pub(super) struct Versions {
+    encoding: Encoding,
+    /// Whether JSON rows are also kept as Avro, so that they can be encoded again.
+    keep_rows: bool,
+    /// By the table's address, which stays its own while it is held here.
+    known: Mutex<HashMap<usize, (Arc<Table>, Arc<Version>)>>,
+}
+
+pub(super) struct Version {
+    pub table: Arc<Table>,
+    pub encoder: Encoder,
+    pub keeper: Option<Encoder>,
+    header_schema: serde_json::Value,
+}
+
+/// The blocks made of one chunk.
+#[derive(Default)]
+pub struct Blocks {
+    pub(super) encoded: Vec<u8>,
+    pub(super) kept: Vec<u8>,
+    /// Each block's version, and its length in `encoded` and in `kept`.
+    pub(super) lengths: Vec<(Arc<Version>, usize, usize)>,
+    table: Option<Arc<Table>>,
+    rows: Vec<u8>,
+    count: usize,
+}
+
+impl<W> Lines<W> {
+    pub fn new(encoding: Encoding, out: W) -> Self {
+        Self { versions: Versions::new(encoding, false), out: Mutex::new(out) }
+    }
+}
+
+impl<W: Write + Send> Sink for Lines<W> {
+    type Share = Blocks;
+
+    fn share(&self) -> Blocks {
+        Blocks::default()
+    }
+
+    fn add(&self, share: &mut Blocks, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
+        self.versions.add(share, rows).map(|()| None)
+    }
+
+    fn seal(&self, share: &mut Blocks) -> anyhow::Result<()> {
+        self.versions.end_block(share)
+    }
+
+    fn accept(&self, share: Blocks) -> anyhow::Result<()> {
+        let mut out = lock(&self.out);
+        out.write_all(&share.encoded)?;
+        Ok(out.flush()?)
+    }
+}
+
+impl Versions {
+    pub fn new(encoding: Encoding, keep_rows: bool) -> Self {
+        Self { encoding, keep_rows: keep_rows && encoding.format == Format::Json, known: Mutex::default() }
+    }
+
+    pub fn add(&self, blocks: &mut Blocks, rows: &Rows) -> anyhow::Result<()> {
+        for row in rows.iter() {
+            if blocks.rows.len() >= BLOCK_BYTES || !blocks.table.as_ref().is_some_and(|table| Arc::ptr_eq(table, row.table)) {
+                self.end_block(blocks)?;
+                blocks.table = Some(row.table.clone());
+                blocks.rows.reserve(BLOCK_BYTES + BLOCK_BYTES / 8);
+            }
+            blocks.rows.extend_from_slice(row.bytes);
+            blocks.count += 1;
+        }
+        Ok(())
+    }
+
+    pub fn end_block(&self, blocks: &mut Blocks) -> anyhow::Result<()> {
+        let Some(table) = blocks.table.take() else { return Ok(()) };
+        let (version, count) = (self.of(&table), std::mem::take(&mut blocks.count));
+        let before = (blocks.encoded.len(), blocks.kept.len());
+        version.encoder.encode_block(&blocks.rows, count, &mut blocks.encoded)?;
+        if let Some(keeper) = &version.keeper {
+            keeper.encode_block(&blocks.rows, count, &mut blocks.kept)?;
+        }
+        blocks.rows.clear();
+        blocks.lengths.push((version, blocks.encoded.len() - before.0, blocks.kept.len() - before.1));
+        Ok(())
+    }
+
+    /// Versions of a table that differ only in what no file shows share one.
+    pub fn of(&self, table: &Arc<Table>) -> Arc<Version> {
+        let mut known = lock(&self.known);
+        if let Some((_, version)) = known.get(&Arc::as_ptr(table).addr()) {
+            return version.clone();
+        }
+        let header_schema = table.schema.to_avro(Audience::File);
+        let mut versions = known.values().map(|(_, version)| version);
+        let same = versions.find(|version| version.table.name == table.name && version.header_schema == header_schema);
+        let version = same.cloned().unwrap_or_else(|| {
+            let encoder = Encoder::new(self.encoding, &table.schema);
+            let plain = Encoding { codec: Codec::None, ..Encoding::AVRO };
+            let keeper = self.keep_rows.then(|| Encoder::new(plain, &table.schema));
+            Arc::new(Version { table: table.clone(), encoder, keeper, header_schema })
+        });
+        known.insert(Arc::as_ptr(table).addr(), (table.clone(), version.clone()));
+        version
+    }
+}

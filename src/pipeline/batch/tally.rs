@@ -1,0 +1,65 @@
+//! What became of a run's messages.
+
+use std::fmt;
+
+use crate::exit::Exit;
+use crate::normalize::{Links, Rows, Skipped};
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub rows: u64,
+    pub rejected: u64,
+    /// Heartbeats, transaction markers and schema changes.
+    pub skipped: u64,
+    pub cut_times: u64,
+    /// The last of each link that an OData page gave.
+    pub links: Links,
+}
+
+impl Tally {
+    #[inline]
+    pub(super) fn count(&mut self, rows: &Rows) {
+        self.rows += rows.len() as u64;
+        self.skipped += u64::from(rows.skipped.is_some_and(|why| why != Skipped::Other));
+        self.cut_times += rows.cut_times;
+        if rows.links != Links::default() {
+            self.add_links(rows.links.clone());
+        }
+    }
+
+    fn add_links(&mut self, Links { next, delta, base, count }: Links) {
+        let old = std::mem::take(&mut self.links);
+        self.links =
+            Links { next: next.or(old.next), delta: delta.or(old.delta), base: base.or(old.base), count: count.or(old.count) };
+    }
+
+    /// The error that tells a script about rejections.
+    pub fn verdict(&self) -> anyhow::Result<()> {
+        match self.rejected {
+            0 => Ok(()),
+            count => Err(Exit::Rejected.because(format_args!("rejected {}; the rest is written", counted(count, "message")))),
+        }
+    }
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.rejected += other.rejected;
+        self.skipped += other.skipped;
+        self.cut_times += other.cut_times;
+        self.add_links(other.links);
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&counted(self.rows, "row"))?;
+        let extras = [(self.rejected, "rejected"), (self.skipped, "without a row"), (self.cut_times, "times cut to their unit")];
+        extras.iter().filter(|(count, _)| *count > 0).try_for_each(|(count, what)| write!(f, ", {count} {what}"))
+    }
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

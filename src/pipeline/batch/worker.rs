@@ -1,0 +1,210 @@
+//! One thread's work on one chunk.
+
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::Context;
+
+use super::engine::{Shared, Turns, lock};
+use super::{Sink, Tally};
+use crate::exit::Exit;
+use crate::normalize::binary::Corrupt;
+use crate::normalize::{Message, Normalizer, Reason, Rejection, Rules, Stop};
+use crate::source::files::{self, Chunk, Piece, Place};
+
+pub struct Worker {
+    normalizer: Normalizer,
+    /// How many of the shared facts the normalizer has.
+    learned: usize,
+}
+
+pub struct Job<'a, S> {
+    pub shared: &'a Shared,
+    pub turns: &'a Turns,
+    /// The chunk's place in the order.
+    pub number: u64,
+    /// The name of its file.
+    pub name: &'a str,
+    pub sink: &'a S,
+}
+
+pub struct Converted<S: Sink> {
+    pub share: S::Share,
+    pub tally: Tally,
+    pub rejections: Vec<String>,
+    /// After an error, the rest holds what came before it.
+    pub outcome: anyhow::Result<()>,
+}
+
+/// One try at a chunk.
+struct Attempt<'a, S: Sink> {
+    worker: &'a mut Worker,
+    job: &'a Job<'a, S>,
+    made: Converted<S>,
+}
+
+enum Interruption {
+    /// An earlier chunk has added a fact, or stopped the run.
+    Overtaken,
+    Failed(anyhow::Error),
+}
+
+/// Where a message stands in its file.
+#[derive(Clone, Copy)]
+enum Origin {
+    Text(Place),
+    Record(i64),
+}
+
+impl Worker {
+    pub fn new(rules: &Arc<Rules>) -> Self {
+        Self { normalizer: Normalizer::new(rules.clone()), learned: 0 }
+    }
+
+    pub fn unmatched_columns(&self) -> Vec<String> {
+        self.normalizer.unmatched_columns()
+    }
+
+    /// Returns in the chunk's turn, or with `None` if the run has stopped.
+    pub fn convert<S: Sink>(&mut self, job: &Job<'_, S>, chunk: &mut Chunk) -> Option<Converted<S>> {
+        loop {
+            self.catch_up(job.shared);
+            let made = Converted { share: job.sink.share(), tally: Tally::default(), rejections: Vec::new(), outcome: Ok(()) };
+            let mut attempt = Attempt { worker: self, job, made };
+            let interruption = attempt.chunk(chunk).err();
+            let mut made = attempt.made;
+            made.outcome = job.sink.seal(&mut made.share);
+            if let Some(Interruption::Failed(error)) = interruption {
+                made.outcome = Err(error);
+            }
+            if !job.turns.wait(job.number) {
+                return None;
+            }
+            if self.is_current(job.shared) {
+                return Some(made);
+            }
+        }
+    }
+
+    fn catch_up(&mut self, shared: &Shared) {
+        let facts = lock(&shared.facts)[self.learned..].to_vec();
+        self.learned += facts.len();
+        facts.into_iter().for_each(|fact| self.normalizer.learn(fact));
+    }
+
+    fn is_current(&self, shared: &Shared) -> bool {
+        self.learned == lock(&shared.facts).len()
+    }
+}
+
+impl<S: Sink> Attempt<'_, S> {
+    fn chunk(&mut self, chunk: &mut Chunk) -> Result<(), Interruption> {
+        for piece in &chunk.pieces {
+            self.piece(chunk, piece)?;
+        }
+        let (Some(schema), name) = (&chunk.container_schema, self.job.name) else { return Ok(()) };
+        for (first, block) in &mut chunk.blocks {
+            let count = block.count as i64;
+            let mut datums = block.datums().with_context(|| name.to_owned())?;
+            for number in *first..*first + count {
+                let origin = Origin::Record(number - chunk.first_message_of_file + 1);
+                let length = schema.datum_length(datums).with_context(|| format!("{name}:{origin}"))?;
+                let (datum, rest) = datums.split_at(length);
+                let message = Message { container_schema: Some(schema), ..self.message(datum, number, 0) };
+                if let Some(rejection) = self.normalize(&message, origin)? {
+                    self.reject(&message, origin, &rejection)?;
+                }
+                datums = rest;
+            }
+            if !datums.is_empty() {
+                return Err(anyhow::Error::new(Corrupt).context(name.to_owned()).into());
+            }
+        }
+        Ok(())
+    }
+
+    fn piece(&mut self, chunk: &Chunk, piece: &Piece) -> Result<(), Interruption> {
+        let bytes = chunk.bytes(piece);
+        let (message, origin) = (self.message(bytes, piece.message, piece.first_row), Origin::Text(piece.place));
+        let Some(rejection) = self.normalize_piece(piece, &message, origin)? else { return Ok(()) };
+        let parts = if piece.fault.is_none() { files::dissect(bytes, self.job.shared.odata) } else { None };
+        let Some(parts) = parts.filter(|parts| parts.pieces.len() > 1 || parts.pieces.iter().any(Piece::is_fault)) else {
+            return self.reject(&message, origin, &rejection);
+        };
+        let body = Place::START.after(&bytes[..piece.head]);
+        for part in &parts.pieces {
+            // Documents that share a line count as the rows of one message.
+            let first_row = piece.first_row.saturating_add(part.first_row).saturating_add(part.message as i32);
+            let message = self.message(parts.bytes(part), piece.message, first_row);
+            let origin = Origin::Text(part.place.moved(body, piece.place));
+            if let Some(rejection) = self.normalize_piece(part, &message, origin)? {
+                self.reject(&message, origin, &rejection)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn message<'m>(&self, value: &'m [u8], number: i64, first_row: i32) -> Message<'m> {
+        Message { value: Some(value), offset: Some(number), first_row, time: self.job.shared.time, ..Message::default() }
+    }
+
+    fn normalize_piece(
+        &mut self,
+        piece: &Piece,
+        message: &Message<'_>,
+        origin: Origin,
+    ) -> Result<Option<Rejection>, Interruption> {
+        match &piece.fault {
+            Some(why) => Ok(Some(Rejection { reason: Reason::Malformed, column: None, detail: why.clone() })),
+            None => self.normalize(message, origin),
+        }
+    }
+
+    fn normalize(&mut self, message: &Message<'_>, origin: Origin) -> Result<Option<Rejection>, Interruption> {
+        let Job { shared, turns, number, name, sink } = *self.job;
+        let place = || format!("{name}:{origin}");
+        loop {
+            match self.worker.normalizer.normalize(message, None).map_err(|stop| *stop) {
+                Ok(rows) => {
+                    let refusal = sink.add(&mut self.made.share, rows).with_context(place)?;
+                    if refusal.is_none() {
+                        self.made.tally.count(rows);
+                    }
+                    return Ok(refusal);
+                }
+                Err(Stop::Reject(rejection)) => return Ok(Some(rejection)),
+                Err(Stop::Halt(why)) => return Err(Exit::Settings.because(why).context(place()).into()),
+                Err(Stop::Need(need)) => {
+                    if !turns.wait(number) || !self.worker.is_current(shared) {
+                        return Err(Interruption::Overtaken);
+                    }
+                    shared.meet(&need).with_context(place)?;
+                    self.worker.catch_up(shared);
+                }
+            }
+        }
+    }
+
+    fn reject(&mut self, message: &Message<'_>, origin: Origin, rejection: &Rejection) -> Result<(), Interruption> {
+        let place = format!("{}:{origin}", self.job.name);
+        self.job.sink.reject(&mut self.made.share, message, &place, rejection)?;
+        self.made.tally.rejected += 1;
+        self.made.rejections.push(format!("{place}: rejected: {rejection}"));
+        Ok(())
+    }
+}
+
+impl From<anyhow::Error> for Interruption {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(place) => place.fmt(f),
+            Self::Record(number) => write!(f, "record {number}"),
+        }
+    }
+}

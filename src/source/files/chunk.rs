@@ -1,0 +1,145 @@
+//! Consecutive messages of one file, and where each stands in it.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::normalize::syntax::WriterSchema;
+use crate::normalize::syntax::container::Block;
+
+/// Holds either pieces or blocks.
+#[derive(Debug, Default)]
+pub struct Chunk {
+    bytes: Vec<u8>,
+    pub pieces: Vec<Piece>,
+    /// The blocks of an Avro container, each with the number of its first record.
+    pub blocks: Vec<(i64, Block)>,
+    pub container_schema: Option<Arc<WriterSchema>>,
+    pub first_message_of_file: i64,
+    pub(super) next_message: i64,
+}
+
+/// A message, some entities of one, or a stretch of the file that is neither.
+#[derive(Debug)]
+pub struct Piece {
+    /// Where the bytes after `head` stand in the file.
+    pub place: Place,
+    /// The length of the page's opening, which each part of a page repeats.
+    pub head: usize,
+    /// The number of the message.
+    pub message: i64,
+    /// How many entities of the page came before.
+    pub first_row: i32,
+    /// Why it is no message.
+    pub fault: Option<String>,
+    range: Range<usize>,
+}
+
+/// A line and a byte in it, both counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub line: u64,
+    pub column: u64,
+}
+
+/// A page or feed that is being cut into small documents: its opening, some entities, and a closing.
+#[derive(Debug)]
+pub(super) struct Frame {
+    head: Vec<u8>,
+    pub closing: Vec<u8>,
+    message: i64,
+    entities: i32,
+}
+
+impl Chunk {
+    pub fn bytes(&self, piece: &Piece) -> &[u8] {
+        &self.bytes[piece.range.clone()]
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pieces.is_empty() && self.blocks.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.pieces.clear();
+        self.blocks.clear();
+    }
+
+    /// A measure of the work in it. Compressed bytes count double, and tiny messages for more than their bytes.
+    pub(super) fn size(&self) -> usize {
+        let blocks: usize = self.blocks.iter().map(|(_, block)| 2 * block.stored_bytes() + 16 * block.count).sum();
+        self.bytes.len() + 32 * self.pieces.len() + blocks + 1024 * self.blocks.len()
+    }
+
+    pub(super) fn push(&mut self, place: Place, bytes: &[u8]) {
+        self.push_with_fault(place, bytes, None);
+    }
+
+    pub(super) fn push_with_fault(&mut self, place: Place, bytes: &[u8], fault: Option<String>) {
+        let range = self.bytes.len()..self.bytes.len() + bytes.len();
+        self.bytes.extend_from_slice(bytes);
+        self.pieces.push(Piece { place, head: 0, message: self.next_message, first_row: 0, fault, range });
+        self.next_message += 1;
+    }
+
+    pub(super) fn push_block(&mut self, schema: &Arc<WriterSchema>, block: Block) {
+        let first = self.next_message;
+        self.next_message += block.count as i64;
+        self.container_schema = Some(Arc::clone(schema));
+        self.blocks.push((first, block));
+    }
+}
+
+impl Piece {
+    pub fn is_fault(&self) -> bool {
+        self.fault.is_some()
+    }
+}
+
+impl Frame {
+    pub fn new(chunk: &mut Chunk, head: &[u8], closing: Vec<u8>) -> Self {
+        chunk.next_message += 1;
+        Self { head: head.to_vec(), closing, message: chunk.next_message - 1, entities: 0 }
+    }
+
+    /// Adds a document around `body`, which holds this many `entities`. A body that `ends` the page has its own closing.
+    pub fn push(&mut self, chunk: &mut Chunk, place: Place, body: &[u8], entities: i32, ends: bool) {
+        let start = chunk.bytes.len();
+        for part in [self.head.as_slice(), body, if ends { &[] } else { &self.closing }] {
+            chunk.bytes.extend_from_slice(part);
+        }
+        let (head, range) = (self.head.len(), start..chunk.bytes.len());
+        chunk.pieces.push(Piece { place, head, message: self.message, first_row: self.entities, fault: None, range });
+        self.entities = self.entities.saturating_add(entities);
+    }
+}
+
+impl Place {
+    pub const START: Self = Self { line: 1, column: 1 };
+
+    pub fn after(self, bytes: &[u8]) -> Self {
+        match memchr::memrchr(b'\n', bytes) {
+            None => Self { column: self.column + bytes.len() as u64, ..self },
+            Some(last) => Self {
+                line: self.line + 1 + memchr::memchr_iter(b'\n', &bytes[..last]).count() as u64,
+                column: (bytes.len() - last) as u64,
+            },
+        }
+    }
+
+    /// This place, after the text that started at `from` has moved to start at `to`.
+    pub fn moved(self, from: Self, to: Self) -> Self {
+        if self.line > from.line {
+            Self { line: self.line - from.line + to.line, ..self }
+        } else {
+            Self { column: self.column.saturating_sub(from.column) + to.column, ..to }
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.line, self.column)
+    }
+}
