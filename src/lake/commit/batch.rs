@@ -1,0 +1,137 @@
+//! What one commit adds to a log.
+
+use std::collections::BTreeMap;
+
+use super::{Gap, Manifest, Partition, Staged, Totals};
+use crate::lake::storage::Content;
+use crate::normalize::PartitionMemory;
+
+const GAPS_KEPT: usize = 1_000;
+
+/// The offsets `from..to` of one partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    /// Where the *reader* stood: the offset that it sought, or the previous batch's `to`. Never the log's own.
+    pub from: i64,
+    pub to: i64,
+    /// The source is known to be past this time, in epoch milliseconds.
+    pub watermark: Option<i64>,
+    /// The memory at `to`.
+    pub memory: PartitionMemory,
+    /// These offsets were not read, and an operator has accepted that.
+    pub gap: bool,
+}
+
+/// Offsets, and the files made from them.
+pub struct Batch {
+    pub epoch: u64,
+    pub spans: BTreeMap<Partition, Span>,
+    /// Replaces the log's cursor.
+    pub cursor: Option<serde_json::Value>,
+    pub(in crate::lake) files: Vec<NewFile>,
+    pub(super) staged: Option<Staged>,
+    /// Whether a manifest may name this batch.
+    pub(super) offered: bool,
+    pub(super) late_rows: u64,
+}
+
+pub(in crate::lake) struct NewFile {
+    /// Relative to the lake.
+    pub path: String,
+    pub kind: FileKind,
+    pub records: u64,
+    pub bytes: u64,
+    /// The end of the directory's day or hour, if it is to get a marker.
+    pub period_end: Option<i64>,
+    /// Gives the bytes, as often as an upload has to be repeated.
+    pub content: Box<dyn Fn() -> Content + Send + Sync>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::lake) enum FileKind {
+    Rows,
+    DeadLetters,
+    Schema,
+}
+
+impl Span {
+    pub fn new(from: i64, to: i64) -> Self {
+        Self { from, to, ..Self::default() }
+    }
+}
+
+impl Batch {
+    /// A batch without files.
+    pub fn new(epoch: u64, spans: BTreeMap<Partition, Span>) -> Self {
+        Self { epoch, spans, cursor: None, files: Vec::new(), staged: None, offered: false, late_rows: 0 }
+    }
+
+    /// Late rows are known only once the batch is committed.
+    pub fn totals(&self) -> Totals {
+        let records = |kind| self.files.iter().filter(|file| file.kind == kind).map(|file| file.records).sum();
+        Totals {
+            rows: records(FileKind::Rows),
+            late_rows: self.late_rows,
+            dead_letters: records(FileKind::DeadLetters),
+            files: self.files.len() as u64,
+            bytes: self.files.iter().map(|file| file.bytes).sum(),
+        }
+    }
+
+    /// Where its files go, relative to the lake.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.files.iter().map(|file| file.path.as_str())
+    }
+
+    pub(super) fn fits(&self, manifest: &Manifest) -> bool {
+        self.epoch == manifest.epoch
+            && self.spans.iter().all(|(&partition, span)| span.from == manifest.next(partition))
+    }
+
+    /// Whether the log stands where this batch would leave it.
+    pub(super) fn ends_at(&self, manifest: &Manifest) -> bool {
+        self.epoch == manifest.epoch && self.spans.iter().all(|(&partition, span)| span.to == manifest.next(partition))
+    }
+
+    pub(super) fn apply(&mut self, manifest: &mut Manifest) {
+        let passed = manifest.watermark();
+        self.late_rows = 0;
+        for file in &self.files {
+            let Some(end) = file.period_end else { continue };
+            manifest.unmarked.insert(file.directory().to_owned(), end);
+            if Some(end) <= passed {
+                self.late_rows += file.records;
+            }
+        }
+        // One message from the future must not close the days before it.
+        let now = manifest.committed_at.as_millisecond();
+        for (&partition, span) in &self.spans {
+            let progress = manifest.partitions.entry(partition).or_default();
+            progress.watermark = progress.watermark.max(span.watermark.map(|time| time.min(now)));
+            if span.to > span.from {
+                progress.next = span.to;
+                progress.memory = span.memory.clone();
+            }
+            if span.gap {
+                manifest.gaps.push(Gap { partition, from: span.from, to: span.to });
+            }
+        }
+        manifest.gaps.drain(..manifest.gaps.len().saturating_sub(GAPS_KEPT));
+        if let Some(cursor) = &self.cursor {
+            manifest.cursor = cursor.clone();
+        }
+        manifest.totals += self.totals();
+        manifest.batch = self.staged.clone();
+    }
+}
+
+impl NewFile {
+    pub(super) fn directory(&self) -> &str {
+        self.path.rsplit_once('/').map_or("", |(directory, _)| directory)
+    }
+
+    /// The directory directly under the lake that holds the file.
+    pub(super) fn table(&self) -> &str {
+        self.path.split_once('/').map_or("", |(table, _)| table)
+    }
+}

@@ -1,0 +1,64 @@
+//! Publishing a committed batch. Any writer may do it, at the same time as others.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, TryStreamExt};
+
+use super::{CONCURRENT_CALLS, Log, Manifest, Staged};
+use crate::lake::storage::{Access, Fault, Location, Result, found};
+
+impl Log {
+    /// Succeeds only once this writer has itself deleted the batch's empty directory: what it merely saw may be undone.
+    pub(super) async fn finish(&self, manifest: &Manifest) -> Result<()> {
+        let Some(batch) = &manifest.batch else { return Ok(()) };
+        let directory = self.directory.join("staging").join(&batch.directory);
+        loop {
+            let entries = found(directory.list().await)?;
+            let moves = entries.iter().flatten().map(|entry| self.publish(directory.join(&entry.name), batch));
+            let moves: Vec<_> = moves.collect();
+            futures::stream::iter(moves).buffer_unordered(CONCURRENT_CALLS).try_collect::<()>().await?;
+            // Also with nothing to move: whoever moved the files may have died before syncing.
+            for destination in destinations(batch) {
+                found(self.lake.join(destination).sync_directory().await)?;
+            }
+            if entries.is_none() {
+                directory.make_directory(&Access::default()).await?;
+            }
+            match directory.delete().await {
+                Err(error) if matches!(error.fault, Fault::NotEmpty | Fault::NotFound) => {}
+                deleted => return deleted,
+            }
+        }
+    }
+
+    /// "Not found" can mean the source or the destination's directory, so it proves nothing: the caller's delete does.
+    async fn publish(&self, source: Location, batch: &Staged) -> Result<()> {
+        let Some(path) = batch.files.get(source.name()) else {
+            // Left by an upload that failed and was repeated.
+            return found(source.delete().await).map(drop);
+        };
+        let target = self.lake.join(path);
+        if found(source.rename(&target).await)?.is_none() {
+            self.make_parents(path).await?;
+            found(source.rename(&target).await)?;
+        }
+        Ok(())
+    }
+
+    /// Partition directories take the access of their table's.
+    async fn make_parents(&self, path: &str) -> Result<()> {
+        let mut parents = path.match_indices('/').map(|(end, _)| self.lake.join(&path[..end]));
+        let Some(table) = parents.next() else { return Ok(()) };
+        let Some(entry) = found(table.stat().await)? else { return table.make_directory(&Access::default()).await };
+        for parent in parents {
+            found(parent.make_directory(&entry.access).await)?;
+        }
+        Ok(())
+    }
+}
+
+/// Each directory that the batch's files go to, and its ancestors up to the lake.
+fn destinations(batch: &Staged) -> BTreeSet<&str> {
+    let parents = batch.files.values().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
+    parents.chain([""]).collect()
+}

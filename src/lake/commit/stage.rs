@@ -1,0 +1,114 @@
+//! Uploading a batch's files to where no reader looks.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures::StreamExt;
+use tokio::sync::Semaphore;
+
+use super::{Batch, CONCURRENT_CALLS, FileKind, Log, NewFile, Partition, Staged, random_id};
+use crate::lake::storage::{self, Access, Fault, Location, found};
+use crate::lake::{Error, Result};
+
+/// Bounds the mebibytes that all uploads hold in memory. The HDFS client queues up to 13 for one file.
+static UPLOAD_MEMORY: Semaphore = Semaphore::const_new(28);
+const QUEUED_MEBIBYTES: u64 = 13;
+/// The NameNode offers a dead DataNode for minutes, and the client does not ask for another.
+const UPLOAD_ATTEMPTS: u32 = 3;
+
+/// What a staging directory's name says about its batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Origin {
+    pub epoch: u64,
+    pub partition: Partition,
+    pub from: i64,
+}
+
+impl Origin {
+    pub fn parse(name: &str) -> Option<Self> {
+        let mut parts = name.split('_');
+        let (epoch, partition, from) = (parts.next()?, parts.next()?, parts.next()?);
+        Some(Self { epoch: epoch.parse().ok()?, partition: partition.parse().ok()?, from: from.parse().ok()? })
+    }
+}
+
+impl Log {
+    /// Uploads the files that are not staged yet. A file counts only once its upload is acknowledged.
+    pub(super) async fn stage(&self, batch: &mut Batch) -> Result<()> {
+        if batch.files.is_empty() || batch.offered {
+            return Ok(());
+        }
+        // Files that move no offset would fit again after their commit.
+        let Some((partition, span)) = batch.spans.iter().find(|(_, span)| span.to > span.from) else {
+            return Err(Error::Internal("a batch has files but no offsets".into()));
+        };
+        let name = || format!("{}_{partition}_{}_{}", batch.epoch, span.from, random_id());
+        let staged = batch.staged.get_or_insert_with(|| Staged { directory: name(), files: BTreeMap::new() });
+        let staging = self.directory.join("staging");
+        let directory = staging.join(&staged.directory);
+        directory.make_directory(&Access::default()).await?;
+
+        let mut access = BTreeMap::new();
+        for file in &batch.files {
+            if !access.contains_key(file.table()) {
+                access.insert(file.table(), self.access_for(file).await?);
+            }
+        }
+        let done: HashSet<String> = staged.files.values().cloned().collect();
+        let failed = AtomicBool::new(false);
+        let missing = batch.files.iter().filter(|file| !done.contains(&file.path) && !failed.load(Ordering::Relaxed));
+        let uploads = missing.map(|file| upload(file, &directory, &access[file.table()]));
+        let mut uploads = futures::stream::iter(uploads).buffer_unordered(CONCURRENT_CALLS).boxed();
+        let mut outcome = Ok(());
+        while let Some(upload) = uploads.next().await {
+            match upload {
+                Ok((name, path)) => drop(staged.files.insert(name, path)),
+                Err(error) => {
+                    failed.store(true, Ordering::Relaxed);
+                    outcome = Err(error);
+                }
+            }
+        }
+        outcome?;
+        directory.sync_directory().await?;
+        Ok(staging.sync_directory().await?)
+    }
+
+    /// A rename keeps a file's group and permissions, so they are set in staging.
+    async fn access_for(&self, file: &NewFile) -> storage::Result<Access> {
+        let table = self.lake.join(file.table());
+        match file.kind {
+            FileKind::Schema => Ok(Access::default()),
+            FileKind::DeadLetters => {
+                table.make_directory(&Access::PRIVATE_DIRECTORY).await?;
+                Ok(Access::PRIVATE_FILE)
+            }
+            FileKind::Rows => {
+                if let Some(entry) = found(table.stat().await)? {
+                    return Ok(entry.access.for_file());
+                }
+                table.make_directory(&Access::default()).await?;
+                Ok(table.stat().await?.access.for_file())
+            }
+        }
+    }
+}
+
+/// Returns the file's name in staging and its path in the lake.
+async fn upload(file: &NewFile, directory: &Location, access: &Access) -> storage::Result<(String, String)> {
+    let _memory = UPLOAD_MEMORY.acquire_many((file.bytes >> 20).clamp(1, QUEUED_MEBIBYTES) as u32).await;
+    let mut attempt = 1;
+    loop {
+        // A failed write may still be under way, so its name is never used again.
+        let name = random_id();
+        let Err(error) = directory.join(&name).create((file.content)(), access).await else {
+            return Ok((name, file.path.clone()));
+        };
+        // No manifest will name it, and it may be what fills the quota.
+        let reachable = found(directory.join(&name).delete().await).is_ok();
+        if !reachable || attempt == UPLOAD_ATTEMPTS || !matches!(error.fault, Fault::Unavailable(_)) {
+            return Err(error);
+        }
+        attempt += 1;
+    }
+}

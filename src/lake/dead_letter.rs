@@ -1,0 +1,98 @@
+//! Rejected messages, kept whole as JSON lines. Every later release must read this form.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::storage::{Location, found};
+use super::{Lake, Result, stored};
+use crate::normalize::{Message, Rejection};
+
+/// The directory, and the table, that holds them.
+pub const DEAD_LETTERS: &str = "dead_letters";
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeadLetter<'a> {
+    pub version: u32,
+    pub rejected_at: Timestamp,
+    pub pipeline: Option<String>,
+    pub topic: Option<String>,
+    pub partition: Option<i32>,
+    pub offset: Option<i64>,
+    /// The file or URL of a message that did not come from Kafka.
+    pub source: Option<String>,
+    /// The message's own time, in epoch milliseconds.
+    pub timestamp: i64,
+    pub reason: String,
+    pub column: Option<String>,
+    pub detail: String,
+    pub key: Option<Base64<'a>>,
+    pub value: Option<Base64<'a>>,
+    pub headers: Vec<Header<'a>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Header<'a> {
+    pub name: String,
+    pub value: Option<Base64<'a>>,
+}
+
+/// Bytes that are stored as base64 text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Base64<'a>(pub Cow<'a, [u8]>);
+
+impl<'a> DeadLetter<'a> {
+    /// The caller adds what a `Message` does not tell: `pipeline` and `headers`, or `source`.
+    pub fn new(message: &Message<'a>, rejection: &Rejection, now: Timestamp) -> Self {
+        Self {
+            version: FORMAT_VERSION,
+            rejected_at: now,
+            pipeline: None,
+            topic: message.topic.map(str::to_owned),
+            partition: message.partition,
+            offset: message.offset,
+            source: None,
+            timestamp: message.time,
+            reason: rejection.reason.label().to_owned(),
+            column: rejection.column.clone(),
+            detail: rejection.detail.clone(),
+            key: message.key.map(Base64::from),
+            value: message.value.map(Base64::from),
+            headers: Vec::new(),
+        }
+    }
+
+    /// Reads one line of `file`.
+    pub fn parse(line: &[u8], file: &Location) -> Result<Self> {
+        stored::parse(line, FORMAT_VERSION, &format_args!("a dead letter in {file}"))
+    }
+}
+
+impl Lake {
+    /// Every file of dead letters, oldest first. No two ever have the same name.
+    pub async fn dead_letter_files(&self) -> Result<Vec<Location>> {
+        let files = found(self.root.join(DEAD_LETTERS).walk().await)?;
+        Ok(files.into_iter().flatten().map(|(file, _)| file).collect())
+    }
+}
+
+impl<'a> From<&'a [u8]> for Base64<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        Self(Cow::Borrowed(bytes))
+    }
+}
+
+impl Serialize for Base64<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&base64_simd::STANDARD.encode_to_string(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Base64<'_> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = base64_simd::STANDARD.decode_to_vec(String::deserialize(deserializer)?);
+        Ok(Self(Cow::Owned(bytes.map_err(serde::de::Error::custom)?)))
+    }
+}

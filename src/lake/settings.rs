@@ -1,0 +1,48 @@
+//! The `[lake]` table, and when files roll.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::Deserialize;
+
+use super::storage::HdfsSettings;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    /// An `hdfs://` URL or a local directory.
+    pub url: String,
+    /// What all open files together may hold in memory. The rest is spilled.
+    #[serde(default = "default_memory")]
+    pub memory: ByteSize,
+    /// Where they spill to; by default the system's temporary directory.
+    pub spill_dir: Option<PathBuf>,
+    #[serde(default)]
+    pub hdfs: HdfsSettings,
+}
+
+/// A batch is committed when one of its files reaches `size`, or its first message `age`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Roll {
+    pub size: ByteSize,
+    #[serde(with = "jiff::fmt::serde::unsigned_duration::friendly::compact::required")]
+    pub age: Duration,
+}
+
+impl Settings {
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: url.into(), memory: default_memory(), spill_dir: None, hdfs: HdfsSettings::default() }
+    }
+}
+
+impl Default for Roll {
+    fn default() -> Self {
+        Self { size: ByteSize::mib(128), age: Duration::from_secs(300) }
+    }
+}
+
+fn default_memory() -> ByteSize {
+    ByteSize::mib(32)
+}

@@ -1,0 +1,272 @@
+//! From a row to its partition's directory.
+
+use std::fmt::Write;
+
+use jiff::civil::{Date, DateTime};
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+
+use super::partition_by::{Level, Partitioning, Period};
+use crate::lake::{Error, NAME_BYTES, Result};
+use crate::normalize::binary::{Corrupt, Reader, unscaled};
+use crate::normalize::schema::{Field, Record, Table, Type};
+use crate::normalize::{Reason, Rejection};
+
+/// Where Hive puts rows whose value is null or empty.
+const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
+const HOUR: i64 = 3_600_000;
+const DAY: i64 = 24 * HOUR;
+const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
+/// JDBC's DATE and TIMESTAMP, which Sqoop writes as bare milliseconds.
+const SQL_TIMES: [i64; 2] = [91, 93];
+
+/// A partitioning, bound to one version of a table.
+#[derive(Clone, Debug)]
+pub struct Router(Vec<Step>);
+
+#[derive(Clone, Debug)]
+struct Step {
+    level: Level,
+    /// The column's position in each record on the way to it.
+    path: Vec<usize>,
+    /// The latest day or hour, counted from 1970, and its directories.
+    latest: (Option<i64>, String),
+}
+
+#[derive(Debug)]
+pub enum Unroutable {
+    Rejected(Rejection),
+    Corrupt,
+}
+
+impl Router {
+    pub fn new(partitioning: &Partitioning, table: &Table) -> Result<Self> {
+        let conflict = |cause: String| Error::Conflict(format!("cannot partition table {}: {cause}", table.name));
+        let record = &table.schema.record;
+        for key in partitioning.keys() {
+            if let Some(field) = record.fields.iter().find(|field| field.name.eq_ignore_ascii_case(&key)) {
+                return Err(conflict(format!(
+                    "its column `{}` would be hidden by the directories `{key}=`; rename it with `columns.{}.name`, \
+                     or name a new table's directories like `partition_by = [\"landed=day\"]`",
+                    field.name,
+                    field.source_name()
+                )));
+            }
+        }
+        let step = |level: &Level| {
+            let path = level.column.as_ref().map_or(Ok(Vec::new()), |column| bind(record, column, level));
+            Ok(Step { level: level.clone(), path: path.map_err(conflict)?, latest: (None, String::new()) })
+        };
+        partitioning.0.iter().map(step).collect::<Result<_>>().map(Self)
+    }
+
+    /// Appends the row's directories, each with a slash before it.
+    pub fn route(&mut self, record: &Record, row: &[u8], time: i64, out: &mut String) -> Result<(), Unroutable> {
+        for step in &mut self.0 {
+            let value = locate(record, &step.path, Reader(row))?;
+            match &step.level.period {
+                Some((period, zone)) => {
+                    let wall_clock = match value {
+                        _ if step.path.is_empty() => Some(wall_clock(time, zone)),
+                        Some((ty, reader)) => column_wall_clock(ty, reader, zone)?,
+                        None => None,
+                    };
+                    let number = wall_clock.map(|time| time.div_euclid(period.millis()));
+                    if step.latest.0 != number || step.latest.1.is_empty() {
+                        step.latest.0 = number;
+                        put_period(&step.level, wall_clock.and_then(civil), &mut step.latest.1);
+                    }
+                    out.push_str(&step.latest.1);
+                }
+                None => put_column(&step.level, value, out)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// When the day or hour of a row with this `meta_time` ends, if the directories go by `meta_time`.
+    pub fn period_end(&self, time: i64) -> Option<i64> {
+        let own_time = self.0.iter().filter(|step| step.path.is_empty());
+        let ends = own_time.filter_map(|step| {
+            let (period, zone) = step.level.period.as_ref()?;
+            let next = (wall_clock(time, zone).div_euclid(period.millis()) + 1).checked_mul(period.millis())?;
+            // An hour that the clock repeats ends with its second round.
+            Some(zone.to_ambiguous_timestamp(civil(next - 1)?).later().ok()?.as_millisecond() + 1)
+        });
+        ends.min()
+    }
+}
+
+impl Period {
+    fn millis(self) -> i64 {
+        if self == Self::Day { DAY } else { HOUR }
+    }
+}
+
+impl From<Corrupt> for Unroutable {
+    fn from(_: Corrupt) -> Self {
+        Self::Corrupt
+    }
+}
+
+fn bind(record: &Record, column: &str, level: &Level) -> Result<Vec<usize>, String> {
+    let mut path = Vec::new();
+    let Some(field) = find(record, column, &mut path) else {
+        return Err(format!("it has no column `{column}`; check `partition_by`"));
+    };
+    let ty = &field.slot.ty;
+    let fits = match (ty, &level.period) {
+        (Type::Null | Type::String | Type::Date, _) | (Type::Timestamp { .. }, Some(_)) => true,
+        (Type::Long, Some(_)) => field.sql_type().is_some_and(|code| SQL_TIMES.contains(&code)),
+        (Type::Boolean | Type::Int | Type::Long | Type::Double | Type::Decimal { .. } | Type::Enum { .. }, None) => {
+            true
+        }
+        _ => false,
+    };
+    match (fits, ty, &level.period) {
+        (true, ..) => Ok(path),
+        (_, _, Some(_)) => Err(format!("`{column}` is {ty}, not a time; give its unit with `columns.{column}.from`")),
+        (_, Type::Timestamp { .. }, _) => Err(format!("`{column}` is a time; write `day({column})`")),
+        _ => Err(format!("`{column}` is {ty}, which cannot name a directory")),
+    }
+}
+
+/// A name with a dot is a column of that name, else a field within a column.
+fn find<'a>(record: &'a Record, name: &str, path: &mut Vec<usize>) -> Option<&'a Field> {
+    if let Some(position) = record.position(name) {
+        path.push(position);
+        return Some(&record.fields[position]);
+    }
+    let (outer, inner) = name.split_once('.')?;
+    let field = find(record, outer, path)?;
+    match &field.slot.ty {
+        Type::Record(record) => find(record, inner, path),
+        Type::Null => Some(field),
+        _ => None,
+    }
+}
+
+/// The value at `path`, unless it or a record around it is null.
+fn locate<'a>(
+    record: &'a Record,
+    path: &[usize],
+    mut row: Reader<'a>,
+) -> Result<Option<(&'a Type, Reader<'a>)>, Corrupt> {
+    let Some((&position, rest)) = path.split_first() else { return Ok(None) };
+    for field in &record.fields[..position] {
+        field.slot.skip(&mut row)?;
+    }
+    let slot = &record.fields[position].slot;
+    match &slot.ty {
+        _ if !slot.is_present(&mut row)? => Ok(None),
+        Type::Record(record) => locate(record, rest, row),
+        ty => Ok(Some((ty, row))),
+    }
+}
+
+/// What a clock in `zone` shows at `time`, both in milliseconds from 1970.
+fn wall_clock(time: i64, zone: &TimeZone) -> i64 {
+    let limit = if time < 0 { Timestamp::MIN } else { Timestamp::MAX };
+    let offset = zone.to_offset(Timestamp::from_second(time.div_euclid(1000)).unwrap_or(limit));
+    time.saturating_add(i64::from(offset.seconds()) * 1000)
+}
+
+/// A date, or a time without an offset, stays as it is whatever the zone.
+fn column_wall_clock(ty: &Type, mut value: Reader<'_>, zone: &TimeZone) -> Result<Option<i64>, Corrupt> {
+    Ok(match ty {
+        Type::Date => Some(value.long()?.saturating_mul(DAY)),
+        Type::Timestamp { unit, local } => {
+            let time = value.long()?.div_euclid(unit.per_second()).saturating_mul(1000);
+            Some(if *local { time } else { wall_clock(time, zone) })
+        }
+        Type::String => str::from_utf8(value.bytes()?).ok().and_then(|text| match text.parse::<Timestamp>() {
+            Ok(time) => Some(wall_clock(time.as_millisecond(), zone)),
+            Err(_) => text.parse::<DateTime>().ok().map(|time| time.duration_since(EPOCH).as_millis() as i64),
+        }),
+        _ => Some(wall_clock(value.long()?, zone)),
+    })
+}
+
+fn civil(wall_clock: i64) -> Option<DateTime> {
+    EPOCH.checked_add(SignedDuration::from_millis(wall_clock)).ok()
+}
+
+fn put_period(level: &Level, time: Option<DateTime>, out: &mut String) {
+    out.clear();
+    let _ = match time {
+        Some(time) => write!(out, "/{}={}", level.key, time.date()),
+        None => write!(out, "/{}={DEFAULT_PARTITION}", level.key),
+    };
+    let _ = match (level.hour_key(), time) {
+        (Some(key), Some(time)) => write!(out, "/{key}={:02}", time.hour()),
+        (Some(key), None) => write!(out, "/{key}={DEFAULT_PARTITION}"),
+        (None, _) => Ok(()),
+    };
+}
+
+fn put_column(level: &Level, value: Option<(&Type, Reader<'_>)>, out: &mut String) -> Result<(), Unroutable> {
+    out.push('/');
+    let name = out.len();
+    out.extend([&level.key, "="]);
+    let empty = out.len();
+    if let Some((ty, value)) = value {
+        put_value(ty, value, out)?;
+    }
+    if out.len() == empty {
+        out.push_str(DEFAULT_PARTITION);
+    }
+    if out.len() - name > NAME_BYTES {
+        let detail = format!("the value makes a directory name of more than {NAME_BYTES} bytes");
+        return Err(Unroutable::Rejected(Rejection { reason: Reason::Limit, column: level.column.clone(), detail }));
+    }
+    Ok(())
+}
+
+fn put_value(ty: &Type, mut value: Reader<'_>, out: &mut String) -> Result<(), Corrupt> {
+    let _ = match ty {
+        Type::Boolean => write!(out, "{}", value.boolean()?),
+        Type::Double => write!(out, "{}", value.double()?),
+        Type::Date => {
+            civil(value.long()?.saturating_mul(DAY)).map(Date::from).map_or(Ok(()), |day| write!(out, "{day}"))
+        }
+        Type::Enum { symbols, .. } => out.write_str(symbols.get(value.size()?).ok_or(Corrupt)?),
+        Type::String => put_escaped(str::from_utf8(value.bytes()?).map_err(|_| Corrupt)?, out),
+        Type::Decimal { scale, fixed, .. } => {
+            let bytes = if let Some(fixed) = fixed { value.take(fixed.size)? } else { value.bytes()? };
+            let (number, scale) = (unscaled(bytes).ok_or(Corrupt)?, usize::from(*scale));
+            let sign = if number < 0 { "-" } else { "" };
+            let written = write!(out, "{sign}{:01$}", number.unsigned_abs(), scale + 1);
+            if scale > 0 {
+                out.insert(out.len() - scale, '.');
+            }
+            written
+        }
+        _ => out.write_str(itoa::Buffer::new().format(value.long()?)),
+    };
+    Ok(())
+}
+
+/// Hive's escaping, which is not a URL's.
+fn put_escaped(text: &str, out: &mut String) -> std::fmt::Result {
+    text.chars().try_for_each(|letter| match letter {
+        '\0'..='\x1f'
+        | '\x7f'
+        | '"'
+        | '#'
+        | '%'
+        | '\''
+        | '*'
+        | '/'
+        | ':'
+        | '='
+        | '?'
+        | '['
+        | '\\'
+        | ']'
+        | '^'
+        | '{' => {
+            write!(out, "%{:02X}", u32::from(letter))
+        }
+        _ => out.write_char(letter),
+    })
+}

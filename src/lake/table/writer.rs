@@ -1,0 +1,161 @@
+//! One writer's hold on tables: it joins them, grows them, and knows how to write their latest versions.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::{Feed, Layout, LayoutSettings, Router, TableRecord, check_name, schema_path};
+use crate::lake::commit::{FileKind, NewFile};
+use crate::lake::format::Encoder;
+use crate::lake::storage::{Content, found};
+use crate::lake::{Batch, Error, Lake, Log, LogName, OpenBatch, Outcome, Partition, Result, Span};
+use crate::normalize::Fact;
+use crate::normalize::schema::{Audience, Table};
+
+/// The one partition of a table's log.
+const VERSION: Partition = 0;
+
+/// Serves one topic or one load, on any number of threads. Rows may follow only tables that it has handed out.
+#[derive(Clone)]
+pub struct Tables(Arc<Shared>);
+
+struct Shared {
+    lake: Lake,
+    feed: Option<Feed>,
+    settings: LayoutSettings,
+    latest: Mutex<HashMap<String, Arc<Version>>>,
+}
+
+/// One version of a table, ready to be written.
+#[derive(Debug)]
+pub(in crate::lake) struct Version {
+    pub table: Arc<Table>,
+    pub layout: Layout,
+    pub encoder: Encoder,
+    pub router: Router,
+}
+
+impl Lake {
+    pub fn tables(&self, feed: Option<Feed>, settings: LayoutSettings) -> Tables {
+        Tables(Arc::new(Shared { lake: self.clone(), feed, settings, latest: Mutex::default() }))
+    }
+}
+
+impl Tables {
+    /// Meets `Need::Table`.
+    pub async fn table(&self, name: &str) -> Result<Fact> {
+        self.settle(name, None, None).await
+    }
+
+    /// Meets `Need::Growth`. The schema that it answers with is already published.
+    pub async fn grow(&self, from: Option<&Arc<Table>>, to: &Arc<Table>) -> Result<Fact> {
+        self.settle(&to.name, from, Some(to)).await
+    }
+
+    pub fn open_batch(&self) -> OpenBatch {
+        OpenBatch::new(self.clone(), &self.0.lake.spool)
+    }
+
+    pub(in crate::lake) fn latest(&self, name: &str) -> Result<Arc<Version>> {
+        let latest = self.versions().get(name).cloned();
+        latest.ok_or_else(|| Error::Internal(format!("rows came for table {name} before it was stored")))
+    }
+
+    /// A thread may still follow an earlier version than the latest.
+    pub(in crate::lake) fn version_of(&self, table: &Arc<Table>) -> Result<Arc<Version>> {
+        let latest = self.latest(&table.name)?;
+        if latest.table == *table { Ok(latest) } else { Version::new(table.clone(), latest.layout.clone()) }
+    }
+
+    async fn settle(&self, name: &str, from: Option<&Arc<Table>>, to: Option<&Arc<Table>>) -> Result<Fact> {
+        check_name(name)?;
+        let lake = &self.0.lake;
+        let _turn = lake.table_turns.take(name).await;
+        let home = lake.table_home(name);
+        let mut log = match (Log::open(&lake.root, &home).await?, from, to) {
+            (Some(log), ..) => log,
+            (None, None, None) => return Ok(Fact::NoTable(name.to_owned())),
+            (None, None, Some(_)) => Log::open_or_create(&lake.root, &home, None).await?,
+            (None, Some(_), _) => return Err(Error::State(format!("the record of table {name} is gone from {home}"))),
+        };
+        loop {
+            let stored = TableRecord::of(log.manifest(), name)?;
+            let mut record = match (stored.clone(), to) {
+                (Some(record), Some(to)) if from == Some(&record.table) => TableRecord { table: to.clone(), ..record },
+                (Some(record), _) => record,
+                (None, Some(to)) => TableRecord { table: to.clone(), layout: self.0.settings.layout()?, feeds: vec![] },
+                (None, None) => return Ok(Fact::NoTable(name.to_owned())),
+            };
+            let version = Version::new(record.table.clone(), self.0.settings.inherit(name, &record.layout)?)?;
+            self.join(&mut record).await?;
+            let is_current = stored.as_ref() == Some(&record) && found(lake.schema_file(name).stat().await)?.is_some();
+            if is_current {
+                return Ok(Fact::Table(self.keep(version)));
+            }
+            // Another writer may have stored this version number, so only the log can tell what it now holds.
+            let mut batch = record.to_batch(log.manifest().epoch, log.manifest().next(VERSION))?;
+            if log.commit(&mut batch).await? == Outcome::Committed
+                && batch.cursor.as_ref() == Some(&log.manifest().cursor)
+            {
+                return Ok(Fact::Table(self.keep(version)));
+            }
+        }
+    }
+
+    /// A second pipeline would land a topic from its start again, unless someone has chosen where it starts.
+    async fn join(&self, record: &mut TableRecord) -> Result<()> {
+        let Some(feed) = self.0.feed.as_ref().filter(|feed| !record.feeds.contains(feed)) else { return Ok(()) };
+        let Feed { pipeline, topic } = feed;
+        if let Some(other) = record.feeds.iter().find(|other| other.topic == *topic) {
+            let manifest = self.0.lake.peek(&LogName::Topic { pipeline, topic }).await?;
+            if manifest.is_none_or(|manifest| manifest.epoch == 0) {
+                return Err(Error::Conflict(format!(
+                    "pipeline {other} has already landed topic {topic} in table {}, and pipeline {pipeline} would \
+                     double its rows; set `name = \"{other}\"`, or choose where to start with `lakefeed offsets`",
+                    record.table.name,
+                    other = other.pipeline,
+                )));
+            }
+        }
+        record.feeds.push(feed.clone());
+        Ok(())
+    }
+
+    /// An unchanged version keeps its encoder, so that blocks from all threads fit into one file as they are.
+    fn keep(&self, version: Arc<Version>) -> Arc<Table> {
+        let mut versions = self.versions();
+        let latest = versions.entry(version.table.name.clone()).or_insert(version.clone());
+        if latest.table != version.table {
+            *latest = version;
+        }
+        latest.table.clone()
+    }
+
+    fn versions(&self) -> MutexGuard<'_, HashMap<String, Arc<Version>>> {
+        self.0.latest.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Version {
+    fn new(table: Arc<Table>, layout: Layout) -> Result<Arc<Self>> {
+        let router = Router::new(&layout.partition_by, &table)?;
+        Ok(Arc::new(Self { encoder: Encoder::new(layout.encoding, &table.schema), router, table, layout }))
+    }
+}
+
+impl TableRecord {
+    /// Each version has one copy of its schema, which publishing consumes. So no stale writer can put an old one back.
+    fn to_batch(&self, epoch: u64, version: i64) -> Result<Batch> {
+        let schema = bytes::Bytes::from(format!("{:#}\n", self.table.schema.to_avro(Audience::Reader)));
+        let mut batch = Batch::new(epoch, BTreeMap::from([(VERSION, Span::new(version, version + 1))]));
+        batch.cursor = Some(serde_json::to_value(self).map_err(|error| Error::Internal(error.to_string()))?);
+        batch.files.push(NewFile {
+            path: schema_path(&self.table.name),
+            kind: FileKind::Schema,
+            records: 0,
+            bytes: schema.len() as u64,
+            period_end: None,
+            content: Box::new(move || Content::of(schema.clone())),
+        });
+        Ok(batch)
+    }
+}
