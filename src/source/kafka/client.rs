@@ -1,0 +1,131 @@
+//! A librdkafka consumer with our logging, and a deadline on closing it.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::{Mutex, OnceLock, PoisonError, mpsc};
+use std::time::Duration;
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
+
+use super::Partitions;
+use crate::exit::Exit;
+
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// What the group has decided.
+#[derive(Debug)]
+pub enum Change {
+    Assigned(Partitions),
+    /// The group waits until the handler returns.
+    Revoked(Partitions),
+}
+
+type Handler = Box<dyn Fn(Change) + Send + Sync>;
+
+#[derive(Default)]
+pub struct Context {
+    pub on_change: OnceLock<Handler>,
+    /// A call that fails only says "timed out"; this says why.
+    last_error: Mutex<Option<String>>,
+}
+
+impl Context {
+    pub fn take_error(&self) -> Option<String> {
+        self.last_error.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+/// Without the timings at the end, so that repeats are alike.
+pub fn trim_reason(reason: &str) -> &str {
+    reason.split(" (after ").next().unwrap_or(reason)
+}
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        // A failed connection also comes as an error.
+        if level as i32 <= RDKafkaLogLevel::Warning as i32 && !matches!(facility, "FAIL" | "CONFWARN") {
+            tracing::warn!("Kafka: {}", trim_reason(message.split_once("]: ").map_or(message, |(_, text)| text)));
+        } else {
+            tracing::debug!("Kafka: {facility} {message}");
+        }
+    }
+
+    fn stats_raw(&self, _: &[u8]) {}
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            let reason = trim_reason(reason);
+            *self.last_error.lock().unwrap_or_else(PoisonError::into_inner) = Some(reason.to_owned());
+            if self.on_change.get().is_some() {
+                tracing::warn!("Kafka: {reason}");
+            }
+        }
+    }
+}
+
+impl ConsumerContext for Context {
+    fn rebalance(&self, consumer: &BaseConsumer<Self>, kind: RDKafkaRespErr, list: &mut TopicPartitionList) {
+        let mut partitions: Partitions = BTreeMap::new();
+        for entry in list.elements() {
+            partitions.entry(entry.topic().to_owned()).or_default().insert(entry.partition());
+        }
+        let assigned = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+        if let Some(handler) = self.on_change.get() {
+            handler(if assigned { Change::Assigned(partitions) } else { Change::Revoked(partitions) });
+        }
+        // librdkafka keeps what the group gave us apart from what it fetches, and this client fetches nothing.
+        let nothing = TopicPartitionList::new();
+        let answered = match (consumer.rebalance_protocol(), assigned) {
+            (RebalanceProtocol::Cooperative, true) => consumer.incremental_assign(&nothing),
+            (RebalanceProtocol::Cooperative, false) => consumer.incremental_unassign(&nothing),
+            (_, true) => consumer.assign(&nothing),
+            (_, false) => consumer.unassign(),
+        };
+        if let Err(error) = answered {
+            tracing::warn!("could not answer a rebalance: {error}");
+        }
+    }
+
+    fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
+        if let Err(error) = result {
+            tracing::debug!("the group's offsets lag behind the lake's: {error}");
+        }
+    }
+}
+
+pub struct Client(Option<BaseConsumer<Context>>);
+
+impl Client {
+    pub fn new(mut config: ClientConfig) -> anyhow::Result<Self> {
+        let level = if config.get("debug").is_some() { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Warning };
+        match config.set_log_level(level).create_with_context(Context::default()) {
+            Ok(consumer) => Ok(Self(Some(consumer))),
+            // This kind of error would print the value.
+            Err(KafkaError::ClientConfig(_, _, key, _)) => {
+                Err(Exit::Settings.because(format_args!("kafka.properties: librdkafka does not accept `{key}`")))
+            }
+            Err(error) => Err(Exit::Settings.because(format_args!("kafka.properties: {error}"))),
+        }
+    }
+}
+
+impl Deref for Client {
+    type Target = BaseConsumer<Context>;
+
+    fn deref(&self) -> &Self::Target {
+        self.0.as_ref().expect("only `drop` takes the consumer")
+    }
+}
+
+impl Drop for Client {
+    /// With the brokers down, closing a consumer may never end.
+    fn drop(&mut self) {
+        let (consumer, (closed, wait)) = (self.0.take(), mpsc::channel::<()>());
+        std::thread::spawn(move || drop((consumer, closed)));
+        let _ = wait.recv_timeout(CLOSE_TIMEOUT);
+    }
+}

@@ -1,0 +1,66 @@
+//! A broker inside this process, for the demo and the tests. It listens on loopback, and keeps 5 MiB a partition.
+
+use std::ffi::CString;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use rdkafka::ClientConfig;
+use rdkafka::bindings::{self as sys, rd_kafka_resp_err_t as Code};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+use super::native::{Owned, text};
+
+/// The cluster comes before its host, because it must be freed first.
+pub struct Broker {
+    producer: BaseProducer,
+    cluster: Owned<sys::rd_kafka_mock_cluster_t>,
+    _host: BaseProducer,
+    address: String,
+}
+
+impl Broker {
+    pub fn start() -> anyhow::Result<Self> {
+        let mut config = ClientConfig::new();
+        config.set_log_level(RDKafkaLogLevel::Emerg);
+        let host: BaseProducer = config.create()?;
+        // SAFETY: the cluster is freed before `host`, and owns the text of its address.
+        let (cluster, address) = unsafe {
+            let cluster = sys::rd_kafka_mock_cluster_new(host.client().native_ptr(), 1);
+            let cluster = Owned::new(cluster, sys::rd_kafka_mock_cluster_destroy).context("cannot start a broker")?;
+            sys::rd_kafka_mock_group_initial_rebalance_delay_ms(cluster.get(), 0);
+            sys::rd_kafka_mock_set_controller_id(cluster.get(), 1);
+            let address = text(sys::rd_kafka_mock_cluster_bootstraps(cluster.get())).into_owned();
+            (cluster, address)
+        };
+        config.set("bootstrap.servers", &address).set("compression.type", "zstd").set("enable.idempotence", "true");
+        let producer = config.set("queue.buffering.max.messages", "0").create()?;
+        Ok(Self { producer, cluster, _host: host, address })
+    }
+
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// For the mock calls of `rdkafka::bindings`. It is valid as long as the broker.
+    pub fn native(&self) -> *mut sys::rd_kafka_mock_cluster_t {
+        self.cluster.get()
+    }
+
+    pub fn create_topic(&self, topic: &str, partitions: i32) -> anyhow::Result<()> {
+        let name = CString::new(topic)?;
+        // SAFETY: both pointers are valid for the call.
+        let code = unsafe { sys::rd_kafka_mock_topic_create(self.native(), name.as_ptr(), partitions, 1) };
+        ensure!(code == Code::RD_KAFKA_RESP_ERR_NO_ERROR, "cannot create the topic {topic}: {code:?}");
+        Ok(())
+    }
+
+    /// The record may stay on its way until [`Self::flush`].
+    pub fn send(&self, record: BaseRecord<'_, [u8], [u8]>) -> anyhow::Result<()> {
+        Ok(self.producer.send(record).map_err(|(error, _)| error)?)
+    }
+
+    pub fn flush(&self) -> anyhow::Result<()> {
+        Ok(self.producer.flush(Duration::from_secs(30))?)
+    }
+}

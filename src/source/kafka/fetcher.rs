@@ -1,0 +1,155 @@
+//! Reads partitions from exact offsets, many messages to a call.
+
+use std::borrow::Cow;
+use std::ptr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use rdkafka::bindings as sys;
+use rdkafka::consumer::Consumer;
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::client::{Client, trim_reason};
+use super::native::{Owned, text};
+use super::{Fetched, Settings};
+
+const BATCH: usize = 1024;
+
+pub struct Fetcher {
+    native: Arc<Native>,
+    pointers: Vec<*mut sys::rd_kafka_message_t>,
+}
+
+/// The queues come first, because they must be freed before their client.
+struct Native {
+    messages: Owned<sys::rd_kafka_queue_t>,
+    events: Owned<sys::rd_kafka_queue_t>,
+    client: Client,
+}
+
+// SAFETY: librdkafka's queues and clients lock themselves. `pointers` holds nothing between calls.
+unsafe impl Send for Native {}
+unsafe impl Sync for Native {}
+unsafe impl Send for Fetcher {}
+
+/// One or more messages of one partition, in order.
+pub struct Run {
+    messages: Vec<Fetched>,
+    _client: Arc<Native>,
+}
+
+impl Run {
+    pub fn topic(&self) -> Cow<'_, str> {
+        self.messages[0].topic()
+    }
+
+    pub fn partition(&self) -> i32 {
+        self.messages[0].partition()
+    }
+
+    pub fn messages(&self) -> &[Fetched] {
+        &self.messages
+    }
+}
+
+/// What other threads may do with a fetcher.
+#[derive(Clone)]
+pub struct Remote(Arc<Native>);
+
+impl Remote {
+    /// Ends a wait in [`Fetcher::poll`].
+    pub fn interrupt(&self) {
+        // SAFETY: the queue is alive.
+        unsafe { sys::rd_kafka_queue_yield(self.0.messages.get()) }
+    }
+
+    /// The partition's end offset as of its latest fetch.
+    pub fn known_end(&self, topic: &str, partition: i32) -> Option<i64> {
+        let (topic, handle) = (std::ffi::CString::new(topic).ok()?, self.0.client.client().native_ptr());
+        let (mut low, mut high) = (-1, -1);
+        // SAFETY: all the pointers are valid for the call.
+        unsafe { sys::rd_kafka_get_watermark_offsets(handle, topic.as_ptr(), partition, &mut low, &mut high) };
+        (high >= 0).then_some(high)
+    }
+}
+
+impl Fetcher {
+    /// librdkafka wants a `group`, but the fetcher never joins it.
+    pub fn new(settings: &Settings, group: &str) -> anyhow::Result<Self> {
+        let client = Client::new(settings.client(group))?;
+        let handle = client.client().native_ptr();
+        // SAFETY: `Native` frees both queues before the client.
+        let native = unsafe {
+            let own = |queue| Owned::new(queue, sys::rd_kafka_queue_destroy).context("librdkafka gave no queue");
+            let (messages, events) = (sys::rd_kafka_queue_get_consumer(handle), sys::rd_kafka_queue_get_main(handle));
+            let (messages, events) = (own(messages)?, own(events)?);
+            // The wrapper sends logs and errors among the messages, where the batch call would print them.
+            sys::rd_kafka_queue_forward(events.get(), ptr::null_mut());
+            Native { messages, events, client }
+        };
+        Ok(Self { native: Arc::new(native), pointers: vec![ptr::null_mut(); BATCH] })
+    }
+
+    pub fn remote(&self) -> Remote {
+        Remote(self.native.clone())
+    }
+
+    /// Each is a topic, a partition and an offset. None may be started already.
+    pub fn start<'a>(&mut self, starts: impl IntoIterator<Item = (&'a str, i32, i64)>) -> anyhow::Result<()> {
+        let mut list = TopicPartitionList::new();
+        for (topic, partition, offset) in starts {
+            list.add_partition(topic, partition).set_offset(Offset::Offset(offset))?;
+        }
+        Ok(self.native.client.incremental_assign(&list)?)
+    }
+
+    /// What was fetched ahead for these partitions is dropped.
+    pub fn stop<'a>(&mut self, partitions: impl IntoIterator<Item = (&'a str, i32)>) -> anyhow::Result<()> {
+        let mut list = TopicPartitionList::new();
+        for (topic, partition) in partitions {
+            list.add_partition(topic, partition);
+        }
+        Ok(self.native.client.incremental_unassign(&list)?)
+    }
+
+    /// What is ready, after waiting up to `timeout` if nothing is.
+    pub fn poll(&mut self, timeout: Duration) -> Vec<Run> {
+        let mut runs: Vec<Run> = Vec::new();
+        // Asked for many with a timeout, librdkafka would wait until it had them all.
+        for (millis, most) in [(0, BATCH), (timeout.as_millis() as i32, 1), (0, BATCH)] {
+            let queue = self.native.messages.get();
+            // SAFETY: `pointers` has room for `most`.
+            let count = unsafe { sys::rd_kafka_consume_batch_queue(queue, millis, self.pointers.as_mut_ptr(), most) };
+            let pointers = &self.pointers[..count.max(0) as usize];
+            // SAFETY: each message is ours to destroy, and its run keeps the client alive.
+            for message in pointers.iter().filter_map(|&pointer| unsafe { Fetched::new(pointer) }) {
+                match runs.last_mut() {
+                    Some(run) if run.messages[0].shares_partition(&message) => run.messages.push(message),
+                    _ => runs.push(Run { messages: vec![message], _client: self.native.clone() }),
+                }
+            }
+            if most == BATCH && count > 0 {
+                break;
+            }
+        }
+        runs
+    }
+
+    /// Logs connection errors. Call it every second or so.
+    pub fn serve_events(&mut self) -> anyhow::Result<()> {
+        let queue = self.native.events.get();
+        // SAFETY: each event is ours to destroy, and its text lives as long as it does.
+        while let Some(event) = unsafe { Owned::new(sys::rd_kafka_queue_poll(queue, 0), sys::rd_kafka_event_destroy) } {
+            if unsafe { sys::rd_kafka_event_type(event.get()) } != sys::RD_KAFKA_EVENT_ERROR {
+                continue;
+            }
+            let reason = unsafe { text(sys::rd_kafka_event_error_string(event.get())) };
+            if unsafe { sys::rd_kafka_event_error_is_fatal(event.get()) } != 0 {
+                bail!("the Kafka client has failed for good: {reason}");
+            }
+            tracing::warn!("Kafka: {}", trim_reason(&reason));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! A fetched message, read in place.
+
+use std::borrow::Cow;
+use std::ffi::c_void;
+use std::ptr::{self, NonNull};
+
+use rdkafka::bindings::{self as sys, rd_kafka_resp_err_t as Code};
+
+use super::native::text;
+use crate::normalize::Message;
+
+pub const KEY_SCHEMA_HEADER: &str = "__key_schema_id";
+pub const VALUE_SCHEMA_HEADER: &str = "__value_schema_id";
+
+/// A message, or a [`Notice`] in its place among the partition's messages.
+pub struct Fetched(NonNull<sys::rd_kafka_message_t>);
+
+// SAFETY: any thread may read and destroy a message. It is not `Sync`, as reading its headers changes it.
+unsafe impl Send for Fetched {}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// Everything before this notice's offset has been delivered. It passes transaction markers and aborted records.
+    End,
+    /// The offset is not in the partition any more, or not yet. Fetching has stopped.
+    OutOfRange(String),
+    /// A batch cannot be read, and librdkafka may go on after it.
+    Corrupt(String),
+    /// librdkafka will try again at the same offset.
+    Trouble(String),
+}
+
+impl Fetched {
+    /// # Safety
+    /// The message is ours to destroy, and is dropped before its client.
+    pub(super) unsafe fn new(pointer: *mut sys::rd_kafka_message_t) -> Option<Self> {
+        NonNull::new(pointer).map(Self)
+    }
+
+    fn raw(&self) -> &sys::rd_kafka_message_t {
+        // SAFETY: it is valid until `drop`.
+        unsafe { self.0.as_ref() }
+    }
+
+    fn bytes(&self, start: *const c_void, length: usize) -> Option<&[u8]> {
+        // SAFETY: only parts of this message are passed.
+        (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), length) })
+    }
+
+    /// Empty for a notice about no topic.
+    pub(super) fn topic(&self) -> Cow<'_, str> {
+        // SAFETY: the message holds a reference to its topic.
+        if self.raw().rkt.is_null() { "".into() } else { unsafe { text(sys::rd_kafka_topic_name(self.raw().rkt)) } }
+    }
+
+    pub(super) fn shares_partition(&self, other: &Self) -> bool {
+        (self.raw().rkt, self.raw().partition) == (other.raw().rkt, other.raw().partition)
+    }
+
+    pub fn partition(&self) -> i32 {
+        self.raw().partition
+    }
+
+    pub fn offset(&self) -> i64 {
+        self.raw().offset
+    }
+
+    pub fn key(&self) -> Option<&[u8]> {
+        self.bytes(self.raw().key, self.raw().key_len)
+    }
+
+    pub fn value(&self) -> Option<&[u8]> {
+        self.bytes(self.raw().payload, self.raw().len)
+    }
+
+    pub fn size(&self) -> usize {
+        self.raw().key_len + self.raw().len
+    }
+
+    /// In epoch milliseconds.
+    pub fn timestamp(&self) -> Option<i64> {
+        // SAFETY: the kind of timestamp is optional.
+        Some(unsafe { sys::rd_kafka_message_timestamp(self.0.as_ptr(), ptr::null_mut()) }).filter(|&millis| millis > 0)
+    }
+
+    #[inline]
+    pub fn notice(&self) -> Option<Notice> {
+        let reason = || String::from_utf8_lossy(self.value().unwrap_or_default()).into_owned();
+        Some(match self.raw().err {
+            Code::RD_KAFKA_RESP_ERR_NO_ERROR => return None,
+            Code::RD_KAFKA_RESP_ERR__PARTITION_EOF => Notice::End,
+            Code::RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET
+            | Code::RD_KAFKA_RESP_ERR__LOG_TRUNCATION
+            | Code::RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE => Notice::OutOfRange(reason()),
+            Code::RD_KAFKA_RESP_ERR__BAD_MSG
+            | Code::RD_KAFKA_RESP_ERR__BAD_COMPRESSION
+            | Code::RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED
+            | Code::RD_KAFKA_RESP_ERR_INVALID_MSG => Notice::Corrupt(reason()),
+            _ => Notice::Trouble(reason()),
+        })
+    }
+
+    /// Names and values, in order. The first call parses them, which allocates.
+    pub fn headers(&self) -> impl Iterator<Item = (Cow<'_, str>, Option<&[u8]>)> + use<'_> {
+        let mut headers = ptr::null_mut();
+        // SAFETY: the list and its entries belong to the message. It stays null if there are none.
+        unsafe { sys::rd_kafka_message_headers(self.0.as_ptr(), &mut headers) };
+        let count = if headers.is_null() { 0 } else { unsafe { sys::rd_kafka_header_cnt(headers) } };
+        (0..count).map(move |index| {
+            let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
+            unsafe { sys::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut length) };
+            (unsafe { text(name) }, self.bytes(value, length))
+        })
+    }
+
+    /// The normalizer's view. `now` stands in for a missing timestamp.
+    #[inline]
+    pub fn message<'a>(&'a self, topic: &'a str, now: i64) -> Message<'a> {
+        let mut message = Message {
+            key: self.key(),
+            value: self.value(),
+            topic: Some(topic),
+            partition: Some(self.partition()),
+            offset: Some(self.offset()),
+            time: self.timestamp().unwrap_or(now),
+            ..Message::default()
+        };
+        for (name, value) in self.headers() {
+            match &*name {
+                KEY_SCHEMA_HEADER => message.key_schema_header = value,
+                VALUE_SCHEMA_HEADER => message.value_schema_header = value,
+                _ => {}
+            }
+        }
+        message
+    }
+}
+
+impl Drop for Fetched {
+    fn drop(&mut self) {
+        // SAFETY: promised to `new`.
+        unsafe { sys::rd_kafka_message_destroy(self.0.as_ptr()) }
+    }
+}

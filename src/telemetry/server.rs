@@ -1,0 +1,67 @@
+//! `/metrics`, `/healthz` and `/readyz`.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::routing::get;
+use tokio::net::TcpListener;
+
+use super::{Board, Settings, meters};
+use crate::exit::Exit;
+
+const UPKEEP: Duration = Duration::from_secs(5);
+
+/// Serves until the runtime ends.
+pub async fn start(settings: &Settings, board: Board) -> anyhow::Result<()> {
+    let listener = bind(settings).await?;
+    tracing::info!(address = %listener.local_addr()?, "serving metrics");
+    let recorder = meters::install()?;
+    let upkeep = recorder.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(UPKEEP).await;
+            upkeep.run_upkeep();
+        }
+    });
+    let metrics = move |State(board): State<Board>| async move {
+        let mut page = recorder.render();
+        board.render(&mut page);
+        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], page)
+    };
+    let routes = Router::new().route("/metrics", get(metrics)).route("/healthz", get(health)).route("/readyz", get(ready));
+    tokio::spawn(axum::serve(listener, routes.with_state(board)).into_future());
+    Ok(())
+}
+
+async fn bind(settings: &Settings) -> anyhow::Result<TcpListener> {
+    let address = settings.listen.unwrap_or(Settings::DEFAULT_ADDRESS);
+    match TcpListener::bind(address).await {
+        Ok(listener) => Ok(listener),
+        // A second member on one machine should start with the same few settings as the first.
+        Err(error) if error.kind() == ErrorKind::AddrInUse && settings.listen.is_none() => {
+            tracing::warn!("{address} is in use, so metrics take a free port; set `metrics.listen` to choose one");
+            Ok(TcpListener::bind((address.ip(), 0)).await?)
+        }
+        Err(error) => Err(Exit::Settings.because(format_args!(
+            "metrics.listen: cannot listen on {address}: {error}; choose another port, or 0 for any free one"
+        ))),
+    }
+}
+
+async fn health(State(board): State<Board>) -> (StatusCode, &'static str) {
+    if board.is_alive() {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "the consumer group's loop has stopped turning\n")
+    }
+}
+
+async fn ready(State(board): State<Board>) -> (StatusCode, String) {
+    match board.obstacles().as_slice() {
+        [] => (StatusCode::OK, "ready\n".into()),
+        obstacles => (StatusCode::SERVICE_UNAVAILABLE, obstacles.join("\n") + "\n"),
+    }
+}
