@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::exit::Exit;
+use crate::pipeline::exit_of;
 use crate::telemetry::logs;
 
 const EXAMPLES: &str = "\
@@ -54,7 +54,8 @@ pub fn main() -> ExitCode {
         logs::Format::Text => drop(writeln!(io::stderr(), "error: {error:#}")),
         logs::Format::Json => tracing::error!("{error:#}"),
     }
-    ExitCode::from(Exit::of(&error).map_or(1, |exit| exit as u8))
+    
+    ExitCode::from(exit_of(&error).map_or(1, |exit| exit as u8))
 }
 
 /// Whether the reader of stdout has gone, as `head` does. A broken connection to a server is an error like any other.

@@ -13,8 +13,7 @@ use self::document::{Document, Step};
 pub use self::overrides::stream;
 use crate::pipeline::StreamSettings;
 use crate::source::{kafka, registry};
-use crate::telemetry;
-use sections as lake;
+use crate::{lake, telemetry};
 
 /// Only `run` needs every section, so the accessors complain about those that a command lacks.
 #[derive(Deserialize)]
@@ -24,7 +23,7 @@ pub struct Config {
     kafka: Option<kafka::Settings>,
     pub registry: Option<registry::Settings>,
     lake: Option<lake::Settings>,
-    pub hive: Option<lake::HiveSettings>,
+    pub hive: Option<sections::HiveSettings>,
     #[serde(default)]
     pub metrics: telemetry::Settings,
     #[serde(default, rename = "stream")]
@@ -56,7 +55,13 @@ impl Config {
             return Err(document.fault(&["kafka".into(), "properties".into(), key.into()], problem));
         }
         for (index, stream) in config.streams.iter_mut().enumerate() {
-            stream.place = document.place(&["stream".into(), Step::Index(index)]);
+            let path = ["stream".into(), Step::Index(index), "topics".into()];
+            if let Some(topic) = stream.topics.iter().find(|topic| !is_topic_or_glob(topic)) {
+                let rule = "use letters, digits, `.`, `_` and `-`, with `*` and `?` as wildcards, one topic to an entry";
+                return Err(document.fault(&path, format_args!("`{topic}` is not a topic's name or a glob: {rule}")));
+            }
+            stream.place = document.place(&path[..2]);
+            stream.hdfs = config.lake.as_ref().map(|lake| lake.hdfs.clone()).unwrap_or_default();
         }
         Ok(config)
     }
@@ -83,4 +88,8 @@ fn is_pipeline_name(name: &str) -> bool {
     name.len() <= 200
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
+fn is_topic_or_glob(topic: &str) -> bool {
+    !topic.is_empty() && topic.chars().all(|c| c.is_ascii_alphanumeric() || "._-*?".contains(c))
 }

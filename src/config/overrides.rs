@@ -37,7 +37,8 @@ pub fn stream(
     }
     let blank = Document::default();
     let stream = config.map_or(&blank, |config| &config.document).derive("--set", keys).deserialize()?;
-    Ok(StreamSettings { place: "settings".into(), ..stream })
+    let hdfs = config.and_then(|config| config.lake.as_ref()).map(|lake| lake.hdfs.clone()).unwrap_or_default();
+    Ok(StreamSettings { place: "settings".into(), hdfs, ..stream })
 }
 
 /// The keys of the stream that feeds `table`: the one that names it, else the only one that could.

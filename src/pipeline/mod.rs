@@ -1,5 +1,8 @@
 //! Joins the stages: messages in, rows made, files committed.
 
+mod needs;
+pub mod rules;
 mod stream;
 
+pub use needs::{Needs, exit_of, patiently};
 pub use stream::StreamSettings;

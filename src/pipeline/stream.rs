@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Context;
-use bytesize::ByteSize;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
 use crate::exit::{Exit, OrExit};
 use crate::lake::format::{Codec, Encoding, Format, JsonStyle};
+use crate::lake::storage::HdfsSettings;
+use crate::lake::{LayoutSettings, Partitioning, Roll};
 use crate::lists::one_or_many;
 use crate::normalize::schema::Unit;
 use crate::normalize::{self, ColumnSettings, Input, Nested, Zone};
@@ -25,9 +26,11 @@ pub struct StreamSettings {
     pub format: Option<Format>,
     pub json_style: Option<JsonStyle>,
     pub codec: Option<Codec>,
-    pub partition_by: Option<Vec<String>>,
+    pub partition_by: Option<Partitioning>,
     #[serde(default)]
     pub roll: Roll,
+    #[serde(default, with = "jiff::fmt::serde::unsigned_duration::friendly::compact::optional")]
+    pub idle_after: Option<Duration>,
     pub schema: Option<String>,
     pub metadata: Option<String>,
     pub source_time_zone: Option<Zone>,
@@ -44,18 +47,23 @@ pub struct StreamSettings {
     /// Where the stream was written, for errors.
     #[serde(skip)]
     pub place: String,
-}
-
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Roll {
-    pub size: Option<ByteSize>,
-    pub age: Option<Duration>,
+    /// How to reach the HDFS that `schema` or `metadata` names.
+    #[serde(skip)]
+    pub hdfs: HdfsSettings,
 }
 
 impl StreamSettings {
-    pub fn reads(&self, topic: &str) -> bool {
-        self.topics.iter().any(|pattern| WildMatch::new(pattern).matches(topic))
+    /// The stream that reads `topic`: the first to name it, else the first with a glob that matches.
+    pub fn reader_of(streams: &[Self], topic: &str) -> Option<usize> {
+        let first = |test: fn(&str, &str) -> bool| {
+            streams.iter().position(|stream| stream.topics.iter().any(|pattern| test(pattern, topic)))
+        };
+        first(|name, topic| name == topic).or_else(|| first(|glob, topic| WildMatch::new(glob).matches(topic)))
+    }
+
+    pub fn layout(&self) -> LayoutSettings {
+        let Self { format, codec, json_style, .. } = *self;
+        LayoutSettings { format, codec, json_style, partition_by: self.partition_by.clone() }
     }
 
     /// The encoding that the keys ask for, with `default` as the format if they name none.

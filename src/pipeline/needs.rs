@@ -1,0 +1,149 @@
+//! Answers the normalizer: with schemas from the registry, and with tables and metadata from a lake or from memory.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
+
+use super::StreamSettings;
+use crate::exit::Exit;
+use crate::lake::{Feed, Lake, Tables};
+use crate::normalize::schema::Table;
+use crate::normalize::{Fact, Metadata, Need};
+use crate::source::registry::Registry;
+
+/// How long a command with an end waits for a service.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Whose metadata it is when no pipeline reads it. No pipeline can have this name.
+const NO_PIPELINE: &str = "_files";
+
+pub struct Needs {
+    registry: Option<Arc<Registry>>,
+    store: Store,
+}
+
+enum Store {
+    Lake { lake: Lake, pipeline: String, tables: Tables },
+    /// What memory lacks is looked up in `behind`, a lake and a pipeline, which are never written to.
+    Memory { known: Mutex<Known>, behind: Option<(Lake, String)> },
+}
+
+#[derive(Default)]
+struct Known {
+    tables: HashMap<String, Arc<Table>>,
+    metadata: HashMap<String, Arc<Metadata>>,
+}
+
+/// Short enough that work resumes within seconds of a recovery.
+pub(super) fn backoff() -> ExponentialBuilder {
+    let (first, longest) = (Duration::from_millis(100), Duration::from_secs(2));
+    ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).with_jitter().without_max_times()
+}
+
+impl Needs {
+    pub fn in_memory(registry: Option<Arc<Registry>>) -> Self {
+        Self { registry, store: Store::Memory { known: Mutex::default(), behind: None } }
+    }
+
+    /// Starts from what the lake holds, and keeps every change in memory.
+    pub fn rehearsing(registry: Option<Arc<Registry>>, lake: &Lake, pipeline: &str) -> Self {
+        let behind = Some((lake.clone(), pipeline.to_owned()));
+        Self { registry, store: Store::Memory { known: Mutex::default(), behind } }
+    }
+
+    pub fn in_lake(registry: Option<Arc<Registry>>, lake: &Lake, stream: &StreamSettings, feed: Option<Feed>) -> Self {
+        let pipeline = feed.as_ref().map_or(NO_PIPELINE, |feed| &feed.pipeline).to_owned();
+        let tables = lake.tables(feed, stream.layout());
+        Self { registry, store: Store::Lake { lake: lake.clone(), pipeline, tables } }
+    }
+
+    /// Where the rows must go, if these are the needs of a lake.
+    pub fn tables(&self) -> Option<&Tables> {
+        match &self.store {
+            Store::Lake { tables, .. } => Some(tables),
+            Store::Memory { .. } => None,
+        }
+    }
+
+    /// One attempt. After [`Exit::Unreachable`], try again.
+    pub async fn meet(&self, need: &Need) -> anyhow::Result<Fact> {
+        if let Need::Schema(id) = need {
+            let registry = self.registry.as_ref().ok_or_else(|| {
+                Exit::Settings.because(format_args!("a message needs schema {id} from a registry; set `registry.url`"))
+            })?;
+            return Ok(Fact::Schema(*id, registry.schema(*id).await?));
+        }
+        let fact = match (&self.store, need) {
+            (_, Need::Schema(_)) => unreachable!("the registry has answered"),
+            (Store::Lake { tables, .. }, Need::Table(name)) => tables.table(name).await,
+            (Store::Lake { tables, .. }, Need::Growth { from, to }) => tables.grow(from.as_ref(), to).await,
+            (Store::Lake { lake, pipeline, .. }, Need::Remember(metadata)) => lake.remember(pipeline, metadata).await,
+            (Store::Lake { lake, pipeline, .. }, Need::Metadata { key, .. }) => lake.recall(pipeline, key).await,
+            (Store::Memory { known, behind }, need) => {
+                let fact = lock(known).meet(need);
+                match (fact, behind) {
+                    (Fact::NoMetadata(key), Some((lake, pipeline))) => lake.recall(pipeline, &key).await,
+                    (Fact::NoTable(name), Some((lake, _))) => lake.describe(&name).await.map(|record| match record {
+                        Some(record) => Fact::Table(lock(known).tables.entry(name).or_insert(record.table).clone()),
+                        None => Fact::NoTable(name),
+                    }),
+                    (fact, _) => Ok(fact),
+                }
+            }
+        };
+        Ok(fact?)
+    }
+
+    /// Rides out a short outage.
+    pub async fn meet_patiently(&self, need: &Need) -> anyhow::Result<Fact> {
+        patiently(|| self.meet(need)).await
+    }
+}
+
+/// Repeats `attempt` for a while, as long as a service is unreachable.
+pub async fn patiently<T, F>(attempt: impl FnMut() -> F) -> anyhow::Result<T>
+where
+    F: Future<Output = anyhow::Result<T>>,
+{
+    let start = tokio::time::Instant::now();
+    attempt
+        .retry(backoff().build())
+        .when(|error| exit_of(error) == Some(Exit::Unreachable) && start.elapsed() < PATIENCE)
+        .notify(|error, _| tracing::warn!("waiting: {error:#}"))
+        .await
+}
+
+/// The exit code that an error was given, else the one that the lake's error in it stands for.
+pub fn exit_of(error: &anyhow::Error) -> Option<Exit> {
+    Exit::of(error).or_else(|| error.chain().find_map(|cause| cause.downcast_ref::<crate::lake::Error>()?.exit()))
+}
+
+fn lock(known: &Mutex<Known>) -> MutexGuard<'_, Known> {
+    known.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Known {
+    fn meet(&mut self, need: &Need) -> Fact {
+        match need {
+            Need::Schema(id) => Fact::Schema(*id, None),
+            Need::Table(name) => self.tables.get(name).cloned().map_or_else(|| Fact::NoTable(name.clone()), Fact::Table),
+            Need::Growth { from, to } => {
+                let table = self.tables.entry(to.name.clone()).or_insert_with(|| to.clone());
+                if from.as_ref() == Some(table) {
+                    *table = to.clone();
+                }
+                Fact::Table(table.clone())
+            }
+            Need::Remember(metadata) => {
+                self.metadata.extend(metadata.keys.iter().map(|key| (key.clone(), metadata.clone())));
+                Fact::Metadata(metadata.clone())
+            }
+            Need::Metadata { key, .. } => match self.metadata.get(key) {
+                // Its other keys may have later metadata by now.
+                Some(metadata) => Fact::Metadata(Arc::new(Metadata { keys: vec![key.clone()], json: metadata.json.clone() })),
+                None => Fact::NoMetadata(key.clone()),
+            },
+        }
+    }
+}
