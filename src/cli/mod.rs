@@ -54,7 +54,7 @@ pub fn main() -> ExitCode {
         logs::Format::Text => drop(writeln!(io::stderr(), "error: {error:#}")),
         logs::Format::Json => tracing::error!("{error:#}"),
     }
-    
+
     ExitCode::from(exit_of(&error).map_or(1, |exit| exit as u8))
 }
 

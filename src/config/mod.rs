@@ -57,7 +57,8 @@ impl Config {
         for (index, stream) in config.streams.iter_mut().enumerate() {
             let path = ["stream".into(), Step::Index(index), "topics".into()];
             if let Some(topic) = stream.topics.iter().find(|topic| !is_topic_or_glob(topic)) {
-                let rule = "use letters, digits, `.`, `_` and `-`, with `*` and `?` as wildcards, one topic to an entry";
+                let rule =
+                    "use letters, digits, `.`, `_` and `-`, with `*` and `?` as wildcards, one topic to an entry";
                 return Err(document.fault(&path, format_args!("`{topic}` is not a topic's name or a glob: {rule}")));
             }
             stream.place = document.place(&path[..2]);

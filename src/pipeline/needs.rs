@@ -24,9 +24,16 @@ pub struct Needs {
 }
 
 enum Store {
-    Lake { lake: Lake, pipeline: String, tables: Tables },
+    Lake {
+        lake: Lake,
+        pipeline: String,
+        tables: Tables,
+    },
     /// What memory lacks is looked up in `behind`, a lake and a pipeline, which are never written to.
-    Memory { known: Mutex<Known>, behind: Option<(Lake, String)> },
+    Memory {
+        known: Mutex<Known>,
+        behind: Option<(Lake, String)>,
+    },
 }
 
 #[derive(Default)]
@@ -127,7 +134,9 @@ impl Known {
     fn meet(&mut self, need: &Need) -> Fact {
         match need {
             Need::Schema(id) => Fact::Schema(*id, None),
-            Need::Table(name) => self.tables.get(name).cloned().map_or_else(|| Fact::NoTable(name.clone()), Fact::Table),
+            Need::Table(name) => {
+                self.tables.get(name).cloned().map_or_else(|| Fact::NoTable(name.clone()), Fact::Table)
+            }
             Need::Growth { from, to } => {
                 let table = self.tables.entry(to.name.clone()).or_insert_with(|| to.clone());
                 if from.as_ref() == Some(table) {
@@ -141,7 +150,9 @@ impl Known {
             }
             Need::Metadata { key, .. } => match self.metadata.get(key) {
                 // Its other keys may have later metadata by now.
-                Some(metadata) => Fact::Metadata(Arc::new(Metadata { keys: vec![key.clone()], json: metadata.json.clone() })),
+                Some(metadata) => {
+                    Fact::Metadata(Arc::new(Metadata { keys: vec![key.clone()], json: metadata.json.clone() }))
+                }
                 None => Fact::NoMetadata(key.clone()),
             },
         }

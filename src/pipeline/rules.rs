@@ -23,7 +23,8 @@ pub async fn prepare(stream: &StreamSettings, registry: Option<&Registry>) -> an
 
 pub async fn load(stream: &StreamSettings, registry: Option<&Registry>) -> anyhow::Result<Settings> {
     let mut settings = stream.normalizing();
-    let fault = |key: &str, error: anyhow::Error| Exit::Settings.wrap(error).context(format!("{}: {key}", stream.place));
+    let fault =
+        |key: &str, error: anyhow::Error| Exit::Settings.wrap(error).context(format!("{}: {key}", stream.place));
     if let Some(name) = &stream.schema {
         settings.schema = Some(schema(name, stream, registry).await.map_err(|error| fault("schema", error))?);
     }

@@ -174,7 +174,7 @@ impl Board {
         let state = self.state();
         let mut gauge = |name: &str, samples: &mut dyn Iterator<Item = (String, f64)>| {
             let _ = writeln!(page, "# HELP {name} {}\n# TYPE {name} gauge", meters::help(name));
-            samples.for_each(|(labels, value)| drop(writeln!(page, "{name}{labels} {value}")));
+            page.extend(samples.map(|(labels, value)| format!("{name}{labels} {value}\n")));
         };
         let topics = || state.positions.iter().map(|(topic, position)| (format!("{{topic=\"{topic}\"}}"), position));
         let partitions = || {

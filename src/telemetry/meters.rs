@@ -86,9 +86,7 @@ impl TopicMeters {
     /// `skipped` and `rejected` get a counter for each of `kinds` and `reasons`, in order.
     pub fn new(topic: &str, kinds: &[&'static str], reasons: &[&'static str]) -> Self {
         let plain = |name: &'static str| counter!(name, "topic" => topic.to_owned());
-        let with = |name: &'static str, label: &'static str, value: &'static str| {
-            counter!(name, "topic" => topic.to_owned(), label => value)
-        };
+        let with = |name: &'static str, label: &'static str, value: &'static str| counter!(name, "topic" => topic.to_owned(), label => value);
         Self {
             messages: plain("lakefeed_messages_total"),
             message_bytes: plain("lakefeed_message_bytes_total"),

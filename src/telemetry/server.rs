@@ -31,7 +31,8 @@ pub async fn start(settings: &Settings, board: Board) -> anyhow::Result<()> {
         board.render(&mut page);
         ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], page)
     };
-    let routes = Router::new().route("/metrics", get(metrics)).route("/healthz", get(health)).route("/readyz", get(ready));
+    let routes =
+        Router::new().route("/metrics", get(metrics)).route("/healthz", get(health)).route("/readyz", get(ready));
     tokio::spawn(axum::serve(listener, routes.with_state(board)).into_future());
     Ok(())
 }

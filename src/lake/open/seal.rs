@@ -96,9 +96,9 @@ impl Chunks {
 fn upgrade(block: &[u8], old: &Version, new: &Version, out: &mut Vec<u8>) -> anyhow::Result<()> {
     let upgrade = Upgrade::new(&old.table.schema, &new.table.schema)?;
     let mut container = Container::open(old.encoder.header().chain(block))?;
-    while let Some(block) = container.next_block()? {
+    while let Some(mut block) = container.next_block()? {
         let (count, mut rows) = (block.count, Vec::new());
-        upgrade.apply(&block.decompress()?, count, &mut rows)?;
+        upgrade.apply(block.datums()?, count, &mut rows)?;
         new.encoder.encode_block(&rows, count, out)?;
     }
     Ok(())

@@ -56,8 +56,10 @@ impl Cluster {
     /// Empty if there is no such topic.
     pub async fn partitions(&self, topic: &str) -> anyhow::Result<BTreeSet<i32>> {
         let topic = topic.to_owned();
-        self.ask("describe a topic", move |client| Ok(list_topics(client, Some(&topic))?.remove(&topic).unwrap_or_default()))
-            .await
+        self.ask("describe a topic", move |client| {
+            Ok(list_topics(client, Some(&topic))?.remove(&topic).unwrap_or_default())
+        })
+        .await
     }
 
     pub async fn topic_id(&self, topic: &str) -> anyhow::Result<Option<String>> {
@@ -117,7 +119,9 @@ impl Cluster {
         let answer = tokio::task::spawn_blocking(move || (question(&client), turn).0).await?;
         answer.map_err(|error| {
             // A member's own thread polls, and must be the only one to.
-            while self.client.context().on_change.get().is_none() && self.client.poll(Duration::from_millis(10)).is_some() {}
+            while self.client.context().on_change.get().is_none()
+                && self.client.poll(Duration::from_millis(10)).is_some()
+            {}
             let reason = self.client.context().take_error().unwrap_or_else(|| error.root_cause().to_string());
             Exit::Unreachable.because(format_args!("Kafka at {} did not {what}: {reason}", self.brokers))
         })

@@ -64,7 +64,8 @@ impl Member {
     /// Tells the group how far the lake has come. Only lag tools read it, so nothing waits for the answer.
     pub fn report(&self, topic: &str, offsets: &BTreeMap<i32, i64>) {
         let mut list = TopicPartitionList::new();
-        let filled = offsets.iter().try_for_each(|(&id, &next)| list.add_partition_offset(topic, id, Offset::Offset(next)));
+        let filled =
+            offsets.iter().try_for_each(|(&id, &next)| list.add_partition_offset(topic, id, Offset::Offset(next)));
         if let Err(error) = filled.and_then(|()| self.cluster.client.commit(&list, CommitMode::Async)) {
             tracing::debug!(topic, "the group's offsets lag behind the lake's: {error}");
         }

@@ -54,7 +54,8 @@ pub fn topic_ids(client: &Client, topics: &[String], timeout: Duration) -> anyho
         let queue = Owned::new(sys::rd_kafka_queue_new(handle), sys::rd_kafka_queue_destroy).context("no queue")?;
         let collection = sys::rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), names.len());
         let collection = Owned::new(collection, sys::rd_kafka_TopicCollection_destroy).context("no topic list")?;
-        let options = sys::rd_kafka_AdminOptions_new(handle, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS);
+        let options =
+            sys::rd_kafka_AdminOptions_new(handle, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS);
         let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy).context("no options")?;
         sys::rd_kafka_AdminOptions_set_request_timeout(options.get(), millis, ptr::null_mut(), 0);
         sys::rd_kafka_DescribeTopics(handle, collection.get(), options.get(), queue.get());
