@@ -1,7 +1,10 @@
 //! The command line: one file per command.
 
 mod args;
+mod batch;
 mod completions;
+mod convert;
+mod odata2avro;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -32,12 +35,16 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Convert(convert::Args),
+    Odata2avro(odata2avro::Args),
     Completions(completions::Args),
 }
 
 impl Command {
     fn execute(self) -> anyhow::Result<()> {
         match self {
+            Self::Convert(args) => convert::execute(args),
+            Self::Odata2avro(args) => odata2avro::execute(args),
             Self::Completions(args) => completions::execute(args),
         }
     }

@@ -1,5 +1,6 @@
 //! Joins the stages: messages in, rows made, files committed.
 
+pub mod batch;
 mod needs;
 pub mod rules;
 mod stream;

@@ -67,7 +67,7 @@ impl OpenBatch {
         self.append_rows(|| rows.iter())
     }
 
-    pub(super) fn append_rows<'a, I>(&mut self, rows: impl Fn() -> I) -> Result<(), AppendError>
+    pub fn append_rows<'a, I>(&mut self, rows: impl Fn() -> I) -> Result<(), AppendError>
     where
         I: Iterator<Item = Row<'a>>,
     {

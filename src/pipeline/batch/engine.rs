@@ -20,19 +20,16 @@ const MOST_THREADS: usize = 16;
 /// Where rows go.
 pub trait Sink: Sync {
     /// The output of one chunk. It may be dropped unused.
-    type Share;
+    type Share: Default;
 
-    fn share(&self) -> Self::Share;
+    fn add(&self, share: &mut Self::Share, rows: &Rows) -> anyhow::Result<()>;
 
-    /// Takes all the rows of a message, or says why it takes none.
-    fn add(&self, share: &mut Self::Share, rows: &Rows) -> anyhow::Result<Option<Rejection>>;
-
-    fn reject(&self, _: &mut Self::Share, _: &Message<'_>, _place: &str, _: &Rejection) -> anyhow::Result<()> {
-        Ok(())
-    }
+    fn reject(&self, _: &mut Self::Share, _: &Message<'_>, _place: &str, _: &Rejection) {}
 
     /// The last chance to work on a share alongside other threads.
-    fn seal(&self, share: &mut Self::Share) -> anyhow::Result<()>;
+    fn seal(&self, _: &mut Self::Share) -> anyhow::Result<()> {
+        Ok(())
+    }
 
     /// Shares arrive here one at a time, in the order of the input.
     fn accept(&self, share: Self::Share) -> anyhow::Result<()>;
@@ -52,7 +49,6 @@ pub struct Engine {
 pub(super) struct Shared {
     pub rules: Arc<Rules>,
     pub odata: bool,
-    /// The `meta_time` of rows that have none of their own.
     pub time: i64,
     pub facts: Mutex<Vec<Fact>>,
     needs: Needs,
@@ -88,7 +84,11 @@ impl Engine {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
         let workers = (0..threads).map(|_| Worker::new(&rules)).collect();
         let (odata, time) = (input == normalize::Input::OData, jiff::Timestamp::now().as_millisecond());
-        Self { shared: Shared { rules, odata, time, facts: Mutex::default(), needs, runtime }, workers, next_message: 0 }
+        Self {
+            shared: Shared { rules, odata, time, facts: Mutex::default(), needs, runtime },
+            workers,
+            next_message: 0,
+        }
     }
 
     /// Logs each rejection. What the engine learns of schemas stays for the next run.
@@ -119,8 +119,11 @@ impl Engine {
         };
         std::thread::scope(|scope| {
             let threads: Vec<_> = self.workers.iter_mut().map(|worker| scope.spawn(|| work(worker))).collect();
-            threads.into_iter().try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            threads
+                .into_iter()
+                .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })?;
+        inputs.progress.finish_and_clear();
         self.next_message = lock(&reader).next_message;
         Ok(std::mem::take(&mut lock(&turns.state).tally))
     }
@@ -133,10 +136,24 @@ impl Engine {
         })
     }
 
-    /// The keys of `columns` that no message has matched.
-    pub fn unmatched_columns(&self) -> Vec<String> {
+    /// The `meta_time` of rows that have none of their own.
+    pub fn time(&self) -> i64 {
+        self.shared.time
+    }
+
+    /// Gives `sink` the row that ends a complete load.
+    pub fn truncate(&mut self, sink: &impl Sink) -> anyhow::Result<Tally> {
+        let job = Job { shared: &self.shared, turns: &Turns::default(), number: 0, name: "--complete", sink };
+        self.workers[0].truncate(&job)
+    }
+
+    /// A key of `columns` that no message has matched is likely a typo.
+    pub fn warn_of_unmatched_columns(&self) {
         let lists = self.workers.iter().map(Worker::unmatched_columns);
-        lists.reduce(|all, list| all.into_iter().filter(|key| list.contains(key)).collect()).unwrap_or_default()
+        let unmatched = lists.reduce(|all, list| all.into_iter().filter(|key| list.contains(key)).collect());
+        for key in unmatched.into_iter().flatten().filter(|_| self.last_table().is_some()) {
+            tracing::warn!("columns.{key} matches no column of the input");
+        }
     }
 }
 

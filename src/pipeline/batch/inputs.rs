@@ -8,6 +8,7 @@ use anyhow::Context;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::runtime::Handle;
 
+use super::coded;
 use crate::exit::{Exit, OrExit};
 use crate::lake::storage::{HdfsSettings, Location};
 use crate::source::files::Bytes;
@@ -44,7 +45,7 @@ impl Inputs {
                 continue;
             }
             let top = Location::open(argument, hdfs).or_exit(Exit::Usage)?;
-            for (file, size) in runtime.block_on(top.walk()).map_err(crate::lake::Error::from).map_err(super::coded)? {
+            for (file, size) in runtime.block_on(top.walk()).map_err(coded)? {
                 let name = match &file.path()[top.path().len()..] {
                     "" => argument.clone(),
                     schema if schema.ends_with(".avsc") => continue,
@@ -70,12 +71,12 @@ impl Inputs {
         self.progress = bar.with_style(style).with_finish(ProgressFinish::AndClear);
     }
 
-    pub fn hide_progress(&self) {
-        self.progress.finish_and_clear();
-    }
-
     pub fn size(&self) -> u64 {
         self.files.iter().map(|file| file.size).sum()
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.progress.position()
     }
 
     pub fn includes(&self, location: &Location) -> bool {

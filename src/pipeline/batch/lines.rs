@@ -8,8 +8,8 @@ use foldhash::HashMap;
 use super::Sink;
 use super::engine::lock;
 use crate::lake::format::{BLOCK_BYTES, Codec, Encoder, Encoding, Format};
+use crate::normalize::Rows;
 use crate::normalize::schema::{Audience, Table};
-use crate::normalize::{Rejection, Rows};
 
 /// Each row has the columns that its table has by then.
 pub struct Lines<W> {
@@ -54,12 +54,8 @@ impl<W> Lines<W> {
 impl<W: Write + Send> Sink for Lines<W> {
     type Share = Blocks;
 
-    fn share(&self) -> Blocks {
-        Blocks::default()
-    }
-
-    fn add(&self, share: &mut Blocks, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
-        self.versions.add(share, rows).map(|()| None)
+    fn add(&self, share: &mut Blocks, rows: &Rows) -> anyhow::Result<()> {
+        self.versions.add(share, rows)
     }
 
     fn seal(&self, share: &mut Blocks) -> anyhow::Result<()> {
@@ -80,7 +76,9 @@ impl Versions {
 
     pub fn add(&self, blocks: &mut Blocks, rows: &Rows) -> anyhow::Result<()> {
         for row in rows.iter() {
-            if blocks.rows.len() >= BLOCK_BYTES || !blocks.table.as_ref().is_some_and(|table| Arc::ptr_eq(table, row.table)) {
+            if blocks.rows.len() >= BLOCK_BYTES
+                || !blocks.table.as_ref().is_some_and(|table| Arc::ptr_eq(table, row.table))
+            {
                 self.end_block(blocks)?;
                 blocks.table = Some(row.table.clone());
                 blocks.rows.reserve(BLOCK_BYTES + BLOCK_BYTES / 8);

@@ -2,13 +2,61 @@
 
 mod engine;
 mod inputs;
+mod landing;
 mod lines;
+mod load;
 mod output;
 mod tally;
 mod worker;
 
+use std::sync::Arc;
+
+use anyhow::Context;
+use tokio::runtime::Handle;
+
 pub use engine::{Engine, Sink};
 pub use inputs::{Input, Inputs};
 pub use lines::Lines;
-pub use output::OutputFile;
-pub use tally::Tally;
+pub use load::load;
+pub use output::{OutputFile, write_file};
+pub use tally::{Tally, counted};
+
+use super::{Needs, StreamSettings, rules};
+use crate::lake::{self, Lake};
+use crate::normalize;
+use crate::source::registry::Registry;
+
+/// A stream's settings with all that they name, ready for a batch command.
+pub struct Setup {
+    pub stream: StreamSettings,
+    pub normalizing: normalize::Settings,
+    pub registry: Option<Arc<Registry>>,
+    pub runtime: Handle,
+}
+
+impl Setup {
+    pub fn new(stream: StreamSettings, registry: Option<Arc<Registry>>, runtime: &Handle) -> anyhow::Result<Self> {
+        let normalizing = runtime.block_on(rules::load(&stream, registry.as_deref()))?;
+        Ok(Self { stream, normalizing, registry, runtime: runtime.clone() })
+    }
+
+    /// An engine whose tables live as long as it does.
+    pub fn engine(&self) -> anyhow::Result<Engine> {
+        self.engine_with(Needs::in_memory(self.registry.clone()))
+    }
+
+    fn engine_in(&self, lake: &Lake) -> anyhow::Result<(Engine, lake::Tables)> {
+        let needs = Needs::in_lake(self.registry.clone(), lake, &self.stream, None);
+        let tables = needs.tables().cloned().context("the lake has no tables")?;
+        Ok((self.engine_with(needs)?, tables))
+    }
+
+    fn engine_with(&self, needs: Needs) -> anyhow::Result<Engine> {
+        let rules = rules::compile(&self.stream, self.normalizing.clone())?;
+        Ok(Engine::new(rules, self.stream.input, needs, self.runtime.clone()))
+    }
+}
+
+fn coded(error: impl Into<lake::Error>) -> anyhow::Error {
+    error.into().coded()
+}

@@ -11,15 +11,15 @@ use anyhow::Context;
 use tempfile::NamedTempFile;
 use tokio::runtime::Handle;
 
-use super::Sink;
 use super::engine::lock;
 use super::lines::{Blocks, Version, Versions};
+use super::{Sink, coded};
 use crate::exit::Exit;
 use crate::lake::format::{Encoding, Format};
 use crate::lake::storage::{Access, Content, Location};
+use crate::normalize::Rows;
 use crate::normalize::schema::{Record, Schema, Table, Upgrade};
 use crate::normalize::syntax::container::Container;
-use crate::normalize::{Rejection, Rows};
 
 const UPLOAD_CHUNK_BYTES: u64 = 1 << 20;
 
@@ -69,12 +69,8 @@ impl OutputFile {
 impl Sink for OutputFile {
     type Share = Blocks;
 
-    fn share(&self) -> Blocks {
-        Blocks::default()
-    }
-
-    fn add(&self, share: &mut Blocks, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
-        self.versions.add(share, rows).map(|()| None)
+    fn add(&self, share: &mut Blocks, rows: &Rows) -> anyhow::Result<()> {
+        self.versions.add(share, rows)
     }
 
     fn seal(&self, share: &mut Blocks) -> anyhow::Result<()> {
@@ -117,7 +113,11 @@ impl Draft {
         let (end, kept_end) = (start + encoded.len() as u64, kept_start + kept.len() as u64);
         match self.segments.last_mut() {
             Some(last) if Arc::ptr_eq(&last.version, version) => (last.encoded.end, last.kept.end) = (end, kept_end),
-            _ => self.segments.push(Segment { version: version.clone(), encoded: start..end, kept: kept_start..kept_end }),
+            _ => self.segments.push(Segment {
+                version: version.clone(),
+                encoded: start..end,
+                kept: kept_start..kept_end,
+            }),
         }
         Ok(())
     }
@@ -197,5 +197,5 @@ fn publish(file: NamedTempFile, target: &Location, runtime: &Handle) -> anyhow::
         hidden.create(Content { size, chunks: Box::new(chunks) }, &Access::default()).await?;
         hidden.rename(target).await
     };
-    runtime.block_on(upload).map_err(crate::lake::Error::from).map_err(super::coded)
+    runtime.block_on(upload).map_err(coded)
 }

@@ -14,6 +14,8 @@ pub struct Tally {
     pub cut_times: u64,
     /// The last of each link that an OData page gave.
     pub links: Links,
+    /// Whether the last message, or the last part of one, was rejected. A page may then have lost its links.
+    pub ends_rejected: Option<bool>,
 }
 
 impl Tally {
@@ -22,6 +24,7 @@ impl Tally {
         self.rows += rows.len() as u64;
         self.skipped += u64::from(rows.skipped.is_some_and(|why| why != Skipped::Other));
         self.cut_times += rows.cut_times;
+        self.ends_rejected = Some(false);
         if rows.links != Links::default() {
             self.add_links(rows.links.clone());
         }
@@ -29,15 +32,21 @@ impl Tally {
 
     fn add_links(&mut self, Links { next, delta, base, count }: Links) {
         let old = std::mem::take(&mut self.links);
-        self.links =
-            Links { next: next.or(old.next), delta: delta.or(old.delta), base: base.or(old.base), count: count.or(old.count) };
+        self.links = Links {
+            next: next.or(old.next),
+            delta: delta.or(old.delta),
+            base: base.or(old.base),
+            count: count.or(old.count),
+        };
     }
 
     /// The error that tells a script about rejections.
     pub fn verdict(&self) -> anyhow::Result<()> {
         match self.rejected {
             0 => Ok(()),
-            count => Err(Exit::Rejected.because(format_args!("rejected {}; the rest is written", counted(count, "message")))),
+            count => {
+                Err(Exit::Rejected.because(format_args!("rejected {}; the rest is written", counted(count, "message"))))
+            }
         }
     }
 }
@@ -48,6 +57,7 @@ impl std::ops::AddAssign for Tally {
         self.rejected += other.rejected;
         self.skipped += other.skipped;
         self.cut_times += other.cut_times;
+        self.ends_rejected = other.ends_rejected.or(self.ends_rejected);
         self.add_links(other.links);
     }
 }
@@ -55,7 +65,8 @@ impl std::ops::AddAssign for Tally {
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&counted(self.rows, "row"))?;
-        let extras = [(self.rejected, "rejected"), (self.skipped, "without a row"), (self.cut_times, "times cut to their unit")];
+        let extras =
+            [(self.rejected, "rejected"), (self.skipped, "without a row"), (self.cut_times, "times cut to their unit")];
         extras.iter().filter(|(count, _)| *count > 0).try_for_each(|(count, what)| write!(f, ", {count} {what}"))
     }
 }

@@ -69,7 +69,12 @@ impl Worker {
     pub fn convert<S: Sink>(&mut self, job: &Job<'_, S>, chunk: &mut Chunk) -> Option<Converted<S>> {
         loop {
             self.catch_up(job.shared);
-            let made = Converted { share: job.sink.share(), tally: Tally::default(), rejections: Vec::new(), outcome: Ok(()) };
+            let made = Converted {
+                share: S::Share::default(),
+                tally: Tally::default(),
+                rejections: Vec::new(),
+                outcome: Ok(()),
+            };
             let mut attempt = Attempt { worker: self, job, made };
             let interruption = attempt.chunk(chunk).err();
             let mut made = attempt.made;
@@ -82,6 +87,29 @@ impl Worker {
             }
             if self.is_current(job.shared) {
                 return Some(made);
+            }
+        }
+    }
+
+    /// For a worker that runs alone.
+    pub fn truncate<S: Sink>(&mut self, job: &Job<'_, S>) -> anyhow::Result<Tally> {
+        let (mut share, mut tally) = (S::Share::default(), Tally::default());
+        loop {
+            self.catch_up(job.shared);
+            match self
+                .normalizer
+                .truncate(&Message { time: job.shared.time, ..Message::default() })
+                .map_err(|stop| *stop)
+            {
+                Ok(rows) => {
+                    tally.count(rows);
+                    job.sink.add(&mut share, rows)?;
+                    job.sink.seal(&mut share)?;
+                    return job.sink.accept(share).map(|()| tally);
+                }
+                Err(Stop::Need(need)) => job.shared.meet(&need)?,
+                Err(Stop::Halt(why)) => return Err(Exit::Settings.because(why).context(job.name.to_owned())),
+                Err(Stop::Reject(why)) => anyhow::bail!("{}: {why}", job.name),
             }
         }
     }
@@ -112,7 +140,7 @@ impl<S: Sink> Attempt<'_, S> {
                 let (datum, rest) = datums.split_at(length);
                 let message = Message { container_schema: Some(schema), ..self.message(datum, number, 0) };
                 if let Some(rejection) = self.normalize(&message, origin)? {
-                    self.reject(&message, origin, &rejection)?;
+                    self.reject(&message, origin, &rejection);
                 }
                 datums = rest;
             }
@@ -128,8 +156,10 @@ impl<S: Sink> Attempt<'_, S> {
         let (message, origin) = (self.message(bytes, piece.message, piece.first_row), Origin::Text(piece.place));
         let Some(rejection) = self.normalize_piece(piece, &message, origin)? else { return Ok(()) };
         let parts = if piece.fault.is_none() { files::dissect(bytes, self.job.shared.odata) } else { None };
-        let Some(parts) = parts.filter(|parts| parts.pieces.len() > 1 || parts.pieces.iter().any(Piece::is_fault)) else {
-            return self.reject(&message, origin, &rejection);
+        let Some(parts) = parts.filter(|parts| parts.pieces.len() > 1 || parts.pieces.iter().any(Piece::is_fault))
+        else {
+            self.reject(&message, origin, &rejection);
+            return Ok(());
         };
         let body = Place::START.after(&bytes[..piece.head]);
         for part in &parts.pieces {
@@ -138,14 +168,20 @@ impl<S: Sink> Attempt<'_, S> {
             let message = self.message(parts.bytes(part), piece.message, first_row);
             let origin = Origin::Text(part.place.moved(body, piece.place));
             if let Some(rejection) = self.normalize_piece(part, &message, origin)? {
-                self.reject(&message, origin, &rejection)?;
+                self.reject(&message, origin, &rejection);
             }
         }
         Ok(())
     }
 
     fn message<'m>(&self, value: &'m [u8], number: i64, first_row: i32) -> Message<'m> {
-        Message { value: Some(value), offset: Some(number), first_row, time: self.job.shared.time, ..Message::default() }
+        Message {
+            value: Some(value),
+            offset: Some(number),
+            first_row,
+            time: self.job.shared.time,
+            ..Message::default()
+        }
     }
 
     fn normalize_piece(
@@ -166,11 +202,9 @@ impl<S: Sink> Attempt<'_, S> {
         loop {
             match self.worker.normalizer.normalize(message, None).map_err(|stop| *stop) {
                 Ok(rows) => {
-                    let refusal = sink.add(&mut self.made.share, rows).with_context(place)?;
-                    if refusal.is_none() {
-                        self.made.tally.count(rows);
-                    }
-                    return Ok(refusal);
+                    sink.add(&mut self.made.share, rows).with_context(place)?;
+                    self.made.tally.count(rows);
+                    return Ok(None);
                 }
                 Err(Stop::Reject(rejection)) => return Ok(Some(rejection)),
                 Err(Stop::Halt(why)) => return Err(Exit::Settings.because(why).context(place()).into()),
@@ -185,12 +219,12 @@ impl<S: Sink> Attempt<'_, S> {
         }
     }
 
-    fn reject(&mut self, message: &Message<'_>, origin: Origin, rejection: &Rejection) -> Result<(), Interruption> {
+    fn reject(&mut self, message: &Message<'_>, origin: Origin, rejection: &Rejection) {
         let place = format!("{}:{origin}", self.job.name);
-        self.job.sink.reject(&mut self.made.share, message, &place, rejection)?;
+        self.job.sink.reject(&mut self.made.share, message, &place, rejection);
+        self.made.tally.ends_rejected = Some(true);
         self.made.tally.rejected += 1;
         self.made.rejections.push(format!("{place}: rejected: {rejection}"));
-        Ok(())
     }
 }
 

@@ -96,7 +96,7 @@ fn dissecting_isolates_each_entity() {
     let first = "<a:entry x='>'><!-- </a:entry> --><a:entry/><a:entry><a:entryway/>a:entry?</a:entry></a:entry>";
     let second = "<a:entry><![CDATA[<a:entry>]]></a:entry >";
     let feed = dissect(format!("<a:feed><id>1</id>{first}{second}</a:feed>").as_bytes(), true).unwrap();
-    assert_eq!(shown(&feed), [first, second].map(|entry| format!("<a:feed><id>1</id>{entry}</a:feed>")));
+    assert_eq!(shown(&feed), [first, second, ""].map(|entry| format!("<a:feed><id>1</id>{entry}</a:feed>")));
 }
 
 proptest! {

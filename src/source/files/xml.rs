@@ -71,7 +71,8 @@ impl Splitter {
             let end = self.element_end(window, child)?;
             child = next_tag(window, end)?;
         }
-        let ends = window.has(child, b"</")?;
+        // Cut finely, the closing stands alone, so that the links outlive the rejection of any entity.
+        let ends = window.has(child, b"</")? && (child == 0 || self.group_bytes > 0);
         if ends {
             let place = window.place(child);
             let closes_feed = window.has(child, &feed.closing[..feed.closing.len() - 1])?;

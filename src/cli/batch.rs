@@ -1,0 +1,64 @@
+//! The arguments that `convert` and `pull` share.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+
+use crate::config::{self, Config};
+use crate::exit::{Exit, OrExit};
+use crate::lake::{self, Lake};
+use crate::normalize::Input;
+use crate::pipeline::batch::Setup;
+use crate::source::http::Address;
+use crate::source::registry::Registry;
+
+#[derive(Debug, clap::Args)]
+pub struct StreamArgs {
+    /// Commit the rows to this lake: a directory or an hdfs:// URL
+    #[arg(long, value_name = "URL", requires = "table")]
+    pub lake: Option<String>,
+    /// The table that the rows are for
+    #[arg(long, value_name = "NAME")]
+    table: Option<String>,
+    /// Borrow the keys of the table's stream, and how to reach the servers, from this settings file
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Set a stream key, such as columns.total.type=decimal(12,2)
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    sets: Vec<String>,
+    /// The schema registry, for framed Avro and for `schema` subjects
+    #[arg(long, value_name = "URL")]
+    registry: Option<String>,
+}
+
+impl StreamArgs {
+    pub fn config(&self) -> anyhow::Result<Option<Config>> {
+        self.config.as_deref().map(Config::load).transpose()
+    }
+
+    pub fn setup(&self, config: Option<&Config>, input: Option<Input>, runtime: &Handle) -> anyhow::Result<Setup> {
+        let stream = config::stream(config, self.table.as_deref(), input, &self.sets)?;
+        let registry = match (&self.registry, config.and_then(|config| config.registry.as_ref())) {
+            (Some(url), _) => {
+                let address =
+                    Address::try_from(url.clone()).map_err(|why| Exit::Usage.because(format!("--registry: {why}")))?;
+                Some(Registry::new(&address.into())?)
+            }
+            (None, settings) => settings.map(Registry::new).transpose()?,
+        };
+        Setup::new(stream, registry.map(Arc::new), runtime)
+    }
+
+    /// The lake and the table to commit to, if the arguments name both.
+    pub fn lake(&self, config: Option<&Config>) -> anyhow::Result<Option<(Lake, &str)>> {
+        let configured = config.and_then(|config| config.lake().ok()).cloned();
+        let settings = match (&self.lake, configured) {
+            (Some(url), Some(settings)) => Some(lake::Settings { url: url.clone(), ..settings }),
+            (Some(url), None) => Some(lake::Settings::new(url)),
+            (None, settings) => settings,
+        };
+        let Some((settings, table)) = settings.zip(self.table.as_deref()) else { return Ok(None) };
+        Ok(Some((Lake::open(&settings).or_exit(Exit::Settings)?, table)))
+    }
+}

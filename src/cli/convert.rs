@@ -1,0 +1,125 @@
+//! `lakefeed convert`
+
+use std::io::{self, IsTerminal};
+use std::time::Instant;
+
+use bytesize::ByteSize;
+use jiff::Timestamp;
+
+use super::batch::StreamArgs;
+use crate::exit::{Exit, OrExit};
+use crate::lake::format::{Codec, Encoding, Format};
+use crate::lake::storage::Location;
+use crate::normalize::Input;
+use crate::pipeline::StreamSettings;
+use crate::pipeline::batch::{self, Engine, Inputs, Lines, OutputFile, Sink, Tally, counted};
+
+const EXAMPLES: &str = "\
+Examples:
+  lakefeed convert --input debezium changes.json
+  lakefeed convert --input odata feed.xml --set metadata=erp.edmx --out feed.avro
+  lakefeed convert --input records hdfs:///sqoop/orders --lake hdfs:///lake --table orders --as-of 2024-03-01T02:00:00Z";
+
+/// Normalize files, to stdout, one file or a lake table
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Files, directories, hdfs:// paths, or - for stdin
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<String>,
+    /// What wrote the files; `records` is plain rows, such as Sqoop's
+    #[arg(long, value_enum, ignore_case = true, value_name = "KIND")]
+    input: Option<Input>,
+    /// Write one file, ending in .avro, .json, .json.gz or .json.zst
+    #[arg(short, long, value_name = "FILE", conflicts_with = "lake")]
+    out: Option<String>,
+    #[command(flatten)]
+    stream: StreamArgs,
+    /// Mark the rows as a snapshot that began at this time, such as 2024-03-01T02:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    as_of: Option<Timestamp>,
+    /// The snapshot is the whole table: retire the keys that it lacks
+    #[arg(long, requires = "as_of")]
+    complete: bool,
+}
+
+pub fn execute(args: Args) -> anyhow::Result<()> {
+    let started = Instant::now();
+    let runtime = super::runtime()?;
+    let config = args.stream.config()?;
+    let mut setup = args.stream.setup(config.as_ref(), args.input, runtime.handle())?;
+    setup.normalizing.as_of = args.as_of.map(Timestamp::as_millisecond);
+    if args.as_of.is_some() && !setup.normalizing.meta {
+        return Err(Exit::Usage.because("--as-of goes into the meta columns, which `meta = false` leaves out"));
+    }
+    let hdfs = setup.stream.hdfs.clone();
+    let mut inputs = Inputs::find(&args.files, &hdfs, runtime.handle())?;
+    if inputs.files.is_empty() {
+        anyhow::bail!("there are no files in {}", args.files.join(", "));
+    }
+    let lake = if args.stream.lake.is_some() { args.stream.lake(config.as_ref())? } else { None };
+    let tally = match (lake, args.out.as_deref()) {
+        (Some((lake, table)), _) => batch::load(&setup, &lake, table, &mut inputs, args.complete)?,
+        (None, Some(out)) => {
+            let target = Location::open(out, &hdfs).or_exit(Exit::Usage)?;
+            if inputs.includes(&target) {
+                return Err(Exit::Usage.because(format_args!("--out {out} would replace one of the inputs")));
+            }
+            let mut engine = setup.engine()?;
+            let file = OutputFile::create(target, file_encoding(out, &setup.stream)?)?;
+            inputs.show_progress();
+            let tally = write(&mut engine, &inputs, &file, args.complete)?;
+            file.finish(engine.last_table(), runtime.handle())?;
+            tally
+        }
+        (None, None) => {
+            if setup.stream.format == Some(Format::Avro) && config.is_none() {
+                return Err(Exit::Usage.because("stdout takes JSON lines; for Avro, add --out FILE.avro"));
+            }
+            if !io::stdout().is_terminal() {
+                inputs.show_progress();
+            }
+            let encoding = Encoding { json_style: setup.stream.json_style.unwrap_or_default(), ..Encoding::JSON };
+            write(&mut setup.engine()?, &inputs, &Lines::new(encoding, io::stdout()), args.complete)?
+        }
+    };
+    let (files, size) = (counted(inputs.files.len() as u64, "file"), ByteSize(inputs.bytes_read()));
+    tracing::info!("converted {files} ({size}) in {:.2} s: {tally}", started.elapsed().as_secs_f64());
+    tally.verdict()
+}
+
+fn write(engine: &mut Engine, inputs: &Inputs, sink: &impl Sink, complete: bool) -> anyhow::Result<Tally> {
+    let mut tally = engine.run(inputs, sink)?;
+    engine.warn_of_unmatched_columns();
+    match (complete, tally.rejected) {
+        (false, _) => {}
+        (true, 0) => tally += engine.truncate(sink)?,
+        (true, _) => tracing::warn!("the extract had rejections, so it is not marked complete"),
+    }
+    Ok(tally)
+}
+
+/// The name decides the format, and for JSON the codec.
+fn file_encoding(name: &str, stream: &StreamSettings) -> anyhow::Result<Encoding> {
+    let name = name.to_ascii_lowercase();
+    let (stem, codec) = match name.rsplit_once('.') {
+        Some((stem, "gz")) => (stem, Codec::Gzip),
+        Some((stem, "zst")) => (stem, Codec::Zstd),
+        _ => (name.as_str(), Codec::None),
+    };
+    let (format, codec) = match stem.rsplit_once('.') {
+        Some((_, "json" | "jsonl" | "ndjson")) => (Format::Json, Some(codec)),
+        Some((_, "avro")) if codec == Codec::None => {
+            (Format::Avro, stream.codec.filter(|_| stream.format != Some(Format::Json)))
+        }
+        _ => return Err(Exit::Usage.because("the name after --out must end in .avro, .json, .json.gz or .json.zst")),
+    };
+    Encoding::new(format, codec, stream.json_style.unwrap_or_default()).or_exit(Exit::Settings)
+}
+
+fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
+    let time: Timestamp = text.trim().parse().map_err(|_| "write a time with its zone, like 2024-03-01T02:00:00Z")?;
+    // A snapshot from the future would hide every change until then.
+    let is_past = time <= Timestamp::now() + jiff::SignedDuration::from_mins(5);
+    if is_past { Ok(time) } else { Err("that time is in the future") }
+}

@@ -1,0 +1,46 @@
+//! `lakefeed odata2avro`
+
+use crate::exit::{Exit, OrExit};
+use crate::lake::format::Format;
+use crate::lake::storage::{HdfsSettings, Location};
+use crate::normalize::Input;
+use crate::normalize::schema::Audience;
+use crate::pipeline::batch::{self, Inputs, OutputFile, Setup};
+
+/// Turn an OData feed into an Avro file and its schema, without meta columns
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// An Atom feed or a JSON page, or - for stdin
+    #[arg(value_name = "IN.xml")]
+    input: String,
+    #[arg(value_name = "OUT.avsc")]
+    schema: String,
+    #[arg(value_name = "OUT.avro")]
+    data: String,
+    /// Set a stream key, such as metadata=service.edmx
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    sets: Vec<String>,
+}
+
+pub fn execute(args: Args) -> anyhow::Result<()> {
+    let (runtime, hdfs) = (super::runtime()?, HdfsSettings::default());
+    let sets = [vec!["meta=false".to_owned()], args.sets].concat();
+    let setup = Setup::new(crate::config::stream(None, None, Some(Input::OData), &sets)?, None, runtime.handle())?;
+    let mut inputs = Inputs::find(&[args.input], &hdfs, runtime.handle())?;
+    let schema = Location::open(&args.schema, &hdfs).or_exit(Exit::Usage)?;
+    let data = Location::open(&args.data, &hdfs).or_exit(Exit::Usage)?;
+    if inputs.includes(&schema) || inputs.includes(&data) || schema.url() == data.url() {
+        return Err(Exit::Usage.because("name three different files: IN.xml OUT.avsc OUT.avro"));
+    }
+
+    let mut engine = setup.engine()?;
+    let file = OutputFile::create(data, setup.stream.encoding(Format::Avro)?)?;
+    inputs.show_progress();
+    let tally = engine.run(&inputs, &file)?;
+    engine.warn_of_unmatched_columns();
+    let table = file.finish(engine.last_table(), runtime.handle())?;
+    let text = format!("{:#}\n", table.schema.to_avro(Audience::Reader));
+    batch::write_file(&schema, text.as_bytes(), runtime.handle())?;
+    tracing::info!("converted {tally}");
+    tally.verdict()
+}

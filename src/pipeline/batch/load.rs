@@ -1,0 +1,144 @@
+//! Files into a lake. Each lands whole or not at all, and only once.
+//!
+//! In the table's load log, a file is a partition named by a hash of its content and `--as-of`. Its offset is 0 until
+//! it has landed, and then 1 plus the number of its messages that were rejected.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Mutex;
+
+use anyhow::Context;
+use serde_json::json;
+
+use super::engine::lock;
+use super::landing::{Held, Landing};
+use super::{Inputs, Setup, Sink, Tally, coded, counted};
+use crate::exit::Exit;
+use crate::lake::{Lake, LogName, Partition, Roll, Span};
+use crate::normalize::{Input, Message, Rejection, Rows};
+
+struct Load {
+    /// The partition of each input.
+    files: Vec<Partition>,
+    roll: Roll,
+    /// Whether the rows are changes, which an extract must not overrule.
+    are_changes: bool,
+    /// Rows stamped with this time, the present, would overrule the table's changes.
+    refused_time: Option<i64>,
+    state: Mutex<State>,
+}
+
+struct State {
+    landing: Landing,
+    /// The files that are whole in the open batch.
+    spans: BTreeMap<Partition, Span>,
+    /// The rejections of the current file.
+    rejected: i64,
+}
+
+/// Lands those of `inputs` that have not landed before. With `complete`, it then retires the keys that they lack.
+pub fn load(setup: &Setup, lake: &Lake, table: &str, inputs: &mut Inputs, complete: bool) -> anyhow::Result<Tally> {
+    let (runtime, as_of) = (&setup.runtime, setup.normalizing.as_of);
+    let (mut engine, tables) = setup.engine_in(lake)?;
+    inputs.keep_pipes()?;
+    let log = runtime.block_on(lake.create_log(&LogName::Load { table }, None)).map_err(coded)?;
+    let manifest = log.manifest().clone();
+
+    let (mut files, mut seen, mut rejected_before) = (Vec::new(), HashSet::new(), 0);
+    inputs.show_progress();
+    for input in std::mem::take(&mut inputs.files) {
+        let mut hash = hasher("file", as_of);
+        let file = partition(hash.update_reader(inputs.open(&input)?).with_context(|| input.name.clone())?);
+        if manifest.next(file) == 0 && seen.insert(file) {
+            files.push(file);
+            inputs.files.push(input);
+        } else {
+            inputs.progress.suspend(|| tracing::info!("{}: the same content is already loaded", input.name));
+            rejected_before += (manifest.next(file) - 1).max(0) as u64;
+        }
+    }
+
+    let is_extract = matches!(setup.stream.input, Input::Records | Input::OData);
+    let record = runtime.block_on(lake.describe(table)).map_err(coded)?;
+    let has_changes = record.is_some_and(|record| !record.feeds.is_empty()) || manifest.cursor["changes"] == true;
+    let load = Load {
+        files,
+        roll: setup.stream.roll,
+        are_changes: !is_extract && as_of.is_none(),
+        refused_time: (is_extract && has_changes && as_of.is_none() && setup.normalizing.meta).then(|| engine.time()),
+        state: Mutex::new(State { landing: Landing::new(log, tables, runtime), spans: BTreeMap::new(), rejected: 0 }),
+    };
+    inputs.show_progress();
+    let mut tally = engine.run(inputs, &load)?;
+    engine.warn_of_unmatched_columns();
+
+    let ending = partition(&hasher("complete", as_of));
+    let is_whole = tally.rejected + rejected_before == 0;
+    if complete && is_whole && manifest.next(ending) == 0 {
+        tally += engine.truncate(&load)?;
+        lock(&load.state).spans.insert(ending, Span::new(0, 1));
+    }
+    load.commit(&mut lock(&load.state))?;
+    if complete && !is_whole {
+        return Err(Exit::Rejected.because(format_args!(
+            "this extract had {}, so it is not marked complete and no key is retired; the other rows are written. \
+             Mend the cause and load it with a later --as-of",
+            counted(tally.rejected + rejected_before, "rejected message")
+        )));
+    }
+    Ok(tally)
+}
+
+/// What goes into the hash is a stored format: a change would load every file again.
+fn hasher(kind: &str, as_of: Option<i64>) -> blake3::Hasher {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(format!("{kind} {}\n", as_of.map(|time| time.to_string()).unwrap_or_default()).as_bytes());
+    hasher
+}
+
+fn partition(hasher: &blake3::Hasher) -> Partition {
+    let mut bytes = [0; 8];
+    hasher.finalize_xof().fill(&mut bytes);
+    i64::from_le_bytes(bytes) & i64::MAX
+}
+
+impl Load {
+    fn commit(&self, state: &mut State) -> anyhow::Result<()> {
+        if state.spans.is_empty() {
+            return Ok(());
+        }
+        state.landing.commit(std::mem::take(&mut state.spans), self.are_changes.then(|| json!({ "changes": true })))
+    }
+}
+
+impl Sink for Load {
+    type Share = Held;
+
+    fn add(&self, share: &mut Held, rows: &Rows) -> anyhow::Result<()> {
+        if self.refused_time.is_some_and(|now| rows.iter().any(|row| row.time == now)) {
+            return Err(Exit::Usage.because(
+                "the table holds changes, and these rows would overrule them all; say when the extract began, such as \
+                 --as-of 2024-03-01T02:00:00Z",
+            ));
+        }
+        share.add(rows);
+        Ok(())
+    }
+
+    fn reject(&self, share: &mut Held, message: &Message<'_>, place: &str, rejection: &Rejection) {
+        share.reject(message, place, rejection);
+    }
+
+    fn accept(&self, share: Held) -> anyhow::Result<()> {
+        let mut state = lock(&self.state);
+        state.rejected += share.letters.len() as i64;
+        state.landing.reject(&share.letters)?;
+        share.rows().try_for_each(|row| state.landing.append(row))
+    }
+
+    fn end_input(&self, index: usize) -> anyhow::Result<()> {
+        let mut state = lock(&self.state);
+        let span = Span::new(0, 1 + std::mem::take(&mut state.rejected));
+        state.spans.insert(self.files[index], span);
+        if state.landing.is_due(self.roll) { self.commit(&mut state) } else { Ok(()) }
+    }
+}
