@@ -92,3 +92,32 @@ pub fn unscaled(bytes: &[u8]) -> Option<i128> {
     let sign = if *bytes.first()? >= 0x80 { -1 } else { 0 };
     bytes.iter().try_fold(sign, |value: i128, &byte| (value >> 119 == sign).then(|| (value << 8) | i128::from(byte)))
 }
+
+/// Writes a string or bytes whose length is known only once `put` has run.
+#[inline]
+pub fn put_prefixed<T>(out: &mut Vec<u8>, put: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    let start = begin_prefixed(out);
+    let result = put(out);
+    end_prefixed(out, start);
+    result
+}
+
+/// Leaves room for a short length; the result goes to `end_prefixed`.
+#[inline]
+pub fn begin_prefixed(out: &mut Vec<u8>) -> usize {
+    out.push(0);
+    out.len()
+}
+
+#[inline]
+pub fn end_prefixed(out: &mut Vec<u8>, start: usize) {
+    let (end, length) = (out.len(), out.len() - start);
+    if length < 64 {
+        out[start - 1] = (length << 1) as u8;
+        return;
+    }
+    put_long(out, length as i64);
+    out[start - 1] = out.remove(end);
+    let more = out.len() - end;
+    out[start..].rotate_right(more);
+}

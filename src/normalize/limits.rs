@@ -12,3 +12,7 @@ pub const COLUMN_DEPTH: usize = 16;
 pub const COLUMNS: usize = 4_096;
 /// Digits of a decimal kept as text.
 pub const DECIMAL_DIGITS: usize = 200_000;
+/// Types in one schema, counting each use of a named type.
+pub const SCHEMA_TYPES: usize = 100_000;
+/// The memory that reading one message, or its rows, may take.
+pub const WORKING_BYTES: usize = 1 << 30;

@@ -25,6 +25,12 @@ pub struct Message<'a> {
     pub time: i64,
 }
 
+impl Message<'_> {
+    pub(super) fn key_hash(&self) -> Option<u64> {
+        self.key.map(xxhash_rust::xxh3::xxh3_64)
+    }
+}
+
 /// What a Kafka partition's earlier messages mean for its next one. It is committed with the offset.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartitionMemory {

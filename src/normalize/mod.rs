@@ -1,9 +1,20 @@
 //! Message bytes to Avro row bytes. No I/O, async or clock: whatever is missing is asked for with a [`Need`].
+//!
+//! A message goes through `syntax` (bytes to a flat tape), `envelope` (tape to changes), `plan` (a change's members
+//! to a table's columns) and `coerce` (each value to its column's bytes).
 
 pub mod binary;
+mod change;
+mod coerce;
+mod declare;
+mod decoder;
+mod encoding;
+mod envelope;
 pub mod limits;
 mod message;
+mod plan;
 mod rows;
+mod rules;
 pub mod schema;
 mod settings;
 mod stop;
@@ -12,52 +23,110 @@ pub mod text;
 
 use std::sync::Arc;
 
+use bumpalo::Bump;
+pub use coerce::instant_millis;
 pub use message::*;
 pub use rows::*;
+pub use rules::Rules;
 pub use settings::*;
 pub use stop::*;
 
-/// A stream's settings, checked and compiled. Shared by all its normalizers.
-#[derive(Debug)]
-pub struct Rules;
+use self::change::{Change, Context, Op};
+use self::decoder::Decoder;
+use self::envelope::Envelopes;
+use self::plan::Sink;
 
-impl Rules {
-    /// The error names the key at fault.
-    pub fn new(_settings: Settings) -> anyhow::Result<Self> {
-        todo!()
-    }
-}
+/// Boxed, so that the usual answer stays small.
+pub type Outcome<T> = Result<T, Box<Stop>>;
+
+/// Scratch memory past this is given back after the message that needed it.
+const KEPT_BYTES: usize = 4 << 20;
 
 /// Serves one thread and one topic or set of files. It holds only caches, so any number can run side by side.
 pub struct Normalizer {
-    rows: Rows,
+    rules: Arc<Rules>,
+    arena: Bump,
+    decoder: Decoder,
+    envelopes: Envelopes,
+    sink: Sink,
 }
 
 impl Normalizer {
-    pub fn new(_rules: Arc<Rules>) -> Self {
-        Self { rows: Rows::default() }
+    pub fn new(rules: Arc<Rules>) -> Self {
+        Self {
+            arena: Bump::new(),
+            decoder: Decoder::new(rules.clock(), rules.single_object.as_ref()),
+            envelopes: Envelopes::default(),
+            sink: Sink::new(&rules),
+            rules,
+        }
     }
 
     /// All of a message's rows, or none. `memory` moves on unless the answer is a need or a halt.
     /// With `memory` as `None` (files), there are no tombstones to pair.
-    pub fn normalize(
-        &mut self,
-        _message: &Message<'_>,
-        _memory: Option<&mut PartitionMemory>,
-    ) -> Result<&Rows, Box<Stop>> {
-        self.rows.clear();
-        Err(Reason::Malformed.because("not built yet"))
+    pub fn normalize(&mut self, message: &Message<'_>, memory: Option<&mut PartitionMemory>) -> Outcome<&Rows> {
+        self.reset();
+        let context = Context { rules: &self.rules, arena: &self.arena, decoder: &self.decoder, message };
+        let outcome = match message.value.map_or(0, <[u8]>::len).max(message.key.map_or(0, <[u8]>::len)) {
+            ..=limits::MESSAGE_BYTES => self.envelopes.open(&context, memory.as_deref(), &mut self.sink),
+            _ => Err(Reason::Limit.because(format!("the message is larger than {} MiB", limits::MESSAGE_BYTES >> 20))),
+        };
+        match (&outcome, memory) {
+            (Ok(()), Some(memory)) => self.remember(message, memory),
+            (Err(stop), Some(memory)) if matches!(**stop, Stop::Reject(_)) => memory.deleted_key = None,
+            _ => {}
+        }
+        outcome?;
+        if !self.sink.rows.is_empty() {
+            self.sink.rows.skipped = None;
+        }
+        Ok(&self.sink.rows)
     }
 
     /// The `truncate` row that ends a complete load, with the time and origin of `message`.
-    pub fn truncate(&mut self, _message: &Message<'_>) -> Result<&Rows, Box<Stop>> {
-        todo!()
+    pub fn truncate(&mut self, message: &Message<'_>) -> Outcome<&Rows> {
+        self.reset();
+        let context = Context { rules: &self.rules, arena: &self.arena, decoder: &self.decoder, message };
+        self.sink.emit(&context, Change::new(Op::Truncate, syntax::Node::NULL, &encoding::Encoding::Untyped))?;
+        Ok(&self.sink.rows)
     }
 
-    pub fn learn(&mut self, _fact: Fact) {}
+    pub fn learn(&mut self, fact: Fact) {
+        match fact {
+            Fact::Schema(id, schema) => self.decoder.learn(id, schema.as_deref()),
+            Fact::Table(table) => self.sink.learn(table),
+            Fact::NoTable(name) => self.sink.learn_absent(name),
+            Fact::Metadata(metadata) => self.envelopes.qlik.learn(metadata),
+            Fact::NoMetadata(key) => self.envelopes.qlik.learn_absent(key),
+        }
+    }
 
     /// The keys of `columns` that no message has matched so far.
     pub fn unmatched_columns(&self) -> Vec<String> {
-        todo!()
+        let rules = self.rules.columns.iter().zip(&self.sink.matched);
+        rules.filter(|(_, is_matched)| !**is_matched).map(|(rule, _)| rule.column.clone()).collect()
+    }
+
+    fn reset(&mut self) {
+        if self.arena.allocated_bytes().max(self.sink.rows.bytes.capacity()) > KEPT_BYTES {
+            self.arena = Bump::new();
+            self.sink.rows.bytes = Vec::new();
+        }
+        self.arena.reset();
+        self.sink.rows.clear();
+        self.sink.last_op = None;
+    }
+
+    fn remember(&self, message: &Message<'_>, memory: &mut PartitionMemory) {
+        let rows = &self.sink.rows;
+        if rows.skipped != Some(Skipped::Tombstone) {
+            memory.deleted_key = if self.sink.last_op == Some(Op::Delete) { message.key_hash() } else { None };
+        }
+        if let Some(row) = rows.iter().next()
+            && memory.table.as_deref() != Some(&row.table.name)
+        {
+            memory.mixed |= memory.table.is_some();
+            row.table.name.clone_into(memory.table.get_or_insert_default());
+        }
     }
 }

@@ -165,12 +165,18 @@ impl Schema {
 }
 
 impl Record {
-    /// The field that a source or a user means by `name`: by `columnName`, name or alias, then ignoring case.
+    /// The field that a user means by `name`: by its name in the table, else as a source would.
     pub fn position(&self, name: &str) -> Option<usize> {
+        let named = |test: fn(&str, &str) -> bool| self.fields.iter().position(|field| test(&field.name, name));
+        named(str::eq).or_else(|| self.source_position(name)).or_else(|| named(str::eq_ignore_ascii_case))
+    }
+
+    /// The field that a source means by `name`: by `columnName`, name or alias, then ignoring case.
+    pub(in crate::normalize) fn source_position(&self, name: &str) -> Option<usize> {
         let find = |test: &dyn Fn(&Field) -> bool| self.fields.iter().position(test);
         find(&|field| field.source_name() == name)
-            .or_else(|| find(&|field| field.names().any(|known| known == name)))
-            .or_else(|| find(&|field| field.names().any(|known| same_ignoring_case(known, name))))
+            .or_else(|| find(&|field| field.basis == Basis::Fixed && field.names().any(|known| known == name)))
+            .or_else(|| find(&|field| field.answers_to(name)))
     }
 }
 
@@ -194,6 +200,15 @@ impl Field {
         [self.source_name(), &self.name]
             .into_iter()
             .chain(aliases.into_iter().flatten().filter_map(|alias| alias.as_str()))
+    }
+
+    /// A derived column answers only to its source's name, so that `a_b` never falls into the column of `a-b`.
+    pub fn answers_to(&self, name: &str) -> bool {
+        if self.basis != Basis::Fixed {
+            return same_ignoring_case(self.source_name(), name);
+        }
+        self.names().any(|known| same_ignoring_case(known, name))
+            || (self.name == self.source_name() && self.name.eq_ignore_ascii_case(&super::names::avro_name(name)))
     }
 
     /// The JDBC type code that Sqoop recorded.

@@ -2,20 +2,31 @@
 
 pub mod container;
 
-use super::BatchSchema;
-use super::binary::Corrupt;
+mod avro;
+pub(super) mod avro_schema;
+mod json;
+mod tape;
+pub(super) mod xml;
 
-/// The schema that Avro data was written with.
-#[derive(Debug)]
-pub struct WriterSchema;
+pub use avro::WriterSchema;
+pub(super) use json::{JsonReader, Shortcut};
+pub(super) use tape::{Node, Tape, Value};
 
-impl WriterSchema {
-    pub fn parse(_schema: BatchSchema) -> anyhow::Result<Self> {
-        todo!()
-    }
+/// A message's text, and the arena for what a tokenizer had to unescape.
+#[derive(Clone, Copy)]
+struct Source<'a> {
+    arena: &'a bumpalo::Bump,
+    text: &'a str,
+}
 
-    /// The length of the first datum in `bytes`.
-    pub fn datum_length(&self, _bytes: &[u8]) -> Result<usize, Corrupt> {
-        todo!()
+impl<'a> Source<'a> {
+    /// Tokenizers lend their strings only until the next call, even those that are slices of the message.
+    #[inline(always)]
+    fn keep(self, lent: &str) -> &'a str {
+        let start = lent.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr());
+        match self.text.get(start..start.wrapping_add(lent.len())) {
+            Some(same) => same,
+            None => self.arena.alloc_str(lent),
+        }
     }
 }

@@ -1,0 +1,186 @@
+//! The seam between envelopes and tables: what changed, in which table, and when. Nothing here is converted yet.
+
+use bumpalo::Bump;
+
+use super::coerce::Dialect;
+use super::decoder::{Decoder, Each};
+use super::encoding::Encoding;
+use super::syntax::{Node, WriterSchema};
+use super::{Message, Outcome, Rules};
+
+/// What stays the same while one message is read.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub rules: &'a Rules,
+    pub arena: &'a Bump,
+    pub decoder: &'a Decoder,
+    pub message: &'a Message<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Snapshot,
+    Insert,
+    Update,
+    Upsert,
+    Delete,
+    Truncate,
+}
+
+#[derive(Clone, Copy)]
+pub struct Change<'a, 'e> {
+    pub op: Op,
+    pub table: SourceTable<'a>,
+    /// The new row, or the deleted one.
+    pub image: Node<'a>,
+    pub before: Before<'a>,
+    /// What the source declares of the image's members.
+    pub encoding: &'e Encoding,
+    pub dialect: &'static Dialect,
+    pub key: KeyNames<'a>,
+    pub time: Option<i64>,
+    pub position: Option<&'a str>,
+    /// The image is a whole document, so that a member it lacks is null.
+    pub is_whole: bool,
+    pub file_schema: Option<&'e WriterSchema>,
+    /// Where a row that lakefeed wrote earlier first came from.
+    pub origin: Option<Origin<'a>>,
+}
+
+/// The old values of an update.
+#[derive(Clone, Copy)]
+pub enum Before<'a> {
+    /// As much of the old row as was sent; null if none.
+    Row(Node<'a>),
+    /// Only the columns that changed.
+    Changed(Node<'a>),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SourceTable<'a> {
+    /// Tells apart tables of one name on different servers; not part of the name.
+    pub server: &'a str,
+    pub database: &'a str,
+    pub schema: &'a str,
+    pub table: &'a str,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    Table,
+    /// An OData entity set. Not every payload names it, so by default the topic names the table.
+    EntitySet,
+    /// Another entity set than that of the page: it never shares the page's table.
+    ForeignSet,
+    /// `table` is the name in the lake already.
+    Known,
+}
+
+#[derive(Clone, Copy)]
+pub enum KeyNames<'a> {
+    Unknown,
+    Names(&'a [String]),
+    /// An array of names.
+    Listed(Node<'a>),
+    /// The members of the Kafka key, which is read only when needed.
+    KafkaKey,
+    /// The same, for a key that anyone may have chosen: it counts only until the table has one.
+    PerhapsKafkaKey,
+}
+
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    pub topic: Option<&'a str>,
+    pub partition: Option<i64>,
+    pub offset: Option<i64>,
+    pub row: Option<i64>,
+}
+
+impl Op {
+    pub const ALL: [Self; 6] = [Self::Snapshot, Self::Insert, Self::Update, Self::Upsert, Self::Delete, Self::Truncate];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Snapshot => "snapshot",
+            Self::Insert => "insert",
+            Self::Update => "update",
+            Self::Upsert => "upsert",
+            Self::Delete => "delete",
+            Self::Truncate => "truncate",
+        }
+    }
+
+    pub const fn removes(self) -> bool {
+        matches!(self, Self::Delete | Self::Truncate)
+    }
+}
+
+impl<'a, 'e> Change<'a, 'e> {
+    /// A change of which nothing else is known.
+    #[inline]
+    pub fn new(op: Op, image: Node<'a>, encoding: &'e Encoding) -> Self {
+        Self {
+            op,
+            table: SourceTable::default(),
+            image,
+            before: Before::Row(Node::NULL),
+            encoding,
+            dialect: &PLAIN,
+            key: KeyNames::Unknown,
+            time: None,
+            position: None,
+            is_whole: false,
+            file_schema: None,
+            origin: None,
+        }
+    }
+}
+
+static PLAIN: Dialect = Dialect::PLAIN;
+
+impl<'a> Context<'a> {
+    /// Calls `each` with the Kafka key, if there is one.
+    pub fn key(&self, each: Each<'a, '_>) -> Outcome<()> {
+        let Some(key) = self.message.key else { return Ok(()) };
+        self.decoder.documents(self.arena, key, self.message.key_schema_header, each)
+    }
+
+    /// The key columns in a Kafka key, without what Debezium's router and Maxwell add to them.
+    pub fn key_columns(&self, key: Node<'a>) -> Node<'a> {
+        let is_maxwell = self.rules.input == super::Input::Maxwell;
+        let column = |member: Node<'a>| match member.key() {
+            name if is_maxwell => Some((name.strip_prefix("pk.")?, member)),
+            name => (!name.starts_with("__dbz__")).then_some((name, member)),
+        };
+        Node::object(self.arena, key.as_object().unwrap_or(Node::NULL).children().filter_map(column))
+    }
+}
+
+impl KeyNames<'_> {
+    pub fn resolve(self, context: &Context<'_>) -> Outcome<Vec<String>> {
+        let mut names = Vec::new();
+        match self {
+            Self::Unknown => {}
+            Self::Names(known) => names.extend_from_slice(known),
+            Self::Listed(list) => names.extend(list.children().filter_map(Node::text).map(str::to_owned)),
+            Self::KafkaKey | Self::PerhapsKafkaKey => {
+                let read = context.key(&mut |key| {
+                    names.extend(context.key_columns(key.root).children().map(|member| member.key().to_owned()));
+                    Ok(())
+                });
+                // Keys are often plain text or numbers, which name nothing. Only a value shows that there is a registry.
+                let is_framed = context.message.value_schema_header.is_some()
+                    || matches!(context.message.value, Some([0 | 1, ..]) | None);
+                if let Err(stop) = read
+                    && is_framed
+                    && matches!(*stop, super::Stop::Need(_))
+                {
+                    return Err(stop);
+                }
+            }
+        }
+        Ok(names)
+    }
+}

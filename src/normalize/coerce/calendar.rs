@@ -1,0 +1,102 @@
+//! Between wall clocks and instants, by today's rules and by those of `java.sql`.
+
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+use jiff::{Timestamp, civil};
+
+use crate::normalize::text::{self, SECONDS_PER_DAY};
+
+/// 0001-01-01 and 9999-12-31, which stand for the infinities.
+pub const FIRST_DAY: i64 = -719_162;
+pub const LAST_DAY: i64 = 2_932_896;
+
+/// 1582-10-15: Java's older classes count the days before it by the Julian calendar.
+const GREGORIAN_START: i64 = -141_427;
+/// 1900-01-01: those classes know no zone rules before it.
+const JAVA_RULES_START: i64 = -2_208_988_800;
+
+/// Seconds from 1970, on a wall clock or in UTC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Moment {
+    pub seconds: i64,
+    pub nanos: u32,
+    pub zoneless: bool,
+}
+
+impl Moment {
+    pub const EARLIEST: Self = Self { seconds: FIRST_DAY * SECONDS_PER_DAY, nanos: 0, zoneless: false };
+    pub const LATEST: Self =
+        Self { seconds: (LAST_DAY + 1) * SECONDS_PER_DAY - 1, nanos: 999_999_000, zoneless: false };
+
+    pub fn midnight(days: i64) -> Self {
+        Self { seconds: days.saturating_mul(SECONDS_PER_DAY), nanos: 0, zoneless: true }
+    }
+
+    pub fn is_infinite(self) -> bool {
+        self == Self::EARLIEST || self == Self::LATEST
+    }
+
+    /// A repeated wall-clock time takes the later instant, and a skipped one moves forward.
+    #[inline]
+    pub fn instant(self, zone: Option<&TimeZone>) -> i64 {
+        let Some(zone) = zone.filter(|_| self.zoneless) else { return self.seconds };
+        let offset = match zone.to_ambiguous_timestamp(Offset::UTC.to_datetime(nearest(self.seconds))).offset() {
+            AmbiguousOffset::Unambiguous { offset } => offset,
+            AmbiguousOffset::Gap { before, .. } => before,
+            AmbiguousOffset::Fold { after, .. } => after,
+        };
+        self.seconds.saturating_sub(offset.seconds().into())
+    }
+
+    pub fn wall(self, zone: Option<&TimeZone>) -> i64 {
+        let Some(zone) = zone.filter(|_| !self.zoneless && !self.is_infinite()) else { return self.seconds };
+        self.seconds.saturating_add(zone.to_offset(nearest(self.seconds)).seconds().into())
+    }
+
+    /// The seconds that `java.sql.Timestamp` counts for this time in a JVM of this zone.
+    pub fn java_seconds(self, zone: &TimeZone) -> i64 {
+        let instant = self.instant(Some(zone));
+        if instant >= JAVA_RULES_START {
+            return instant;
+        }
+        let calendar_shift = julian_lead(self.seconds.div_euclid(SECONDS_PER_DAY)).saturating_mul(SECONDS_PER_DAY);
+        let offset = if self.zoneless { standard_offset(zone) } else { 0 };
+        self.seconds.saturating_add(calendar_shift).saturating_sub(offset)
+    }
+
+    /// The time that `java.sql.Timestamp` means by these seconds. It is the instant itself from 1900 on.
+    pub fn from_java(seconds: i64, nanos: u32, zone: &TimeZone) -> Self {
+        if seconds >= JAVA_RULES_START {
+            return Self { seconds, nanos, zoneless: false };
+        }
+        let julian = seconds.saturating_add(standard_offset(zone));
+        let day = julian.div_euclid(SECONDS_PER_DAY);
+        // The lead belongs to the Gregorian day, which the Julian day only comes close to.
+        let lead = julian_lead(day - julian_lead(day));
+        Self { seconds: julian.saturating_sub(lead.saturating_mul(SECONDS_PER_DAY)), nanos, zoneless: true }
+    }
+}
+
+pub fn days_from_epoch(date: civil::Date) -> i64 {
+    date.duration_since(civil::date(1970, 1, 1)).as_secs() / SECONDS_PER_DAY
+}
+
+/// For looking up a zone's rules, which do not change outside the library's range.
+fn nearest(seconds: i64) -> Timestamp {
+    Timestamp::from_second(seconds).unwrap_or(if seconds < 0 { Timestamp::MIN } else { Timestamp::MAX })
+}
+
+/// The zone's present offset without daylight saving, from a January and a July under its standing rules.
+fn standard_offset(zone: &TimeZone) -> i64 {
+    let offset = |seconds| i64::from(zone.to_offset(nearest(seconds)).seconds());
+    offset(4_102_444_800).min(offset(4_118_083_200))
+}
+
+/// How many days later the Julian calendar reaches the year, month and day that `days` has in the Gregorian.
+fn julian_lead(days: i64) -> i64 {
+    if days >= GREGORIAN_START {
+        return 0;
+    }
+    let (year, month, _) = text::civil(days);
+    let century = (year - i64::from(month <= 2)).div_euclid(100);
+    century - century.div_euclid(4) - 2
+}

@@ -1,0 +1,194 @@
+//! One value from its token to its column's bytes, in two steps: the source's encoding gives a [`Cell`], and the
+//! column's type takes it. So each encoding and each type is handled once, whatever the syntax.
+
+mod calendar;
+mod cell;
+mod decimal;
+mod nested;
+pub mod number;
+mod parse_time;
+mod string;
+mod time;
+
+use bumpalo::Bump;
+use jiff::tz::TimeZone;
+
+pub use cell::decode_hex;
+pub use parse_time::instant_millis;
+
+use self::cell::Cell;
+use super::binary::{put_bytes, put_long};
+use super::encoding::{Encoding, JdbcTime, Radix, is_sql_decimal};
+use super::schema::{Basis, Field, Null, Slot, Type};
+use super::syntax::{Node, Value};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The column cannot hold the value, unless it may grow.
+    Misfit(&'static str),
+    /// The remaining faults are the settings' and would strike every message.
+    NoUnit,
+    NoDecimalForm,
+    NoZone,
+    NoMeaning,
+}
+
+type Coerced<T = ()> = Result<T, Fault>;
+
+const WRONG_TYPE: Fault = Fault::Misfit("the value is of another type");
+
+/// A producer's habits for values whose type is not declared.
+#[derive(Debug)]
+pub struct Dialect {
+    pub bytes: Radix,
+    /// Text for a decimal may be base64, which cannot be told from digits.
+    pub opaque_decimals: bool,
+    /// Blank text stands for no value in a column that is not text.
+    pub blank_is_null: bool,
+    /// Members of a row's image that belong to the envelope.
+    pub hides: fn(&str) -> bool,
+}
+
+impl Dialect {
+    pub const PLAIN: Self =
+        Self { bytes: Radix::Base64, opaque_decimals: false, blank_is_null: false, hides: |_| false };
+}
+
+/// What decides a value's bytes, besides its slot.
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    pub basis: Basis,
+    /// What Sqoop's `sqlType` says that a bare long or string means.
+    jdbc_time: Option<JdbcTime>,
+    sql_decimal: bool,
+}
+
+impl Usage {
+    pub fn of(field: &Field) -> Self {
+        let code = field.sql_type();
+        Self {
+            basis: field.basis,
+            jdbc_time: code.and_then(JdbcTime::from_sql_type),
+            sql_decimal: code.is_some_and(is_sql_decimal),
+        }
+    }
+
+    #[inline]
+    fn is_jdbc_instant(self, slot: &Slot) -> bool {
+        matches!((self.jdbc_time, &slot.ty), (Some(JdbcTime::Date | JdbcTime::Timestamp), Type::Long))
+    }
+}
+
+pub struct Coercer<'a> {
+    pub arena: &'a Bump,
+    pub dialect: &'a Dialect,
+    /// `source_time_zone`, if it was given.
+    pub zone: Option<&'a TimeZone>,
+    pub out: &'a mut Vec<u8>,
+    pub cut_times: u64,
+}
+
+impl<'a> Coercer<'a> {
+    #[inline(always)]
+    pub fn write(&mut self, node: Node<'a>, encoding: &Encoding, slot: &Slot, usage: Usage) -> Coerced {
+        let encoding = encoding.of(node);
+        let mut cell = match self.decode(node, encoding) {
+            Ok(cell) => cell,
+            Err(_) if self.dialect.blank_is_null && node.is_blank() => Cell::Null,
+            Err(fault) => return Err(fault),
+        };
+        if let Cell::Loose(text) | Cell::Text(text) = cell
+            && (matches!(slot.ty, Type::Date | Type::Timestamp { .. }) || usage.is_jdbc_instant(slot))
+        {
+            // Read before the null is decided, because MySQL's zero date is one.
+            cell = parse_time::date_or_timestamp(text)?;
+        }
+        if matches!(cell, Cell::Null) {
+            return self.null(slot);
+        }
+        match slot.null {
+            Null::Never => {}
+            Null::First => self.out.push(2),
+            Null::Second => self.out.push(0),
+        }
+        match &slot.ty {
+            Type::Null => Err(Fault::Misfit("the column has no type yet")),
+            Type::Boolean => self.boolean(cell),
+            Type::Int => {
+                let int = i32::try_from(number::integer(cell, usage.basis)?).map_err(|_| number::OUT_OF_RANGE)?;
+                self.long(int.into())
+            }
+            Type::Long => match usage.jdbc_time {
+                Some(kind) => self.jdbc_millis(cell, kind),
+                None => self.long(number::integer(cell, usage.basis)?),
+            },
+            Type::Float => self.raw(&number::float(cell)?.to_le_bytes()),
+            Type::Double => self.raw(&number::double(cell, usage.basis)?.to_le_bytes()),
+            Type::String => self.string(cell, node, encoding, usage),
+            Type::Bytes => self.binary(cell).map(|bytes| put_bytes(self.out, bytes)),
+            Type::Date => self.date(cell),
+            Type::Time(unit) => self.time_of_day(cell, *unit),
+            Type::Timestamp { unit, local } => self.timestamp(cell, *unit, *local, usage.basis),
+            Type::Decimal { precision, scale, fixed } => {
+                self.decimal(cell, *precision, *scale, fixed.as_ref().map(|fixed| fixed.size))
+            }
+            Type::Fixed(fixed) => match self.binary(cell)? {
+                bytes if bytes.len() == fixed.size => self.raw(bytes),
+                _ => Err(Fault::Misfit("the value has another length")),
+            },
+            Type::Enum { symbols, .. } => {
+                let index = symbols.iter().position(|symbol| node.value() == Value::Text(symbol));
+                self.long(index.ok_or(Fault::Misfit("the value is not one of the symbols"))? as i64)
+            }
+            Type::Record(record) => self.record(node, encoding, record),
+            Type::Array(item) => self.items(node, Value::Array, encoding, item, usage),
+            Type::Map(value) => self.items(node, Value::Object, encoding, value, usage),
+            Type::Union(branches) => self.union(node, encoding, branches, usage),
+        }
+    }
+
+    #[inline]
+    pub fn null(&mut self, slot: &Slot) -> Coerced {
+        const REQUIRED: Fault = Fault::Misfit("the column cannot be null");
+        match (slot.null, &slot.ty) {
+            (Null::First, _) => self.out.push(0),
+            (Null::Second, _) => self.out.push(2),
+            (Null::Never, Type::Null) => {}
+            (Null::Never, Type::Union(branches)) => {
+                put_long(self.out, branches.iter().position(|branch| branch.ty == Type::Null).ok_or(REQUIRED)? as i64);
+            }
+            (Null::Never, _) => return Err(REQUIRED),
+        }
+        Ok(())
+    }
+
+    fn boolean(&mut self, cell: Cell<'_>) -> Coerced {
+        let value = match cell {
+            Cell::Bool(value) => value,
+            Cell::Int(int @ (0 | 1)) => int == 1,
+            Cell::Number(text) | Cell::Loose(text) | Cell::Text(text) => cell::parse_boolean(text)?,
+            _ => return Err(WRONG_TYPE),
+        };
+        self.raw(&[value.into()])
+    }
+
+    fn binary(&self, cell: Cell<'a>) -> Coerced<&'a [u8]> {
+        match cell {
+            Cell::Bytes(bytes) => Ok(bytes),
+            Cell::Loose(text) => cell::decode_bytes(self.arena, text, self.dialect.bytes),
+            _ => Err(WRONG_TYPE),
+        }
+    }
+
+    #[inline(always)]
+    fn long(&mut self, value: i64) -> Coerced {
+        put_long(self.out, value);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn raw(&mut self, bytes: &[u8]) -> Coerced {
+        self.out.extend_from_slice(bytes);
+        Ok(())
+    }
+}

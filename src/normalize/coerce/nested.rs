@@ -1,0 +1,88 @@
+//! Records, arrays, maps and unions.
+
+use super::{Coerced, Coercer, Fault, Usage, WRONG_TYPE};
+use crate::normalize::binary::{put_bytes, put_long};
+use crate::normalize::encoding::Encoding;
+use crate::normalize::schema::{Record, Slot, derive};
+use crate::normalize::syntax::{Node, Value};
+
+impl<'a> Coercer<'a> {
+    pub(super) fn record(&mut self, node: Node<'a>, encoding: &Encoding, record: &Record) -> Coerced {
+        let node = match (node.value(), encoding.shape()) {
+            (Value::Object, _) => node,
+            // Connect's JSON writes a map entry whose key is not text as a pair.
+            (Value::Array, Some(shape)) if node.children().count() == shape.members.len() => {
+                let names = shape.members.iter().map(|(name, _)| &*self.arena.alloc_str(name));
+                Node::object(self.arena, names.zip(node.children()))
+            }
+            _ => return Err(WRONG_TYPE),
+        };
+        let members = self.arena.alloc_slice_fill_copy(record.fields.len(), None);
+        let mut guess = 0;
+        for (index, member) in node.children().enumerate() {
+            let field = match record.fields.get(guess) {
+                Some(field) if field.source_name() == member.key() => guess,
+                _ => record
+                    .source_position(member.key())
+                    .ok_or(Fault::Misfit("the value has a member that the column lacks"))?,
+            };
+            if members[field].replace((index, member)).is_some() {
+                return Err(Fault::Misfit("the value has a member twice"));
+            }
+            guess = field + 1;
+        }
+        record.fields.iter().zip(members).try_for_each(|(field, member)| match *member {
+            None => self.null(&field.slot),
+            Some((index, member)) => {
+                let encoding = encoding.shape().map_or(encoding.item(), |shape| shape.member_near(member.key(), index));
+                self.child(member, encoding, &field.slot, Usage::of(field))
+            }
+        })
+    }
+
+    /// An array, or a map if `carrier` is an object.
+    pub(super) fn items(
+        &mut self,
+        node: Node<'a>,
+        carrier: Value<'a>,
+        encoding: &Encoding,
+        item: &Slot,
+        usage: Usage,
+    ) -> Coerced {
+        if node.value() != carrier {
+            return Err(WRONG_TYPE);
+        }
+        if let count @ 1.. = node.children().count() {
+            put_long(self.out, count as i64);
+        }
+        for child in node.children() {
+            if !node.is_array() {
+                put_bytes(self.out, child.key().as_bytes());
+            }
+            let encoding = encoding.shape().map_or(encoding.item(), |shape| shape.member(child.key()));
+            self.child(child, encoding, item, usage)?;
+        }
+        self.long(0)
+    }
+
+    /// The branch of the value's own type, else the first that holds it.
+    pub(super) fn union(&mut self, node: Node<'a>, encoding: &Encoding, branches: &[Slot], usage: Usage) -> Coerced {
+        let own = derive::scalar_type(encoding, node);
+        let exact = branches.iter().position(|branch| Some(&branch.ty) == own.as_ref());
+        let start = self.out.len();
+        for index in exact.into_iter().chain(0..branches.len()) {
+            put_long(self.out, index as i64);
+            if self.child(node, encoding, &branches[index], usage).is_ok() {
+                return Ok(());
+            }
+            self.out.truncate(start);
+        }
+        Err(Fault::Misfit("no branch of the union holds the value"))
+    }
+
+    /// Keeps the recursion out of `write`, which is inlined into the row loop.
+    #[inline(never)]
+    fn child(&mut self, node: Node<'a>, encoding: &Encoding, slot: &Slot, usage: Usage) -> Coerced {
+        self.write(node, encoding, slot, usage)
+    }
+}

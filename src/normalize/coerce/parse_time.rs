@@ -1,0 +1,139 @@
+//! Dates and times out of text.
+
+use arrayvec::ArrayVec;
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::TimeZone;
+
+use super::calendar::{Moment, days_from_epoch};
+use super::cell::Cell;
+use super::{Coerced, Fault};
+use crate::normalize::schema::Unit;
+use crate::normalize::text::{SECONDS_PER_DAY, split_seconds};
+
+const NOT_A_TIMESTAMP: Fault = Fault::Misfit("the value is not a date or time in ISO 8601 order (2024-03-01 10:15:30)");
+const NOT_A_TIME: Fault = Fault::Misfit("the value is not a time of day");
+
+/// The time in an envelope, in epoch milliseconds.
+pub fn instant_millis(text: &str, zone: Option<&TimeZone>) -> Option<i64> {
+    let moment = match date_or_timestamp(text).ok()? {
+        Cell::Timestamp(moment) => moment,
+        Cell::Date(days) => Moment::midnight(days),
+        _ => return None,
+    };
+    moment.instant(zone).checked_mul(1_000)?.checked_add((moment.nanos / 1_000_000).into())
+}
+
+/// A `Cell::Date` or a `Cell::Timestamp`; `Cell::Null` for MySQL's zero date.
+#[inline]
+pub fn date_or_timestamp(text: &str) -> Coerced<Cell<'static>> {
+    let text = text.trim_ascii();
+    if let Some(inner) = text.strip_prefix("/Date(") {
+        return odata_date(inner).map(Cell::Timestamp).ok_or(NOT_A_TIMESTAMP);
+    }
+    // The library would read 1709280130 as the year 1709.
+    if text.len() > 8 && text.as_bytes()[..9].iter().all(u8::is_ascii_digit) {
+        return Err(if text.bytes().all(|byte| byte.is_ascii_digit()) { Fault::NoUnit } else { NOT_A_TIMESTAMP });
+    }
+    iso(text.as_bytes()).or_else(|| unusual(text)).ok_or(NOT_A_TIMESTAMP)
+}
+
+#[inline]
+fn iso(text: &[u8]) -> Option<Cell<'static>> {
+    let pieces = Pieces::parse(text).ok()?;
+    let days = days_from_epoch(pieces.date());
+    let Some(time) = pieces.time() else { return Some(Cell::Date(days)) };
+    let offset = pieces.to_numeric_offset();
+    if offset.is_none() && pieces.time_zone_annotation().is_some() {
+        return None;
+    }
+    let clock = i64::from(time.hour()) * 3_600 + i64::from(time.minute()) * 60 + i64::from(time.second());
+    Some(Cell::Timestamp(Moment {
+        seconds: days * SECONDS_PER_DAY + clock - offset.map_or(0, |offset| i64::from(offset.seconds())),
+        nanos: time.subsec_nanosecond() as u32,
+        zoneless: offset.is_none(),
+    }))
+}
+
+/// Spellings that are not ISO 8601 but leave no doubt.
+#[cold]
+fn unusual(text: &str) -> Option<Cell<'static>> {
+    match text {
+        "infinity" => return Some(Cell::Timestamp(Moment::LATEST)),
+        "-infinity" => return Some(Cell::Timestamp(Moment::EARLIEST)),
+        // The same, as Debezium's `isostring` mode spells them.
+        _ if text.starts_with("+292278994-") || text.starts_with("+5877611-") => {
+            return Some(Cell::Timestamp(Moment::LATEST));
+        }
+        _ if text.starts_with("-292275055-") || text.starts_with("-5877611-") => {
+            return Some(Cell::Timestamp(Moment::EARLIEST));
+        }
+        _ if text.starts_with("0000-00-00") || text == "00000000" => return Some(Cell::Null),
+        _ => {}
+    }
+    let mut text = ArrayVec::<u8, 64>::try_from(text.as_bytes()).ok()?;
+    let mut year_end = 4;
+    if text.first() == Some(&b'-') && text.get(5) == Some(&b'-') {
+        text.try_insert(1, b'0').and_then(|()| text.try_insert(1, b'0')).ok()?;
+        year_end = 7;
+    }
+    for separator in [year_end, year_end + 3] {
+        *text.get_mut(separator).filter(|byte| b"-/.:".contains(byte))? = b'-';
+    }
+    let date_end = year_end + 6;
+    match &mut text.get_mut(date_end..)? {
+        [b'Z'] => text.truncate(date_end),
+        [separator @ b':', ..] => *separator = b'T',
+        _ => {}
+    }
+    if let Some(point) = text.iter().position(|&byte| byte == b'.') {
+        let digits = text[point + 1..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        text.drain(point + 1 + digits.min(9)..point + 1 + digits);
+    }
+    if let Some(space) = text.iter().rposition(|&byte| byte == b' ').filter(|&space| space > date_end) {
+        text.remove(space);
+        if text[space..] == *b"UTC" {
+            text.truncate(space);
+            text.push(b'Z');
+        }
+    }
+    iso(&text)
+}
+
+/// `1709287200000+0060)/`: wall-clock milliseconds, and an offset in minutes.
+fn odata_date(inner: &str) -> Option<Moment> {
+    let inner = inner.strip_suffix(")/")?;
+    let (millis, minutes) = match inner.rfind(['+', '-']).filter(|&sign| sign > 0) {
+        Some(sign) => (&inner[..sign], Some(inner[sign..].parse::<i16>().ok()?)),
+        None => (inner, None),
+    };
+    let (seconds, nanos) = split_seconds(millis.parse().ok()?, Unit::Millis);
+    Some(Moment { seconds: seconds - i64::from(minutes.unwrap_or(0)) * 60, nanos, zoneless: minutes.is_none() })
+}
+
+/// Nanoseconds from midnight, out of `[-]H:MM[:SS[.f]][Z]` or OData's `PT13H20M`.
+pub fn time_of_day(text: &str) -> Coerced<i64> {
+    let text = text.trim_ascii();
+    let (sign, unsigned) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
+    let nanos = if unsigned.starts_with('P') { duration(unsigned) } else { clock(unsigned) };
+    nanos.map(|nanos| sign * nanos).ok_or(NOT_A_TIME)
+}
+
+fn duration(text: &str) -> Option<i64> {
+    let span: jiff::Span = text.parse().ok()?;
+    i64::try_from(span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.as_nanos()).ok()
+}
+
+fn clock(text: &str) -> Option<i64> {
+    let text = text.strip_suffix('Z').unwrap_or(text);
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let number = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_digit()).then(|| digits.parse::<u32>().ok())?;
+    let mut parts = whole.splitn(3, ':');
+    let (hours, minutes) = (number(parts.next()?)?, number(parts.next()?)?);
+    let seconds = parts.next().map_or(fraction.is_empty().then_some(0), number)?;
+    if minutes > 59 || seconds > 59 || !fraction.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let digits = fraction.bytes().chain(std::iter::repeat(b'0')).take(9);
+    let nanos = digits.fold(0, |nanos, digit| nanos * 10 + i64::from(digit - b'0'));
+    (i64::from(hours) * 3_600 + i64::from(minutes * 60 + seconds)).checked_mul(1_000_000_000)?.checked_add(nanos)
+}

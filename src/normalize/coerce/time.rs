@@ -1,0 +1,239 @@
+//! Dates, times of day and timestamps.
+
+use jiff::tz::TimeZone;
+
+use super::calendar::{FIRST_DAY, LAST_DAY, Moment, days_from_epoch};
+use super::cell::Cell;
+use super::number::OUT_OF_RANGE;
+use super::{Coerced, Coercer, Fault, WRONG_TYPE, parse_time};
+use crate::normalize::encoding::{Clock, JdbcTime, Timestamp};
+use crate::normalize::schema::{Basis, Unit};
+use crate::normalize::syntax::{Node, Value};
+use crate::normalize::text::{SECONDS_PER_DAY, split_seconds};
+
+const NANOS: i64 = 1_000_000_000;
+
+impl<'a> Coercer<'a> {
+    #[inline]
+    pub(super) fn decode_date(&self, node: Node<'a>, days: bool) -> Coerced<Cell<'a>> {
+        Ok(Cell::Date(match node.int().filter(|_| days) {
+            // What PostgreSQL's infinite dates wrap around to in Debezium.
+            Some(-2_147_472_692 | 2_146_033_979) => LAST_DAY,
+            Some(-2_147_472_691) => FIRST_DAY,
+            Some(days) => days,
+            None => match spelled_out(node)? {
+                Cell::Timestamp(moment) => whole_day(moment)?,
+                other => return Ok(other),
+            },
+        }))
+    }
+
+    #[inline]
+    pub(super) fn decode_timestamp(&self, node: Node<'a>, encoding: Timestamp) -> Coerced<Cell<'a>> {
+        let Timestamp { count, clock, .. } = encoding;
+        let Some((unit, count)) = count.and_then(|unit| Some((unit, node.int()?))) else {
+            return Ok(Cell::Timestamp(match spelled_out(node)? {
+                Cell::Date(days) => Moment::midnight(days),
+                Cell::Timestamp(moment) if count.is_none() && clock != Clock::AsWritten && !moment.is_infinite() => {
+                    Moment { zoneless: clock == Clock::Wall, ..moment }
+                }
+                other => return Ok(other),
+            }));
+        };
+        // PostgreSQL's infinities, as Debezium counts them.
+        let infinite = if unit == Unit::Nanos { i64::MAX } else { 9_223_372_036_825 * unit.per_second() };
+        Ok(Cell::Timestamp(match split_seconds(count, unit) {
+            _ if count >= infinite => Moment::LATEST,
+            _ if count <= -infinite => Moment::EARLIEST,
+            (seconds, nanos) => Moment { seconds, nanos, zoneless: clock != Clock::Utc },
+        }))
+    }
+
+    pub(super) fn decode_time(&self, node: Node<'a>, unit: Option<Unit>) -> Coerced<Cell<'a>> {
+        Ok(Cell::Time(match (unit.zip(node.int()), node.value()) {
+            (Some((unit, count)), _) => count.checked_mul(NANOS / unit.per_second()).ok_or(OUT_OF_RANGE)?,
+            (None, Value::Text(text)) => parse_time::time_of_day(text)?,
+            (None, Value::Object) => clock_parts(node)?,
+            (None, Value::Number(_) | Value::Int(_)) => return Err(Fault::NoUnit),
+            (None, _) => return Err(WRONG_TYPE),
+        }))
+    }
+
+    pub(super) fn decode_duration(&self, node: Node<'a>) -> Coerced<Cell<'a>> {
+        let text = match (node.int(), node.value()) {
+            (Some(micros), _) => bumpalo::format!(in self.arena, "{}", jiff::SignedDuration::from_micros(micros)),
+            (None, Value::Object) => {
+                let [years, months, days, hours, minutes, seconds, nanos] =
+                    ["years", "months", "days", "hours", "minutes", "seconds", "nanos"].map(|name| part(node, name));
+                let total = i128::from(seconds) * i128::from(NANOS) + i128::from(nanos);
+                let (sign, whole, nanos) =
+                    (if total < 0 { "-" } else { "" }, total.abs() / 1_000_000_000, total.abs() % 1_000_000_000);
+                let mut text = bumpalo::format!(
+                    in self.arena, "P{}Y{}M{}DT{}H{}M{}{}.{:09}", years, months, days, hours, minutes, sign, whole, nanos
+                );
+                text.truncate(text.trim_end_matches('0').trim_end_matches('.').len());
+                text.push('S');
+                text
+            }
+            (None, Value::Double(micros)) => {
+                bumpalo::format!(in self.arena, "{}", jiff::SignedDuration::from_micros(micros as i64))
+            }
+            _ => return Err(WRONG_TYPE),
+        };
+        Ok(Cell::Text(text.into_bump_str()))
+    }
+
+    /// Reads Sqoop's longs as dates and times; refuses numbers, whose unit is unknown.
+    #[inline]
+    pub(super) fn temporal(&self, cell: Cell<'a>) -> Coerced<Cell<'a>> {
+        match cell {
+            Cell::Date(_) | Cell::Timestamp(_) | Cell::Time(_) => Ok(cell),
+            Cell::Int(_) | Cell::Number(_) => Err(Fault::NoUnit),
+            Cell::Jdbc(kind, millis) => {
+                let (seconds, nanos) = split_seconds(millis, Unit::Millis);
+                let moment = Moment::from_java(seconds, nanos, self.stated_zone()?);
+                Ok(match kind {
+                    JdbcTime::Timestamp => Cell::Timestamp(moment),
+                    JdbcTime::Date => Cell::Date(moment.wall(self.zone).div_euclid(SECONDS_PER_DAY)),
+                    JdbcTime::Time => {
+                        Cell::Time(moment.wall(self.zone).rem_euclid(SECONDS_PER_DAY) * NANOS + i64::from(nanos))
+                    }
+                })
+            }
+            _ => Err(WRONG_TYPE),
+        }
+    }
+
+    #[inline]
+    pub(super) fn date(&mut self, cell: Cell<'a>) -> Coerced {
+        let days = match self.temporal(cell)? {
+            Cell::Date(days) => days,
+            Cell::Timestamp(moment) => whole_day(moment)?,
+            _ => return Err(WRONG_TYPE),
+        };
+        self.long(i32::try_from(days).map_err(|_| OUT_OF_RANGE)?.into())
+    }
+
+    pub(super) fn time_of_day(&mut self, cell: Cell<'a>, unit: Unit) -> Coerced {
+        let nanos = self.clock(cell)?;
+        if !(0..SECONDS_PER_DAY * NANOS).contains(&nanos) {
+            return Err(OUT_OF_RANGE);
+        }
+        self.count(nanos / NANOS, (nanos % NANOS) as u32, unit)
+    }
+
+    #[inline]
+    pub(super) fn timestamp(&mut self, cell: Cell<'a>, unit: Unit, local: bool, basis: Basis) -> Coerced {
+        let moment = self.moment(cell)?;
+        // A source that declares milliseconds and sends more must not lose them silently.
+        if unit == Unit::Millis
+            && basis != Basis::Fixed
+            && moment.nanos % 1_000_000 >= 1_000
+            && moment != Moment::LATEST
+        {
+            return Err(Fault::Misfit("the value is finer than the column's milliseconds"));
+        }
+        self.count(if local { moment.wall(self.zone) } else { moment.instant(self.zone) }, moment.nanos, unit)
+    }
+
+    /// What Sqoop, in a JVM of the source's zone, writes for the same value.
+    pub(super) fn jdbc_millis(&mut self, cell: Cell<'a>, kind: JdbcTime) -> Coerced {
+        let moment = match (cell, kind) {
+            (Cell::Jdbc(_, millis), _) => return self.long(millis),
+            (_, JdbcTime::Time) => {
+                let (seconds, nanos) = split_seconds(self.clock(cell)?, Unit::Nanos);
+                Moment { seconds, nanos, zoneless: true }
+            }
+            _ => self.moment(cell)?,
+        };
+        self.count(moment.java_seconds(self.stated_zone()?), moment.nanos, Unit::Millis)
+    }
+
+    #[inline]
+    pub(super) fn moment(&self, cell: Cell<'a>) -> Coerced<Moment> {
+        match self.temporal(cell)? {
+            Cell::Timestamp(moment) => Ok(moment),
+            Cell::Date(days) => Ok(Moment::midnight(days)),
+            _ => Err(WRONG_TYPE),
+        }
+    }
+
+    fn clock(&self, cell: Cell<'a>) -> Coerced<i64> {
+        match cell {
+            Cell::Loose(text) | Cell::Text(text) => parse_time::time_of_day(text),
+            _ => match self.temporal(cell)? {
+                Cell::Time(nanos) => Ok(nanos),
+                _ => Err(WRONG_TYPE),
+            },
+        }
+    }
+
+    fn stated_zone(&self) -> Coerced<&'a TimeZone> {
+        self.zone.ok_or(Fault::NoZone)
+    }
+
+    /// Writes a count of `unit`, cutting finer digits toward the past.
+    #[inline]
+    fn count(&mut self, seconds: i64, nanos: u32, unit: Unit) -> Coerced {
+        let (parts, rest) = match unit {
+            Unit::Seconds => (0, nanos),
+            Unit::Millis => (nanos / 1_000_000, nanos % 1_000_000),
+            Unit::Micros => (nanos / 1_000, nanos % 1_000),
+            Unit::Nanos => (nanos, 0),
+        };
+        self.cut_times += u64::from(rest != 0);
+        let count = i128::from(seconds) * i128::from(unit.per_second()) + i128::from(parts);
+        self.long(i64::try_from(count).map_err(|_| OUT_OF_RANGE)?)
+    }
+}
+
+/// A timestamp is a date only at midnight; it is never shifted by a zone.
+fn whole_day(moment: Moment) -> Coerced<i64> {
+    if moment == Moment::LATEST || (moment.nanos == 0 && moment.seconds % SECONDS_PER_DAY == 0) {
+        return Ok(moment.seconds.div_euclid(SECONDS_PER_DAY));
+    }
+    Err(Fault::Misfit("the value has a time of day"))
+}
+
+/// Text, or Debezium's struct of parts.
+#[inline]
+fn spelled_out(node: Node<'_>) -> Coerced<Cell<'static>> {
+    match node.value() {
+        Value::Text(text) => parse_time::date_or_timestamp(text),
+        Value::Object => date_parts(node),
+        Value::Number(_) | Value::Int(_) => Err(Fault::NoUnit),
+        _ => Err(WRONG_TYPE),
+    }
+}
+
+fn date_parts(node: Node<'_>) -> Coerced<Cell<'static>> {
+    match node.at("specialValue").text() {
+        Some("POSITIVE_INFINITY") => return Ok(Cell::Timestamp(Moment::LATEST)),
+        Some("NEGATIVE_INFINITY") => return Ok(Cell::Timestamp(Moment::EARLIEST)),
+        _ => {}
+    }
+    let [Some(year), Some(month), Some(day)] = ["year", "month", "day"].map(|name| node.at(name).int()) else {
+        return Err(WRONG_TYPE);
+    };
+    if [year, month, day] == [0; 3] {
+        return Ok(Cell::Null);
+    }
+    let date = || jiff::civil::Date::new(year.try_into().ok()?, month.try_into().ok()?, day.try_into().ok()?).ok();
+    let days = days_from_epoch(date().ok_or(OUT_OF_RANGE)?);
+    if node.get("hour").is_none() {
+        return Ok(Cell::Date(days));
+    }
+    let (clock, nanos) = split_seconds(clock_parts(node)?, Unit::Nanos);
+    let offset = node.at("offsetSeconds").int();
+    let seconds = (days * SECONDS_PER_DAY + clock).saturating_sub(offset.unwrap_or(0));
+    Ok(Cell::Timestamp(Moment { seconds, nanos, zoneless: offset.is_none() }))
+}
+
+fn clock_parts(node: Node<'_>) -> Coerced<i64> {
+    let [hour, minute, second, nanos] = ["hour", "minute", "second", "nanos"].map(|name| i128::from(part(node, name)));
+    i64::try_from((hour * 3_600 + minute * 60 + second) * i128::from(NANOS) + nanos).map_err(|_| OUT_OF_RANGE)
+}
+
+fn part(node: Node<'_>, name: &str) -> i64 {
+    node.at(name).int().unwrap_or(0)
+}

@@ -1,0 +1,56 @@
+//! MySQL column declarations, as Canal sends them: `decimal(9,2) unsigned`.
+
+use crate::normalize::encoding::{Clock, Encoding, Radix};
+use crate::normalize::schema::Unit;
+
+pub fn encoding(declaration: &str) -> Encoding {
+    let name = declaration.trim().split(['(', ' ']).next().unwrap_or_default().to_ascii_lowercase();
+    let arguments =
+        declaration.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')')).map_or("", |(inside, _)| inside);
+    let argument = |index| arguments.split(',').nth(index)?.trim().parse::<u16>().ok();
+    let is_unsigned = ["unsigned", "zerofill"].iter().any(|word| declaration.to_ascii_lowercase().contains(word));
+    match name.as_str() {
+        "int" | "integer" if is_unsigned => Encoding::Long,
+        "tinyint" | "smallint" | "mediumint" | "int" | "integer" | "year" | "bool" | "boolean" => Encoding::Int,
+        "bigint" if !is_unsigned => Encoding::Long,
+        "bigint" | "serial" => Encoding::decimal(20, 0),
+        "bit" => match argument(0) {
+            None | Some(1) => Encoding::Boolean,
+            Some(..64) => Encoding::Long,
+            Some(_) => Encoding::decimal(20, 0),
+        },
+        "float" if argument(1).is_some() || argument(0).is_none_or(|bits| bits <= 24) => Encoding::Float,
+        "float" | "double" | "real" => Encoding::Double,
+        "decimal" | "numeric" | "dec" | "fixed" => match argument(0) {
+            Some(precision) => Encoding::decimal(precision.into(), argument(1).unwrap_or(0).into()),
+            // MySQL itself always reports the size; tools that imitate Canal leave it out whatever it is.
+            None => Encoding::DIGITS,
+        },
+        "date" => Encoding::Date { days: false },
+        "time" => Encoding::Time(None),
+        "datetime" | "timestamp" => {
+            Encoding::timestamp_text(Some(Unit::for_digits(argument(0).unwrap_or(0).into())), Clock::AsWritten)
+        }
+        "enum" | "set" if arguments.contains('\'') => {
+            Encoding::Labels { labels: labels(arguments).into(), set: name == "set" }
+        }
+        "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "geometry" | "point"
+        | "linestring" | "polygon" | "multipoint" | "multilinestring" | "multipolygon" | "geometrycollection"
+        | "geomcollection" => Encoding::Bytes(Radix::Latin1),
+        _ => Encoding::Text,
+    }
+}
+
+/// The labels of `'a','it''s'`.
+fn labels(list: &str) -> Vec<String> {
+    let mut labels: Vec<String> = Vec::new();
+    let mut pieces = list.split('\'');
+    // Between the quotes, separators and labels alternate; an empty separator is a doubled quote.
+    while let (Some(separator), Some(piece)) = (pieces.next(), pieces.next()) {
+        match labels.last_mut().filter(|_| separator.is_empty()) {
+            Some(label) => label.extend(["'", piece]),
+            None => labels.push(piece.to_owned()),
+        }
+    }
+    labels
+}

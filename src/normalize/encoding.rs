@@ -1,0 +1,256 @@
+//! How a source spells its values: what a schema, a message or the settings declare about each column.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::schema::Unit;
+use super::syntax::Node;
+
+/// Most encodings come in several carriers (a JSON number, text, Avro bytes); the token says which.
+#[derive(Clone, Debug)]
+pub enum Encoding {
+    Untyped,
+    Boolean,
+    Int,
+    Long,
+    /// A 64-bit unsigned integer that was cast to a signed one.
+    WrappedUnsigned,
+    Float,
+    Double,
+    Text,
+    /// The number of a MySQL ENUM label, from 1; or, for a `set`, a bit for each label.
+    Labels {
+        labels: Arc<[String]>,
+        set: bool,
+    },
+    /// Any value, to be kept as JSON text.
+    Json,
+    Bytes(Radix),
+    /// Little-endian bits, and how many.
+    Bits(u32),
+    Decimal(Decimal),
+    /// A struct of `scale` and `value`.
+    VariableDecimal,
+    /// Text or a struct of parts; `days` if it may also be a count of days.
+    Date {
+        days: bool,
+    },
+    /// Text or a struct of parts, or a count of this unit since midnight.
+    Time(Option<Unit>),
+    Timestamp(Timestamp),
+    /// A count of microseconds, or a struct of parts.
+    Duration,
+    /// Sqoop's epoch milliseconds.
+    Jdbc(JdbcTime),
+    Struct(Arc<Shape>),
+    Array(Box<Encoding>),
+    Map(Box<Encoding>),
+    /// An Avro union of several types, by branch.
+    Union(Vec<Encoding>),
+}
+
+/// How text carries bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Radix {
+    Base64,
+    Hex,
+    /// One character a byte.
+    Latin1,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Decimal {
+    pub precision: Option<u32>,
+    pub scale: Option<i32>,
+    /// Text is base64 of the unscaled integer, not digits.
+    pub base64: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timestamp {
+    /// What a number counts. Without it only text and structs of parts are read.
+    pub count: Option<Unit>,
+    /// The finest unit that the source can send, if it says.
+    pub precision: Option<Unit>,
+    pub clock: Clock,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clock {
+    /// Text is an instant if it has an offset, else a wall-clock time.
+    AsWritten,
+    /// A wall-clock time, counted as if it were UTC, or written with a `Z` that means nothing.
+    Wall,
+    /// An instant, even if text leaves the offset out.
+    Utc,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JdbcTime {
+    Date,
+    Time,
+    Timestamp,
+}
+
+/// The declared members of a struct.
+#[derive(Debug)]
+pub struct Shape {
+    /// Unique in the process, so that a plan can be found by it.
+    pub id: u64,
+    pub members: Vec<(String, Encoding)>,
+}
+
+/// A type that a message states beside one value, as OData and MongoDB do. It counts where nothing is declared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hint {
+    None,
+    Boolean,
+    Int,
+    Long,
+    Float,
+    Double,
+    Text,
+    Json,
+    Bytes,
+    Decimal,
+    VariableDecimal,
+    Date,
+    Time,
+    Timestamp,
+    EpochMillis,
+    /// Its members carry their own hints.
+    Record,
+    /// Its items carry their own hints.
+    Array,
+}
+
+impl Encoding {
+    /// A decimal in digits, of no known size.
+    pub const DIGITS: Self = Self::Decimal(Decimal { precision: None, scale: None, base64: false });
+    pub const TIMESTAMP_TEXT: Self = Self::timestamp_text(None, Clock::AsWritten);
+
+    pub const fn timestamp_text(precision: Option<Unit>, clock: Clock) -> Self {
+        Self::Timestamp(Timestamp { count: None, precision, clock })
+    }
+
+    pub const fn epoch(unit: Unit, clock: Clock) -> Self {
+        Self::Timestamp(Timestamp { count: Some(unit), precision: Some(unit), clock })
+    }
+
+    pub const fn decimal(precision: u32, scale: i32) -> Self {
+        Self::Decimal(Decimal { precision: Some(precision), scale: Some(scale), base64: false })
+    }
+
+    pub fn structure(members: Vec<(String, Self)>) -> Self {
+        Self::Struct(Shape::new(members))
+    }
+
+    pub fn shape(&self) -> Option<&Shape> {
+        match self {
+            Self::Struct(shape) => Some(shape),
+            _ => None,
+        }
+    }
+
+    pub fn member(&self, name: &str) -> &Self {
+        self.shape().map_or(&Self::Untyped, |shape| shape.member(name))
+    }
+
+    /// The declared members, with their values where `node` has them, and then its other members.
+    pub fn members<'s, 'a: 's>(&'s self, node: Node<'a>) -> Vec<(&'s str, &'s Self, Node<'a>)> {
+        let mut sent: foldhash::HashMap<&str, Node<'a>> = node.children().map(|child| (child.key(), child)).collect();
+        let declared = self.shape().into_iter().flat_map(|shape| &shape.members);
+        let mut members: Vec<_> = declared
+            .map(|(name, encoding)| (name.as_str(), encoding, sent.remove(name.as_str()).unwrap_or(Node::NULL)))
+            .collect();
+        members.extend(node.children().filter_map(|child| Some((child.key(), self.item(), sent.remove(child.key())?))));
+        members
+    }
+
+    /// The encoding of the items of an array or the values of a map.
+    pub fn item(&self) -> &Self {
+        match self {
+            Self::Array(item) | Self::Map(item) => item,
+            _ => &Self::Untyped,
+        }
+    }
+
+    /// The encoding of this one value.
+    #[inline]
+    pub fn of(&self, node: Node<'_>) -> &Self {
+        match self {
+            Self::Untyped => node.token().hint.encoding(),
+            Self::Union(branches) => branches.get(usize::from(node.token().branch)).unwrap_or(&Self::Untyped),
+            declared => declared,
+        }
+    }
+}
+
+impl Unit {
+    /// The unit that holds this many fraction digits.
+    pub const fn for_digits(digits: i64) -> Self {
+        if digits <= 3 { Self::Millis } else { Self::Micros }
+    }
+}
+
+impl JdbcTime {
+    pub const fn from_sql_type(code: i64) -> Option<Self> {
+        match code {
+            91 => Some(Self::Date),
+            92 => Some(Self::Time),
+            93 => Some(Self::Timestamp),
+            _ => None,
+        }
+    }
+}
+
+/// Whether a JDBC type code is NUMERIC or DECIMAL.
+pub const fn is_sql_decimal(code: i64) -> bool {
+    matches!(code, 2 | 3)
+}
+
+impl Shape {
+    pub fn new(members: Vec<(String, Encoding)>) -> Arc<Self> {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Arc::new(Self { id: NEXT.fetch_add(1, Ordering::Relaxed), members })
+    }
+
+    pub fn member(&self, name: &str) -> &Encoding {
+        self.members.iter().find(|(known, _)| known == name).map_or(&Encoding::Untyped, |(_, encoding)| encoding)
+    }
+
+    /// As `member`, but at once if the message keeps the declared order.
+    #[inline]
+    pub fn member_near(&self, name: &str, index: usize) -> &Encoding {
+        match self.members.get(index) {
+            Some((known, encoding)) if known == name => encoding,
+            _ => self.member(name),
+        }
+    }
+}
+
+impl Hint {
+    #[inline]
+    pub fn encoding(self) -> &'static Encoding {
+        static EPOCH_MILLIS: Encoding = Encoding::epoch(Unit::Millis, Clock::Utc);
+        static DIGITS: Encoding = Encoding::DIGITS;
+        static TIMESTAMP: Encoding = Encoding::TIMESTAMP_TEXT;
+        match self {
+            Self::None | Self::Record | Self::Array => &Encoding::Untyped,
+            Self::Boolean => &Encoding::Boolean,
+            Self::Int => &Encoding::Int,
+            Self::Long => &Encoding::Long,
+            Self::Float => &Encoding::Float,
+            Self::Double => &Encoding::Double,
+            Self::Text => &Encoding::Text,
+            Self::Json => &Encoding::Json,
+            Self::Bytes => &Encoding::Bytes(Radix::Base64),
+            Self::Decimal => &DIGITS,
+            Self::VariableDecimal => &Encoding::VariableDecimal,
+            Self::Date => &Encoding::Date { days: false },
+            Self::Time => &Encoding::Time(None),
+            Self::Timestamp => &TIMESTAMP,
+            Self::EpochMillis => &EPOCH_MILLIS,
+        }
+    }
+}

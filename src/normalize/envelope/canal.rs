@@ -1,0 +1,77 @@
+//! Canal's flat messages, each of which may hold many rows.
+
+use std::cell::RefCell;
+
+use bumpalo::collections::Vec as ArenaVec;
+use foldhash::HashMap;
+
+use super::{not_from, unknown_operation};
+use crate::normalize::change::{Before, Change, Context, KeyNames, Op, SourceTable};
+use crate::normalize::declare::mysql;
+use crate::normalize::decoder::Document;
+use crate::normalize::encoding::Encoding;
+use crate::normalize::plan::Sink;
+use crate::normalize::syntax::Node;
+use crate::normalize::{Outcome, Reason, Skipped};
+
+const MOST_SHAPES: usize = 4_096;
+
+/// The encodings of each `mysqlType` seen, by its names and declarations.
+#[derive(Default)]
+pub struct Shapes(RefCell<HashMap<Box<[u8]>, Encoding>>);
+
+pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, shapes: &Shapes, sink: &mut Sink) -> Outcome<()> {
+    let root = document.root;
+    let text = |member| root.at(member).text().unwrap_or_default();
+    let op = match text("type") {
+        "" => return Err(not_from("Canal", "`type`")),
+        "TRUNCATE" if !text("table").is_empty() => Op::Truncate,
+        _ if root.at("isDdl").is_true() => return sink.skip(Skipped::SchemaChange),
+        "INSERT" => Op::Insert,
+        "UPDATE" => Op::Update,
+        "DELETE" => Op::Delete,
+        "INIT" => Op::Snapshot,
+        "MHEARTBEAT" | "TIDB_WATERMARK" => return sink.skip(Skipped::Heartbeat),
+        "QUERY" | "GTID" | "XACOMMIT" | "XAROLLBACK" => return sink.skip(Skipped::Other),
+        _ => return Err(unknown_operation("type")),
+    };
+    let encoding = shapes.get(context, root.at("mysqlType"));
+    let change = Change {
+        table: SourceTable { database: text("database"), table: text("table"), ..SourceTable::default() },
+        key: KeyNames::Listed(root.at("pkNames")),
+        time: root.at("es").int(),
+        ..Change::new(op, Node::NULL, &encoding)
+    };
+    let rows = root.at("data");
+    if op == Op::Truncate {
+        return sink.emit(context, change);
+    }
+    if !rows.is_array() {
+        return Err(Reason::Envelope.because("`data` is not an array of rows"));
+    }
+    sink.skip(Skipped::Other)?;
+    let old = root.at("old").children().chain(std::iter::repeat(Node::NULL));
+    rows.children()
+        .zip(old)
+        .try_for_each(|(image, old)| sink.emit(context, Change { image, before: Before::Changed(old), ..change }))
+}
+
+impl Shapes {
+    fn get(&self, context: &Context<'_>, types: Node<'_>) -> Encoding {
+        let columns = || types.children().map(|column| (column.key(), column.text().unwrap_or_default()));
+        let mut key = ArenaVec::with_capacity_in(512, context.arena);
+        for part in columns().flat_map(<[&str; 2]>::from) {
+            key.extend_from_slice_copy(part.as_bytes());
+            key.push(0xff);
+        }
+        let mut shapes = self.0.borrow_mut();
+        if let Some(known) = shapes.get(&key[..]) {
+            return known.clone();
+        }
+        if shapes.len() >= MOST_SHAPES {
+            shapes.clear();
+        }
+        let members = columns().map(|(name, declaration)| (name.to_owned(), mysql::encoding(declaration)));
+        shapes.entry(key[..].into()).or_insert(Encoding::structure(members.collect())).clone()
+    }
+}

@@ -1,0 +1,85 @@
+//! MongoDB's documents, which Debezium sends as strings of extended JSON. Top-level fields become columns.
+
+use std::sync::LazyLock;
+
+use bumpalo::Bump;
+
+use crate::normalize::change::{Before, Change, Context, KeyNames, Op};
+use crate::normalize::coerce::Dialect;
+use crate::normalize::encoding::{Encoding, Hint};
+use crate::normalize::plan::Sink;
+use crate::normalize::syntax::{JsonReader, Node, Value};
+use crate::normalize::{Outcome, Reason};
+
+static KEY: LazyLock<[String; 1]> = LazyLock::new(|| ["_id".to_owned()]);
+static DIALECT: Dialect = Dialect::PLAIN;
+
+pub fn open<'a>(context: &Context<'a>, root: Node<'a>, change: Change<'a, '_>, sink: &mut Sink) -> Outcome<()> {
+    let arena = context.arena;
+    let change = Change {
+        encoding: &Encoding::Untyped,
+        dialect: &DIALECT,
+        key: KeyNames::Names(&*KEY),
+        before: Before::Row(Node::NULL),
+        is_whole: true,
+        ..change
+    };
+    match (change.image.text(), change.op) {
+        (Some(text), _) => sink.emit(context, Change { image: document(arena, text)?, ..change }),
+        (None, Op::Delete) => super::delete_by_key(context, change, |root| key(arena, root), sink),
+        (None, Op::Update) => {
+            let mut id = Node::NULL;
+            context.key(&mut |document| key(arena, document.root).map(|key| id = key))?;
+            let image = changed_fields(arena, id, root.at("updateDescription"))?;
+            sink.emit(context, Change { image, is_whole: false, ..change })
+        }
+        (None, _) => sink.emit(context, change),
+    }
+}
+
+/// `{"_id": ..}` out of the Kafka key.
+pub fn key<'a>(arena: &'a Bump, key: Node<'a>) -> Outcome<Node<'a>> {
+    let Some(text) = key.at("id").text() else { return Ok(Node::NULL) };
+    let id = JsonReader::from_text(arena, text).only_value()?;
+    Ok(Node::object(arena, [("_id", typed(arena, id).unwrap_or(id))]))
+}
+
+fn document<'a>(arena: &'a Bump, text: &'a str) -> Outcome<Node<'a>> {
+    let root = JsonReader::from_text(arena, text).only_value()?;
+    Ok(root.amend(arena, |_, member| typed(arena, member)))
+}
+
+/// An update without `after`, as `capture.mode=change_streams` sends it.
+fn changed_fields<'a>(arena: &'a Bump, key: Node<'a>, description: Node<'a>) -> Outcome<Node<'a>> {
+    let updated = document(arena, description.at("updatedFields").text().unwrap_or("{}"))?;
+    let removed = description.at("removedFields").children().filter_map(Node::text).map(|name| (name, Node::NULL));
+    let image = Node::object(
+        arena,
+        key.children().chain(updated.children()).map(|member| (member.key(), member)).chain(removed),
+    );
+    let is_partial =
+        image.children().any(|member| member.key().contains('.')) || description.at("truncatedArrays").size() > 1;
+    if key.is_null() || description.is_null() || is_partial {
+        return Err(Reason::Envelope
+            .because("the update has no whole document; set the connector's capture.mode=change_streams_update_full"));
+    }
+    Ok(image)
+}
+
+/// The value of a wrapper such as `{"$oid": ".."}`. Others stay JSON text.
+fn typed<'a>(arena: &'a Bump, node: Node<'a>) -> Option<Node<'a>> {
+    let inner = node.as_object()?.children().next()?;
+    let (value, hint) = match (inner.key(), inner.value()) {
+        ("$oid" | "$uuid" | "$symbol", value) => (value, Hint::Text),
+        // A field's numbers differ in width from one document to the next, so the values decide.
+        ("$numberInt" | "$numberLong", Value::Text(digits)) => (Value::Number(digits), Hint::None),
+        ("$numberDouble", value) => (value, Hint::Double),
+        ("$numberDecimal", value) => (value, Hint::Decimal),
+        ("$date", Value::Object) => (inner.at("$numberLong").value(), Hint::EpochMillis),
+        ("$date", value) => (value, Hint::EpochMillis),
+        ("$binary", Value::Object) => (inner.at("base64").value(), Hint::Bytes),
+        ("$binary", value) => (value, Hint::Bytes),
+        _ => return None,
+    };
+    matches!(value, Value::Text(_) | Value::Number(_)).then(|| Node::scalar(arena, value, hint))
+}

@@ -1,0 +1,66 @@
+//! What Debezium sends for a large value that the log left out, in each type that can hold one.
+
+use anyhow::{Result, ensure};
+use bumpalo::Bump;
+use md5::{Digest, Md5};
+
+use crate::normalize::coerce::decode_hex;
+use crate::normalize::syntax::{Node, Value};
+
+#[derive(Debug)]
+pub struct Placeholder {
+    bytes: Vec<u8>,
+    /// Itself; its bytes in base64 and hexadecimal; the UUID made from it; an hstore of it, as JSON.
+    texts: Vec<String>,
+    /// A bit for the length of each text, modulo 64, so that most values are ruled out at once.
+    lengths: u64,
+}
+
+impl Placeholder {
+    pub fn new(setting: Option<&str>) -> Result<Self> {
+        let text = setting.unwrap_or("__debezium_unavailable_value");
+        let arena = Bump::new();
+        let bytes = text.strip_prefix("hex:").and_then(|digits| decode_hex(&arena, digits)).unwrap_or(text.as_bytes());
+        ensure!(!bytes.is_empty(), "it cannot be empty");
+        let text = String::from_utf8_lossy(bytes);
+        let texts = vec![
+            text.to_string(),
+            base64_simd::STANDARD.encode_to_string(bytes),
+            base64_simd::URL_SAFE.encode_to_string(bytes),
+            hex::encode(bytes),
+            uuid::Builder::from_md5_bytes(Md5::digest(bytes).into()).into_uuid().to_string(),
+            serde_json::json!({ &*text: text }).to_string(),
+        ];
+        let lengths = texts.iter().fold(0, |lengths, text| lengths | 1 << (text.len() % 64));
+        Ok(Self { bytes: bytes.to_vec(), texts, lengths })
+    }
+
+    /// The image with each placeholder marked as not sent.
+    #[inline]
+    pub fn marked<'a>(&self, arena: &'a Bump, image: Node<'a>) -> Node<'a> {
+        image.amend(arena, |_, member| self.is(member).then_some(Node::UNSENT))
+    }
+
+    #[inline]
+    fn is(&self, node: Node<'_>) -> bool {
+        match node.value() {
+            Value::Text(text) => {
+                self.lengths >> (text.len() % 64) & 1 == 1 && self.texts.iter().any(|known| known == text)
+            }
+            Value::Bytes(bytes) => bytes == self.bytes,
+            Value::Array | Value::Object => self.is_collection(node),
+            _ => false,
+        }
+    }
+
+    fn is_collection(&self, node: Node<'_>) -> bool {
+        let mut items = node.children();
+        match (items.next(), items.next()) {
+            (Some(only), None) if node.size() == 2 => (node.is_array() || only.key() == self.texts[0]) && self.is(only),
+            _ => {
+                node.is_array()
+                    && node.children().map(Node::int).eq(self.bytes.iter().map(|&byte| Some((byte as i8).into())))
+            }
+        }
+    }
+}

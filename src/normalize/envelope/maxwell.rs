@@ -1,0 +1,48 @@
+//! Maxwell's JSON.
+
+use super::{not_from, position, unknown_operation};
+use crate::normalize::change::{Before, Change, Context, KeyNames, Op, SourceTable};
+use crate::normalize::decoder::Document;
+use crate::normalize::plan::Sink;
+use crate::normalize::syntax::Node;
+use crate::normalize::{Outcome, Skipped};
+
+pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Sink) -> Outcome<()> {
+    let root = document.root;
+    let text = |member| root.at(member).text().unwrap_or_default();
+    let op = match text("type") {
+        "" => return Err(not_from("Maxwell", "`type`")),
+        "insert" => Op::Insert,
+        "update" => Op::Update,
+        "delete" => Op::Delete,
+        "bootstrap-insert" => Op::Snapshot,
+        "bootstrap-start" | "bootstrap-complete" => return sink.skip(Skipped::Other),
+        ddl if ddl.starts_with("table-") || ddl.starts_with("database-") => return sink.skip(Skipped::SchemaChange),
+        _ => return Err(unknown_operation("type")),
+    };
+    let (mut image, old) = (root.at("data"), root.at("old"));
+    // With `output_nulls=false`, a column that was set to null shows only among the old values.
+    let cleared = || old.children().filter(|member| root.at("data").get(member.key()).is_none());
+    if image.as_object().is_some() && !is_subsequence(old, image) && cleared().next().is_some() {
+        let sent = image.children().map(|member| (member.key(), member));
+        image = Node::object(context.arena, sent.chain(cleared().map(|member| (member.key(), Node::NULL))));
+    }
+    let binlog = text("position").rsplit_once(':');
+    sink.emit(
+        context,
+        Change {
+            table: SourceTable { database: text("database"), table: text("table"), ..SourceTable::default() },
+            before: Before::Changed(old),
+            key: root.get("primary_key_columns").map_or(KeyNames::KafkaKey, KeyNames::Listed),
+            time: root.at("ts").int().map(|seconds| seconds.saturating_mul(1_000)),
+            position: binlog.and_then(|(file, offset)| position::binlog(context.arena, file, offset.parse().ok()?, 0)),
+            ..Change::new(op, image, document.encoding.member("data"))
+        },
+    )
+}
+
+/// Whether `all` has the names of `some` in the same order, as it usually does; one pass tells.
+fn is_subsequence(some: Node<'_>, all: Node<'_>) -> bool {
+    let mut rest = all.children();
+    some.children().all(|member| rest.any(|other| other.key() == member.key()))
+}

@@ -1,0 +1,98 @@
+//! One module a producer. An envelope finds the changes in a message, whatever its syntax, and converts nothing.
+
+mod canal;
+mod debezium;
+mod goldengate;
+mod maxwell;
+mod odata;
+mod position;
+mod qlik;
+mod records;
+mod tombstone;
+
+use std::sync::Arc;
+
+pub use debezium::Placeholder;
+pub use odata::Service;
+
+use super::binary::Reader;
+use super::change::Context;
+use super::decoder::Document;
+use super::plan::Sink;
+use super::syntax::container::{self, Container};
+use super::syntax::{WriterSchema, xml};
+use super::{Input, Message, Outcome, PartitionMemory, Reason, Skipped, Stop};
+
+/// What envelopes keep between messages.
+#[derive(Default)]
+pub struct Envelopes {
+    pub qlik: qlik::Catalog,
+    canal: canal::Shapes,
+}
+
+impl Envelopes {
+    pub fn open<'a>(&'a self, context: &Context<'a>, memory: Option<&PartitionMemory>, sink: &mut Sink) -> Outcome<()> {
+        let Context { message, decoder, arena, rules } = *context;
+        let Some(value) = message.value else { return tombstone::open(context, memory, sink) };
+        let is_plain = message.container_schema.is_none() && message.value_schema_header.is_none();
+        match rules.input {
+            Input::OData if is_plain && xml::is_xml(value) => return odata::open_atom(context, value, sink),
+            Input::Qlik if is_plain && value.starts_with(qlik::MAGIC) => {
+                return self.qlik.open_avro(context, value, sink);
+            }
+            _ if is_plain && value.starts_with(container::MAGIC) => return self.open_container(context, value, sink),
+            _ => {}
+        }
+        let mut each = |document: Document<'a, '_>| match rules.input {
+            _ if document.root.is_null() => tombstone::open(context, memory, sink),
+            Input::Debezium => debezium::open(context, document, sink),
+            Input::Qlik => self.qlik.open(context, document, sink),
+            Input::GoldenGate => goldengate::open(context, document, sink),
+            Input::Maxwell => maxwell::open(context, document, sink),
+            Input::Canal => canal::open(context, document, &self.canal, sink),
+            Input::OData => odata::open_json(context, document, sink),
+            Input::Records => records::open(context, document, sink),
+        };
+        match message.container_schema {
+            Some(schema) => decoder.datum(arena, schema, value, &mut each),
+            None => decoder.documents(arena, value, message.value_schema_header, &mut each),
+        }
+    }
+
+    /// A whole Avro file as one message.
+    fn open_container(&self, context: &Context<'_>, bytes: &[u8], sink: &mut Sink) -> Outcome<()> {
+        let damaged = |error: anyhow::Error| Reason::Malformed.because(format!("{error:#}"));
+        let mut file = Container::open(bytes).map_err(damaged)?;
+        let schema = Arc::new(WriterSchema::parse(file.schema().clone()).map_err(damaged)?);
+        sink.skip(Skipped::Other)?;
+        while let Some(mut block) = file.next_block().map_err(damaged)? {
+            let count = block.count;
+            let mut rest = Reader(block.datums().map_err(damaged)?);
+            for _ in 0..count {
+                let value = Some(rest.take(schema.datum_length(rest.0)?)?);
+                let message = Message { value, container_schema: Some(&schema), ..*context.message };
+                self.open(&Context { message: &message, ..*context }, None, sink)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn not_from(producer: &str, lacks: &str) -> Box<Stop> {
+    Reason::Envelope.because(format!("not a {producer} message: it has no {lacks}; check the `input` setting"))
+}
+
+#[cold]
+fn unknown_operation(member: &str) -> Box<Stop> {
+    Reason::Envelope.because(format!("`{member}` is not an operation that lakefeed knows"))
+}
+
+/// A time that an envelope has as text, in epoch milliseconds. One that cannot be read is an error, not absent.
+fn time_in(text: Option<&str>, member: &str, zone: Option<&jiff::tz::TimeZone>) -> Outcome<Option<i64>> {
+    let parse = |text| {
+        super::coerce::instant_millis(text, zone)
+            .ok_or_else(|| Reason::Envelope.because(format!("`{member}` is not a time")))
+    };
+    text.map(parse).transpose()
+}

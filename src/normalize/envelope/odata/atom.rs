@@ -1,0 +1,250 @@
+//! Atom feeds and entries.
+
+use super::edm::{self, Namespace};
+use super::{Entity, Page, service_error};
+use crate::normalize::change::Context;
+use crate::normalize::encoding::{Encoding, Hint};
+use crate::normalize::envelope::not_from;
+use crate::normalize::plan::Sink;
+use crate::normalize::syntax::xml::{self, Content, Xml};
+use crate::normalize::syntax::{Tape, Value};
+use crate::normalize::{Outcome, Reason, Skipped};
+
+type Element<'a> = xml::Element<'a, Namespace>;
+
+struct AtomReader<'a, 'c> {
+    xml: Xml<'a, Namespace>,
+    context: &'c Context<'a>,
+    /// The tokens of the previous entry, as a guess for the next.
+    entry_size: usize,
+}
+
+pub fn open<'a>(context: &Context<'a>, bytes: &'a [u8], sink: &mut Sink) -> Outcome<()> {
+    let (xml, root) = Xml::open(context.arena, bytes)?;
+    let mut reader = AtomReader { xml, context, entry_size: 32 };
+    let mut next = Some(root);
+    while let Some(root) = next {
+        match (root.namespace, root.name) {
+            (Namespace::Atom, "feed") => reader.feed(&root, sink)?,
+            (Namespace::Atom, "entry") | (Namespace::Tombstones, "deleted-entry") => {
+                reader.entity(&root, Page::default(), sink)?
+            }
+            (_, "error") => return Err(reader.error()?),
+            _ => return Err(not_from("OData", "Atom `feed` or `entry` at its root")),
+        }
+        next = reader.xml.child()?;
+    }
+    Ok(())
+}
+
+impl<'a> AtomReader<'a, '_> {
+    fn feed(&mut self, feed: &Element<'a>, sink: &mut Sink) -> Outcome<()> {
+        let page = Page::new(self.xml.attribute(feed, "context")?);
+        let base = self.xml.attribute(feed, "base")?;
+        sink.skip(Skipped::Other)?;
+        while let Some(child) = self.xml.child()? {
+            match (child.namespace, child.name) {
+                (Namespace::Atom, "entry") | (Namespace::Tombstones, "deleted-entry") => {
+                    self.entity(&child, page, sink)?
+                }
+                (Namespace::Metadata, "count") => sink.rows.links.count = self.xml.text(&child)?.trim().parse().ok(),
+                // A service that fails while it writes a feed says so inside it.
+                (Namespace::Metadata, "error") => return Err(self.error()?),
+                (Namespace::Atom, "link") => {
+                    let links = &mut sink.rows.links;
+                    let link = match self.xml.attribute(&child, "rel")? {
+                        Some("next") => Some(&mut links.next),
+                        Some("delta" | "http://docs.oasis-open.org/odata/ns/delta") => Some(&mut links.delta),
+                        _ => None,
+                    };
+                    if let Some(link) = link {
+                        *link = self.xml.attribute(&child, "href")?.map(str::to_owned);
+                        links.base = base.map(str::to_owned);
+                    }
+                    self.xml.skip()?;
+                }
+                _ => self.xml.skip()?,
+            }
+        }
+        Ok(())
+    }
+
+    fn error(&mut self) -> Outcome<Box<crate::normalize::Stop>> {
+        let (mut code, mut message) = ("", "");
+        while let Some(child) = self.xml.child()? {
+            match (child.name, self.xml.text(&child)?) {
+                ("code", text) => code = text,
+                ("message", text) => message = text,
+                _ => {}
+            }
+        }
+        Ok(service_error(code, message))
+    }
+
+    fn entity(&mut self, element: &Element<'a>, page: Page<'a>, sink: &mut Sink) -> Outcome<()> {
+        let mut entity = Entity { is_deleted: element.namespace == Namespace::Tombstones, ..Entity::EMPTY };
+        self.xml.attributes(element, |_, name, value| match name {
+            "context" => entity.context = Some(value),
+            "ref" => entity.id = Some(value),
+            "when" => entity.when = Some(value),
+            _ => {}
+        })?;
+        let mut tape = Tape::new(self.context.arena, self.entry_size);
+        let has_properties = self.entry(&mut tape, "", &mut entity)?;
+        entity.properties = tape.finish();
+        self.entry_size = entity.properties.size();
+        if !has_properties && !entity.is_deleted {
+            return Err(Reason::Envelope.because("the Atom entry has no `m:properties`"));
+        }
+        entity.emit(self.context, page, &Encoding::Untyped, sink)
+    }
+
+    /// Puts the open entry's properties on the tape, and returns whether it had the element for them.
+    fn entry(&mut self, tape: &mut Tape<'a>, key: &'a str, entity: &mut Entity<'a>) -> Outcome<bool> {
+        let moves_properties = self.context.rules.service.as_ref().is_some_and(|service| service.moves_properties);
+        let mut syndication = moves_properties.then(|| Tape::new(self.context.arena, 8));
+        let moved = syndication.as_mut().map(|tape| tape.open("", Value::Object, Hint::None));
+        let mut has_properties = false;
+        let object = tape.open(key, Value::Object, Hint::Json);
+        while let Some(child) = self.xml.child()? {
+            match (child.namespace, child.name, &mut syndication) {
+                (Namespace::Atom, "id", _) => entity.id = Some(self.xml.text(&child)?),
+                (Namespace::Atom, "link", _) => self.link(tape, &child)?,
+                (Namespace::Atom, "category", _) if self.context.rules.service.is_some() => {
+                    entity.type_name = entity.type_name.or(self.xml.attribute(&child, "term")?);
+                    self.xml.skip()?;
+                }
+                (Namespace::Atom, "content", _) => {
+                    while let Some(inner) = self.xml.child()? {
+                        has_properties |= self.properties(tape, &inner)?;
+                    }
+                }
+                (Namespace::Atom | Namespace::Other, _, Some(tape)) => self.moved_property(tape, &child, "")?,
+                _ => has_properties |= self.properties(tape, &child)?,
+            }
+        }
+        tape.close(object);
+        if let Some((mut tape, object)) = syndication.zip(moved) {
+            tape.close(object);
+            entity.syndication = tape.finish();
+        }
+        Ok(has_properties)
+    }
+
+    /// Keeps each leaf under its path, such as `title` or `author/name`.
+    fn moved_property(&mut self, tape: &mut Tape<'a>, element: &Element<'a>, parent: &str) -> Outcome<()> {
+        let path = bumpalo::format!(in self.context.arena, "{}{}{}", parent, if parent.is_empty() { "" } else { "/" }, element.name);
+        let (path, is_null) = (path.into_bump_str(), self.xml.attribute(element, "null")? == Some("true"));
+        match self.xml.content()? {
+            Content::Text(text) => tape.push(path, if is_null { Value::Null } else { Value::Text(text) }),
+            Content::FirstChild(_) if matches!(path, "title" | "summary" | "rights") => {
+                tape.push(path, Value::Text(self.xml.markup(element)?))
+            }
+            Content::FirstChild(first) => {
+                let mut next = Some(first);
+                while let Some(child) = next {
+                    self.moved_property(tape, &child, path)?;
+                    next = self.xml.child()?;
+                }
+            }
+        }
+        tape.check_limits(0)
+    }
+
+    /// An expanded navigation property becomes JSON text; its entries are not rows.
+    fn link(&mut self, tape: &mut Tape<'a>, link: &Element<'a>) -> Outcome<()> {
+        while let Some(inline) = self.xml.child()? {
+            if (inline.namespace, inline.name) != (Namespace::Metadata, "inline") {
+                self.xml.skip()?;
+                continue;
+            }
+            let name = self.xml.attribute(link, "rel")?.and_then(|rel| rel.rsplit('/').next()).unwrap_or_default();
+            let before = tape.next_index();
+            self.inline(tape, name)?;
+            if tape.next_index() == before {
+                tape.push_hinted(name, Value::Null, Hint::Json);
+            }
+        }
+        Ok(())
+    }
+
+    fn inline(&mut self, tape: &mut Tape<'a>, key: &'a str) -> Outcome<()> {
+        while let Some(child) = self.xml.child()? {
+            tape.check_limits(0)?;
+            match (child.namespace, child.name) {
+                (Namespace::Atom, "entry") => drop(self.entry(tape, key, &mut { Entity::EMPTY })?),
+                (Namespace::Atom, "feed") => {
+                    let array = tape.open(key, Value::Array, Hint::Json);
+                    self.inline(tape, "")?;
+                    tape.close(array);
+                }
+                _ => self.xml.skip()?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads `element` if it is `m:properties`, else skips it.
+    fn properties(&mut self, tape: &mut Tape<'a>, element: &Element<'a>) -> Outcome<bool> {
+        if (element.namespace, element.name) != (Namespace::Metadata, "properties") {
+            return self.xml.skip().map(|()| false);
+        }
+        let first = self.xml.child()?;
+        self.members(tape, first, None).map(|()| true)
+    }
+
+    /// `item_type` is given for the elements of a collection.
+    fn members(&mut self, tape: &mut Tape<'a>, mut next: Option<Element<'a>>, item_type: Option<&str>) -> Outcome<()> {
+        while let Some(member) = next {
+            tape.check_limits(0)?;
+            match item_type {
+                Some(item_type) if member.name == "element" => self.property(tape, &member, "", item_type)?,
+                // Instance annotations stand among the properties.
+                _ if member.namespace == Namespace::Metadata => self.xml.skip()?,
+                _ => self.property(tape, &member, member.name, "")?,
+            }
+            next = self.xml.child()?;
+        }
+        Ok(())
+    }
+
+    fn property(&mut self, tape: &mut Tape<'a>, element: &Element<'a>, key: &'a str, item_type: &str) -> Outcome<()> {
+        let (mut type_name, mut is_null) = (item_type, false);
+        self.xml.attributes(element, |namespace, name, value| match (namespace, name) {
+            (Namespace::Metadata, "type") => type_name = value,
+            (Namespace::Metadata, "null") => is_null = matches!(value, "true" | "1"),
+            _ => {}
+        })?;
+        let hint = if type_name.is_empty() { Hint::None } else { edm::hint(type_name) };
+        if is_null {
+            tape.push_hinted(key, Value::Null, hint);
+            return self.xml.skip();
+        }
+        let first = match self.xml.content()? {
+            Content::Text(_) if hint == Hint::Array => None,
+            Content::Text(text) => {
+                let is_empty_complex = hint == Hint::None && !type_name.is_empty() && text.trim_ascii().is_empty();
+                tape.push_hinted(key, if is_empty_complex { Value::Null } else { Value::Text(text) }, hint);
+                return Ok(());
+            }
+            // A spatial value, in GML.
+            Content::FirstChild(first)
+                if first.namespace == Namespace::Other && element.namespace != Namespace::Other =>
+            {
+                tape.push_hinted(key, Value::Text(self.xml.markup(element)?), Hint::Text);
+                return Ok(());
+            }
+            Content::FirstChild(first) => Some(first),
+        };
+        let is_array =
+            hint == Hint::Array || (type_name.is_empty() && first.is_some_and(|first| first.name == "element"));
+        let opened = if is_array {
+            tape.open(key, Value::Array, Hint::Array)
+        } else {
+            tape.open(key, Value::Object, Hint::Record)
+        };
+        self.members(tape, first, is_array.then(|| edm::collection_item(type_name).unwrap_or_default()))?;
+        tape.close(opened);
+        Ok(())
+    }
+}

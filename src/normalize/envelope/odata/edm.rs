@@ -1,0 +1,62 @@
+//! The names of OData's types and namespaces.
+
+use crate::normalize::encoding::Hint;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Namespace {
+    None,
+    Atom,
+    Data,
+    Metadata,
+    Tombstones,
+    Other,
+}
+
+impl From<&str> for Namespace {
+    #[inline]
+    fn from(uri: &str) -> Self {
+        match uri {
+            "" => Self::None,
+            "http://www.w3.org/2005/Atom" => Self::Atom,
+            "http://schemas.microsoft.com/ado/2007/08/dataservices" | "http://docs.oasis-open.org/odata/ns/data" => {
+                Self::Data
+            }
+            "http://schemas.microsoft.com/ado/2007/08/dataservices/metadata"
+            | "http://docs.oasis-open.org/odata/ns/metadata" => Self::Metadata,
+            "http://purl.org/atompub/tombstones/1.0" => Self::Tombstones,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// The name without the `#` or the URL that v4 puts before it.
+#[inline]
+pub fn bare(name: &str) -> &str {
+    name.bytes().position(|byte| byte == b'#').map_or(name, |hash| &name[hash + 1..])
+}
+
+pub fn collection_item(name: &str) -> Option<&str> {
+    bare(name).strip_prefix("Collection(")?.strip_suffix(')')
+}
+
+/// A type's name as a payload gives it. Enums and complex types show what they are by their values.
+#[inline]
+pub fn hint(name: &str) -> Hint {
+    match name.strip_prefix("Edm.").or_else(|| bare(name).strip_prefix("Edm.")).unwrap_or_else(|| bare(name)) {
+        "String" | "Guid" | "Duration" => Hint::Text,
+        "Int32" | "Int16" | "Byte" | "SByte" => Hint::Int,
+        "Int64" => Hint::Long,
+        "Decimal" => Hint::Decimal,
+        "DateTime" | "DateTimeOffset" => Hint::Timestamp,
+        "Boolean" => Hint::Boolean,
+        "Double" => Hint::Double,
+        "Single" => Hint::Float,
+        "Date" => Hint::Date,
+        "Time" | "TimeOfDay" => Hint::Time,
+        "Binary" => Hint::Bytes,
+        "Untyped" => Hint::Json,
+        spatial if spatial.starts_with("Geography") || spatial.starts_with("Geometry") => Hint::Text,
+        collection if collection.starts_with("Collection(") => Hint::Array,
+        _ => Hint::None,
+    }
+}

@@ -1,0 +1,182 @@
+//! OData's JSON: verbose (v1 to v3), light (v3) and v4.
+
+use bumpalo::Bump;
+
+use super::{Entity, Page, edm, service_error};
+use crate::normalize::change::Context;
+use crate::normalize::decoder::Document;
+use crate::normalize::encoding::{Encoding, Hint};
+use crate::normalize::plan::Sink;
+use crate::normalize::syntax::{Node, Tape, Value};
+use crate::normalize::{Outcome, Reason, Skipped};
+
+pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Sink) -> Outcome<()> {
+    let mut root = document.root;
+    if document.encoding.shape().is_some() {
+        return Entity { properties: root, ..Entity::EMPTY }.emit(context, Page::default(), document.encoding, sink);
+    }
+    match only_data(root).map(|member| (member.key(), member)) {
+        Some(("d", inner)) if inner.size() > 1 || inner.is_array() => root = inner,
+        Some(("error", error)) if error.get("message").is_some() => return Err(error_body(error)),
+        _ if let Some(error) = root.get("odata.error") => return Err(error_body(error)),
+        _ => {}
+    }
+    let context_url = control(root, "context").or_else(|| control(root, "metadata")).and_then(Node::text);
+    let is_entity = root.get("__metadata").is_some()
+        || context_url.is_some_and(|url| url.ends_with("$entity") || url.ends_with("@Element"));
+    let entities = match only_data(root) {
+        _ if root.is_array() => root,
+        Some(member) if !is_entity && member.is_array() && matches!(member.key(), "value" | "results") => member,
+        _ => return entity(context, root, Page::default(), sink),
+    };
+    let text = |v4, v2| control(root, v4).or_else(|| root.get(v2)).and_then(Node::text).map(str::to_owned);
+    let links = &mut sink.rows.links;
+    (links.next, links.delta) = (text("nextLink", "__next"), text("deltaLink", "__delta"));
+    links.count = control(root, "count")
+        .or_else(|| root.get("__count"))
+        .and_then(Node::int)
+        .and_then(|count| count.try_into().ok());
+    if links.next.is_some() || links.delta.is_some() {
+        links.base = context_url.filter(|url| url.contains("://")).map(str::to_owned);
+    }
+    sink.skip(Skipped::Other)?;
+    let page = Page::new(context_url);
+    entities.children().try_for_each(|node| entity(context, node, page, sink))
+}
+
+fn error_body(error: Node<'_>) -> Box<crate::normalize::Stop> {
+    let message = error.at("message");
+    service_error(
+        error.at("code").text().unwrap_or_default(),
+        message.text().or(message.at("value").text()).unwrap_or_default(),
+    )
+}
+
+/// A control member's name without the `@odata.`, `@` or `odata.` of its version.
+#[inline]
+fn control_name(key: &str) -> Option<&str> {
+    match key.as_bytes().first()? {
+        b'@' => Some(key.strip_prefix("@odata.").unwrap_or(&key[1..])),
+        b'o' => key.strip_prefix("odata."),
+        _ => None,
+    }
+}
+
+fn control<'a>(object: Node<'a>, name: &str) -> Option<Node<'a>> {
+    object.children().find(|member| control_name(member.key()) == Some(name))
+}
+
+#[inline]
+fn is_data(key: &str) -> bool {
+    match key.as_bytes() {
+        // v4 advertises actions as `#Namespace.Action`.
+        [b'#', ..] => false,
+        [b'_', b'_', ..] => !matches!(key, "__metadata" | "__next" | "__delta" | "__count"),
+        bytes if bytes.contains(&b'@') => {
+            !key.starts_with('@') && (key.ends_with("@delta") || key.ends_with("@odata.delta"))
+        }
+        _ => control_name(key).is_none(),
+    }
+}
+
+/// The one member that is not control information, if there is just one.
+fn only_data(object: Node<'_>) -> Option<Node<'_>> {
+    let mut data = object.as_object()?.children().filter(|member| is_data(member.key()));
+    data.next().filter(|_| data.next().is_none())
+}
+
+fn entity<'a>(context: &Context<'a>, node: Node<'a>, page: Page<'a>, sink: &mut Sink) -> Outcome<()> {
+    let node = node.as_object().ok_or_else(|| Reason::Envelope.because("an OData entity must be an object"))?;
+    let mut entity = Entity::EMPTY;
+    for member in node.children() {
+        match control_name(member.key()) {
+            Some("id") => entity.id = member.text(),
+            Some("editLink") => entity.id = entity.id.or(member.text()),
+            Some("type") => entity.type_name = member.text(),
+            Some("context" | "metadata") => entity.context = member.text(),
+            Some("removed") => entity.is_deleted = true,
+            None if member.key() == "__metadata" => {
+                entity.id = member.at("id").text().or(member.at("uri").text());
+                entity.type_name = member.at("type").text();
+            }
+            _ => {}
+        }
+    }
+    let mut properties = node;
+    match entity.context.and_then(|url| url.rsplit_once('$')).map(|(_, kind)| kind) {
+        Some("link" | "deletedLink") => return Ok(()),
+        // In 4.0 these members are not properties.
+        Some("deletedEntity") if !entity.is_deleted => {
+            (entity.is_deleted, entity.when) = (true, node.at("when").text());
+            entity.id = entity.id.or(node.at("id").text());
+            let rest = node.children().filter(|member| !matches!(member.key(), "id" | "reason" | "when"));
+            properties = Node::object(context.arena, rest.map(|member| (member.key(), member)));
+        }
+        _ => {}
+    }
+    let mut tape = Tape::new(context.arena, properties.size());
+    object(context.arena, &mut tape, "", properties, Hint::None);
+    entity.properties = tape.finish();
+    entity.emit(context, page, &Encoding::Untyped, sink)
+}
+
+/// The property that `Price@odata.type` annotates, and the type.
+fn type_annotation<'a>(member: Node<'a>) -> Option<(&'a str, &'a str)> {
+    let property = member.key().strip_suffix("type")?;
+    Some((
+        property.strip_suffix("@odata.").or(property.strip_suffix('@')).filter(|name| !name.is_empty())?,
+        member.text()?,
+    ))
+}
+
+/// Copies an object without its control information, and with its annotations as hints.
+fn object<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, hint: Hint) {
+    let mut types = bumpalo::collections::Vec::from_iter_in(node.children().filter_map(type_annotation), arena);
+    types.sort_unstable();
+    let opened = tape.open(key, Value::Object, hint);
+    for member in node.children().filter(|member| is_data(member.key())) {
+        let type_name =
+            types.binary_search_by_key(&member.key(), |(property, _)| property).map_or("", |index| types[index].1);
+        value(arena, tape, member.key(), member, type_name);
+    }
+    tape.close(opened);
+}
+
+#[inline]
+fn value<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, type_name: &str) {
+    let hint = if type_name.is_empty() { Hint::None } else { edm::hint(type_name) };
+    match node.value() {
+        Value::Object | Value::Array => nested(arena, tape, key, node, type_name, hint),
+        Value::Text(text) if hint == Hint::None && text.starts_with("/Date(") && text.ends_with(")/") => {
+            tape.push_hinted(key, Value::Text(text), Hint::Timestamp);
+        }
+        scalar => tape.push_hinted(key, scalar, hint),
+    }
+}
+
+fn nested<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, type_name: &str, hint: Hint) {
+    let metadata = node.at("__metadata");
+    let own_type = metadata.at("type").text().or_else(|| control(node, "type")?.text());
+    let is_entity = metadata.get("uri").is_some() || control(node, "id").is_some();
+    match only_data(node).map(|member| (member.key(), member)) {
+        // A link that was not expanded.
+        Some(("__deferred", _)) => {}
+        Some(("results", items)) if items.is_array() && !is_entity => {
+            value(arena, tape, key, items, own_type.unwrap_or(type_name))
+        }
+        _ if node.is_array() => {
+            let opened = tape.open(key, Value::Array, hint);
+            let item_type = edm::collection_item(type_name).unwrap_or_default();
+            node.children().for_each(|item| value(arena, tape, "", item, item_type));
+            tape.close(opened);
+        }
+        _ => {
+            let hint = match own_type.map_or(hint, edm::hint) {
+                Hint::None if !is_entity && (own_type.is_some() || !type_name.is_empty()) => Hint::Record,
+                Hint::None | Hint::Array => Hint::None,
+                spatial_or_untyped => spatial_or_untyped,
+            };
+            object(arena, tape, key, node, hint);
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Log positions as text that sorts in source order.
+
+use bumpalo::Bump;
+
+/// Fixed-width numbers joined by `-`.
+pub fn numbers<'a>(arena: &'a Bump, parts: &[(u64, usize)]) -> &'a str {
+    let mut text = bumpalo::collections::String::with_capacity_in(48, arena);
+    for (index, &(number, width)) in parts.iter().enumerate() {
+        let mut buffer = itoa::Buffer::new();
+        let digits = buffer.format(number);
+        text.push_str(if index > 0 { "-" } else { "" });
+        text.push_str(&"00000000000000000000"[..width.saturating_sub(digits.len())]);
+        text.push_str(digits);
+    }
+    text.into_bump_str()
+}
+
+/// A counter of up to 64 bits takes this many digits.
+pub const WIDE: usize = 20;
+
+/// MySQL's binary log: the number that ends the file's name, the offset in it, and the row of the event.
+pub fn binlog<'a>(arena: &'a Bump, file: &str, offset: u64, row: u64) -> Option<&'a str> {
+    let file = file.rsplit('.').next()?.parse().ok()?;
+    Some(numbers(arena, &[(file, 10), (offset, 13), (row, 10)]))
+}

@@ -1,0 +1,127 @@
+//! Qlik's metadata messages, which alone give the column types and the Avro schema of data messages.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::normalize::encoding::{Clock, Encoding, Radix, Timestamp};
+use crate::normalize::schema::Unit;
+use crate::normalize::syntax::{Node, WriterSchema};
+use crate::normalize::{BatchSchema, Metadata, Outcome, Reason};
+
+/// What is kept of a metadata message. Its JSON is stored in `_state`.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    schema: String,
+    table: String,
+    columns: Vec<Column>,
+    data_schema: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Column {
+    name: String,
+    ordinal: i64,
+    #[serde(rename = "type")]
+    ty: String,
+    precision: i64,
+    scale: i64,
+    key_position: i64,
+}
+
+pub struct Description {
+    pub source: Arc<Metadata>,
+    pub schema: String,
+    pub table: String,
+    pub encoding: Encoding,
+    pub key: Vec<String>,
+    /// Each column's bit in a mask.
+    pub bits: HashMap<String, usize>,
+    pub data_schema: Option<WriterSchema>,
+}
+
+pub fn read(message: Node<'_>, envelope_id: Option<&str>) -> Outcome<Metadata> {
+    let text = |node: Node<'_>, member| node.at(member).text().unwrap_or_default().to_owned();
+    let column = |column: Node<'_>| {
+        let number = |member| column.at(member).int().unwrap_or(0);
+        Column {
+            name: column.key().to_owned(),
+            ordinal: number("ordinal"),
+            ty: text(column, "type"),
+            precision: number("precision"),
+            scale: number("scale"),
+            key_position: number("primaryKeyPosition"),
+        }
+    };
+    let columns = message.at("tableStructure").at("tableColumns").as_object();
+    let columns = columns.ok_or_else(|| Reason::Envelope.because("the metadata message has no `tableColumns`"))?;
+    let mut stored = Stored {
+        schema: text(message.at("lineage"), "schema"),
+        table: text(message.at("lineage"), "table"),
+        columns: columns.children().map(column).collect(),
+        data_schema: message.at("dataSchema").text().map(str::to_owned),
+    };
+    stored.columns.sort_by_key(|column| column.ordinal);
+    let mut keys = vec![
+        format!("table-{}.{}", stored.schema, stored.table).to_ascii_lowercase(),
+        format!("columns-{}", columns_hash(columns)),
+    ];
+    keys.extend(message.at("schemaId").text().or(envelope_id).map(str::to_owned));
+    Ok(Metadata { keys, json: serde_json::to_string(&stored).unwrap_or_default() })
+}
+
+/// Stands for an object's member names, in any order.
+pub fn columns_hash(object: Node<'_>) -> u64 {
+    object.children().fold(0, |sum, member| sum.wrapping_add(xxhash_rust::xxh3::xxh3_64(member.key().as_bytes())))
+}
+
+impl Description {
+    pub fn new(source: Arc<Metadata>) -> Option<Self> {
+        let Stored { schema, table, columns, data_schema } = serde_json::from_str(&source.json).ok()?;
+        let mut key: Vec<_> = columns.iter().filter(|column| column.key_position > 0).collect();
+        key.sort_by_key(|column| column.key_position);
+        let bit = |column: &Column| Some((column.name.clone(), usize::try_from(column.ordinal).ok()?.checked_sub(1)?));
+        Some(Self {
+            encoding: Encoding::structure(
+                columns.iter().map(|column| (column.name.clone(), column.encoding())).collect(),
+            ),
+            key: key.into_iter().map(|column| column.name.clone()).collect(),
+            bits: columns.iter().filter_map(bit).collect(),
+            data_schema: data_schema
+                .and_then(|text| WriterSchema::parse(BatchSchema { text, ..BatchSchema::default() }).ok()),
+            source,
+            schema,
+            table,
+        })
+    }
+}
+
+impl Column {
+    /// Each takes both JSON's text and the counts and bytes of Avro with logical types.
+    fn encoding(&self) -> Encoding {
+        match self.ty.as_str() {
+            "BOOLEAN" => Encoding::Boolean,
+            "INT1" | "INT2" | "INT4" | "UINT1" | "UINT2" => Encoding::Int,
+            "INT8" | "UINT4" => Encoding::Long,
+            "UINT8" => Encoding::decimal(20, 0),
+            "REAL4" => Encoding::Float,
+            "REAL8" => Encoding::Double,
+            "NUMERIC" => match (u32::try_from(self.precision), i32::try_from(self.scale)) {
+                (Ok(precision @ 1..), Ok(scale)) => Encoding::decimal(precision, scale),
+                _ => Encoding::DIGITS,
+            },
+            "DATE" => Encoding::Date { days: true },
+            "TIME" => Encoding::Time(Some(Unit::Millis)),
+            // A scale of 0 may only mean that the endpoint did not say.
+            "DATETIME" => Encoding::Timestamp(Timestamp {
+                count: Some(Unit::Micros),
+                precision: (self.scale > 0).then_some(Unit::for_digits(self.scale)),
+                clock: Clock::Wall,
+            }),
+            "BYTES" | "BLOB" => Encoding::Bytes(Radix::Hex),
+            "STRING" | "WSTRING" | "CLOB" | "NCLOB" => Encoding::Text,
+            _ => Encoding::Untyped,
+        }
+    }
+}

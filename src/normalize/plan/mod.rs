@@ -1,0 +1,158 @@
+//! From a change to a row of its table. Whatever can be decided once is compiled into a [`Plan`]; a change that the
+//! plan does not cover takes the slow path, which asks for the table to grow.
+
+mod bind;
+mod grow;
+mod naming;
+mod routes;
+mod row;
+mod slow;
+
+use std::sync::Arc;
+
+pub use naming::Naming;
+
+use self::bind::{Bound, Plan};
+use self::grow::halt;
+use self::routes::{Found, Routes};
+use self::row::RowWriter;
+use self::slow::{Plans, SlowPath};
+use super::change::{Before, Change, Context, Op, SourceTable};
+use super::rows::Entry;
+use super::schema::Table;
+use super::syntax::Value;
+use super::{Need, Outcome, Reason, Rows, Rules, Skipped, limits};
+
+/// The years 1 to 9999, in epoch milliseconds.
+const CHANGE_TIMES: std::ops::Range<i64> = -62_135_596_800_000..253_402_300_800_000;
+
+/// Takes the changes that envelopes find, and holds their rows.
+pub struct Sink {
+    pub rows: Rows,
+    pub last_op: Option<Op>,
+    /// For each `columns` rule, whether it has applied to any column.
+    pub matched: Vec<bool>,
+    routes: Routes,
+    /// For each of `rows.tables`.
+    plans: Vec<Plans>,
+}
+
+impl Sink {
+    pub fn new(rules: &Rules) -> Self {
+        let matched = vec![false; rules.columns.len()];
+        Self { rows: Rows::default(), last_op: None, matched, routes: Routes::default(), plans: Vec::new() }
+    }
+
+    pub fn learn(&mut self, table: Arc<Table>) {
+        let index = self.routes.learn(&mut self.rows.tables, table);
+        self.plans.resize_with(self.rows.tables.len(), Plans::default);
+        self.plans[index].clear();
+    }
+
+    pub fn learn_absent(&mut self, name: String) {
+        self.routes.learn_absent(name);
+    }
+
+    pub fn skip(&mut self, why: Skipped) -> Outcome<()> {
+        self.rows.skipped = Some(why);
+        Ok(())
+    }
+
+    /// The source's names for the key of its table, as far as the settings or the lake know it.
+    pub fn key_of<'a>(&mut self, context: &Context<'a>, source: &SourceTable<'_>) -> Outcome<&'a [&'a str]> {
+        let (arena, rules) = (context.arena, context.rules);
+        let Found::Table(index) = self.routes.find(&self.rows.tables, context, source)? else {
+            return Ok(arena.alloc_slice_fill_iter(rules.key.iter().map(String::as_str)));
+        };
+        let table = &self.rows.tables[index];
+        let source_name = |column: &String| {
+            let renamed =
+                rules.columns.iter().find(|rule| rule.name.as_ref() == Some(column)).map(|rule| rule.column.as_str());
+            let field = table.schema.fields().iter().find(|field| field.name == *column);
+            &*arena.alloc_str(renamed.or(field.map(|field| field.source_name())).unwrap_or(column))
+        };
+        let key = if table.key.is_empty() { &rules.key } else { &table.key };
+        Ok(arena.alloc_slice_fill_iter(key.iter().map(source_name)))
+    }
+
+    pub fn emit<'a>(&mut self, context: &Context<'a>, mut change: Change<'a, '_>) -> Outcome<()> {
+        let rules = context.rules;
+        if change.op != Op::Truncate && change.image.as_object().is_none() {
+            return Err(Reason::Envelope.because(format!("the {} has no row", change.op.name())));
+        }
+        if rules.as_of.is_some() && change.op != Op::Truncate {
+            (change.time, change.position) = (rules.as_of, None);
+            change.op = if change.op.removes() { change.op } else { Op::Snapshot };
+        }
+        let time = change.time.unwrap_or(context.message.time);
+        if !CHANGE_TIMES.contains(&time) {
+            return Err(Reason::Envelope.because("the time of the change is outside the years 1 to 9999"));
+        }
+        let index = match self.routes.find(&self.rows.tables, context, &change.table)? {
+            Found::Table(index) => index,
+            Found::Absent(route) => {
+                let table = grow::new_table(route.name, route.origin, rules, &change);
+                let to = Arc::new(grow::grown(&table, context, &change, &mut self.matched)?);
+                return Err(Need::Growth { from: None, to }.into());
+            }
+        };
+        let Rows { tables, bytes, entries, .. } = &mut self.rows;
+        let table = &tables[index];
+        let mut slow = SlowPath { table, context, change: &change, matched: &mut self.matched };
+        let plan = slow.plan(&mut self.plans[index])?;
+        let cells = match plan.bind(context.arena, change.image) {
+            Ok(cells) => cells,
+            Err(_) => slow.bind(plan)?,
+        };
+        if change.op == Op::Update && changes_key(plan, cells, change.before) {
+            return self.replace(context, change);
+        }
+        if change.op.removes() && !table.schema.has_meta() {
+            let op = change.op.name();
+            return Err(halt(format!(
+                "a {op} cannot be recorded in table {} without meta columns; remove `meta = false`",
+                table.name
+            )));
+        }
+        let (start, row) = (bytes.len(), i64::from(context.message.first_row) + entries.len() as i64);
+        let writer = RowWriter { context, change: &change, table, plan, cells };
+        let cut_times = writer
+            .write(bytes, time, row)
+            .map_err(|(column, fault)| slow.explain(plan, column, cells[column], fault))?;
+        if bytes.len().max(context.arena.allocated_bytes()) > limits::WORKING_BYTES {
+            return Err(Reason::Limit.because("the message's rows take more than 1 GiB"));
+        }
+        entries.push(Entry { table: index, bytes: start..bytes.len(), time });
+        self.rows.cut_times += cut_times;
+        self.rows.source_time = self.rows.source_time.max(Some(time));
+        self.last_op = Some(change.op);
+        Ok(())
+    }
+
+    /// An update that changes the key is a delete of the old key and an insert of the new.
+    #[cold]
+    fn replace<'a>(&mut self, context: &Context<'a>, change: Change<'a, '_>) -> Outcome<()> {
+        let (old, new) = match change.before {
+            Before::Changed(changed) => (changed.filled_from(context.arena, change.image), change.image),
+            // The new key has no earlier row to take the unsent values from.
+            Before::Row(row) => (row, change.image.filled_from(context.arena, row)),
+        };
+        self.emit(context, Change { op: Op::Delete, image: old, ..change })?;
+        self.emit(context, Change { op: Op::Insert, image: new, ..change })
+    }
+}
+
+/// Also completes the key of an update that has it only among its old values.
+fn changes_key<'a>(plan: &Plan, cells: &mut [Option<Bound<'a>>], before: Before<'a>) -> bool {
+    let (Before::Row(before) | Before::Changed(before)) = before;
+    let has_value = |bound: &Bound<'_>| !matches!(bound.node.value(), Value::Null | Value::Unsent);
+    let mut is_changed = false;
+    for &column in plan.key.iter().filter(|_| !before.is_null()) {
+        let Some(old) = plan.find(before, column).filter(has_value) else { continue };
+        match cells[column].filter(|new| new.node.value() != Value::Unsent) {
+            Some(new) => is_changed |= !old.node.same_value(new.node),
+            None => cells[column] = Some(old),
+        }
+    }
+    is_changed
+}

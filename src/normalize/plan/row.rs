@@ -1,0 +1,89 @@
+//! One row's bytes: the columns in schema order, then the meta columns.
+
+use super::bind::{Bound, Plan};
+use crate::normalize::binary::{put_bytes, put_long, put_prefixed};
+use crate::normalize::change::{Change, Context, Origin};
+use crate::normalize::coerce::{Coercer, Fault};
+use crate::normalize::schema::{Field, Table};
+use crate::normalize::syntax::Value;
+
+pub struct RowWriter<'r, 'a> {
+    pub context: &'r Context<'a>,
+    pub change: &'r Change<'a, 'r>,
+    pub table: &'r Table,
+    pub plan: &'r Plan,
+    pub cells: &'r [Option<Bound<'a>>],
+}
+
+impl RowWriter<'_, '_> {
+    /// Returns how many times were cut, or the column at fault.
+    #[inline]
+    pub fn write(&self, out: &mut Vec<u8>, time: i64, row: i64) -> Result<u64, (usize, Fault)> {
+        let Context { arena, rules, .. } = *self.context;
+        let mut coercer = Coercer { arena, dialect: self.change.dialect, zone: rules.zone.as_ref(), out, cut_times: 0 };
+        let mut is_complete = true;
+        let columns = self.table.schema.fields().iter().zip(&self.plan.columns).zip(self.cells);
+        for (index, ((field, column), cell)) in columns.enumerate() {
+            let written = match cell {
+                Some(bound) if !matches!(bound.node.value(), Value::Unsent) => {
+                    coercer.write(bound.node, self.plan.encoding(*bound), &field.slot, column.usage)
+                }
+                _ => {
+                    is_complete = false;
+                    coercer.null(&field.slot)
+                }
+            };
+            written.map_err(|fault| (index, fault))?;
+        }
+        let cut_times = coercer.cut_times;
+        if self.table.schema.has_meta() {
+            self.meta(out, time, row, is_complete);
+        }
+        Ok(cut_times)
+    }
+
+    fn meta(&self, out: &mut Vec<u8>, time: i64, row: i64, is_complete: bool) {
+        let (change, message) = (self.change, self.context.message);
+        let origin = change.origin.unwrap_or(Origin {
+            topic: message.topic,
+            partition: message.partition.map(i64::from),
+            offset: message.offset,
+            row: Some(row),
+        });
+        optional(out, Some(change.op.name().as_bytes()), put_bytes);
+        optional(out, Some(time), put_long);
+        optional(out, change.position.map(str::as_bytes), put_bytes);
+        let mut missing = self.missing();
+        // A truncate has no columns to send.
+        let first = if is_complete || change.image.is_null() { None } else { missing.next() };
+        optional(out, first, |out, first| {
+            put_prefixed(out, |out| {
+                out.extend_from_slice(first.name.as_bytes());
+                for field in missing {
+                    out.push(b',');
+                    out.extend_from_slice(field.name.as_bytes());
+                }
+            });
+        });
+        optional(out, origin.topic.map(str::as_bytes), put_bytes);
+        optional(out, origin.partition, put_long);
+        optional(out, origin.offset, put_long);
+        optional(out, origin.row, put_long);
+    }
+
+    fn missing(&self) -> impl Iterator<Item = &Field> {
+        let columns = self.table.schema.fields().iter().zip(&self.plan.columns).zip(self.cells);
+        columns.filter_map(|((field, column), cell)| {
+            let is_missing = cell.map_or(!self.change.is_whole, |bound| matches!(bound.node.value(), Value::Unsent));
+            (is_missing && !column.is_retired).then_some(field)
+        })
+    }
+}
+
+#[inline(always)]
+fn optional<T>(out: &mut Vec<u8>, value: Option<T>, put: impl FnOnce(&mut Vec<u8>, T)) {
+    out.push(if value.is_some() { 2 } else { 0 });
+    if let Some(value) = value {
+        put(out, value);
+    }
+}

@@ -1,0 +1,118 @@
+//! What happens when there is no plan for a change, or the change does not fit it.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::bind::{Bound, Plan, Unbound};
+use super::grow::{self, halt};
+use crate::normalize::change::{Change, Context};
+use crate::normalize::coerce::Fault;
+use crate::normalize::encoding::Encoding;
+use crate::normalize::schema::{Null, Table};
+use crate::normalize::syntax::Node;
+use crate::normalize::{Need, Outcome, Reason, Rejection, Stop};
+
+/// Plans kept for one table. Past this they are compiled anew.
+const PLANS: usize = 256;
+
+/// A table's plans, by shape and dialect.
+pub type Plans = HashMap<(u64, usize), Plan>;
+
+pub struct SlowPath<'s, 'a> {
+    pub table: &'s Arc<Table>,
+    pub context: &'s Context<'a>,
+    pub change: &'s Change<'a, 's>,
+    pub matched: &'s mut [bool],
+}
+
+impl<'a> SlowPath<'_, 'a> {
+    /// Succeeds only if the table needs no growth for the change.
+    #[cold]
+    fn check(&mut self) -> Outcome<()> {
+        let to = grow::grown(self.table, self.context, self.change, self.matched)?;
+        if to == **self.table {
+            Ok(())
+        } else {
+            Err(Need::Growth { from: Some(Arc::clone(self.table)), to: Arc::new(to) }.into())
+        }
+    }
+
+    #[inline]
+    pub fn plan<'p>(&mut self, plans: &'p mut Plans) -> Outcome<&'p mut Plan> {
+        let change = self.change;
+        let id = (change.encoding.shape().map_or(0, |shape| shape.id), std::ptr::from_ref(change.dialect).addr());
+        if plans.len() > PLANS {
+            plans.clear();
+        }
+        Ok(match plans.entry(id) {
+            Entry::Occupied(plan) => plan.into_mut(),
+            Entry::Vacant(place) => {
+                self.check()?;
+                place.insert(Plan::new(self.table, self.context.rules, change))
+            }
+        })
+    }
+
+    #[cold]
+    pub fn bind(&mut self, plan: &mut Plan) -> Outcome<&'a mut [Option<Bound<'a>>]> {
+        self.check()?;
+        if plan.is_overgrown() {
+            *plan = Plan::new(self.table, self.context.rules, self.change);
+        }
+        plan.accept(self.table, self.context.rules, self.change);
+        plan.bind(self.context.arena, self.change.image).map_err(|unbound| {
+            let column = if let Unbound::Twice(name) = unbound { Some(name.to_owned()) } else { None };
+            Box::new(Stop::Reject(Rejection {
+                reason: Reason::Value,
+                column,
+                detail: "the row has it twice".to_owned(),
+            }))
+        })
+    }
+
+    #[cold]
+    pub fn explain(&mut self, plan: &Plan, column: usize, cell: Option<Bound<'_>>, fault: Fault) -> Box<Stop> {
+        let field = &self.table.schema.fields()[column];
+        let (name, ty, table) =
+            (cell.map_or(field.source_name(), |bound| bound.node.key()), &field.slot.ty, &self.table.name);
+        let way_out = match fault {
+            Fault::Misfit(why) => {
+                // Trying this column alone keeps plain bad values off the slow path.
+                let mut tried = field.clone();
+                let (encoding, node) =
+                    cell.map_or((&Encoding::Untyped, Node::NULL), |bound| (plan.encoding(bound), bound.node));
+                let may_grow = self.context.rules.evolver.fit(&mut tried, encoding, node).is_err() || tried != *field;
+                if (may_grow || field.slot.null == Null::Never)
+                    && let Err(stop) = self.check()
+                {
+                    return stop;
+                }
+                let detail = format!("{why} (the column is {ty})");
+                return Box::new(Stop::Reject(Rejection {
+                    reason: Reason::Value,
+                    column: Some(field.name.clone()),
+                    detail,
+                }));
+            }
+            Fault::NoUnit => format!(
+                "holds a time, but the source sends a bare number; say what it counts with `columns.{name}.from`: epoch-days, \
+                 epoch-seconds, epoch-millis, epoch-micros, epoch-nanos, or time-millis or time-micros for a time of day"
+            ),
+            Fault::NoDecimalForm => format!(
+                "holds a decimal, but Debezium's text may be base64 or digits; say which with `columns.{name}.from`: \
+                 \"decimal-base64(p,s)\" or \"decimal-text\""
+            ),
+            Fault::NoZone => {
+                "holds a time as Sqoop writes it, in the zone of its JVM; name that zone with `source_time_zone`"
+                    .to_owned()
+            }
+            Fault::NoMeaning => format!(
+                "is a bare {ty}, but the source sends a time; give the field a `logicalType` or `sqlType` in the adopted schema, \
+                 or set `columns.{name}.from = \"plain\"` to keep the source's own number"
+            ),
+        };
+        halt(format!("column {} of table {table} {way_out}", field.name))
+    }
+}

@@ -1,0 +1,199 @@
+//! A stream's settings, checked and compiled.
+
+use anyhow::{Context as _, Result, bail, ensure};
+use jiff::tz::TimeZone;
+
+use super::encoding::{Clock, Decimal, Encoding, Radix};
+use super::envelope::{Placeholder, Service};
+use super::plan::Naming;
+use super::schema::derive::MAX_PRECISION;
+use super::schema::evolve::Evolver;
+use super::schema::names::{avro_name, is_meta_name};
+use super::schema::{Field, Schema, Type, Unit, same_ignoring_case};
+use super::{BatchSchema, ColumnSettings, Input, Settings};
+
+/// Shared by all of a stream's normalizers.
+#[derive(Debug)]
+pub struct Rules {
+    pub(super) input: Input,
+    pub(super) naming: Naming,
+    pub(super) zone: Option<TimeZone>,
+    pub(super) key: Vec<String>,
+    pub(super) meta: bool,
+    pub(super) as_of: Option<i64>,
+    pub(super) columns: Vec<ColumnRule>,
+    pub(super) evolver: Evolver,
+    pub(super) adopted: Option<Schema>,
+    /// The adopted schema with its fingerprint, to read single Avro objects.
+    pub(super) single_object: Option<(u64, BatchSchema)>,
+    pub(super) placeholder: Placeholder,
+    pub(super) service: Option<Service>,
+    pub(super) entity_set: Option<String>,
+}
+
+#[derive(Debug)]
+pub(super) struct ColumnRule {
+    pub column: String,
+    pub from: Option<Encoding>,
+    pub ty: Option<Type>,
+    pub name: Option<String>,
+    pub drop: bool,
+}
+
+impl Rules {
+    /// The error names the key at fault.
+    pub fn new(settings: Settings) -> Result<Self> {
+        let columns = settings.columns.into_iter().map(|(column, settings)| ColumnRule::new(column, settings));
+        let rules = Self {
+            input: settings.input,
+            naming: Naming::new(settings.table.as_deref()).context("table")?,
+            zone: settings.source_time_zone.map(|zone| zone.0),
+            key: settings.key,
+            meta: settings.meta,
+            as_of: settings.as_of,
+            columns: columns.collect::<Result<_>>()?,
+            evolver: Evolver { timestamps: settings.timestamps, nested: settings.nested },
+            adopted: settings.schema.as_ref().map(Schema::from_batch).transpose().context("schema")?,
+            single_object: settings.schema.and_then(|schema| Some((fingerprint(&schema.text)?, schema))),
+            placeholder: Placeholder::new(settings.unavailable_value.as_deref()).context("unavailable_value")?,
+            service: settings.metadata.as_deref().map(Service::parse).transpose().context("metadata")?,
+            entity_set: settings.entity_set,
+        };
+        rules.check()?;
+        Ok(rules)
+    }
+
+    /// The table that every row goes to, if `table` is a plain name.
+    pub fn table(&self) -> Option<&str> {
+        self.naming.literal()
+    }
+
+    fn check(&self) -> Result<()> {
+        for (index, rule) in self.columns.iter().enumerate() {
+            let column = &rule.column;
+            let is_key = self.key.iter().any(|key| same_ignoring_case(key, column));
+            ensure!(!(rule.drop && is_key), "columns.{column}.drop: the column is part of `key`");
+            let same_name = |other: &&ColumnRule| {
+                other.name.as_ref().zip(rule.name.as_ref()).is_some_and(|(a, b)| a.eq_ignore_ascii_case(b))
+            };
+            if let Some(other) = self.columns[..index].iter().find(same_name) {
+                bail!("columns.{column}.name: columns.{} has the same name", other.column);
+            }
+        }
+        if let Some((service, set)) = self.service.as_ref().zip(self.entity_set.as_ref()) {
+            ensure!(service.of_set(set).is_some(), "entity_set: `metadata` has no entity set {set}");
+        }
+        Ok(())
+    }
+
+    /// How to read timestamps that Connect and Avro call instants.
+    pub(super) fn clock(&self) -> Clock {
+        if matches!(self.input, Input::Records | Input::OData) { Clock::Utc } else { Clock::Wall }
+    }
+
+    /// Whether a `name` setting reserves this column name.
+    pub(super) fn gives_name(&self, name: &str) -> bool {
+        self.columns.iter().any(|rule| rule.name.as_ref().is_some_and(|given| given.eq_ignore_ascii_case(name)))
+    }
+
+    /// The rule for a source column, which may go by any name of the `field` that it lands in.
+    pub(super) fn column(&self, name: &str, field: Option<&Field>) -> Option<usize> {
+        let find = |test: &dyn Fn(&str) -> bool| self.columns.iter().position(|rule| test(&rule.column));
+        find(&|column| column == name).or_else(|| find(&|column| same_ignoring_case(column, name))).or_else(|| {
+            find(&|column| field.is_some_and(|field| field.names().any(|known| same_ignoring_case(known, column))))
+        })
+    }
+}
+
+fn fingerprint(schema: &str) -> Option<u64> {
+    let bytes = apache_avro::Schema::parse_str(schema).ok()?.fingerprint::<apache_avro::rabin::Rabin>().bytes;
+    Some(u64::from_le_bytes(bytes.try_into().ok()?))
+}
+
+impl ColumnRule {
+    fn new(column: String, settings: ColumnSettings) -> Result<Self> {
+        let from =
+            settings.from.as_deref().map(parse_from).transpose().with_context(|| format!("columns.{column}.from"))?;
+        let ty =
+            settings.ty.as_deref().map(parse_type).transpose().with_context(|| format!("columns.{column}.type"))?;
+        if let Some(name) = &settings.name {
+            ensure!(
+                avro_name(name) == *name,
+                "columns.{column}.name: Avro takes only letters, digits and `_`, and no digit first"
+            );
+            ensure!(!is_meta_name(name), "columns.{column}.name: {name} is one of lakefeed's own columns");
+        }
+        Ok(Self { column, from, ty, name: settings.name, drop: settings.drop })
+    }
+}
+
+/// Settings may be typed in any case, and with spaces.
+fn squeeze(text: &str) -> String {
+    text.split_whitespace().collect::<String>().to_ascii_lowercase()
+}
+
+/// The numbers of `name(p,s)` or `name(p)`.
+fn size(text: &str, name: &str) -> Option<(u32, i32)> {
+    let inside = text.strip_prefix(name)?.strip_prefix('(')?.strip_suffix(')')?;
+    let (precision, scale) = inside.split_once(',').unwrap_or((inside, "0"));
+    Some((precision.parse::<u16>().ok().filter(|&digits| digits > 0)?.into(), scale.parse::<i16>().ok()?.into()))
+}
+
+fn parse_from(written: &str) -> Result<Encoding> {
+    let text = squeeze(written);
+    for unit in [Unit::Seconds, Unit::Millis, Unit::Micros, Unit::Nanos] {
+        match text.split_once(unit.name()) {
+            Some(("epoch-", "")) => return Ok(Encoding::epoch(unit, Clock::Wall)),
+            Some(("epoch-", "-utc")) => return Ok(Encoding::epoch(unit, Clock::Utc)),
+            Some(("time-", "")) => return Ok(Encoding::Time(Some(unit))),
+            _ => {}
+        }
+    }
+    if let Some((precision, scale)) = size(&text, "decimal-base64") {
+        return Ok(Encoding::Decimal(Decimal { precision: Some(precision), scale: Some(scale), base64: true }));
+    }
+    if let Some((precision, scale)) = size(&text, "decimal-text") {
+        return Ok(Encoding::decimal(precision, scale));
+    }
+    Ok(match text.as_str() {
+        "epoch-days" => Encoding::Date { days: true },
+        "decimal-text" => Encoding::DIGITS,
+        "base64" => Encoding::Bytes(Radix::Base64),
+        "hex" => Encoding::Bytes(Radix::Hex),
+        "plain" => Encoding::Untyped,
+        _ => bail!(
+            "`{written}` is not one of epoch-days, epoch-UNIT, epoch-UNIT-utc, time-UNIT (UNIT is seconds, millis, micros \
+             or nanos), decimal-base64(p,s), decimal-text, decimal-text(p,s), base64, hex, plain"
+        ),
+    })
+}
+
+fn parse_type(written: &str) -> Result<Type> {
+    let text = squeeze(written);
+    if let Some((precision, scale)) = size(&text, "decimal") {
+        let is_valid = precision <= MAX_PRECISION.into() && (0..=precision as i32).contains(&scale);
+        ensure!(
+            is_valid,
+            "a decimal has at most {MAX_PRECISION} digits and a scale from 0 to its precision; use string for others"
+        );
+        return Ok(Type::decimal(precision as u8, scale as u8));
+    }
+    let (millis, micros) = (Type::timestamp(Unit::Millis), Type::timestamp(Unit::Micros));
+    let types = [
+        Type::Boolean,
+        Type::Int,
+        Type::Long,
+        Type::Float,
+        Type::Double,
+        Type::String,
+        Type::Bytes,
+        Type::Date,
+        millis,
+        micros,
+    ];
+    let wanted = if text == "timestamp" { "timestamp-micros" } else { &text };
+    match types.iter().find(|ty| ty.to_string() == wanted) {
+        Some(ty) => Ok(ty.clone()),
+        None => bail!("`{written}` is not one of {}, decimal(p,s)", types.map(|ty| ty.to_string()).join(", ")),
+    }
+}

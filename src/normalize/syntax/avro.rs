@@ -1,0 +1,149 @@
+//! Avro's binary encoding onto a tape.
+
+use bumpalo::Bump;
+
+use super::avro_schema::{AvroSchema, Kind};
+use super::tape::{Node, Tape, Value};
+use crate::normalize::binary::{Corrupt, Reader};
+use crate::normalize::encoding::Hint;
+use crate::normalize::{BatchSchema, Outcome, Reason, Stop, limits};
+
+/// The schema that Avro data was written with.
+#[derive(Debug)]
+pub struct WriterSchema {
+    pub(in crate::normalize) parsed: AvroSchema,
+    pub(in crate::normalize) source: BatchSchema,
+}
+
+impl From<Corrupt> for Box<Stop> {
+    #[cold]
+    fn from(corrupt: Corrupt) -> Self {
+        Reason::Malformed.because(corrupt.to_string())
+    }
+}
+
+impl WriterSchema {
+    pub fn parse(source: BatchSchema) -> anyhow::Result<Self> {
+        Ok(Self { parsed: AvroSchema::parse(&source.text, &source.references)?, source })
+    }
+
+    /// The length of the first datum in `bytes`.
+    pub fn datum_length(&self, bytes: &[u8]) -> Result<usize, Corrupt> {
+        let mut reader = Reader(bytes);
+        self.skip(self.parsed.root, &mut reader, 0, &mut { limits::VALUES })?;
+        Ok(bytes.len() - reader.0.len())
+    }
+
+    /// Reads bytes that must be exactly one datum.
+    pub(in crate::normalize) fn read<'a>(&'a self, arena: &'a Bump, bytes: &'a [u8]) -> Outcome<Node<'a>> {
+        let (mut reader, mut tape) = (Reader(bytes), Tape::new(arena, (bytes.len() / 2).clamp(16, 128)));
+        self.value(self.parsed.root, "", &mut reader, &mut tape, 0)?;
+        // Console tools add a line end. Anything else left over means that this is not the writer's schema.
+        if !matches!(reader.0, b"" | b"\n" | b"\r\n") {
+            return Err(Reason::Malformed.because(format!("{} bytes follow the Avro record", reader.0.len())));
+        }
+        Ok(tape.finish())
+    }
+
+    /// The type that the next value has, and its branch if it is in a union.
+    #[inline(always)]
+    fn resolve(&self, ty: usize, reader: &mut Reader<'_>) -> Result<(&Kind, usize), Corrupt> {
+        match &self.parsed.types[ty].kind {
+            Kind::Union(branches) => {
+                let branch = reader.size()?;
+                Ok((&self.parsed.types[*branches.get(branch).ok_or(Corrupt)?].kind, branch))
+            }
+            kind => Ok((kind, 0)),
+        }
+    }
+
+    #[inline(always)]
+    fn value<'a>(
+        &'a self,
+        ty: usize,
+        key: &'a str,
+        reader: &mut Reader<'a>,
+        tape: &mut Tape<'a>,
+        depth: usize,
+    ) -> Outcome<()> {
+        let (kind, branch) = self.resolve(ty, reader)?;
+        let index = tape.next_index();
+        match kind {
+            Kind::Null => tape.push(key, Value::Null),
+            Kind::Boolean => tape.push(key, Value::Bool(reader.boolean()?)),
+            Kind::Int | Kind::Long => tape.push(key, Value::Int(reader.long()?)),
+            Kind::Float => tape.push(key, Value::Float(reader.float()?)),
+            Kind::Double => tape.push(key, Value::Double(reader.double()?)),
+            Kind::Bytes => tape.push(key, Value::Bytes(reader.bytes()?)),
+            Kind::String => tape.push(key, Value::Text(text(reader)?)),
+            Kind::Fixed(size) => tape.push(key, Value::Bytes(reader.take(*size)?)),
+            Kind::Enum(symbols) => tape.push(key, Value::Text(symbols.get(reader.size()?).ok_or(Corrupt)?)),
+            _ => self.container(kind, key, reader, tape, depth + 1)?,
+        }
+        tape.token_mut(index).branch = branch as u16;
+        Ok(())
+    }
+
+    fn container<'a>(
+        &'a self,
+        kind: &'a Kind,
+        key: &'a str,
+        reader: &mut Reader<'a>,
+        tape: &mut Tape<'a>,
+        depth: usize,
+    ) -> Outcome<()> {
+        tape.check_limits(depth)?;
+        let is_array = matches!(kind, Kind::Array(_));
+        let opened = tape.open(key, if is_array { Value::Array } else { Value::Object }, Hint::None);
+        match kind {
+            Kind::Record(fields) => {
+                for field in fields {
+                    self.value(field.ty, &field.source_name, reader, tape, depth)?;
+                }
+            }
+            Kind::Array(ty) | Kind::Map(ty) => {
+                while let count @ 1.. = reader.block()? {
+                    for _ in 0..count {
+                        tape.check_limits(depth)?;
+                        let key = if is_array { "" } else { text(reader)? };
+                        self.value(*ty, key, reader, tape, depth)?;
+                    }
+                }
+            }
+            _ => return Err(Corrupt.into()),
+        }
+        tape.close(opened);
+        Ok(())
+    }
+
+    /// `values` counts down, because an array of nulls can claim any length in a few bytes.
+    fn skip(&self, ty: usize, reader: &mut Reader<'_>, depth: usize, values: &mut usize) -> Result<(), Corrupt> {
+        *values = values.checked_sub(1).filter(|_| depth <= limits::DEPTH).ok_or(Corrupt)?;
+        match self.resolve(ty, reader)?.0 {
+            Kind::Null | Kind::Union(_) => Ok(()),
+            Kind::Boolean => reader.take(1).map(drop),
+            Kind::Int | Kind::Long | Kind::Enum(_) => reader.long().map(drop),
+            Kind::Float => reader.take(4).map(drop),
+            Kind::Double => reader.take(8).map(drop),
+            Kind::Bytes | Kind::String => reader.bytes().map(drop),
+            Kind::Fixed(size) => reader.take(*size).map(drop),
+            Kind::Record(fields) => fields.iter().try_for_each(|field| self.skip(field.ty, reader, depth + 1, values)),
+            kind @ (Kind::Array(ty) | Kind::Map(ty)) => {
+                while let count @ 1.. = reader.block()? {
+                    for _ in 0..count {
+                        if matches!(kind, Kind::Map(_)) {
+                            reader.bytes()?;
+                        }
+                        self.skip(*ty, reader, depth + 1, values)?;
+                    }
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn text<'a>(reader: &mut Reader<'a>) -> Outcome<&'a str> {
+    simdutf8::basic::from_utf8(reader.bytes()?).map_err(|_| Reason::Malformed.because("an Avro string is not UTF-8"))
+}

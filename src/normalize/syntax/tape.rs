@@ -1,0 +1,257 @@
+//! The flat list of tokens that every syntax is read onto. It lives in an arena that is reused for each message.
+
+use bumpalo::Bump;
+use bumpalo::collections::Vec as ArenaVec;
+
+use crate::normalize::encoding::Hint;
+use crate::normalize::{Outcome, Reason, limits};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value<'a> {
+    Null,
+    /// The producer says that it left this value out.
+    Unsent,
+    Bool(bool),
+    Int(i64),
+    Float(f32),
+    Double(f64),
+    /// A JSON number, still as text, so that no digit is lost before its column is known.
+    Number(&'a str),
+    Text(&'a str),
+    Bytes(&'a [u8]),
+    Object,
+    Array,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Token<'a> {
+    /// Empty in an array and at the root.
+    pub key: &'a str,
+    pub value: Value<'a>,
+    /// This token and all inside it, so that skipping is one jump.
+    span: u32,
+    /// The type that the message itself gives this one value.
+    pub hint: Hint,
+    /// The branch taken in an Avro union.
+    pub branch: u16,
+}
+
+pub struct Tape<'a>(ArenaVec<'a, Token<'a>>);
+
+/// One value on a finished tape. Never empty.
+#[derive(Clone, Copy, Debug)]
+pub struct Node<'a>(&'a [Token<'a>]);
+
+impl<'a> Tape<'a> {
+    /// `capacity` is a guess at the number of tokens.
+    pub fn new(arena: &'a Bump, capacity: usize) -> Self {
+        Self(ArenaVec::with_capacity_in(capacity, arena))
+    }
+
+    #[inline]
+    pub fn push(&mut self, key: &'a str, value: Value<'a>) {
+        self.push_hinted(key, value, Hint::None);
+    }
+
+    #[inline]
+    pub fn push_hinted(&mut self, key: &'a str, value: Value<'a>, hint: Hint) {
+        self.0.push(Token { key, value, span: 1, hint, branch: 0 });
+    }
+
+    /// Starts an object or an array; the result goes to `close`.
+    #[inline]
+    pub fn open(&mut self, key: &'a str, value: Value<'a>, hint: Hint) -> usize {
+        self.push_hinted(key, value, hint);
+        self.0.len() - 1
+    }
+
+    #[inline]
+    pub fn close(&mut self, opened: usize) {
+        self.0[opened].span = (self.0.len() - opened) as u32;
+    }
+
+    pub fn copy(&mut self, key: &'a str, node: Node<'a>) {
+        let at = self.0.len();
+        self.0.extend_from_slice_copy(node.0);
+        self.0[at].key = key;
+    }
+
+    /// Where the next token will stand.
+    #[inline]
+    pub fn next_index(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    pub fn token_mut(&mut self, index: usize) -> &mut Token<'a> {
+        &mut self.0[index]
+    }
+
+    /// Readers call this on each member, so that input past a limit is refused before it fills memory.
+    #[inline]
+    pub fn check_limits(&self, depth: usize) -> Outcome<()> {
+        if depth > limits::DEPTH {
+            return Err(too_deep());
+        }
+        if self.0.len() > limits::VALUES {
+            return Err(Reason::Limit.because(format!("the message has more than {} values", limits::VALUES)));
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Node<'a> {
+        if self.0.is_empty() {
+            self.push("", Value::Null);
+        }
+        Node(self.0.into_bump_slice())
+    }
+}
+
+#[cold]
+pub fn too_deep() -> Box<crate::normalize::Stop> {
+    Reason::Limit.because(format!("the message is nested more than {} levels deep", limits::DEPTH))
+}
+
+impl<'a> Node<'a> {
+    pub const NULL: Self = Self(&[Token { key: "", value: Value::Null, span: 1, hint: Hint::None, branch: 0 }]);
+    pub const UNSENT: Self = Self(&[Token { key: "", value: Value::Unsent, span: 1, hint: Hint::None, branch: 0 }]);
+
+    pub fn scalar(arena: &'a Bump, value: Value<'a>, hint: Hint) -> Self {
+        Self(arena.alloc([Token { key: "", value, span: 1, hint, branch: 0 }]))
+    }
+
+    /// An object of these members.
+    pub fn object(arena: &'a Bump, members: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
+        let mut tape = Tape::new(arena, 24);
+        let object = tape.open("", Value::Object, Hint::None);
+        for (key, node) in members {
+            tape.copy(key, node);
+        }
+        tape.close(object);
+        tape.finish()
+    }
+
+    #[inline]
+    pub fn token(self) -> &'a Token<'a> {
+        &self.0[0]
+    }
+
+    #[inline]
+    pub fn key(self) -> &'a str {
+        self.token().key
+    }
+
+    #[inline]
+    pub fn value(self) -> Value<'a> {
+        self.token().value
+    }
+
+    /// The members of an object or the items of an array; nothing for a scalar.
+    #[inline]
+    pub fn children(self) -> Children<'a> {
+        Children(&self.0[1..])
+    }
+
+    #[inline]
+    pub fn get(self, key: &str) -> Option<Self> {
+        self.children().find(|member| member.key() == key)
+    }
+
+    /// The member, or null if there is none.
+    #[inline]
+    pub fn at(self, key: &str) -> Self {
+        self.get(key).unwrap_or(Self::NULL)
+    }
+
+    #[inline]
+    pub fn is_null(self) -> bool {
+        matches!(self.value(), Value::Null)
+    }
+
+    #[inline]
+    pub fn is_array(self) -> bool {
+        matches!(self.value(), Value::Array)
+    }
+
+    #[inline]
+    pub fn as_object(self) -> Option<Self> {
+        matches!(self.value(), Value::Object).then_some(self)
+    }
+
+    /// The text, unless it is empty: producers write `""` for a header that they do not have.
+    #[inline]
+    pub fn text(self) -> Option<&'a str> {
+        match self.value() {
+            Value::Text(text) if !text.is_empty() => Some(text),
+            _ => None,
+        }
+    }
+
+    /// An integer in any carrier.
+    #[inline]
+    pub fn int(self) -> Option<i64> {
+        match self.value() {
+            Value::Int(int) => Some(int),
+            Value::Number(digits) | Value::Text(digits) => digits.parse().ok(),
+            _ => None,
+        }
+    }
+
+    pub fn is_true(self) -> bool {
+        matches!(self.value(), Value::Bool(true) | Value::Text("true"))
+    }
+
+    pub fn same_value(self, other: Self) -> bool {
+        self.value() == other.value()
+            && self.0.len() == other.0.len()
+            && self.0.iter().zip(other.0).skip(1).all(|(a, b)| (a.key, a.value) == (b.key, b.value))
+    }
+
+    pub fn is_blank(self) -> bool {
+        matches!(self.value(), Value::Text(text) if text.trim_ascii().is_empty())
+    }
+
+    /// The number of tokens in the value.
+    pub fn size(self) -> usize {
+        self.0.len()
+    }
+
+    /// This object with some members replaced. It is copied only if there are any.
+    #[inline]
+    pub fn amend(self, arena: &'a Bump, replacement: impl Fn(usize, Self) -> Option<Self>) -> Self {
+        let members = || self.children().enumerate();
+        if members().all(|(index, member)| replacement(index, member).is_none()) {
+            return self;
+        }
+        Self::object(
+            arena,
+            members().map(|(index, member)| (member.key(), replacement(index, member).unwrap_or(member))),
+        )
+    }
+
+    pub fn with_hint(self, arena: &'a Bump, hint: Hint) -> Self {
+        let tokens = arena.alloc_slice_copy(self.0);
+        tokens[0].hint = hint;
+        Self(tokens)
+    }
+
+    /// This object, with the members of `other` for those that it lacks or that were not sent.
+    pub fn filled_from(self, arena: &'a Bump, other: Self) -> Self {
+        let filled = self.amend(arena, |_, own| other.get(own.key()).filter(|_| own.value() == Value::Unsent));
+        let lacking = other.children().filter(|member| self.get(member.key()).is_none());
+        Self::object(arena, filled.children().chain(lacking).map(|member| (member.key(), member)))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Children<'a>(&'a [Token<'a>]);
+
+impl<'a> Iterator for Children<'a> {
+    type Item = Node<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Node<'a>> {
+        let span = self.0.first()?.span as usize;
+        self.0.split_off(..span).map(Node)
+    }
+}
