@@ -54,9 +54,6 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     }
     let hdfs = setup.stream.hdfs.clone();
     let mut inputs = Inputs::find(&args.files, &hdfs, runtime.handle())?;
-    if inputs.files.is_empty() {
-        anyhow::bail!("there are no files in {}", args.files.join(", "));
-    }
     let lake = if args.stream.lake.is_some() { args.stream.lake(config.as_ref())? } else { None };
     let tally = match (lake, args.out.as_deref()) {
         (Some((lake, table)), _) => batch::load(&setup, &lake, table, &mut inputs, args.complete)?,

@@ -2,6 +2,7 @@
 
 mod args;
 mod batch;
+mod compare;
 mod completions;
 mod convert;
 mod odata2avro;
@@ -37,6 +38,7 @@ struct Cli {
 enum Command {
     Convert(convert::Args),
     Odata2avro(odata2avro::Args),
+    Compare(compare::Args),
     Completions(completions::Args),
 }
 
@@ -45,6 +47,7 @@ impl Command {
         match self {
             Self::Convert(args) => convert::execute(args),
             Self::Odata2avro(args) => odata2avro::execute(args),
+            Self::Compare(args) => compare::execute(args),
             Self::Completions(args) => completions::execute(args),
         }
     }

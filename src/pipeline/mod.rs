@@ -1,6 +1,7 @@
 //! Joins the stages: messages in, rows made, files committed.
 
 pub mod batch;
+pub mod compare;
 mod needs;
 pub mod rules;
 mod stream;

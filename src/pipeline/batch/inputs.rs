@@ -54,6 +54,7 @@ impl Inputs {
                 files.push(Input { name, size, content: Content::Stored(file) });
             }
         }
+        anyhow::ensure!(!files.is_empty(), "there are no files in {}", arguments.join(", "));
         Ok(Self::of(files, runtime))
     }
 

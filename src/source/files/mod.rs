@@ -136,7 +136,7 @@ fn peek(mut input: Bytes<'_>) -> std::io::Result<(Vec<u8>, Bytes<'_>)> {
 }
 
 /// Unwraps gzip and zstd.
-fn decompressed(input: Bytes<'_>) -> std::io::Result<Bytes<'_>> {
+pub fn decompressed(input: Bytes<'_>) -> std::io::Result<Bytes<'_>> {
     let (start, input) = peek(input)?;
     Ok(match start.as_slice() {
         [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(input)),

@@ -1,0 +1,166 @@
+//! From a key's history to its current row.
+//!
+//! Changes order by position (else time), then offset, then row. A snapshot beats only the changes older than its
+//! time, and rows without meta columns rank lowest. A column that a change did not send keeps its earlier value.
+
+use anyhow::Context;
+
+use super::columns::Columns;
+use super::side::Side;
+use super::values::{NULL, text};
+use crate::normalize::binary::{Corrupt, Reader};
+
+/// The meta columns' places among a side's columns.
+pub const OP: usize = 0;
+const TIME: usize = 1;
+const POSITION: usize = 2;
+const MISSING: usize = 3;
+const OFFSET: usize = 6;
+const ROW: usize = 7;
+
+/// The JSON text of each of a side's columns.
+pub type Cells<'a> = Vec<&'a [u8]>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Current {
+    Absent,
+    Row,
+    /// Several rows, with nothing to order them by.
+    Repeated,
+}
+
+pub struct Folder<'a> {
+    columns: &'a Columns,
+    /// The latest truncate with a position, and the latest without.
+    truncates: Vec<Change<'a>>,
+}
+
+#[derive(Clone, Copy)]
+struct Change<'a> {
+    op: Op,
+    time: i64,
+    position: Option<&'a [u8]>,
+    /// The offset and the row.
+    origin: (i64, i64),
+    row: &'a [u8],
+}
+
+/// In the order that rows start from, before changes are woven in.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Op {
+    Unmarked,
+    Snapshot,
+    Write,
+    Delete,
+}
+
+impl<'a> Folder<'a> {
+    pub fn new(side: &'a Side) -> anyhow::Result<Self> {
+        let mut cells = Cells::new();
+        let all = side.truncates.iter().map(|row| Change::read(row, &side.columns, &mut cells));
+        let (placed, timed): (Vec<_>, Vec<_>) =
+            all.collect::<anyhow::Result<Vec<_>>>()?.into_iter().partition(|change| change.position.is_some());
+        let latest =
+            [placed, timed].map(|some| some.into_iter().max_by_key(|one| (one.position, one.time, one.origin)));
+        Ok(Self { columns: &side.columns, truncates: latest.into_iter().flatten().collect() })
+    }
+
+    /// Leaves the current row, if there is one, in `cells`.
+    pub fn fold<'r>(
+        &self,
+        mut rows: impl ExactSizeIterator<Item = &'r [u8]>,
+        cells: &mut Cells<'r>,
+    ) -> anyhow::Result<Current> {
+        if rows.len() == 1 && self.truncates.is_empty() {
+            spread(rows.next().unwrap_or_default(), self.columns, cells)?;
+            return Ok(if op(cells) == Op::Delete { Current::Absent } else { Current::Row });
+        }
+        let mut history = rows.map(|row| Change::read(row, self.columns, cells)).collect::<anyhow::Result<Vec<_>>>()?;
+        history.retain(|change| self.truncates.iter().all(|truncate| change.outlives(truncate)));
+        let history = in_order(history);
+        match history[..] {
+            [] | [.., Change { op: Op::Delete, .. }] => return Ok(Current::Absent),
+            [_, .., Change { op: Op::Unmarked, .. }] => return Ok(Current::Repeated),
+            _ => {}
+        }
+        let life = history.rsplit(|change| change.op == Op::Delete).next().unwrap_or_default();
+        let mut earlier = Cells::new();
+        for (index, change) in life.iter().enumerate() {
+            std::mem::swap(cells, &mut earlier);
+            spread(change.row, self.columns, cells)?;
+            if index > 0 && cells[MISSING] != NULL {
+                for column in text(cells[MISSING]).split(',').filter_map(|name| self.columns.find(name)) {
+                    cells[column] = earlier[column];
+                }
+            }
+        }
+        Ok(Current::Row)
+    }
+}
+
+fn in_order(history: Vec<Change<'_>>) -> Vec<Change<'_>> {
+    let (mut states, mut changes): (Vec<_>, Vec<_>) = history.into_iter().partition(|change| change.op <= Op::Snapshot);
+    states.sort_by_key(|state| (state.op, state.time, state.origin));
+    if changes.iter().all(|change| change.position.is_some()) {
+        changes.sort_by_key(|change| (change.position, change.origin));
+    } else {
+        changes.sort_by_key(|change| (change.time, change.origin));
+    }
+    let (mut states, mut ordered) = (states.into_iter().peekable(), Vec::new());
+    for change in changes {
+        ordered.extend(std::iter::from_fn(|| states.next_if(|state| state.time <= change.time)));
+        ordered.push(change);
+    }
+    ordered.extend(states);
+    ordered
+}
+
+impl<'a> Change<'a> {
+    fn read(row: &'a [u8], columns: &Columns, cells: &mut Cells<'a>) -> anyhow::Result<Self> {
+        spread(row, columns, cells)?;
+        let integer = |column: usize| text(cells[column]).parse::<i64>().ok();
+        let time = match (cells[TIME], integer(TIME)) {
+            (NULL, _) => i64::MIN,
+            (_, Some(millis)) => millis,
+            (cell, _) => {
+                text(cell).parse::<jiff::Timestamp>().ok().context("a meta_time is not a time")?.as_millisecond()
+            }
+        };
+        let position = cells[POSITION].strip_suffix(b"\"");
+        Ok(Self {
+            op: op(cells),
+            time,
+            position,
+            origin: (integer(OFFSET).unwrap_or(-1), integer(ROW).unwrap_or(0)),
+            row,
+        })
+    }
+
+    /// A complete load's truncate has the time of its rows, and spares them.
+    fn outlives(&self, truncate: &Change<'_>) -> bool {
+        match (self.position, truncate.position) {
+            (Some(own), Some(other)) if self.op != Op::Snapshot => (own, self.origin) > (other, truncate.origin),
+            _ => self.time >= truncate.time,
+        }
+    }
+}
+
+fn op(cells: &Cells<'_>) -> Op {
+    match cells[OP] {
+        NULL => Op::Unmarked,
+        b"\"snapshot\"" => Op::Snapshot,
+        b"\"delete\"" => Op::Delete,
+        _ => Op::Write,
+    }
+}
+
+fn spread<'a>(row: &'a [u8], columns: &Columns, cells: &mut Cells<'a>) -> Result<(), Corrupt> {
+    cells.clear();
+    cells.resize(columns.list.len(), NULL);
+    let mut reader = Reader(row);
+    while !reader.0.is_empty() {
+        let column = reader.size()?;
+        *cells.get_mut(column).ok_or(Corrupt)? = reader.bytes()?;
+    }
+    Ok(())
+}
