@@ -6,6 +6,7 @@ mod compare;
 mod completions;
 mod convert;
 mod odata2avro;
+mod run;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -36,6 +37,7 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Run(run::Args),
     Convert(convert::Args),
     Odata2avro(odata2avro::Args),
     Compare(compare::Args),
@@ -45,6 +47,7 @@ enum Command {
 impl Command {
     fn execute(self) -> anyhow::Result<()> {
         match self {
+            Self::Run(args) => run::execute(args),
             Self::Convert(args) => convert::execute(args),
             Self::Odata2avro(args) => odata2avro::execute(args),
             Self::Compare(args) => compare::execute(args),
@@ -64,7 +67,6 @@ pub fn main() -> ExitCode {
         logs::Format::Text => drop(writeln!(io::stderr(), "error: {error:#}")),
         logs::Format::Json => tracing::error!("{error:#}"),
     }
-
     ExitCode::from(exit_of(&error).map_or(1, |exit| exit as u8))
 }
 
@@ -80,4 +82,12 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     tokio::runtime::Builder::new_multi_thread().worker_threads(cores.min(4)).thread_name("io").enable_all().build()
+}
+
+/// It does not wait for calls that were given up on.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = runtime()?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
 }

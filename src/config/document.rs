@@ -28,7 +28,7 @@ impl From<&str> for Step {
 #[derive(Clone, Default)]
 pub struct Document {
     /// The file's path, or what else the user knows these settings as.
-    origin: String,
+    pub origin: String,
     text: String,
     pub root: Table,
     /// The values that came out of files and the environment, each with what the file says in its place.

@@ -5,13 +5,15 @@ mod expand;
 mod overrides;
 pub mod sections;
 
+use std::fmt::Display;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
 use self::document::{Document, Step};
 pub use self::overrides::stream;
-use crate::pipeline::StreamSettings;
+use crate::pipeline::{Pipeline, StreamSettings};
 use crate::source::{kafka, registry};
 use crate::{lake, telemetry};
 
@@ -77,6 +79,35 @@ impl Config {
 
     pub fn lake(&self) -> anyhow::Result<&lake::Settings> {
         self.lake.as_ref().ok_or_else(|| self.lacks("a `[lake]` section with `url`"))
+    }
+
+    /// Call it inside the runtime.
+    pub fn pipeline(&self) -> anyhow::Result<Pipeline> {
+        let (name, kafka, lake) = (self.name()?, self.kafka()?, self.lake()?);
+        if self.streams.is_empty() {
+            return Err(self.lacks("a `[[stream]]` with `topics` and `input`"));
+        }
+        for (index, stream) in self.streams.iter().enumerate() {
+            let fault = |problem: &dyn Display| self.document.fault(&["stream".into(), Step::Index(index)], problem);
+            if stream.topics.is_empty() {
+                return Err(fault(&"the key `topics` is missing"));
+            }
+            let is_taken = |topic: &&String| self.streams[..index].iter().any(|other| other.topics.contains(topic));
+            if let Some(topic) = stream.topics.iter().find(is_taken) {
+                return Err(fault(&format_args!("an earlier stream already reads {topic}; a topic has one stream")));
+            }
+            stream.layout().layout().map_err(|error| fault(&error))?;
+        }
+        Ok(Pipeline {
+            name: name.to_owned(),
+            file: self.document.origin.clone(),
+            kafka: kafka.clone(),
+            cluster: kafka::Cluster::new(kafka, name)?,
+            registry: self.registry.as_ref().map(registry::Registry::new).transpose()?.map(Arc::new),
+            lake: lake::Lake::open(lake)
+                .map_err(|error| self.document.fault(&["lake".into(), "url".into()], format_args!("{error:#}")))?,
+            streams: self.streams.clone(),
+        })
     }
 
     fn lacks(&self, what: &str) -> anyhow::Error {

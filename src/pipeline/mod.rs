@@ -2,9 +2,12 @@
 
 pub mod batch;
 pub mod compare;
+pub mod consume;
+mod definition;
 mod needs;
 pub mod rules;
 mod stream;
 
+pub use definition::Pipeline;
 pub use needs::{Needs, exit_of, patiently};
 pub use stream::StreamSettings;

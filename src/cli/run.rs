@@ -1,0 +1,48 @@
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::args::ConfigFile;
+use crate::pipeline::consume;
+use crate::telemetry::{Board, server};
+
+/// Land Kafka topics in the lake, as a member of a consumer group
+///
+/// Start the same command on more machines to share the partitions. SIGTERM or Ctrl-C commits what has been read and
+/// leaves the group; a second signal exits at once, which loses nothing either.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  lakefeed run -c shop.toml
+  lakefeed run -c shop.toml --until-end --log-format json")]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Commit everything up to the end offsets seen at the start, then exit
+    #[arg(long)]
+    until_end: bool,
+}
+
+pub fn execute(args: Args) -> anyhow::Result<()> {
+    let config = args.config.load()?;
+    super::block_on(async {
+        let (stop, pipeline, board) = (stop_signal()?, config.pipeline()?, Board::default());
+        server::start(&config.metrics, board.clone()).await?;
+        tracing::info!(pipeline = pipeline.name, lake = %pipeline.lake.root(), version = env!("CARGO_PKG_VERSION"), "starting");
+        consume::run(pipeline, board, args.until_end, stop).await
+    })
+}
+
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+    tokio::spawn(async move {
+        let mut stop = Some(stop);
+        loop {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+            if stop.take().is_none() {
+                std::process::exit(1);
+            }
+            tracing::info!("committing and leaving the group; another signal exits at once");
+        }
+    });
+    Ok(async move { drop(stopped.await) })
+}

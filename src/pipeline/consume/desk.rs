@@ -1,0 +1,189 @@
+//! The per-message path: messages of one partition go through the normalizer into open files.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use jiff::Timestamp;
+
+use super::topic::Topic;
+use crate::lake::{self, AppendError, DeadLetter, Header, OpenBatch, Span};
+use crate::normalize::{Message, Need, Normalizer, Reason, Rejection, Skipped, Stop};
+use crate::source::kafka::{Fetched, Notice};
+
+pub const REJECTIONS_IN_A_ROW: u32 = 1_000;
+/// The dead letters tell of the rest.
+const LOGGED_PER_BATCH: u32 = 5;
+/// How many times a lane looks at the size of a file on the way to a full one.
+const SIZE_CHECKS: u64 = 32;
+
+/// A lane's share of the topic's open batch. Its files hold exactly the messages that its spans cover.
+pub struct Desk {
+    pub open: OpenBatch,
+    pub cursors: BTreeMap<i32, Cursor>,
+    /// How much of the batch's fullness is this desk's.
+    pub fullness: u64,
+    pub logged: u32,
+    /// Stays set if a message was left half taken, by an error or a panic. Such a desk must not be committed.
+    pub is_busy: bool,
+}
+
+pub struct Cursor {
+    /// `to` is the next offset to read.
+    pub span: Span,
+    /// Where a run with an end stops.
+    pub end: i64,
+    /// Since when the partition has been read to its end.
+    pub idle_since: Option<Instant>,
+}
+
+/// Why a desk stopped short of a run's last message.
+pub enum Interruption {
+    SizeCheck,
+    Need(Need),
+    Notice(Notice, i64),
+    Halt(String),
+    TooManyRejections(Rejection),
+    /// The partition's memory has moved past a message whose rows were not taken, so the batch must be dropped.
+    Broken(lake::Error),
+}
+
+#[derive(Default)]
+struct Counts {
+    messages: u64,
+    bytes: u64,
+    cut_times: u64,
+    skipped: [u64; Skipped::ALL.len()],
+}
+
+impl Desk {
+    /// Takes `messages` from `*taken` on, which it moves past each one that is dealt with.
+    pub fn take(
+        &mut self,
+        topic: &Topic,
+        normalizer: &mut Normalizer,
+        messages: &[Fetched],
+        taken: &mut usize,
+    ) -> Result<(), Interruption> {
+        let mut counts = Counts::default();
+        self.is_busy = true;
+        let outcome = self.take_counting(topic, normalizer, messages, taken, &mut counts);
+        self.is_busy = matches!(outcome, Err(Interruption::Broken(_)));
+        let meters = &topic.meters;
+        meters.messages.increment(counts.messages);
+        meters.message_bytes.increment(counts.bytes);
+        meters.cut_times.increment(counts.cut_times);
+        meters.skipped.iter().zip(counts.skipped).for_each(|(meter, count)| meter.increment(count));
+        outcome
+    }
+
+    fn take_counting(
+        &mut self,
+        topic: &Topic,
+        normalizer: &mut Normalizer,
+        messages: &[Fetched],
+        taken: &mut usize,
+        counts: &mut Counts,
+    ) -> Result<(), Interruption> {
+        let Self { open, cursors, logged, .. } = self;
+        let Some(Cursor { span, end, idle_since }) = cursors.get_mut(&messages[0].partition()) else { return Ok(()) };
+        let (now, size_check) = (Timestamp::now(), topic.settings().roll.size.as_u64() / SIZE_CHECKS);
+        for fetched in &messages[*taken..] {
+            let offset = fetched.offset();
+            if let Some(notice) = fetched.notice() {
+                *taken += 1;
+                if notice == Notice::End {
+                    span.to = span.to.max(offset.min(*end));
+                    idle_since.get_or_insert_with(Instant::now);
+                }
+                return Err(Interruption::Notice(notice, offset));
+            }
+            if offset < span.to || offset >= *end {
+                span.to = span.to.max(offset.min(*end));
+                *taken += 1;
+                continue;
+            }
+            let message = fetched.message(&topic.name, now.as_millisecond());
+            let rejection = match normalizer.normalize(&message, Some(&mut span.memory)) {
+                Ok(rows) => {
+                    counts.cut_times += rows.cut_times;
+                    if let Some(kind) = rows.skipped {
+                        counts.skipped[kind as usize] += 1;
+                    }
+                    match open.append(rows) {
+                        Ok(()) => {
+                            let time = rows.source_time.or_else(|| rows.iter().map(|row| row.time).max());
+                            span.watermark = span.watermark.max(time);
+                            if !rows.is_empty() && topic.rejections.load(Ordering::Relaxed) != 0 {
+                                topic.rejections.store(0, Ordering::Relaxed);
+                            }
+                            None
+                        }
+                        Err(AppendError::Reject(rejection)) => Some(rejection),
+                        Err(AppendError::Failed(error)) => return Err(Interruption::Broken(error)),
+                    }
+                }
+                Err(stop) => match *stop {
+                    Stop::Reject(rejection) => Some(rejection),
+                    Stop::Need(need) => return Err(Interruption::Need(need)),
+                    Stop::Halt(text) => {
+                        let partition = fetched.partition();
+                        return Err(Interruption::Halt(format!("partition {partition}, offset {offset}: {text}")));
+                    }
+                },
+            };
+            if let Some(rejection) = &rejection {
+                reject(open, topic, fetched, &message, rejection, now, logged).map_err(Interruption::Broken)?;
+            }
+            (span.to, *idle_since) = (offset + 1, None);
+            *taken += 1;
+            counts.messages += 1;
+            counts.bytes += fetched.size() as u64;
+            if let Some(rejection) = rejection
+                && topic.rejections.fetch_add(1, Ordering::Relaxed) + 1 >= REJECTIONS_IN_A_ROW
+            {
+                return Err(Interruption::TooManyRejections(rejection));
+            }
+            if counts.bytes > size_check {
+                return Err(Interruption::SizeCheck);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn has_uncommitted(&self) -> bool {
+        self.cursors.values().any(|cursor| cursor.span.to > cursor.span.from)
+    }
+
+    /// The partitions that have more to read, and from where.
+    pub fn unfinished(&self) -> impl Iterator<Item = (i32, i64)> {
+        let open = self.cursors.iter().filter(|(_, cursor)| cursor.span.to < cursor.end);
+        open.map(|(&partition, cursor)| (partition, cursor.span.to))
+    }
+}
+
+#[cold]
+fn reject(
+    open: &mut OpenBatch,
+    topic: &Topic,
+    fetched: &Fetched,
+    message: &Message<'_>,
+    rejection: &Rejection,
+    now: Timestamp,
+    logged: &mut u32,
+) -> lake::Result<()> {
+    let mut letter = DeadLetter::new(message, rejection, now);
+    letter.pipeline = Some(topic.shared.pipeline.name.clone());
+    let headers = fetched.headers().map(|(name, value)| Header { name: name.into(), value: value.map(Into::into) });
+    letter.headers = headers.collect();
+    open.reject(&letter)?;
+    if let Some(reason) = Reason::ALL.iter().position(|reason| *reason == rejection.reason) {
+        topic.meters.rejected[reason].increment(1);
+    }
+    if *logged < LOGGED_PER_BATCH {
+        *logged += 1;
+        let (partition, offset) = (fetched.partition(), fetched.offset());
+        tracing::warn!(topic = &*topic.name, partition, offset, "rejected: {rejection}");
+    }
+    Ok(())
+}

@@ -1,0 +1,200 @@
+//! One core's work on some partitions of a topic: whatever happens between two runs of messages.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, watch};
+use tokio::task::JoinSet;
+
+use super::desk::{Desk, Interruption, REJECTIONS_IN_A_ROW};
+use super::feed::{Delivery, Feed};
+use super::metadata::Asked;
+use super::pause::{Pause, persist};
+use super::session::Fill;
+use super::topic::Topic;
+use crate::normalize::{Fact, Need, Normalizer};
+use crate::source::kafka::Notice;
+use crate::telemetry::{Cause, Trouble};
+
+/// Messages that wait for a lane use the budget of all topics. A lane that is stuck for this long gives them up.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// Why a lane ended.
+pub enum Ending {
+    /// With `--until-end`, its partitions are read.
+    Finished,
+    Paused(Pause),
+    /// Kafka does not have the offset that was asked for.
+    OutOfRange {
+        partition: i32,
+        reason: String,
+    },
+    Corrupt {
+        partition: i32,
+        offset: i64,
+        reason: String,
+    },
+    /// What the lanes hold must not be committed.
+    Broken(Pause),
+}
+
+pub struct Lane {
+    topic: Arc<Topic>,
+    desk: Arc<Mutex<Desk>>,
+    fill: watch::Sender<Fill>,
+    normalizer: Normalizer,
+    feed: Option<Feed>,
+    /// The run at hand, and how many of its messages are dealt with.
+    current: Option<(Delivery, usize)>,
+    asked: Asked,
+    /// A fetch error, and the partition that it is about.
+    trouble: Trouble,
+    troubled: Option<i32>,
+}
+
+impl Lane {
+    pub fn new(topic: Arc<Topic>, desk: Arc<Mutex<Desk>>, fill: watch::Sender<Fill>) -> Self {
+        let (normalizer, trouble) = (Normalizer::new(topic.stream().rules.clone()), topic.trouble());
+        let (feed, current, asked, troubled) = Default::default();
+        Self { topic, desk, fill, normalizer, feed, current, asked, trouble, troubled }
+    }
+
+    pub async fn run(mut self) -> Ending {
+        loop {
+            if let Err(ending) = self.step().await {
+                return ending;
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<(), Ending> {
+        if self.fill.borrow().is_full() {
+            let mut fill = self.fill.subscribe();
+            self.wait(async move { drop(fill.wait_for(|fill| !fill.is_full()).await) }).await;
+        }
+        let (delivery, mut taken) = match self.current.take() {
+            Some(current) => current,
+            None => {
+                self.current = Some((self.receive().await?, 0));
+                return self.recall_metadata().await;
+            }
+        };
+        let (topic, partition) = (&self.topic, delivery.run.partition());
+        let mut desk = self.desk.lock().await;
+        let outcome = desk.take(topic, &mut self.normalizer, delivery.run.messages(), &mut taken);
+        Fill::note(&self.fill, &mut desk, topic.settings().roll.size.as_u64());
+        topic.note_read(&desk);
+        drop(desk);
+        if outcome.is_err() && taken < delivery.run.messages().len() {
+            self.current = Some((delivery, taken));
+        }
+        if !matches!(outcome, Err(Interruption::Notice(Notice::Trouble(_), _)))
+            && self.troubled.take_if(|troubled| *troubled == partition).is_some()
+        {
+            self.trouble.clear();
+        }
+        match outcome {
+            Ok(()) => Ok(()),
+            Err(interruption) => self.handle(interruption, partition).await,
+        }
+    }
+
+    async fn receive(&mut self) -> Result<Delivery, Ending> {
+        // A lane whose messages are always ready would otherwise keep its core from the other topics.
+        tokio::task::yield_now().await;
+        let desk = self.desk.lock().await;
+        if desk.unfinished().next().is_none() {
+            return Err(Ending::Finished);
+        }
+        let open = || self.topic.shared.feeds.open(&self.topic.name, desk.unfinished().collect());
+        let feed = self.feed.get_or_insert_with(open);
+        drop(desk);
+        Ok(feed.next().await)
+    }
+
+    async fn handle(&mut self, interruption: Interruption, partition: i32) -> Result<(), Ending> {
+        Err(match interruption {
+            Interruption::SizeCheck | Interruption::Notice(Notice::End, _) => return Ok(()),
+            Interruption::Need(need) => return self.meet(need).await,
+            Interruption::Notice(Notice::Trouble(reason), _) => {
+                self.troubled = Some(partition);
+                self.trouble.report(Cause::Kafka, format_args!("partition {partition}: {reason}"));
+                return Ok(());
+            }
+            Interruption::Notice(Notice::OutOfRange(reason), _) => Ending::OutOfRange { partition, reason },
+            Interruption::Notice(Notice::Corrupt(reason), offset) => Ending::Corrupt { partition, offset, reason },
+            Interruption::Halt(text) => Ending::Paused(Pause::new(Cause::Schema, text)),
+            Interruption::Broken(error) => Ending::Broken(error.into()),
+            Interruption::TooManyRejections(last) => Ending::Paused(Pause::new(
+                Cause::Rejections,
+                format!(
+                    "{REJECTIONS_IN_A_ROW} messages in a row were rejected, the last for: {last}. They are in the dead \
+                     letters. Fix the settings and restart, which goes on after them; then run `lakefeed replay -c {}`",
+                    self.topic.shared.pipeline.file
+                ),
+            )),
+        })
+    }
+
+    async fn meet(&mut self, need: Need) -> Result<(), Ending> {
+        let (topic, may_wait, asked) = (self.topic.clone(), self.asked.may_wait(), need.clone());
+        let (fact, gave_up) = self
+            .on_io(async move {
+                match &need {
+                    Need::Metadata { required, .. } => topic.await_metadata(&need, *required, may_wait).await,
+                    _ => Ok((persist!(topic.attempts(Cause::Registry), topic.needs.meet(&need))?, false)),
+                }
+            })
+            .await?;
+        match (&asked, &fact) {
+            (Need::Growth { to, .. }, Fact::Table(table)) if to == table => {
+                self.topic.meters.schema_changes.increment(1);
+                let (topic, columns) = (&*self.topic.name, table.schema.record.fields.len());
+                tracing::info!(topic, table = table.name, columns, "published a schema");
+            }
+            (Need::Remember(_), _) => drop(self.topic.stream().siblings.remembered.fetch_add(1, Ordering::Relaxed)),
+            (Need::Metadata { key, .. }, _) => self.asked.note(key, &fact, gave_up),
+            _ => {}
+        }
+        self.normalizer.learn(fact);
+        Ok(())
+    }
+
+    /// Picks up metadata that other lanes and members have stored since this one asked.
+    async fn recall_metadata(&mut self) -> Result<(), Ending> {
+        for key in self.asked.due(self.topic.stream().siblings.remembered.load(Ordering::Relaxed)) {
+            let (topic, need) = (self.topic.clone(), Need::Metadata { key: key.clone(), required: false });
+            let fact =
+                self.on_io(async move { persist!(topic.attempts(Cause::Lake), topic.needs.meet(&need)) }).await?;
+            if self.asked.is_news(&key, &fact) {
+                self.asked.note(&key, &fact, false);
+                self.normalizer.learn(fact);
+            }
+        }
+        Ok(())
+    }
+
+    async fn on_io<T: Send + 'static>(
+        &mut self,
+        work: impl Future<Output = Result<T, Pause>> + Send + 'static,
+    ) -> Result<T, Ending> {
+        // A set cancels the work if the lane is stopped.
+        let mut task = JoinSet::new();
+        task.spawn_on(work, &self.topic.shared.io);
+        match self.wait(task.join_next()).await {
+            Some(Ok(outcome)) => outcome.map_err(Ending::Paused),
+            _ => Err(Ending::Paused(Pause::new(Cause::State, "a task failed; this is a bug in lakefeed"))),
+        }
+    }
+
+    /// After a long wait, the next step fetches again from where the desk stands.
+    async fn wait<T>(&mut self, event: impl Future<Output = T>) -> T {
+        let mut event = std::pin::pin!(event);
+        if let Ok(outcome) = tokio::time::timeout(PATIENCE, &mut event).await {
+            return outcome;
+        }
+        (self.feed, self.current) = (None, None);
+        event.await
+    }
+}

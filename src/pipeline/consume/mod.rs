@@ -1,0 +1,56 @@
+//! The consumer group member.
+//!
+//! ```text
+//! group thread ── partitions ──> supervisor ──> one task per topic: opens the log, rolls, commits
+//!                                                   │ session
+//! fetch thread ── runs of messages ──> lanes, one per core: normalize into open files
+//! ```
+//!
+//! Any change (other partitions, a reset, a lost race) ends the topic's session. The next one starts from the log.
+
+mod commit;
+mod desk;
+mod feed;
+mod finish;
+mod keeper;
+mod lane;
+mod metadata;
+mod opening;
+mod pause;
+mod session;
+mod supervisor;
+mod topic;
+mod watermark;
+
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+
+use self::feed::Feeds;
+use self::metadata::Siblings;
+use super::Pipeline;
+use crate::normalize::Rules;
+use crate::source::kafka::{Member, Offsets};
+use crate::telemetry::Board;
+pub use opening::verify;
+pub use supervisor::run;
+
+/// What all of a member's topics share.
+struct Shared {
+    pipeline: Pipeline,
+    /// In the order of the pipeline's streams.
+    streams: Vec<Stream>,
+    member: Member,
+    feeds: Feeds,
+    board: Board,
+    /// With `--until-end`, where to stop.
+    ends: Option<Offsets>,
+    io: Handle,
+    /// Lanes run here, so that they cannot starve storage calls.
+    cores: Handle,
+}
+
+struct Stream {
+    rules: Arc<Rules>,
+    siblings: Siblings,
+}

@@ -1,0 +1,246 @@
+//! Starts a member, passes the group's decisions on to the topics, and stops it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+use super::feed::Feeds;
+use super::keeper::{Keeper, Order};
+use super::pause::{Attempts, Pause, persist};
+use super::topic::Topic;
+use super::{Shared, Stream, finish};
+use crate::pipeline::{Pipeline, rules};
+use crate::source::kafka::{Change, Fetcher, Member, Offsets, Partitions, Point};
+use crate::telemetry::{Board, Cause, meters};
+
+/// How long the group, and a process that is told to stop, wait for commits. Missing it loses nothing.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
+const SURVEY: Duration = Duration::from_secs(5);
+const FINISH_CHECK: Duration = Duration::from_millis(500);
+/// One fetch thread cannot keep more busy.
+const MOST_CORES: usize = 8;
+
+type Receipt = crossbeam_channel::Sender<()>;
+
+pub enum News {
+    Change(Change, Option<Receipt>),
+    /// A topic has done what it can after this many orders.
+    Settled {
+        topic: Arc<str>,
+        orders: u64,
+        outcome: Result<(), Pause>,
+    },
+    Failed(anyhow::Error),
+}
+
+struct Supervisor {
+    shared: Arc<Shared>,
+    news: mpsc::UnboundedSender<News>,
+    owned: watch::Sender<Partitions>,
+    keepers: BTreeMap<String, Post>,
+    tasks: JoinSet<()>,
+    joined: bool,
+}
+
+struct Post {
+    orders: mpsc::UnboundedSender<Order>,
+    orders_sent: u64,
+    outcome: Option<Result<(), Pause>>,
+}
+
+/// Returns after `stop`, or with `until_end` when the lake has everything that Kafka had at the start.
+pub async fn run(
+    pipeline: Pipeline,
+    board: Board,
+    until_end: bool,
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
+    let mut stop = std::pin::pin!(stop);
+    let (streams, ends) = tokio::select! {
+        prepared = prepare(&pipeline, &board, until_end) => prepared?,
+        () = &mut stop => return interrupted(until_end),
+    };
+    let (news, mut inbox) = mpsc::unbounded_channel();
+    let failed = |news: mpsc::UnboundedSender<News>| move |error| drop(news.send(News::Failed(error)));
+    let feeds = Feeds::spawn(Fetcher::new(&pipeline.kafka, &pipeline.name)?, failed(news.clone()))?;
+    let member = Member::join(pipeline.cluster.clone(), &pipeline.patterns(), relay(news.clone()))?;
+    let (attending, pulse, on_failure) = (member.clone(), board.clone(), failed(news.clone()));
+    let group = std::thread::Builder::new()
+        .name("group".into())
+        .spawn(move || attending.attend(|| pulse.pulse()).unwrap_or_else(on_failure))?;
+    let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CORES);
+    let cores = Builder::new_multi_thread().worker_threads(count).thread_name("lane").enable_time().build()?;
+    let (io, lanes) = (Handle::current(), cores.handle().clone());
+    let shared = Arc::new(Shared { pipeline, streams, member, feeds, board, ends, io, cores: lanes });
+
+    let (owned, keepers, tasks) = Default::default();
+    let mut supervisor = Supervisor { shared: shared.clone(), news, owned, keepers, tasks, joined: false };
+    supervisor.tasks.spawn(survey(shared.clone(), supervisor.owned.subscribe()));
+    let outcome = tokio::select! {
+        outcome = supervisor.serve(&mut inbox) => outcome,
+        () = stop => interrupted(until_end),
+    };
+    drop(inbox);
+    let committed = supervisor.commit_all().await;
+    shared.member.leave();
+    cores.shutdown_background();
+    let _ = tokio::task::spawn_blocking(move || group.join()).await;
+    outcome.and(committed)
+}
+
+fn interrupted(until_end: bool) -> anyhow::Result<()> {
+    if until_end { bail!("stopped before the end; what was read is committed") } else { Ok(()) }
+}
+
+async fn prepare(
+    pipeline: &Pipeline,
+    board: &Board,
+    until_end: bool,
+) -> anyhow::Result<(Vec<Stream>, Option<Offsets>)> {
+    let mut streams = Vec::new();
+    for stream in &pipeline.streams {
+        let prepare = || rules::prepare(stream, pipeline.registry.as_deref());
+        let rules = if until_end {
+            prepare().await?
+        } else {
+            let attempts = Attempts::new(board.trouble(None), Cause::Registry, false);
+            persist!(attempts, prepare()).map_err(|pause| crate::exit::Exit::Settings.because(pause))?
+        };
+        streams.push(Stream { rules, siblings: Default::default() });
+    }
+    Ok((streams, if until_end { Some(finish::ends(pipeline).await?) } else { None }))
+}
+
+/// Runs on the group's thread, and holds a revocation up until its partitions are committed.
+fn relay(news: mpsc::UnboundedSender<News>) -> impl Fn(Change) {
+    move |change| {
+        let (receipt, receipts) = crossbeam_channel::bounded(0);
+        let receipt = matches!(change, Change::Revoked(_)).then_some(receipt);
+        drop(news.send(News::Change(change, receipt)));
+        let _ = receipts.recv_timeout(COMMIT_TIMEOUT);
+    }
+}
+
+impl Supervisor {
+    async fn serve(&mut self, inbox: &mut mpsc::UnboundedReceiver<News>) -> anyhow::Result<()> {
+        let mut left = self.shared.ends.clone();
+        loop {
+            tokio::select! {
+                Some(news) = inbox.recv() => self.hear(news)?,
+                Some(ended) = self.tasks.join_next() => ended.context("this is a bug in lakefeed")?,
+                () = tokio::time::sleep(FINISH_CHECK), if left.is_some() => {}
+            }
+            let owned = self.owned.borrow().clone();
+            if let Some(left) = &mut left
+                && self.joined
+                && owned.keys().all(|topic| self.keepers.get(topic).is_none_or(|post| post.outcome.is_some()))
+            {
+                let outcomes = self.keepers.iter().filter_map(|(topic, post)| Some((topic, post.outcome.clone()?)));
+                outcomes
+                    .into_iter()
+                    .try_for_each(|(topic, outcome)| outcome.map_err(|pause| pause.into_error(topic)))?;
+                if finish::others_are_done(&self.shared.pipeline, left, &owned).await {
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    fn hear(&mut self, news: News) -> anyhow::Result<()> {
+        match news {
+            News::Change(change, receipt) => self.rebalance(change, receipt.as_ref()),
+            News::Settled { topic, outcome: Err(pause), .. } if pause.is_conflict => {
+                return Err(pause.into_error(&topic));
+            }
+            News::Settled { topic, orders, outcome } => {
+                if let Some(post) = self.keepers.get_mut(&*topic).filter(|post| post.orders_sent == orders) {
+                    post.outcome = Some(outcome);
+                }
+            }
+            News::Failed(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn rebalance(&mut self, change: Change, receipt: Option<&Receipt>) {
+        let is_gain = matches!(change, Change::Assigned(_));
+        let (Change::Assigned(changed) | Change::Revoked(changed)) = change;
+        let (topics, partitions) = (changed.len(), changed.values().map(|partitions| partitions.len()).sum::<usize>());
+        if partitions > 0 || !self.joined {
+            meters::count_rebalance();
+            tracing::info!(topics, partitions, "{}", if is_gain { "assigned" } else { "revoked" });
+        }
+        self.joined |= is_gain;
+        self.shared.board.set_joined(self.joined);
+        let mut owned = self.owned.borrow().clone();
+        for (topic, changed) in changed {
+            let before = owned.remove(&topic).unwrap_or_default();
+            let partitions = if is_gain { &before | &changed } else { &before - &changed };
+            self.order(&topic, Order { partitions: partitions.clone(), receipt: receipt.cloned() });
+            owned.extend(Some((topic, partitions)).filter(|(_, partitions)| !partitions.is_empty()));
+        }
+        self.owned.send_replace(owned);
+    }
+
+    fn order(&mut self, name: &str, order: Order) {
+        if !self.keepers.contains_key(name) {
+            // The group may assign what another member's settings name.
+            let Some(topic) = Topic::new(&self.shared, name) else { return };
+            let (orders, inbox) = mpsc::unbounded_channel();
+            self.tasks.spawn(Keeper::new(topic, inbox, self.news.clone()).run());
+            self.keepers.insert(name.to_owned(), Post { orders, orders_sent: 0, outcome: None });
+        }
+        if let Some(post) = self.keepers.get_mut(name) {
+            (post.orders_sent, post.outcome) = (post.orders_sent + 1, None);
+            drop(post.orders.send(order));
+        }
+    }
+
+    async fn commit_all(mut self) -> anyhow::Result<()> {
+        self.shared.board.set_joined(false);
+        let (receipt, receipts) = crossbeam_channel::bounded(0);
+        for post in self.keepers.values() {
+            drop(post.orders.send(Order { partitions: Default::default(), receipt: Some(receipt.clone()) }));
+        }
+        drop(receipt);
+        let waited = tokio::task::spawn_blocking(move || receipts.recv_timeout(COMMIT_TIMEOUT)).await?;
+        self.tasks.shutdown().await;
+        if waited.is_err_and(|error| error.is_timeout()) {
+            bail!(
+                "could not commit within {COMMIT_TIMEOUT:?}; nothing is lost, and the next run reads those messages again"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Keeps the end offsets fresh for the lag, which also shows whether Kafka is reachable.
+async fn survey(shared: Arc<Shared>, mut owned: watch::Receiver<Partitions>) {
+    let (pipeline, mut trouble) = (&shared.pipeline, shared.board.trouble(None));
+    loop {
+        let partitions = owned.borrow_and_update().clone();
+        let outcome = async {
+            if partitions.is_empty() && pipeline.topics().await?.is_empty() {
+                bail!("no topic matches {} yet", pipeline.patterns().join(", "));
+            }
+            pipeline.cluster.offsets(&partitions, Point::End).await
+        };
+        let pause = match outcome.await {
+            Ok(ends) => {
+                ends.into_iter().for_each(|(topic, ends)| shared.board.set_ends(&topic, ends));
+                trouble.clear();
+                SURVEY
+            }
+            Err(error) => {
+                trouble.report(Cause::Kafka, &error);
+                SURVEY / 5
+            }
+        };
+        let _ = tokio::time::timeout(pause, owned.changed()).await;
+    }
+}

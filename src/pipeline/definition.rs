@@ -1,0 +1,51 @@
+//! A pipeline as its settings describe it.
+
+use std::sync::Arc;
+
+use super::StreamSettings;
+use crate::lake::{Feed, Lake, LogName};
+use crate::source::kafka::{self, Cluster, Partitions};
+use crate::source::registry::Registry;
+
+/// Making one calls no service.
+pub struct Pipeline {
+    pub name: String,
+    /// The settings file, for the commands that errors suggest.
+    pub file: String,
+    pub kafka: kafka::Settings,
+    pub cluster: Cluster,
+    pub registry: Option<Arc<Registry>>,
+    pub lake: Lake,
+    pub streams: Vec<StreamSettings>,
+}
+
+impl Pipeline {
+    pub fn stream_of(&self, topic: &str) -> Option<usize> {
+        StreamSettings::reader_of(&self.streams, topic)
+    }
+
+    /// The topics that exist now and that a stream reads.
+    pub async fn topics(&self) -> anyhow::Result<Partitions> {
+        let mut topics = self.cluster.topics().await?;
+        topics.retain(|topic, _| self.stream_of(topic).is_some());
+        Ok(topics)
+    }
+
+    /// The names and globs of all the streams.
+    pub fn patterns(&self) -> Vec<&str> {
+        self.streams.iter().flat_map(|stream| &stream.topics).map(String::as_str).collect()
+    }
+
+    pub fn log_name<'a>(&'a self, topic: &'a str) -> LogName<'a> {
+        LogName::Topic { pipeline: &self.name, topic }
+    }
+
+    pub fn feed(&self, topic: &str) -> Feed {
+        Feed { pipeline: self.name.clone(), topic: topic.to_owned() }
+    }
+
+    /// The start of the command that moves a topic.
+    pub(super) fn offsets_command(&self, topic: &str) -> String {
+        format!("lakefeed offsets -c {} --topic {topic}", self.file)
+    }
+}
