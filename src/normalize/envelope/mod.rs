@@ -80,7 +80,7 @@ impl Envelopes {
 
 #[cold]
 fn not_from(producer: &str, lacks: &str) -> Box<Stop> {
-    Reason::Envelope.because(format!("not a {producer} message: it has no {lacks}; check the `input` setting"))
+    Reason::Envelope.because(format!("not a message of {producer}: it has no {lacks}; check the `input` setting"))
 }
 
 #[cold]

@@ -1,0 +1,171 @@
+//! How tables are named and how they grow.
+
+use lakefeed::normalize::schema::Audience;
+use lakefeed::normalize::*;
+use serde_json::{Value, json};
+
+use crate::stream::*;
+
+#[test]
+fn a_null_fixes_no_type_and_keeps_its_place() {
+    let mut stream = Stream::new(Input::Records);
+    stream.gives(json!({"a": null, "b": 1}), json!({"a": null, "meta_missing": null}));
+    assert_eq!(stream.table().schema.to_avro(Audience::Reader)["fields"][0]["name"], "b");
+    stream
+        .gives(json!({"a": true, "c": {"x": [1.50]}}), json!({"a": true, "c": r#"{"x":[1.5]}"#, "meta_missing": "b"}));
+    assert_eq!(stream.types(), ["a boolean", "b long", "c string"]);
+}
+
+#[test]
+fn a_fraction_widens_a_long_unless_a_key_or_an_earlier_value_would_change() {
+    let mut stream = Stream::with(Settings { key: vec!["id".into()], ..Settings::new(Input::Records) });
+    stream.rows(json!({"id": 1, "small": 1, "big": 1}));
+    stream.rows(json!({"id": 2, "big": 9_007_199_254_740_993_i64}));
+    stream.gives(json!({"id": 3, "small": 0.5}), json!({"small": 0.5}));
+    assert_eq!(stream.rejection(json!({"id": 4, "big": 0.5})).column.unwrap(), "big");
+    assert_eq!(stream.rejection(json!({"id": 4.5})).column.unwrap(), "id");
+    assert_eq!(stream.rejection(r#"{"id":5,"small":12345678901234567.89}"#).column.unwrap(), "small");
+    stream.gives(r#"{"id":6,"huge":18446744073709551616}"#, json!({"huge": "18446744073709551616"}));
+    assert_eq!(stream.types(), ["id long", "small double", "big long", "huge string"]);
+}
+
+#[test]
+fn one_odd_value_is_rejected_without_its_text() {
+    let mut stream = Stream::new(Input::Records);
+    stream.rows(json!({"n": 1}));
+    for odd in [json!("secret"), json!("007"), json!(true), json!(["secret"])] {
+        assert!(!stream.rejection(json!({"n": odd})).to_string().contains("secret"));
+    }
+    assert_eq!(stream.versions, 1);
+}
+
+#[test]
+fn two_names_never_share_a_column() {
+    let mut stream = Stream::new(Input::Records);
+    stream.gives(
+        json!({"a-b": 1, "Id": 2, "2nd": 3, "meta_op": 4}),
+        json!({"a_b": 1, "Id": 2, "_2nd": 3, "meta_op_2": 4, "meta_op": "upsert"}),
+    );
+    stream.gives(json!({"a_b": 5, "ID": 6}), json!({"a_b": null, "a_b_2": 5, "Id": 6}));
+    stream.gives(
+        json!({"ID": 7, "Id": 8, "größe": 9, "grüße": 10}),
+        json!({"ID_2": 7, "Id": 8, "gr__e": 9, "gr__e_2": 10}),
+    );
+    assert_eq!(stream.rejection(r#"{"Id":1,"Id":2}"#).column.unwrap(), "Id");
+}
+
+#[test]
+fn columns_are_renamed_and_dropped_in_any_case() {
+    let settings = json!({"PRICE": {"name": "cost"}, "ssn": {"drop": true}, "absent": {"drop": true}});
+    let mut stream = Stream::with(Settings { columns: columns(settings), ..Settings::new(Input::Records) });
+    stream.gives(json!({"cost": 1, "price": 2, "SSN": "x"}), json!({"cost_2": 1, "cost": 2, "meta_missing": null}));
+    stream.gives(json!({"price": 3, "cost": 4}), json!({"cost_2": 4, "cost": 3}));
+    assert_eq!(stream.types(), ["cost_2 long", "cost long"]);
+}
+
+fn one(field: Value, value: Value) -> Value {
+    typed_insert(json!([field]), json!({"a": value}))
+}
+
+#[test]
+fn safe_promotions_grow_the_column() {
+    let plain = |ty| field("a", ty, "");
+    for (first, second, wanted) in [
+        (plain("int32"), plain("int64"), "a long"),
+        (plain("int64"), plain("int16"), "a long"),
+        (plain("int32"), plain("double"), "a double"),
+        (plain("float"), plain("double"), "a double"),
+        (plain("string"), plain("int32"), "a string"),
+        (decimal_field("a", 5, 2), decimal_field("a", 9, 2), "a decimal(9,2)"),
+        (decimal_field("a", 5, 2), decimal_field("a", 5, 0), "a decimal(7,2)"),
+    ] {
+        let mut stream = Stream::new(Input::Debezium);
+        for field in [&first, &second, &first, &second] {
+            stream.rows(one(field.clone(), Value::Null));
+        }
+        assert_eq!(stream.types(), [wanted]);
+        assert!(stream.versions <= 2);
+    }
+}
+
+#[test]
+fn any_other_change_halts_and_names_the_way_out() {
+    let time = |name: &str| field("a", "int64", &format!("io.debezium.time.{name}"));
+    for (first, second, types) in [
+        (field("a", "int32", ""), field("a", "string", ""), ["is int", "sends string"]),
+        (field("a", "int64", ""), field("a", "double", ""), ["is long", "sends double"]),
+        (field("a", "int64", ""), time("Timestamp"), ["is long", "sends timestamp-millis"]),
+        (time("Timestamp"), time("MicroTimestamp"), ["is timestamp-millis", "sends timestamp-micros"]),
+        (decimal_field("a", 10, 2), decimal_field("a", 12, 4), ["is decimal(10,2)", "sends decimal(12,4)"]),
+    ] {
+        let mut stream = Stream::new(Input::Debezium);
+        stream.rows(one(first, Value::Null));
+        stream.halts(one(second.clone(), Value::Null), &["column a", types[0], types[1], "columns.a.name"]);
+
+        let mut stream = stream
+            .restart(Settings { columns: columns(json!({"a": {"name": "b"}})), ..Settings::new(Input::Debezium) });
+        stream.gives(one(second, Value::Null), json!({"a": null, "b": null, "meta_missing": null}));
+    }
+}
+
+#[test]
+fn base64_kept_as_text_never_mixes_with_digits() {
+    let mut stream = Stream::new(Input::Debezium);
+    stream.rows(event("c", Value::Null, json!({"a": "B88="})));
+    stream.halts(one(decimal_field("a", 9, 2), json!("B88=")), &["is string", "decimal(9,2)"]);
+}
+
+#[test]
+fn records_grow_at_any_depth() {
+    let lines = |fields: Value| json!({"field": "a", "type": "array", "items": {"type": "struct", "fields": fields}});
+    let mut stream = Stream::new(Input::Debezium);
+    stream.rows(one(lines(json!([field("n", "int32", "")])), json!([{"n": 1}])));
+    let grown = lines(json!([field("new one", "string", ""), field("n", "int64", "")]));
+    stream.gives(
+        one(grown, json!([{"new one": "x", "n": 1_i64 << 40}, null])),
+        json!({"a": [{"n": 1_i64 << 40, "new_one": "x"}, null]}),
+    );
+    stream.halts(one(lines(json!([field("n", "boolean", "")])), json!([])), &["column a.n", "long", "boolean"]);
+}
+
+fn from_table(database: &str, schema: &str, table: &str) -> Value {
+    json!({"op": "c", "after": {"id": 1}, "source": {"db": database, "schema": schema, "table": table}})
+}
+
+#[test]
+fn tables_are_named_after_their_source_and_never_shared_by_accident() {
+    let mut stream = Stream::new(Input::Debezium);
+    stream.rows(from_table("Shop", "public", "order-lines"));
+    assert_eq!(stream.table().name, "shop_public_order_lines");
+    stream.halts(
+        from_table("Shop", "public", "order_lines"),
+        &["Shop.public.order-lines", "Shop.public.order_lines", "`table`"],
+    );
+
+    let mut stream =
+        Stream::with(Settings { table: Some("{schema}_{table}".into()), ..Settings::new(Input::Debezium) });
+    stream.rows(from_table("one", "a_b", "c"));
+    stream.rows(from_table("two", "a_b", "c"));
+    stream.halts(from_table("one", "a", "b_c"), &["a_b_c"]);
+    stream.halts(from_table("one", "dead", "letters"), &["reserved"]);
+    stream.halts(from_table("one", "../..", "x"), &["reserved"]);
+}
+
+#[test]
+fn a_table_without_meta_columns_takes_no_delete() {
+    let mut stream = Stream::with(Settings { meta: false, ..Settings::new(Input::Debezium) });
+    assert_eq!(stream.rows(event("c", Value::Null, json!({"id": 1}))), [json!({"id": 1})]);
+    stream.halts(event("d", json!({"id": 1}), Value::Null), &["meta = false"]);
+    stream
+        .restart(Settings::new(Input::Debezium))
+        .gives(event("d", json!({"id": 1}), Value::Null), json!({"meta_op": "delete"}));
+}
+
+#[test]
+fn a_tables_own_rows_convert_to_themselves() {
+    let update = event("u", Value::Null, json!({"id": 1, "body": "__debezium_unavailable_value"}));
+    for original in [update, event("d", json!({"id": 1}), Value::Null)] {
+        let rows = Stream::new(Input::Debezium).rows(original);
+        assert_eq!(Stream::new(Input::Records).rows(&rows[0]), rows);
+    }
+}

@@ -1,0 +1,98 @@
+//! Registry framing, containers, and the stated limits.
+
+use lakefeed::normalize::*;
+use serde_json::{Value, json};
+
+use crate::other_producers::record;
+use crate::stream::*;
+
+fn reason(stream: &mut Stream, bytes: &[u8]) -> Rejection {
+    match stream.send(&message(bytes)) {
+        Err(Stop::Reject(rejection)) => rejection,
+        other => panic!("not rejected: {other:?}"),
+    }
+}
+
+#[test]
+fn a_schema_is_named_by_a_prefix_or_a_header_and_may_refer_to_others() {
+    let place = record("geo.Place", &[("floor", json!("int"))]);
+    let body = json_datum(&record("Row", &[("at", place.clone())]), json!({"at": {"floor": 0}}));
+    let schema = RegisteredSchema::Avro {
+        text: record("Row", &[("at", json!("geo.Place"))]).to_string(),
+        references: vec![place.to_string()],
+    };
+    let guid = uuid::Uuid::from_u128(7);
+    let header = [&[1][..], guid.as_bytes()].concat();
+    let mut stream = Stream::new(Input::Records);
+    stream.registry.extend([(SchemaId::Id(300), schema.clone()), (SchemaId::Guid(guid), schema)]);
+    let (by_id, by_guid) = (framed(300, &body), [header.clone(), body.clone()].concat());
+    for message in
+        [message(&by_id), message(&by_guid), Message { value_schema_header: Some(&header), ..message(&body) }]
+    {
+        assert_rows(&stream.rows_of(&message), json!([{"at": {"floor": 0}}]));
+    }
+    assert_eq!(reason(&mut stream, &[&by_id[..], b"more"].concat()).reason, Reason::Malformed);
+    assert_eq!(reason(&mut stream, &by_id[..3]).reason, Reason::Malformed);
+    assert!(reason(&mut stream, &framed(9, &body)).detail.contains("no schema 9"));
+    stream.registry.insert(SchemaId::Id(10), RegisteredSchema::Protobuf);
+    assert!(reason(&mut stream, &framed(10, &body)).detail.contains("Protobuf"));
+}
+
+#[test]
+fn json_schema_gives_types() {
+    let schema = json!({"type": "object", "definitions": {"day": {"type": "string", "format": "date"}}, "properties": {
+        "at": {"connect.index": 1, "oneOf": [{"type": "null"}, {"type": "integer", "title": "io.debezium.time.MicroTimestamp", "connect.type": "int64"}]},
+        "sum": {"connect.index": 0, "type": "number", "title": "org.apache.kafka.connect.data.Decimal", "connect.parameters": {"scale": "2"}},
+        "day": {"$ref": "#/definitions/day"}, "self": {"$ref": "#/properties/self"},
+    }});
+    let mut stream = Stream::new(Input::Records);
+    stream.registry.insert(SchemaId::Id(1), RegisteredSchema::Json { text: schema.to_string() });
+    assert_rows(
+        &stream.rows_of(&message(&framed(1, br#"{"at":1,"sum":1.5,"day":"2024-03-01"}"#))),
+        json!([{"sum": "1.50"}]),
+    );
+    assert_eq!(stream.types(), ["sum decimal(38,2)", "at timestamp-micros", "day date", "self null"]);
+}
+
+#[test]
+fn recursion_and_wide_unions_become_text() {
+    let schema = record("Link", &[("any", json!(["null", "long", "string"])), ("next", json!(["null", "Link"]))]);
+    let mut stream = Stream::new(Input::Records);
+    stream.register(1, &schema);
+    let body = json_datum(&schema, json!({"any": 5, "next": {"any": "x", "next": null}}));
+    assert_rows(
+        &stream.rows_of(&message(&framed(1, &body))),
+        json!([{"any": "5", "next": r#"{"any":"x","next":null}"#}]),
+    );
+}
+
+#[test]
+fn a_column_called_schema_is_not_mistaken_for_connects() {
+    let mut stream = Stream::new(Input::Records);
+    let schema = json!({"type": "struct", "fields": [field("id", "int32", "")]});
+    stream.gives(json!({"payload": {"id": 1}, "schema": schema}), json!({"id": 1}));
+    stream.gives(json!({"schema": schema, "payload": {"id": 2}}), json!({"id": 2}));
+    stream.gives(json!({"schema": schema, "id": 3}), json!({"id": 3, "schema": schema.to_string()}));
+}
+
+#[test]
+fn input_past_a_limit_is_refused() {
+    let wide: serde_json::Map<_, _> = (0..=limits::COLUMNS).map(|n| (format!("c{n}"), Value::Null)).collect();
+    let mut stream = Stream::new(Input::Records);
+    stream.register(1, &record("Nulls", &[("a", json!({"type": "array", "items": "null"}))]));
+    stream.register(2, &record("Endless", &[("a", json!("Endless"))]));
+    let too_much = [
+        Value::Object(wide).to_string().into_bytes(),
+        "[".repeat(1_000_000).into_bytes(),
+        r#"{"a":"#.repeat(limits::DEPTH + 2).into_bytes(),
+        vec![b' '; limits::MESSAGE_BYTES + 1],
+        framed(1, &[0xfe, 0xff, 0xff, 0xff, 0xff, 0x7f]),
+        framed(2, &[]),
+    ];
+    for bytes in too_much {
+        assert_eq!(reason(&mut stream, &bytes).reason, Reason::Limit);
+    }
+    let deep = feed(&entry(&"<d:A>".repeat(100_000)));
+    assert_eq!(Stream::new(Input::OData).rejection(deep).reason, Reason::Limit);
+    assert!(stream.tables.is_empty());
+}
