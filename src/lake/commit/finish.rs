@@ -16,7 +16,11 @@ impl Log {
             let entries = found(directory.list().await)?;
             let moves = entries.iter().flatten().map(|entry| self.publish(directory.join(&entry.name), batch));
             let moves: Vec<_> = moves.collect();
-            futures::stream::iter(moves).buffer_unordered(CONCURRENT_CALLS).try_collect::<()>().await?;
+            if !moves.is_empty() {
+                futures::stream::iter(moves).buffer_unordered(CONCURRENT_CALLS).try_collect::<()>().await?;
+                // Another writer could move a file after the syncs below, unless they follow an empty listing.
+                continue;
+            }
             // Also with nothing to move: whoever moved the files may have died before syncing.
             for destination in destinations(batch) {
                 found(self.lake.join(destination).sync_directory().await)?;
@@ -31,7 +35,7 @@ impl Log {
         }
     }
 
-    /// "Not found" can mean the source or the destination's directory, so it proves nothing: the caller's delete does.
+    /// "Not found" can mean the source or the destination's directory, so it proves nothing.
     async fn publish(&self, source: Location, batch: &Staged) -> Result<()> {
         let Some(path) = batch.files.get(source.name()) else {
             // Left by an upload that failed and was repeated.
@@ -57,7 +61,7 @@ impl Log {
     }
 }
 
-/// Each directory that the batch's files go to, and its ancestors up to the lake.
+/// Each directory that the batch's files go to, and its ancestors up to the lake, outermost first.
 fn destinations(batch: &Staged) -> BTreeSet<&str> {
     let parents = batch.files.values().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
     parents.chain([""]).collect()

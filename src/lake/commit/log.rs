@@ -36,6 +36,7 @@ impl Log {
     pub(in crate::lake) async fn open(lake: &Location, home: &Location) -> Result<Option<Self>> {
         let Some(mut log) = Self::find(lake, home).await? else { return Ok(None) };
         // Whoever made the log may have died before its name was durable.
+        log.directory.sync_entry().await?;
         let mut directory = home.parent();
         while let Some(ancestor) = directory.filter(|ancestor| ancestor.path().starts_with(lake.path())) {
             ancestor.sync_directory().await?;
@@ -67,15 +68,21 @@ impl Log {
         }))
     }
 
-    /// Of several that start at once one wins, because the whole tree takes its name in one rename.
     pub(in crate::lake) async fn open_or_create(
         lake: &Location,
         home: &Location,
         topic_id: Option<String>,
     ) -> Result<Self> {
-        if let Some(log) = Self::open(lake, home).await? {
-            return Ok(log);
+        loop {
+            match Self::open(lake, home).await? {
+                Some(log) => return Ok(log),
+                None => Self::create(lake, home, topic_id.clone()).await?,
+            }
         }
+    }
+
+    /// Of several that start at once one wins, because the whole tree takes its name in one rename.
+    async fn create(lake: &Location, home: &Location, topic_id: Option<String>) -> Result<()> {
         let draft = home.parent().unwrap_or_else(|| lake.clone()).join(&format!("~{}", random_id()));
         let directory = draft.join(&random_id());
         for part in ["head", "manifests", "staging"] {
@@ -85,10 +92,9 @@ impl Log {
         directory.join("head").join(&head).create(Content::empty(), &Access::default()).await?;
         directory.join("head").sync_directory().await?;
         match draft.rename(home).await {
-            Err(error) if matches!(error.fault, Fault::AlreadyExists) => draft.delete_tree().await?,
-            renamed => renamed?,
+            Err(error) if matches!(error.fault, Fault::AlreadyExists) => Ok(draft.delete_tree().await?),
+            renamed => Ok(renamed?),
         }
-        Self::open(lake, home).await?.ok_or_else(|| damaged(home, "it vanished as it was made"))
     }
 
     /// The log as of the last call. All the files that it covers are visible.

@@ -16,6 +16,8 @@ mod clean;
 mod finish;
 mod log;
 mod manifest;
+#[cfg(test)]
+mod simulation;
 mod stage;
 
 pub use batch::*;

@@ -4,15 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::StreamExt;
-use tokio::sync::Semaphore;
 
 use super::{Batch, CONCURRENT_CALLS, FileKind, Log, NewFile, Partition, Staged, random_id};
 use crate::lake::storage::{self, Access, Fault, Location, found};
 use crate::lake::{Error, Result};
 
-/// Bounds the mebibytes that all uploads hold in memory. The HDFS client queues up to 13 for one file.
-static UPLOAD_MEMORY: Semaphore = Semaphore::const_new(28);
-const QUEUED_MEBIBYTES: u64 = 13;
 /// The NameNode offers a dead DataNode for minutes, and the client does not ask for another.
 const UPLOAD_ATTEMPTS: u32 = 3;
 
@@ -96,7 +92,7 @@ impl Log {
 
 /// Returns the file's name in staging and its path in the lake.
 async fn upload(file: &NewFile, directory: &Location, access: &Access) -> storage::Result<(String, String)> {
-    let _memory = UPLOAD_MEMORY.acquire_many((file.bytes >> 20).clamp(1, QUEUED_MEBIBYTES) as u32).await;
+    let _turn = directory.upload_turn(file.bytes).await;
     let mut attempt = 1;
     loop {
         // A failed write may still be under way, so its name is never used again.

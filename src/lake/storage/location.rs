@@ -9,6 +9,7 @@ use anyhow::{Context, bail};
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::hdfs::Hdfs;
 use super::local::Local;
@@ -16,6 +17,9 @@ use super::{Access, BlockingReader, Content, Entry, Error, Fault, HdfsSettings, 
 
 /// An upload slower than this, in bytes a second, counts as stuck.
 const SLOWEST_UPLOAD: u64 = 64 << 10;
+/// What all uploads together may hold in memory, and what the HDFS client queues for one large file.
+const UPLOAD_MEBIBYTES: usize = 28;
+const QUEUED_MEBIBYTES: u64 = 13;
 
 #[derive(Clone)]
 pub struct Location {
@@ -28,6 +32,7 @@ struct Mount {
     storage: Arc<dyn Storage>,
     timeout: Duration,
     calls: AtomicU64,
+    uploads: Semaphore,
 }
 
 impl Location {
@@ -53,7 +58,8 @@ impl Location {
 
     pub fn on(storage: Arc<dyn Storage>, path: &str, timeout: Duration) -> Self {
         let names: Vec<_> = path.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
-        let mount = Arc::new(Mount { storage, timeout, calls: AtomicU64::new(0) });
+        let mount =
+            Arc::new(Mount { storage, timeout, calls: AtomicU64::new(0), uploads: Semaphore::new(UPLOAD_MEBIBYTES) });
         Self { mount, path: format!("/{}", names.join("/")) }
     }
 
@@ -131,6 +137,11 @@ impl Location {
     /// For threads outside `runtime`.
     pub fn blocking_reader(&self, runtime: tokio::runtime::Handle) -> Result<BlockingReader> {
         Ok(BlockingReader::new(runtime.block_on(self.stream())?, runtime))
+    }
+
+    /// Waits until there is memory for an upload of `size` bytes. Hold the answer until it is done.
+    pub async fn upload_turn(&self, size: u64) -> Option<SemaphorePermit<'_>> {
+        self.mount.uploads.acquire_many((size >> 20).clamp(1, QUEUED_MEBIBYTES) as u32).await.ok()
     }
 
     pub async fn create(&self, content: Content, access: &Access) -> Result<()> {
