@@ -50,15 +50,14 @@ impl StreamArgs {
         Setup::new(stream, registry.map(Arc::new), runtime)
     }
 
-    /// The lake and the table to commit to, if the arguments name both.
-    pub fn lake(&self, config: Option<&Config>) -> anyhow::Result<Option<(Lake, &str)>> {
+    /// The lake to commit to, if the arguments name one and a table.
+    pub fn lake(&self, config: Option<&Config>) -> anyhow::Result<Option<Lake>> {
         let configured = config.and_then(|config| config.lake().ok()).cloned();
         let settings = match (&self.lake, configured) {
             (Some(url), Some(settings)) => Some(lake::Settings { url: url.clone(), ..settings }),
             (Some(url), None) => Some(lake::Settings::new(url)),
             (None, settings) => settings,
         };
-        let Some((settings, table)) = settings.zip(self.table.as_deref()) else { return Ok(None) };
-        Ok(Some((Lake::open(&settings).or_exit(Exit::Settings)?, table)))
+        settings.filter(|_| self.table.is_some()).as_ref().map(Lake::open).transpose().or_exit(Exit::Settings)
     }
 }

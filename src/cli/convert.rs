@@ -56,7 +56,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let mut inputs = Inputs::find(&args.files, &hdfs, runtime.handle())?;
     let lake = if args.stream.lake.is_some() { args.stream.lake(config.as_ref())? } else { None };
     let tally = match (lake, args.out.as_deref()) {
-        (Some((lake, table)), _) => batch::load(&setup, &lake, table, &mut inputs, args.complete)?,
+        (Some(lake), _) => batch::load(&setup, &lake, &mut inputs, args.complete)?,
         (None, Some(out)) => {
             let target = Location::open(out, &hdfs).or_exit(Exit::Usage)?;
             if inputs.includes(&target) {

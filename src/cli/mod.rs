@@ -6,6 +6,7 @@ mod compare;
 mod completions;
 mod convert;
 mod odata2avro;
+mod pull;
 mod run;
 
 use std::io::{self, Write};
@@ -40,6 +41,7 @@ enum Command {
     Run(run::Args),
     Convert(convert::Args),
     Odata2avro(odata2avro::Args),
+    Pull(pull::Args),
     Compare(compare::Args),
     Completions(completions::Args),
 }
@@ -50,6 +52,7 @@ impl Command {
             Self::Run(args) => run::execute(args),
             Self::Convert(args) => convert::execute(args),
             Self::Odata2avro(args) => odata2avro::execute(args),
+            Self::Pull(args) => pull::execute(args),
             Self::Compare(args) => compare::execute(args),
             Self::Completions(args) => completions::execute(args),
         }

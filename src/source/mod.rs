@@ -3,6 +3,7 @@
 pub mod files;
 pub mod http;
 pub mod kafka;
+pub mod odata;
 pub mod registry;
 mod secret;
 

@@ -36,9 +36,10 @@ struct State {
 }
 
 /// Lands those of `inputs` that have not landed before. With `complete`, it then retires the keys that they lack.
-pub fn load(setup: &Setup, lake: &Lake, table: &str, inputs: &mut Inputs, complete: bool) -> anyhow::Result<Tally> {
+pub fn load(setup: &Setup, lake: &Lake, inputs: &mut Inputs, complete: bool) -> anyhow::Result<Tally> {
     let (runtime, as_of) = (&setup.runtime, setup.normalizing.as_of);
     let (mut engine, tables) = setup.engine_in(lake)?;
+    let table = &setup.table()?;
     inputs.keep_pipes()?;
     let log = runtime.block_on(lake.create_log(&LogName::Load { table }, None)).map_err(coded)?;
     let manifest = log.manifest().clone();

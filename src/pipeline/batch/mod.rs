@@ -6,6 +6,7 @@ mod landing;
 mod lines;
 mod load;
 mod output;
+mod pull;
 mod tally;
 mod worker;
 
@@ -19,9 +20,11 @@ pub use inputs::{Input, Inputs};
 pub use lines::Lines;
 pub use load::load;
 pub use output::{OutputFile, write_file};
+pub use pull::{PullOptions, pull};
 pub use tally::{Tally, counted};
 
 use super::{Needs, StreamSettings, rules};
+use crate::exit::Exit;
 use crate::lake::{self, Lake};
 use crate::normalize;
 use crate::source::registry::Registry;
@@ -43,6 +46,12 @@ impl Setup {
     /// An engine whose tables live as long as it does.
     pub fn engine(&self) -> anyhow::Result<Engine> {
         self.engine_with(Needs::in_memory(self.registry.clone()))
+    }
+
+    /// The name that the table has in a lake.
+    fn table(&self) -> anyhow::Result<String> {
+        let rules = rules::compile(&self.stream, self.normalizing.clone())?;
+        rules.table().map(str::to_owned).ok_or_else(|| Exit::Usage.because("--table must be a name, not a template"))
     }
 
     fn engine_in(&self, lake: &Lake) -> anyhow::Result<(Engine, lake::Tables)> {

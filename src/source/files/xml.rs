@@ -3,7 +3,7 @@
 //! This only finds where elements end, by searching for their names; the normalizer does the parsing.
 //! It works on bytes, and so in any encoding that extends ASCII.
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use memchr::memmem::{self, Finder};
 
 use super::Chunk;
@@ -67,7 +67,11 @@ impl Splitter {
     ) -> anyhow::Result<Option<Frame>> {
         let (mut child, mut entities) = (0, 0);
         while child <= self.group_bytes && !window.has(child, b"</")? {
-            entities += i32::from(is_entity(tag_name(window, child)?));
+            let name = tag_name(window, child)?;
+            entities += i32::from(is_entity(name));
+            if local(name) == b"error" {
+                bail!("at {}: the service broke off the feed with an error", window.place(child));
+            }
             let end = self.element_end(window, child)?;
             child = next_tag(window, end)?;
         }

@@ -17,12 +17,15 @@ pub struct Service {
     /// Each set's type.
     sets: foldhash::HashMap<String, String>,
     pub(super) moves_properties: bool,
+    is_v4: bool,
 }
 
 #[derive(Debug)]
 pub struct EntityType {
     pub(super) encoding: Encoding,
     pub(super) key: Vec<String>,
+    /// Each property's name, and the name of its type.
+    properties: Vec<(String, String)>,
     /// Properties that Atom may have only in another element, with that element's path.
     pub(super) moved: Vec<(String, String)>,
 }
@@ -35,6 +38,7 @@ struct Model<'a> {
     aliases: HashMap<&'a str, &'a str>,
     types: HashMap<String, Definition<'a>>,
     sets: Vec<(&'a str, &'a str)>,
+    version: &'a str,
 }
 
 #[derive(Default)]
@@ -63,7 +67,12 @@ impl Service {
             sets: model.sets.iter().map(|(set, ty)| ((*set).to_owned(), model.qualified(ty))).collect(),
             moves_properties: types.values().any(|ty| !ty.moved.is_empty()),
             types,
+            is_v4: model.version.starts_with('4'),
         })
+    }
+
+    pub fn is_v4(&self) -> bool {
+        self.is_v4
     }
 
     pub fn of_set(&self, set: &str) -> Option<&EntityType> {
@@ -74,6 +83,19 @@ impl Service {
     pub(super) fn entity_type(&self, name: Option<&str>, set: Option<&str>) -> Option<&EntityType> {
         let only = || self.types.values().next().filter(|_| self.types.len() == 1);
         name.and_then(|name| self.types.get(edm::bare(name))).or_else(|| self.of_set(set?)).or_else(only)
+    }
+}
+
+impl EntityType {
+    pub fn key(&self) -> &[String] {
+        &self.key
+    }
+
+    /// A property's name as the service spells it, and the name of its type.
+    pub fn property(&self, name: &str) -> Option<(&str, &str)> {
+        let mut properties = self.properties.iter().map(|(name, ty)| (name.as_str(), ty.as_str()));
+        let exact = properties.clone().find(|(known, _)| *known == name);
+        exact.or_else(|| properties.find(|(known, _)| known.eq_ignore_ascii_case(name)))
     }
 }
 
@@ -91,6 +113,7 @@ impl<'a> Model<'a> {
         let get = |name| attributes.get(name).copied().unwrap_or_default();
         let mut owner = owner.to_owned();
         match (element.name, self.types.get_mut(&owner)) {
+            ("Edmx", _) => self.version = get("Version"),
             ("Schema", _) => {
                 schema = get("Namespace");
                 self.aliases.insert(get("Alias"), schema);
@@ -132,7 +155,9 @@ impl<'a> Model<'a> {
     fn entity_type(&self, name: &str) -> EntityType {
         let lineage = self.lineage(name);
         let properties = lineage.iter().flat_map(|definition| &definition.properties);
-        let own = properties.map(|property| (property.get("Name"), property));
+        let typed =
+            |property: &Attributes<'_>| Some(((*property.get("Name")?).into(), (*property.get("Type")?).into()));
+        let own = properties.clone().map(|property| (property.get("Name"), property));
         let inherited =
             lineage.iter().map(|definition| (definition.attributes.get("FC_SourcePath"), &definition.attributes));
         let moved = own.chain(inherited).filter_map(|(name, attributes)| {
@@ -141,6 +166,7 @@ impl<'a> Model<'a> {
         EntityType {
             encoding: self.structure(name, &mut Vec::new(), &mut { limits::SCHEMA_TYPES }),
             key: lineage.iter().flat_map(|definition| &definition.key).map(|&name| name.to_owned()).collect(),
+            properties: properties.filter_map(typed).collect(),
             moved: moved.collect(),
         }
     }

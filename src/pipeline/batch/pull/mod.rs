@@ -1,0 +1,185 @@
+//! Pages an OData service into a lake table. Where it has got to is committed with the rows.
+
+mod cursor;
+mod mark;
+mod pages;
+mod plan;
+
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use jiff::Timestamp;
+use reqwest::StatusCode;
+use url::Url;
+
+use cursor::{Cursor, Pass};
+use pages::{Page, Pages};
+use plan::Plan;
+
+use super::landing::Landing;
+use super::{Engine, Input, Inputs, Setup, Tally, coded, counted};
+use crate::exit::Exit;
+use crate::lake::{Lake, LogName, Span};
+use crate::source::http::{Access, Address};
+use crate::source::odata::{self, Connection, Query, Refusal};
+
+pub struct PullOptions {
+    pub address: Address,
+    pub access: Access,
+    pub query: Query,
+    /// Page with `$top` and `$skip`.
+    pub page_size: Option<u64>,
+    /// The property whose highest value marks what is new.
+    pub since: Option<String>,
+    /// Forget where earlier pulls stopped.
+    pub full: bool,
+    /// A pass over the whole set is a complete snapshot.
+    pub complete: bool,
+    pub patience: Duration,
+}
+
+struct Puller<'a> {
+    setup: Setup,
+    lake: &'a Lake,
+    table: String,
+    options: &'a PullOptions,
+    connection: Connection,
+    plan: Plan,
+    tally: Tally,
+}
+
+/// How a pass has ended, short of an error.
+enum Ending {
+    Done,
+    /// The service no longer knows the stored link. Try again from this cursor.
+    Expired(Cursor),
+}
+
+pub fn pull(mut setup: Setup, lake: &Lake, options: &PullOptions) -> anyhow::Result<Tally> {
+    // A refusal means that the URL, the query or the credentials are wrong.
+    let coded = |error: anyhow::Error| if status(&error).is_some() { Exit::Settings.wrap(error) } else { error };
+    let table = setup.table()?;
+    let connection = Connection::new(&options.address, &options.access, options.patience)?;
+    let plan = Plan::new(&mut setup, &connection, options).map_err(coded)?;
+    let mut puller = Puller { setup, lake, table, options, connection, plan, tally: Tally::default() };
+    let mut start = options.full.then(Cursor::default);
+    while let Ending::Expired(cursor) = puller.pass(start).map_err(coded)? {
+        start = Some(cursor);
+    }
+    Ok(puller.tally)
+}
+
+impl Puller<'_> {
+    /// Reads from `start`, or else from the stored cursor, to the last page.
+    fn pass(&mut self, start: Option<Cursor>) -> anyhow::Result<Ending> {
+        let runtime = self.setup.runtime.clone();
+        let name = LogName::Pull { table: &self.table, source: &self.plan.identity };
+        let log = runtime.block_on(self.lake.create_log(&name, None)).map_err(coded)?;
+        let mut commits = log.manifest().next(0);
+        let mut cursor = start.map_or_else(|| Cursor::read(&log.manifest().cursor), Ok)?;
+        let is_resumed = cursor.unfinished.is_some();
+        let mut pass = match cursor.unfinished.take() {
+            Some(pass) => pass,
+            None => self.plan.first(&cursor, Timestamp::now().as_millisecond(), self.options.complete)?,
+        };
+        if is_resumed {
+            tracing::info!("resuming after {}", counted(pass.received, "row"));
+        }
+        self.setup.normalizing.as_of = pass.is_snapshot.then_some(pass.started);
+        let (mut engine, tables) = self.setup.engine_in(self.lake)?;
+        let marks = self.plan.marks(cursor.mark.clone(), pass.mark.take());
+        let pages = Pages::new(Landing::new(log, tables, &runtime), marks);
+        let mut commit = |cursor: &Cursor| {
+            commits += 1;
+            pages
+                .landing(|landing| landing.commit([(0, Span::new(commits - 1, commits))].into(), Some(cursor.stored())))
+        };
+
+        let mut is_stored_link = is_resumed || cursor.delta.is_some();
+        let delta = loop {
+            let page = match self.page(&mut engine, &pages, &mut pass) {
+                Err(error) if is_stored_link && has_expired(&error, is_resumed) => {
+                    return Ok(Ending::Expired(self.after_expiry(cursor, is_resumed, &error)));
+                }
+                page => page?,
+            };
+            is_stored_link = false;
+            if !self.plan.advance(&mut pass, &page, pages.rising_value().as_deref())? {
+                break page.delta;
+            }
+            if pages.landing(|landing| landing.is_due(self.setup.stream.roll)) {
+                commit(&Cursor { unfinished: Some(Pass { mark: pages.mark(), ..pass.clone() }), ..cursor.clone() })?;
+            }
+        };
+        engine.warn_of_unmatched_columns();
+        let is_whole = self.plan.has_all(&pass)? && pass.rejected == 0;
+        match (pass.is_snapshot, is_whole) {
+            (true, true) => self.tally += engine.truncate(&pages)?,
+            (true, false) => tracing::warn!("some entities are missing, so the pull is not marked complete"),
+            (false, _) => {}
+        }
+        // A page of changes that brings no new link leaves the old one as the only place to go on from.
+        let delta = delta.map(String::from).or(cursor.delta).filter(|_| self.plan.tracks_changes());
+        commit(&Cursor { delta, mark: pages.mark(), ..Cursor::default() })?;
+        Ok(Ending::Done)
+    }
+
+    fn page(&mut self, engine: &mut Engine, pages: &Pages, pass: &mut Pass) -> anyhow::Result<Page> {
+        let name = format!("{} page {}", self.plan.query.entity_set(), pass.pages + 1);
+        let (body, url) =
+            self.fetch(pass).with_context(|| format!("{} page {}", self.options.address, pass.pages + 1))?;
+        let input = Input::temporary(name.clone(), body)?;
+        ensure!(input.size > 0, "{name} is empty, which no OData page is");
+        let mut tally = engine.run(&Inputs::of(vec![input], &self.setup.runtime), pages)?;
+        if tally.ends_rejected != Some(false) {
+            bail!("{name} is not an OData page; the next pull will ask for it again");
+        }
+        let links = std::mem::take(&mut tally.links);
+        let follow =
+            |link: Option<String>| link.map(|link| odata::follow(&url, links.base.as_deref(), &link)).transpose();
+        let (first_row, repeats) = pages.end_page();
+        let entities = tally.rows + tally.rejected;
+        let page =
+            Page { next: follow(links.next)?, delta: follow(links.delta)?, count: links.count, entities, first_row };
+        tracing::debug!("{name}: {tally}");
+        tally.rows -= repeats;
+        pass.rejected += tally.rejected;
+        self.tally += tally;
+        Ok(page)
+    }
+
+    fn fetch(&mut self, pass: &mut Pass) -> anyhow::Result<(std::fs::File, Url)> {
+        loop {
+            let (url, prefer) = (pass.next.parse()?, self.plan.tracks_changes().then_some("odata.track-changes"));
+            let fetched = self.setup.runtime.block_on(self.connection.fetch(&url, self.plan.accept(), prefer));
+            match fetched.as_ref().err().and_then(status) {
+                // Counting is a feature that a service may lack.
+                Some(StatusCode::BAD_REQUEST | StatusCode::NOT_IMPLEMENTED) if self.plan.stop_counting(pass)? => {}
+                _ => return fetched,
+            }
+        }
+    }
+
+    fn after_expiry(&self, cursor: Cursor, was_resumed: bool, error: &anyhow::Error) -> Cursor {
+        if was_resumed {
+            tracing::warn!("cannot resume ({error:#}); starting that pull again, so some rows will land twice");
+            return cursor;
+        }
+        let advice = if self.options.complete { "" } else { "; only --complete retires what was deleted meanwhile" };
+        tracing::warn!("the delta link has expired, so the whole set is read again{advice}");
+        Cursor::default()
+    }
+}
+
+fn status(error: &anyhow::Error) -> Option<StatusCode> {
+    error.downcast_ref::<Refusal>().map(|refusal| refusal.status)
+}
+
+/// The protocol says 410 for a delta link, and nothing for a next link.
+fn has_expired(error: &anyhow::Error, is_next_link: bool) -> bool {
+    match status(error) {
+        Some(StatusCode::GONE) => true,
+        Some(StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND) => is_next_link,
+        _ => false,
+    }
+}

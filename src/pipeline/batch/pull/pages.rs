@@ -1,0 +1,125 @@
+//! Takes the rows of a pull's pages, and leaves out those that have landed before.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::Context;
+use url::Url;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::mark::{Mark, Marks};
+use crate::lake::format::{JsonPrinter, JsonStyle};
+use crate::normalize::binary::Reader;
+use crate::normalize::schema::Table;
+use crate::normalize::{Message, Rejection, Row, Rows};
+use crate::pipeline::batch::Sink;
+use crate::pipeline::batch::engine::lock;
+use crate::pipeline::batch::landing::{Held, Landing};
+
+/// What one page has said.
+pub struct Page {
+    pub next: Option<Url>,
+    pub delta: Option<Url>,
+    pub count: Option<u64>,
+    pub entities: u64,
+    /// A hash of its first row.
+    pub first_row: Option<u64>,
+}
+
+pub struct Pages(Mutex<State>);
+
+struct State {
+    landing: Landing,
+    marks: Option<Marks>,
+    printer: Option<(Arc<Table>, JsonPrinter)>,
+    text: Vec<u8>,
+    first_row: Option<u64>,
+    repeats: u64,
+}
+
+impl Pages {
+    pub fn new(landing: Landing, marks: Option<Marks>) -> Self {
+        Self(Mutex::new(State { landing, marks, printer: None, text: Vec::new(), first_row: None, repeats: 0 }))
+    }
+
+    pub fn landing<T>(&self, act: impl FnOnce(&mut Landing) -> T) -> T {
+        act(&mut lock(&self.0).landing)
+    }
+
+    pub fn mark(&self) -> Option<Mark> {
+        lock(&self.0).marks.as_ref()?.highest.clone()
+    }
+
+    /// The highest value, if no lower one can follow.
+    pub fn rising_value(&self) -> Option<String> {
+        Some(lock(&self.0).marks.as_ref().filter(|marks| marks.is_rising)?.highest.as_ref()?.value.clone())
+    }
+
+    /// The hash of the page's first row, and how many of its rows were left out.
+    pub fn end_page(&self) -> (Option<u64>, u64) {
+        let mut state = lock(&self.0);
+        (state.first_row.take(), std::mem::take(&mut state.repeats))
+    }
+}
+
+impl Sink for Pages {
+    type Share = Held;
+
+    fn add(&self, share: &mut Held, rows: &Rows) -> anyhow::Result<()> {
+        share.add(rows);
+        Ok(())
+    }
+
+    fn reject(&self, share: &mut Held, message: &Message<'_>, place: &str, rejection: &Rejection) {
+        share.reject(message, place, rejection);
+    }
+
+    fn accept(&self, share: Held) -> anyhow::Result<()> {
+        let mut state = lock(&self.0);
+        state.landing.reject(&share.letters)?;
+        for row in share.rows() {
+            if state.is_new(row)? {
+                state.landing.append(row)?;
+            } else {
+                state.repeats += 1;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    /// A row's hash covers the names and values of its cells that are not null, so it outlives new columns.
+    fn is_new(&mut self, row: Row<'_>) -> anyhow::Result<bool> {
+        if self.marks.is_none() && self.first_row.is_some() {
+            return Ok(true);
+        }
+        let schema = &row.table.schema;
+        self.printer.take_if(|(table, _)| !Arc::ptr_eq(table, row.table));
+        let (_, printer) = self
+            .printer
+            .get_or_insert_with(|| (row.table.clone(), JsonPrinter::new(&schema.record, JsonStyle::Standard)));
+        let marked = self.marks.as_ref().and_then(|marks| schema.record.position(&marks.column));
+        let (mut reader, mut cell) = (Reader(row.bytes), None);
+        self.text.clear();
+        for (column, field) in schema.source_fields().iter().enumerate() {
+            let start = self.text.len();
+            printer.put_column(column, &mut reader, &mut self.text)?;
+            if &self.text[start..] == b"null" {
+                self.text.truncate(start);
+                continue;
+            }
+            if marked == Some(column) {
+                cell = Some(start..self.text.len());
+            }
+            self.text.extend_from_slice(field.name.as_bytes());
+        }
+        let hash = xxh3_64(&self.text);
+        self.first_row.get_or_insert(hash);
+        let Some((marks, cell)) = self.marks.as_mut().zip(cell) else { return Ok(true) };
+        let value = match &self.text[cell] {
+            string @ [b'"', ..] => serde_json::from_slice(string).context("a string did not print as one")?,
+            number => String::from_utf8_lossy(number).into_owned(),
+        };
+        Ok(marks.admit(&value, hash))
+    }
+}

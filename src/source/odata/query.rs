@@ -1,0 +1,163 @@
+//! The URLs that ask a service for an entity set.
+
+use anyhow::{Context, bail, ensure};
+use jiff::tz::TimeZone;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use url::Url;
+
+/// Services take `+` for itself, so a space is `%20`.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b',').remove(b'.').remove(b'_').remove(b'-');
+
+/// What a user asks for. Options in the URL and those given beside it count alike.
+#[derive(Clone, Debug)]
+pub struct Query {
+    /// With no query.
+    set_url: Url,
+    /// The other options, each as it was written.
+    others: Vec<String>,
+    pub filters: Vec<String>,
+    pub select: Vec<String>,
+    pub top: Option<u64>,
+    pub order_by: Option<String>,
+}
+
+/// What one request adds.
+#[derive(Default)]
+pub struct Request {
+    pub filter: Option<String>,
+    pub top: Option<u64>,
+    pub skip: u64,
+    /// The option that asks for a count, in the service's version.
+    pub count: Option<&'static str>,
+}
+
+impl Query {
+    pub fn new(url: &Url) -> anyhow::Result<Self> {
+        let mut set_url = url.clone();
+        set_url.set_query(None);
+        set_url.set_fragment(None);
+        set_url.set_path(url.path().trim_end_matches('/'));
+        let mut query =
+            Self { set_url, others: Vec::new(), filters: Vec::new(), select: Vec::new(), top: None, order_by: None };
+        ensure!(!query.entity_set().is_empty(), "the URL must end in an entity set, like https://host/service/Orders");
+        for option in url.query().unwrap_or_default().split('&').filter(|option| !option.is_empty()) {
+            let Some((name, value)) = url::form_urlencoded::parse(option.as_bytes()).next() else { continue };
+            match name.to_ascii_lowercase().as_str() {
+                // A `+` in a filter is a time's offset more often than a space.
+                "$filter" if value.contains(' ') && option.contains("%20") => {
+                    query.filters.push(decoded(option.split_once('=').unwrap_or_default().1));
+                }
+                "$filter" => query.filters.push(value.into()),
+                "$select" => query.select.extend(value.split(',').map(|name| name.trim().to_owned())),
+                "$top" => query.top = Some(value.parse().context("$top must be a number")?),
+                "$orderby" => query.order_by = Some(value.into()),
+                "$skip" => bail!("leave $skip out of the URL; --page-size does the paging"),
+                "$count" | "$inlinecount" => {}
+                _ => query.others.push(option.to_owned()),
+            }
+        }
+        Ok(query)
+    }
+
+    pub fn entity_set(&self) -> String {
+        decoded(self.set_url.path().rsplit('/').next().unwrap_or_default())
+    }
+
+    /// Beside the first name in the path that has a key, or else the last. Custom options such as `sap-client` stay.
+    pub fn metadata_url(&self) -> Url {
+        let path = self.set_url.path();
+        let (root, _) = path.split('(').next().unwrap_or(path).rsplit_once('/').unwrap_or_default();
+        let custom: Vec<_> = self.others.iter().filter(|option| !decoded(option).starts_with('$')).cloned().collect();
+        let mut url = self.with_options(&custom);
+        url.set_path(&format!("{root}/$metadata"));
+        url
+    }
+
+    pub fn url(&self, request: &Request) -> Url {
+        let filters: Vec<_> = self.filters.iter().chain(&request.filter).collect();
+        let filter = match filters[..] {
+            [only] => only.clone(),
+            _ => filters.iter().map(|filter| format!("({filter})")).collect::<Vec<_>>().join(" and "),
+        };
+        let number = |number: Option<u64>| number.map(|number| number.to_string()).unwrap_or_default();
+        let system = [
+            ("$filter", filter),
+            ("$select", self.select.join(",")),
+            ("$orderby", self.order_by.clone().unwrap_or_default()),
+            ("$skip", number(Some(request.skip).filter(|&skip| skip > 0))),
+            ("$top", number(request.top.or(self.top))),
+        ];
+        let given = system.iter().filter(|(_, value)| !value.is_empty());
+        let given = given.map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, ESCAPED)));
+        self.with_options(&given.chain(request.count.map(str::to_owned)).chain(self.others.clone()).collect::<Vec<_>>())
+    }
+
+    fn with_options(&self, options: &[String]) -> Url {
+        let mut url = self.set_url.clone();
+        url.set_query(Some(options.join("&")).filter(|query| !query.is_empty()).as_deref());
+        url
+    }
+}
+
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+/// How a filter spells a `value` of standard JSON that belongs to a property of type `edm`.
+/// `zone` is that of the service's zoneless times.
+pub fn literal(value: &str, edm: &str, is_v4: bool, zone: &TimeZone) -> anyhow::Result<String> {
+    let number = |suffix: &str| {
+        ensure!(value.parse::<f64>().is_ok_and(f64::is_finite), "its value is not a number");
+        Ok(format!("{value}{}", if is_v4 { "" } else { suffix }))
+    };
+    let instant = || value.parse::<jiff::Timestamp>().ok().context("its column must be a timestamp");
+    Ok(
+        match (edm.trim_start_matches("Edm."), value.parse::<jiff::civil::Date>().ok().filter(|_| !value.contains('T')))
+        {
+            ("Byte" | "SByte" | "Int16" | "Int32", _) => number("")?,
+            ("Int64", _) => number("L")?,
+            ("Decimal", _) => number("M")?,
+            ("String", _) => format!("'{}'", value.replace('\'', "''")),
+            ("Date", Some(date)) => date.to_string(),
+            ("DateTime", Some(date)) => format!("datetime'{date}T00:00:00'"),
+            ("DateTime", None) => format!("datetime'{}'", zone.to_datetime(instant()?)),
+            ("DateTimeOffset", _) if is_v4 => instant()?.to_string(),
+            ("DateTimeOffset", _) => format!("datetimeoffset'{}'", instant()?),
+            _ => bail!("a value of type {edm} cannot mark where a pull stopped"),
+        },
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn options_from_the_url_join_those_of_a_request() {
+        let url =
+            "https://erp/odata/Parts(1)/Lines/?$filter=At gt 2024-03-01T00:00:00+01:00&sap-client=100&$expand=Bin";
+        let query = Query::new(&url.parse().unwrap()).unwrap();
+        assert_eq!(query.metadata_url().as_str(), "https://erp/odata/$metadata?sap-client=100");
+        let url = query.url(&Request { filter: Some("Name eq 'a&b'".into()), top: Some(5), skip: 10, count: None });
+        let options: Vec<_> = url.query_pairs().map(|(name, value)| format!("{name}={value}")).collect();
+        let filter = "$filter=(At gt 2024-03-01T00:00:00+01:00) and (Name eq 'a&b')";
+        assert_eq!(options, [filter, "$skip=10", "$top=5", "sap-client=100", "$expand=Bin"]);
+    }
+
+    #[test]
+    fn literals_follow_the_version_and_the_zone() {
+        let zone = TimeZone::get("Europe/Berlin").unwrap();
+        let cases = [
+            ("7", "Edm.Int64", false, "7L"),
+            ("7.50", "Edm.Decimal", true, "7.50"),
+            ("O'Neil", "Edm.String", true, "'O''Neil'"),
+            ("2024-03-01", "Edm.DateTime", false, "datetime'2024-03-01T00:00:00'"),
+            ("2024-03-01T09:00:00.500000Z", "Edm.DateTime", false, "datetime'2024-03-01T10:00:00.5'"),
+            ("2024-03-01T09:00:00.000Z", "Edm.DateTimeOffset", true, "2024-03-01T09:00:00Z"),
+        ];
+        for (value, edm, is_v4, wanted) in cases {
+            assert_eq!(literal(value, edm, is_v4, &zone).unwrap(), wanted);
+        }
+        assert!(literal("1 or true", "Edm.Int32", true, &zone).is_err());
+    }
+}
