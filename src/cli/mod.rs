@@ -5,6 +5,7 @@ mod batch;
 mod compare;
 mod completions;
 mod convert;
+mod ddl;
 mod odata2avro;
 mod pull;
 mod run;
@@ -43,6 +44,7 @@ enum Command {
     Odata2avro(odata2avro::Args),
     Pull(pull::Args),
     Compare(compare::Args),
+    Ddl(ddl::Args),
     Completions(completions::Args),
 }
 
@@ -54,6 +56,7 @@ impl Command {
             Self::Odata2avro(args) => odata2avro::execute(args),
             Self::Pull(args) => pull::execute(args),
             Self::Compare(args) => compare::execute(args),
+            Self::Ddl(args) => ddl::execute(args),
             Self::Completions(args) => completions::execute(args),
         }
     }

@@ -3,7 +3,6 @@
 mod document;
 mod expand;
 mod overrides;
-pub mod sections;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -25,7 +24,7 @@ pub struct Config {
     kafka: Option<kafka::Settings>,
     pub registry: Option<registry::Settings>,
     lake: Option<lake::Settings>,
-    pub hive: Option<sections::HiveSettings>,
+    pub hive: Option<lake::catalog::HiveSettings>,
     #[serde(default)]
     pub metrics: telemetry::Settings,
     #[serde(default, rename = "stream")]

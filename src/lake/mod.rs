@@ -2,6 +2,7 @@
 //!
 //! [`Tables`] keeps schemas, an [`OpenBatch`] gathers rows into files, and a [`Log`] commits them with their offsets.
 
+pub mod catalog;
 pub mod commit;
 mod dead_letter;
 mod error;
@@ -12,6 +13,8 @@ mod settings;
 pub mod storage;
 mod stored;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -25,7 +28,7 @@ pub use settings::*;
 pub use table::*;
 
 use open::Spool;
-use storage::{Location, found};
+use storage::{Access, Location, found};
 
 /// The longest name that HDFS and local file systems take by default.
 const NAME_BYTES: usize = 255;
@@ -36,6 +39,7 @@ pub struct Lake {
     root: Location,
     spool: Arc<Spool>,
     table_turns: Arc<table::Turns>,
+    watermarks: Arc<catalog::Watermarks>,
 }
 
 /// Whose progress a log records.
@@ -70,7 +74,7 @@ impl Lake {
     fn at(root: Location, settings: &Settings) -> Self {
         let spill_dir = settings.spill_dir.clone().unwrap_or_else(std::env::temp_dir);
         let spool = Arc::new(Spool::new(settings.memory.as_u64() as usize, spill_dir));
-        Self { root, spool, table_turns: Arc::default() }
+        Self { root, spool, table_turns: Arc::default(), watermarks: Arc::default() }
     }
 
     pub fn root(&self) -> &Location {
@@ -89,7 +93,12 @@ impl Lake {
 
     /// Like [`Self::log`], but starts a log that is missing. One that exists keeps its own `topic_id`.
     pub async fn create_log(&self, name: &LogName<'_>, topic_id: Option<String>) -> Result<Log> {
-        Log::open_or_create(&self.root, &self.home(name), topic_id).await
+        let log = Log::open_or_create(&self.root, &self.home(name), topic_id).await?;
+        if matches!(name, LogName::Topic { .. }) && log.manifest().seq == 0 {
+            // So that its table can be declared before the first one comes.
+            self.root.join(DEAD_LETTERS).make_directory(&Access::PRIVATE_DIRECTORY).await?;
+        }
+        Ok(log)
     }
 
     /// A log's latest manifest, without writing anything. Its files may not all be visible yet.

@@ -14,6 +14,7 @@ from harness.lakefeed import Pipeline
 from harness.postgres import Postgres
 from harness.registry import Registry
 from harness.spark import spark_session
+from harness.sql import Engine
 
 
 def pytest_addoption(parser):
@@ -105,3 +106,10 @@ def old_metastore(tmp_path_factory, hdfs):
 def spark(tmp_path_factory, old_metastore):
     with spark_session(tmp_path_factory.mktemp("spark"), old_metastore) as session:
         yield session
+
+
+@pytest.fixture(params=["hive", "spark"])
+def engine(request):
+    if request.param == "hive":
+        return Engine.of_hive(request.getfixturevalue("hive"))
+    return Engine.of_spark(request.getfixturevalue("spark"), request.getfixturevalue("old_metastore"))

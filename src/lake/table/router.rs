@@ -13,7 +13,7 @@ use crate::normalize::schema::{Field, Record, Table, Type};
 use crate::normalize::{Reason, Rejection};
 
 /// Where Hive puts rows whose value is null or empty.
-const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
+pub const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 const HOUR: i64 = 3_600_000;
 const DAY: i64 = 24 * HOUR;
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);

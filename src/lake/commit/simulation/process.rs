@@ -114,7 +114,13 @@ impl Process {
         };
         call.apply(&mut self.world.state().disk)?;
         let clock = self.world.state().disk.clock;
+        if self.world.state().system == System::Hdfs && matches!(call, Call::Rename(..)) {
+            self.world.maybe_stall_journal();
+        }
         self.travel().await;
+        while self.world.state().journal_is_stalled {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
         // Others can see a change while it waits for the journal, and a failover then undoes it.
         let mut state = self.world.state();
         if state.system == System::Hdfs && clock > before {

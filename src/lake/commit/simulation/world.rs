@@ -24,6 +24,8 @@ pub struct State {
     /// Failovers and power losses so far.
     pub crashes: u32,
     pub calls: u32,
+    /// The NameNode still shows changes, but acknowledges none.
+    pub journal_is_stalled: bool,
     /// Files whose bytes a power loss would take.
     pub unsynced_files: Vec<String>,
     /// The lines of the files that a user has taken out of the lake.
@@ -51,7 +53,7 @@ impl World {
         let mut disk = Disk::default();
         disk.create("/lake", None).unwrap();
         disk.journal(u64::MAX);
-        let (crashes, calls, unsynced_files, taken, violation) = Default::default();
+        let (crashes, calls, journal_is_stalled, unsynced_files, taken, violation) = Default::default();
         Self(Arc::new(Mutex::new(State {
             system,
             removed,
@@ -59,6 +61,7 @@ impl World {
             odds,
             crashes,
             calls,
+            journal_is_stalled,
             unsynced_files,
             taken,
             violation,
@@ -79,6 +82,18 @@ impl World {
         }
     }
 
+    /// A failover's usual prelude, and the time in which others see what is going to be undone.
+    pub fn maybe_stall_journal(&self) {
+        let odds = self.state().odds.crash / 8;
+        if one_in(odds) && !std::mem::replace(&mut self.state().journal_is_stalled, true) {
+            let world = self.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(Duration::from_millis(fastrand::u64(..50))).await;
+                world.state().crash();
+            });
+        }
+    }
+
     /// Mostly a moment, now and then long enough for others to commit several times.
     pub async fn delay(&self) {
         let longest = if one_in(self.state().odds.pause) { fastrand::choice([20, 300]).unwrap() } else { 1 };
@@ -92,14 +107,18 @@ impl State {
     /// What the surroundings may do before any call.
     pub fn disturb(&mut self) {
         if one_in(self.odds.crash) {
-            self.crashes += 1;
-            let is_posix = self.system == System::Posix;
-            self.unsynced_files.drain(..).for_each(|file| self.disk.truncate(&file));
-            self.disk.crash(|| is_posix && fastrand::bool());
+            self.crash();
         }
-        if one_in(self.odds.user) && !self.disk.files(DATA).is_empty() {
+        if one_in(self.odds.user) && !self.journal_is_stalled && !self.disk.files(DATA).is_empty() {
             self.take_published();
         }
+    }
+
+    fn crash(&mut self) {
+        (self.crashes, self.journal_is_stalled) = (self.crashes + 1, false);
+        let is_posix = self.system == System::Posix;
+        self.unsynced_files.drain(..).for_each(|file| self.disk.truncate(&file));
+        self.disk.crash(|| is_posix && fastrand::bool());
     }
 
     pub fn take_published(&mut self) {

@@ -1,0 +1,144 @@
+//! A table and its views as a catalog should hold them. SQL and the metastore's calls are both made from this.
+
+use std::collections::BTreeMap;
+
+use percent_encoding::percent_decode_str;
+
+use super::columns::{Column, SqlType};
+use super::{Dialect, current, sql};
+use crate::lake::format::Format;
+use crate::lake::storage::{Location, found};
+use crate::lake::{DEAD_LETTERS, Error, Lake, Result, TableRecord, hashed_name};
+use crate::normalize::schema::{Audience, Schema};
+
+/// Marks a table or view as lakefeed's, and holds the location of the table's files.
+pub const OWNER_PROPERTY: &str = "lakefeed.location";
+pub const JSON_SERDE: &str = "org.apache.hadoop.hive.serde2.JsonSerDe";
+
+#[derive(Debug)]
+pub struct Definition {
+    pub name: String,
+    pub location: Location,
+    pub format: Format,
+    pub columns: Vec<Column>,
+    pub partition_keys: Vec<String>,
+    pub properties: BTreeMap<String, String>,
+    pub views: Vec<View>,
+}
+
+#[derive(Debug)]
+pub struct View {
+    pub name: String,
+    pub columns: Vec<Column>,
+    pub query: String,
+}
+
+impl Definition {
+    /// `None` until the table's directory exists. A metastore would make it, as a user that lakefeed is not.
+    pub async fn read(lake: &Lake, name: &str, database: Option<&str>, dialect: Dialect) -> Result<Option<Self>> {
+        let location = lake.root().join(name);
+        if found(location.stat().await)?.is_none() {
+            return Ok(None);
+        }
+        if name == DEAD_LETTERS {
+            return Ok(Some(Self::new(name, location, Format::Json, dead_letter_columns(), vec!["dt".into()])));
+        }
+        let Some(TableRecord { table, layout, .. }) = lake.describe(name).await? else { return Ok(None) };
+        let published = table.schema.to_avro(Audience::Reader).to_string();
+        let schema = Schema::parse(&published).map_err(|error| Error::Internal(format!("{error:#}")))?;
+        let columns = Column::all(schema.fields(), layout.encoding);
+        let mut definition = Self::new(name, location, layout.encoding.format, columns, layout.partition_by.keys());
+
+        if definition.format == Format::Avro {
+            // Hive reads this URL both as a URI and as a path, so nothing in it can be escaped.
+            let url = lake.schema_file(name).url();
+            let is_plain = url.chars().all(|letter| letter.is_alphanumeric() || "/:._-~=+,@".contains(letter));
+            let (property, value) =
+                if is_plain { ("avro.schema.url", url) } else { ("avro.schema.literal", published) };
+            definition.properties.insert(property.into(), value);
+        }
+        let changes = sql::qualified(database, name);
+        let keys = definition.partition_keys.iter().map(|key| Column::plain(key, "string"));
+        let all: Vec<_> = definition.columns.iter().cloned().chain(keys).collect();
+        definition.views.push(View::new(format!("{name}_typed"), &all, &changes, dialect));
+
+        let has_key = !table.key.is_empty() && table.key.iter().all(|key| all.iter().any(|column| column.name == *key));
+        if table.schema.has_meta() && has_key {
+            let source = &definition.columns[..schema.source_fields().len()];
+            let query = current::query(&changes, source, &table.key, dialect);
+            let time = all.iter().filter(|column| column.name == "meta_time");
+            let columns: Vec<_> = source.iter().chain(time).cloned().collect();
+            definition.views.push(View::new(format!("{name}_current"), &columns, &format!("(\n  {query})"), dialect));
+        }
+        Ok(Some(definition))
+    }
+
+    fn new(name: &str, location: Location, format: Format, columns: Vec<Column>, partition_keys: Vec<String>) -> Self {
+        let properties = BTreeMap::from([(OWNER_PROPERTY.to_owned(), location.url())]);
+        Self { name: name.to_owned(), location, format, columns, partition_keys, properties, views: Vec::new() }
+    }
+
+    /// Equal for equal definitions.
+    pub fn fingerprint(&self) -> String {
+        hashed_name(&format!("{self:?}"))
+    }
+
+    /// The partition directories that exist, relative to the table's.
+    pub async fn partitions(&self) -> Result<Vec<String>> {
+        let mut directories = vec![String::new()];
+        for key in &self.partition_keys {
+            let prefix = format!("{key}=");
+            for parent in std::mem::take(&mut directories) {
+                let entries = found(self.location.join(&parent).list().await)?.into_iter().flatten();
+                let children = entries.filter(|entry| entry.is_directory && entry.name.starts_with(&prefix));
+                directories.extend(children.map(|child| format!("{parent}{}/", child.name)));
+            }
+        }
+        directories.retain_mut(|directory| directory.pop().is_some());
+        directories.sort_unstable();
+        Ok(directories)
+    }
+}
+
+/// The values that a partition's directories spell.
+pub fn partition_values(directory: &str) -> Vec<String> {
+    let values = directory.split('/').filter_map(|name| Some(name.split_once('=')?.1));
+    values.map(|value| percent_decode_str(value).decode_utf8_lossy().into_owned()).collect()
+}
+
+impl View {
+    fn new(name: String, columns: &[Column], from: &str, dialect: Dialect) -> Self {
+        let (values, columns): (Vec<_>, Vec<_>) = columns.iter().map(|column| column.converted("v", dialect)).unzip();
+        let values =
+            values.iter().zip(&columns).map(|(value, column)| format!("{value} AS {}", sql::name(&column.name)));
+        Self { query: format!("SELECT\n  {}\nFROM {from} v", sql::join(values, ",\n  ")), name, columns }
+    }
+}
+
+fn dead_letter_columns() -> Vec<Column> {
+    let plain = [
+        ("version", "int"),
+        ("rejected_at", "timestamp"),
+        ("pipeline", "string"),
+        ("topic", "string"),
+        ("partition", "int"),
+        ("offset", "bigint"),
+        ("source", "string"),
+        ("timestamp", "bigint"),
+        ("reason", "string"),
+        ("column", "string"),
+        ("detail", "string"),
+        ("key", "binary"),
+        ("value", "binary"),
+    ];
+    let header = SqlType::Struct(vec![Column::plain("name", "string"), Column::plain("value", "binary")]);
+    let headers = Column { name: "headers".into(), ty: SqlType::Array(header.into()) };
+    plain.into_iter().map(|(name, ty)| Column::plain(name, ty)).chain([headers]).collect()
+}
+
+impl Lake {
+    /// The names that a catalog gets tables for.
+    pub(super) async fn catalog_names(&self) -> Result<Vec<String>> {
+        Ok(self.table_names().await?.into_iter().chain([DEAD_LETTERS.to_owned()]).collect())
+    }
+}
