@@ -1,9 +1,10 @@
 # promtool test rules config/prometheus/alerts.test.yml
-# One sample a minute. `firing` lists every alert, so each case also shows that the others stay silent.
+# `firing` lists every alert, so a case also shows that the others stay silent.
 rule_files: [alerts.yml]
 
 tests:
   - name: an idle topic stays silent, also when a message ends hours of quiet
+    interval: 1m
     input_series:
       - &up { series: 'up{job="lakefeed", instance="a"}', values: 1x200 }
       - { series: &committed 'lakefeed_committed_offset{job="lakefeed", instance="a", topic="t", partition="0"}', values: 7x125 8x20 }
@@ -12,6 +13,7 @@ tests:
       - &silent { expr: 'count_over_time(ALERTS{alertstate="firing"}[3h])', eval_time: 145m, exp_samples: [] }
 
   - name: a busy topic stays silent, though it always has some lag
+    interval: 1m
     input_series:
       - *up
       - { series: *committed, values: 0x9 1000x9 2000x9 3000x9 4000x9 5000x9 6000x9 7000x9 }
@@ -19,6 +21,7 @@ tests:
     promql_expr_test: [*silent]
 
   - name: a backlog that shrinks stays silent
+    interval: 1m
     input_series:
       - *up
       - { series: *committed, values: 0+1000x145 }
@@ -26,6 +29,7 @@ tests:
     promql_expr_test: [*silent]
 
   - name: a paused topic fires, even with no lag
+    interval: 1m
     input_series:
       - *up
       - { series: *lag, values: 0x10 }
@@ -41,6 +45,7 @@ tests:
       - { alertname: LakefeedTopicPaused, eval_time: 7m, exp_alerts: [] }
 
   - name: one stuck partition fires, while another moves and it changes hands
+    interval: 1m
     input_series:
       - *up
       - { series: *committed, values: 7x9 stale }
@@ -55,6 +60,7 @@ tests:
       - { expr: *firing, eval_time: 50m, exp_samples: *stalled }
 
   - name: a backlog that grows fires
+    interval: 1m
     input_series:
       - *up
       - { series: *committed, values: 0+100x100 }
@@ -64,6 +70,7 @@ tests:
       - { expr: *firing, eval_time: 60m, exp_samples: [{ labels: '{alertname="LakefeedFallingBehind"}', value: 1 }] }
 
   - name: one member down is a warning, and all of them an emergency
+    interval: 1m
     input_series:
       - { series: 'up{job="lakefeed", instance="a"}', values: 0x30 }
       - { series: 'up{job="lakefeed", instance="b"}', values: 1x20 0x9 }
@@ -75,6 +82,7 @@ tests:
       - { expr: *firing, eval_time: 25m, exp_samples: [{ labels: '{alertname="LakefeedDown"}', value: 1 }] }
 
   - name: members that vanish from service discovery fire
+    interval: 1m
     input_series:
       - { series: 'up{job="lakefeed", instance="a"}', values: 1x5 stale }
     alert_rule_test:
@@ -85,6 +93,7 @@ tests:
             exp_annotations: { summary: No member of lakefeed is running, runbook: docs/runbook.md#lakefeeddown }
 
   - name: a long outage fires, and the metastore is given longer
+    interval: 1m
     input_series:
       - *up
       - { series: 'lakefeed_waiting{job="lakefeed", instance="a", topic="t", cause="lake"}', values: 1x9 stale }
@@ -95,6 +104,7 @@ tests:
       - { expr: *firing, eval_time: 16m, exp_samples: [{ labels: '{alertname="LakefeedCatalogBehind"}', value: 1 }] }
 
   - name: a single dead letter fires for a while, and a restart does not
+    interval: 1m
     input_series:
       - *up
       - { series: 'lakefeed_dead_letters_total{job="lakefeed", instance="a", topic="t"}', values: 0x5 1x30 0x10 }
@@ -103,6 +113,7 @@ tests:
       - { expr: *firing, eval_time: 40m, exp_samples: [] }
 
   - name: endless rebalances or lost commits fire, and a rolling restart does not
+    interval: 1m
     input_series:
       - *up
       - { series: 'lakefeed_rebalances_total{job="lakefeed", instance="a"}', values: 0+2x40 }
