@@ -97,7 +97,7 @@ tests:
     input_series:
       - *up
       - { series: 'lakefeed_waiting{job="lakefeed", instance="a", topic="t", cause="lake"}', values: 1x9 stale }
-      - { series: 'lakefeed_waiting{job="lakefeed", instance="a", cause="catalog"}', values: 1x20 }
+      - { series: 'lakefeed_metastore_behind{job="lakefeed", instance="a"}', values: 1x20 }
     promql_expr_test:
       - { expr: *firing, eval_time: 4m, exp_samples: [] }
       - { expr: *firing, eval_time: 6m, exp_samples: [{ labels: '{alertname="LakefeedWaiting"}', value: 1 }] }

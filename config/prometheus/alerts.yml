@@ -64,7 +64,7 @@ groups:
           runbook: docs/runbook.md#lakefeedtopicpaused
 
       - alert: LakefeedWaiting
-        expr: max by (job, cause) (lakefeed_waiting{cause!="catalog"}) == 1
+        expr: max by (job, cause) (lakefeed_waiting) == 1
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -72,7 +72,7 @@ groups:
           runbook: docs/runbook.md#lakefeedwaiting
 
       - alert: LakefeedCatalogBehind
-        expr: max by (job) (lakefeed_waiting{cause="catalog"}) == 1
+        expr: max by (job) (lakefeed_metastore_behind) == 1
         for: 15m
         labels: { severity: warning }
         annotations:
