@@ -1,4 +1,4 @@
-//! Settings that take one word or a list of them.
+//! Lists of words in settings.
 
 use serde::{Deserialize, Deserializer};
 
@@ -13,4 +13,11 @@ pub fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Str
         Words::One(word) => vec![word],
         Words::Many(words) => words,
     })
+}
+
+/// The allowed word that `found` may be a misspelling of.
+pub fn nearest<'a>(found: &str, allowed: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let found = found.to_lowercase();
+    let scored = allowed.map(|word| (strsim::jaro_winkler(&found, &word.to_lowercase()), word));
+    scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, word)| word)
 }

@@ -16,3 +16,22 @@ impl ConfigFile {
         Config::load(&self.config)
     }
 }
+
+#[derive(Debug, clap::Args)]
+pub struct Topics {
+    /// Only this topic; may be given several times
+    #[arg(long = "topic", value_name = "NAME")]
+    pub names: Vec<String>,
+}
+
+/// A date, a time, or how long ago, as epoch milliseconds.
+pub fn parse_time(text: &str) -> Result<i64, String> {
+    let ago = || {
+        let span = text.trim_end_matches("ago").trim().parse::<jiff::Span>().ok()?;
+        let now = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::UTC);
+        Some(now.checked_sub(span.abs()).ok()?.timestamp().as_millisecond())
+    };
+    crate::normalize::instant_millis(text, None).or_else(ago).ok_or_else(|| {
+        "write a time like 2024-03-01 or 2024-03-01T10:00:00Z (UTC unless it says), or an age like 7d".into()
+    })
+}

@@ -1,14 +1,21 @@
 //! The command line: one file per command.
 
 mod args;
+mod audit;
 mod batch;
+mod check;
 mod compare;
 mod completions;
 mod convert;
 mod ddl;
+mod demo;
+mod grid;
 mod odata2avro;
+mod offsets;
 mod pull;
+mod replay;
 mod run;
+mod status;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -40,11 +47,17 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     Run(run::Args),
+    Demo(demo::Args),
     Convert(convert::Args),
     Odata2avro(odata2avro::Args),
     Pull(pull::Args),
     Compare(compare::Args),
     Ddl(ddl::Args),
+    Check(check::Args),
+    Status(status::Args),
+    Audit(audit::Args),
+    Offsets(offsets::Args),
+    Replay(replay::Args),
     Completions(completions::Args),
 }
 
@@ -57,6 +70,12 @@ impl Command {
             Self::Pull(args) => pull::execute(args),
             Self::Compare(args) => compare::execute(args),
             Self::Ddl(args) => ddl::execute(args),
+            Self::Demo(args) => demo::execute(args),
+            Self::Check(args) => check::execute(args),
+            Self::Status(args) => status::execute(args),
+            Self::Audit(args) => audit::execute(args),
+            Self::Offsets(args) => offsets::execute(args),
+            Self::Replay(args) => replay::execute(args),
             Self::Completions(args) => completions::execute(args),
         }
     }

@@ -10,6 +10,7 @@ use toml::{Table, Value};
 
 use super::expand::expand;
 use crate::exit::Exit;
+use crate::lists::nearest;
 
 /// One step from a table or list to a value in it.
 #[derive(Clone, Debug)]
@@ -157,10 +158,4 @@ fn reword(message: &str) -> String {
         Some(spelling) => format!("unknown {noun} `{found}`; did you mean `{spelling}`?"),
         None => format!("unknown {noun} `{found}`; the {noun}s here are {}", allowed.join(", ")),
     }
-}
-
-pub fn nearest<'a>(found: &str, allowed: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let found = found.to_lowercase();
-    let scored = allowed.map(|word| (strsim::jaro_winkler(&found, &word.to_lowercase()), word));
-    scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, word)| word)
 }

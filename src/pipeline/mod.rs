@@ -5,6 +5,7 @@ pub mod compare;
 pub mod consume;
 mod definition;
 mod needs;
+pub mod operate;
 pub mod rules;
 mod stream;
 

@@ -73,6 +73,13 @@ impl Needs {
         }
     }
 
+    /// Drops the tables that exist only in memory.
+    pub fn forget_tables(&self) {
+        if let Store::Memory { known, .. } = &self.store {
+            lock(known).tables.clear();
+        }
+    }
+
     /// One attempt. After [`Exit::Unreachable`], try again.
     pub async fn meet(&self, need: &Need) -> anyhow::Result<Fact> {
         if let Need::Schema(id) = need {

@@ -2,6 +2,7 @@
 
 mod layout;
 mod partition_by;
+mod preview;
 mod router;
 mod writer;
 

@@ -32,7 +32,7 @@ use super::Pipeline;
 use crate::normalize::Rules;
 use crate::source::kafka::{Member, Offsets};
 use crate::telemetry::Board;
-pub use opening::verify;
+pub use opening::{recreated, verify, verify_unread};
 pub use supervisor::run;
 
 /// What all of a member's topics share.

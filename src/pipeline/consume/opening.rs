@@ -30,6 +30,12 @@ pub async fn open(pipeline: &Pipeline, topic: &str, owned: &BTreeSet<i32>, had_l
     Ok(log)
 }
 
+/// For a topic without a log: fails if the group shows that there has been one.
+pub async fn verify_unread(pipeline: &Pipeline, topic: &str, partitions: &BTreeSet<i32>) -> anyhow::Result<()> {
+    let is_unread = pipeline.cluster.group_offsets(&by_topic(topic, partitions)).await?.is_empty();
+    if is_unread { Ok(()) } else { Err(lost_log(pipeline, topic).into()) }
+}
+
 fn lost_log(pipeline: &Pipeline, topic: &str) -> Pause {
     let (name, command) = (&pipeline.name, pipeline.offsets_command(topic));
     let text = format!(

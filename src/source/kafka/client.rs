@@ -124,6 +124,10 @@ impl Deref for Client {
 impl Drop for Client {
     /// With the brokers down, closing a consumer may never end.
     fn drop(&mut self) {
+        // The wrapper logs an error if it is to close a consumer twice. Only a process that is ending has left a group.
+        if self.closed() {
+            return std::mem::forget(self.0.take());
+        }
         let (consumer, (closed, wait)) = (self.0.take(), mpsc::channel::<()>());
         std::thread::spawn(move || drop((consumer, closed)));
         let _ = wait.recv_timeout(CLOSE_TIMEOUT);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use rdkafka::bindings as sys;
 use rdkafka::consumer::Consumer;
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::client::{Client, trim_reason};
 use super::native::{Owned, text};
@@ -77,7 +77,18 @@ impl Remote {
 impl Fetcher {
     /// librdkafka wants a `group`, but the fetcher never joins it.
     pub fn new(settings: &Settings, group: &str) -> anyhow::Result<Self> {
-        let client = Client::new(settings.client(group))?;
+        Self::with(settings.client(group))
+    }
+
+    /// For one short range after another: a fetch that waits for new messages would hold up the next range.
+    pub fn for_ranges(settings: &Settings, group: &str) -> anyhow::Result<Self> {
+        let mut config = settings.client(group);
+        config.set("fetch.wait.max.ms", "10");
+        Self::with(config)
+    }
+
+    fn with(config: ClientConfig) -> anyhow::Result<Self> {
+        let client = Client::new(config)?;
         let handle = client.client().native_ptr();
         // SAFETY: `Native` frees both queues before the client.
         let native = unsafe {

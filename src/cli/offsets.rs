@@ -1,0 +1,114 @@
+use std::io::{self, IsTerminal, Write};
+
+use super::args::{ConfigFile, Topics, parse_time};
+use super::grid::{self, or_dash};
+use crate::exit::Exit;
+use crate::pipeline::operate::offsets::{self, Plan, Target};
+use crate::pipeline::operate::pick_topics;
+
+/// Choose where topics go on from
+///
+/// It shows the plan, with the offsets that would land twice or never, and then asks. Members may keep running: they
+/// notice within ten seconds, drop what they have not committed, and go on from the new offsets.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  lakefeed offsets -c shop.toml --to group:connect-hdfs-sink     Take over from Kafka Connect
+  lakefeed offsets -c shop.toml --topic shop.public.orders --to 2024-03-01T00:00:00Z
+  lakefeed offsets -c shop.toml --topic shop.public.orders --partition 2 --to 41000 --yes
+  lakefeed offsets -c shop.toml --accept-gap                     Go on after retention has removed messages")]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigFile,
+    #[command(flatten)]
+    topics: Topics,
+    /// Only this partition; may be given several times
+    #[arg(long = "partition", value_name = "NUMBER", requires = "names")]
+    partitions: Vec<i32>,
+    /// earliest, latest, an offset, a time or an age like 2h, or group:NAME for a consumer group's offsets
+    #[arg(long, value_name = "PLACE", value_parser = parse_target, required_unless_present = "accept_gap")]
+    to: Option<Target>,
+    /// Skip the messages that retention has removed
+    #[arg(long, conflicts_with = "to")]
+    accept_gap: bool,
+    /// Do not ask. Without it and without a terminal, only the plan is shown
+    #[arg(short, long)]
+    yes: bool,
+}
+
+fn parse_target(text: &str) -> Result<Target, String> {
+    Ok(match (text.to_lowercase().as_str(), text.strip_prefix("group:"), text.parse()) {
+        ("earliest", ..) => Target::Earliest,
+        ("latest", ..) => Target::Latest,
+        (_, Some(group), _) if !group.is_empty() => Target::Group(group.to_owned()),
+        (.., Ok(offset @ 0..)) => Target::Offset(offset),
+        _ => Target::Time(
+            parse_time(text).map_err(|time| format!("write earliest, latest, an offset or group:NAME; or {time}"))?,
+        ),
+    })
+}
+
+pub fn execute(args: Args) -> anyhow::Result<()> {
+    let (config, target) = (args.config.load()?, args.to.unwrap_or(Target::PastGap));
+    super::block_on(async {
+        let (pipeline, mut plans) = (config.pipeline()?, Vec::new());
+        for (topic, mut partitions) in pick_topics(&pipeline, &args.topics.names).await? {
+            if let Some(partition) = args.partitions.iter().find(|partition| !partitions.contains(partition)) {
+                return Err(Exit::Usage.because(format_args!("{topic} has no partition {partition}")));
+            }
+            partitions.retain(|partition| args.partitions.is_empty() || args.partitions.contains(partition));
+            plans.push(offsets::plan(&pipeline, &topic, &partitions, &target).await?);
+        }
+        plans.retain(|plan| !plan.moves.is_empty());
+        if plans.is_empty() {
+            eprintln!("There is nothing to move.");
+            return Ok(());
+        }
+        show(&plans)?;
+        if !args.yes && !confirm()? {
+            eprintln!("Nothing was changed. Add --yes to carry out this plan.");
+            return Ok(());
+        }
+        for plan in &plans {
+            plan.apply(&pipeline).await?;
+        }
+        eprintln!("Done.");
+        Ok(())
+    })
+}
+
+fn show(plans: &[Plan]) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    let moves =
+        || plans.iter().flat_map(|plan| plan.moves.iter().map(move |(partition, step)| (plan, partition, step)));
+    let rows = moves().map(|(plan, partition, step)| {
+        let (to, repeated, skipped) = (step.to.to_string(), step.repeated().to_string(), step.skipped().to_string());
+        [plan.topic.clone(), partition.to_string(), or_dash(step.from), to, repeated, skipped]
+    });
+    grid::print(&mut out, ["TOPIC", "PARTITION", "FROM", "TO", "DUPLICATES", "GAP"], &rows.collect::<Vec<_>>())?;
+    let (repeated, skipped) =
+        moves().fold((0, 0), |sums, (.., step)| (sums.0 + step.repeated(), sums.1 + step.skipped()));
+    writeln!(out, "\n{repeated} offsets would land a second time, and {skipped} would never land.")?;
+    for plan in plans {
+        if plan.is_recreated {
+            writeln!(out, "{} was re-created, so the old topic's offsets are forgotten.", plan.topic)?;
+        } else if plan.moves.values().any(|step| step.from.is_none()) {
+            writeln!(
+                out,
+                "{} has no committed offsets, so rows that are in the lake already are not counted.",
+                plan.topic
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn confirm() -> io::Result<bool> {
+    if !io::stdin().is_terminal() {
+        return Ok(false);
+    }
+    eprint!("Carry out this plan? [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}

@@ -1,0 +1,194 @@
+//! Shows that each committed offset is in the lake once, is a dead letter, or gives no row.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::reread::Rereader;
+pub use super::tally::Ranges;
+use super::tally::{Held, Tally};
+use super::{Verdict, stored};
+use crate::lake::storage::found;
+use crate::lake::{DeadLetter, Manifest};
+use crate::normalize::instant_millis;
+use crate::pipeline::{Pipeline, consume};
+use crate::source::kafka::{Partitions, Point};
+
+#[derive(Debug, Default)]
+pub struct TopicAudit {
+    pub landed: u64,
+    pub dead_letters: u64,
+    pub without_rows: u64,
+    pub missing: Ranges,
+    pub doubled: Ranges,
+    /// Why the topic could not be audited.
+    pub obstacle: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Origin<'a> {
+    #[serde(borrow)]
+    meta_topic: Option<Cow<'a, str>>,
+    meta_partition: Option<i32>,
+    meta_offset: Option<i64>,
+    meta_row: Option<i32>,
+    meta_time: Option<Time>,
+}
+
+/// The two JSON styles write it differently.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Time {
+    Millis(i64),
+    Text(String),
+}
+
+struct Subject {
+    manifest: Manifest,
+    tally: Tally,
+    obstacle: Option<String>,
+}
+
+/// With `since`, in epoch milliseconds, older messages and rows are left out.
+pub async fn audit(
+    pipeline: &Pipeline,
+    topics: &Partitions,
+    since: Option<i64>,
+) -> anyhow::Result<BTreeMap<String, TopicAudit>> {
+    // The logs come first: every file that they cover is visible by the time the tables are listed.
+    let mut subjects = BTreeMap::new();
+    for topic in topics.keys() {
+        let manifest = pipeline.lake.log(&pipeline.log_name(topic)).await?.map(|log| log.manifest().clone());
+        let obstacle = match &manifest {
+            Some(manifest) => consume::recreated(pipeline, topic, manifest).await?.map(|pause| pause.text),
+            None => {
+                consume::verify_unread(pipeline, topic, &topics[topic]).await.err().map(|error| format!("{error:#}"))
+            }
+        };
+        subjects.insert(
+            topic.clone(),
+            Subject { manifest: manifest.unwrap_or_default(), tally: Tally::default(), obstacle },
+        );
+    }
+    count_rows(pipeline, &mut subjects, since).await?;
+    count_dead_letters(pipeline, &mut subjects, since).await?;
+    let (mut reader, mut audits) = (Rereader::new(pipeline).await?, BTreeMap::new());
+    for (topic, mut subject) in subjects {
+        let audit = match subject.obstacle.take() {
+            Some(obstacle) => TopicAudit { obstacle: Some(obstacle), ..TopicAudit::default() },
+            None => compare(pipeline, &mut reader, &topic, subject, since).await?,
+        };
+        audits.insert(topic, audit);
+    }
+    Ok(audits)
+}
+
+async fn count_rows(
+    pipeline: &Pipeline,
+    subjects: &mut BTreeMap<String, Subject>,
+    since: Option<i64>,
+) -> anyhow::Result<()> {
+    for name in pipeline.lake.table_names().await? {
+        let Some(record) = pipeline.lake.describe(&name).await? else { continue };
+        let feeds =
+            record.feeds.iter().filter(|feed| feed.pipeline == pipeline.name && subjects.contains_key(&feed.topic));
+        let feeds: Vec<&str> = feeds.map(|feed| feed.topic.as_str()).collect();
+        if !record.table.schema.has_meta() {
+            for (_, subject) in subjects.iter_mut().filter(|(topic, _)| feeds.contains(&topic.as_str())) {
+                subject.obstacle = Some(format!("its table {name} has no meta columns to tell where a row came from"));
+            }
+            continue;
+        }
+        let files = if feeds.is_empty() { None } else { found(pipeline.lake.root().join(&name).walk().await)? };
+        for (file, _) in files.into_iter().flatten() {
+            stored::each_line(&file, |line| {
+                let origin: Origin<'_> =
+                    serde_json::from_slice(line).map_err(|_| anyhow::anyhow!("a line is not a row"))?;
+                let time = || match origin.meta_time.as_ref()? {
+                    Time::Millis(millis) => Some(*millis),
+                    Time::Text(text) => instant_millis(text, None),
+                };
+                if let (Some(topic), Some(partition), Some(offset)) =
+                    (&origin.meta_topic, origin.meta_partition, origin.meta_offset)
+                    && let Some(subject) = subjects.get_mut(&**topic).filter(|_| since.is_none() || time() >= since)
+                {
+                    let held = subject.tally.at(partition, offset);
+                    held.rows = held.rows.saturating_add(1);
+                    held.first_rows = held.first_rows.saturating_add(u8::from(origin.meta_row == Some(0)));
+                }
+                Ok(())
+            })?;
+        }
+    }
+    Ok(())
+}
+
+async fn count_dead_letters(
+    pipeline: &Pipeline,
+    subjects: &mut BTreeMap<String, Subject>,
+    since: Option<i64>,
+) -> anyhow::Result<()> {
+    for file in pipeline.lake.dead_letter_files().await? {
+        stored::each_line(&file, |line| {
+            let letter = DeadLetter::parse(line, &file)?;
+            if let (Some(topic), Some(partition), Some(offset)) = (&letter.topic, letter.partition, letter.offset)
+                && letter.pipeline.as_ref() == Some(&pipeline.name)
+                && Some(letter.rejected_at.as_millisecond()) >= since
+                && let Some(subject) = subjects.get_mut(topic)
+            {
+                let held = subject.tally.at(partition, offset);
+                held.dead_letters = held.dead_letters.saturating_add(1);
+            }
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+async fn compare(
+    pipeline: &Pipeline,
+    reader: &mut Rereader<'_>,
+    topic: &str,
+    Subject { manifest, mut tally, .. }: Subject,
+    since: Option<i64>,
+) -> anyhow::Result<TopicAudit> {
+    let mut audit = TopicAudit::default();
+    // Doubles show also where Kafka has dropped the message.
+    for (partition, offset, held) in tally.iter() {
+        if held.first_rows > 1 || held.dead_letters > 1 {
+            audit.doubled.add(partition, offset);
+        }
+    }
+    let partitions = manifest.partitions.keys().filter_map(|&partition| partition.try_into().ok()).collect();
+    let point = since.map_or(Point::Earliest, Point::Time);
+    let starts = pipeline.cluster.topic_offsets(topic, &partitions, point).await?;
+    let stretches = starts.into_iter().filter_map(|(partition, first)| {
+        let progress = manifest.partitions.get(&partition.into())?;
+        Some((partition, (first.max(progress.start)..progress.next, Default::default())))
+    });
+    let mut previous = BTreeMap::new();
+    let read = reader.read(topic, stretches.collect(), |message, verdict| {
+        let (partition, offset) = (message.partition.unwrap_or_default(), message.offset.unwrap_or_default());
+        if manifest.gaps.iter().any(|gap| gap.partition == i64::from(partition) && (gap.from..gap.to).contains(&offset))
+        {
+            return Ok(());
+        }
+        let follows_its_neighbour = previous.insert(partition, offset) == Some(offset - 1);
+        let due = match verdict {
+            // Whether a tombstone gave a row depends on the message before it, which Kafka may have dropped.
+            _ if message.value.is_none() && !follows_its_neighbour && offset > 0 => 0,
+            Verdict::Rows(rows) => rows.iter().filter(|row| Some(row.time) >= since).count(),
+            Verdict::Rejected(_) | Verdict::Halt(_) => 1,
+        };
+        match *tally.at(partition, offset) {
+            Held { rows: rows @ 1.., .. } if rows >= due.try_into().unwrap_or(u16::MAX) => audit.landed += 1,
+            Held { rows: 0, dead_letters: 1.., .. } => audit.dead_letters += 1,
+            _ if due == 0 => audit.without_rows += 1,
+            _ => audit.missing.add(partition, offset),
+        }
+        Ok(())
+    });
+    read.await?;
+    Ok(audit)
+}

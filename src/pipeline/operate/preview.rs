@@ -1,0 +1,191 @@
+//! What each topic would give, from a sample of its messages.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::Verdict;
+use super::reread::Rereader;
+use crate::exit::Exit;
+use crate::lake::Layout;
+use crate::lake::format::{JsonPrinter, JsonStyle};
+use crate::normalize::binary::Reader;
+use crate::normalize::schema::Table;
+use crate::normalize::{Input, Row};
+use crate::pipeline::{Pipeline, StreamSettings, consume};
+use crate::source::kafka::{Partitions, Point};
+
+const ROWS_SHOWN: usize = 3;
+
+#[derive(Default)]
+pub struct TopicPreview {
+    pub messages: u64,
+    pub rejected: u64,
+    /// The first few, with their places.
+    pub rejections: Vec<String>,
+    pub tables: BTreeMap<String, TablePreview>,
+    /// What would keep the topic from landing.
+    pub faults: Vec<anyhow::Error>,
+    unmatched: Vec<String>,
+}
+
+pub struct TablePreview {
+    pub table: Arc<Table>,
+    /// Relative to the lake, with `*` for the file's name.
+    pub paths: BTreeSet<String>,
+    /// As standard JSON.
+    pub rows: Vec<String>,
+    /// The first rows, until the table's layout is known.
+    samples: Vec<(Arc<Table>, Vec<u8>, i64)>,
+}
+
+pub struct Preview {
+    pub topics: BTreeMap<String, TopicPreview>,
+    /// What is wrong with a stream as a whole.
+    pub faults: Vec<anyhow::Error>,
+}
+
+/// Reads up to `sample` messages of each topic: the next ones to land, or else its latest.
+pub async fn preview(pipeline: &Pipeline, topics: &Partitions, sample: u32) -> anyhow::Result<Preview> {
+    let mut reader = Rereader::new(pipeline).await?;
+    let mut previews = BTreeMap::new();
+    let stream_of = |topic: &str| pipeline.stream_of(topic).map(|index| &pipeline.streams[index]);
+    // Qlik's metadata may be on any topic of its stream, so each is read once before.
+    let of_qlik = topics.iter().filter(|(topic, _)| stream_of(topic).is_some_and(|stream| stream.input == Input::Qlik));
+    for (topic, partitions) in of_qlik {
+        skim(pipeline, &mut reader, topic, partitions, sample).await?;
+    }
+    for (topic, partitions) in topics {
+        let Some(stream) = stream_of(topic) else { continue };
+        let mut preview = TopicPreview::default();
+        if let Err(error) = preview.fill(pipeline, &mut reader, (topic, partitions), stream, sample).await {
+            preview.faults.push(error);
+        }
+        previews.insert(topic.clone(), preview);
+    }
+    let mut faults = Vec::new();
+    for (index, stream) in pipeline.streams.iter().enumerate() {
+        let of_stream = previews.iter().filter(|(topic, _)| pipeline.stream_of(topic) == Some(index));
+        let with_rows: Vec<_> =
+            of_stream.map(|(_, preview)| preview).filter(|preview| !preview.tables.is_empty()).collect();
+        let unmatched = with_rows.first().into_iter().flat_map(|first| &first.unmatched);
+        for key in unmatched.filter(|key| with_rows.iter().all(|preview| preview.unmatched.contains(key))) {
+            let tables = with_rows.iter().flat_map(|preview| preview.tables.values());
+            let columns = tables.flat_map(|table| table.table.schema.source_fields()).map(|field| field.source_name());
+            let hint = crate::lists::nearest(key, columns).map_or_else(
+                || "if it is rare, read more with --messages".to_owned(),
+                |name| format!("did you mean `{name}`?"),
+            );
+            faults.push(
+                Exit::Settings.because(format_args!("{}: columns.{key} matches no column; {hint}", stream.place)),
+            );
+        }
+    }
+    Ok(Preview { topics: previews, faults })
+}
+
+/// Reads a topic's first messages for the metadata in them. The tables that they give without it are forgotten.
+async fn skim(
+    pipeline: &Pipeline,
+    reader: &mut Rereader<'_>,
+    topic: &str,
+    partitions: &BTreeSet<i32>,
+    sample: u32,
+) -> anyhow::Result<()> {
+    let earliest = pipeline.cluster.topic_offsets(topic, partitions, Point::Earliest).await?;
+    let ends = pipeline.cluster.topic_offsets(topic, partitions, Point::End).await?;
+    let stretches = earliest.into_iter().filter_map(|(partition, first)| {
+        Some((partition, (first..(first + i64::from(sample)).min(*ends.get(&partition)?), Default::default())))
+    });
+    reader.read(topic, stretches.collect(), |_, _| Ok(())).await?;
+    reader.forget_tables();
+    Ok(())
+}
+
+impl TopicPreview {
+    async fn fill(
+        &mut self,
+        pipeline: &Pipeline,
+        reader: &mut Rereader<'_>,
+        (topic, partitions): (&str, &BTreeSet<i32>),
+        stream: &StreamSettings,
+        sample: u32,
+    ) -> anyhow::Result<()> {
+        let manifest = pipeline.lake.peek(&pipeline.log_name(topic)).await?;
+        match &manifest {
+            Some(manifest) => consume::verify(pipeline, topic, partitions, manifest).await?,
+            None => consume::verify_unread(pipeline, topic, partitions).await?,
+        }
+        let earliest = pipeline.cluster.topic_offsets(topic, partitions, Point::Earliest).await?;
+        let ends = pipeline.cluster.topic_offsets(topic, partitions, Point::End).await?;
+        let share = i64::from(sample).div_euclid(partitions.len().max(1) as i64).max(1);
+        let stretches = ends.into_iter().map(|(partition, end)| {
+            let first = earliest.get(&partition).copied().unwrap_or(end);
+            let progress = manifest.as_ref().and_then(|manifest| manifest.partitions.get(&partition.into()));
+            let start = progress.map_or(first, |progress| progress.next).min(end - share).max(first);
+            (partition, (start..end.min(start + share), Default::default()))
+        });
+        let unmatched = reader.read(topic, stretches.collect(), |message, verdict| {
+            let (partition, offset) = (message.partition.unwrap_or_default(), message.offset.unwrap_or_default());
+            self.messages += 1;
+            match verdict {
+                Verdict::Rows(rows) => rows.iter().for_each(|row| self.add(&row)),
+                Verdict::Rejected(rejection) => {
+                    self.reject(format!("partition {partition}, offset {offset}: {rejection}"))
+                }
+                Verdict::Halt(text) => {
+                    return Err(Exit::Settings.because(format_args!("partition {partition}, offset {offset}: {text}")));
+                }
+            }
+            Ok(())
+        });
+        self.unmatched = unmatched.await?;
+        let mut unroutable = Vec::new();
+        for (name, table) in &mut self.tables {
+            let layout = match pipeline.lake.describe(name).await? {
+                Some(record) => stream.layout().inherit(name, &record.layout)?,
+                None => stream.layout().layout()?,
+            };
+            unroutable.extend(table.render(&layout)?);
+        }
+        unroutable.into_iter().for_each(|rejection| self.reject(rejection));
+        if self.rejected > 0 && self.tables.is_empty() {
+            let advice = "check the stream's `input`, and the reasons above";
+            return Err(Exit::Settings.because(format_args!("every message that was read is rejected; {advice}")));
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, row: &Row<'_>) {
+        let (paths, rows, samples) = Default::default();
+        let blank = TablePreview { table: row.table.clone(), paths, rows, samples };
+        let table = self.tables.entry(row.table.name.clone()).or_insert(blank);
+        table.table = row.table.clone();
+        if table.samples.len() < ROWS_SHOWN {
+            table.samples.push((row.table.clone(), row.bytes.to_vec(), row.time));
+        }
+    }
+
+    fn reject(&mut self, why: String) {
+        self.rejected += 1;
+        if self.rejections.len() < ROWS_SHOWN {
+            self.rejections.push(why);
+        }
+    }
+}
+
+impl TablePreview {
+    /// Returns why any of the samples fits no directory.
+    fn render(&mut self, layout: &Layout) -> anyhow::Result<Vec<String>> {
+        let mut rejections = Vec::new();
+        for (table, bytes, time) in &self.samples {
+            match layout.directory(&Row { table, bytes, time: *time })? {
+                Ok(directory) => drop(self.paths.insert(format!("{directory}/*{}", layout.encoding.extension()))),
+                Err(rejection) => rejections.push(rejection.to_string()),
+            }
+            let mut line = Vec::new();
+            JsonPrinter::new(&table.schema.record, JsonStyle::Standard).put_line(&mut Reader(bytes), &mut line)?;
+            self.rows.push(String::from_utf8_lossy(line.trim_ascii_end()).into_owned());
+        }
+        Ok(rejections)
+    }
+}

@@ -1,0 +1,121 @@
+//! Where each topic stands, from its log and from Kafka.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::lake::{Lake, LogName, Manifest};
+use crate::pipeline::{Pipeline, consume};
+use crate::source::kafka::Point;
+
+const LOGS_AT_ONCE: usize = 16;
+
+#[derive(Debug, Serialize)]
+pub struct TopicStatus {
+    pub pipeline: String,
+    pub topic: String,
+    /// Unknown without Kafka.
+    pub lag: Option<i64>,
+    pub last_commit: Option<Timestamp>,
+    pub watermark: Option<Timestamp>,
+    pub rows: u64,
+    pub dead_letters: u64,
+    pub files: u64,
+    /// What keeps the topic from going on, as far as its offsets show.
+    pub problem: Option<String>,
+    pub partitions: Vec<PartitionStatus>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PartitionStatus {
+    pub partition: i64,
+    /// The first offset that is not in the lake.
+    pub committed: Option<i64>,
+    pub end: Option<i64>,
+    pub lag: Option<i64>,
+    pub watermark: Option<Timestamp>,
+}
+
+/// What the lake alone can tell.
+pub async fn of_lake(lake: &Lake, pipeline: &str) -> anyhow::Result<Vec<TopicStatus>> {
+    let logs = stream::iter(lake.topics(pipeline).await?).map(|topic| async move {
+        let manifest = lake.peek(&LogName::Topic { pipeline, topic: &topic }).await?;
+        anyhow::Ok(TopicStatus::new(pipeline, topic, manifest.as_ref()))
+    });
+    logs.buffered(LOGS_AT_ONCE).try_collect().await
+}
+
+pub async fn of_pipeline(pipeline: &Pipeline) -> anyhow::Result<Vec<TopicStatus>> {
+    let topics = &pipeline.topics().await?;
+    let mut names: BTreeSet<String> = pipeline.lake.topics(&pipeline.name).await?.into_iter().collect();
+    names.extend(topics.keys().cloned());
+    let statuses = stream::iter(names).map(|topic| async move {
+        let manifest = pipeline.lake.peek(&pipeline.log_name(&topic)).await?;
+        let mut status = TopicStatus::new(&pipeline.name, topic, manifest.as_ref());
+        match topics.get(&status.topic) {
+            Some(partitions) => status.add_kafka(pipeline, partitions, manifest.as_ref()).await?,
+            None => status.problem = Some("it is gone from Kafka, or from the settings".into()),
+        }
+        anyhow::Ok(status)
+    });
+    statuses.buffered(LOGS_AT_ONCE).try_collect().await
+}
+
+impl TopicStatus {
+    fn new(pipeline: &str, topic: String, manifest: Option<&Manifest>) -> Self {
+        let time = |millis: Option<i64>| Timestamp::from_millisecond(millis?).ok();
+        let totals = manifest.map(|manifest| manifest.totals).unwrap_or_default();
+        let partitions =
+            manifest.iter().flat_map(|manifest| &manifest.partitions).map(|(&partition, progress)| PartitionStatus {
+                partition,
+                committed: Some(progress.next),
+                end: None,
+                lag: None,
+                watermark: time(progress.watermark),
+            });
+        Self {
+            pipeline: pipeline.to_owned(),
+            topic,
+            lag: None,
+            last_commit: manifest.map(|manifest| manifest.committed_at),
+            watermark: time(manifest.and_then(Manifest::watermark)),
+            rows: totals.rows,
+            dead_letters: totals.dead_letters,
+            files: totals.files,
+            problem: None,
+            partitions: partitions.collect(),
+        }
+    }
+
+    async fn add_kafka(
+        &mut self,
+        pipeline: &Pipeline,
+        partitions: &BTreeSet<i32>,
+        manifest: Option<&Manifest>,
+    ) -> anyhow::Result<()> {
+        let earliest = pipeline.cluster.topic_offsets(&self.topic, partitions, Point::Earliest).await?;
+        for (id, end) in pipeline.cluster.topic_offsets(&self.topic, partitions, Point::End).await? {
+            let partition = i64::from(id);
+            let index =
+                self.partitions.binary_search_by_key(&partition, |status| status.partition).unwrap_or_else(|index| {
+                    self.partitions.insert(
+                        index,
+                        PartitionStatus { partition, committed: None, end: None, lag: None, watermark: None },
+                    );
+                    index
+                });
+            let status = &mut self.partitions[index];
+            status.end = Some(end);
+            status.lag = status.committed.or(earliest.get(&id).copied()).map(|next| (end - next).max(0));
+        }
+        self.lag = Some(self.partitions.iter().filter_map(|status| status.lag).sum());
+        let verified = match manifest {
+            Some(manifest) => consume::verify(pipeline, &self.topic, partitions, manifest).await,
+            None => consume::verify_unread(pipeline, &self.topic, partitions).await,
+        };
+        self.problem = verified.err().map(|error| format!("{error:#}"));
+        Ok(())
+    }
+}
