@@ -5,9 +5,20 @@
 #[error("the Avro data is cut off or does not match its schema")]
 pub struct Corrupt;
 
-#[inline]
+#[inline(always)]
 pub fn put_long(out: &mut Vec<u8>, value: i64) {
     let mut rest = ((value << 1) ^ (value >> 63)) as u64;
+    if (0x80..1 << 56).contains(&rest) {
+        // Spreads the groups of seven bits over eight bytes, and keeps as many as hold any.
+        let length = (70 - rest.leading_zeros() as usize) / 7;
+        let halves = rest & 0x0fff_ffff | (rest >> 28) << 32;
+        let quarters = halves & 0x0000_3fff_0000_3fff | (halves & 0x0fff_c000_0fff_c000) << 2;
+        let groups = quarters & 0x007f_007f_007f_007f | (quarters & 0x3f80_3f80_3f80_3f80) << 1;
+        out.extend_from_slice(&(groups | 0x0080_8080_8080_8080 >> (64 - 8 * length)).to_le_bytes());
+        out.truncate(out.len() - 8 + length);
+        return;
+    }
+
     while rest >= 0x80 {
         out.push(rest as u8 | 0x80);
         rest >>= 7;
@@ -15,7 +26,7 @@ pub fn put_long(out: &mut Vec<u8>, value: i64) {
     out.push(rest as u8);
 }
 
-#[inline]
+#[inline(always)]
 pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put_long(out, bytes.len() as i64);
     out.extend_from_slice(bytes);
@@ -26,21 +37,36 @@ pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
 pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn long(&mut self) -> Result<i64, Corrupt> {
+        let signed = |zigzag: u64| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64);
+        if let [byte @ 0..0x80, rest @ ..] = self.0 {
+            self.0 = rest;
+            return Ok(signed((*byte).into()));
+        }
+        if let Some(word) = self.0.first_chunk().map(|bytes| u64::from_le_bytes(*bytes))
+            && let ends @ 1.. = !word & 0x8080_8080_8080_8080
+        {
+            // The reverse of `put_long`.
+            let groups = word & (ends ^ (ends - 1));
+            let quarters = groups & 0x007f_007f_007f_007f | (groups & 0x7f00_7f00_7f00_7f00) >> 1;
+            let halves = quarters & 0x0000_3fff_0000_3fff | (quarters & 0x3fff_0000_3fff_0000) >> 2;
+            self.0 = &self.0[ends.trailing_zeros() as usize / 8 + 1..];
+            return Ok(signed(halves & 0x0fff_ffff | (halves >> 32) << 28));
+        }
         let mut zigzag = 0u64;
         for (index, &byte) in self.0.iter().take(10).enumerate() {
             zigzag |= u64::from(byte & 0x7f) << (7 * index);
             if byte < 0x80 {
                 self.0 = &self.0[index + 1..];
-                return Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
+                return Ok(signed(zigzag));
             }
         }
         Err(Corrupt)
     }
 
     /// A length, or an index into a union or an enum.
-    #[inline]
+    #[inline(always)]
     pub fn size(&mut self) -> Result<usize, Corrupt> {
         usize::try_from(self.long()?).map_err(|_| Corrupt)
     }
@@ -50,7 +76,7 @@ impl<'a> Reader<'a> {
         self.0.split_off(..length).ok_or(Corrupt)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&mut self) -> Result<&'a [u8], Corrupt> {
         let length = self.size()?;
         self.take(length)
@@ -120,4 +146,26 @@ pub fn end_prefixed(out: &mut Vec<u8>, start: usize) {
     out[start - 1] = out.remove(end);
     let more = out.len() - end;
     out[start..].rotate_right(more);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn longs_of_every_length_are_those_of_apache_avro() {
+        let writer =
+            apache_avro::writer::datum::GenericDatumWriter::builder(&apache_avro::Schema::Long).build().unwrap();
+        for value in (0..64).flat_map(|bit| [i64::MAX >> bit, i64::MIN >> bit, 1 << bit, 0x5a3c_96e1_7b24_d80f >> bit])
+        {
+            let mut bytes = Vec::new();
+            put_long(&mut bytes, value);
+            assert_eq!(bytes, writer.write_value_to_vec(value).unwrap());
+            for tail in [&[][..], &[0xff; 9]] {
+                let followed = [&bytes, tail].concat();
+                let mut reader = Reader(&followed);
+                assert_eq!((reader.long(), reader.0), (Ok(value), tail));
+            }
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::schema::Unit;
-use super::syntax::Node;
+use super::syntax::{Node, same_text};
 
 /// Most encodings come in several carriers (a JSON number, text, Avro bytes); the token says which.
 #[derive(Clone, Debug)]
@@ -216,14 +216,17 @@ impl Shape {
     }
 
     pub fn member(&self, name: &str) -> &Encoding {
-        self.members.iter().find(|(known, _)| known == name).map_or(&Encoding::Untyped, |(_, encoding)| encoding)
+        self.members
+            .iter()
+            .find(|(known, _)| same_text(known, name))
+            .map_or(&Encoding::Untyped, |(_, encoding)| encoding)
     }
 
     /// As `member`, but at once if the message keeps the declared order.
     #[inline]
     pub fn member_near(&self, name: &str, index: usize) -> &Encoding {
         match self.members.get(index) {
-            Some((known, encoding)) if known == name => encoding,
+            Some((known, encoding)) if same_text(known, name) => encoding,
             _ => self.member(name),
         }
     }

@@ -128,3 +128,17 @@ fn a_schema_that_contradicts_the_table_halts() {
         Settings { schema: batch_schema(json!([sqoop("ID", "string", 2)])), ..Settings::new(Input::Records) };
     stream.restart(settings).halts(json!({"id": 2}), &["id long", "ID string"]);
 }
+
+#[test]
+fn a_schema_that_readers_would_refuse_is_not_adopted() {
+    let schema = |ty: Value| Settings {
+        schema: batch_schema(json!([{"name": "größe", "type": ty}])),
+        ..Settings::new(Input::Records)
+    };
+    assert!(Rules::new(schema(json!("int"))).is_ok());
+    for ty in
+        [json!({"type": "fixed", "name": ">", "size": 1}), json!(["int", "int", "null"]), json!(["null", "batch"])]
+    {
+        assert!(Rules::new(schema(ty.clone())).is_err(), "{ty}");
+    }
+}

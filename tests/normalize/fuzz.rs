@@ -136,9 +136,11 @@ fn json_is_read_as_serde_json_reads_it() {
     }
 }
 
-/// A random type, with a maker of its values.
-fn random_type(rng: &mut Rng, depth: u32, name: &str) -> (Value, Box<dyn Fn(&mut Rng) -> Avro>) {
-    fn leaf(ty: Value, make: fn(&mut Rng) -> Avro) -> (Value, Box<dyn Fn(&mut Rng) -> Avro>) {
+/// A schema, and a maker of its values.
+type RandomType = (Value, Box<dyn Fn(&mut Rng) -> Avro>);
+
+fn random_type(rng: &mut Rng, depth: u32, name: &str) -> RandomType {
+    fn leaf(ty: Value, make: fn(&mut Rng) -> Avro) -> RandomType {
         (ty, Box::new(make))
     }
     let logical = |ty: &str, logical: &str| json!({"type": ty, "logicalType": logical});
@@ -188,7 +190,7 @@ fn random_type(rng: &mut Rng, depth: u32, name: &str) -> (Value, Box<dyn Fn(&mut
     }
 }
 
-fn random_record(rng: &mut Rng, depth: u32, name: &str) -> (Value, Box<dyn Fn(&mut Rng) -> Avro>) {
+fn random_record(rng: &mut Rng, depth: u32, name: &str) -> RandomType {
     let names = &["a", "b", "c", "d"][..rng.usize(1..=4)];
     let (types, makers): (Vec<_>, Vec<_>) =
         names.iter().map(|field| random_type(rng, depth, &format!("{name}{field}"))).unzip();

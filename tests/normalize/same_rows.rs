@@ -132,10 +132,12 @@ fn expected(row: &SourceRow) -> Vec<u8> {
     datum(&avro_row([json!("bytes"), json!("int"), json!("long")]), Avro::Record(fields.collect()))
 }
 
+type Spell = dyn Fn(&SourceRow) -> Vec<u8>;
+
 pub struct Producer {
     pub name: &'static str,
     pub stream: Stream,
-    pub message: Box<dyn Fn(&SourceRow) -> Vec<u8>>,
+    pub message: Box<Spell>,
 }
 
 fn producer<M: Into<Vec<u8>>>(

@@ -74,6 +74,11 @@ impl Usage {
     }
 
     #[inline]
+    fn is_plain(self) -> bool {
+        self.jdbc_time.is_none() && !self.sql_decimal
+    }
+
+    #[inline]
     fn is_jdbc_instant(self, slot: &Slot) -> bool {
         matches!((self.jdbc_time, &slot.ty), (Some(JdbcTime::Date | JdbcTime::Timestamp), Type::Long))
     }
@@ -92,6 +97,30 @@ impl<'a> Coercer<'a> {
     #[inline(always)]
     pub fn write(&mut self, node: Node<'a>, encoding: &Encoding, slot: &Slot, usage: Usage) -> Coerced {
         let encoding = encoding.of(node);
+        // Most values are already what their column holds.
+        match (node.value(), encoding, &slot.ty) {
+            (Value::Null, ..) => self.null(slot),
+            (Value::Text(text), Encoding::Text | Encoding::Untyped, Type::String) if usage.is_plain() => {
+                self.present(slot);
+                put_bytes(self.out, text.as_bytes());
+                Ok(())
+            }
+            (
+                Value::Int(_) | Value::Number(_),
+                Encoding::Int | Encoding::Long | Encoding::Untyped,
+                Type::Int | Type::Long,
+            ) if usage.is_plain()
+                && let Some(Ok(small)) = node.int().map(i32::try_from) =>
+            {
+                self.present(slot);
+                self.long(small.into())
+            }
+            _ => self.convert(node, encoding, slot, usage),
+        }
+    }
+
+    #[inline(never)]
+    fn convert(&mut self, node: Node<'a>, encoding: &Encoding, slot: &Slot, usage: Usage) -> Coerced {
         let mut cell = match self.decode(node, encoding) {
             Ok(cell) => cell,
             Err(_) if self.dialect.blank_is_null && node.is_blank() => Cell::Null,
@@ -106,11 +135,7 @@ impl<'a> Coercer<'a> {
         if matches!(cell, Cell::Null) {
             return self.null(slot);
         }
-        match slot.null {
-            Null::Never => {}
-            Null::First => self.out.push(2),
-            Null::Second => self.out.push(0),
-        }
+        self.present(slot);
         match &slot.ty {
             Type::Null => Err(Fault::Misfit("the column has no type yet")),
             Type::Boolean => self.boolean(cell),
@@ -147,7 +172,16 @@ impl<'a> Coercer<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    fn present(&mut self, slot: &Slot) {
+        match slot.null {
+            Null::Never => {}
+            Null::First => self.out.push(2),
+            Null::Second => self.out.push(0),
+        }
+    }
+
+    #[inline(always)]
     pub fn null(&mut self, slot: &Slot) -> Coerced {
         const REQUIRED: Fault = Fault::Misfit("the column cannot be null");
         match (slot.null, &slot.ty) {

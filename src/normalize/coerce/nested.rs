@@ -4,7 +4,7 @@ use super::{Coerced, Coercer, Fault, Usage, WRONG_TYPE};
 use crate::normalize::binary::{put_bytes, put_long};
 use crate::normalize::encoding::Encoding;
 use crate::normalize::schema::{Record, Slot, derive};
-use crate::normalize::syntax::{Node, Value};
+use crate::normalize::syntax::{Node, Value, same_text};
 
 impl<'a> Coercer<'a> {
     pub(super) fn record(&mut self, node: Node<'a>, encoding: &Encoding, record: &Record) -> Coerced {
@@ -21,7 +21,7 @@ impl<'a> Coercer<'a> {
         let mut guess = 0;
         for (index, member) in node.children().enumerate() {
             let field = match record.fields.get(guess) {
-                Some(field) if field.source_name() == member.key() => guess,
+                Some(field) if same_text(field.source_name(), member.key()) => guess,
                 _ => record
                     .source_position(member.key())
                     .ok_or(Fault::Misfit("the value has a member that the column lacks"))?,
@@ -35,7 +35,7 @@ impl<'a> Coercer<'a> {
             None => self.null(&field.slot),
             Some((index, member)) => {
                 let encoding = encoding.shape().map_or(encoding.item(), |shape| shape.member_near(member.key(), index));
-                self.child(member, encoding, &field.slot, Usage::of(field))
+                self.write(member, encoding, &field.slot, Usage::of(field))
             }
         })
     }
@@ -60,7 +60,7 @@ impl<'a> Coercer<'a> {
                 put_bytes(self.out, child.key().as_bytes());
             }
             let encoding = encoding.shape().map_or(encoding.item(), |shape| shape.member(child.key()));
-            self.child(child, encoding, item, usage)?;
+            self.write(child, encoding, item, usage)?;
         }
         self.long(0)
     }
@@ -72,17 +72,11 @@ impl<'a> Coercer<'a> {
         let start = self.out.len();
         for index in exact.into_iter().chain(0..branches.len()) {
             put_long(self.out, index as i64);
-            if self.child(node, encoding, &branches[index], usage).is_ok() {
+            if self.write(node, encoding, &branches[index], usage).is_ok() {
                 return Ok(());
             }
             self.out.truncate(start);
         }
         Err(Fault::Misfit("no branch of the union holds the value"))
-    }
-
-    /// Keeps the recursion out of `write`, which is inlined into the row loop.
-    #[inline(never)]
-    fn child(&mut self, node: Node<'a>, encoding: &Encoding, slot: &Slot, usage: Usage) -> Coerced {
-        self.write(node, encoding, slot, usage)
     }
 }

@@ -90,8 +90,13 @@ pub fn exact_double(text: &str, basis: Basis) -> Coerced<f64> {
     if (text.len() <= 15 && (double.is_normal() || !has_exponent())) || !double.is_finite() {
         return Ok(double);
     }
+    let mut buffer = zmij::Buffer::new();
+    let shortest = buffer.format_finite(double);
+    if shortest == text {
+        return Ok(double);
+    }
     let digits = Digits::parse(text).ok_or(NOT_A_NUMBER)?;
-    if digits.equals(zmij::Buffer::new().format_finite(double)) {
+    if digits.equals(shortest) {
         return Ok(double);
     }
     // Java before 19 and .NET print some doubles with more digits than they need.

@@ -91,16 +91,26 @@ impl<'a> Coercer<'a> {
     }
 
     /// Compact, with numbers as they came and typed values as in standard JSON.
+    #[inline]
     fn json(&mut self, node: Node<'a>, encoding: &Encoding) -> Coerced {
         let encoding = match encoding.of(node) {
             Encoding::Json | Encoding::Text => &Encoding::Untyped,
             encoding => encoding,
         };
+        match (node.value(), encoding) {
+            (Value::Text(text), Encoding::Untyped) => self.json_string(text),
+            // NaN and Infinity need quotes.
+            (Value::Number(digits), Encoding::Untyped) if !digits.ends_with(['N', 'y']) => self.raw(digits.as_bytes()),
+            (Value::Object | Value::Array, Encoding::Untyped) => self.json_children(node, encoding),
+            _ => self.typed_json(node, encoding),
+        }
+    }
+
+    fn typed_json(&mut self, node: Node<'a>, encoding: &Encoding) -> Coerced {
         match self.decode(node, encoding)? {
             Cell::Null => self.raw(b"null"),
             Cell::Nested => self.json_children(node, encoding),
-            Cell::Loose(text) | Cell::Text(text) => self.json_string(text),
-            Cell::Number(digits) if !digits.ends_with(['N', 'y']) => self.raw(digits.as_bytes()),
+            Cell::Text(text) => self.json_string(text),
             cell @ (Cell::Bool(_) | Cell::Int(_)) => self.text(cell),
             cell @ Cell::Float(float) if float.is_finite() => self.text(cell),
             cell @ Cell::Double(double) if double.is_finite() => self.text(cell),
@@ -131,7 +141,13 @@ impl<'a> Coercer<'a> {
         self.raw(if is_array { b"]" } else { b"}" })
     }
 
+    #[inline]
     fn json_string(&mut self, text: &str) -> Coerced {
+        if text.len() <= 16 && text.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
+            self.out.push(b'"');
+            self.out.extend_from_slice(text.as_bytes());
+            return self.raw(b"\"");
+        }
         serde_json::to_writer(&mut *self.out, text).map_err(|_| Fault::Misfit("the value cannot be written as JSON"))
     }
 }

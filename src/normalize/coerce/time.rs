@@ -181,7 +181,7 @@ impl<'a> Coercer<'a> {
             Unit::Micros => (nanos / 1_000, nanos % 1_000),
             Unit::Nanos => (nanos, 0),
         };
-        self.cut_times += u64::from(rest != 0);
+        self.cut_times += u64::from(rest != 0 && seconds != Moment::LATEST.seconds);
         let count = i128::from(seconds) * i128::from(unit.per_second()) + i128::from(parts);
         self.long(i64::try_from(count).map_err(|_| OUT_OF_RANGE)?)
     }

@@ -42,7 +42,7 @@ fn row<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Sink) -
     if root.as_object().is_none() {
         return Err(Reason::Envelope.because("a record must be an object"));
     }
-    let image = context.rules.placeholder.marked(context.arena, root);
+    let image = root.amend(context.arena, |_, member| context.rules.placeholder.is(member).then_some(Node::UNSENT));
     let mut change = Change { key: KeyNames::PerhapsKafkaKey, file_schema, ..Change::new(Op::Upsert, image, encoding) };
     if root.children().any(|member| matches!(member.key().as_bytes(), [b'_', b'_', ..] | b"meta_row")) {
         if is_flattened(root) {
@@ -68,6 +68,7 @@ fn flattened<'a, 'e>(context: &Context<'a>, change: Change<'a, 'e>) -> Outcome<C
     Ok(Change {
         op,
         table: if source.table.table.is_empty() { SourceTable::default() } else { source.table },
+        image: debezium::marked(context, root),
         dialect: &FLATTENED,
         time: root.at("__source_ts_ms").int().or(source.time).filter(|&time| time > 0),
         position: source.position(context.arena),

@@ -8,7 +8,7 @@ use crate::normalize::change::Change;
 use crate::normalize::coerce::Usage;
 use crate::normalize::encoding::{Encoding, Hint};
 use crate::normalize::schema::{Basis, Record, Table};
-use crate::normalize::syntax::Node;
+use crate::normalize::syntax::{Node, same_text};
 
 pub enum Target {
     Column(usize),
@@ -132,7 +132,7 @@ impl Plan {
         let cells = arena.alloc_slice_fill_copy(self.columns.len(), None);
         for (position, node) in image.children().enumerate() {
             let member = match self.order.get(position) {
-                Some(&guess) if *self.members[guess].name == *node.key() => guess,
+                Some(&guess) if same_text(&self.members[guess].name, node.key()) => guess,
                 _ => self.look_up(position, node.key()).ok_or(Unbound::Unchecked)?,
             };
             let Member { column: Some(column), checked_hints, .. } = self.members[member] else { continue };

@@ -153,7 +153,7 @@ fn add_columns(table: &mut Table, rules: &Rules, change: &Change<'_, '_>, matche
                 );
                 if configured.is_none()
                     && path.is_empty()
-                    && !matches!(have, Type::Record(_) | Type::Array(_) | Type::Map(_))
+                    && !matches!(*have, Type::Record(_) | Type::Array(_) | Type::Map(_))
                 {
                     text += &format!(", or `columns.{name}.type = \"{have}\"` to keep the values that fit");
                 }

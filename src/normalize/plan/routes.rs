@@ -16,6 +16,8 @@ pub struct Routes {
     by_name: HashMap<String, Option<usize>>,
     by_source: HashMap<Vec<u8>, usize>,
     source: Vec<u8>,
+    /// The place of the table that `table` names plainly.
+    literal: Option<usize>,
 }
 
 pub enum Found {
@@ -41,7 +43,11 @@ impl Routes {
     #[inline]
     pub fn find(&mut self, tables: &[Arc<Table>], context: &Context<'_>, source: &SourceTable<'_>) -> Outcome<Found> {
         self.source.clear();
-        if context.rules.table().is_none() || source.role == Role::ForeignSet {
+        if context.rules.table().is_some() && source.role != Role::ForeignSet {
+            if let Some(index) = self.literal {
+                return Ok(Found::Table(index));
+            }
+        } else {
             self.source.push(source.role as u8);
             for part in
                 [source.server, source.database, source.schema, source.table, context.message.topic.unwrap_or_default()]
@@ -69,6 +75,9 @@ impl Routes {
                  apart, such as \"{{topic}}_{{table}}\", or to \"{0}\" if they belong together",
                 route.name
             )));
+        }
+        if self.source.is_empty() {
+            self.literal = Some(index);
         }
         self.by_source.insert(self.source.clone(), index);
         Ok(Found::Table(index))

@@ -1,6 +1,6 @@
 //! A table's first schema: empty, or the batch layer's.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::names::avro_name;
 use super::*;
@@ -45,6 +45,18 @@ impl Schema {
                 schema.record.fields[index] = renamed.known_as(field.source_name());
             }
         }
+        schema.validate()?;
         Ok(schema)
+    }
+
+    /// An invalid name or default would make every file of the table unreadable.
+    fn validate(&self) -> Result<()> {
+        let mut ascii = String::new();
+        for c in self.to_avro(Audience::File).to_string().chars() {
+            if c.is_alphabetic() && !c.is_ascii() { ascii += &format!("u{:x}", u32::from(c)) } else { ascii.push(c) }
+        }
+        apache_avro::Schema::parse_str(&ascii)
+            .map(drop)
+            .map_err(|error| anyhow!("it is not a valid Avro schema: {error}"))
     }
 }

@@ -19,8 +19,8 @@ pub enum Clash {
     /// `path` leads from the column to the nested field, if it is one.
     Types {
         path: String,
-        have: Type,
-        want: Type,
+        have: Box<Type>,
+        want: Box<Type>,
     },
     TooManyFields,
 }
@@ -122,7 +122,7 @@ impl Evolver {
 }
 
 fn clash(have: &Type, want: Type) -> Clash {
-    Clash::Types { path: String::new(), have: have.clone(), want }
+    Clash::Types { path: String::new(), have: Box::new(have.clone()), want: Box::new(want) }
 }
 
 /// An empty record, array or map, for `fit_slot` to fill.

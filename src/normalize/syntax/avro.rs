@@ -5,7 +5,6 @@ use bumpalo::Bump;
 use super::avro_schema::{AvroSchema, Kind};
 use super::tape::{Node, Tape, Value};
 use crate::normalize::binary::{Corrupt, Reader};
-use crate::normalize::encoding::Hint;
 use crate::normalize::{BatchSchema, Outcome, Reason, Stop, limits};
 
 /// The schema that Avro data was written with.
@@ -67,53 +66,58 @@ impl WriterSchema {
         depth: usize,
     ) -> Outcome<()> {
         let (kind, branch) = self.resolve(ty, reader)?;
-        let index = tape.next_index();
+        let mut push = |value| tape.push_branch(key, value, branch as u16);
         match kind {
-            Kind::Null => tape.push(key, Value::Null),
-            Kind::Boolean => tape.push(key, Value::Bool(reader.boolean()?)),
-            Kind::Int | Kind::Long => tape.push(key, Value::Int(reader.long()?)),
-            Kind::Float => tape.push(key, Value::Float(reader.float()?)),
-            Kind::Double => tape.push(key, Value::Double(reader.double()?)),
-            Kind::Bytes => tape.push(key, Value::Bytes(reader.bytes()?)),
-            Kind::String => tape.push(key, Value::Text(text(reader)?)),
-            Kind::Fixed(size) => tape.push(key, Value::Bytes(reader.take(*size)?)),
-            Kind::Enum(symbols) => tape.push(key, Value::Text(symbols.get(reader.size()?).ok_or(Corrupt)?)),
-            _ => self.container(kind, key, reader, tape, depth + 1)?,
+            Kind::Null => push(Value::Null),
+            Kind::Boolean => push(Value::Bool(reader.boolean()?)),
+            Kind::Int | Kind::Long => push(Value::Int(reader.long()?)),
+            Kind::Float => push(Value::Float(reader.float()?)),
+            Kind::Double => push(Value::Double(reader.double()?)),
+            Kind::Bytes => push(Value::Bytes(reader.bytes()?)),
+            Kind::String => push(Value::Text(text(reader)?)),
+            Kind::Fixed(size) => push(Value::Bytes(reader.take(*size)?)),
+            Kind::Enum(symbols) => push(Value::Text(symbols.get(reader.size()?).ok_or(Corrupt)?)),
+            _ => {
+                let opened = tape.next_index();
+                tape.push_branch(
+                    key,
+                    if matches!(kind, Kind::Array(_)) { Value::Array } else { Value::Object },
+                    branch as u16,
+                );
+                *reader = self.members(kind, *reader, tape, depth + 1)?;
+                tape.close(opened);
+            }
         }
-        tape.token_mut(index).branch = branch as u16;
         Ok(())
     }
 
-    fn container<'a>(
+    /// The reader goes in and out by value, which keeps it in registers.
+    fn members<'a>(
         &'a self,
         kind: &'a Kind,
-        key: &'a str,
-        reader: &mut Reader<'a>,
+        mut reader: Reader<'a>,
         tape: &mut Tape<'a>,
         depth: usize,
-    ) -> Outcome<()> {
+    ) -> Outcome<Reader<'a>> {
         tape.check_limits(depth)?;
-        let is_array = matches!(kind, Kind::Array(_));
-        let opened = tape.open(key, if is_array { Value::Array } else { Value::Object }, Hint::None);
         match kind {
             Kind::Record(fields) => {
                 for field in fields {
-                    self.value(field.ty, &field.source_name, reader, tape, depth)?;
+                    self.value(field.ty, &field.source_name, &mut reader, tape, depth)?;
                 }
             }
             Kind::Array(ty) | Kind::Map(ty) => {
                 while let count @ 1.. = reader.block()? {
                     for _ in 0..count {
                         tape.check_limits(depth)?;
-                        let key = if is_array { "" } else { text(reader)? };
-                        self.value(*ty, key, reader, tape, depth)?;
+                        let key = if matches!(kind, Kind::Map(_)) { text(&mut reader)? } else { "" };
+                        self.value(*ty, key, &mut reader, tape, depth)?;
                     }
                 }
             }
             _ => return Err(Corrupt.into()),
         }
-        tape.close(opened);
-        Ok(())
+        Ok(reader)
     }
 
     /// `values` counts down, because an array of nulls can claim any length in a few bytes.
@@ -145,5 +149,10 @@ impl WriterSchema {
 
 #[inline(always)]
 fn text<'a>(reader: &mut Reader<'a>) -> Outcome<&'a str> {
-    simdutf8::basic::from_utf8(reader.bytes()?).map_err(|_| Reason::Malformed.because("an Avro string is not UTF-8"))
+    let bytes = reader.bytes()?;
+    if bytes.is_ascii() {
+        // SAFETY: ASCII is UTF-8. The full check takes several times as long on short strings.
+        return Ok(unsafe { str::from_utf8_unchecked(bytes) });
+    }
+    simdutf8::basic::from_utf8(bytes).map_err(|_| Reason::Malformed.because("an Avro string is not UTF-8"))
 }

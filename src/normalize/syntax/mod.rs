@@ -5,12 +5,13 @@ pub mod container;
 mod avro;
 pub(super) mod avro_schema;
 mod json;
+mod json_keys;
 mod tape;
 pub(super) mod xml;
 
 pub use avro::WriterSchema;
 pub(super) use json::{JsonReader, Shortcut};
-pub(super) use tape::{Node, Tape, Value};
+pub(super) use tape::{Node, Tape, Value, same_text};
 
 /// A message's text, and the arena for what a tokenizer had to unescape.
 #[derive(Clone, Copy)]

@@ -48,14 +48,19 @@ impl<'a> Tape<'a> {
         Self(ArenaVec::with_capacity_in(capacity, arena))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: &'a str, value: Value<'a>) {
         self.push_hinted(key, value, Hint::None);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_hinted(&mut self, key: &'a str, value: Value<'a>, hint: Hint) {
         self.0.push(Token { key, value, span: 1, hint, branch: 0 });
+    }
+
+    #[inline(always)]
+    pub fn push_branch(&mut self, key: &'a str, value: Value<'a>, branch: u16) {
+        self.0.push(Token { key, value, span: 1, hint: Hint::None, branch });
     }
 
     /// Starts an object or an array; the result goes to `close`.
@@ -80,11 +85,6 @@ impl<'a> Tape<'a> {
     #[inline]
     pub fn next_index(&self) -> usize {
         self.0.len()
-    }
-
-    #[inline]
-    pub fn token_mut(&mut self, index: usize) -> &mut Token<'a> {
-        &mut self.0[index]
     }
 
     /// Readers call this on each member, so that input past a limit is refused before it fills memory.
@@ -154,7 +154,7 @@ impl<'a> Node<'a> {
 
     #[inline]
     pub fn get(self, key: &str) -> Option<Self> {
-        self.children().find(|member| member.key() == key)
+        self.children().find(|member| same_text(member.key(), key))
     }
 
     /// The member, or null if there is none.
@@ -254,4 +254,22 @@ impl<'a> Iterator for Children<'a> {
         let span = self.0.first()?.span as usize;
         self.0.split_off(..span).map(Node)
     }
+}
+
+/// `a == b`, without the library call that costs more than comparing a short name.
+#[inline(always)]
+pub fn same_text(a: &str, b: &str) -> bool {
+    fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    let (a, b) = (a.as_bytes(), b.as_bytes());
+    a.len() == b.len()
+        && match a.len() {
+            8..=16 => same_ends::<8>(a, b),
+            4..8 => same_ends::<4>(a, b),
+            2..4 => same_ends::<2>(a, b),
+            17..=32 => same_ends::<16>(a, b),
+            0..2 => a.first() == b.first(),
+            _ => a == b,
+        }
 }

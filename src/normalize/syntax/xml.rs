@@ -7,7 +7,7 @@ use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
 use super::Source;
-use super::tape::too_deep;
+use super::tape::{same_text, too_deep};
 use crate::normalize::{Outcome, Reason, Stop, limits};
 
 /// `N` is the caller's name for a namespace, made once from each declaration's URI. No namespace is `""`.
@@ -176,7 +176,11 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
         }
         for attribute in Attributes::new(element.attributes, 0).with_checks(false) {
             let attribute = attribute.map_err(|_| self.malformed("an attribute is not name=\"value\""))?;
-            let value = attribute.normalized_value(XmlVersion::Implicit1_0);
+            // Types and links seldom have anything to replace, and the library looks at each character to see.
+            let is_plain =
+                attribute.value.bytes().fold(true, |is_plain, byte| is_plain & (byte >= b' ') & (byte != b'&'));
+            let value =
+                if is_plain { Ok(attribute.value) } else { attribute.normalized_value(XmlVersion::Implicit1_0) };
             let value = self.source.keep(&value.map_err(|_| self.malformed("an attribute has an undefined entity"))?);
             match split_prefix(attribute.key.0) {
                 ("xmlns", _) => {}
@@ -210,7 +214,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
             return Err(too_deep());
         }
         let (name, attributes) = self.source.keep(tag).split_at(tag.name().0.len());
-        if attributes.contains("xmlns") {
+        if attributes.len() > "xmlns=''".len() && attributes.contains("xmlns") {
             self.declare(attributes)?;
         }
         let (prefix, name) = split_prefix(name);
@@ -232,11 +236,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
 
     #[inline]
     fn resolve(&self, prefix: &str) -> Outcome<N> {
-        let binding = self
-            .bindings
-            .iter()
-            .rev()
-            .find(|(known, ..)| known.len() == prefix.len() && known.bytes().eq(prefix.bytes()));
+        let binding = self.bindings.iter().rev().find(|(known, ..)| same_text(known, prefix));
         binding.map(|(_, namespace, _)| *namespace).ok_or_else(|| self.malformed("a namespace prefix is not declared"))
     }
 

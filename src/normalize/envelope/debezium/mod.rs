@@ -70,16 +70,22 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
     if op == Op::Delete && image.is_null() {
         return delete_by_key(context, change, |key| Ok(context.key_columns(key)), sink);
     }
-    change.image = context.rules.placeholder.marked(context.arena, image);
-    if matches!(encoding, Encoding::Untyped) && image.size() > image.children().count() + 1 {
-        change.image = change.image.amend(context.arena, |_, member| {
-            is_variable_decimal(member).then(|| member.with_hint(context.arena, Hint::VariableDecimal))
-        });
-    }
+    change.image = marked(context, image);
     sink.emit(context, change)
 }
 
+/// The image with what Debezium's own conventions say of its members.
+#[inline]
+pub fn marked<'a>(context: &Context<'a>, image: Node<'a>) -> Node<'a> {
+    image.amend(context.arena, |_, member| match member {
+        _ if context.rules.placeholder.is(member) => Some(Node::UNSENT),
+        _ if is_variable_decimal(member) => Some(member.with_hint(context.arena, Hint::VariableDecimal)),
+        _ => None,
+    })
+}
+
 /// The one type that tells its own scale where there is no schema.
+#[inline(always)]
 fn is_variable_decimal(node: Node<'_>) -> bool {
     node.size() == 3
         && matches!((node.at("scale").value(), node.at("value").value()), (Value::Number(_), Value::Text(_)))
@@ -104,7 +110,8 @@ fn delete_by_key<'a>(
         return Ok(());
     }
     Err(Reason::Envelope.because(
-        "the delete has neither `before` nor a Kafka key, so it names no row; in PostgreSQL, give the table a primary key or REPLICA IDENTITY FULL",
+        "the delete has neither `before` nor a Kafka key, so it names no row; a PostgreSQL table needs a primary key or \
+         REPLICA IDENTITY FULL",
     ))
 }
 

@@ -5,7 +5,7 @@ use bumpalo::Bump;
 use md5::{Digest, Md5};
 
 use crate::normalize::coerce::decode_hex;
-use crate::normalize::syntax::{Node, Value};
+use crate::normalize::syntax::{Node, Value, same_text};
 
 #[derive(Debug)]
 pub struct Placeholder {
@@ -35,17 +35,11 @@ impl Placeholder {
         Ok(Self { bytes: bytes.to_vec(), texts, lengths })
     }
 
-    /// The image with each placeholder marked as not sent.
-    #[inline]
-    pub fn marked<'a>(&self, arena: &'a Bump, image: Node<'a>) -> Node<'a> {
-        image.amend(arena, |_, member| self.is(member).then_some(Node::UNSENT))
-    }
-
-    #[inline]
-    fn is(&self, node: Node<'_>) -> bool {
+    #[inline(always)]
+    pub fn is(&self, node: Node<'_>) -> bool {
         match node.value() {
             Value::Text(text) => {
-                self.lengths >> (text.len() % 64) & 1 == 1 && self.texts.iter().any(|known| known == text)
+                self.lengths >> (text.len() % 64) & 1 == 1 && self.texts.iter().any(|known| same_text(known, text))
             }
             Value::Bytes(bytes) => bytes == self.bytes,
             Value::Array | Value::Object => self.is_collection(node),

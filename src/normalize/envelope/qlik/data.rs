@@ -128,12 +128,11 @@ fn sections<'a>(context: &Context<'a>, message: Node<'a>) -> Sections<'a> {
             && message.get("headers_operation").is_none()
             && message.get("headers").is_none()
     };
-    let is_bare_column = |key: &str| {
-        !matches!(key.split('_').next(), Some("headers" | "beforeData"))
-            && !(HEADERS.contains(&key) && has_bare_headers())
-    };
+    let is_bare_header = |key: &str| HEADERS.contains(&key) && has_bare_headers();
+    let is_bare_column =
+        |key: &str| !matches!(key.split('_').next(), Some("headers" | "beforeData")) && !is_bare_header(key);
     Sections {
-        headers: section("headers", &|key| HEADERS.contains(&key) && has_bare_headers()),
+        headers: section("headers", &is_bare_header),
         data: section("data", &is_bare_column),
         before: section("beforeData", &|_| false),
     }
