@@ -169,6 +169,7 @@ fn a_tombstone_deletes_unless_the_previous_message_did() {
     assert_rows(&keyed(&mut stream, r#"{"id":1}"#, None), json!([]));
     let deleted = json!([{"id": 2, "meta_op": "delete", "meta_missing": "n", "meta_time": "2023-11-14T22:13:20.000Z"}]);
     assert_rows(&keyed(&mut stream, r#"{"id":2}"#, None), deleted.clone());
+    stream.memory = PartitionMemory::default();
     assert_rows(&keyed(&mut stream, "2", None), deleted);
     assert_eq!(stream.tables.len(), 1);
 }

@@ -32,7 +32,7 @@ pub fn open<'a>(context: &Context<'a>, memory: Option<&PartitionMemory>, sink: &
             }
         },
     };
-    let table = table(context, root, memory)?;
+    let table = table(context, root, memory, sink)?;
     let mut change = Change { table, ..Change::new(Op::Delete, context.key_columns(root), &encoding) };
     let known_key = sink.key_of(context, &table)?;
     if root.as_object().is_none() {
@@ -59,9 +59,10 @@ pub fn open<'a>(context: &Context<'a>, memory: Option<&PartitionMemory>, sink: &
     sink.emit(context, change)
 }
 
-fn table<'a>(context: &Context<'a>, key: Node<'a>, memory: &PartitionMemory) -> Outcome<SourceTable<'a>> {
+fn table<'a>(context: &Context<'a>, key: Node<'a>, memory: &PartitionMemory, sink: &Sink) -> Outcome<SourceTable<'a>> {
     let text = |member| key.at(member).text().unwrap_or_default();
-    match (&memory.table, context.rules.input) {
+    // Compaction may leave a tombstone first in its partition; the topic's other partitions then show the table.
+    match (memory.table.as_deref().or_else(|| sink.only_table()), context.rules.input) {
         (_, Input::Maxwell) => {
             Ok(SourceTable { database: text("database"), table: text("table"), ..SourceTable::default() })
         }

@@ -53,6 +53,11 @@ impl Sink {
         self.routes.learn_absent(name);
     }
 
+    /// The table that all changes so far have gone to, if there is just one.
+    pub fn only_table(&self) -> Option<&str> {
+        Some(&self.rows.tables[self.routes.only()?].name)
+    }
+
     pub fn skip(&mut self, why: Skipped) -> Outcome<()> {
         self.rows.skipped = Some(why);
         Ok(())

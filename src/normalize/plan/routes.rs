@@ -40,6 +40,11 @@ impl Routes {
         self.by_name.entry(name).or_default();
     }
 
+    pub fn only(&self) -> Option<usize> {
+        let mut used = self.by_source.values().copied();
+        used.next().filter(|&first| used.all(|other| other == first))
+    }
+
     #[inline]
     pub fn find(&mut self, tables: &[Arc<Table>], context: &Context<'_>, source: &SourceTable<'_>) -> Outcome<Found> {
         self.source.clear();
