@@ -1,0 +1,88 @@
+//! `convert` into a lake.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use crate::scratch::{Scratch, numbers};
+
+const LOAD: &str = "convert --input records --lake lake --table Parts";
+
+fn records(ids: impl IntoIterator<Item = i64>) -> String {
+    ids.into_iter().map(|id| format!("{{\"id\":{id}}}\n")).collect()
+}
+
+fn landed(scratch: &Scratch) -> Vec<i64> {
+    let mut ids = numbers(&scratch.rows("lake/parts"), "id");
+    ids.sort_unstable();
+    ids
+}
+
+#[test]
+fn a_file_is_known_by_its_content_and_time() {
+    let scratch = Scratch::new();
+    scratch.write("in/part-0", records([1, 2])).run(&format!("{LOAD} in"), 0);
+    scratch.write("copy", records([1, 2])).run(&format!("{LOAD} in copy"), 0).says("copy: the same content");
+    assert_eq!(landed(&scratch), [1, 2]);
+    scratch.write("in/part-0", records([3])).run(&format!("{LOAD} in"), 0);
+    scratch.run(&format!("{LOAD} in --as-of 2024-03-01T00:00:00Z"), 0);
+    scratch.run(&format!("{LOAD} in --as-of 2024-03-01T01:00:00+01:00"), 0);
+    assert_eq!(landed(&scratch), [1, 2, 3, 3]);
+}
+
+#[test]
+fn a_load_that_is_killed_and_repeated_adds_no_row_twice() {
+    let scratch = Scratch::new();
+    for file in 0..30 {
+        scratch.write(&format!("in/{file:02}"), records(file * 500..(file + 1) * 500));
+    }
+    let line = format!("{LOAD} in --set roll.size=1");
+    for files in [1, 5, 10] {
+        let mut child = scratch.command(&line).stderr(Stdio::null()).spawn().unwrap();
+        while scratch.files("lake/parts").len() < files && child.try_wait().unwrap().is_none() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        child.kill().unwrap();
+        child.wait().unwrap();
+    }
+    scratch.run(&line, 0).says("already loaded");
+    assert_eq!(landed(&scratch), Vec::from_iter(0..15_000));
+}
+
+#[test]
+fn a_cut_off_file_lands_no_row() {
+    let scratch = Scratch::new();
+    let array = format!("[{}", records(0..40_000).replace('\n', ","));
+    scratch.write("in.json", array).run(&format!("{LOAD} in.json --set roll.size=1"), 1).says("cut off");
+    assert!(landed(&scratch).is_empty());
+}
+
+#[test]
+fn an_extract_for_a_table_with_changes_needs_its_time() {
+    let scratch = Scratch::new();
+    scratch.write("change", r#"{"database":"d","table":"t","type":"insert","ts":1709251200,"data":{"id":1}}"#);
+    scratch.run("convert --input maxwell --lake lake --table parts change", 0);
+    scratch.write("extract", records([2])).run(&format!("{LOAD} extract"), 2).says("--as-of");
+    assert_eq!(landed(&scratch), [1]);
+    scratch.run(&format!("{LOAD} extract --as-of 2024-02-01T00:00:00Z"), 0);
+    assert_eq!(scratch.rows("lake/parts/dt=2024-02-01")[0]["meta_op"], "snapshot");
+}
+
+#[test]
+fn a_complete_extract_retires_the_keys_that_it_lacks_unless_it_had_rejections() {
+    let scratch = Scratch::new();
+    let complete = |file: &str, day: u8| format!("{LOAD} {file} --as-of 2024-03-0{day}T00:00:00Z --complete");
+    scratch.write("first", records([1, 2])).run(&complete("first", 1), 0);
+    scratch.write("second", records([2, 3]));
+    for _ in 0..2 {
+        scratch.run(&complete("second", 2), 0);
+    }
+    scratch.run("compare lake/parts second --key id", 0);
+
+    scratch.write("third", records([3]) + "{\"id\":");
+    for _ in 0..2 {
+        scratch.run(&complete("third", 3), 65).says("not marked complete");
+    }
+    scratch.run("compare lake/parts second --key id", 0);
+    assert_eq!(scratch.rows("lake/parts").iter().filter(|row| row["meta_op"] == "truncate").count(), 2);
+    assert_eq!(scratch.rows("lake/dead_letters")[0]["source"], "third:2:7");
+}

@@ -1,0 +1,209 @@
+//! The faults that a real OData server does not give on demand.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use crate::scratch::{Done, Scratch, numbers};
+
+const METADATA: &str = r#"<Edmx Version="4.0"><DataServices><Schema Namespace="n">
+  <EntityType Name="Part"><Key><PropertyRef Name="Id"/></Key>
+    <Property Name="Id" Type="Edm.Int32"/><Property Name="Day" Type="Edm.Date"/></EntityType>
+  <EntityContainer Name="c"><EntitySet Name="Parts" EntityType="n.Part"/></EntityContainer>
+</Schema></DataServices></Edmx>"#;
+
+/// A request's query options, and its headers in lower case.
+type Request = HashMap<String, String>;
+
+struct Service {
+    url: String,
+    /// Those for pages.
+    requests: Arc<Mutex<Vec<(Instant, Request)>>>,
+}
+
+impl Service {
+    /// `answer` takes the number of the request and gives all that follows `HTTP/1.1`.
+    fn start(answer: impl Fn(usize, &Request) -> String + Send + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let service =
+            Self { url: format!("http://{}/svc/Parts", listener.local_addr().unwrap()), requests: Arc::default() };
+        let requests = service.requests.clone();
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let head: Vec<_> =
+                    BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+                let target = head[0].split(' ').nth(1).unwrap();
+                let options = url::form_urlencoded::parse(target.split_once('?').unwrap_or_default().1.as_bytes());
+                let headers = head.iter().filter_map(|line| line.split_once(": "));
+                let request: Request = options
+                    .into_owned()
+                    .chain(headers.map(|(name, value)| (name.to_lowercase(), value.into())))
+                    .collect();
+                let response = if target.contains("$metadata") {
+                    reply("200 OK", METADATA)
+                } else {
+                    let mut requests = requests.lock().unwrap();
+                    requests.push((Instant::now(), request.clone()));
+                    answer(requests.len() - 1, &request)
+                };
+                write!(&stream, "HTTP/1.1 {response}").unwrap();
+            }
+        });
+        service
+    }
+
+    /// Gives these answers in turn.
+    fn scripted<const N: usize>(answers: [String; N]) -> Self {
+        Self::start(move |number, _| answers[number].clone())
+    }
+
+    fn line(&self, options: &str) -> String {
+        format!("pull {} --lake lake --table parts {options}", self.url)
+    }
+
+    /// What each request had for this option or header.
+    fn asked(&self, name: &str) -> Vec<String> {
+        self.requests
+            .lock()
+            .unwrap()
+            .iter()
+            .map(|(_, request)| request.get(name).cloned().unwrap_or_default())
+            .collect()
+    }
+}
+
+fn reply(status: &str, body: &str) -> String {
+    format!("{status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+}
+
+fn page(ids: impl IntoIterator<Item = i64>, mut control: Value) -> String {
+    control["value"] = ids.into_iter().map(|id| json!({ "Id": id })).collect();
+    reply("200 OK", &control.to_string())
+}
+
+fn landed(scratch: &Scratch) -> Vec<i64> {
+    let mut ids = numbers(&scratch.rows("lake/parts"), "Id");
+    ids.sort_unstable();
+    ids
+}
+
+#[test]
+fn it_waits_as_told_and_fetches_a_broken_page_again() {
+    let whole = page([1, 2], json!({}));
+    let service = Service::scripted([reply("429 Busy\r\nRetry-After: 1", ""), whole[..whole.len() - 5].into(), whole]);
+    let scratch = Scratch::new();
+    scratch.run(&service.line(""), 0);
+    assert_eq!(landed(&scratch), [1, 2]);
+    let requests = service.requests.lock().unwrap();
+    assert!(requests[1].0 - requests[0].0 >= Duration::from_secs(1));
+}
+
+#[test]
+fn an_interrupted_pull_resumes_and_then_follows_its_delta_link() {
+    let service = Service::scripted([
+        page([1], json!({ "@odata.nextLink": "Parts?token=second" })),
+        reply("503 Away\r\nRetry-After: 3600", ""),
+        reply("200 OK", "<html>Please log in</html>"),
+        page([2], json!({ "@odata.deltaLink": "Parts?token=changes" })),
+        page([3], json!({ "@odata.deltaLink": "Parts?token=more" })),
+    ]);
+    let (scratch, line) = (Scratch::new(), service.line("--set roll.size=1"));
+    scratch.run(&line, 69).says("a pause of 3600 s");
+    scratch.run(&line, 1).says("page 2 is not an OData page");
+    scratch.run(&line, 0).says("resuming after 1 row");
+    scratch.run(&line, 0);
+    assert_eq!(service.asked("token"), ["", "second", "second", "second", "changes"]);
+    assert_eq!(service.asked("prefer")[0], "odata.track-changes");
+    assert_eq!(landed(&scratch), [1, 2, 3]);
+    assert!(scratch.files("lake/dead_letters").is_empty());
+}
+
+#[test]
+fn an_expired_delta_link_leads_to_a_complete_reload() {
+    let service = Service::scripted([
+        page([1, 2], json!({ "@odata.deltaLink": "Parts?token=old" })),
+        reply("410 Gone", ""),
+        page([2], json!({})),
+    ]);
+    let scratch = Scratch::new();
+    scratch.run(&service.line("--complete"), 0);
+    scratch.run(&service.line("--complete"), 0).says("expired");
+    scratch.write("now.json", r#"{"Id":2}"#).run("compare lake/parts now.json --key Id --ignore Day", 0);
+}
+
+#[test]
+fn credentials_stay_with_the_origin_and_out_of_logs() {
+    let other = Service::scripted([
+        page([2], json!({ "@odata.nextLink": "Parts?token=x" })),
+        reply("401 No", ""),
+        page([3], json!({})),
+    ]);
+    let redirect = reply(&format!("302 Found\r\nLocation: {}", other.url), "");
+    let service = Service::scripted([page([1], json!({ "@odata.nextLink": other.url })), redirect]);
+    let scratch = Scratch::new();
+    let first = scratch.command(&service.line("").replace("//", "//ann:secret@")).output().unwrap();
+    assert!(!Done::of(first, 78).says("gets no credentials").stderr.contains("secret"));
+    Done::of(scratch.command(&service.line("")).env("LAKEFEED_TOKEN", "secret").output().unwrap(), 0);
+    assert_eq!(service.asked("authorization"), ["Basic YW5uOnNlY3JldA==", "Bearer secret"]);
+    assert_eq!(other.asked("authorization"), ["", "", ""]);
+}
+
+#[test]
+fn client_paging_gets_past_a_cap_that_a_plain_pull_reports() {
+    let service = Service::start(|_, request| {
+        let skip = request.get("$skip").map_or(0, |skip| skip.parse().unwrap());
+        page((skip..7).take(3), json!({ "@odata.count": 7 }))
+    });
+    let scratch = Scratch::new();
+    scratch.run(&service.line(""), 1).says("counted 7 entities and sent 3").says("--page-size 3");
+    scratch.run(&service.line("--page-size 5 --select Day"), 0);
+    assert_eq!(landed(&scratch), Vec::from_iter(0..7));
+    assert_eq!(service.asked("$skip")[1..], ["", "3", "6", "7"]);
+    assert_eq!((&*service.asked("$orderby")[1], &*service.asked("$select")[1]), ("Id", "Day,Id"));
+}
+
+#[test]
+fn a_service_that_cannot_count_is_read_and_one_that_cannot_skip_is_stopped() {
+    let service = Service::start(|_, request| match request.get("$count") {
+        Some(_) => reply("501 No", ""),
+        None => page([1], json!({})),
+    });
+    let scratch = Scratch::new();
+    scratch.run(&service.line("--page-size 1"), 1).says("the same page again");
+    scratch.run(&service.line(""), 0);
+    assert_eq!(landed(&scratch), [1]);
+}
+
+#[test]
+fn a_row_that_comes_late_with_the_highest_value_lands_once() {
+    let days = |rows: &[(i64, u8)]| {
+        let rows: Value = rows.iter().map(|(id, day)| json!({ "Id": id, "Day": format!("2024-03-0{day}") })).collect();
+        reply("200 OK", &json!({ "value": rows }).to_string())
+    };
+    let service =
+        Service::scripted([days(&[(1, 1), (3, 2)]), days(&[(2, 2), (3, 2)]), days(&[(2, 2), (3, 2), (4, 3)])]);
+    let scratch = Scratch::new();
+    for rows in ["2 rows", "1 row", "1 row"] {
+        scratch.run(&service.line("--since day"), 0).says(rows);
+    }
+    assert_eq!(service.asked("$filter"), ["", "Day ge 2024-03-02", "Day ge 2024-03-02"]);
+    assert_eq!(landed(&scratch), [1, 2, 3, 4]);
+    scratch.run(&service.line("--since Colour"), 2).says("no property Colour");
+}
+
+#[test]
+fn a_bad_entity_becomes_a_dead_letter_and_a_refusal_is_quoted() {
+    let service = Service::scripted([
+        reply("200 OK", r#"{"value":[{"Id":1},{"Id":"bad"}],"@odata.nextLink":"Parts?token=x"}"#),
+        page([3], json!({})),
+        reply("403 No", r#"{"error":{"code":"x","message":"Not your parts"}}"#),
+    ]);
+    let scratch = Scratch::new();
+    scratch.run(&service.line(""), 65).says("Parts page 1:1:20: rejected: column Id");
+    assert_eq!((landed(&scratch), scratch.rows("lake/dead_letters").len()), (vec![1, 3], 1));
+    scratch.run(&service.line(""), 78).says("403 Forbidden: Not your parts");
+}
