@@ -52,6 +52,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     if args.as_of.is_some() && !setup.normalizing.meta {
         return Err(Exit::Usage.because("--as-of goes into the meta columns, which `meta = false` leaves out"));
     }
+    let complete_at = setup.normalizing.as_of.filter(|_| args.complete);
     let hdfs = setup.stream.hdfs.clone();
     let mut inputs = Inputs::find(&args.files, &hdfs, runtime.handle())?;
     let lake = if args.stream.lake.is_some() { args.stream.lake(config.as_ref())? } else { None };
@@ -65,7 +66,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
             let mut engine = setup.engine()?;
             let file = OutputFile::create(target, file_encoding(out, &setup.stream)?)?;
             inputs.show_progress();
-            let tally = write(&mut engine, &inputs, &file, args.complete)?;
+            let tally = write(&mut engine, &inputs, &file, complete_at)?;
             file.finish(engine.last_table(), runtime.handle())?;
             tally
         }
@@ -77,7 +78,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
                 inputs.show_progress();
             }
             let encoding = Encoding { json_style: setup.stream.json_style.unwrap_or_default(), ..Encoding::JSON };
-            write(&mut setup.engine()?, &inputs, &Lines::new(encoding, io::stdout()), args.complete)?
+            write(&mut setup.engine()?, &inputs, &Lines::new(encoding, io::stdout()), complete_at)?
         }
     };
     let (files, size) = (counted(inputs.files.len() as u64, "file"), ByteSize(inputs.bytes_read()));
@@ -85,13 +86,13 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     tally.verdict()
 }
 
-fn write(engine: &mut Engine, inputs: &Inputs, sink: &impl Sink, complete: bool) -> anyhow::Result<Tally> {
+fn write(engine: &mut Engine, inputs: &Inputs, sink: &impl Sink, complete_at: Option<i64>) -> anyhow::Result<Tally> {
     let mut tally = engine.run(inputs, sink)?;
     engine.warn_of_unmatched_columns();
-    match (complete, tally.rejected) {
-        (false, _) => {}
-        (true, 0) => tally += engine.truncate(sink)?,
-        (true, _) => tracing::warn!("the extract had rejections, so it is not marked complete"),
+    match (complete_at, tally.rejected) {
+        (None, _) => {}
+        (Some(time), 0) => tally += engine.truncate(time, sink)?,
+        (Some(_), _) => tracing::warn!("the extract had rejections, so it is not marked complete"),
     }
     Ok(tally)
 }

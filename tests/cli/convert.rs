@@ -139,8 +139,13 @@ fn every_part_of_a_feed_is_read_in_its_declared_encoding() {
 #[test]
 fn a_pipe_is_converted_as_its_lines_come() {
     let scratch = Scratch::new();
-    let mut child =
-        scratch.command("convert --input records -").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut child = scratch
+        .command("convert --input records -")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let (mut stdin, mut lines) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
     for id in 1..=3 {
         writeln!(stdin, r#"{{"id":{id}}}"#).unwrap();

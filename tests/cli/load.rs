@@ -35,7 +35,7 @@ fn a_load_that_is_killed_and_repeated_adds_no_row_twice() {
     for file in 0..30 {
         scratch.write(&format!("in/{file:02}"), records(file * 500..(file + 1) * 500));
     }
-    let line = format!("{LOAD} in --set roll.size=1");
+    let line = format!("{LOAD} in --set roll.age=1ns");
     for files in [1, 5, 10] {
         let mut child = scratch.command(&line).stderr(Stdio::null()).spawn().unwrap();
         while scratch.files("lake/parts").len() < files && child.try_wait().unwrap().is_none() {
@@ -52,7 +52,7 @@ fn a_load_that_is_killed_and_repeated_adds_no_row_twice() {
 fn a_cut_off_file_lands_no_row() {
     let scratch = Scratch::new();
     let array = format!("[{}", records(0..40_000).replace('\n', ","));
-    scratch.write("in.json", array).run(&format!("{LOAD} in.json --set roll.size=1"), 1).says("cut off");
+    scratch.write("in.json", array).run(&format!("{LOAD} in.json --set roll.age=1ns"), 1).says("cut off");
     assert!(landed(&scratch).is_empty());
 }
 

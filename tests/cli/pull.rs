@@ -111,7 +111,7 @@ fn an_interrupted_pull_resumes_and_then_follows_its_delta_link() {
         page([2], json!({ "@odata.deltaLink": "Parts?token=changes" })),
         page([3], json!({ "@odata.deltaLink": "Parts?token=more" })),
     ]);
-    let (scratch, line) = (Scratch::new(), service.line("--set roll.size=1"));
+    let (scratch, line) = (Scratch::new(), service.line("--set roll.age=1ns"));
     scratch.run(&line, 69).says("a pause of 3600 s");
     scratch.run(&line, 1).says("page 2 is not an OData page");
     scratch.run(&line, 0).says("resuming after 1 row");

@@ -141,10 +141,10 @@ impl Engine {
         self.shared.time
     }
 
-    /// Gives `sink` the row that ends a complete load.
-    pub fn truncate(&mut self, sink: &impl Sink) -> anyhow::Result<Tally> {
+    /// Gives `sink` the row that ends a complete snapshot of this `time`.
+    pub fn truncate(&mut self, time: i64, sink: &impl Sink) -> anyhow::Result<Tally> {
         let job = Job { shared: &self.shared, turns: &Turns::default(), number: 0, name: "--complete", sink };
-        self.workers[0].truncate(&job)
+        self.workers[0].truncate(&job, time)
     }
 
     /// A key of `columns` that no message has matched is likely a typo.

@@ -74,8 +74,8 @@ pub fn load(setup: &Setup, lake: &Lake, inputs: &mut Inputs, complete: bool) -> 
 
     let ending = partition(&hasher("complete", as_of));
     let is_whole = tally.rejected + rejected_before == 0;
-    if complete && is_whole && manifest.next(ending) == 0 {
-        tally += engine.truncate(&load)?;
+    if let Some(time) = as_of.filter(|_| complete && is_whole && manifest.next(ending) == 0) {
+        tally += engine.truncate(time, &load)?;
         lock(&load.state).spans.insert(ending, Span::new(0, 1));
     }
     load.commit(&mut lock(&load.state))?;

@@ -92,15 +92,11 @@ impl Worker {
     }
 
     /// For a worker that runs alone.
-    pub fn truncate<S: Sink>(&mut self, job: &Job<'_, S>) -> anyhow::Result<Tally> {
+    pub fn truncate<S: Sink>(&mut self, job: &Job<'_, S>, time: i64) -> anyhow::Result<Tally> {
         let (mut share, mut tally) = (S::Share::default(), Tally::default());
         loop {
             self.catch_up(job.shared);
-            match self
-                .normalizer
-                .truncate(&Message { time: job.shared.time, ..Message::default() })
-                .map_err(|stop| *stop)
-            {
+            match self.normalizer.truncate(&Message { time, ..Message::default() }).map_err(|stop| *stop) {
                 Ok(rows) => {
                     tally.count(rows);
                     job.sink.add(&mut share, rows)?;

@@ -69,6 +69,7 @@ pub fn canonical(cell: &[u8], meaning: Meaning) -> Cow<'_, str> {
     if cell.iter().all(u8::is_ascii_digit) {
         return String::from_utf8_lossy(cell);
     }
+    let cell = cell.strip_prefix(b"{\"bytes\": ").and_then(|bytes| bytes.strip_suffix(b"}")).unwrap_or(cell);
     let text = text(cell);
     let respelled = match (cell.starts_with(b"\""), meaning) {
         (false, _) | (true, Meaning::Decimal) => number(&text),

@@ -114,7 +114,7 @@ impl Puller<'_> {
         engine.warn_of_unmatched_columns();
         let is_whole = self.plan.has_all(&pass)? && pass.rejected == 0;
         match (pass.is_snapshot, is_whole) {
-            (true, true) => self.tally += engine.truncate(&pages)?,
+            (true, true) => self.tally += engine.truncate(pass.started, &pages)?,
             (true, false) => tracing::warn!("some entities are missing, so the pull is not marked complete"),
             (false, _) => {}
         }
