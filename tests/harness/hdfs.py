@@ -101,6 +101,9 @@ class Hdfs:
             found += self.files(child) if entry["type"] == "DIRECTORY" else [child]
         return found
 
+    def count_files(self, path: str) -> int:
+        return int(self.call("GET", path, "GETCONTENTSUMMARY").json()["ContentSummary"]["fileCount"])
+
     def rpc_calls(self, under: str) -> list[str]:
         """The commands that the NameNode's audit log holds for a directory. WebHDFS calls are left out."""
         lines = (line for line in self.namenode.output().splitlines() if f"\tsrc={under}" in line)

@@ -13,6 +13,8 @@ from xml.sax.saxutils import escape
 
 PROGRAMS = Path(__file__).parent.parent / "java"
 QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
+# As later flags, these undo QUICK_START.
+FULL_SPEED = ["-XX:TieredStopAtLevel=4", "-XX:-UseSerialGC", "-XX:+UseParallelGC"]
 OPEN_MODULES = [
     f"--add-opens=java.base/{package}=ALL-UNNAMED"
     for package in (

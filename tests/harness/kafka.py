@@ -99,6 +99,10 @@ class Kafka:
             committed = consumer.committed([TopicPartition(topic, p) for p in self.partitions(topic)], 30)
         return {entry.partition: entry.offset for entry in committed if entry.offset >= 0}
 
+    def set_group_offsets(self, group: str, topic: str, offsets: dict[int, int]) -> None:
+        with self._consumer(group) as consumer:
+            consumer.commit(offsets=[TopicPartition(topic, *item) for item in offsets.items()], asynchronous=False)
+
     def group_members(self, group: str) -> dict[str, int]:
         """The id of each member, and how many partitions it owns."""
         try:

@@ -33,6 +33,9 @@ class Lake:
     def rows(self, table: str) -> list[Row]:
         return list(self.scan(table))
 
+    def delete(self) -> None:
+        self.hdfs.call("DELETE", self.path, "DELETE", recursive="true")
+
     def schema(self, table: str) -> Any:
         return json.loads(self.hdfs.read(f"{self.path}/{table}.avsc"))
 

@@ -50,11 +50,11 @@ class Postgres:
     def create_database(self) -> Database:
         """A connection to a new database. It commits each statement, and its rows are dictionaries."""
         name = unique("db")
-        with self._connect("postgres") as admin:
+        with self.connect("postgres") as admin:
             admin.execute(f"CREATE DATABASE {name}")
-        return self._connect(name)
+        return self.connect(name)
 
-    def _connect(self, name: str) -> Database:
+    def connect(self, name: str) -> Database:
         url = f"postgresql://postgres@{HOST}:{self.port}/{name}"
         return psycopg.connect(url, autocommit=True, row_factory=dict_row)
 

@@ -62,6 +62,7 @@ class Process:
     def start(self) -> None:
         """Also starts it again, after `stop` or `kill`."""
         with self.log.open("ab") as log:
+            self._log_start = log.tell()
             defaults: dict[str, Any] = {
                 "stdin": subprocess.DEVNULL,
                 "stdout": log,
@@ -71,7 +72,8 @@ class Process:
             self.child = subprocess.Popen(self.command, **(defaults | self.options))
 
     def output(self) -> str:
-        return self.log.read_text(errors="replace")
+        """Since the last start."""
+        return self.log.read_bytes()[self._log_start :].decode(errors="replace")
 
     def wait_until(self, condition: Callable[[], T | None], what: str, seconds: float = 240) -> T:
         """Fails at once, with the end of the log, if the process exits first."""
