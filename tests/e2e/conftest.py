@@ -1,10 +1,12 @@
 """Servers start when a test first asks for them and stop when the run ends. Each test has its own lake and names."""
 
 import contextlib
+import functools
 import signal
 
 import pytest
 
+from e2e.feed import Feed
 from harness.debezium import Debezium
 from harness.hdfs import Hdfs
 from harness.hive import HiveServer, Metastore
@@ -113,3 +115,9 @@ def engine(request):
     if request.param == "hive":
         return Engine.of_hive(request.getfixturevalue("hive"))
     return Engine.of_spark(request.getfixturevalue("spark"), request.getfixturevalue("old_metastore"))
+
+
+@pytest.fixture
+def feed(kafka, registry, pipeline, lake):
+    """Call it to add a topic of orders to `pipeline`."""
+    return functools.partial(Feed, kafka, registry, pipeline, lake)

@@ -1,0 +1,84 @@
+"""An outage is not bad data: members wait, stay in their group, and go on unaided."""
+
+import time
+
+import pytest
+
+from harness.process import wait_until
+
+
+@pytest.mark.parametrize("status", [401, 429, 500, 503])
+def test_a_failing_registry_holds_up_only_its_topic(registry, lake, pipeline, feed, status):
+    framed, plain = feed("debezium-avro"), feed("odata-json")
+    framed.send(1000)
+    with registry.failing(status):
+        pipeline.start()
+        wait_until(lambda: len(registry.requests) >= 2, "a second attempt")
+        plain.send(1000)
+        plain.wait_committed()
+        assert framed.committed() == 0
+
+    framed.wait_committed()
+    framed.check()
+    assert lake.rows("dead_letters") == []
+
+
+def test_a_stalled_registry_holds_up_only_its_topic(registry, lake, pipeline, feed):
+    framed, plain = feed("debezium-avro"), feed("odata-json")
+    framed.send(1000)
+    with registry.stalled():
+        member = pipeline.start()
+        wait_until(lambda: registry.requests, "the first request")
+        plain.send(1000)
+        plain.wait_committed()
+        assert member.get("/healthz").ok
+
+    framed.wait_committed()
+    framed.check()
+    assert lake.rows("dead_letters") == []
+
+
+@pytest.mark.parametrize("node", ["namenode", "datanode"])
+def test_a_frozen_hdfs_pauses_consumption_and_costs_no_membership(kafka, hdfs, pipeline, feed, node):
+    pipeline.settings["kafka"]["properties"]["max.poll.interval.ms"] = "6000"
+    orders = feed(format="json", roll={"size": "1MiB", "age": "1s"})
+    member = pipeline.start()
+    orders.send(100)
+    orders.wait_committed()
+    members = kafka.group_members(pipeline.name)
+
+    with getattr(hdfs, node).frozen():
+        orders.send(300_000)
+        # Twice what the group would allow a member that had stopped polling.
+        time.sleep(12)
+        assert kafka.group_members(pipeline.name) == members
+        assert member.metric("lakefeed_messages_total") < orders.count
+        assert orders.committed() == 100
+        assert member.get("/healthz").ok
+
+    orders.wait_committed(seconds=180)
+    assert kafka.group_members(pipeline.name) == members
+    orders.check()
+
+
+@pytest.mark.parametrize("server", ["namenode", "datanode", "broker"])
+def test_commits_resume_after_a_server_is_killed_and_restarted(kafka, hdfs, pipeline, feed, server):
+    process = kafka.process if server == "broker" else getattr(hdfs, server)
+    orders = feed()
+    member = pipeline.start()
+    orders.send(1000)
+    orders.wait_committed()
+
+    orders.send(50_000)
+    process.kill()
+    try:
+        time.sleep(3)
+    finally:
+        process.start()
+        kafka.wait_ready()
+        hdfs.wait_ready()
+    orders.send(1000)
+
+    orders.wait_committed(seconds=180)
+    member.wait_ready()
+    orders.check()
