@@ -3,6 +3,7 @@
 import base64
 import datetime as dt
 import math
+import re
 import struct
 from decimal import Decimal
 
@@ -31,8 +32,10 @@ AS_IN_LAKE = {
     "timestamp": clamped("timestamp") + "::timestamptz",
     "timestamp(3)": f"date_trunc('milliseconds', {clamped('timestamp')})::timestamptz",
     "timestamptz": clamped("timestamptz"),
-    "interval": "extract(epoch FROM {})",
-    **dict.fromkeys(["uuid", "json", "jsonb", "xml", "int4range", "bit(10)", "point"], "{}::text"),
+    # Debezium sends a length of time, in which a month has 30.4375 days where PostgreSQL's has 30.
+    "interval": "extract(epoch FROM {0}) + extract(month FROM {0}) * 0.4375 * 86400",
+    "bit(10)": "{}::integer",
+    **dict.fromkeys(["uuid", "json", "jsonb", "xml", "int4range", "point"], "{}::text"),
     "inet": "abbrev({})",
     "bit(1)": "{} = B'1'",
     "timestamp[]": "{}::timestamptz[]",
@@ -98,6 +101,10 @@ def comparable(name, value):
         return None
     if name == "c_real":
         return struct.unpack("f", struct.pack("f", value))[0]
+    if name == "c_interval":
+        sign, *parts = re.fullmatch(r"(-?)PT(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?", value).groups("0")
+        hours, minutes, seconds = map(Decimal, parts)
+        return (hours * 3600 + minutes * 60 + seconds) * (-1 if sign else 1)
     if name == "c_point":
         return f"({value['x']:g},{value['y']:g})"
     return value

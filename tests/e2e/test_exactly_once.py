@@ -33,7 +33,7 @@ def test_a_million_messages_land_once_though_a_member_is_killed(kafka, pipeline,
             victim.kill()
             victim.start()
     for each in feeds:
-        each.wait_committed(seconds=300)
+        each.wait_committed(seconds=120)
 
     assert [survivor.stop(), victim.stop()] == [0, 0]
     assert sum(each.count for each in feeds) >= 1_000_000

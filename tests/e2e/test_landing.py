@@ -152,3 +152,29 @@ def test_an_incompatible_change_pauses_its_topic_alone(kafka, lake, pipeline, fe
     pipeline.run_until_end()
     found = sorted((row["meta_offset"], row.get("amount"), row.get("amount_bytes")) for row in lake.rows("events"))
     assert found == [(0, 1, None), (1, None, b"\0\xff")]
+
+
+def test_metrics_agree_with_kafka_and_the_lake(kafka, hdfs, lake, pipeline, feed):
+    orders = feed(partitions=1, roll={"age": "4s"})
+    member = pipeline.start()
+    member.wait_ready()
+    orders.send(6000)
+    kafka.produce(orders.topic, [b"{"])
+
+    def metric(name):
+        return member.metric(f"lakefeed_{name}", topic=orders.topic)
+
+    wait_until(lambda: metric("lag_messages") == 6001, "the lag to count what is read but not committed")
+    wait_until(lambda: metric("committed_offset") == 6001 and metric("lag_messages") == 0, "the commit")
+    files = lake.files(orders.table) + lake.files("dead_letters")
+    read = sum(len(message.value()) + len(message.key() or b"") for message in kafka.consume(orders.topic))
+    assert (metric("messages_total"), metric("message_bytes_total")) == (6001, read)
+    assert (metric("rows_total"), metric("dead_letters_total")) == (6000, 1)
+    assert metric("files_total") == len(files)
+    # Rows from before a schema change are counted at the size they had then.
+    assert metric("file_bytes_total") == pytest.approx(sum(len(hdfs.read(file)) for file in files), rel=0.001)
+    assert member.metric("lakefeed_commit_duration_seconds_count") >= 1
+    age = metric("last_commit_age_seconds")
+    wait_until(lambda: metric("last_commit_age_seconds") > age, "the last commit to age")
+    assert member.get("/healthz").ok and member.get("/readyz").ok
+    assert member.get("/nothing").status_code == 404
