@@ -16,6 +16,7 @@ const FORMAT_VERSION: u32 = 1;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeadLetter<'a> {
     pub version: u32,
+    /// In whole seconds.
     pub rejected_at: Timestamp,
     pub pipeline: Option<String>,
     pub topic: Option<String>,
@@ -48,7 +49,7 @@ impl<'a> DeadLetter<'a> {
     pub fn new(message: &Message<'a>, rejection: &Rejection, now: Timestamp) -> Self {
         Self {
             version: FORMAT_VERSION,
-            rejected_at: now,
+            rejected_at: Timestamp::from_second(now.as_second()).unwrap_or(now),
             pipeline: None,
             topic: message.topic.map(str::to_owned),
             partition: message.partition,

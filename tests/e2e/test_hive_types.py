@@ -24,7 +24,7 @@ def micros(text):
     return (datetime.fromisoformat(text) - EPOCH) // timedelta(microseconds=1)
 
 
-def field(name, type, **more):
+def field(name, type, /, **more):
     return {"field": name, "type": type, "optional": True, **more}
 
 

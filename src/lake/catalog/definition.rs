@@ -74,7 +74,12 @@ impl Definition {
     }
 
     fn new(name: &str, location: Location, format: Format, columns: Vec<Column>, partition_keys: Vec<String>) -> Self {
-        let properties = BTreeMap::from([(OWNER_PROPERTY.to_owned(), location.url())]);
+        let mut properties = BTreeMap::from([(OWNER_PROPERTY.to_owned(), location.url())]);
+        if format == Format::Json {
+            // Without these, Hive reads every time as null.
+            let formats = ["", ".SSS", ".SSSSSS", ".SSSSSSSSS"].map(|digits| format!("yyyy-MM-dd'T'HH:mm:ss{digits}'Z'"));
+            properties.insert("timestamp.formats".into(), formats.join(","));
+        }
         Self { name: name.to_owned(), location, format, columns, partition_keys, properties, views: Vec::new() }
     }
 
