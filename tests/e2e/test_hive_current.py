@@ -104,8 +104,7 @@ def test_it_equals_postgresql_after_an_extract_and_a_workload(engine, database, 
     # Rows from before this reach the lake only through the extract.
     capture = debezium.capture(database, settings={"snapshot.mode": "no_data", "skipped.operations": "none"})
     work(database, chance, 20)
-    names = [field["name"] for field in EXTRACT["fields"]]
-    rows = [dict(zip(names, row, strict=True)) for row in database.execute("SELECT * FROM orders")]
+    rows = database.execute("SELECT * FROM orders").fetchall()
     as_of = datetime.now(UTC).isoformat()
     extract = io.BytesIO()
     fastavro.writer(extract, EXTRACT, rows)
@@ -120,9 +119,9 @@ def test_it_equals_postgresql_after_an_extract_and_a_workload(engine, database, 
         engine.declare(lake.url)
         engine.refresh("orders")
         seen = "rtrim(rtrim(to_char(seen AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS.US'), '0'), '.')"
-        source = database.execute(f"SELECT id, amount, {seen}, md5(doc) FROM orders ORDER BY id").fetchall()
+        source = database.execute(f"SELECT id, amount, {seen} AS seen, md5(doc) AS doc FROM orders ORDER BY id").fetchall()
         sql = "SELECT id, amount, CAST(seen AS string) AS seen, md5(doc) AS doc FROM $db.orders_current"
-        assert sorted(tuple(row.values()) for row in engine.query(sql)) == source
+        assert sorted(engine.query(sql), key=lambda row: row["id"]) == source
         assert source
 
     work(database, chance, 80)

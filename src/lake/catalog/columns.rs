@@ -10,6 +10,8 @@ pub enum SqlType {
     /// A count from 1970 that the reader does not know for a time.
     Ticks(Unit),
     Days,
+    /// An ISO time, declared as text because Hive's JSON reader would cut it to milliseconds.
+    IsoText,
     Struct(Vec<Column>),
     Array(Box<Self>),
     Map(Box<Self>),
@@ -27,10 +29,10 @@ impl Column {
         Self { name: name.to_owned(), ty: SqlType::Plain(ty.to_owned()) }
     }
 
-    pub fn all(fields: &[Field], encoding: Encoding) -> Vec<Self> {
+    pub fn all(fields: &[Field], encoding: Encoding, dialect: Dialect) -> Vec<Self> {
         fields
             .iter()
-            .map(|field| Self { name: field.name.clone(), ty: SqlType::of(&field.slot.ty, encoding) })
+            .map(|field| Self { name: field.name.clone(), ty: SqlType::of(&field.slot.ty, encoding, dialect) })
             .collect()
     }
 
@@ -42,11 +44,11 @@ impl Column {
 }
 
 impl SqlType {
-    fn of(ty: &Type, encoding: Encoding) -> Self {
+    fn of(ty: &Type, encoding: Encoding, dialect: Dialect) -> Self {
         let avro = encoding.format == Format::Avro;
         let standard = !avro && encoding.json_style == JsonStyle::Standard;
         let plain = |name: &str| Self::Plain(name.to_owned());
-        let inner = |ty| Box::new(Self::of(ty, encoding));
+        let inner = |ty| Box::new(Self::of(ty, encoding, dialect));
         match ty {
             Type::Boolean => plain("boolean"),
             Type::Int => plain("int"),
@@ -55,6 +57,7 @@ impl SqlType {
             Type::Double => plain("double"),
             Type::Date if avro || standard => plain("date"),
             Type::Date => Self::Days,
+            Type::Timestamp { unit, .. } if standard && dialect == Dialect::Hive && *unit > Unit::Millis => Self::IsoText,
             Type::Timestamp { .. } if standard => plain("timestamp"),
             Type::Timestamp { unit: Unit::Millis, local: false } if avro => plain("timestamp"),
             Type::Timestamp { unit, .. } => Self::Ticks(*unit),
@@ -68,12 +71,12 @@ impl SqlType {
             Type::Bytes | Type::Decimal { .. } if encoding.json_style == JsonStyle::Hadoop18 => {
                 Self::Struct(vec![Column::plain("bytes", "string")])
             }
-            Type::Record(record) => Self::Struct(Column::all(&record.fields, encoding)),
+            Type::Record(record) => Self::Struct(Column::all(&record.fields, encoding, dialect)),
             Type::Array(item) => Self::Array(inner(&item.ty)),
             Type::Map(value) => Self::Map(inner(&value.ty)),
             Type::Union(slots) if avro => {
                 let branches = slots.iter().filter(|slot| slot.ty != Type::Null);
-                Self::Union(branches.map(|slot| Self::of(&slot.ty, encoding)).collect())
+                Self::Union(branches.map(|slot| Self::of(&slot.ty, encoding, dialect)).collect())
             }
             _ => plain("string"),
         }
@@ -85,6 +88,7 @@ impl SqlType {
             Self::Plain(ty) => ty.clone(),
             Self::Ticks(_) => "bigint".into(),
             Self::Days => "int".into(),
+            Self::IsoText => "string".into(),
             Self::Struct(fields) => {
                 let fields = fields.iter().map(|field| format!("{}:{}", name(&field.name), field.ty.spelled(name)));
                 format!("struct<{}>", sql::join(fields, ","))
@@ -101,6 +105,7 @@ impl SqlType {
         let plain = |name: &str| Self::Plain(name.to_owned());
         let (expression, ty) = match (self, dialect) {
             (Self::Ticks(unit), _) => (timestamp(&value, *unit, dialect), plain("timestamp")),
+            (Self::IsoText, _) => (format!("CAST(translate({value}, 'TZ', ' ') AS timestamp)"), plain("timestamp")),
             (Self::Days, _) => (format!("date_add(DATE '1970-01-01', {value})"), plain("date")),
             (Self::Struct(fields), _) => {
                 let (values, fields): (Vec<_>, Vec<_>) =

@@ -74,7 +74,9 @@ pub fn query(changes: &str, columns: &[Column], key: &[String], dialect: Dialect
 fn only_value(value: &str, ty: &SqlType, dialect: Dialect) -> String {
     match (dialect, ty) {
         (Dialect::Spark, _) => format!("first({value}, true)"),
-        (Dialect::Hive, SqlType::Plain(_) | SqlType::Ticks(_) | SqlType::Days) => format!("max({value})"),
-        (Dialect::Hive, _) => format!("collect_list({value})[0]"),
+        (Dialect::Hive, SqlType::Struct(_) | SqlType::Array(_) | SqlType::Map(_) | SqlType::Union(_)) => {
+            format!("collect_list({value})[0]")
+        }
+        (Dialect::Hive, _) => format!("max({value})"),
     }
 }

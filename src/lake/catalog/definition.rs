@@ -46,7 +46,7 @@ impl Definition {
         let Some(TableRecord { table, layout, .. }) = lake.describe(name).await? else { return Ok(None) };
         let published = table.schema.to_avro(Audience::Reader).to_string();
         let schema = Schema::parse(&published).map_err(|error| Error::Internal(format!("{error:#}")))?;
-        let columns = Column::all(schema.fields(), layout.encoding);
+        let columns = Column::all(schema.fields(), layout.encoding, dialect);
         let mut definition = Self::new(name, location, layout.encoding.format, columns, layout.partition_by.keys());
 
         if definition.format == Format::Avro {
@@ -77,7 +77,8 @@ impl Definition {
         let mut properties = BTreeMap::from([(OWNER_PROPERTY.to_owned(), location.url())]);
         if format == Format::Json {
             // Without these, Hive reads every time as null.
-            let formats = ["", ".SSS", ".SSSSSS", ".SSSSSSSSS"].map(|digits| format!("yyyy-MM-dd'T'HH:mm:ss{digits}'Z'"));
+            let formats =
+                ["", ".SSS"].map(|digits| format!("yyyy-MM-dd'T'HH:mm:ss{digits}'Z'"));
             properties.insert("timestamp.formats".into(), formats.join(","));
         }
         Self { name: name.to_owned(), location, format, columns, partition_keys, properties, views: Vec::new() }
