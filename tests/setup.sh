@@ -16,6 +16,9 @@ install_system_packages() {
     has flock || missing+=(util-linux)
     python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
     has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql)
+    has openssl || missing+=(openssl)
+    { has kinit && PATH=$PATH:/usr/sbin has kadmin.local; } || missing+=(krb5-kdc krb5-admin-server krb5-user)
+    [[ -e /usr/include/sasl/sasl.h ]] || missing+=(libsasl2-dev libsasl2-modules-gssapi-mit)
     ((${#missing[@]})) || return 0
 
     ((EUID == 0)) || as_root=(sudo --non-interactive)

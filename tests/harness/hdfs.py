@@ -2,7 +2,7 @@
 
 import getpass
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -21,30 +21,37 @@ LOGGING = {
 }
 
 
+def configure(conf: Path, core: Mapping[str, Any], hdfs: Mapping[str, Any]) -> None:
+    # The jars lack the web pages, and the servers only check that their directories exist.
+    for pages in ("hdfs", "datanode", "journal", "static"):
+        (conf / "webapps" / pages).mkdir(parents=True)
+    java.write_site_xml(conf / "core-site.xml", core)
+    java.write_site_xml(conf / "hdfs-site.xml", hdfs)
+    java.write_properties(conf / "log4j.properties", LOGGING)
+
+
+def datanode_addresses() -> dict[str, str]:
+    return {f"dfs.datanode.{kind}address": f"{HOST}:{free_port()}" for kind in ("", "http.", "ipc.")}
+
+
 class Hdfs:
-    def __init__(self, directory: Path, flags: Sequence[str] = ()) -> None:
+    user = getpass.getuser()
+    session = requests.Session()
+    session.trust_env = False
+
+    def __init__(self, directory: Path, flags: Sequence[str] = (), more: Mapping[str, Any] | None = None) -> None:
         self.data, self.conf = directory / "data", directory / "conf"
         self.url, self.http_port = f"hdfs://{HOST}:{free_port(8020)}", free_port(9870)
-        self.user = getpass.getuser()
-        self.session = requests.Session()
-        self.session.trust_env = False
         settings = {
             "dfs.replication": 1,
             "dfs.namenode.http-address": f"{HOST}:{self.http_port}",
             "dfs.namenode.safemode.extension": 0,
             "dfs.datanode.hostname": HOST,
-            "dfs.datanode.address": f"{HOST}:{free_port()}",
-            "dfs.datanode.http.address": f"{HOST}:{free_port()}",
-            "dfs.datanode.ipc.address": f"{HOST}:{free_port()}",
+            **datanode_addresses(),
             "dfs.heartbeat.interval": "1s",
         }
-        # The jars lack the web pages, and the servers only check that their directories exist.
-        for pages in ("hdfs", "datanode", "static"):
-            (self.conf / "webapps" / pages).mkdir(parents=True)
-        java.write_site_xml(self.conf / "core-site.xml", {"fs.defaultFS": self.url, "hadoop.tmp.dir": self.data})
-        java.write_site_xml(self.conf / "hdfs-site.xml", settings)
-        java.write_properties(self.conf / "log4j.properties", LOGGING)
-        java.run("hdfs", f"{SERVER}.namenode.NameNode", "-format", "-nonInteractive", conf=self.conf)
+        configure(self.conf, {"fs.defaultFS": self.url, "hadoop.tmp.dir": self.data, **(more or {})}, settings)
+        java.run("hdfs", f"{SERVER}.namenode.NameNode", "-format", "-nonInteractive", flags=flags, conf=self.conf)
 
         def start(main: str, log: str) -> Process:
             command = java.command("hdfs", f"{SERVER}.{main}", flags=["-Xmx512m", *flags], conf=self.conf)
@@ -90,15 +97,18 @@ class Hdfs:
         self.call("PUT", source, "RENAME", destination=target, renameoptions="NONE")
 
     def files(self, path: str) -> list[str]:
-        """The paths of all files below a directory, which need not exist."""
+        return list(self.sizes(path))
+
+    def sizes(self, path: str) -> dict[str, int]:
+        """The path and length of each file below a directory, which need not exist."""
         try:
             entries = self.call("GET", path, "LISTSTATUS").json()["FileStatuses"]["FileStatus"]
         except FileNotFoundError:
-            return []
-        found: list[str] = []
+            return {}
+        found: dict[str, int] = {}
         for entry in entries:
             child = f"{path}/{entry['pathSuffix']}"
-            found += self.files(child) if entry["type"] == "DIRECTORY" else [child]
+            found |= self.sizes(child) if entry["type"] == "DIRECTORY" else {child: entry["length"]}
         return found
 
     def count_files(self, path: str) -> int:

@@ -2,9 +2,9 @@
 
 import shutil
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
@@ -24,7 +24,13 @@ class Record(NamedTuple):
 
 
 class Kafka:
-    def __init__(self, directory: Path, flags: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        flags: Sequence[str] = (),
+        listeners: Sequence[str] = (),
+        more: Mapping[str, Any] | None = None,
+    ) -> None:
         self.data = directory / "data"
         self.brokers, controller = f"{HOST}:{free_port(9092)}", f"{HOST}:{free_port()}"
         settings = {
@@ -32,8 +38,8 @@ class Kafka:
             "node.id": 1,
             "controller.quorum.voters": f"1@{controller}",
             "controller.listener.names": "CONTROLLER",
-            "listeners": f"PLAINTEXT://{self.brokers},CONTROLLER://{controller}",
-            "advertised.listeners": f"PLAINTEXT://{self.brokers}",
+            "listeners": ",".join([f"PLAINTEXT://{self.brokers}", f"CONTROLLER://{controller}", *listeners]),
+            "advertised.listeners": ",".join([f"PLAINTEXT://{self.brokers}", *listeners]),
             "log.dirs": self.data,
             "log.retention.ms": -1,
             "log.cleaner.dedupe.buffer.size": 4 << 20,
@@ -44,6 +50,7 @@ class Kafka:
             "transaction.state.log.min.isr": 1,
             "group.initial.rebalance.delay.ms": 0,
             "group.min.session.timeout.ms": 1000,
+            **(more or {}),
         }
         file = java.write_properties(directory / "server.properties", settings)
         java.run("kafka", "kafka.tools.StorageTool", "format", "-t", "bGFrZWZlZWQtdGVzdGluZw", "-c", file)
@@ -53,6 +60,12 @@ class Kafka:
     def wait_ready(self) -> None:
         self.process.wait_until(lambda: "Kafka Server started" in self.process.output(), "Kafka to start")
         self.admin = AdminClient({"bootstrap.servers": self.brokers, "log_level": 0})
+
+    def start_again(self) -> None:
+        """After `process.kill()` or `process.stop()`."""
+        self.process.log.write_text("")
+        self.process.start()
+        self.wait_ready()
 
     def close(self) -> None:
         self.process.kill()

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import ssl
 import threading
 from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,14 +16,17 @@ from harness.process import HOST, free_port
 
 
 class Registry:
-    def __init__(self) -> None:
+    def __init__(self, tls: ssl.SSLContext | None = None, authorization: str | None = None) -> None:
+        self.authorization = authorization
         self.requests: list[str] = []
         self._schemas: list[dict[str, Any]] = []
         self._failure: int | None = None
         self._answering = threading.Event()
         self._answering.set()
         self._server = ThreadingHTTPServer((HOST, free_port(8081)), _handler(self))
-        self.url = f"http://{HOST}:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://{HOST}:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
 
     def close(self) -> None:
@@ -96,6 +100,8 @@ class Serializer:
 def _handler(registry: Registry) -> type[BaseHTTPRequestHandler]:
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
+            if registry.authorization not in (None, self.headers["Authorization"]):
+                return self.reply(401, {"error_code": 401, "message": "Unauthorized"})
             self.reply(*registry.answer(self.path, None))
 
         def do_POST(self) -> None:

@@ -1,0 +1,83 @@
+"""Three members under load, on HDFS with two NameNodes and three DataNodes, while things break."""
+
+import contextlib
+import itertools
+import statistics
+import time
+from collections import Counter
+
+import pytest
+
+from harness.hdfs_ha import HaHdfs
+from harness.lake import Lake
+from harness.ordeal import Ordeal
+
+pytestmark = [pytest.mark.long, pytest.mark.timeout(3600)]
+RESUME_WITHIN = 30
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with contextlib.closing(HaHdfs(tmp_path_factory.mktemp("ha"))) as cluster:
+        cluster.wait_ready()
+        yield cluster
+
+
+@pytest.fixture
+def lake(cluster):
+    return Lake(cluster)
+
+
+@pytest.fixture
+def ordeal(kafka, registry, lake, pipeline):
+    with contextlib.closing(Ordeal(kafka, registry, lake, pipeline, rate=8_000, seed=1)) as ordeal:
+        ordeal.seconds_to_resume()
+        yield ordeal
+
+
+def endure(ordeal, faults, seconds):
+    """Holds the faults together, heals them, and returns how long commits took to resume."""
+    with contextlib.ExitStack() as stack:
+        for fault in faults:
+            stack.enter_context(fault())
+        time.sleep(seconds)
+    resumed = ordeal.seconds_to_resume()
+    print(time.strftime("%T"), *(fault.__name__ for fault in faults), f"resumed in {resumed:.1f} s", flush=True)
+    return resumed
+
+
+def shuffled_for_ever(items, random):
+    while True:
+        yield from random.sample(items, len(items))
+
+
+def test_each_fault_alone(ordeal):
+    waits = {fault.__name__: endure(ordeal, [fault], 6) for layer in ordeal.layers() for fault in layer}
+
+    ordeal.finish(at_least=0)
+    assert {name: wait for name, wait in waits.items() if wait > RESUME_WITHIN} == {}
+
+
+def test_ten_million_messages_land_once_through_a_hundred_faults(ordeal):
+    layers = [shuffled_for_ever(layer, ordeal.random) for layer in ordeal.layers()]
+    rounds = list(itertools.islice(zip(*layers, strict=True), 34))
+
+    waits = [endure(ordeal, faults, ordeal.random.uniform(3, 8)) for faults in rounds]
+
+    messages = ordeal.finish(at_least=10_000_000)
+    kinds = Counter(fault.__name__ for faults in rounds for fault in faults)
+    print(f"{messages} messages, {len(ordeal.sizes_seen)} files, {ordeal.listings} listings, {kinds}")
+    print(f"resumed in {statistics.median(waits):.1f} s at the median, {max(waits):.1f} s at most")
+    assert kinds.total() >= 100
+    assert ordeal.listings > 100
+    assert max(waits) <= RESUME_WITHIN
+
+
+@pytest.mark.parametrize("fault", ["datanode_killed", "datanode_frozen"])
+def test_commits_go_on_while_one_datanode_of_three_is_out(ordeal, fault):
+    with getattr(ordeal, fault)():
+        waits = [ordeal.seconds_to_resume() for _ in range(4)]
+    print(waits)
+
+    ordeal.finish(at_least=0)
+    assert max(waits) <= 2 * RESUME_WITHIN
