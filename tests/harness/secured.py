@@ -55,6 +55,7 @@ class SecuredKafka(Kafka):
             f'isInitiator=false keyTab="{keytab}" principal="{principal}";',
         }
         settings = {
+            "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL",
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": keystore,
             "ssl.truststore.type": "PEM",

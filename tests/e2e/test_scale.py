@@ -1,0 +1,109 @@
+"""Many days, many topics and many commits, with the default memory budget."""
+
+import json
+import os
+import re
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from confluent_kafka import Producer
+from confluent_kafka.cimpl import NewTopic
+
+from harness.kafka import Record
+from harness.process import unique, wait_until
+
+pytestmark = [pytest.mark.long, pytest.mark.timeout(3600)]
+DAY = 86_400_000
+MEBIBYTE = 1 << 20
+# The whole process: 32 MiB of open files, and what Kafka's client, uploads and the program itself take.
+MOST_MEMORY = 256 * MEBIBYTE
+
+
+def message(id):
+    return json.dumps({"id": id, "text": os.urandom(200).hex()}).encode()
+
+
+def peak_memory(member):
+    status = Path(f"/proc/{member.child.pid}/status").read_text()
+    return int(re.findall(r"VmHWM:\s+(\d+) kB", status)[0]) * 1024
+
+
+def land(member, count):
+    """Returns the member's peak memory."""
+    start = time.monotonic()
+    wait_until(lambda: member.metric("lakefeed_rows_total") >= count, f"{count} rows", 1500, pause=2)
+    peak, files = peak_memory(member), member.metric("lakefeed_files_total")
+    print(f"{count} rows in {files:.0f} files, {time.monotonic() - start:.0f} s, peak {peak / MEBIBYTE:.0f} MiB")
+    assert member.metric("lakefeed_paused") == 0
+    assert member.stop() == 0
+    return peak
+
+
+def test_a_snapshot_over_five_thousand_days(kafka, lake, pipeline):
+    count, topic = 1_000_000, kafka.create_topic(partitions=4)
+    kafka.produce(topic, (Record(message(id), timestamp_ms=(10_000 + id * 7 % 5000) * DAY) for id in range(count)))
+    pipeline.stream(topic, "records", table="rows", roll={"age": "1m"})
+
+    peak = land(pipeline.start(), count)
+
+    assert len({file.split("/")[-2] for file in lake.files("rows")}) == 5000
+    assert sorted(row["id"] for row in lake.scan("rows")) == list(range(count))
+    assert peak < MOST_MEMORY
+
+
+def test_five_hundred_topics_on_one_member(kafka, lake, pipeline):
+    prefix, each = unique("many"), 2000
+    topics = [f"{prefix}_{n}" for n in range(500)]
+    for created in kafka.admin.create_topics([NewTopic(topic, 1) for topic in topics]).values():
+        created.result()
+    producer = Producer({"bootstrap.servers": kafka.brokers, "enable.idempotence": True, "linger.ms": 50})
+    for topic in topics:
+        for id in range(each):
+            producer.produce(topic, message(id))
+        if len(producer) > 50_000:
+            producer.flush(120)
+    assert producer.flush(120) == 0
+    pipeline.stream(f"{prefix}_*", "records", roll={"age": "1m"})
+
+    peak = land(pipeline.start(), len(topics) * each)
+
+    for topic in topics:
+        assert sorted(row["id"] for row in lake.scan(topic)) == list(range(each))
+    assert peak < MOST_MEMORY
+
+
+def test_memory_sockets_and_state_stay_flat_over_ten_thousand_commits(kafka, hdfs, lake, pipeline):
+    topics = [kafka.create_topic() for _ in range(4)]
+    for topic in topics:
+        pipeline.stream(topic, "records", roll={"age": "10ms"})
+    member = pipeline.start()
+    process, producer = psutil.Process(member.child.pid), Producer({"bootstrap.servers": kafka.brokers})
+
+    def sample_at(commits):
+        while member.metric("lakefeed_commits_total", outcome="committed") < commits:
+            for _ in range(20):
+                for topic in topics:
+                    producer.produce(topic, message(0))
+                time.sleep(0.02)
+        # Between commits, so that no upload is counted.
+        producer.flush(30)
+        wait_until(lambda: all(kafka.group_offsets(pipeline.name, t) == kafka.end_offsets(t) for t in topics), "rest")
+        state = hdfs.call("GET", f"{lake.path}/_state", "GETCONTENTSUMMARY").json()["ContentSummary"]
+        sample = {
+            "memory": process.memory_info().rss / MEBIBYTE,
+            "sockets": len(process.net_connections()),
+            "descriptors": process.num_fds(),
+            "state entries": state["fileCount"] + state["directoryCount"],
+            "state bytes": state["length"],
+        }
+        print(time.strftime("%T"), commits, sample, flush=True)
+        return sample
+
+    first, *later = [sample_at(commits) for commits in range(1000, 10_001, 1000)]
+
+    # Each log keeps 8 to 16 manifests.
+    slack = {"memory": 8, "sockets": 4, "descriptors": 4, "state entries": 8 * len(topics), "state bytes": 32 << 10}
+    for name, allowed in slack.items():
+        assert max(sample[name] for sample in later) <= first[name] + allowed, name
