@@ -50,7 +50,10 @@ class Hdfs:
             **datanode_addresses(),
             "dfs.heartbeat.interval": "1s",
         }
-        configure(self.conf, {"fs.defaultFS": self.url, "hadoop.tmp.dir": self.data, **(more or {})}, settings)
+        core = {"fs.defaultFS": self.url, "hadoop.tmp.dir": self.data}
+        for name, value in (more or {}).items():
+            (settings if name.startswith("dfs.") else core)[name] = value
+        configure(self.conf, core, settings)
         java.run("hdfs", f"{SERVER}.namenode.NameNode", "-format", "-nonInteractive", flags=flags, conf=self.conf)
 
         def start(main: str, log: str) -> Process:

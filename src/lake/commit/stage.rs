@@ -9,7 +9,7 @@ use super::{Batch, CONCURRENT_CALLS, FileKind, Log, NewFile, Partition, Staged, 
 use crate::lake::storage::{self, Access, Fault, Location, found};
 use crate::lake::{Error, Result};
 
-/// The NameNode offers a dead DataNode for minutes, and the client does not ask for another.
+/// An upload that meets a dead DataNode fails, and the next one looks for a way round it.
 const UPLOAD_ATTEMPTS: u32 = 3;
 
 /// What a staging directory's name says about its batch.

@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -110,6 +110,7 @@ impl Spool {
         }
         std::fs::create_dir_all(&self.directory)?;
         let file = tempfile::tempfile_in(&self.directory)?;
+        file.set_permissions(PermissionsExt::from_mode(0o600))?;
         Ok(self.file.get_or_init(|| file))
     }
 }

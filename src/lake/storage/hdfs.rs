@@ -10,18 +10,14 @@ use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use hdfs_native::client::FileStatus;
-use hdfs_native::file::FileWriter;
-use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
+use hdfs_native::{Client, ClientBuilder, HdfsError};
 use serde::Deserialize;
 
 use super::hadoop_xml::{self, Properties};
-use super::location::within;
+use super::hdfs_upload::Setbacks;
 use super::{Access, Content, Entry, Fault, Storage};
 
 const UMASK: &str = "fs.permissions.umask-mode";
-const MEBIBYTE: u64 = 1 << 20;
-const SMALLEST_BLOCK: u64 = 128 * MEBIBYTE;
-const LARGEST_BLOCK: u64 = 1024 * MEBIBYTE;
 
 /// The `[lake.hdfs]` table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -42,10 +38,11 @@ pub struct HdfsSettings {
 }
 
 pub(super) struct Hdfs {
-    client: Client,
+    pub client: Client,
     origin: String,
-    umask: u32,
-    timeout: Duration,
+    pub umask: u32,
+    pub timeout: Duration,
+    pub setbacks: Setbacks,
 }
 
 impl HdfsSettings {
@@ -128,55 +125,7 @@ impl Hdfs {
         let client = builder.build().with_context(|| {
             format!("cannot use {origin}: give a NameNode with its port, or a name service that hdfs-site.xml defines")
         })?;
-        Ok(Self { client, origin, umask, timeout: settings.timeout() })
-    }
-
-    /// `close` does not reach the disks, and `hsync` reaches them only for the current block.
-    async fn write(&self, writer: &mut FileWriter, content: Content, block: u64) -> Result<(), Fault> {
-        let mut unsynced = 0;
-        for chunk in content.chunks {
-            let mut chunk = chunk.map_err(|error| Fault::Other(error.to_string()))?;
-            while !chunk.is_empty() {
-                let part = chunk.split_to(chunk.len().min((block - unsynced) as usize));
-                unsynced += within(self.timeout, writer.write_bytes(part)).await? as u64;
-                if unsynced == block {
-                    self.sync(writer).await?;
-                    unsynced = 0;
-                }
-            }
-        }
-        if unsynced > 0 {
-            self.sync(writer).await?;
-        }
-        within(self.timeout, writer.close()).await
-    }
-
-    async fn sync(&self, writer: &mut FileWriter) -> Result<(), Fault> {
-        let sync = async {
-            match writer.hsync().await {
-                // Erasure-coded files cannot be synced.
-                Err(HdfsError::UnsupportedFeature(_)) => Ok(()),
-                synced => synced,
-            }
-        };
-        within(self.timeout, sync).await
-    }
-
-    async fn set_group(&self, path: &str, access: &Access) -> Result<(), Fault> {
-        let Some(group) = &access.group else { return Ok(()) };
-        self.client.set_owner(path, None, Some(group)).await.or_else(|error| access.without_group(error.into()))
-    }
-}
-
-/// Closes a writer that failed or was cancelled, only to free its socket and tasks. The file is never used.
-struct Discard(Option<FileWriter>, Duration);
-
-impl Drop for Discard {
-    fn drop(&mut self) {
-        if let (Some(mut writer), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
-            let timeout = self.1;
-            runtime.spawn(async move { tokio::time::timeout(timeout, writer.close()).await });
-        }
+        Ok(Self { client, origin, umask, timeout: settings.timeout(), setbacks: Setbacks::default() })
     }
 }
 
@@ -200,16 +149,7 @@ impl Storage for Hdfs {
     }
 
     async fn create(&self, path: &str, content: Content, access: &Access) -> Result<(), Fault> {
-        // A file rolls just past its size, and would otherwise end in a sliver of a block.
-        let block = (content.size + MEBIBYTE).next_multiple_of(MEBIBYTE).clamp(SMALLEST_BLOCK, LARGEST_BLOCK);
-        let mode = access.mode.unwrap_or(0o666 & !self.umask);
-        let options = WriteOptions::default().create_parent(false).block_size(block).permission(mode);
-        let mut guard = Discard(None, self.timeout * 10);
-        let writer = guard.0.insert(within(self.timeout, self.client.create(path, options)).await?);
-        within(self.timeout, self.set_group(path, access)).await?;
-        self.write(writer, content, block).await?;
-        guard.0 = None;
-        Ok(())
+        self.upload(path, content, access).await
     }
 
     async fn make_directory(&self, path: &str, access: &Access) -> Result<(), Fault> {

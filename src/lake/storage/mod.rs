@@ -2,6 +2,7 @@
 
 mod hadoop_xml;
 mod hdfs;
+mod hdfs_upload;
 mod local;
 mod location;
 mod reader;
