@@ -14,7 +14,7 @@ use super::pause::{Pause, persist};
 use super::session::{Event, Session};
 use super::supervisor::News;
 use super::topic::Topic;
-use super::{opening, watermark};
+use super::{corrupt, opening, watermark};
 use crate::lake::{Manifest, Outcome};
 use crate::telemetry::{Cause, Trouble};
 
@@ -186,12 +186,7 @@ impl Keeper {
                 if reads < CORRUPT_READS {
                     return Ok(Next::Restart);
                 }
-                let text = format!(
-                    "the batch at offset {offset} of partition {partition} is corrupt ({reason}). Move the partition's \
-                     leader to a sound replica and restart; or, to go on without the batch, run `{command} --partition \
-                     {partition} --to OFFSET` with the first offset after it"
-                );
-                Err(Pause::new(Cause::Corrupt, text))
+                Err(corrupt::pause(&self.topic, partition, offset, &reason).await)
             }
         }
     }

@@ -9,6 +9,7 @@
 //! Any change (other partitions, a reset, a lost race) ends the topic's session. The next one starts from the log.
 
 mod commit;
+mod corrupt;
 mod desk;
 mod feed;
 mod finish;

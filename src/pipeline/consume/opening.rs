@@ -15,11 +15,11 @@ pub async fn open(pipeline: &Pipeline, topic: &str, owned: &BTreeSet<i32>, had_l
     partitions.extend(owned);
     let mut log = match lake.log(&name).await? {
         Some(log) => log,
-        None if had_log || !cluster.group_offsets(&by_topic(topic, &partitions)).await?.is_empty() => {
+        None => match group_place(pipeline, topic, &partitions).await? {
+            None if !had_log => lake.create_log(&name, cluster.topic_id(topic).await?).await?,
             // Another member may have just started the log, and told the group.
-            lake.log(&name).await?.ok_or_else(|| lost_log(pipeline, topic))?
-        }
-        None => lake.create_log(&name, cluster.topic_id(topic).await?).await?,
+            place => lake.log(&name).await?.ok_or_else(|| lost_log(pipeline, topic, place))?,
+        },
     };
     verify(pipeline, topic, owned, log.manifest()).await?;
     partitions.retain(|&partition| !log.manifest().partitions.contains_key(&partition.into()));
@@ -32,14 +32,23 @@ pub async fn open(pipeline: &Pipeline, topic: &str, owned: &BTreeSet<i32>, had_l
 
 /// For a topic without a log: fails if the group shows that there has been one.
 pub async fn verify_unread(pipeline: &Pipeline, topic: &str, partitions: &BTreeSet<i32>) -> anyhow::Result<()> {
-    let is_unread = pipeline.cluster.group_offsets(&by_topic(topic, partitions)).await?.is_empty();
-    if is_unread { Ok(()) } else { Err(lost_log(pipeline, topic).into()) }
+    match group_place(pipeline, topic, partitions).await? {
+        None => Ok(()),
+        place => Err(lost_log(pipeline, topic, place).into()),
+    }
 }
 
-fn lost_log(pipeline: &Pipeline, topic: &str) -> Pause {
+/// Where the group's offsets stand, in words.
+async fn group_place(pipeline: &Pipeline, topic: &str, partitions: &BTreeSet<i32>) -> anyhow::Result<Option<String>> {
+    let offsets = pipeline.cluster.group_offsets(&by_topic(topic, partitions)).await?;
+    Ok(offsets.get(topic).and_then(|offsets| describe(offsets, |_, offset| Some(format!("offset {offset}")))))
+}
+
+fn lost_log(pipeline: &Pipeline, topic: &str, place: Option<String>) -> Pause {
     let (name, command) = (&pipeline.name, pipeline.offsets_command(topic));
+    let read = place.map_or("before".into(), |place| format!("up to {place}"));
     let text = format!(
-        "the group {name} has read this topic before, but {} has no commit log for it. If `_state` was moved, move it \
+        "the group {name} has read this topic {read}, but {} has no commit log for it. If `_state` was moved, move it \
          back. Otherwise say where to go on: `{command} --to group:{name}` keeps the group's place, and `--to earliest` \
          lands everything again",
         pipeline.lake.root()

@@ -1,0 +1,45 @@
+//! Finds where a corrupt batch ends. Its own header cannot be trusted to say.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::pause::Pause;
+use super::topic::Topic;
+use crate::source::kafka::{Notice, Point};
+use crate::telemetry::Cause;
+
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The stop for the batch that starts at `first`.
+pub async fn pause(topic: &Topic, partition: i32, first: i64, reason: &str) -> Pause {
+    let end = tokio::time::timeout(SEARCH_TIMEOUT, end_of_batch(topic, partition, first)).await.ok().flatten();
+    let (range, next) = match end {
+        Some(end) => (format!("offsets {first} to {}", end - 1), end.to_string()),
+        None => (format!("offset {first}"), "OFFSET_AFTER_THE_BATCH".to_owned()),
+    };
+    let text = format!(
+        "the batch at {range} of partition {partition} is corrupt ({reason}). Move the partition's leader to a sound \
+         replica and restart; or, to go on without the batch, run `{} --partition {partition} --to {next}`",
+        topic.shared.pipeline.offsets_command(&topic.name)
+    );
+    Pause::new(Cause::Corrupt, text)
+}
+
+/// A fetch at any offset starts with the whole batch that holds it, so bisection finds the first one outside.
+async fn end_of_batch(topic: &Topic, partition: i32, first: i64) -> Option<i64> {
+    let (shared, partitions) = (&topic.shared, BTreeSet::from([partition]));
+    let ends = shared.pipeline.cluster.topic_offsets(&topic.name, &partitions, Point::End).await.ok()?;
+    let (mut inside, mut outside) = (first, *ends.get(&partition)?);
+    while outside - inside > 1 {
+        // Most batches are far shorter than the partition.
+        let middle = inside + ((outside - inside) / 2).min((inside - first + 1) * 64);
+        let delivery = shared.feeds.open(&topic.name, vec![(partition, middle)]).next().await;
+        let message = &delivery.run.messages()[0];
+        match message.notice() {
+            Some(Notice::Corrupt(_)) if message.offset() <= first => inside = middle,
+            Some(Notice::Trouble(_) | Notice::OutOfRange(_)) => return None,
+            _ => outside = middle,
+        }
+    }
+    Some(outside)
+}
