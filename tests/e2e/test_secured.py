@@ -134,7 +134,9 @@ def test_rows_land_with_all_security_on_and_no_secret_shows(kdc, cluster, broker
     member.wait_until(lambda: member.metric("lakefeed_dead_letters_total") == 1, "the commit", 60)
     served = member.get("/metrics").text + member.get("/readyz").text
     assert member.stop() == 0
-    said = [lakefeed(command, "-c", pipeline.file(), "--log-level", "debug") for command in ("check", "status", "audit")]
+    said = [
+        lakefeed(command, "-c", pipeline.file(), "--log-level", "debug") for command in ("check", "status", "audit")
+    ]
 
     files = cluster.download(path)
     assert ids(files) == list(range(50_000))
@@ -214,7 +216,7 @@ def test_spills_and_dead_letters_are_private_and_alone_hold_a_dropped_column(tmp
     pipeline.settings["lake"] |= {"memory": "1MiB", "spill_dir": str(spills)}
     columns = {"ssn": {"drop": True}, "id": {"type": "long"}}
     pipeline.settings["stream"][0] |= {"columns": columns, "roll": {"age": "1h"}, "codec": "none"}
-    rows = [{"id": id, "ssn": "078-05-1120", "text": os.urandom(500).hex()} for id in [*range(5000), "wrong"]]
+    rows = [{"id": id, "ssn": "078-05-1120", "text": os.urandom(500).hex()} for id in range(5000)]
     broker.produce(topic, (json.dumps(row).encode() for row in rows))
     member = pipeline.start("--log-level", "debug")
     member.wait_until(lambda: member.metric("lakefeed_messages_total") == len(rows), "the messages")
@@ -223,6 +225,8 @@ def test_spills_and_dead_letters_are_private_and_alone_hold_a_dropped_column(tmp
     spilled = [file for file in descriptors if str(file.readlink()).startswith(str(spills))]
     assert spilled and {stat.S_IMODE(file.stat().st_mode) & 0o077 for file in spilled} == {0}
     assert not any(b"078-05-1120" in file.read_bytes() for file in spilled)
+    broker.produce(topic, [b'{"id": "wrong", "ssn": "078-05-1120"}'])
+    member.wait_until(lambda: member.metric("lakefeed_rejected_messages_total"), "the rejection")
     assert member.stop() == 0
 
     files = local_files(pipeline)

@@ -109,7 +109,7 @@ def test_a_topic_re_created_under_a_member_stops(kafka, lake, pipeline, topic, c
     assert landed(lake) == list(range(10))
     take_way_out(member, reason)
     wait_for_rows(lake, range(10 + count))
-    audit(pipeline)
+    assert f"a deleted topic used them too: 0 to {min(count, 10) - 1}" in audit(pipeline)
 
 
 @pytest.mark.parametrize("after", [range(20, 30), range(0)], ids=["in the middle", "at the end"])
@@ -164,7 +164,7 @@ def test_a_running_member_goes_on_after_its_state_is_replaced(kafka, hdfs, lake,
     kafka.produce(topic, rows(range(10, 20)))
 
     wait_for_rows(lake, range(20))
-    assert re.search(rf"{topic}\s+20\s", audit(pipeline))
+    assert re.search(rf"{topic}\s+10\s", audit(pipeline))
 
 
 def test_compaction_and_aborted_transactions_raise_no_alarm(kafka, lake, pipeline):
@@ -213,7 +213,9 @@ def test_audit_names_the_ranges_of_a_removed_and_a_doubled_file(kafka, hdfs, lak
 
 def test_audit_since_leaves_out_an_expired_day(kafka, hdfs, lake, pipeline, topic):
     day = 86_400_000
-    kafka.produce(topic, (Record(value, timestamp_ms=(19_000 + n // 5) * day) for n, value in enumerate(rows(range(10)))))
+    kafka.produce(
+        topic, (Record(value, timestamp_ms=(19_000 + n // 5) * day) for n, value in enumerate(rows(range(10))))
+    )
     pipeline.run_until_end()
 
     hdfs.call("DELETE", f"{lake.path}/rows/dt=2022-01-08", "DELETE", recursive="true")

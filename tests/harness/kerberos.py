@@ -69,7 +69,9 @@ kdc = STDERR
         return sum("AS_REQ" in line and "ISSUE" in line and f" {principal} for " in line for line in lines)
 
     def _run(self, name: str, *args: str | Path) -> None:
-        subprocess.run([_program(name), *args], env=os.environ | self.environment, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(
+            [_program(name), *args], env=os.environ | self.environment, check=True, stdout=subprocess.DEVNULL
+        )
 
 
 def _program(name: str) -> str:

@@ -57,7 +57,9 @@ impl SqlType {
             Type::Double => plain("double"),
             Type::Date if avro || standard => plain("date"),
             Type::Date => Self::Days,
-            Type::Timestamp { unit, .. } if standard && dialect == Dialect::Hive && *unit > Unit::Millis => Self::IsoText,
+            Type::Timestamp { unit, .. } if standard && dialect == Dialect::Hive && *unit > Unit::Millis => {
+                Self::IsoText
+            }
             Type::Timestamp { .. } if standard => plain("timestamp"),
             Type::Timestamp { unit: Unit::Millis, local: false } if avro => plain("timestamp"),
             Type::Timestamp { unit, .. } => Self::Ticks(*unit),

@@ -77,8 +77,7 @@ impl Definition {
         let mut properties = BTreeMap::from([(OWNER_PROPERTY.to_owned(), location.url())]);
         if format == Format::Json {
             // Without these, Hive reads every time as null.
-            let formats =
-                ["", ".SSS"].map(|digits| format!("yyyy-MM-dd'T'HH:mm:ss{digits}'Z'"));
+            let formats = ["", ".SSS"].map(|digits| format!("yyyy-MM-dd'T'HH:mm:ss{digits}'Z'"));
             properties.insert("timestamp.formats".into(), formats.join(","));
         }
         Self { name: name.to_owned(), location, format, columns, partition_keys, properties, views: Vec::new() }

@@ -161,7 +161,10 @@ impl Log {
             if topic_id.is_some()
                 && std::mem::replace(&mut manifest.topic_id, topic_id.clone()).is_some_and(|old| Some(old) != topic_id)
             {
-                manifest.partitions.clear();
+                for (partition, progress) in std::mem::take(&mut manifest.partitions) {
+                    let reused = manifest.reused.entry(partition).or_default();
+                    *reused = progress.next.max(*reused);
+                }
             }
             manifest.epoch += 1;
             manifest.partitions.extend(offsets.iter().map(|(&partition, &offset)| (partition, Progress::at(offset))));

@@ -30,6 +30,9 @@ pub struct Manifest {
     /// Offsets of this epoch that an operator agreed to pass over; only the latest are kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<Gap>,
+    /// For each partition, the offset up to which a deleted topic of the same name had landed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub reused: BTreeMap<Partition, i64>,
     /// Directories that await `_SUCCESS`, each with the end of its day or hour in epoch milliseconds.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unmarked: BTreeMap<String, i64>,

@@ -213,6 +213,7 @@ impl From<HdfsError> for Fault {
                 }
                 _ => Self::Other(first_line(&text)),
             },
+            HdfsError::GSSAPIError(.., text) => Self::Unavailable(format!("Kerberos login failed: {text}")),
             HdfsError::IsADirectoryError(_)
             | HdfsError::InvalidPath(_)
             | HdfsError::InvalidArgument(_)

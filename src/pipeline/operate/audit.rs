@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::Deserialize;
 
@@ -11,7 +12,7 @@ use super::tally::{Held, Tally};
 use super::{Verdict, stored};
 use crate::lake::storage::found;
 use crate::lake::{DeadLetter, Manifest};
-use crate::normalize::instant_millis;
+use crate::normalize::{Message, instant_millis};
 use crate::pipeline::{Pipeline, consume};
 use crate::source::kafka::{Partitions, Point};
 
@@ -22,6 +23,8 @@ pub struct TopicAudit {
     pub without_rows: u64,
     pub missing: Ranges,
     pub doubled: Ranges,
+    /// Offsets that were left out, because a deleted topic of the same name has rows with the same ones.
+    pub ambiguous: Ranges,
     /// Why the topic could not be audited.
     pub obstacle: Option<String>,
 }
@@ -154,26 +157,29 @@ async fn compare(
     since: Option<i64>,
 ) -> anyhow::Result<TopicAudit> {
     let mut audit = TopicAudit::default();
+    // `since` is how the old topic's rows are told apart.
+    let reused =
+        |partition: i32| manifest.reused.get(&partition.into()).filter(|_| since.is_none()).map_or(0, |&to| to);
     // Doubles show also where Kafka has dropped the message.
     for (partition, offset, held) in tally.iter() {
-        if held.first_rows > 1 || held.dead_letters > 1 {
+        if offset >= reused(partition) && (held.first_rows > 1 || held.dead_letters > 1) {
             audit.doubled.add(partition, offset);
         }
     }
     let partitions = manifest.partitions.keys().filter_map(|&partition| partition.try_into().ok()).collect();
     let point = since.map_or(Point::Earliest, Point::Time);
     let starts = pipeline.cluster.topic_offsets(topic, &partitions, point).await?;
-    let stretches = starts.into_iter().filter_map(|(partition, first)| {
-        let progress = manifest.partitions.get(&partition.into())?;
-        Some((partition, (first.max(progress.start)..progress.next, Default::default())))
-    });
+    let mut ranges = BTreeMap::new();
+    for (partition, first) in starts {
+        let Some(progress) = manifest.partitions.get(&partition.into()) else { continue };
+        let first = first.max(progress.start);
+        let certain = reused(partition).min(progress.next).max(first);
+        audit.ambiguous.0.extend((first < certain).then(|| (partition, Vec::from_iter(Some(first..certain)))));
+        ranges.insert(partition, between_gaps(&manifest, partition, certain..progress.next).into_iter());
+    }
     let mut previous = BTreeMap::new();
-    let read = reader.read(topic, stretches.collect(), |message, verdict| {
+    let mut visit = |message: &Message<'_>, verdict: Verdict<'_>| {
         let (partition, offset) = (message.partition.unwrap_or_default(), message.offset.unwrap_or_default());
-        if manifest.gaps.iter().any(|gap| gap.partition == i64::from(partition) && (gap.from..gap.to).contains(&offset))
-        {
-            return Ok(());
-        }
         let follows_its_neighbour = previous.insert(partition, offset) == Some(offset - 1);
         let due = match verdict {
             // Whether a tombstone gave a row depends on the message before it, which Kafka may have dropped.
@@ -188,7 +194,24 @@ async fn compare(
             _ => audit.missing.add(partition, offset),
         }
         Ok(())
-    });
-    read.await?;
-    Ok(audit)
+    };
+    loop {
+        let stretches = ranges.iter_mut().filter_map(|(&id, ranges)| Some((id, (ranges.next()?, Default::default()))));
+        let stretches: BTreeMap<_, _> = stretches.collect();
+        if stretches.is_empty() {
+            return Ok(audit);
+        }
+        reader.read(topic, stretches, &mut visit).await?;
+    }
+}
+
+/// A gap that an operator has accepted is not read, since it may be a corrupt batch.
+fn between_gaps(manifest: &Manifest, partition: i32, mut rest: Range<i64>) -> Vec<Range<i64>> {
+    let mut ranges = Vec::new();
+    for gap in manifest.gaps.iter().filter(|gap| gap.partition == i64::from(partition)) {
+        ranges.push(rest.start..gap.from.min(rest.end));
+        rest.start = rest.start.max(gap.to);
+    }
+    ranges.push(rest);
+    ranges
 }
