@@ -1,12 +1,19 @@
 """One Apache Kafka broker in KRaft mode."""
 
 import shutil
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
@@ -76,10 +83,18 @@ class Kafka:
 
     def create_topic(self, prefix: str = "topic", partitions: int = 1, config: dict[str, str] | None = None) -> str:
         """Creates a topic whose name starts with `prefix`, and returns the name."""
-        topic = unique(prefix)
-        self.admin.create_topics([NewTopic(topic, partitions, config=config or {})])[topic].result()
-        wait_until(lambda: len(self.partitions(topic)) == partitions, f"topic {topic}", pause=0.02)
-        return topic
+        return self.create_topics(prefix, 1, partitions, config)[0]
+
+    def create_topics(
+        self, prefix: str, count: int, partitions: int = 1, config: dict[str, str] | None = None
+    ) -> list[str]:
+        topics = [unique(prefix) for _ in range(count)]
+        for created in self.admin.create_topics(
+            [NewTopic(t, partitions, config=config or {}) for t in topics]
+        ).values():
+            created.result()
+        wait_until(lambda: len(self.partitions(topics[-1])) == partitions, f"topic {topics[-1]}", pause=0.02)
+        return topics
 
     def partitions(self, topic: str) -> list[int]:
         found = self.admin.list_topics(timeout=30).topics.get(topic)
@@ -101,7 +116,7 @@ class Kafka:
                     producer.produce(topic, value, key, partition, timestamp=timestamp)
                     break
                 except BufferError:
-                    time.sleep(0.05)
+                    producer.poll(0.05)
         if producer.flush(120) or errors:
             raise RuntimeError(f"could not produce to {topic}: {errors[:3]}")
 
@@ -114,6 +129,11 @@ class Kafka:
         with self._consumer(group) as consumer:
             committed = consumer.committed([TopicPartition(topic, p) for p in self.partitions(topic)], 30)
         return {entry.partition: entry.offset for entry in committed if entry.offset >= 0}
+
+    def group_total(self, group: str) -> int:
+        """The sum of a group's offsets over all topics."""
+        listed = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result()
+        return sum(entry.offset for entry in listed.topic_partitions)
 
     def set_group_offsets(self, group: str, topic: str, offsets: dict[int, int]) -> None:
         with self._consumer(group) as consumer:
