@@ -13,14 +13,14 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import convert, report, streaming
+from bench import convert, corners, report, streaming
 from bench.measure import Result
 from harness.producers import ENCODINGS
 from harness.registry import Registry
 
 STREAMING_ENGINES = ["lakefeed", "consume", *streaming.PEERS]
 CHOICES = {
-    "sections": ["streaming", "convert"],
+    "sections": ["streaming", "convert", "corners"],
     "engines": [*STREAMING_ENGINES, "java", "odata2avro"],
     "inputs": ENCODINGS,
     "outputs": ["avro", "json"],
@@ -64,6 +64,10 @@ def measure(args: argparse.Namespace, directory: Path) -> Iterator[Result]:
             conversions = convert.Conversions(directory, registry, args.messages, args.runs)
             for encoding in args.inputs:
                 yield from conversions.compare(encoding, args.engines)
+    if "corners" in args.sections and "lakefeed" in args.engines:
+        yield from corners.in_files(directory, args.messages, args.runs)
+        with streaming.start_servers(directory) as servers:
+            yield from corners.in_kafka(servers, args.messages, args.runs)
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from bench.measure import Cost, Jvm, Result, announce, repeat, run_process
@@ -54,8 +54,7 @@ class Conversions:
     def _lakefeed(
         self, label: str, messages: Messages, files: list[Path], count: int, prefix: Sequence[str] = ()
     ) -> Result:
-        keys = [f'columns.{name}.{k}="{v}"' for name, keys in messages.columns.items() for k, v in keys.items()]
-        options = ["--input", messages.input, "--out", str(self.out), *(f"--set={key}" for key in keys)]
+        options = ["--input", messages.input, "--out", str(self.out), *column_options(messages.columns)]
         command = [*prefix, binary(), "convert", *options, *map(str, files)]
         costs = repeat(lambda: self._run(command), self.runs, warm_up=False)
         self._check(count)
@@ -90,17 +89,26 @@ class Conversions:
         orders.check_rows(decode(self.out.name, self.out.read_bytes()), count, "avro", tells_op=False)
 
     def _write(self, messages: Messages, name: str, start: int, end: int) -> Path:
-        values = (record.value + b"\n" for record in messages.records(start, end) if record.value)
-        path = self.directory / f"{name}.{'xml' if messages.input == 'odata' else 'json'}"
-        with path.open("wb") as file:
-            if messages.input == "odata":
-                namespaces = f" {ATOM_NAMESPACES}".encode()
-                file.write(b"<feed%s>\n" % namespaces)
-                file.writelines(entry.replace(namespaces, b"") for entry in values)
-                file.write(b"</feed>\n")
-            else:
-                file.writelines(values)
-        return path
+        values = (record.value for record in messages.records(start, end) if record.value)
+        return write_input(self.directory / name, values, atom=messages.input == "odata")
+
+
+def column_options(columns: dict[str, dict[str, str]]) -> list[str]:
+    return [f'--set=columns.{name}.{key}="{value}"' for name, keys in columns.items() for key, value in keys.items()]
+
+
+def write_input(stem: Path, messages: Iterable[bytes], atom: bool) -> Path:
+    """JSON lines, or one Atom feed."""
+    path = stem.with_suffix(".xml" if atom else ".json")
+    namespaces = f" {ATOM_NAMESPACES}".encode()
+    with path.open("wb") as file:
+        if atom:
+            file.write(b"<feed%s>\n" % namespaces)
+            file.writelines(entry.replace(namespaces, b"") + b"\n" for entry in messages)
+            file.write(b"</feed>\n")
+        else:
+            file.writelines(message + b"\n" for message in messages)
+    return path
 
 
 def can_install_odata2avro() -> bool:

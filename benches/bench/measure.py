@@ -41,6 +41,7 @@ class Result:
     engine: str
     records: int
     runs: list[Cost]
+    input_bytes: int = 0
 
     @property
     def per_cpu_second(self) -> float:
@@ -80,6 +81,11 @@ def repeat(run: Callable[[], Cost], runs: int, warm_up: bool) -> list[Cost]:
     return costs[-runs:]
 
 
+def cpu_seconds(pid: int) -> float:
+    times = psutil.Process(pid).cpu_times()
+    return times.user + times.system
+
+
 def peak_mib(pid: int) -> float:
     try:
         found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
@@ -88,7 +94,7 @@ def peak_mib(pid: int) -> float:
     return int(found[1]) / 1024 if found else 0
 
 
-def run_process(command: Sequence[str | Path], log: Path) -> Cost:
+def run_process(command: Sequence[str | Path], log: Path, exit_code: int = 0) -> Cost:
     """Runs a command to its end."""
     started = time.perf_counter()
     process = Process(command, log)
@@ -106,7 +112,7 @@ def run_process(command: Sequence[str | Path], log: Path) -> Cost:
     finally:
         ended.set()
         process.kill()
-    if status:
+    if os.waitstatus_to_exitcode(status) != exit_code:
         raise RuntimeError(f"{command[0]} failed:\n{process.output()[-4000:]}")
     return Cost(usage.ru_utime + usage.ru_stime, wall_seconds, max(peaks))
 
@@ -124,15 +130,11 @@ class Jvm:
     def run(self, *job: str | Path) -> Cost:
         child = self.process.child
         assert child.stdin and child.stdout
-        cpu, started = self._cpu_seconds(), time.perf_counter()
+        cpu, started = cpu_seconds(child.pid), time.perf_counter()
         print(*job, file=child.stdin, flush=True)
         if "done\n" not in child.stdout:
             raise RuntimeError(f"the job failed:\n{self.process.output()[-6000:]}")
-        return Cost(self._cpu_seconds() - cpu, time.perf_counter() - started, peak_mib(child.pid))
+        return Cost(cpu_seconds(child.pid) - cpu, time.perf_counter() - started, peak_mib(child.pid))
 
     def close(self) -> None:
         self.process.kill()
-
-    def _cpu_seconds(self) -> float:
-        times = psutil.Process(self.process.child.pid).cpu_times()
-        return times.user + times.system

@@ -31,6 +31,12 @@ def markdown(results: list[Result], command: str) -> str:
         parts += ["### Beside a loop that only consumes", _overhead(loops, cases)]
     if conversions := [result for result in results if result.section == "convert"]:
         parts += ["### Files to Avro", _conversions(conversions)]
+    if corners := [result for result in results if result.section == "corners"]:
+        parts += ["### Corners", _corners(corners)]
+    for idle in (result for result in results if result.section == "idle"):
+        parts.append(
+            f"Idle with {idle.records} topics, a member uses {idle.per_second / idle.per_cpu_second:.1%} of a core."
+        )
     return "\n\n".join(parts) + "\n"
 
 
@@ -89,6 +95,17 @@ def _conversions(results: list[Result]) -> str:
         lead = f"{ours[result.input].per_cpu_second / result.per_cpu_second:.1f}" if compared else ""
         rows.append([label, *map(_number, (result.per_cpu_second, result.per_second, result.peak_mib)), lead])
     return _table(["Input and tool", "Records per CPU-second", "Per second", "Peak, MiB", "lakefeed's lead"], rows)
+
+
+def _corners(results: list[Result]) -> str:
+    """The first case of each input is its main case."""
+    mains: dict[str, float] = {}
+    rows = []
+    for result in results:
+        megabytes = result.per_cpu_second * result.input_bytes / result.records / 1e6
+        cost = mains.setdefault(result.input, megabytes) / megabytes
+        rows.append([f"{result.input}: {result.output}", _number(megabytes), f"{cost:.1f}", _number(result.peak_mib)])
+    return _table(["Case", "MB per CPU-second", "Cost per byte, times the main case's", "Peak, MiB"], rows)
 
 
 def _number(value: float) -> str:

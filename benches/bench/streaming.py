@@ -14,6 +14,7 @@ from harness.hdfs import Hdfs
 from harness.kafka import Kafka
 from harness.lake import Lake
 from harness.lakefeed import Pipeline, binary
+from harness.process import unique
 from harness.producers import Messages
 from harness.registry import Registry
 
@@ -98,9 +99,10 @@ class Peer:
 
 
 @contextlib.contextmanager
-def start_servers(directory: Path) -> Iterator[Servers]:
+def start_servers(parent: Path) -> Iterator[Servers]:
+    directory = parent / unique("servers")
     for name in ("kafka", "hdfs"):
-        (directory / name).mkdir()
+        (directory / name).mkdir(parents=True)
     with (
         contextlib.closing(Kafka(directory / "kafka", java.FULL_SPEED)) as kafka,
         contextlib.closing(Hdfs(directory / "hdfs", java.FULL_SPEED)) as hdfs,

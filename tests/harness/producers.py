@@ -98,7 +98,7 @@ def _avro_long(number: int) -> bytes:
     return out.getvalue()
 
 
-def _json(value: Any) -> bytes:
+def compact_json(value: Any) -> bytes:
     def as_base64(data: bytes) -> str:
         return base64.b64encode(data).decode()
 
@@ -119,7 +119,7 @@ def _debezium_image(row: Row) -> Row:
     }
 
 
-def _debezium(change: Change) -> Row:
+def debezium_envelope(change: Change) -> Row:
     before, after = (change.row, None) if change.op == "delete" else (change.old, change.row)
     us = micros(change.time)
     lsn = 30_000_000_000 + us - micros(orders.START)
@@ -187,18 +187,18 @@ def _avro_schema(connect: dict[str, Any], defined: set[str]) -> Any:
 
 
 def _bare(change: Change) -> tuple[bytes, bytes]:
-    return _json({"id": ANY_ID}), _json(_debezium(change))
+    return compact_json({"id": ANY_ID}), compact_json(debezium_envelope(change))
 
 
 def _with_schema(change: Change) -> tuple[bytes, bytes]:
     key = {"schema": KEY_SCHEMA, "payload": {"id": ANY_ID}}
-    return _json(key), _json({"schema": VALUE_SCHEMA, "payload": _debezium(change)})
+    return compact_json(key), compact_json({"schema": VALUE_SCHEMA, "payload": debezium_envelope(change)})
 
 
 def _registry_avro(registry: Registry) -> Encode:
     key = registry.serializer("orders-key", _avro_schema(KEY_SCHEMA, set()))
     value = registry.serializer("orders-value", _avro_schema(VALUE_SCHEMA, set()))
-    return lambda change: (key({"id": ANY_ID}), value(_debezium(change)))
+    return lambda change: (key({"id": ANY_ID}), value(debezium_envelope(change)))
 
 
 def _qlik(change: Change) -> tuple[bytes, bytes]:
@@ -217,13 +217,13 @@ def _qlik(change: Change) -> tuple[bytes, bytes]:
         "transactionLastEvent": True,
     }
     message = {"data": image(change.row), "beforeData": change.old and image(change.old), "headers": headers}
-    return b"%d" % ANY_ID, _json(message)
+    return b"%d" % ANY_ID, compact_json(message)
 
 
 def _odata_json(change: Change) -> tuple[bytes, bytes]:
     entity: Row = {"@odata.context": "https://erp.example.com/odata/$metadata#Orders/$entity"}
     entity |= {name: float(v) if isinstance(v, Decimal) else as_text(v) for name, v in change.row.items()}
-    return b"%d" % ANY_ID, _json(entity)
+    return b"%d" % ANY_ID, compact_json(entity)
 
 
 def _odata_atom(change: Change) -> tuple[bytes, bytes]:
