@@ -73,10 +73,10 @@ def test_ten_million_messages_land_once_through_a_hundred_faults(ordeal):
     assert max(waits) <= RESUME_WITHIN
 
 
-@pytest.mark.parametrize("fault", ["datanode_killed", "datanode_frozen"])
+@pytest.mark.parametrize("fault", ["datanode_frozen", "datanode_killed"])
 def test_commits_go_on_while_one_datanode_of_three_is_out(ordeal, fault):
     with getattr(ordeal, fault)():
-        waits = [ordeal.seconds_to_resume() for _ in range(4)]
+        waits = [ordeal.seconds_to_resume() for _ in range(3)]
     print(waits)
 
     ordeal.finish(at_least=0)

@@ -15,9 +15,10 @@ from e2e.conftest import serve
 from harness.kerberos import Kdc
 from harness.lake import decode
 from harness.lakefeed import Pipeline, lakefeed
-from harness.process import unique
+from harness.process import HOST, unique, wait_until
 from harness.registry import Registry
-from harness.secured import Authority, SecuredHdfs, SecuredKafka, rows_of
+from harness.relay import Relay
+from harness.secured import Authority, SecuredHdfs, SecuredKafka, SecuredMetastore, rows_of
 
 KAFKA_PASSWORD, REGISTRY_PASSWORD = "kafka-hunter2", "registry-hunter2"
 REGISTRY_LOGIN = base64.b64encode(f"reader:{REGISTRY_PASSWORD}".encode()).decode()
@@ -222,7 +223,7 @@ def test_spills_and_dead_letters_are_private_and_alone_hold_a_dropped_column(tmp
     member.wait_until(lambda: member.metric("lakefeed_messages_total") == len(rows), "the messages")
 
     descriptors = Path(f"/proc/{member.child.pid}/fd").iterdir()
-    spilled = [file for file in descriptors if str(file.readlink()).startswith(str(spills))]
+    spilled = [file for file in descriptors if os.path.realpath(file).startswith(str(spills))]
     assert spilled and {stat.S_IMODE(file.stat().st_mode) & 0o077 for file in spilled} == {0}
     assert not any(b"078-05-1120" in file.read_bytes() for file in spilled)
     broker.produce(topic, [b'{"id": "wrong", "ssn": "078-05-1120"}'])
@@ -248,37 +249,71 @@ def test_kafka_takes_kerberos(kdc, authority, pipeline, send):
 
 
 @pytest.mark.long
-@pytest.mark.timeout(1200)
-@pytest.mark.parametrize("kafka_login", ["scram", "kerberos"])
-def test_two_minute_tickets_outlive_renewal_and_a_kdc_outage(kdc, authority, cluster, pipeline, send, kafka_login):
-    principal, keytab = kdc.add(unique("brief"), life="2m", renewable="3m")
-    path = use_hdfs(pipeline, cluster, principal, keytab)
-    if kafka_login == "kerberos":
-        use_kerberos_for_kafka(pipeline, authority, principal, keytab)
-    pipeline.settings["stream"][0]["roll"] = {"age": "5s"}
-    member, sent = pipeline.start(), 0
+def test_the_metastore_takes_kerberos(tmp_path, kdc, cluster, pipeline, send):
+    principal, keytab = kdc.add(unique("feeder"))
+    use_hdfs(pipeline, cluster, principal, keytab)
+    send(range(3))
+    (tmp_path / "metastore").mkdir()
+    for metastore in serve(SecuredMetastore(tmp_path / "metastore", cluster)):
+        pipeline.settings["hive"] = {"metastore": metastore.uri}
+        refusal = lakefeed("check", "-c", pipeline.file(), code=69)
+        assert "hive.service_principal" in refusal.stdout + refusal.stderr
+        pipeline.settings["hive"]["service_principal"] = metastore.principal
 
-    def land_one():
+        pipeline.run_until_end()
+
+        calls = [line for line in metastore.process.output().splitlines() if f"ugi={principal}" in line]
+        assert any("create_table" in call for call in calls) and any("add_partition" in call for call in calls)
+
+
+@pytest.fixture
+def relay(cluster):
+    """Only a new connection to the NameNode needs a ticket."""
+    with contextlib.closing(Relay(int(cluster.url.rsplit(":", 1)[1]))) as relay:
+        yield relay
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+def test_two_minute_tickets_outlive_renewal_and_a_kdc_outage(kdc, authority, cluster, relay, pipeline, send):
+    """One member logs in to HDFS alone, and another to Kafka too."""
+    principal, keytab = kdc.add(unique("brief"), life="2m", renewable="3m")
+    paths, members, sent = [], [], 0
+    pipeline.settings["stream"][0]["roll"] = {"age": "5s"}
+    for name in ("hdfs", "both"):
+        paths.append(use_hdfs(pipeline, cluster, principal, keytab))
+        pipeline.settings["lake"]["url"] = f"hdfs://{HOST}:{relay.port}{paths[-1]}"
+        pipeline.settings["name"] = unique(name)
+        if name == "both":
+            use_kerberos_for_kafka(pipeline, authority, principal, keytab)
+        members.append(pipeline.start())
+
+    def land_one(seconds):
         nonlocal sent
         send([sent])
         sent += 1
-        member.wait_until(lambda: member.metric("lakefeed_rows_total") == sent, "a commit", 30)
+        wait_until(lambda: all(member.metric("lakefeed_rows_total") == sent for member in members), "commits", seconds)
 
     past_renewal = time.monotonic() + 220
     while time.monotonic() < past_renewal:
-        land_one()
-    assert kdc.logins(principal) > 1
-    assert member.metric("lakefeed_errors_total") == 0
+        land_one(30)
+        relay.cut()
+    assert kdc.logins(principal) > 4
+    assert not any("Kerberos" in member.output() or "GSSAPI" in member.output() for member in members)
 
     kdc.process.kill()
     try:
-        time.sleep(150)
-        assert complaint(member, "kdc")
+        time.sleep(140)
+        relay.cut()
+        complaint(members[0], "kdc")
+        assert not members[1].get("/readyz").ok
     finally:
         kdc.process.start()
     recovery = time.monotonic()
-    land_one()
-    print(f"commits resumed {time.monotonic() - recovery:.1f} s after the KDC, {kdc.logins(principal)} logins")
+    land_one(120)
+    waited = time.monotonic() - recovery
+    print(f"commits resumed {waited:.1f} s after the KDC; {sent} commits, {kdc.logins(principal)} logins")
 
-    assert member.stop() == 0
-    assert ids(cluster.download(path)) == list(range(sent))
+    assert [member.stop() for member in members] == [0, 0]
+    assert [ids(cluster.download(path)) for path in paths] == [list(range(sent))] * 2
+    assert waited < 30

@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,7 +28,8 @@ def _configure(directory: Path, hdfs: Hdfs, settings: dict[str, Any]) -> Path:
     conf = directory / "conf"
     conf.mkdir()
     shutil.copy(hdfs.conf / "hdfs-site.xml", conf)
-    java.write_site_xml(conf / "core-site.xml", {"fs.defaultFS": hdfs.url, "hadoop.tmp.dir": directory / "tmp"})
+    core = {name: value for name, value in settings.items() if name.startswith("hadoop.")}
+    java.write_site_xml(conf / "core-site.xml", {"fs.defaultFS": hdfs.url, "hadoop.tmp.dir": directory / "tmp", **core})
     java.write_site_xml(conf / "hive-site.xml", settings)
     for name in ("log4j2", "hive-log4j2", "metastore-log4j2"):
         java.write_properties(conf / f"{name}.properties", LOGGING)
@@ -37,7 +39,14 @@ def _configure(directory: Path, hdfs: Hdfs, settings: dict[str, Any]) -> Path:
 class Metastore:
     """A metastore over embedded Derby. Its tables outlive `process.kill()` and `process.start()`."""
 
-    def __init__(self, directory: Path, hdfs: Hdfs, version: Literal["2.3", "4"] = "4") -> None:
+    def __init__(
+        self,
+        directory: Path,
+        hdfs: Hdfs,
+        version: Literal["2.3", "4"] = "4",
+        flags: Sequence[str] = (),
+        more: Mapping[str, Any] | None = None,
+    ) -> None:
         self.port = free_port(9083)
         self.uri = f"thrift://{HOST}:{self.port}"
         self.warehouse = f"{hdfs.url}/{unique('warehouse')}"
@@ -53,13 +62,14 @@ class Metastore:
             "metastore.storage.schema.reader.impl": "org.apache.hadoop.hive.metastore.SerDeStorageSchemaReader",
             "metastore.task.threads.always": "org.apache.hadoop.hive.metastore.events.EventCleanerTask",
             "metastore.housekeeping.threads.on": "false",
+            **(more or {}),
         }
         conf = _configure(directory, hdfs, settings)
         if version == "4":
             main = "org.apache.hadoop.hive.metastore.HiveMetaStore"
-            command = java.command("hive", main, "-p", str(self.port), flags=FLAGS, conf=conf)
+            command = java.command("hive", main, "-p", str(self.port), flags=[*FLAGS, *flags], conf=conf)
         else:
-            command = java.command("metastore2", "LoopbackMetastore", str(self.port), flags=FLAGS, conf=conf)
+            command = java.command("metastore2", "LoopbackMetastore", str(self.port), flags=[*FLAGS, *flags], conf=conf)
         self.process = Process(command, directory / "metastore.log")
 
     def wait_ready(self) -> None:

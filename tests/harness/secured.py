@@ -12,10 +12,13 @@ from confluent_kafka.admin import ScramCredentialInfo, ScramMechanism, UserScram
 
 from harness import java
 from harness.hdfs import Hdfs
+from harness.hive import Metastore
 from harness.kafka import Kafka
 from harness.kerberos import Kdc
 from harness.lake import Row, decode
 from harness.process import HOST, free_port, wait_until
+
+KERBEROS_WITH_PRIVACY = {"hadoop.security.authentication": "kerberos", "hadoop.rpc.protection": "privacy"}
 
 
 class Authority:
@@ -85,17 +88,13 @@ class SecuredHdfs(Hdfs):
         principal, keytab = kdc.add(f"hdfs/{HOST}")
         self._tickets = kdc.log_in(principal, keytab)
         settings: dict[str, Any] = {
-            "hadoop.security.authentication": "kerberos",
-            "hadoop.security.auth_to_local": "DEFAULT",
-            "hadoop.rpc.protection": "privacy",
+            **KERBEROS_WITH_PRIVACY,
+            "hadoop.proxyuser.hive.hosts": HOST,
+            "hadoop.proxyuser.hive.users": "*",
             "dfs.block.access.token.enable": "true",
             "dfs.encrypt.data.transfer": "true",
             "dfs.encrypt.data.transfer.cipher.suites": "AES/CTR/NoPadding",
             "ignore.secure.ports.for.testing": "true",
-            # Only a new connection needs a ticket, so the NameNode closes each one that rests for a second.
-            "ipc.client.idlethreshold": 0,
-            "ipc.client.connection.maxidletime": 500,
-            "ipc.client.connection.idle-scan-interval.ms": 500,
         }
         for node in ("namenode", "datanode"):
             settings |= {f"dfs.{node}.kerberos.principal": principal, f"dfs.{node}.keytab.file": keytab}
@@ -113,6 +112,18 @@ class SecuredHdfs(Hdfs):
             root = Path(directory) / "copy"
             self.shell("-get", path, root)
             return {str(file.relative_to(root)): file.read_bytes() for file in root.rglob("*") if file.is_file()}
+
+
+class SecuredMetastore(Metastore):
+    def __init__(self, directory: Path, hdfs: SecuredHdfs) -> None:
+        self.principal, keytab = hdfs.kdc.add(f"hive/{HOST}")
+        settings = {
+            **KERBEROS_WITH_PRIVACY,
+            "hive.metastore.sasl.enabled": "true",
+            "hive.metastore.kerberos.principal": self.principal,
+            "hive.metastore.kerberos.keytab.file": keytab,
+        }
+        super().__init__(directory, hdfs, flags=hdfs.kdc.java_flags, more=settings)
 
 
 def rows_of(files: dict[str, bytes], table: str) -> Iterator[Row]:
