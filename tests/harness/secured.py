@@ -77,7 +77,8 @@ class SecuredKafka(Kafka):
         credential = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
         upsertion = UserScramCredentialUpsertion(name, credential, password.encode())
         self.admin.alter_user_scram_credentials([upsertion])[name].result()
-        wait_until(lambda: not self.admin.describe_user_scram_credentials([name])[name].exception(), f"user {name}")
+        describe: Any = self.admin.describe_user_scram_credentials
+        wait_until(lambda: not describe([name])[name].exception(), f"user {name}")
 
 
 class SecuredHdfs(Hdfs):
