@@ -12,6 +12,8 @@ use super::expand::expand;
 use crate::exit::Exit;
 use crate::lists::nearest;
 
+const SECTIONS: [&str; 6] = ["name", "kafka", "registry", "lake", "hive", "metrics"];
+
 /// One step from a table or list to a value in it.
 #[derive(Clone, Debug)]
 pub enum Step {
@@ -150,10 +152,16 @@ fn reword(message: &str) -> String {
         Some("unknown field") => "key",
         Some("unknown variant") => "value",
         Some("missing field") => return format!("the key `{}` is missing", quoted.next().unwrap_or_default()),
+        _ if message.contains("unsigned duration") || message.contains("duration format") => {
+            return "write a duration with its unit, like \"30s\", \"5m\" or \"24h\"".to_owned();
+        }
         _ => return message.to_owned(),
     };
     let found = quoted.next().unwrap_or_default();
     let allowed: Vec<&str> = quoted.collect();
+    if SECTIONS.contains(&found) && allowed.contains(&"topics") {
+        return format!("a key below `[[stream]]` belongs to the stream; move `{found}` above the first `[[stream]]`");
+    }
     match nearest(found, allowed.iter().copied()) {
         Some(spelling) => format!("unknown {noun} `{found}`; did you mean `{spelling}`?"),
         None => format!("unknown {noun} `{found}`; the {noun}s here are {}", allowed.join(", ")),

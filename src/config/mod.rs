@@ -52,6 +52,9 @@ impl Config {
             let rule = "use up to 200 letters, digits, `.`, `_` and `-`, and start with a letter or digit";
             return Err(document.fault(&["name".into()], rule));
         }
+        if config.kafka.as_ref().is_some_and(|kafka| kafka.brokers.concat().trim().is_empty()) {
+            return Err(document.fault(&["kafka".into(), "brokers".into()], "name a broker, like \"localhost:9092\""));
+        }
         if let Some(Err((key, problem))) = config.kafka.as_ref().map(kafka::Settings::check) {
             return Err(document.fault(&["kafka".into(), "properties".into(), key.into()], problem));
         }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use serde::Deserialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 
 use super::storage::HdfsSettings;
 
@@ -14,7 +15,7 @@ pub struct Settings {
     /// An `hdfs://` URL or a local directory.
     pub url: String,
     /// What all open files together may hold in memory. The rest is spilled.
-    #[serde(default = "default_memory")]
+    #[serde(default = "default_memory", deserialize_with = "size")]
     pub memory: ByteSize,
     /// Where they spill to; by default the system's temporary directory.
     pub spill_dir: Option<PathBuf>,
@@ -24,8 +25,9 @@ pub struct Settings {
 
 /// A batch is committed when one of its files reaches `size`, or its first message `age`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a table like { size = \"128MiB\", age = \"5m\" }")]
 pub struct Roll {
+    #[serde(deserialize_with = "size")]
     pub size: ByteSize,
     #[serde(with = "jiff::fmt::serde::unsigned_duration::friendly::compact::required")]
     pub age: Duration,
@@ -45,4 +47,11 @@ impl Default for Roll {
 
 fn default_memory() -> ByteSize {
     ByteSize::mib(32)
+}
+
+/// The unit is required: whoever writes 128 does not mean bytes.
+fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ByteSize, D::Error> {
+    let text = String::deserialize(deserializer).ok().filter(|text| text.ends_with(char::is_alphabetic));
+    text.and_then(|text| text.parse().ok())
+        .ok_or_else(|| D::Error::custom("write a size with its unit, like \"128MiB\""))
 }

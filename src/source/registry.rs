@@ -160,7 +160,8 @@ fn describe(error: &SRCError) -> String {
         Some((_, status)) => format!("HTTP {status}"),
         None => {
             let deepest = std::iter::successors(error.source(), |&cause| cause.source()).last();
-            deepest.map_or_else(|| error.error.clone(), ToString::to_string)
+            let reason = deepest.map_or_else(|| error.error.clone(), ToString::to_string);
+            format!("{reason}; check that it is up, and `url` and any TLS files under [registry]")
         }
     }
 }

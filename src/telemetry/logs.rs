@@ -39,7 +39,12 @@ pub enum Format {
 pub fn start(options: &Options) {
     // Below warnings, libraries may log requests and their credentials.
     let libraries = options.log_level.min(LevelFilter::WARN);
-    let filter = Targets::new().with_default(libraries).with_target("lakefeed", options.log_level);
+    // The HDFS client dumps each failed try at a NameNode. If the last one fails too, we report it in words.
+    let tries = if options.log_level > LevelFilter::INFO { libraries } else { libraries.min(LevelFilter::ERROR) };
+    let filter = Targets::new()
+        .with_default(libraries)
+        .with_target("hdfs_native::namenode::proxy", tries)
+        .with_target("lakefeed", options.log_level);
     let lines = Lines { format: options.log_format, repeats: Mutex::default() };
     tracing_subscriber::registry().with(filter).with(lines).init();
 }

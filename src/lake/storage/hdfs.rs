@@ -218,6 +218,9 @@ impl From<HdfsError> for Fault {
             | HdfsError::InvalidPath(_)
             | HdfsError::InvalidArgument(_)
             | HdfsError::UnsupportedFeature(_) => Self::Other(error.to_string()),
+            HdfsError::IOError(error) => Self::Unavailable(format!(
+                "{error}; check that HDFS is up, and that the URL names the NameNode's RPC port, often 8020"
+            )),
             _ => Self::Unavailable(first_line(&error.to_string())),
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -44,6 +44,11 @@ impl Location {
         let scheme = scheme.to_ascii_lowercase();
         match scheme.as_str() {
             "file" => {
+                ensure!(!url.starts_with("~/"), "`~` is not expanded in `{url}`; write `${{HOME}}` or the full path");
+                ensure!(
+                    !is_mistyped_url(url),
+                    "`{url}` is not a URL like `hdfs://namenode:8020/lake`; if it is a local path, start it with `./`"
+                );
                 let path = std::path::absolute(rest).with_context(|| format!("`{url}` is not a path"))?;
                 let path = path.to_str().context("the name of the current directory is not UTF-8")?;
                 Ok(Self::on(Arc::new(Local), path, settings.timeout()))
@@ -222,6 +227,13 @@ pub(super) async fn within<T, E: Into<Fault>>(
     }
 }
 
+/// Taken for a relative path, it would land the data on the local disk without a word.
+fn is_mistyped_url(url: &str) -> bool {
+    let first = url.split('/').next().unwrap_or_default();
+    let ends_in_port = first.rsplit_once(':').is_some_and(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()));
+    (ends_in_port && !url.to_ascii_lowercase().starts_with("file://")) || url.starts_with("hdfs//")
+}
+
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.storage().origin(), self.path)
@@ -231,5 +243,21 @@ impl fmt::Display for Location {
 impl fmt::Debug for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mistyped_url_is_not_a_local_path() {
+        let open = |url| Location::open(url, &HdfsSettings::default());
+        for url in ["hdfs:/nn:8020/lake", "hdfs//nn/lake", " hdfs://nn/lake", "nn:8020/lake", "file:/lake", "~/lake"] {
+            assert!(open(url).is_err(), "{url}");
+        }
+        for path in ["lake", "./nn:8020/lake", "/nn:8020", "file:///lake", "dump-10:15.json", "hdfs/lake"] {
+            assert!(open(path).unwrap().is_local(), "{path}");
+        }
     }
 }

@@ -123,7 +123,8 @@ impl Cluster {
                 && self.client.poll(Duration::from_millis(10)).is_some()
             {}
             let reason = self.client.context().take_error().unwrap_or_else(|| error.root_cause().to_string());
-            Exit::Unreachable.because(format_args!("Kafka at {} did not {what}: {reason}", self.brokers))
+            let advice = "check that it is up, `kafka.brokers`, and any security settings in `kafka.properties`";
+            Exit::Unreachable.because(format_args!("Kafka at {} did not {what}: {reason}; {advice}", self.brokers))
         })
     }
 }
