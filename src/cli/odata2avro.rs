@@ -9,12 +9,18 @@ use crate::pipeline::batch::{self, Inputs, OutputFile, Setup};
 
 /// Turn an OData feed into an Avro file and its schema, without meta columns
 #[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  lakefeed odata2avro products.xml products.avsc products.avro
+  lakefeed odata2avro page.json products.avsc products.avro --set metadata=service.edmx")]
 pub struct Args {
     /// An Atom feed or a JSON page, or - for stdin
     #[arg(value_name = "IN.xml")]
     input: String,
+    /// Where to write the schema
     #[arg(value_name = "OUT.avsc")]
     schema: String,
+    /// Where to write the rows
     #[arg(value_name = "OUT.avro")]
     data: String,
     /// Set a stream key, such as metadata=service.edmx
