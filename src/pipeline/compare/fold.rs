@@ -45,8 +45,7 @@ struct Change<'a> {
     row: &'a [u8],
 }
 
-/// In the order that rows start from, before changes are woven in.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Op {
     Unmarked,
     Snapshot,
@@ -98,21 +97,27 @@ impl<'a> Folder<'a> {
     }
 }
 
-fn in_order(history: Vec<Change<'_>>) -> Vec<Change<'_>> {
-    let (mut states, mut changes): (Vec<_>, Vec<_>) = history.into_iter().partition(|change| change.op <= Op::Snapshot);
-    states.sort_by_key(|state| (state.op, state.time, state.origin));
-    if changes.iter().all(|change| change.position.is_some()) {
-        changes.sort_by_key(|change| (change.position, change.origin));
-    } else {
-        changes.sort_by_key(|change| (change.time, change.origin));
-    }
-    let (mut states, mut ordered) = (states.into_iter().peekable(), Vec::new());
-    for change in changes {
-        ordered.extend(std::iter::from_fn(|| states.next_if(|state| state.time <= change.time)));
-        ordered.push(change);
-    }
-    ordered.extend(states);
-    ordered
+/// The same order as the `_current` view has.
+fn in_order(mut history: Vec<Change<'_>>) -> Vec<Change<'_>> {
+    history.sort_by_key(|change| (change.time, change.origin));
+    let snapshot = history.iter().rfind(|change| change.op == Op::Snapshot).map_or(i64::MIN, |latest| latest.time);
+    let mut reached = None;
+    let ranked = history.into_iter().map(|change| {
+        let stage = match (change.op, change.time >= snapshot) {
+            (Op::Unmarked, _) => 0,
+            (Op::Snapshot, false) => 1,
+            (_, false) => 2,
+            (Op::Snapshot, true) => 3,
+            (_, true) => 4,
+        };
+        // A change without a position, such as a tombstone, follows the changes that its time follows.
+        reached = reached.max(change.position.filter(|_| change.op != Op::Snapshot));
+        let unplaced_time = change.position.is_none().then_some(change.time);
+        ((stage, change.position.or(reached), unplaced_time, change.origin), change)
+    });
+    let mut ranked: Vec<_> = ranked.collect();
+    ranked.sort_by_key(|(rank, _)| *rank);
+    ranked.into_iter().map(|(_, change)| change).collect()
 }
 
 impl<'a> Change<'a> {
