@@ -65,13 +65,19 @@ async fn examine(args: &Args, config: &Config, findings: &mut Findings) -> anyho
         let (registry, settings) = pipeline.registry.as_ref().zip(config.registry.as_ref())?;
         Some(registry.count_subjects().await.map(|count| format!("{}, {count} subjects", settings.url)))
     };
-    let (streams, kafka, registry, lake) =
-        tokio::join!(streams, probe_kafka(&pipeline), registry, probe_lake(&pipeline.lake));
+    let metastore = async {
+        let probed = lake::catalog::probe(pipeline.hive.as_ref()?).await;
+        Some(probed.map(|()| "it answers").map_err(|error| Exit::Unreachable.wrap(error)))
+    };
+    let (streams, kafka, registry, lake, metastore) =
+        tokio::join!(streams, probe_kafka(&pipeline), registry, probe_lake(&pipeline.lake), metastore);
     findings.note("settings", streams)?;
     findings.note("kafka", kafka)?;
     registry.map_or(Ok(()), |outcome| findings.note("registry", outcome))?;
     findings.note("lake", lake)?;
-    if !findings.failures.is_empty() {
+    let can_preview = findings.failures.is_empty();
+    metastore.map_or(Ok(()), |outcome| findings.note("metastore", outcome))?;
+    if !can_preview {
         return Ok(());
     }
     let preview = preview(&pipeline, &pick_topics(&pipeline, &args.topics.names).await?, args.messages).await?;

@@ -108,6 +108,7 @@ impl Config {
             registry: self.registry.as_ref().map(registry::Registry::new).transpose()?.map(Arc::new),
             lake: lake::Lake::open(lake)
                 .map_err(|error| self.document.fault(&["lake".into(), "url".into()], format_args!("{error:#}")))?,
+            hive: self.hive.clone(),
             streams: self.streams.clone(),
         })
     }
@@ -127,3 +128,6 @@ fn is_pipeline_name(name: &str) -> bool {
 fn is_topic_or_glob(topic: &str) -> bool {
     !topic.is_empty() && topic.chars().all(|c| c.is_ascii_alphanumeric() || "._-*?".contains(c))
 }
+
+#[cfg(test)]
+mod tests;

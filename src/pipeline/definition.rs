@@ -1,8 +1,10 @@
 //! A pipeline as its settings describe it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::StreamSettings;
+use crate::lake::catalog::{Follower, HiveSettings};
 use crate::lake::{Feed, Lake, LogName};
 use crate::source::kafka::{self, Cluster, Partitions};
 use crate::source::registry::Registry;
@@ -16,6 +18,7 @@ pub struct Pipeline {
     pub cluster: Cluster,
     pub registry: Option<Arc<Registry>>,
     pub lake: Lake,
+    pub hive: Option<HiveSettings>,
     pub streams: Vec<StreamSettings>,
 }
 
@@ -44,8 +47,21 @@ impl Pipeline {
         Feed { pipeline: self.name.clone(), topic: topic.to_owned() }
     }
 
+    pub(super) fn spawn_follower(&self) -> Option<Follower> {
+        self.hive.clone().map(|hive| Follower::spawn(self.lake.clone(), hive))
+    }
+
     /// The start of the command that moves a topic.
     pub(super) fn offsets_command(&self, topic: &str) -> String {
         format!("lakefeed offsets -c {} --topic {topic}", self.file)
+    }
+}
+
+/// Gives the metastore a while to catch up, before the process ends.
+pub(super) async fn drain(follower: Option<&Follower>, patience: Duration) {
+    if let Some(follower) = follower
+        && !follower.drain(patience).await
+    {
+        tracing::warn!("the metastore is still behind the lake; the next `run` adds what is missing");
     }
 }

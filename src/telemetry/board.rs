@@ -19,7 +19,6 @@ pub enum Cause {
     Lake,
     Registry,
     Metadata,
-    Catalog,
     Schema,
     Rejections,
     Retention,
@@ -35,7 +34,6 @@ impl Cause {
             Self::Lake => "lake",
             Self::Registry => "registry",
             Self::Metadata => "metadata",
-            Self::Catalog => "catalog",
             Self::Schema => "schema",
             Self::Rejections => "rejections",
             Self::Retention => "retention",
@@ -47,7 +45,7 @@ impl Cause {
 
     /// Whether it needs a person. The others pass by themselves.
     const fn pauses(self) -> bool {
-        !matches!(self, Self::Kafka | Self::Lake | Self::Registry | Self::Metadata | Self::Catalog)
+        !matches!(self, Self::Kafka | Self::Lake | Self::Registry | Self::Metadata)
     }
 }
 
@@ -151,10 +149,10 @@ impl Board {
         self.state().pulse.is_none_or(|pulse| pulse.elapsed() < LONGEST_SILENCE)
     }
 
-    /// Why the member is not ready, a line for each reason. A metastore that lags holds no data up.
+    /// Why the member is not ready, a line for each reason.
     pub fn obstacles(&self) -> Vec<String> {
         let state = self.state();
-        let problems = state.problems.values().filter(|problem| problem.cause != Cause::Catalog);
+        let problems = state.problems.values();
         let mut lines: Vec<String> = problems
             .map(|Problem { topic, cause, text }| match topic {
                 Some(topic) if cause.pauses() => format!("topic {topic} is paused: {text}"),

@@ -9,7 +9,7 @@ use super::Cause;
 
 const COMMIT_BUCKETS: [f64; 12] = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0];
 
-pub const METRICS: [(&str, &str); 23] = [
+pub const METRICS: [(&str, &str); 27] = [
     ("lakefeed_build_info", "Always 1, with the version as a label"),
     ("lakefeed_ready", "1 if /readyz answers 200"),
     ("lakefeed_paused", "1 while a topic waits for a person"),
@@ -32,6 +32,10 @@ pub const METRICS: [(&str, &str); 23] = [
     ("lakefeed_commit_duration_seconds", "Time to upload, commit and publish a batch"),
     ("lakefeed_schema_changes_total", "Times that a topic created or grew a table"),
     ("lakefeed_rebalances_total", "Times that the group gave or took partitions"),
+    ("lakefeed_buffered_bytes", "Bytes of open files, in memory and spilled to disk"),
+    ("lakefeed_storage_calls_total", "Calls to HDFS or the local file system"),
+    ("lakefeed_metastore_behind", "1 while the metastore lacks a table, a column or a partition"),
+    ("lakefeed_metastore_errors_total", "Failed attempts to update the metastore"),
     ("lakefeed_errors_total", "Failed attempts and pauses"),
 ];
 
@@ -59,6 +63,11 @@ pub(super) fn count_error(cause: Cause) {
 
 pub fn count_rebalance() {
     counter!("lakefeed_rebalances_total").increment(1);
+}
+
+pub fn note_buffered((memory, disk): (u64, u64)) {
+    gauge!("lakefeed_buffered_bytes", "place" => "memory").set(memory as f64);
+    gauge!("lakefeed_buffered_bytes", "place" => "disk").set(disk as f64);
 }
 
 pub fn time_commit(duration: Duration) {
@@ -102,5 +111,17 @@ impl TopicMeters {
             stale_commits: with("lakefeed_commits_total", "outcome", "stale"),
             schema_changes: plain("lakefeed_schema_changes_total"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn the_manual_lists_exactly_these_metrics() {
+        let rows = include_str!("../../docs/metrics.md").lines().filter_map(|line| line.strip_prefix("| `"));
+        let listed = rows.filter_map(|row| row.split('`').next()).filter(|name| name.starts_with("lakefeed_"));
+        assert_eq!(listed.collect::<BTreeSet<_>>(), super::METRICS.map(|(name, _)| name).into());
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::opening;
 use super::pause::{Pause, persist};
 use super::topic::Topic;
-use crate::lake::{Batch, Log, Manifest, Outcome};
+use crate::lake::{Batch, Lake, Log, Manifest, Outcome};
 use crate::source::kafka::Point;
 use crate::telemetry::{Cause, Position, meters};
 
@@ -26,6 +26,10 @@ impl Committer {
     pub fn new(topic: Arc<Topic>, log: Log, owned: BTreeSet<i32>) -> Self {
         let mut committer = Self { topic, log, owned, report_again: false };
         committer.announce(true);
+        // Opening may just have published these.
+        if let (Some(follower), Some(batch)) = (&committer.topic.shared.follower, &committer.manifest().batch) {
+            follower.notice(batch.files.values().map(String::as_str));
+        }
         committer
     }
 
@@ -36,6 +40,7 @@ impl Committer {
     /// Catches up with other writers, and publishes what one that died has left.
     pub async fn pass(&mut self) -> Result<(), Pause> {
         persist!(self.topic.attempts(Cause::Lake), self.log.refresh())?;
+        write_markers(&self.topic.shared.pipeline.lake, &self.topic.name, &mut self.log).await;
         self.announce(self.report_again);
         self.report_again = false;
         Ok(())
@@ -65,7 +70,9 @@ impl Committer {
             let (rows, dead_letters, files, bytes) = (totals.rows, totals.dead_letters, totals.files, totals.bytes);
             tracing::info!(topic, rows, dead_letters, files, bytes, "committed");
         }
+        self.topic.shared.follower.iter().for_each(|follower| follower.notice(batch.paths()));
         self.announce(true);
+        write_markers(&self.topic.shared.pipeline.lake, &self.topic.name, &mut self.log).await;
         Ok(outcome)
     }
 
@@ -89,5 +96,11 @@ impl Committer {
         }
         let position = Position { committed, committed_at: manifest.committed_at, watermark: manifest.watermark() };
         shared.board.set_position(&self.topic.name, position);
+    }
+}
+
+pub async fn write_markers(lake: &Lake, topic: &str, log: &mut Log) {
+    if let Err(error) = lake.mark(log).await {
+        tracing::warn!(topic, "the `_SUCCESS` markers are late, and will be tried again: {error}");
     }
 }

@@ -1,5 +1,7 @@
 //! `--until-end`: where the end is, and whether the lake has reached it.
 
+use super::Shared;
+use super::commit::write_markers;
 use crate::exit::Exit;
 use crate::pipeline::Pipeline;
 use crate::source::kafka::{Offsets, Partitions, Point};
@@ -31,4 +33,13 @@ pub async fn others_are_done(pipeline: &Pipeline, left: &mut Offsets, owned: &Pa
         }
     }
     true
+}
+
+/// A table's markers wait for all its topics, and one that finished early has not seen the others finish.
+pub async fn mark(Shared { pipeline, ends, .. }: &Shared) {
+    for topic in ends.iter().flat_map(|ends| ends.keys()) {
+        if let Ok(Some(mut log)) = pipeline.lake.log(&pipeline.log_name(topic)).await {
+            write_markers(&pipeline.lake, topic, &mut log).await;
+        }
+    }
 }

@@ -30,6 +30,7 @@ use tokio::runtime::Handle;
 use self::feed::Feeds;
 use self::metadata::Siblings;
 use super::Pipeline;
+use crate::lake::catalog::Follower;
 use crate::normalize::Rules;
 use crate::source::kafka::{Member, Offsets};
 use crate::telemetry::Board;
@@ -43,6 +44,7 @@ struct Shared {
     streams: Vec<Stream>,
     member: Member,
     feeds: Feeds,
+    follower: Option<Follower>,
     board: Board,
     /// With `--until-end`, where to stop.
     ends: Option<Offsets>,

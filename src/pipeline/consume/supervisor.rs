@@ -14,7 +14,7 @@ use super::keeper::{Keeper, Order};
 use super::pause::{Attempts, Pause, persist};
 use super::topic::Topic;
 use super::{Shared, Stream, finish};
-use crate::pipeline::{Pipeline, rules};
+use crate::pipeline::{Pipeline, definition, rules};
 use crate::source::kafka::{Change, Fetcher, Member, Offsets, Partitions, Point};
 use crate::telemetry::{Board, Cause, meters};
 
@@ -76,7 +76,8 @@ pub async fn run(
     let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CORES);
     let cores = Builder::new_multi_thread().worker_threads(count).thread_name("lane").enable_time().build()?;
     let (io, lanes) = (Handle::current(), cores.handle().clone());
-    let shared = Arc::new(Shared { pipeline, streams, member, feeds, board, ends, io, cores: lanes });
+    let follower = pipeline.spawn_follower();
+    let shared = Arc::new(Shared { pipeline, streams, member, feeds, follower, board, ends, io, cores: lanes });
 
     let (owned, keepers, tasks) = Default::default();
     let mut supervisor = Supervisor { shared: shared.clone(), news, owned, keepers, tasks, joined: false };
@@ -90,6 +91,11 @@ pub async fn run(
     shared.member.leave();
     cores.shutdown_background();
     let _ = tokio::task::spawn_blocking(move || group.join()).await;
+    let is_finished = until_end && outcome.is_ok();
+    if is_finished {
+        finish::mark(&shared).await;
+    }
+    definition::drain(shared.follower.as_ref(), Duration::from_secs(if is_finished { 30 } else { 3 })).await;
     outcome.and(committed)
 }
 
@@ -175,6 +181,10 @@ impl Supervisor {
             meters::count_rebalance();
             tracing::info!(topics, partitions, "{}", if is_gain { "assigned" } else { "revoked" });
         }
+        // The member that had these partitions may have died before it had told the metastore.
+        if let Some(follower) = self.shared.follower.as_ref().filter(|_| is_gain && partitions > 0) {
+            follower.rescan();
+        }
         self.joined |= is_gain;
         self.shared.board.set_joined(self.joined);
         let mut owned = self.owned.borrow().clone();
@@ -224,6 +234,7 @@ async fn survey(shared: Arc<Shared>, mut owned: watch::Receiver<Partitions>) {
     let (pipeline, mut trouble) = (&shared.pipeline, shared.board.trouble(None));
     loop {
         let partitions = owned.borrow_and_update().clone();
+        meters::note_buffered(pipeline.lake.buffered());
         let outcome = async {
             if partitions.is_empty() && pipeline.topics().await?.is_empty() {
                 bail!("no topic matches {} yet", pipeline.patterns().join(", "));

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use base64_simd::STANDARD;
@@ -13,9 +14,10 @@ use tokio::runtime::Handle;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{Translator, Verdict, stored};
+use crate::lake::catalog::Follower;
 use crate::lake::{AppendError, Base64, DeadLetter, Log, LogName, OpenBatch, Outcome, Span};
 use crate::normalize::{Message, Normalizer, PartitionMemory};
-use crate::pipeline::{Needs, Pipeline, rules};
+use crate::pipeline::{Needs, Pipeline, definition, rules};
 use crate::source::kafka::{KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
 
 const EXAMPLES: u64 = 10;
@@ -40,6 +42,7 @@ struct Replay<'a> {
     pipeline: &'a Pipeline,
     /// `None` in a dry run.
     log: Option<Log>,
+    follower: Option<Follower>,
     committed: BTreeSet<u64>,
     topics: BTreeMap<String, Desk>,
     summary: Summary,
@@ -64,7 +67,8 @@ pub async fn replay(pipeline: &Pipeline, only: &[String], dry_run: bool) -> anyh
         None => pipeline.lake.peek(&name).await?.unwrap_or_default(),
     };
     let committed = decode(&manifest.cursor).context("the replay log in `_state` is damaged")?;
-    let mut replay = Replay { pipeline, log, committed, topics: BTreeMap::new(), summary: Summary::default() };
+    let follower = log.as_ref().and_then(|_| pipeline.spawn_follower());
+    let mut replay = Replay { pipeline, log, follower, committed, topics: BTreeMap::new(), summary: Summary::default() };
     for file in files {
         stored::each_line(&file, |line| {
             Handle::current().block_on(replay.take(&DeadLetter::parse(line, &file)?, only))
@@ -73,6 +77,7 @@ pub async fn replay(pipeline: &Pipeline, only: &[String], dry_run: bool) -> anyh
     for topic in replay.topics.keys().cloned().collect::<Vec<_>>() {
         replay.commit(&topic).await?;
     }
+    definition::drain(replay.follower.as_ref(), Duration::from_secs(30)).await;
     Ok(replay.summary)
 }
 
@@ -131,6 +136,7 @@ impl Replay<'_> {
         let is_ours = log.commit(&mut batch).await? == Outcome::Committed
             && batch.cursor.as_ref() == Some(&log.manifest().cursor);
         ensure!(is_ours, "another replay is running; nothing is doubled, and you can run this again when it has ended");
+        self.follower.iter().for_each(|follower| follower.notice(batch.paths()));
         Ok(())
     }
 }

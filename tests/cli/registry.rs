@@ -1,0 +1,144 @@
+//! `run` with Avro through a schema registry.
+
+use apache_avro::Schema;
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::BaseRecord;
+use serde_json::json;
+
+use crate::support::assert_says;
+use crate::support::pipeline::{ORDERS, Pipeline};
+use crate::support::registry::{Fault, Registry, encode, framed, record};
+
+/// With `{"id": long}` as schema 1.
+fn registry() -> (Registry, impl Fn(i64) -> Vec<u8>) {
+    let (registry, schema) = (Registry::start(), record(&[("id", "long")]));
+    registry.register(1, &schema);
+    let schema = Schema::parse(&schema).unwrap();
+    (registry, move |id| framed(1, &encode(&schema, json!({"id": id}))))
+}
+
+#[test]
+fn alternating_schema_versions_lose_no_field_and_give_few_files() {
+    let registry = Registry::start();
+    let versions = [record(&[("id", "long"), ("old", "long")]), record(&[("id", "long"), ("new", "long")])];
+    (1..).zip(&versions).for_each(|(id, schema)| registry.register(id, schema));
+    let schemas = versions.each_ref().map(|schema| Schema::parse(schema).unwrap());
+    let settings = format!("registry.url = '{}'\n[[stream]]\ntopics = 'orders'\ninput = 'records'", registry.url);
+    let pipeline = Pipeline::new(&[("orders", 2)], &(settings + "\npartition_by = []"));
+    for partition in 0..2 {
+        let messages = (partition * 50_000..(partition + 1) * 50_000).map(|id| {
+            let (version, field) = [(0, "old"), (1, "new")][id % 2];
+            framed(version as u32 + 1, &encode(&schemas[version], json!({"id": id, field: id + 1})))
+        });
+        pipeline.send("orders", partition as i32, messages);
+    }
+    pipeline.land();
+    assert!(pipeline.files("orders").len() <= 2);
+    let mut seen = vec![false; 100_000];
+    for row in pipeline.rows("orders") {
+        let id = row["id"].as_u64().unwrap();
+        let (sent, other) = [("old", "new"), ("new", "old")][id as usize % 2];
+        assert!(row[sent] == id + 1 && row[other].is_null(), "{row}");
+        assert!(!std::mem::replace(&mut seen[id as usize], true));
+    }
+    assert!(!seen.contains(&false));
+}
+
+#[test]
+fn an_incompatible_change_pauses_that_topic_alone_until_the_settings_change() {
+    let (registry, first) = registry();
+    let changed = record(&[("id", "boolean")]);
+    registry.register(2, &changed);
+    let settings = format!("registry.url = '{}'\n{}", registry.url, ORDERS.replace("'orders'", "'o*'"));
+    let pipeline = Pipeline::new(&[("orders", 1), ("other", 1)], &settings);
+    pipeline.send("orders", 0, [first(1), framed(2, &encode(&Schema::parse(&changed).unwrap(), json!({"id": true})))]);
+    let member = pipeline.start();
+    let page = member.await_page("/readyz", "topic orders is paused");
+    assert_says(&page, &["offset 1", "long", "boolean", "columns.id.name"]);
+    pipeline.send("other", 0, (0..10).map(&first));
+    pipeline.await_ids("other", 0..10);
+    assert_eq!(pipeline.ids("orders"), [1]);
+    member.stop();
+
+    pipeline.expect("run --until-end", 78);
+    pipeline.configure("shop", &format!("{settings}columns.id.name = 'flag'"));
+    pipeline.land();
+    assert!(pipeline.rows("orders").iter().any(|row| row["flag"] == true));
+    assert!(pipeline.files("dead_letters").is_empty());
+}
+
+#[test]
+fn no_outage_makes_a_dead_letter_or_holds_up_another_topic() {
+    let (registry, message) = registry();
+    let settings = format!("registry.url = '{}'\n{}", registry.url, ORDERS.replace("'orders'", "'o*'"));
+    let pipeline = Pipeline::new(&[("orders", 1), ("other", 1)], &settings);
+    pipeline.send("orders", 0, (0..10).map(&message));
+    registry.state.lock().unwrap().fault = Some(Fault::Status(503));
+    let member = pipeline.start();
+    assert_says(&member.await_page("/readyz", "topic orders is waiting"), &["did not give schema 1", "HTTP 503"]);
+    for fault in [Fault::Status(401), Fault::Status(429), Fault::Status(500), Fault::WrongPath, Fault::CutOff, Fault::HangUp] {
+        registry.fail_once_asked(fault);
+    }
+    pipeline.send_ids("other", 1, 0..10);
+    pipeline.await_ids("other", 0..10);
+    registry.state.lock().unwrap().fault = None;
+    pipeline.await_ids("orders", 0..10);
+    member.await_page("/readyz", "200 OK");
+    assert!(pipeline.files("dead_letters").is_empty());
+}
+
+#[test]
+fn guids_references_unknown_ids_and_protobuf() {
+    let (registry, message) = registry();
+    let money = json!({"type": "record", "name": "Money", "fields": [{"name": "cents", "type": "long"}]});
+    let reference = json!({"name": "Money", "subject": "types/money #1", "version": 3});
+    registry.put("/subjects/types%2Fmoney%20%231/versions/3", json!({"id": 9, "schema": money.to_string()}));
+    let (guid, order) = (uuid::Uuid::from_u128(7), record(&[("id", "long"), ("price", "Money")]));
+    registry.put(&format!("/schemas/guids/{guid}"), json!({"schema": order.to_string(), "references": [reference]}));
+    registry.put("/schemas/ids/3", json!({"schemaType": "PROTOBUF", "schema": "message M {}"}));
+    let pipeline = Pipeline::new(&[("orders", 1)], &format!("registry.url = '{}'\n{ORDERS}", registry.url));
+    let header = [&[1], &guid.as_bytes()[..]].concat();
+    let headers = OwnedHeaders::new().insert(Header { key: "__value_schema_id", value: Some(&header) });
+    // The longs 1 and 50.
+    pipeline.broker.send(BaseRecord::to("orders").payload(&[2, 100][..]).headers(headers)).unwrap();
+    pipeline.send("orders", 0, [framed(404, &[2]), framed(3, &[0]), message(2)]);
+    assert_says(&pipeline.land(), &["404", "Protobuf"]);
+    assert_eq!(pipeline.ids("orders"), [1, 2]);
+    assert!(pipeline.rows("orders").iter().any(|row| row["price"]["cents"] == 50));
+    assert_eq!(pipeline.rows("dead_letters").len(), 2);
+}
+
+#[test]
+fn credentials_are_sent_and_never_printed() {
+    let (registry, message) = registry();
+    let pipeline = Pipeline::new(&[("orders", 1)], "");
+    pipeline.send("orders", 0, [message(1)]);
+    std::fs::write(pipeline.home.path().join("secret"), "hunter2\n").unwrap();
+    let (url, basic) = (&registry.url, "Basic YW5uOmh1bnRlcjI=");
+    for (keys, authorization) in [
+        (format!("url = '{url}', username = 'ann', password = '${{file:secret}}'"), basic),
+        (format!("url = '{}'", url.replace("//", "//ann:hunter2@")), basic),
+        (format!("url = '{url}', token = 'hunter2'"), "Bearer hunter2"),
+    ] {
+        pipeline.configure("shop", &format!("registry = {{ {keys} }}\n{ORDERS}"));
+        for (wanted, code) in [("Bearer other", 69), (authorization, 0)] {
+            registry.state.lock().unwrap().authorization = Some(wanted.into());
+            let output = pipeline.expect("check --log-level debug", code);
+            assert!(!output.contains("hunter2") && !output.contains("YW5u"), "{output}");
+        }
+    }
+}
+
+#[test]
+fn a_subject_can_be_adopted() {
+    let registry = Registry::start();
+    let schema = record(&[("name", "string"), ("ID", "int")]);
+    registry.put("/subjects/batch/versions/latest", json!({"id": 5, "schema": schema.to_string()}));
+    let settings = |subject: &str| format!("registry.url = '{}'\n{ORDERS}schema = 'registry:{subject}'", registry.url);
+    let pipeline = Pipeline::new(&[("orders", 1)], &settings("botch"));
+    pipeline.send("orders", 0, [r#"{"id":1,"name":"a"}"#]);
+    assert_says(&pipeline.expect("run", 78), &["shop.toml:7: stream: schema", "has no subject botch"]);
+    pipeline.configure("shop", &settings("batch"));
+    pipeline.land();
+    assert_eq!(pipeline.rows("orders")[0]["ID"], 1);
+}

@@ -1,0 +1,184 @@
+use std::fs;
+
+use rdkafka::Offset;
+use rdkafka::producer::BaseRecord;
+
+use crate::support::pipeline::{ORDERS, Pipeline};
+use crate::support::{assert_says, wait_until};
+
+const SLOW_ORDERS: &str = "[[stream]]\ntopics = ['orders']\ninput = 'records'\n";
+
+#[test]
+fn one_file_spans_the_partitions_and_a_second_run_adds_nothing() {
+    let pipeline = Pipeline::new(&[("orders", 4), ("empty", 1)], "[[stream]]\ntopics = '*'\ninput = 'records'");
+    pipeline.send_ids("orders", 4, 0..1000);
+    pipeline.land();
+    assert_eq!(pipeline.files("orders").len(), 1);
+    pipeline.await_ids("orders", 0..1000);
+    assert_eq!(pipeline.group_offset("shop", "orders", 3), Offset::Offset(250));
+
+    fs::remove_dir_all(pipeline.lake().join("orders")).unwrap();
+    pipeline.send_ids("orders", 4, 1000..1010);
+    pipeline.land();
+    pipeline.await_ids("orders", 1000..1010);
+}
+
+#[test]
+fn files_roll_by_size() {
+    let pipeline = Pipeline::new(&[("orders", 2)], &format!("{SLOW_ORDERS}format = 'json'\nroll.size = '256KiB'"));
+    pipeline.send_ids("orders", 2, 0..20_000);
+    pipeline.land();
+    pipeline.await_ids("orders", 0..20_000);
+    let sizes: Vec<u64> = pipeline.files("orders").iter().map(|file| fs::metadata(file).unwrap().len()).collect();
+    assert!(sizes.len() >= 4 && sizes.iter().all(|&size| size < 1 << 20), "{sizes:?}");
+}
+
+#[test]
+fn one_record_on_a_new_topic_becomes_visible_and_is_counted() {
+    let pipeline = Pipeline::new(&[("shop.a", 1), ("shopxb", 1)], &ORDERS.replace("orders", "shop.*"));
+    pipeline.send_ids("shopxb", 1, 0..1);
+    let member = pipeline.start();
+    member.await_page("/readyz", "200 OK");
+    pipeline.broker.create_topic("shop.b", 1).unwrap();
+    pipeline.send("shop.b", 0, [r#"{"id":7}"#, "{"]);
+    pipeline.await_ids("shop_b", [7]);
+    member.await_page("/metrics", "lakefeed_dead_letters_total{topic=\"shop.b\"} 1");
+    let page = member.await_page("/metrics", "lakefeed_lag_messages{topic=\"shop.b\",partition=\"0\"} 0");
+    assert_says(&page, &["lakefeed_rows_total{topic=\"shop.b\"} 1", "lakefeed_messages_total{topic=\"shop.b\"} 2"]);
+    assert_says(&member.get("/healthz"), &["200 OK"]);
+    assert!(pipeline.files("shopxb").is_empty());
+
+    let manual = include_str!("../../docs/metrics.md");
+    for name in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
+        assert!(manual.contains(&format!("`{name}`")), "docs/metrics.md lacks {name}");
+    }
+    member.stop();
+}
+
+#[test]
+fn sigterm_commits_what_was_read() {
+    let pipeline = Pipeline::new(&[("orders", 2)], SLOW_ORDERS);
+    pipeline.send_ids("orders", 2, 0..100);
+    let member = pipeline.start();
+    member.await_page("/metrics", "lakefeed_messages_total{topic=\"orders\"} 100");
+    assert!(pipeline.files("orders").is_empty());
+    member.stop();
+    assert_eq!(pipeline.ids("orders"), Vec::from_iter(0..100));
+    assert_eq!(pipeline.group_offset("shop", "orders", 1), Offset::Offset(50));
+}
+
+#[test]
+fn a_rebalance_commits_before_it_gives_partitions_up() {
+    let pipeline = Pipeline::new(&[("orders", 4)], SLOW_ORDERS);
+    pipeline.send_ids("orders", 4, 0..100);
+    let first = pipeline.start();
+    first.await_page("/metrics", "lakefeed_messages_total{topic=\"orders\"} 100");
+    let second = pipeline.start();
+    second.await_log("assigned topics=1 partitions=2");
+    assert_eq!(pipeline.ids("orders"), Vec::from_iter(0..100));
+    pipeline.send_ids("orders", 4, 100..200);
+    second.await_page("/metrics", "lakefeed_messages_total{topic=\"orders\"} 50");
+    first.await_page("/metrics", "lakefeed_messages_total{topic=\"orders\"} 150");
+    [first, second].into_iter().for_each(|member| member.stop());
+    pipeline.await_ids("orders", 0..200);
+}
+
+#[test]
+fn a_member_that_wakes_after_losing_its_partitions_doubles_nothing() {
+    let pipeline = Pipeline::new(&[("orders", 2)], SLOW_ORDERS);
+    pipeline.send_ids("orders", 2, 0..100);
+    let zombie = pipeline.start();
+    zombie.await_page("/metrics", "lakefeed_messages_total{topic=\"orders\"} 100");
+    zombie.signal(libc::SIGSTOP);
+    pipeline.send_ids("orders", 2, 100..150);
+    pipeline.land();
+    zombie.signal(libc::SIGCONT);
+    zombie.await_log("another writer has moved the log");
+    zombie.stop();
+    assert_eq!(pipeline.ids("orders"), Vec::from_iter(0..150));
+}
+
+#[test]
+fn other_group_protocols_work() {
+    for property in ["'partition.assignment.strategy' = 'range'", "'group.protocol' = 'consumer'"] {
+        let pipeline = Pipeline::new(&[("orders", 2)], "");
+        let brokers = pipeline.broker.address();
+        let head = format!("name = 'shop'\nlake.url = 'lake'\nmetrics.listen = '127.0.0.1:0'\nkafka.brokers = '{brokers}'");
+        let settings = format!("{head}\nkafka.properties = {{ {property} }}\n{ORDERS}");
+        fs::write(pipeline.home.path().join("shop.toml"), settings).unwrap();
+        pipeline.send_ids("orders", 2, 0..10);
+        pipeline.land();
+        pipeline.await_ids("orders", 0..10);
+    }
+}
+
+#[test]
+fn a_tombstone_is_paired_with_its_delete_across_a_restart() {
+    let pipeline = Pipeline::new(&[("orders", 1)], &ORDERS.replace("records", "debezium"));
+    let send = |key: &str, value: Option<&str>| {
+        let record = BaseRecord::to("orders").key(key.as_bytes());
+        pipeline.broker.send(BaseRecord { payload: value.map(str::as_bytes), ..record }).unwrap();
+        pipeline.broker.flush().unwrap();
+    };
+    send(r#"{"id":1}"#, Some(r#"{"op":"d","before":{"id":1},"after":null,"source":{"table":"orders","ts_ms":1}}"#));
+    pipeline.land();
+    send(r#"{"id":1}"#, None);
+    send(r#"{"id":2}"#, None);
+    pipeline.land();
+    assert_eq!(pipeline.ids("orders"), [1, 2]);
+    assert!(pipeline.rows("orders").iter().all(|row| row["meta_op"] == "delete"));
+    pipeline.expect("audit", 0);
+}
+
+#[test]
+fn a_dead_letter_keeps_the_message_and_the_log_does_not() {
+    let pipeline = Pipeline::new(&[("orders", 1)], &format!("{ORDERS}columns.id.type = 'long'"));
+    let headers = rdkafka::message::OwnedHeaders::new().insert(rdkafka::message::Header { key: "h", value: Some("v") });
+    pipeline.broker.send(BaseRecord::to("orders").key(&b"k"[..]).payload(&br#"{"id":"hunter2"}"#[..]).headers(headers)).unwrap();
+    pipeline.send_ids("orders", 1, 1..2);
+    let log = pipeline.land();
+    assert_says(&log, &["rejected: column id", "partition=0 offset=0"]);
+    assert!(!log.contains("hunter2"));
+    let letter = &pipeline.rows("dead_letters")[0];
+    assert_eq!([&letter["key"], &letter["value"], &letter["headers"][0]["value"]], ["aw==", "eyJpZCI6Imh1bnRlcjIifQ==", "dg=="]);
+    assert_eq!(pipeline.ids("orders"), [1]);
+}
+
+#[test]
+fn qlik_data_waits_for_metadata_on_another_topic_and_finds_it_after_a_restart() {
+    let settings = "[[stream]]\ntopics = ['data', 'metadata']\ninput = 'qlik'\ntable = 'orders'\nformat = 'json'";
+    let pipeline = Pipeline::new(&[("data", 1), ("metadata", 1)], settings);
+    let metadata = |table: &str| {
+        format!(
+            r#"{{"lineage":{{"schema":"dbo","table":"{table}","tableVersion":1}},"tableStructure":{{"tableColumns":{{
+                "id":{{"ordinal":1,"type":"INT4","primaryKeyPosition":1}},
+                "total":{{"ordinal":2,"type":"NUMERIC","precision":8,"scale":2,"primaryKeyPosition":0}}}}}}}}"#
+        )
+    };
+    let data = |id: i64| {
+        let headers = r#"{"operation":"INSERT","timestamp":"2024-03-01T10:00:00.000"}"#;
+        format!(r#"{{"schema":"dbo","table":"orders","data":{{"id":{id},"total":"19.9"}},"headers":{headers}}}"#)
+    };
+    pipeline.send("metadata", 0, (0..50).map(|other| metadata(&format!("t{other}"))).chain([metadata("orders")]));
+    pipeline.send("data", 0, [data(1)]);
+    pipeline.land();
+    pipeline.send("data", 0, [data(2)]);
+    pipeline.land();
+    let totals: Vec<_> = pipeline.rows("orders").iter().map(|row| row["total"].clone()).collect();
+    assert_eq!(totals, ["19.90", "19.90"]);
+}
+
+#[test]
+fn an_idle_partition_follows_the_watermark_of_the_others() {
+    let pipeline = Pipeline::new(&[("orders", 2)], ORDERS);
+    let record = BaseRecord::to("orders").partition(0).payload(&br#"{"id":1}"#[..]).timestamp(1_709_287_200_000);
+    pipeline.broker.send(record).unwrap();
+    pipeline.broker.flush().unwrap();
+    let member = pipeline.start();
+    member.await_page("/metrics", "lakefeed_watermark_timestamp_seconds{topic=\"orders\"} 1709287200\n");
+    member.stop();
+
+    pipeline.configure("shop", &format!("{ORDERS}idle_after = '1s'"));
+    let _member = pipeline.start();
+    wait_until("the clock moves the watermark", || !pipeline.expect("status", 0).contains("2024-03-01T10:00:00Z"));
+}

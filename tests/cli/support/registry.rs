@@ -1,0 +1,94 @@
+//! A schema registry that can fail.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    Status(u16),
+    /// A 404 that is not the registry's, as a proxy would give.
+    WrongPath,
+    CutOff,
+    HangUp,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub documents: HashMap<String, Value>,
+    pub fault: Option<Fault>,
+    pub authorization: Option<String>,
+    pub requests: usize,
+}
+
+pub struct Registry {
+    pub url: String,
+    pub state: Arc<Mutex<State>>,
+}
+
+impl Registry {
+    pub fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (url, state) = (format!("http://{}", listener.local_addr().unwrap()), Arc::<Mutex<State>>::default());
+        let served = state.clone();
+        std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| answer(stream, &served)));
+        let registry = Self { url, state };
+        registry.put("/subjects", json!([]));
+        registry
+    }
+
+    pub fn put(&self, path: &str, document: Value) {
+        self.state.lock().unwrap().documents.insert(path.to_owned(), document);
+    }
+
+    pub fn register(&self, id: u32, schema: &Value) {
+        self.put(&format!("/schemas/ids/{id}"), json!({"schema": schema.to_string()}));
+    }
+
+    /// Returns when a request has met the fault.
+    pub fn fail_once_asked(&self, fault: Fault) {
+        let before = {
+            let mut state = self.state.lock().unwrap();
+            state.fault = Some(fault);
+            state.requests
+        };
+        super::wait_until(&format!("a request meets {fault:?}"), || self.state.lock().unwrap().requests > before);
+    }
+}
+
+fn answer(mut stream: TcpStream, state: &Mutex<State>) {
+    let head: Vec<String> = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let path = head.first().and_then(|line| line.split([' ', '?']).nth(1)).unwrap_or_default();
+    let authorization = head.iter().find_map(|line| line.strip_prefix("authorization: "));
+    let mut state = state.lock().unwrap();
+    state.requests += 1;
+    let (status, body) = match (state.fault, state.documents.get(path)) {
+        (Some(Fault::HangUp), _) => return,
+        (Some(Fault::Status(status)), _) => (status, json!({"error_code": status * 10 + 1, "message": "no"}).to_string()),
+        (Some(Fault::WrongPath), _) => (404, "<h1>Not Found</h1>".into()),
+        (Some(Fault::CutOff), _) => (200, r#"{"schema":"{\"ty"#.into()),
+        _ if state.authorization.as_deref() != authorization => (401, format!("not {authorization:?}")),
+        (None, Some(document)) => (200, document.to_string()),
+        (None, None) if path.starts_with("/subjects") => (404, json!({"error_code": 40401, "message": "no"}).to_string()),
+        (None, None) => (404, json!({"error_code": 40403, "message": "Schema not found"}).to_string()),
+    };
+    let _ = write!(stream, "HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+}
+
+/// A record in Avro's binary encoding, written by apache-avro.
+pub fn encode(schema: &apache_avro::Schema, row: Value) -> Vec<u8> {
+    let value = apache_avro::types::Value::try_from(row).unwrap().resolve(schema).unwrap();
+    apache_avro::writer::datum::GenericDatumWriter::builder(schema).build().unwrap().write_value_to_vec(value).unwrap()
+}
+
+pub fn framed(id: u32, body: &[u8]) -> Vec<u8> {
+    [&[0], &id.to_be_bytes()[..], body].concat()
+}
+
+pub fn record(fields: &[(&str, &str)]) -> Value {
+    let fields: Vec<Value> = fields.iter().map(|(name, ty)| json!({"name": name, "type": ty})).collect();
+    json!({"type": "record", "name": "Order", "fields": fields})
+}
