@@ -33,7 +33,11 @@ fn errors_name_the_line_the_key_and_the_nearest_spelling() {
         ("'lake'", "lake", "a.toml:5: not valid TOML"),
         ("'lake'", "'${LAKEFEED_UNSET}'", "a.toml:5: lake.url: the environment variable LAKEFEED_UNSET is not set"),
         ("input", "roll.age = 5\ninput", "a.toml:8: stream.roll.age"),
-        ("[lake]", "properties.'enable.auto.commit' = true\n[lake]", "a.toml:4: kafka.properties.\"enable.auto.commit\""),
+        (
+            "[lake]",
+            "properties.'enable.auto.commit' = true\n[lake]",
+            "a.toml:4: kafka.properties.\"enable.auto.commit\"",
+        ),
         ("[lake]", "properties.'topic.auto.offset.reset' = 'latest'\n[lake]", "skip data silently"),
         ("[lake]", "properties.'sesion.timeout.ms' = 1\n[lake]", "No such configuration property"),
     ] {
@@ -55,18 +59,23 @@ fn secrets_reach_no_error_and_no_debug_output() {
     ] {
         assert!(!complaint(&format!("{SHOP}{line}")).contains("hunter2"), "{line}");
     }
-    let keys = "[registry]\nurl = 'http://ann:hunter2@r'\ntoken = 'hunter2'\n[kafka.properties]\n'sasl.password' = 'hunter2'";
+    let keys =
+        "[registry]\nurl = 'http://ann:hunter2@r'\ntoken = 'hunter2'\n[kafka.properties]\n'sasl.password' = 'hunter2'";
     let config = Config::parse("a.toml", &format!("{SHOP}{keys}")).unwrap();
     assert!(!format!("{:?} {:?}", config.kafka, config.registry).contains("hunter2"));
 }
 
 #[test]
 fn set_goes_on_top_of_the_stream_that_feeds_the_table() {
-    let more = "table = 'shop_{table}'\n[[stream]]\ntopics = 'erp'\ninput = 'odata'\ntable = 'parts'\ncolumns.a.drop = true";
+    let more =
+        "table = 'shop_{table}'\n[[stream]]\ntopics = 'erp'\ninput = 'odata'\ntable = 'parts'\ncolumns.a.drop = true";
     let config = Config::parse("a.toml", &format!("{SHOP}{more}")).unwrap();
     let sets = ["format=json", "key=[\"a\", \"b\"]", "columns.Größe.type=decimal(9,2)", "columns.\"x.y\".drop=true"];
     let parts = stream(Some(&config), Some("parts"), None, &sets.map(String::from)).unwrap();
-    assert_eq!((parts.input, parts.format, parts.key), (Input::OData, Some(Format::Json), vec!["a".into(), "b".into()]));
+    assert_eq!(
+        (parts.input, parts.format, parts.key),
+        (Input::OData, Some(Format::Json), vec!["a".into(), "b".into()])
+    );
     assert_eq!(parts.columns.keys().collect::<Vec<_>>(), ["Größe", "a", "x.y"]);
 
     let orders = stream(Some(&config), Some("shop_orders"), Some(Input::Records), &[]).unwrap();

@@ -3,5 +3,10 @@
 mod compare;
 mod convert;
 mod load;
+mod operating;
 mod pull;
+mod registry;
+mod run;
 mod scratch;
+mod stops;
+mod support;

@@ -13,7 +13,7 @@ use crate::support::registry::{Fault, Registry, encode, framed, record};
 fn registry() -> (Registry, impl Fn(i64) -> Vec<u8>) {
     let (registry, schema) = (Registry::start(), record(&[("id", "long")]));
     registry.register(1, &schema);
-    let schema = Schema::parse(&schema).unwrap();
+    let schema = Schema::parse(schema).unwrap();
     (registry, move |id| framed(1, &encode(&schema, json!({"id": id}))))
 }
 
@@ -22,7 +22,7 @@ fn alternating_schema_versions_lose_no_field_and_give_few_files() {
     let registry = Registry::start();
     let versions = [record(&[("id", "long"), ("old", "long")]), record(&[("id", "long"), ("new", "long")])];
     (1..).zip(&versions).for_each(|(id, schema)| registry.register(id, schema));
-    let schemas = versions.each_ref().map(|schema| Schema::parse(schema).unwrap());
+    let schemas = versions.each_ref().map(|schema| Schema::parse(schema.clone()).unwrap());
     let settings = format!("registry.url = '{}'\n[[stream]]\ntopics = 'orders'\ninput = 'records'", registry.url);
     let pipeline = Pipeline::new(&[("orders", 2)], &(settings + "\npartition_by = []"));
     for partition in 0..2 {
@@ -51,7 +51,7 @@ fn an_incompatible_change_pauses_that_topic_alone_until_the_settings_change() {
     registry.register(2, &changed);
     let settings = format!("registry.url = '{}'\n{}", registry.url, ORDERS.replace("'orders'", "'o*'"));
     let pipeline = Pipeline::new(&[("orders", 1), ("other", 1)], &settings);
-    pipeline.send("orders", 0, [first(1), framed(2, &encode(&Schema::parse(&changed).unwrap(), json!({"id": true})))]);
+    pipeline.send("orders", 0, [first(1), framed(2, &encode(&Schema::parse(changed).unwrap(), json!({"id": true})))]);
     let member = pipeline.start();
     let page = member.await_page("/readyz", "topic orders is paused");
     assert_says(&page, &["offset 1", "long", "boolean", "columns.id.name"]);
@@ -76,7 +76,9 @@ fn no_outage_makes_a_dead_letter_or_holds_up_another_topic() {
     registry.state.lock().unwrap().fault = Some(Fault::Status(503));
     let member = pipeline.start();
     assert_says(&member.await_page("/readyz", "topic orders is waiting"), &["did not give schema 1", "HTTP 503"]);
-    for fault in [Fault::Status(401), Fault::Status(429), Fault::Status(500), Fault::WrongPath, Fault::CutOff, Fault::HangUp] {
+    for fault in
+        [Fault::Status(401), Fault::Status(429), Fault::Status(500), Fault::WrongPath, Fault::CutOff, Fault::HangUp]
+    {
         registry.fail_once_asked(fault);
     }
     pipeline.send_ids("other", 1, 0..10);

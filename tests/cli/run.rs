@@ -103,7 +103,8 @@ fn other_group_protocols_work() {
     for property in ["'partition.assignment.strategy' = 'range'", "'group.protocol' = 'consumer'"] {
         let pipeline = Pipeline::new(&[("orders", 2)], "");
         let brokers = pipeline.broker.address();
-        let head = format!("name = 'shop'\nlake.url = 'lake'\nmetrics.listen = '127.0.0.1:0'\nkafka.brokers = '{brokers}'");
+        let head =
+            format!("name = 'shop'\nlake.url = 'lake'\nmetrics.listen = '127.0.0.1:0'\nkafka.brokers = '{brokers}'");
         let settings = format!("{head}\nkafka.properties = {{ {property} }}\n{ORDERS}");
         fs::write(pipeline.home.path().join("shop.toml"), settings).unwrap();
         pipeline.send_ids("orders", 2, 0..10);
@@ -134,13 +135,19 @@ fn a_tombstone_is_paired_with_its_delete_across_a_restart() {
 fn a_dead_letter_keeps_the_message_and_the_log_does_not() {
     let pipeline = Pipeline::new(&[("orders", 1)], &format!("{ORDERS}columns.id.type = 'long'"));
     let headers = rdkafka::message::OwnedHeaders::new().insert(rdkafka::message::Header { key: "h", value: Some("v") });
-    pipeline.broker.send(BaseRecord::to("orders").key(&b"k"[..]).payload(&br#"{"id":"hunter2"}"#[..]).headers(headers)).unwrap();
+    pipeline
+        .broker
+        .send(BaseRecord::to("orders").key(&b"k"[..]).payload(&br#"{"id":"hunter2"}"#[..]).headers(headers))
+        .unwrap();
     pipeline.send_ids("orders", 1, 1..2);
     let log = pipeline.land();
     assert_says(&log, &["rejected: column id", "partition=0 offset=0"]);
     assert!(!log.contains("hunter2"));
     let letter = &pipeline.rows("dead_letters")[0];
-    assert_eq!([&letter["key"], &letter["value"], &letter["headers"][0]["value"]], ["aw==", "eyJpZCI6Imh1bnRlcjIifQ==", "dg=="]);
+    assert_eq!(
+        [&letter["key"], &letter["value"], &letter["headers"][0]["value"]],
+        ["aw==", "eyJpZCI6Imh1bnRlcjIifQ==", "dg=="]
+    );
     assert_eq!(pipeline.ids("orders"), [1]);
 }
 

@@ -90,7 +90,16 @@ fn a_corrupt_batch_is_read_again_and_then_stops_the_topic() {
     let (topic, corrupt) = (CString::new("orders").unwrap(), Code::RD_KAFKA_RESP_ERR_INVALID_MSG as i32);
     let spoil_a_fetch = || {
         // SAFETY: one error is announced, and one follows.
-        unsafe { bindings::rd_kafka_mock_partition_push_request_errors(pipeline.broker.native(), topic.as_ptr(), 0, FETCH, 1, corrupt) };
+        unsafe {
+            bindings::rd_kafka_mock_partition_push_request_errors(
+                pipeline.broker.native(),
+                topic.as_ptr(),
+                0,
+                FETCH,
+                1,
+                corrupt,
+            )
+        };
     };
     pipeline.send_ids("orders", 1, 0..10);
     spoil_a_fetch();
@@ -116,7 +125,8 @@ fn a_second_pipeline_into_the_same_table_is_refused_until_its_start_is_set() {
 
 #[test]
 fn a_table_that_cannot_be_written_holds_up_no_other_and_recovers() {
-    let pipeline = Pipeline::new(&[("orders", 2), ("other", 1)], &(ORDERS.replace("'orders'", "'o*'") + "roll.size = '64KiB'"));
+    let pipeline =
+        Pipeline::new(&[("orders", 2), ("other", 1)], &(ORDERS.replace("'orders'", "'o*'") + "roll.size = '64KiB'"));
     fs::create_dir(pipeline.lake()).unwrap();
     fs::write(pipeline.lake().join("orders"), "in the way").unwrap();
     // More than may be on its way to the lanes.

@@ -68,7 +68,8 @@ pub async fn replay(pipeline: &Pipeline, only: &[String], dry_run: bool) -> anyh
     };
     let committed = decode(&manifest.cursor).context("the replay log in `_state` is damaged")?;
     let follower = log.as_ref().and_then(|_| pipeline.spawn_follower());
-    let mut replay = Replay { pipeline, log, follower, committed, topics: BTreeMap::new(), summary: Summary::default() };
+    let mut replay =
+        Replay { pipeline, log, follower, committed, topics: BTreeMap::new(), summary: Summary::default() };
     for file in files {
         stored::each_line(&file, |line| {
             Handle::current().block_on(replay.take(&DeadLetter::parse(line, &file)?, only))

@@ -46,8 +46,8 @@ pub fn trim_reason(reason: &str) -> &str {
 
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        // A failed connection also comes as an error.
-        if level as i32 <= RDKafkaLogLevel::Warning as i32 && !matches!(facility, "FAIL" | "CONFWARN") {
+        // A failed connection also comes as an error, and the group's offsets are sent again.
+        if level as i32 <= RDKafkaLogLevel::Warning as i32 && !matches!(facility, "FAIL" | "COMMITFAIL" | "CONFWARN") {
             tracing::warn!("Kafka: {}", trim_reason(message.split_once("]: ").map_or(message, |(_, text)| text)));
         } else {
             tracing::debug!("Kafka: {facility} {message}");

@@ -33,8 +33,8 @@ impl Broker {
             let address = text(sys::rd_kafka_mock_cluster_bootstraps(cluster.get())).into_owned();
             (cluster, address)
         };
-        config.set("bootstrap.servers", &address).set("compression.type", "zstd").set("enable.idempotence", "true");
-        let producer = config.set("queue.buffering.max.messages", "0").create()?;
+        config.set("bootstrap.servers", &address).set("compression.type", "zstd").set("max.in.flight", "1");
+        let producer = config.set("queue.buffering.max.messages", "0").set("reconnect.backoff.max.ms", "200").create()?;
         Ok(Self { producer, cluster, _host: host, address })
     }
 

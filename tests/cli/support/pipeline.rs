@@ -71,7 +71,9 @@ impl Pipeline {
     pub fn expire(&self, topic: &str, partition: i32, before: i64) {
         let topic = CString::new(topic).unwrap();
         // SAFETY: both pointers are valid for the call.
-        unsafe { bindings::rd_kafka_mock_partition_delete_records(self.broker.native(), topic.as_ptr(), partition, before) };
+        unsafe {
+            bindings::rd_kafka_mock_partition_delete_records(self.broker.native(), topic.as_ptr(), partition, before)
+        };
     }
 
     pub fn recreate(&self, topic: &str, partitions: i32) {

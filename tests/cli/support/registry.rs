@@ -60,19 +60,24 @@ impl Registry {
 }
 
 fn answer(mut stream: TcpStream, state: &Mutex<State>) {
-    let head: Vec<String> = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let head: Vec<String> =
+        BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let path = head.first().and_then(|line| line.split([' ', '?']).nth(1)).unwrap_or_default();
     let authorization = head.iter().find_map(|line| line.strip_prefix("authorization: "));
     let mut state = state.lock().unwrap();
     state.requests += 1;
     let (status, body) = match (state.fault, state.documents.get(path)) {
         (Some(Fault::HangUp), _) => return,
-        (Some(Fault::Status(status)), _) => (status, json!({"error_code": status * 10 + 1, "message": "no"}).to_string()),
+        (Some(Fault::Status(status)), _) => {
+            (status, json!({"error_code": status * 10 + 1, "message": "no"}).to_string())
+        }
         (Some(Fault::WrongPath), _) => (404, "<h1>Not Found</h1>".into()),
         (Some(Fault::CutOff), _) => (200, r#"{"schema":"{\"ty"#.into()),
         _ if state.authorization.as_deref() != authorization => (401, format!("not {authorization:?}")),
         (None, Some(document)) => (200, document.to_string()),
-        (None, None) if path.starts_with("/subjects") => (404, json!({"error_code": 40401, "message": "no"}).to_string()),
+        (None, None) if path.starts_with("/subjects") => {
+            (404, json!({"error_code": 40401, "message": "no"}).to_string())
+        }
         (None, None) => (404, json!({"error_code": 40403, "message": "Schema not found"}).to_string()),
     };
     let _ = write!(stream, "HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len());
