@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import statistics
 import time
 from collections import Counter
@@ -10,6 +11,7 @@ import pytest
 
 from harness.hdfs_ha import HaHdfs
 from harness.lake import Lake
+from harness.lakefeed import Pipeline
 from harness.ordeal import Ordeal
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(3600)]
@@ -81,3 +83,22 @@ def test_commits_go_on_while_one_datanode_of_three_is_out(ordeal, fault):
 
     ordeal.finish(at_least=0)
     assert max(waits) <= 2 * RESUME_WITHIN
+
+
+def test_an_erasure_coded_lake_takes_rows(tmp_path, kafka):
+    topic, policy = kafka.create_topic(), "RS-3-2-1024k"
+    kafka.produce(topic, (b'{"id": %d, "text": "%s"}' % (id, os.urandom(200).hex().encode()) for id in range(20_000)))
+    with contextlib.closing(HaHdfs(tmp_path, datanodes=5)) as cluster:
+        cluster.wait_ready()
+        lake = Lake(cluster)
+        cluster.call("PUT", lake.path, "MKDIRS")
+        cluster.call("PUT", "/", "ENABLEECPOLICY", ecpolicy=policy)
+        cluster.call("PUT", lake.path, "SETECPOLICY", ecpolicy=policy)
+        pipeline = Pipeline(tmp_path, kafka.brokers, lake.url)
+        pipeline.settings["lake"]["hdfs"] = {"conf_dir": str(cluster.conf)}
+        pipeline.stream(topic, "records", table="rows", roll={"age": "1m"})
+
+        pipeline.run_until_end()
+
+        assert sorted(row["id"] for row in lake.scan("rows")) == list(range(20_000))
+        assert cluster.call("GET", lake.files("rows")[0], "GETFILESTATUS").json()["FileStatus"]["ecPolicy"] == policy

@@ -1,4 +1,4 @@
-"""HDFS as it runs in production: two NameNodes on a JournalNode, and three replicas on three DataNodes."""
+"""HDFS as it runs in production: two NameNodes on a JournalNode, and three replicas of each block."""
 
 import contextlib
 import shutil
@@ -13,13 +13,13 @@ from harness.process import HOST, Process, free_port, listening
 SERVICE = "lakes"
 TOOLS = "org.apache.hadoop.hdfs.tools"
 NAMENODES = ("nn0", "nn1")
-DATANODES = 3
 
 
 class HaHdfs(Hdfs):
     """`namenode` and the WebHDFS calls follow the active NameNode. Clients need `conf` to resolve `url`."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, datanodes: int = 3) -> None:
+        self.size = datanodes
         self.directory, self.data, self.conf = directory, directory / "data", directory / "conf"
         self.url = f"hdfs://{SERVICE}"
         self.rpc_ports = [free_port() for _ in NAMENODES]
@@ -51,7 +51,7 @@ class HaHdfs(Hdfs):
         java.run("hdfs", f"{SERVER}.namenode.NameNode", "-format", "-nonInteractive", conf=confs[0])
         shutil.copytree(self.data / NAMENODES[0], self.data / NAMENODES[1])
         self.namenodes = [self._start(f"{SERVER}.namenode.NameNode", conf) for conf in confs]
-        confs = [self._conf(f"dn{n}", datanode_addresses()) for n in range(DATANODES)]
+        confs = [self._conf(f"dn{n}", datanode_addresses()) for n in range(self.size)]
         self.datanodes = [self._start(f"{SERVER}.datanode.DataNode", conf) for conf in confs]
         for index in range(len(NAMENODES)):
             self.wait_for_namenode(index)
@@ -67,7 +67,7 @@ class HaHdfs(Hdfs):
 
         def is_up() -> bool:
             state = self._state(index) if listening(self.rpc_ports[index]) else {}
-            return state.get("NumLiveDataNodes") == DATANODES and state["FSState"] == "Operational"
+            return state.get("NumLiveDataNodes") == self.size and state["FSState"] == "Operational"
 
         self.namenodes[index].wait_until(is_up, f"NameNode {index}")
 
