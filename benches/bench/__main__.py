@@ -53,21 +53,29 @@ def build(variable: str, kind: str, name: str) -> None:
         )
 
 
-def measure(args: argparse.Namespace, directory: Path) -> Iterator[Result]:
+def measure(args: argparse.Namespace, directory: Path) -> Iterator[Iterator[Result]]:
     if "streaming" in args.sections:
         engines = [engine for engine in STREAMING_ENGINES if engine in args.engines]
         with streaming.start_servers(directory) as servers:
             for encoding in args.inputs:
-                yield from streaming.compare(servers, encoding, args.outputs, engines, args.messages, args.runs)
+                yield streaming.compare(servers, encoding, args.outputs, engines, args.messages, args.runs)
     if "convert" in args.sections:
         with contextlib.closing(Registry()) as registry:
             conversions = convert.Conversions(directory, registry, args.messages, args.runs)
             for encoding in args.inputs:
-                yield from conversions.compare(encoding, args.engines)
+                yield conversions.compare(encoding, args.engines)
     if "corners" in args.sections and "lakefeed" in args.engines:
-        yield from corners.in_files(directory, args.messages, args.runs)
+        yield corners.in_files(directory, args.messages, args.runs)
         with streaming.start_servers(directory) as servers:
-            yield from corners.in_kafka(servers, args.messages, args.runs)
+            yield corners.in_kafka(servers, args.messages, args.runs)
+
+
+def save(results: list[Result], out: Path) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    (out / "results.json").write_text(json.dumps([dataclasses.asdict(result) for result in results], indent=1))
+    (out / "results.md").write_text(report.markdown(results, shlex.join(["benches/run", *sys.argv[1:]])))
+    if chart := report.chart(results):
+        (out / "results.svg").write_text(chart)
 
 
 def main() -> None:
@@ -79,16 +87,13 @@ def main() -> None:
         build("CONSUME_ONLY_BIN", "--bench", "consume_only")
     if "lakefeed" in args.engines:
         build("LAKEFEED_BIN", "--bin", "lakefeed")
+    results: list[Result] = []
     with tempfile.TemporaryDirectory(prefix="lakefeed-bench-") as directory:
-        results = list(measure(args, Path(directory)))
-
-    tables = report.markdown(results, shlex.join(["benches/run", *sys.argv[1:]]))
-    args.out.mkdir(parents=True, exist_ok=True)
-    (args.out / "results.json").write_text(json.dumps([dataclasses.asdict(result) for result in results], indent=1))
-    (args.out / "results.md").write_text(tables)
-    if chart := report.chart(results):
-        (args.out / "results.svg").write_text(chart)
-    print(tables)
+        for group in measure(args, Path(directory)):
+            # Saved as they come, so that a late failure does not cost the earlier results.
+            results += list(group)
+            save(results, args.out)
+    print((args.out / "results.md").read_text())
     print(f"The tables, the chart and every run's figures are in {args.out}", file=sys.stderr)
 
 

@@ -72,8 +72,8 @@ def in_kafka(servers: Servers, count: int, runs: int) -> Iterator[Result]:
     size = sum(len(record.value or b"") for record in messages.records(0, count))
     for name, topics in [("main case", 1), (f"{TOPICS} topics", TOPICS)]:
         prefix = unique("orders")
-        for topic in servers.kafka.create_topics(prefix, topics):
-            servers.kafka.produce(topic, messages.records(0, count // topics))
+        created = servers.kafka.create_topics(prefix, topics)
+        servers.kafka.produce_to_many({topic: messages.records(0, count // topics) for topic in created})
         pipeline, costs = _drain(servers, prefix, messages, count, runs)
         yield announce(Result("corners", "JSON from Kafka", name, "lakefeed", count, costs, size))
 

@@ -62,7 +62,7 @@ class Result:
     def __str__(self) -> str:
         runs = ", ".join(f"{run.cpu_seconds:.2f}" for run in self.runs)
         rates = f"{self.per_cpu_second:,.0f}/CPU-s, {self.per_second:,.0f}/s, {self.peak_mib:.0f} MiB"
-        return f"{self.engine}, {self.input} to {self.output}: {rates} (CPU-s: {runs})"
+        return f"{self.engine}, {self.input}, {self.output}: {rates} (CPU-s: {runs})"
 
 
 def announce(result: Result) -> Result:
@@ -113,7 +113,7 @@ def run_process(command: Sequence[str | Path], log: Path, exit_code: int = 0) ->
         ended.set()
         process.kill()
     if os.waitstatus_to_exitcode(status) != exit_code:
-        raise RuntimeError(f"{command[0]} failed:\n{process.output()[-4000:]}")
+        raise RuntimeError(f"{command[0]} failed:\n{process.output()[-2000:]}")
     return Cost(usage.ru_utime + usage.ru_stime, wall_seconds, max(peaks))
 
 

@@ -101,24 +101,27 @@ class Kafka:
         return sorted(found.partitions) if found else []
 
     def produce(self, topic: str, messages: Iterable[bytes | Record]) -> None:
+        self.produce_to_many({topic: messages})
+
+    def produce_to_many(self, topics: Mapping[str, Iterable[bytes | Record]]) -> None:
         """Returns when the broker has them all."""
         errors: list[KafkaError] = []
         settings = {"enable.idempotence": True, "compression.type": "lz4", "linger.ms": 50, "log_level": 3}
         reports = {"delivery.report.only.error": True, "on_delivery": lambda error, _: errors.append(error)}
         producer = Producer({"bootstrap.servers": self.brokers, **settings, **reports})
-        producer.list_topics(topic, timeout=30)
-        count = len(self.partitions(topic))
-        for turn, message in enumerate(messages):
-            value, key, partition, timestamp = message if isinstance(message, Record) else (message, None, None, 0)
-            partition = turn % count if partition is None else partition
-            while True:
-                try:
-                    producer.produce(topic, value, key, partition, timestamp=timestamp)
-                    break
-                except BufferError:
-                    producer.poll(0.05)
+        for topic, messages in topics.items():
+            count = len(producer.list_topics(topic, timeout=30).topics[topic].partitions)
+            for turn, message in enumerate(messages):
+                value, key, partition, timestamp = message if isinstance(message, Record) else (message, None, None, 0)
+                partition = turn % count if partition is None else partition
+                while True:
+                    try:
+                        producer.produce(topic, value, key, partition, timestamp=timestamp)
+                        break
+                    except BufferError:
+                        producer.poll(0.05)
         if producer.flush(120) or errors:
-            raise RuntimeError(f"could not produce to {topic}: {errors[:3]}")
+            raise RuntimeError(f"could not produce: {errors[:3]}")
 
     def end_offsets(self, topic: str) -> dict[int, int]:
         with self._consumer("offsets") as consumer:
