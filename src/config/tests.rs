@@ -32,7 +32,11 @@ fn errors_name_the_line_the_key_and_the_nearest_spelling() {
         ("'shop'", "'../shop'", "a.toml:1: name: use up to 200 letters"),
         ("'lake'", "lake", "a.toml:5: not valid TOML"),
         ("'lake'", "'${LAKEFEED_UNSET}'", "a.toml:5: lake.url: the environment variable LAKEFEED_UNSET is not set"),
-        ("input", "roll.age = 5\ninput", "a.toml:8: stream.roll.age"),
+        ("input", "roll.age = 5\ninput", "a.toml:8: stream.roll.age: write a duration with its unit"),
+        ("input", "roll.age = '5'\ninput", "a.toml:8: stream.roll.age: write a duration with its unit"),
+        ("input", "roll.size = 128\ninput", "a.toml:8: stream.roll.size: write a size with its unit"),
+        ("input", "lake.memory = '1GiB'\ninput", "move `lake` above the first `[[stream]]`"),
+        ("'localhost:9092'", "''", "a.toml:3: kafka.brokers: name a broker"),
         (
             "[lake]",
             "properties.'enable.auto.commit' = true\n[lake]",

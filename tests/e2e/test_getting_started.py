@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from harness.lakefeed import lakefeed
 from harness.process import unique
 
@@ -13,6 +15,7 @@ def between(start, end):
     return PAGE.split(start)[1].split(end)[0]
 
 
+@pytest.mark.long
 def test_ten_lines_of_settings_give_a_queryable_table(tmp_path, kafka, lake, hive):
     topic, database = kafka.create_topic("rides"), unique("db")
     kafka.produce(topic, between("<<'END'\n", "END").encode().splitlines())

@@ -89,7 +89,9 @@ def test_alerts_follow_a_member_through_trouble_and_every_query_finds_data(tmp_p
         assert prometheus.ever(f'lakefeed_last_commit_age_seconds{{topic="{idle}"}} > 16')
         assert not prometheus.ever(f'ALERTS{{topic="{idle}"}}')
 
-        selectors = {found for rule in rules() for found in re.findall(r"[\w:]*lakefeed_[\w:]+(?:{.*?})?", rule["expr"])}
+        selectors = {
+            found for rule in rules() for found in re.findall(r"[\w:]*lakefeed_[\w:]+(?:{.*?})?", rule["expr"])
+        }
         for query in [*dashboard_queries(), *selectors]:
             values = [value for series in prometheus.ever(query) for _, value in series["values"]]
             assert set(values) - {"NaN"}, query
