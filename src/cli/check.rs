@@ -75,6 +75,7 @@ async fn examine(args: &Args, config: &Config, findings: &mut Findings) -> anyho
     findings.note("kafka", kafka)?;
     registry.map_or(Ok(()), |outcome| findings.note("registry", outcome))?;
     findings.note("lake", lake)?;
+    findings.note("spill", probe_spill(config.lake()?))?;
     let can_preview = findings.failures.is_empty();
     metastore.map_or(Ok(()), |outcome| findings.note("metastore", outcome))?;
     if !can_preview {
@@ -137,6 +138,16 @@ async fn probe_lake(lake: &Lake) -> anyhow::Result<String> {
     match probe.await.map_err(anyhow::Error::new) {
         Ok(state) => Ok(format!("{}, {state}", lake.root())),
         Err(error) => Err(exit_of(&error).unwrap_or(Exit::Settings).wrap(error)),
+    }
+}
+
+fn probe_spill(settings: &lake::Settings) -> anyhow::Result<String> {
+    let directory = settings.spill_dir.clone().unwrap_or_else(std::env::temp_dir);
+    let existing = directory.ancestors().find(|path| path.exists()).unwrap_or(".".as_ref());
+    match tempfile::tempfile_in(existing) {
+        Ok(_) => Ok(format!("{}, writable", directory.display())),
+        Err(error) => Err(Exit::Settings
+            .because(format_args!("cannot write to {}: {error}; set `lake.spill_dir`", directory.display()))),
     }
 }
 

@@ -61,7 +61,7 @@ fn check_previews_and_changes_nothing() {
 
 #[test]
 fn check_finds_what_would_go_wrong() {
-    let pipeline = Pipeline::new(&[("orders", 1)], ORDERS);
+    let pipeline = Pipeline::new(&[("orders", 1)], &format!("{ORDERS}key = 'id'"));
     pipeline.send("orders", 0, [r#"{"id":1,"total":2}"#]);
     pipeline.land();
     for (settings, complaint) in [
@@ -69,6 +69,8 @@ fn check_finds_what_would_go_wrong() {
         (ORDERS.replace("orders", "ordres"), "no topic matches `ordres`; did you mean `orders`?"),
         (ORDERS.replace("records", "debezium"), "every message that was read is rejected"),
         (format!("{ORDERS}format = 'json'"), "table orders has format = avro"),
+        (format!("lake.spill_dir = 'shop.toml/spill'\n{ORDERS}"), "set `lake.spill_dir`"),
+        (format!("{ORDERS}key = 'total'"), "key"),
         (format!("{ORDERS}schema = 'none.avsc'"), "none.avsc"),
         (
             format!("{ORDERS}fromat = 'json'"),

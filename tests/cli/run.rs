@@ -1,6 +1,7 @@
 use std::fs;
 
 use rdkafka::Offset;
+use rdkafka::bindings::{self, rd_kafka_resp_err_t as Code};
 use rdkafka::producer::BaseRecord;
 
 use crate::support::pipeline::{ORDERS, Pipeline};
@@ -96,6 +97,19 @@ fn a_member_that_wakes_after_losing_its_partitions_doubles_nothing() {
     zombie.await_log("another writer has moved the log");
     zombie.stop();
     assert_eq!(pipeline.ids("orders"), Vec::from_iter(0..150));
+}
+
+#[test]
+fn group_offsets_that_were_refused_are_sent_again() {
+    let pipeline = Pipeline::new(&[("orders", 1)], ORDERS);
+    let (offset_commit, errors) = (8, [Code::RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS; 4]);
+    // SAFETY: the count is the array's.
+    unsafe {
+        bindings::rd_kafka_mock_push_request_errors_array(pipeline.broker.native(), offset_commit, 4, errors.as_ptr())
+    };
+    pipeline.send_ids("orders", 1, 0..10);
+    let _member = pipeline.start();
+    wait_until("the group has the offset", || pipeline.group_offset("shop", "orders", 0) == Offset::Offset(10));
 }
 
 #[test]

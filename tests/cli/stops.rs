@@ -106,7 +106,10 @@ fn a_corrupt_batch_is_read_again_and_then_stops_the_topic() {
     pipeline.land();
     pipeline.send_ids("orders", 1, 10..20);
     (0..50).for_each(|_| spoil_a_fetch());
-    assert_says(&pipeline.expect("run --until-end", 1), &["offset 10 of partition 0 is corrupt", "--partition 0 --to"]);
+    assert_says(
+        &pipeline.expect("run --until-end", 1),
+        &["the batch at offsets 10 to", "of partition 0 is corrupt", "--partition 0 --to"],
+    );
     pipeline.await_ids("orders", 0..10);
 }
 
@@ -117,7 +120,9 @@ fn a_second_pipeline_into_the_same_table_is_refused_until_its_start_is_set() {
     pipeline.land();
     pipeline.send_ids("orders", 1, 10..20);
     pipeline.configure("renamed", ORDERS);
-    assert_says(&pipeline.expect("run", 78), &["pipeline shop has already landed topic orders"]);
+    for command in ["check", "run"] {
+        assert_says(&pipeline.expect(command, 78), &["pipeline shop has already landed topic orders"]);
+    }
     pipeline.expect("offsets --to group:shop --yes", 0);
     pipeline.land();
     pipeline.await_ids("orders", 0..20);
@@ -143,7 +148,7 @@ fn a_table_that_cannot_be_written_holds_up_no_other_and_recovers() {
 
 #[test]
 fn a_broker_outage_is_reported_and_ridden_out() {
-    let pipeline = Pipeline::new(&[("orders", 1)], ORDERS);
+    let mut pipeline = Pipeline::new(&[("orders", 1)], ORDERS);
     pipeline.send_ids("orders", 1, 0..10);
     let member = pipeline.start();
     pipeline.await_ids("orders", 0..10);
@@ -153,6 +158,7 @@ fn a_broker_outage_is_reported_and_ridden_out() {
     member.await_page("/readyz", "Kafka at 127.0.0.1:");
     assert_says(&member.get("/healthz"), &["200 OK"]);
     unsafe { bindings::rd_kafka_mock_broker_set_up(pipeline.broker.native(), 1) };
+    pipeline.broker.reconnect().unwrap();
     pipeline.send_ids("orders", 1, 10..20);
     pipeline.await_ids("orders", 0..20);
     member.await_page("/readyz", "200 OK");

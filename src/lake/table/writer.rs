@@ -38,6 +38,23 @@ impl Lake {
     pub fn tables(&self, feed: Option<Feed>, settings: LayoutSettings) -> Tables {
         Tables(Arc::new(Shared { lake: self.clone(), feed, settings, latest: Mutex::default() }))
     }
+
+    /// A second pipeline would land a topic from its start again, unless someone has chosen where it starts.
+    pub async fn admit(&self, feed: &Feed, record: &TableRecord) -> Result<()> {
+        let Feed { pipeline, topic } = feed;
+        if let Some(other) = record.feeds.iter().find(|other| other.topic == *topic && !record.feeds.contains(feed)) {
+            let manifest = self.peek(&LogName::Topic { pipeline, topic }).await?;
+            if manifest.is_none_or(|manifest| manifest.epoch == 0) {
+                return Err(Error::Conflict(format!(
+                    "pipeline {other} has already landed topic {topic} in table {}, and pipeline {pipeline} would \
+                     double its rows; set `name = \"{other}\"`, or choose where to start with `lakefeed offsets`",
+                    record.table.name,
+                    other = other.pipeline,
+                )));
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Tables {
@@ -101,21 +118,9 @@ impl Tables {
         }
     }
 
-    /// A second pipeline would land a topic from its start again, unless someone has chosen where it starts.
     async fn join(&self, record: &mut TableRecord) -> Result<()> {
         let Some(feed) = self.0.feed.as_ref().filter(|feed| !record.feeds.contains(feed)) else { return Ok(()) };
-        let Feed { pipeline, topic } = feed;
-        if let Some(other) = record.feeds.iter().find(|other| other.topic == *topic) {
-            let manifest = self.0.lake.peek(&LogName::Topic { pipeline, topic }).await?;
-            if manifest.is_none_or(|manifest| manifest.epoch == 0) {
-                return Err(Error::Conflict(format!(
-                    "pipeline {other} has already landed topic {topic} in table {}, and pipeline {pipeline} would \
-                     double its rows; set `name = \"{other}\"`, or choose where to start with `lakefeed offsets`",
-                    record.table.name,
-                    other = other.pipeline,
-                )));
-            }
-        }
+        self.0.lake.admit(feed, record).await?;
         record.feeds.push(feed.clone());
         Ok(())
     }

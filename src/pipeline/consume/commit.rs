@@ -18,14 +18,14 @@ pub struct Committer {
     topic: Arc<Topic>,
     log: Log,
     owned: BTreeSet<i32>,
-    /// A report to the group is lost in a rebalance, so the next pass repeats it.
-    report_again: bool,
+    /// The offsets that the group was last told.
+    reported: BTreeMap<i32, i64>,
 }
 
 impl Committer {
     pub fn new(topic: Arc<Topic>, log: Log, owned: BTreeSet<i32>) -> Self {
-        let mut committer = Self { topic, log, owned, report_again: false };
-        committer.announce(true);
+        let mut committer = Self { topic, log, owned, reported: BTreeMap::new() };
+        committer.announce();
         // Opening may just have published these.
         if let (Some(follower), Some(batch)) = (&committer.topic.shared.follower, &committer.manifest().batch) {
             follower.notice(batch.files.values().map(String::as_str));
@@ -41,8 +41,7 @@ impl Committer {
     pub async fn pass(&mut self) -> Result<(), Pause> {
         persist!(self.topic.attempts(Cause::Lake), self.log.refresh())?;
         write_markers(&self.topic.shared.pipeline.lake, &self.topic.name, &mut self.log).await;
-        self.announce(self.report_again);
-        self.report_again = false;
+        self.announce();
         Ok(())
     }
 
@@ -71,7 +70,7 @@ impl Committer {
             tracing::info!(topic, rows, dead_letters, files, bytes, "committed");
         }
         self.topic.shared.follower.iter().for_each(|follower| follower.notice(batch.paths()));
-        self.announce(true);
+        self.announce();
         write_markers(&self.topic.shared.pipeline.lake, &self.topic.name, &mut self.log).await;
         Ok(outcome)
     }
@@ -87,12 +86,12 @@ impl Committer {
         Ok(ends.iter().any(overlaps).then_some(pause))
     }
 
-    fn announce(&mut self, to_group: bool) {
+    fn announce(&mut self) {
         let (shared, manifest) = (&self.topic.shared, self.log.manifest());
         let committed: BTreeMap<_, _> = self.owned.iter().map(|&id| (id, manifest.next(id.into()))).collect();
-        if to_group {
+        if committed != self.reported {
             shared.member.report(&self.topic.name, &committed);
-            self.report_again = true;
+            self.reported = committed.clone();
         }
         let position = Position { committed, committed_at: manifest.committed_at, watermark: manifest.watermark() };
         shared.board.set_position(&self.topic.name, position);

@@ -148,11 +148,7 @@ impl Lane {
             })
             .await?;
         match (&asked, &fact) {
-            (Need::Growth { to, .. }, Fact::Table(table)) if to == table => {
-                self.topic.meters.schema_changes.increment(1);
-                let (topic, columns) = (&*self.topic.name, table.schema.record.fields.len());
-                tracing::info!(topic, table = table.name, columns, "published a schema");
-            }
+            (Need::Growth { to, .. }, Fact::Table(table)) if to == table => self.topic.note_published(table),
             (Need::Remember(_), _) => drop(self.topic.stream().siblings.remembered.fetch_add(1, Ordering::Relaxed)),
             (Need::Metadata { key, .. }, _) => self.asked.note(key, &fact, gave_up),
             _ => {}

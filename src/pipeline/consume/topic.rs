@@ -1,11 +1,13 @@
 //! What a topic's task and its lanes share.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::pause::Attempts;
 use super::{Shared, Stream};
 use crate::lake::Tables;
+use crate::normalize::schema::Table;
 use crate::normalize::{Reason, Skipped};
 use crate::pipeline::{Needs, StreamSettings};
 use crate::telemetry::meters::TopicMeters;
@@ -21,6 +23,8 @@ pub struct Topic {
     pub meters: TopicMeters,
     /// Rejections since the last message that gave a row.
     pub rejections: AtomicU32,
+    /// The latest version of each table that this topic has published.
+    published: Mutex<HashMap<String, Arc<Table>>>,
 }
 
 impl Topic {
@@ -37,6 +41,7 @@ impl Topic {
             needs,
             meters: TopicMeters::new(name, &Skipped::ALL.map(Skipped::label), &Reason::ALL.map(Reason::label)),
             rejections: AtomicU32::new(0),
+            published: Mutex::default(),
         })
     }
 
@@ -52,6 +57,16 @@ impl Topic {
     pub fn end(&self, partition: i32) -> i64 {
         let Some(ends) = &self.shared.ends else { return i64::MAX };
         ends.get(&*self.name).and_then(|ends| ends.get(&partition)).copied().unwrap_or(0)
+    }
+
+    /// Several lanes may have asked for the same change.
+    pub fn note_published(&self, table: &Arc<Table>) {
+        let mut published = self.published.lock().unwrap_or_else(PoisonError::into_inner);
+        if published.insert(table.name.clone(), table.clone()).as_ref() != Some(table) {
+            self.meters.schema_changes.increment(1);
+            let columns = table.schema.fields().len();
+            tracing::info!(topic = &*self.name, table = table.name, columns, "published a schema");
+        }
     }
 
     pub fn trouble(&self) -> Trouble {

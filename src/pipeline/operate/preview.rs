@@ -142,7 +142,10 @@ impl TopicPreview {
         let mut unroutable = Vec::new();
         for (name, table) in &mut self.tables {
             let layout = match pipeline.lake.describe(name).await? {
-                Some(record) => stream.layout().inherit(name, &record.layout)?,
+                Some(record) => {
+                    pipeline.lake.admit(&pipeline.feed(topic), &record).await?;
+                    stream.layout().inherit(name, &record.layout)?
+                }
                 None => stream.layout().layout()?,
             };
             unroutable.extend(table.render(&layout)?);

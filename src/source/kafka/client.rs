@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
-use std::sync::{Mutex, OnceLock, PoisonError, mpsc};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::time::Duration;
 
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, RebalanceProtocol};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 
 use super::Partitions;
+use super::reports::Reports;
 use crate::exit::Exit;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -29,11 +31,25 @@ type Handler = Box<dyn Fn(Change) + Send + Sync>;
 #[derive(Default)]
 pub struct Context {
     pub on_change: OnceLock<Handler>,
+    pub is_closing: AtomicBool,
+    reports: Mutex<Reports>,
     /// A call that fails only says "timed out"; this says why.
     last_error: Mutex<Option<String>>,
 }
 
 impl Context {
+    pub fn reports(&self) -> MutexGuard<'_, Reports> {
+        self.reports.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn send_reports(&self, consumer: &BaseConsumer<Self>) {
+        let due = self.reports().take_due();
+        if due.count() > 0 {
+            // What is not confirmed is sent again.
+            let _ = consumer.commit(&due, CommitMode::Async);
+        }
+    }
+
     pub fn take_error(&self) -> Option<String> {
         self.last_error.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
@@ -74,8 +90,15 @@ impl ConsumerContext for Context {
             partitions.entry(entry.topic().to_owned()).or_default().insert(entry.partition());
         }
         let assigned = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+        if assigned {
+            self.reports().set_owned(list, true);
+        }
         if let Some(handler) = self.on_change.get() {
             handler(if assigned { Change::Assigned(partitions) } else { Change::Revoked(partitions) });
+        }
+        if !assigned {
+            self.send_reports(consumer);
+            self.reports().set_owned(list, false);
         }
         // librdkafka keeps what the group gave us apart from what it fetches, and this client fetches nothing.
         let nothing = TopicPartitionList::new();
@@ -90,9 +113,10 @@ impl ConsumerContext for Context {
         }
     }
 
-    fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
-        if let Err(error) = result {
-            tracing::debug!("the group's offsets lag behind the lake's: {error}");
+    fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
+        match result {
+            Ok(()) => self.reports().confirm(offsets),
+            Err(error) => tracing::debug!("the group's offsets lag behind the lake's: {error}"),
         }
     }
 }
@@ -101,7 +125,11 @@ pub struct Client(Option<BaseConsumer<Context>>);
 
 impl Client {
     pub fn new(mut config: ClientConfig) -> anyhow::Result<Self> {
-        let level = if config.get("debug").is_some() { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Warning };
+        let level = match (config.get("debug"), config.get("log_level")) {
+            (Some(_), _) => RDKafkaLogLevel::Debug,
+            (None, Some("0")) => RDKafkaLogLevel::Emerg,
+            (None, _) => RDKafkaLogLevel::Warning,
+        };
         match config.set_log_level(level).create_with_context(Context::default()) {
             Ok(consumer) => Ok(Self(Some(consumer))),
             // This kind of error would print the value.
@@ -125,7 +153,7 @@ impl Drop for Client {
     /// With the brokers down, closing a consumer may never end.
     fn drop(&mut self) {
         // The wrapper logs an error if it is to close a consumer twice. Only a process that is ending has left a group.
-        if self.closed() {
+        if self.context().is_closing.load(Ordering::Relaxed) {
             return std::mem::forget(self.0.take());
         }
         let (consumer, (closed, wait)) = (self.0.take(), mpsc::channel::<()>());

@@ -21,9 +21,7 @@ pub struct Broker {
 
 impl Broker {
     pub fn start() -> anyhow::Result<Self> {
-        let mut config = ClientConfig::new();
-        config.set_log_level(RDKafkaLogLevel::Emerg);
-        let host: BaseProducer = config.create()?;
+        let host: BaseProducer = ClientConfig::new().set_log_level(RDKafkaLogLevel::Emerg).create()?;
         // SAFETY: the cluster is freed before `host`, and owns the text of its address.
         let (cluster, address) = unsafe {
             let cluster = sys::rd_kafka_mock_cluster_new(host.client().native_ptr(), 1);
@@ -33,9 +31,13 @@ impl Broker {
             let address = text(sys::rd_kafka_mock_cluster_bootstraps(cluster.get())).into_owned();
             (cluster, address)
         };
-        config.set("bootstrap.servers", &address).set("compression.type", "zstd").set("max.in.flight", "1");
-        let producer = config.set("queue.buffering.max.messages", "0").set("reconnect.backoff.max.ms", "200").create()?;
-        Ok(Self { producer, cluster, _host: host, address })
+        Ok(Self { producer: producer(&address)?, cluster, _host: host, address })
+    }
+
+    /// After the broker has been down, its old connections stay open and get no answer.
+    pub fn reconnect(&mut self) -> anyhow::Result<()> {
+        self.producer = producer(&self.address)?;
+        Ok(())
     }
 
     pub fn address(&self) -> &str {
@@ -63,4 +65,10 @@ impl Broker {
     pub fn flush(&self) -> anyhow::Result<()> {
         Ok(self.producer.flush(Duration::from_secs(30))?)
     }
+}
+
+fn producer(address: &str) -> anyhow::Result<BaseProducer> {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", address).set("compression.type", "zstd").set("max.in.flight", "1");
+    Ok(config.set("queue.buffering.max.messages", "0").set_log_level(RDKafkaLogLevel::Emerg).create()?)
 }

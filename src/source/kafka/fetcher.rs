@@ -87,7 +87,9 @@ impl Fetcher {
         Self::with(config)
     }
 
-    fn with(config: ClientConfig) -> anyhow::Result<Self> {
+    fn with(mut config: ClientConfig) -> anyhow::Result<Self> {
+        // A line logged before the queues are parted below would go straight to stderr. Errors still come as events.
+        config.set("log_level", "0");
         let client = Client::new(config)?;
         let handle = client.client().native_ptr();
         // SAFETY: `Native` frees both queues before the client.
@@ -152,6 +154,10 @@ impl Fetcher {
         let queue = self.native.events.get();
         // SAFETY: each event is ours to destroy, and its text lives as long as it does.
         while let Some(event) = unsafe { Owned::new(sys::rd_kafka_queue_poll(queue, 0), sys::rd_kafka_event_destroy) } {
+            let (mut facility, mut line, mut level) = (ptr::null(), ptr::null(), 0);
+            if unsafe { sys::rd_kafka_event_log(event.get(), &mut facility, &mut line, &mut level) } == 0 {
+                tracing::debug!("Kafka: {} {}", unsafe { text(facility) }, unsafe { text(line) });
+            }
             if unsafe { sys::rd_kafka_event_type(event.get()) } != sys::RD_KAFKA_EVENT_ERROR {
                 continue;
             }

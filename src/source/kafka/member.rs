@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
-use rdkafka::{Offset, TopicPartitionList};
 
 use super::{Change, Cluster};
 use crate::exit::{Exit, OrExit};
 
 const POLL: Duration = Duration::from_millis(100);
-const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
+const REPORT_TIMEOUT: Duration = Duration::from_millis(2_500);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Member {
@@ -47,8 +47,15 @@ impl Member {
                 let reason = client.client().fatal_error().map_or_else(|| code.to_string(), |(_, reason)| reason);
                 anyhow::bail!("Kafka has put this member out for good: {reason}");
             }
+            client.context().send_reports(client);
             alive();
         }
+        let deadline = Instant::now() + REPORT_TIMEOUT;
+        while !client.context().reports().are_confirmed() && Instant::now() < deadline {
+            client.context().send_reports(client);
+            client.poll(POLL / 10);
+        }
+        client.context().is_closing.store(true, Ordering::Relaxed);
         let deadline = Instant::now() + LEAVE_TIMEOUT;
         client.close_queue()?;
         while !client.closed() && Instant::now() < deadline {
@@ -61,14 +68,9 @@ impl Member {
         self.leaving.store(true, Ordering::Relaxed);
     }
 
-    /// Tells the group how far the lake has come. Only lag tools read it, so nothing waits for the answer.
+    /// Tells the group how far the lake has come.
     pub fn report(&self, topic: &str, offsets: &BTreeMap<i32, i64>) {
-        let mut list = TopicPartitionList::new();
-        let filled =
-            offsets.iter().try_for_each(|(&id, &next)| list.add_partition_offset(topic, id, Offset::Offset(next)));
-        if let Err(error) = filled.and_then(|()| self.cluster.client.commit(&list, CommitMode::Async)) {
-            tracing::debug!(topic, "the group's offsets lag behind the lake's: {error}");
-        }
+        self.cluster.client.context().reports().add(topic, offsets);
     }
 }
 

@@ -11,6 +11,7 @@ mod fetcher;
 mod member;
 mod message;
 mod native;
+mod reports;
 mod settings;
 
 pub use client::Change;
