@@ -54,7 +54,7 @@ def shuffled_for_ever(items, random):
 
 
 def test_each_fault_alone(ordeal):
-    waits = {fault.__name__: endure(ordeal, [fault], 6) for layer in ordeal.layers() for fault in layer}
+    waits = {fault.__name__: endure(ordeal, [fault], 6) for layer in ordeal.layers() for fault in dict.fromkeys(layer)}
 
     ordeal.finish(at_least=0)
     assert {name: wait for name, wait in waits.items() if wait > RESUME_WITHIN} == {}

@@ -73,13 +73,8 @@ class HaHdfs(Hdfs):
 
     def restart_datanode(self, datanode: Process) -> None:
         """Returns when it serves again."""
-
-        def registrations() -> int:
-            return datanode.output().count("successfully registered with NN")
-
-        before = registrations()
         datanode.start()
-        datanode.wait_until(lambda: registrations() > before, "the DataNode to register")
+        datanode.wait_until(lambda: "successfully registered with NN" in datanode.output(), "the DataNode to register")
 
     def activate(self, index: int) -> None:
         """The journal then refuses the other NameNode's writes."""

@@ -71,12 +71,6 @@ class Kafka:
         self.process.wait_until(lambda: "Kafka Server started" in self.process.output(), "Kafka to start")
         self.admin = AdminClient({"bootstrap.servers": self.brokers, "log_level": 0})
 
-    def start_again(self) -> None:
-        """After `process.kill()` or `process.stop()`."""
-        self.process.log.write_text("")
-        self.process.start()
-        self.wait_ready()
-
     def close(self) -> None:
         self.process.kill()
         shutil.rmtree(self.data)

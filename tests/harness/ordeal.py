@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
 import requests
-from confluent_kafka import KafkaError, Producer
+from confluent_kafka import KafkaError, KafkaException, Producer
 
 from harness.hdfs_ha import HaHdfs
 from harness.kafka import Kafka
@@ -114,7 +114,8 @@ class Ordeal:
                 *(self.datanode_killed, self.datanode_frozen, self.namenode_killed, self.namenode_frozen),
                 *(self.namenode_failover, self.safe_mode, self.space_quota, self.name_quota),
             ],
-            [self.broker_killed, self.registry_failing, self.registry_stalled],
+            # A broker is slow to start, so it takes fewer turns.
+            [self.broker_killed, *[self.registry_failing, self.registry_stalled] * 2],
         ]
 
     def seconds_to_resume(self, patience: float = 180) -> float:
@@ -225,7 +226,8 @@ class Ordeal:
     def broker_killed(self) -> Iterator[None]:
         self.kafka.process.kill()
         yield
-        self.kafka.start_again()
+        self.kafka.process.start()
+        self.kafka.wait_ready()
 
     @contextlib.contextmanager
     def registry_failing(self) -> Iterator[None]:
@@ -250,7 +252,10 @@ class Ordeal:
 
         def reached() -> bool:
             assert [member.child.poll() for member in self.members] == [None] * MEMBERS, "a member has exited"
-            offsets = [self.kafka.group_offsets(self.pipeline.name, topic) for topic in self.load.topics]
+            try:
+                offsets = [self.kafka.group_offsets(self.pipeline.name, topic) for topic in self.load.topics]
+            except KafkaException:
+                return False
             return all(found.get(p, 0) >= least(p) for found in offsets for p in range(PARTITIONS))
 
         wait_until(reached, "commits on every partition", seconds, pause=0.3)

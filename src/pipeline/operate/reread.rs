@@ -85,6 +85,9 @@ impl<'a> Rereader<'a> {
                             range.start = fetched.offset() + 1;
                         }
                         None | Some(Notice::End) => range.start = range.start.max(fetched.offset()),
+                        Some(Notice::Corrupt(_)) if range.is_empty() || fetched.offset() >= range.end => {
+                            range.start = range.end;
+                        }
                         Some(Notice::Trouble(reason)) => {
                             trouble = reason;
                             continue;
