@@ -2,16 +2,20 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::runtime::Handle;
 
 use crate::config::{self, Config};
 use crate::exit::{Exit, OrExit};
+use crate::lake::catalog::Follower;
 use crate::lake::{self, Lake};
 use crate::normalize::Input;
 use crate::pipeline::batch::Setup;
 use crate::source::http::Address;
 use crate::source::registry::Registry;
+
+const METASTORE_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, clap::Args)]
 pub struct StreamArgs {
@@ -59,5 +63,15 @@ impl StreamArgs {
             (None, settings) => settings,
         };
         settings.filter(|_| self.table.is_some()).as_ref().map(Lake::open).transpose().or_exit(Exit::Settings)
+    }
+}
+
+/// Brings the metastore up to date, if the settings name one for this lake. The rows are committed either way.
+pub fn register(config: Option<&Config>, lake: &Lake, runtime: &Handle) {
+    let is_its_lake =
+        |config: &&Config| config.lake().and_then(Lake::open).is_ok_and(|own| own.root().url() == lake.root().url());
+    let Some(hive) = config.filter(is_its_lake).and_then(|config| config.hive.clone()) else { return };
+    if !runtime.block_on(async { Follower::spawn(lake.clone(), hive).drain(METASTORE_PATIENCE).await }) {
+        tracing::warn!("the metastore is not up to date; the next run will catch up");
     }
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use bytesize::ByteSize;
 use jiff::Timestamp;
 
-use super::batch::StreamArgs;
+use super::batch::{StreamArgs, register};
 use crate::exit::{Exit, OrExit};
 use crate::lake::format::{Codec, Encoding, Format};
 use crate::lake::storage::Location;
@@ -56,29 +56,41 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let hdfs = setup.stream.hdfs.clone();
     let mut inputs = Inputs::find(&args.files, &hdfs, runtime.handle())?;
     let lake = if args.stream.lake.is_some() { args.stream.lake(config.as_ref())? } else { None };
+    // A configured stream's format is that of its table, and says nothing about this output.
+    let agreed = |encoding: Encoding| {
+        match (&config, setup.stream.format, setup.stream.codec) {
+        (None, format, codec) if format.is_some_and(|set| set != encoding.format) || codec.is_some_and(|set| set != encoding.codec) => {
+            Err(Exit::Usage.because("`format` or `codec` does not go with this output; choose it with --out FILE.avro, FILE.json.gz and so on"))
+        }
+        _ => Ok(encoding),
+    }
+    };
     let tally = match (lake, args.out.as_deref()) {
-        (Some(lake), _) => batch::load(&setup, &lake, &mut inputs, args.complete)?,
+        (Some(lake), _) => {
+            let loaded = batch::load(&setup, &lake, &mut inputs, args.complete);
+            register(config.as_ref(), &lake, runtime.handle());
+            loaded?
+        }
         (None, Some(out)) => {
             let target = Location::open(out, &hdfs).or_exit(Exit::Usage)?;
             if inputs.includes(&target) {
                 return Err(Exit::Usage.because(format_args!("--out {out} would replace one of the inputs")));
             }
             let mut engine = setup.engine()?;
-            let file = OutputFile::create(target, file_encoding(out, &setup.stream)?)?;
+            let file = OutputFile::create(target, agreed(file_encoding(out, &setup.stream)?)?)?;
             inputs.show_progress();
             let tally = write(&mut engine, &inputs, &file, complete_at)?;
-            file.finish(engine.last_table(), runtime.handle())?;
+            if !tally.is_all_rejected() {
+                file.finish(engine.last_table(), runtime.handle())?;
+            }
             tally
         }
         (None, None) => {
-            if setup.stream.format == Some(Format::Avro) && config.is_none() {
-                return Err(Exit::Usage.because("stdout takes JSON lines; for Avro, add --out FILE.avro"));
-            }
             if !io::stdout().is_terminal() {
                 inputs.show_progress();
             }
             let encoding = Encoding { json_style: setup.stream.json_style.unwrap_or_default(), ..Encoding::JSON };
-            write(&mut setup.engine()?, &inputs, &Lines::new(encoding, io::stdout()), complete_at)?
+            write(&mut setup.engine()?, &inputs, &Lines::new(agreed(encoding)?, io::stdout()), complete_at)?
         }
     };
     let (files, size) = (counted(inputs.files.len() as u64, "file"), ByteSize(inputs.bytes_read()));

@@ -44,6 +44,9 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     inputs.show_progress();
     let tally = engine.run(&inputs, &file)?;
     engine.warn_of_unmatched_columns();
+    if tally.is_all_rejected() {
+        return tally.verdict();
+    }
     let table = file.finish(engine.last_table(), runtime.handle())?;
     let text = format!("{:#}\n", table.schema.to_avro(Audience::Reader));
     batch::write_file(&schema, text.as_bytes(), runtime.handle())?;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::batch::StreamArgs;
+use super::batch::{StreamArgs, register};
 use crate::exit::{Exit, OrExit};
 use crate::normalize::Input;
 use crate::pipeline::batch::{self, PullOptions};
@@ -53,8 +53,8 @@ pub struct Args {
     /// Also trust the certificate authorities in this PEM file
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
-    /// How long to keep trying one page
-    #[arg(long, default_value = "2m", value_name = "TIME", value_parser = parse_duration)]
+    /// How long to keep trying one page; a Retry-After is obeyed for up to 15 minutes even so
+    #[arg(long, default_value = "30s", value_name = "TIME", value_parser = parse_duration)]
     patience: Duration,
 }
 
@@ -85,7 +85,9 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let access = Access { username: args.user, password, token, ca_file: args.ca_file, ..Access::default() };
     let Args { page_size, since, full, complete, patience, .. } = args;
     let options = PullOptions { address, access, query, page_size, since, full, complete, patience };
-    let tally = batch::pull(setup, &lake, &options)?;
+    let pulled = batch::pull(setup, &lake, &options);
+    register(config.as_ref(), &lake, runtime.handle());
+    let tally = pulled?;
     tracing::info!("pulled {} in {:.2} s: {tally}", options.address, started.elapsed().as_secs_f64());
     tally.verdict()
 }

@@ -164,6 +164,7 @@ fn mistaken_arguments_are_refused_before_anything_is_written() {
     scratch.run("convert --input maxwell in.json --out ./in.json", 2).says("one of the inputs");
     scratch.run("convert --input maxwell in.json --out out.csv", 2).says("must end in");
     scratch.run("convert --input maxwell in.json --as-of 2024-03-01T10:00", 2).says("with its zone");
+    scratch.run("convert --input maxwell in.json --set format=avro", 2).says("--out FILE.avro");
     scratch.run("convert --input maxwell gone.json", 1).says("gone.json");
     assert_eq!(scratch.files("").len(), 1);
 }
@@ -178,6 +179,11 @@ fn odata2avro_writes_a_schema_and_its_data() {
         apache_avro::Schema::parse_str(&std::fs::read_to_string(scratch.path("out.avsc")).unwrap()).unwrap();
     let data = apache_avro::Reader::new(std::fs::File::open(scratch.path("out.avro")).unwrap()).unwrap();
     assert_eq!(data.writer_schema(), &published);
+
+    scratch
+        .write("error.xml", "<error><message>No</message></error>")
+        .run("odata2avro error.xml out.avsc out.avro", 65);
+    assert_eq!(scratch.rows("out.avro").len(), 2);
 
     scratch.write("empty.xml", [FEED, "</feed>"].concat()).run("odata2avro empty.xml out.avsc out.avro", 0);
     assert!(scratch.rows("out.avro").is_empty());

@@ -49,6 +49,17 @@ fn a_load_that_is_killed_and_repeated_adds_no_row_twice() {
 }
 
 #[test]
+fn a_file_read_as_the_wrong_kind_can_be_loaded_again() {
+    let scratch = Scratch::new();
+    scratch.write("few", records([1, 2])).write("many", records(3..2000));
+    scratch.run("convert --input debezium --lake lake --table parts few", 65).says("wrote no row");
+    scratch.run("convert --input debezium --lake lake --table parts many", 1).says("check --input");
+    scratch.run(&format!("{LOAD} few many"), 0);
+    assert_eq!(landed(&scratch), Vec::from_iter(1..2000));
+    assert!(scratch.files("lake/dead_letters").is_empty());
+}
+
+#[test]
 fn a_cut_off_file_lands_no_row() {
     let scratch = Scratch::new();
     let array = format!("[{}", records(0..40_000).replace('\n', ","));
@@ -82,6 +93,7 @@ fn a_complete_extract_retires_the_keys_that_it_lacks_unless_it_had_rejections() 
     for _ in 0..2 {
         scratch.run(&complete("third", 3), 65).says("not marked complete");
     }
+    scratch.write("empty", "").run(&complete("empty", 4), 1).says("would retire every key");
     scratch.run("compare lake/parts second --key id", 0);
     assert_eq!(scratch.rows("lake/parts").iter().filter(|row| row["meta_op"] == "truncate").count(), 2);
     assert_eq!(scratch.rows("lake/dead_letters")[0]["source"], "third:2:7");

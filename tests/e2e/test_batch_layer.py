@@ -1,15 +1,18 @@
 """One PostgreSQL table goes through Debezium and Kafka, and through Sqoop in a JVM that is not in UTC."""
 
 import io
+import subprocess
 from datetime import UTC, datetime
+from pathlib import Path
 
 import fastavro
 import pytest
 
 from harness import java
-from harness.lakefeed import lakefeed
+from harness.lakefeed import binary, lakefeed
 from harness.postgres import jdbc_url
 from harness.process import unique
+from harness.producers import ATOM_NAMESPACES
 
 ZONE = "America/New_York"
 TABLE = """
@@ -119,3 +122,20 @@ def test_an_extract_and_the_changes_after_it_make_one_table(sqoop, database, deb
         lakefeed(*load, "--table", "parts", "--as-of", began, "--complete")
     assert sum(row["meta_op"] == "snapshot" for row in lake.rows("parts")) == 500
     lakefeed("compare", f"{lake.url}/parts", hdfs.url + sqoop(), "--key", "id")
+
+
+@pytest.mark.long
+def test_a_feed_of_two_gigabytes_converts_in_little_memory(tmp_path):
+    properties = f'<d:Id m:type="Edm.Int32">7</d:Id><d:Note>{"x" * 1000}</d:Note>'
+    entries = f"<entry><content><m:properties>{properties}</m:properties></content></entry>".encode() * 1000
+    with subprocess.Popen(
+        [binary(), "convert", "--input", "odata", "-", "--out", tmp_path / "out.avro"], stdin=subprocess.PIPE
+    ) as convert:
+        convert.stdin.write(f"<feed {ATOM_NAMESPACES}>".encode())
+        convert.stdin.writelines([entries] * 2000)
+        status = Path(f"/proc/{convert.pid}/status").read_text()
+        convert.stdin.write(b"</feed>")
+    assert convert.returncode == 0
+    assert int(status.split("VmHWM:")[1].split()[0]) < 128 * 1024
+    with (tmp_path / "out.avro").open("rb") as file:
+        assert sum(block.num_records for block in fastavro.block_reader(file)) == 2_000_000

@@ -12,7 +12,7 @@ import requests
 
 from harness import java
 from harness.lakefeed import binary, lakefeed
-from harness.process import HOST, Process, free_port
+from harness.process import HOST, Process, free_port, unique
 
 START = datetime(2024, 3, 1, tzinfo=UTC)
 
@@ -156,3 +156,17 @@ def test_v2_server_paging_is_followed(olingo, gate, lake):
     lakefeed("pull", gate.url("v2"), "--lake", lake.url, "--table", "parts")
     assert landed(lake) == PARTS
     assert gate.answers.count(b'rel="next"') == 4
+
+
+def test_a_daily_pull_keeps_a_hive_table_current(olingo, gate, lake, hive, metastore, tmp_path):
+    table, settings = unique("parts"), tmp_path / "erp.toml"
+    settings.write_text(f'[lake]\nurl = "{lake.url}"\n[hive]\nmetastore = "{metastore.uri}"\n')
+    pull = ["pull", gate.url("v4"), "-c", settings, "--table", table]
+    olingo.add("v4", PARTS[:3])
+    lakefeed(*pull)
+    olingo.add("v4", [PARTS[1] | {"Name": "renamed"}])
+    olingo.append(["3"])
+    lakefeed(*pull)
+    rows = hive.query(f"SELECT id, name, price FROM {table}_current")
+    wanted = [(1, PARTS[0]["Name"], PARTS[0]["Price"]), (2, "renamed", PARTS[1]["Price"])]
+    assert sorted(tuple(row.values()) for row in rows) == wanted

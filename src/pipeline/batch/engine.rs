@@ -47,7 +47,6 @@ pub struct Engine {
 }
 
 pub(super) struct Shared {
-    pub rules: Arc<Rules>,
     pub odata: bool,
     pub time: i64,
     pub facts: Mutex<Vec<Fact>>,
@@ -80,15 +79,11 @@ struct TurnState {
 }
 
 impl Engine {
-    pub fn new(rules: Arc<Rules>, input: normalize::Input, needs: Needs, runtime: tokio::runtime::Handle) -> Self {
+    pub fn new(rules: &Arc<Rules>, input: normalize::Input, needs: Needs, runtime: tokio::runtime::Handle) -> Self {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
-        let workers = (0..threads).map(|_| Worker::new(&rules)).collect();
+        let workers = (0..threads).map(|_| Worker::new(rules)).collect();
         let (odata, time) = (input == normalize::Input::OData, jiff::Timestamp::now().as_millisecond());
-        Self {
-            shared: Shared { rules, odata, time, facts: Mutex::default(), needs, runtime },
-            workers,
-            next_message: 0,
-        }
+        Self { shared: Shared { odata, time, facts: Mutex::default(), needs, runtime }, workers, next_message: 0 }
     }
 
     /// Logs each rejection. What the engine learns of schemas stays for the next run.

@@ -23,8 +23,10 @@ pub(super) struct Versions {
     /// Whether JSON rows are also kept as Avro, so that they can be encoded again.
     keep_rows: bool,
     /// By the table's address, which stays its own while it is held here.
-    known: Mutex<HashMap<usize, (Arc<Table>, Arc<Version>)>>,
+    known: Mutex<HashMap<usize, Known>>,
 }
+
+type Known = (Arc<Table>, Arc<Version>);
 
 pub(super) struct Version {
     pub table: Arc<Table>,

@@ -6,15 +6,18 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Mutex;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::engine::lock;
 use super::landing::{Held, Landing};
 use super::{Inputs, Setup, Sink, Tally, coded, counted};
 use crate::exit::Exit;
-use crate::lake::{Lake, LogName, Partition, Roll, Span};
+use crate::lake::{DeadLetter, Lake, LogName, Partition, Roll, Span};
 use crate::normalize::{Input, Message, Rejection, Rows};
+
+/// A file that starts with this many rejections is given up.
+const MOST_HELD_LETTERS: usize = 1_000;
 
 struct Load {
     /// The partition of each input.
@@ -33,6 +36,9 @@ struct State {
     spans: BTreeMap<Partition, Span>,
     /// The rejections of the current file.
     rejected: i64,
+    /// Its dead letters until its first row. A file that gives no row was likely read with the wrong settings, so it
+    /// leaves no trace and can be loaded again.
+    held_letters: Option<Vec<DeadLetter<'static>>>,
 }
 
 /// Lands those of `inputs` that have not landed before. With `complete`, it then retires the keys that they lack.
@@ -41,6 +47,10 @@ pub fn load(setup: &Setup, lake: &Lake, inputs: &mut Inputs, complete: bool) -> 
     let (mut engine, tables) = setup.engine_in(lake)?;
     let table = &setup.table()?;
     inputs.keep_pipes()?;
+    ensure!(
+        !complete || inputs.size() > 0,
+        "the input is empty, as a failed export is; --complete would retire every key"
+    );
     let log = runtime.block_on(lake.create_log(&LogName::Load { table }, None)).map_err(coded)?;
     let manifest = log.manifest().clone();
 
@@ -53,8 +63,10 @@ pub fn load(setup: &Setup, lake: &Lake, inputs: &mut Inputs, complete: bool) -> 
             files.push(file);
             inputs.files.push(input);
         } else {
-            inputs.progress.suspend(|| tracing::info!("{}: the same content is already loaded", input.name));
-            rejected_before += (manifest.next(file) - 1).max(0) as u64;
+            let rejected = (manifest.next(file) - 1).max(0) as u64;
+            let but = if rejected > 0 { format!(", but for {}", counted(rejected, "dead letter")) } else { "".into() };
+            inputs.progress.suspend(|| tracing::info!("{}: the same content is already loaded{but}", input.name));
+            rejected_before += rejected;
         }
     }
 
@@ -66,7 +78,12 @@ pub fn load(setup: &Setup, lake: &Lake, inputs: &mut Inputs, complete: bool) -> 
         roll: setup.stream.roll,
         are_changes: !is_extract && as_of.is_none(),
         refused_time: (is_extract && has_changes && as_of.is_none() && setup.normalizing.meta).then(|| engine.time()),
-        state: Mutex::new(State { landing: Landing::new(log, tables, runtime), spans: BTreeMap::new(), rejected: 0 }),
+        state: Mutex::new(State {
+            landing: Landing::new(log, tables, runtime),
+            spans: BTreeMap::new(),
+            rejected: 0,
+            held_letters: Some(Vec::new()),
+        }),
     };
     inputs.show_progress();
     let mut tally = engine.run(inputs, &load)?;
@@ -132,6 +149,17 @@ impl Sink for Load {
     fn accept(&self, share: Held) -> anyhow::Result<()> {
         let mut state = lock(&self.state);
         state.rejected += share.letters.len() as i64;
+        if let Some(held) = state.held_letters.as_mut().filter(|_| share.rows().next().is_none()) {
+            held.extend(share.letters);
+            ensure!(
+                held.len() < MOST_HELD_LETTERS,
+                "{} messages in a row were rejected; check --input and the keys",
+                held.len()
+            );
+            return Ok(());
+        }
+        let held = state.held_letters.take().unwrap_or_default();
+        state.landing.reject(&held)?;
         state.landing.reject(&share.letters)?;
         share.rows().try_for_each(|row| state.landing.append(row))
     }
@@ -139,7 +167,9 @@ impl Sink for Load {
     fn end_input(&self, index: usize) -> anyhow::Result<()> {
         let mut state = lock(&self.state);
         let span = Span::new(0, 1 + std::mem::take(&mut state.rejected));
-        state.spans.insert(self.files[index], span);
+        if state.held_letters.replace(Vec::new()).is_none_or(|held| held.is_empty()) {
+            state.spans.insert(self.files[index], span);
+        }
         if state.landing.is_due(self.roll) { self.commit(&mut state) } else { Ok(()) }
     }
 }

@@ -6,6 +6,7 @@ mod landing;
 mod lines;
 mod load;
 mod output;
+mod publish;
 mod pull;
 mod tally;
 mod worker;
@@ -19,7 +20,8 @@ pub use engine::{Engine, Sink};
 pub use inputs::{Input, Inputs};
 pub use lines::Lines;
 pub use load::load;
-pub use output::{OutputFile, write_file};
+pub use output::OutputFile;
+pub use publish::write_file;
 pub use pull::{PullOptions, pull};
 pub use tally::{Tally, counted};
 
@@ -62,7 +64,7 @@ impl Setup {
 
     fn engine_with(&self, needs: Needs) -> anyhow::Result<Engine> {
         let rules = rules::compile(&self.stream, self.normalizing.clone())?;
-        Ok(Engine::new(rules, self.stream.input, needs, self.runtime.clone()))
+        Ok(Engine::new(&rules, self.stream.input, needs, self.runtime.clone()))
     }
 }
 

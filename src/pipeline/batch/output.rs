@@ -1,27 +1,23 @@
 //! One output file, which appears whole or not at all and has the last version of its table's schema throughout.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
-use tempfile::NamedTempFile;
 use tokio::runtime::Handle;
 
+use super::Sink;
 use super::engine::lock;
 use super::lines::{Blocks, Version, Versions};
-use super::{Sink, coded};
+use super::publish::{draft_for, publish};
 use crate::exit::Exit;
 use crate::lake::format::{Encoding, Format};
-use crate::lake::storage::{Access, Content, Location};
+use crate::lake::storage::Location;
 use crate::normalize::Rows;
 use crate::normalize::schema::{Record, Schema, Table, Upgrade};
 use crate::normalize::syntax::container::Container;
-
-const UPLOAD_CHUNK_BYTES: u64 = 1 << 20;
 
 pub struct OutputFile {
     target: Location,
@@ -31,7 +27,7 @@ pub struct OutputFile {
 
 /// It is the finished file as long as the schema has not changed.
 struct Draft {
-    file: NamedTempFile,
+    file: File,
     /// The rows as Avro blocks, if the file is not Avro itself.
     kept: Option<File>,
     segments: Vec<Segment>,
@@ -46,9 +42,8 @@ struct Segment {
 
 impl OutputFile {
     pub fn create(target: Location, encoding: Encoding) -> anyhow::Result<Self> {
-        let file = temporary_for(&target)?;
-        let directory = file.path().parent().unwrap_or(Path::new("."));
-        let kept = (encoding.format == Format::Json).then(|| tempfile::tempfile_in(directory)).transpose()?;
+        let file = draft_for(&target)?;
+        let kept = (encoding.format == Format::Json).then(|| draft_for(&target)).transpose()?;
         let draft = Mutex::new(Draft { file, kept, segments: Vec::new() });
         Ok(Self { target, versions: Versions::new(encoding, true), draft })
     }
@@ -123,16 +118,16 @@ impl Draft {
     }
 
     /// A new file with the rows of all segments in the version of `last`, which follows them.
-    fn rewrite(&self, last: &Segment, target: &Location) -> anyhow::Result<NamedTempFile> {
+    fn rewrite(&self, last: &Segment, target: &Location) -> anyhow::Result<File> {
         let Version { table, encoder, .. } = last.version.as_ref();
-        let mut file = temporary_for(target)?;
+        let mut file = draft_for(target)?;
         file.write_all(encoder.header())?;
         let (mut rows, mut encoded) = (Vec::new(), Vec::new());
         for segment in &self.segments {
             let upgrade = Upgrade::new(&segment.version.table.schema, &table.schema)?;
             let blocks = match (&segment.version.keeper, &self.kept) {
                 (Some(keeper), Some(kept)) => keeper.header().chain(part(kept, &segment.kept)?),
-                _ => segment.version.encoder.header().chain(part(self.file.as_file(), &segment.encoded)?),
+                _ => segment.version.encoder.header().chain(part(&self.file, &segment.encoded)?),
             };
             let mut container = Container::open(BufReader::new(blocks))?;
             while let Some(mut block) = container.next_block()? {
@@ -144,7 +139,7 @@ impl Draft {
                 encoded.clear();
             }
         }
-        io::copy(&mut part(self.file.as_file(), &last.encoded)?, file.as_file_mut())?;
+        io::copy(&mut part(&self.file, &last.encoded)?, &mut file)?;
         Ok(file)
     }
 }
@@ -158,44 +153,4 @@ fn no_columns() -> Arc<Table> {
     let record = Record { name: "records".into(), ..Record::default() };
     let schema = Schema { record, file_header: Default::default() };
     Arc::new(Table { name: "records".into(), schema, key: Vec::new(), origin: None })
-}
-
-/// Writes a small file whole or not at all.
-pub fn write_file(target: &Location, bytes: &[u8], runtime: &Handle) -> anyhow::Result<()> {
-    let mut file = temporary_for(target)?;
-    file.write_all(bytes)?;
-    publish(file, target, runtime)
-}
-
-/// A hidden file that can take the place of a local `target`, or a private one to upload.
-fn temporary_for(target: &Location) -> anyhow::Result<NamedTempFile> {
-    let mut builder = tempfile::Builder::new();
-    let file = match target.parent().filter(Location::is_local) {
-        Some(directory) => builder.permissions(Permissions::from_mode(0o666)).tempfile_in(directory.path()),
-        None => builder.tempfile(),
-    };
-    file.map_err(|error| anyhow::anyhow!("cannot write {target}: {}", error.kind()))
-}
-
-fn publish(file: NamedTempFile, target: &Location, runtime: &Handle) -> anyhow::Result<()> {
-    let Some(directory) = target.parent().filter(|directory| !directory.is_local()) else {
-        if let Ok(replaced) = std::fs::metadata(target.path()) {
-            file.as_file().set_permissions(replaced.permissions())?;
-        }
-        file.as_file().sync_data()?;
-        return file.persist(target.path()).map(drop).with_context(|| format!("cannot write {target}"));
-    };
-    let (size, reader) = (file.as_file().metadata()?.len(), file.reopen()?);
-    let chunks = std::iter::from_fn(move || {
-        let mut chunk = Vec::new();
-        let read = (&reader).take(UPLOAD_CHUNK_BYTES).read_to_end(&mut chunk);
-        read.map(|length| (length > 0).then(|| chunk.into())).transpose()
-    });
-    let hidden = directory.join(&format!(".{}", uuid::Uuid::new_v4().simple()));
-    let upload = async {
-        directory.make_directories(&Access::default()).await?;
-        hidden.create(Content { size, chunks: Box::new(chunks) }, &Access::default()).await?;
-        hidden.rename(target).await
-    };
-    runtime.block_on(upload).map_err(coded)
 }

@@ -40,10 +40,18 @@ impl Tally {
         };
     }
 
+    /// Whether nothing came of the input but rejections, as when a download is an error page.
+    pub fn is_all_rejected(&self) -> bool {
+        self.rows == 0 && self.rejected > 0
+    }
+
     /// The error that tells a script about rejections.
     pub fn verdict(&self) -> anyhow::Result<()> {
         match self.rejected {
             0 => Ok(()),
+            count if self.rows == 0 => {
+                Err(Exit::Rejected.because(format_args!("rejected {}, and wrote no row", counted(count, "message"))))
+            }
             count => {
                 Err(Exit::Rejected.because(format_args!("rejected {}; the rest is written", counted(count, "message"))))
             }

@@ -38,7 +38,7 @@ pub struct Reading<'a> {
 }
 
 enum Opened {
-    Avro(Container<BufReader<Bytes<'static>>>, Schema),
+    Avro(Container<BufReader<Bytes<'static>>>, Box<Schema>),
     Json(BufReader<Bytes<'static>>),
 }
 
@@ -110,7 +110,7 @@ fn open(inputs: &Inputs, input: &Input) -> anyhow::Result<Opened> {
     }
     let container = Container::open(bytes)?;
     let schema = Schema::parse(&container.schema().text)?;
-    Ok(Opened::Avro(container, schema))
+    Ok(Opened::Avro(container, Box::new(schema)))
 }
 
 impl Collector<'_> {

@@ -35,7 +35,7 @@ pub struct Splitter<'a> {
 
 enum Kind<'a> {
     Json(Window<'a>, json::Splitter),
-    Xml(Window<'a>, xml::Splitter),
+    Xml(Window<'a>, Box<xml::Splitter>),
     Avro(Container<BufReader<Bytes<'a>>>, Arc<WriterSchema>),
     /// One framed Avro message, until it is taken.
     Binary(Option<Vec<u8>>),
@@ -90,7 +90,7 @@ impl<'a> Kind<'a> {
     fn text(mut window: Window<'a>, odata: bool, group_bytes: usize) -> anyhow::Result<Self> {
         window.skip(UTF8_BOM)?;
         Ok(match window.skip_space()? {
-            Some(b'<') => Self::Xml(window, xml::Splitter::new(group_bytes)),
+            Some(b'<') => Self::Xml(window, Box::new(xml::Splitter::new(group_bytes))),
             _ => Self::Json(window, json::Splitter::new(odata.then_some(group_bytes))),
         })
     }

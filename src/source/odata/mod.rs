@@ -19,6 +19,8 @@ use crate::exit::{Exit, OrExit};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// A service that says when to come back is worth a longer wait.
+const ASKED_PATIENCE: Duration = Duration::from_secs(15 * 60);
 /// How much of a refusal is read for the service's own words.
 const REFUSAL_BYTES: usize = 16 << 10;
 
@@ -67,7 +69,9 @@ impl Connection {
                 Err(Failure::Passing(error, asked)) => (error, asked),
             };
             let wait = asked.unwrap_or_default().max(pause.mul_f64(0.5 + fastrand::f64() / 2.0));
-            if started.elapsed().saturating_add(wait) > self.patience {
+            if started.elapsed().saturating_add(wait)
+                > self.patience.max(asked.map_or(Duration::ZERO, |_| ASKED_PATIENCE))
+            {
                 let advice =
                     asked.map(|asked| format!(", and asked for a pause of {} s; see --patience", asked.as_secs()));
                 return Err(Exit::Unreachable.because(format_args!("{error:#}{}", advice.unwrap_or_default())));

@@ -48,13 +48,6 @@ struct Puller<'a> {
     tally: Tally,
 }
 
-/// How a pass has ended, short of an error.
-enum Ending {
-    Done,
-    /// The service no longer knows the stored link. Try again from this cursor.
-    Expired(Cursor),
-}
-
 pub fn pull(mut setup: Setup, lake: &Lake, options: &PullOptions) -> anyhow::Result<Tally> {
     // A refusal means that the URL, the query or the credentials are wrong.
     let coded = |error: anyhow::Error| if status(&error).is_some() { Exit::Settings.wrap(error) } else { error };
@@ -63,7 +56,7 @@ pub fn pull(mut setup: Setup, lake: &Lake, options: &PullOptions) -> anyhow::Res
     let plan = Plan::new(&mut setup, &connection, options).map_err(coded)?;
     let mut puller = Puller { setup, lake, table, options, connection, plan, tally: Tally::default() };
     let mut start = options.full.then(Cursor::default);
-    while let Ending::Expired(cursor) = puller.pass(start).map_err(coded)? {
+    while let Some(cursor) = puller.pass(start).map_err(coded)? {
         start = Some(cursor);
     }
     Ok(puller.tally)
@@ -71,7 +64,8 @@ pub fn pull(mut setup: Setup, lake: &Lake, options: &PullOptions) -> anyhow::Res
 
 impl Puller<'_> {
     /// Reads from `start`, or else from the stored cursor, to the last page.
-    fn pass(&mut self, start: Option<Cursor>) -> anyhow::Result<Ending> {
+    /// If the service no longer knows a stored link, gives the cursor to try instead.
+    fn pass(&mut self, start: Option<Cursor>) -> anyhow::Result<Option<Cursor>> {
         let runtime = self.setup.runtime.clone();
         let name = LogName::Pull { table: &self.table, source: &self.plan.identity };
         let log = runtime.block_on(self.lake.create_log(&name, None)).map_err(coded)?;
@@ -99,7 +93,7 @@ impl Puller<'_> {
         let delta = loop {
             let page = match self.page(&mut engine, &pages, &mut pass) {
                 Err(error) if is_stored_link && has_expired(&error, is_resumed) => {
-                    return Ok(Ending::Expired(self.after_expiry(cursor, is_resumed, &error)));
+                    return Ok(Some(self.after_expiry(cursor, is_resumed, &error)));
                 }
                 page => page?,
             };
@@ -121,7 +115,7 @@ impl Puller<'_> {
         // A page of changes that brings no new link leaves the old one as the only place to go on from.
         let delta = delta.map(String::from).or(cursor.delta).filter(|_| self.plan.tracks_changes());
         commit(&Cursor { delta, mark: pages.mark(), ..Cursor::default() })?;
-        Ok(Ending::Done)
+        Ok(None)
     }
 
     fn page(&mut self, engine: &mut Engine, pages: &Pages, pass: &mut Pass) -> anyhow::Result<Page> {
