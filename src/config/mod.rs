@@ -68,6 +68,9 @@ impl Config {
             stream.place = document.place(&path[..2]);
             stream.hdfs = config.lake.as_ref().map(|lake| lake.hdfs.clone()).unwrap_or_default();
         }
+        if let (Some(hive), Some(lake)) = (&mut config.hive, &config.lake) {
+            hive.client = lake.hdfs.clone();
+        }
         Ok(config)
     }
 

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
-use tokio::io::{AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::HiveSettings;
-use super::thrift::{self, Fields, Value};
+use super::connection::Connection;
+use super::thrift::{Fields, Value};
 
 const DEFAULT_PORT: u16 = 9083;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,7 +22,7 @@ const NOT_ANSWERING: &str = "no answer in time";
 pub struct MetastoreAddress(Vec<(String, u16)>);
 
 pub struct Metastore {
-    stream: BufReader<TcpStream>,
+    connection: Connection,
     pub database: String,
 }
 
@@ -56,8 +55,18 @@ impl Metastore {
     }
 
     async fn connect_to(host: &str, port: u16, settings: &HiveSettings) -> Result<Self> {
-        let stream = TcpStream::connect(format!("{host}:{port}")).await?;
-        let mut metastore = Self { stream: BufReader::new(stream), database: settings.database.to_lowercase() };
+        let connection = Connection::open(host, port).await?;
+        let mut metastore = Self { connection, database: settings.database.to_lowercase() };
+        if let Some(service) = &settings.service_principal {
+            let service = service.replace("_HOST", &host.to_lowercase());
+            metastore.connection.authenticate(service, settings.client.clone()).await?;
+        } else {
+            // As Hive's own client does, so that the metastore looks at the files as the user who wrote them.
+            let user = settings.client.user.clone().or_else(|| std::env::var("HADOOP_USER_NAME").ok());
+            let user = user.map_or_else(whoami::username, Ok)?;
+            let greeted = metastore.call("set_ugi", Fields::default().with(1, user.as_str()).with(2, Value::texts([]))).await;
+            greeted.context("if it uses Kerberos, set `hive.service_principal`")?;
+        }
         // Otherwise it compares columns by position, and refuses a new one before the meta columns or within a struct.
         let setting = "hive.metastore.disallow.incompatible.col.type.changes";
         metastore.call("setMetaConf", Fields::default().with(1, setting).with(2, "false")).await?;
@@ -106,10 +115,7 @@ impl Metastore {
     }
 
     async fn call(&mut self, method: &'static str, arguments: Fields) -> Result<Fields> {
-        let exchange = async {
-            self.stream.write_all(&thrift::call(method, arguments)).await?;
-            thrift::reply(&mut self.stream).await
-        };
+        let exchange = self.connection.call(method, arguments);
         let answer = timeout(CALL_TIMEOUT, exchange).await.context(NOT_ANSWERING).flatten().context(method)?;
         match answer.0.iter().find(|(id, _)| **id != 0) {
             Some((&exception, cause)) => {

@@ -1,10 +1,12 @@
 //! What query engines need to know about the lake: tables, views and partitions, as SQL or in a Hive metastore.
 
 mod columns;
+mod connection;
 mod current;
 mod ddl;
 mod definition;
 mod follower;
+mod gssapi;
 mod markers;
 mod metastore;
 mod register;
@@ -12,6 +14,8 @@ mod sql;
 mod thrift;
 
 use serde::Deserialize;
+
+use super::storage::HdfsSettings;
 
 pub use ddl::{DdlOptions, ddl};
 pub use follower::Follower;
@@ -37,6 +41,11 @@ pub struct HiveSettings {
     pub database: String,
     #[serde(default)]
     pub dialect: Dialect,
+    /// The metastore's own Kerberos principal, such as `hive/_HOST@EXAMPLE.COM`.
+    pub service_principal: Option<String>,
+    /// Who lakefeed is: a copy of `[lake.hdfs]`.
+    #[serde(skip)]
+    pub client: HdfsSettings,
 }
 
 fn default_database() -> String {
