@@ -48,7 +48,8 @@ impl Connection {
             step = context.step(&answer)?;
         };
         let strongest_first = [Protection::Privacy, Protection::Integrity, Protection::Authentication];
-        let protection = strongest_first.into_iter().find(|&one| offer.first().is_some_and(|bits| bits & one as u8 != 0));
+        let protection =
+            strongest_first.into_iter().find(|&one| offer.first().is_some_and(|bits| bits & one as u8 != 0));
         let protection = protection.context("the metastore offers no known protection")?;
         // The last three bytes are the longest message that we take.
         self.negotiate(COMPLETE, &context.wrap(&[protection as u8, 0xff, 0xff, 0xff], false)?).await?;

@@ -75,7 +75,8 @@ impl Context {
     pub fn new(service: &str, login: Option<(&str, &Path)>) -> Result<Self> {
         static API: OnceLock<Result<Api, libloading::Error>> = OnceLock::new();
         let api = API.get_or_init(Api::load).as_ref().map_err(|error| anyhow!("Kerberos needs {LIBRARY}: {error}"))?;
-        let mut this = Self { api, service: null_mut(), client: null_mut(), credentials: null_mut(), context: null_mut() };
+        let mut this =
+            Self { api, service: null_mut(), client: null_mut(), credentials: null_mut(), context: null_mut() };
         this.service = api.name(service)?;
         let Some((principal, keytab)) = login else { return Ok(this) };
         this.client = api.name(principal)?;
@@ -84,7 +85,17 @@ impl Context {
         let (store, none) = (Counted(2, store.as_ptr()), null_mut());
         // SAFETY: the store outlives the call, and null is allowed for the mechanisms and the last two outputs.
         api.call(|minor| unsafe {
-            (api.gss_acquire_cred_from)(minor, this.client, 0, none, INITIATE, &store, &mut this.credentials, none, none)
+            (api.gss_acquire_cred_from)(
+                minor,
+                this.client,
+                0,
+                none,
+                INITIATE,
+                &store,
+                &mut this.credentials,
+                none,
+                none,
+            )
         })?;
         Ok(this)
     }
@@ -95,7 +106,21 @@ impl Context {
         let (token, none) = (Buffer::of(token), null_mut());
         // SAFETY: the handles are ours or null, and null asks for the default or declines an output.
         let (answer, major) = api.output(|minor, out| unsafe {
-            (api.gss_init_sec_context)(minor, credentials, context, service, none, FLAGS, 0, none, &token, none, out, none, none)
+            (api.gss_init_sec_context)(
+                minor,
+                credentials,
+                context,
+                service,
+                none,
+                FLAGS,
+                0,
+                none,
+                &token,
+                none,
+                out,
+                none,
+                none,
+            )
         })?;
         Ok((answer, major & CONTINUE_NEEDED == 0))
     }
@@ -133,7 +158,9 @@ impl Api {
     fn name(&self, principal: &str) -> Result<Handle> {
         let (kind, mut name) = (Counted(PRINCIPAL_NAME.len() as u32, PRINCIPAL_NAME.as_ptr()), null_mut());
         // SAFETY: both inputs outlive the call, which copies them.
-        self.call(|minor| unsafe { (self.gss_import_name)(minor, &Buffer::of(principal.as_bytes()), &kind, &mut name) })?;
+        self.call(|minor| unsafe {
+            (self.gss_import_name)(minor, &Buffer::of(principal.as_bytes()), &kind, &mut name)
+        })?;
         Ok(name)
     }
 

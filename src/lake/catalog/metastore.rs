@@ -64,7 +64,8 @@ impl Metastore {
             // As Hive's own client does, so that the metastore looks at the files as the user who wrote them.
             let user = settings.client.user.clone().or_else(|| std::env::var("HADOOP_USER_NAME").ok());
             let user = user.map_or_else(whoami::username, Ok)?;
-            let greeted = metastore.call("set_ugi", Fields::default().with(1, user.as_str()).with(2, Value::texts([]))).await;
+            let greeted =
+                metastore.call("set_ugi", Fields::default().with(1, user.as_str()).with(2, Value::texts([]))).await;
             greeted.context("if it uses Kerberos, set `hive.service_principal`")?;
         }
         // Otherwise it compares columns by position, and refuses a new one before the meta columns or within a struct.
