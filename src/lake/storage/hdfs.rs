@@ -213,7 +213,12 @@ impl From<HdfsError> for Fault {
                 }
                 _ => Self::Other(first_line(&text)),
             },
-            HdfsError::GSSAPIError(.., text) => Self::Unavailable(format!("Kerberos login failed: {text}")),
+            HdfsError::GSSAPIError(.., text) => {
+                let cause = text.rsplit("more information: ").next().unwrap_or_default();
+                Self::Unavailable(format!(
+                    "Kerberos login failed: {cause}; check the KDC, and the keytab or ticket cache"
+                ))
+            }
             HdfsError::IsADirectoryError(_)
             | HdfsError::InvalidPath(_)
             | HdfsError::InvalidArgument(_)

@@ -4,7 +4,7 @@
 //! a failed write, each file first tries its DataNodes with a few bytes, and starts over until they answer. Where all
 //! three replicas cannot be had, it is written with two, as Hadoop's client would, and the NameNode adds the rest.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -22,12 +22,16 @@ const WARY_FOR: Duration = Duration::from_secs(120);
 /// One checksum's worth.
 const PROBE_BYTES: usize = 512;
 const FEWEST_REPLICAS: u32 = 2;
-/// A probe has this share of the deadline at first, and a quarter more each time.
-const PROBES_IN_A_DEADLINE: u32 = 20;
 
-/// When a write last failed.
 #[derive(Clone, Default)]
-pub(super) struct Setbacks(Arc<Mutex<Option<Instant>>>);
+pub(super) struct Setbacks(Arc<Mutex<History>>);
+
+#[derive(Default)]
+struct History {
+    failed_at: Option<Instant>,
+    /// How long the latest good probe took.
+    probe_time: Duration,
+}
 
 /// A file being written. If it fails or is cancelled, it is closed only to free its socket and tasks, and never used.
 struct Upload {
@@ -40,12 +44,12 @@ struct Upload {
 }
 
 impl Setbacks {
-    fn note(&self) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+    fn history(&self) -> MutexGuard<'_, History> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn any_lately(&self) -> bool {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|last| last.elapsed() < WARY_FOR)
+        self.history().failed_at.is_some_and(|last| last.elapsed() < WARY_FOR)
     }
 }
 
@@ -87,7 +91,9 @@ impl Hdfs {
         mut options: WriteOptions,
         probe: Bytes,
     ) -> Result<(Upload, Option<u32>), Fault> {
-        let (mut patience, mut replicas_owed) = (self.timeout / PROBES_IN_A_DEADLINE, None);
+        // A cluster that is merely slow must not look dead, or giving up would add to its load.
+        let (least, most) = (self.timeout / 20, self.timeout / 3);
+        let (mut patience, mut replicas_owed) = ((self.setbacks.history().probe_time * 4).clamp(least, most), None);
         loop {
             let (mut upload, probe) = (self.start(path, &options).await?, probe.clone());
             // A task, because a call that is cancelled would keep its socket for good.
@@ -96,9 +102,14 @@ impl Hdfs {
                 upload.sync().await.map(|()| upload)
             });
             let probed = async { probing.await.map_err(|error| Fault::Other(error.to_string()))? };
+            let start = Instant::now();
             match within(patience, probed).await {
-                Err(Fault::Unavailable(_)) if patience < self.timeout / 4 => patience += patience / 4,
-                outcome => return Ok((outcome?, replicas_owed)),
+                Ok(upload) => {
+                    self.setbacks.history().probe_time = start.elapsed();
+                    return Ok((upload, replicas_owed));
+                }
+                Err(Fault::Unavailable(_)) if patience < self.timeout / 2 => patience += patience / 4,
+                Err(fault) => return Err(fault),
             }
             if replicas_owed.is_none() {
                 let status = within(self.timeout, self.client.get_file_info(path)).await?;
@@ -161,7 +172,7 @@ impl Upload {
 impl Drop for Upload {
     fn drop(&mut self) {
         if let (Some(mut writer), Ok(runtime)) = (self.writer.take(), tokio::runtime::Handle::try_current()) {
-            self.setbacks.note();
+            self.setbacks.history().failed_at = Some(Instant::now());
             let timeout = self.timeout * 10;
             runtime.spawn(async move { tokio::time::timeout(timeout, writer.close()).await });
         }
