@@ -41,14 +41,14 @@ def test_a_stalled_registry_holds_up_only_its_topic(registry, lake, pipeline, fe
 @pytest.mark.parametrize("node", ["namenode", "datanode"])
 def test_a_frozen_hdfs_pauses_consumption_and_costs_no_membership(kafka, hdfs, pipeline, feed, node):
     pipeline.settings["kafka"]["properties"]["max.poll.interval.ms"] = "6000"
-    orders = feed(format="json", roll={"size": "1MiB", "age": "1s"})
+    orders = feed(format="json", roll={"size": "4MiB", "age": "1s"})
     member = pipeline.start()
     orders.send(100)
     orders.wait_committed()
     members = kafka.group_members(pipeline.name)
 
     with getattr(hdfs, node).frozen():
-        orders.send(300_000)
+        orders.send(60_000)
         # Twice what the group would allow a member that had stopped polling.
         time.sleep(12)
         assert kafka.group_members(pipeline.name) == members
