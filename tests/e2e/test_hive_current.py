@@ -119,7 +119,9 @@ def test_it_equals_postgresql_after_an_extract_and_a_workload(engine, database, 
         engine.declare(lake.url)
         engine.refresh("orders")
         seen = "rtrim(rtrim(to_char(seen AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS.US'), '0'), '.')"
-        source = database.execute(f"SELECT id, amount, {seen} AS seen, md5(doc) AS doc FROM orders ORDER BY id").fetchall()
+        source = database.execute(
+            f"SELECT id, amount, {seen} AS seen, md5(doc) AS doc FROM orders ORDER BY id"
+        ).fetchall()
         sql = "SELECT id, amount, CAST(seen AS string) AS seen, md5(doc) AS doc FROM $db.orders_current"
         assert sorted(engine.query(sql), key=lambda row: row["id"]) == source
         assert source
