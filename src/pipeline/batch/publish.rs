@@ -21,7 +21,7 @@ pub fn draft_for(target: &Location) -> anyhow::Result<File> {
         Some(directory) => tempfile::tempfile_in(directory.path()),
         None => tempfile::tempfile(),
     };
-    file.map_err(|error| anyhow::anyhow!("cannot write {target}: {}", error.kind()))
+    file.with_context(|| format!("cannot write {target}"))
 }
 
 pub fn publish(mut draft: File, target: &Location, runtime: &Handle) -> anyhow::Result<()> {
