@@ -146,6 +146,7 @@ def test_rows_land_with_all_security_on_and_no_secret_shows(kdc, cluster, broker
     assert {mode for mode in modes if mode.startswith("-")} == {"-rw-------"}
 
 
+@pytest.mark.long
 def test_hdfs_takes_a_ticket_cache_and_says_when_there_is_none(monkeypatch, kdc, cluster, pipeline, send):
     path = use_hdfs(pipeline, cluster)
     send(range(3))
@@ -298,7 +299,8 @@ def test_two_minute_tickets_outlive_renewal_and_a_kdc_outage(kdc, authority, clu
     while time.monotonic() < past_renewal:
         land_one(30)
         relay.cut()
-    assert kdc.logins(principal) > 4
+    logins = kdc.logins(principal)
+    assert logins > 4
     assert not any("Kerberos" in member.output() or "GSSAPI" in member.output() for member in members)
 
     kdc.process.kill()
@@ -313,7 +315,7 @@ def test_two_minute_tickets_outlive_renewal_and_a_kdc_outage(kdc, authority, clu
     # librdkafka logs in once a minute.
     land_one(120)
     waited = time.monotonic() - recovery
-    print(f"commits resumed {waited:.1f} s after the KDC; {sent} commits, {kdc.logins(principal)} logins")
+    print(f"commits resumed {waited:.1f} s after the KDC; {sent} commits, {logins} logins before")
 
     assert [member.stop() for member in members] == [0, 0]
     assert [ids(cluster.download(path)) for path in paths] == [list(range(sent))] * 2

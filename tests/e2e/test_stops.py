@@ -92,7 +92,7 @@ def test_retention_that_overtakes_the_lake_stops_that_topic_alone(kafka, lake, p
     audit(pipeline)
 
 
-@pytest.mark.parametrize("count", [3, 50], ids=["shorter", "longer"])
+@pytest.mark.parametrize("count", [pytest.param(3, marks=pytest.mark.long), 50], ids=["shorter", "longer"])
 def test_a_topic_re_created_under_a_member_stops(kafka, lake, pipeline, topic, count):
     kafka.produce(topic, rows(range(10)))
     member = pipeline.start()
@@ -112,7 +112,9 @@ def test_a_topic_re_created_under_a_member_stops(kafka, lake, pipeline, topic, c
     assert f"a deleted topic used them too: 0 to {min(count, 10) - 1}" in audit(pipeline)
 
 
-@pytest.mark.parametrize("after", [range(20, 30), range(0)], ids=["in the middle", "at the end"])
+@pytest.mark.parametrize(
+    "after", [range(20, 30), pytest.param(range(0), marks=pytest.mark.long)], ids=["in the middle", "at the end"]
+)
 def test_a_corrupt_batch_stops_its_topic(kafka, lake, pipeline, topic, after):
     (segment,) = (kafka.data / f"{topic}-0").glob("*.log")
     kafka.produce(topic, rows(range(10)))
@@ -153,6 +155,7 @@ def test_a_deleted_state_stops_a_member_and_the_next_one(kafka, hdfs, lake, pipe
     audit(pipeline)
 
 
+@pytest.mark.long
 def test_a_running_member_goes_on_after_its_state_is_replaced(kafka, hdfs, lake, pipeline, topic):
     kafka.produce(topic, rows(range(10)))
     member = pipeline.start()
@@ -224,6 +227,7 @@ def test_audit_since_leaves_out_an_expired_day(kafka, hdfs, lake, pipeline, topi
     audit(pipeline, "--since", "2022-01-09T00:00:00Z")
 
 
+@pytest.mark.long
 def test_a_table_over_its_quota_holds_up_no_other(kafka, hdfs, lake, pipeline, topic):
     other = kafka.create_topic()
     pipeline.stream(other, "records", table="other")
