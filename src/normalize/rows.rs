@@ -18,6 +18,8 @@ pub struct Rows {
     pub source_time: Option<i64>,
     /// How many values lost digits below their column's unit of time.
     pub cut_times: u64,
+    /// If the message is an OData page: how many entities it holds, with those that give no row.
+    pub page_entities: Option<u64>,
     /// What an OData page says about the pages after it.
     pub links: Links,
 }
@@ -81,6 +83,7 @@ impl Rows {
         self.skipped = None;
         self.source_time = None;
         self.cut_times = 0;
+        self.page_entities = None;
         self.links = Links::default();
     }
 }

@@ -142,3 +142,16 @@ fn a_schema_that_readers_would_refuse_is_not_adopted() {
         assert!(Rules::new(schema(ty.clone())).is_err(), "{ty}");
     }
 }
+
+#[test]
+fn sqoops_decimal_text_holds_only_digits() {
+    let mut stream = adopting(json!([sqoop("N", "string", 2)]), Input::Records, "UTC");
+    for (sent, wanted) in
+        [("12.50", "12.50"), ("1e2", "100"), (r#""-1E-8""#, "-0.00000001"), (r#""0.00""#, "0.00"), (r#""NAN""#, "NaN")]
+    {
+        stream.gives(format!(r#"{{"N":{sent}}}"#), json!({"N": wanted}));
+    }
+    for value in [json!("abc"), json!(true), json!({"a": 1})] {
+        assert_eq!(stream.rejection(json!({"N": value})).column.unwrap(), "N");
+    }
+}

@@ -69,6 +69,9 @@ fn keys_are_read_out_of_ids() {
         ("Bins(1)/Parts(guid'0a-1b')", "No", json!({"No": "0a-1b"})),
         ("Days(datetime'2024-03-01T00%3A00')", "Day", json!({"Day": "2024-03-01T00:00:00.000000Z"})),
         ("http://h/Parts/7", "No", json!({"No": 7})),
+        ("Parts/12d", "No", json!({"No": "12d"})),
+        ("Parts/a%2Fb%3D", "No", json!({"No": "a/b="})),
+        ("Parts/a%20(b)", "No", json!({"No": "a (b)"})),
         ("Parts(7)", "", json!({"odata_id": "Parts(7)"})),
     ] {
         let key = if key.is_empty() { Vec::new() } else { vec![key.to_owned()] };
@@ -138,4 +141,16 @@ fn a_broken_page_gives_no_row() {
             .contains("Timeout")
     );
     assert!(stream.rejection(json!({"odata.error": {"message": {"value": "Denied"}}})).detail.contains("Denied"));
+}
+
+#[test]
+fn a_page_may_have_members_beside_its_entities() {
+    let mut stream = Stream::new(Input::OData);
+    assert_eq!(
+        stream
+            .rows(json!({"@odata.context": "$metadata#Parts", "value": [{"a": 1}, {"a": 2}], "SAP__Messages": []}))
+            .len(),
+        2
+    );
+    assert!(stream.rejection(json!({"value": [{"a": 1}], "error": {"message": "Timeout"}})).detail.contains("Timeout"));
 }

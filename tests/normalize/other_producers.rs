@@ -199,3 +199,29 @@ fn canal_pairs_each_row_with_its_old_values_and_truncates() {
     );
     assert_rows(&stream.rows(json!({"type": "ALTER", "isDdl": true})), json!([]));
 }
+
+#[test]
+fn a_delete_must_name_its_row() {
+    let mut stream = Stream::new(Input::GoldenGate);
+    stream.rows(json!({"table": "S.T", "op_type": "I", "primary_keys": ["ID"], "after": {"ID": 1, "A": 2}}));
+    for before in [Value::Null, json!({"A": 2})] {
+        assert_eq!(
+            stream.rejection(json!({"table": "S.T", "op_type": "D", "csn": "5", "before": before})).reason,
+            Reason::Envelope
+        );
+    }
+    stream.gives(
+        r#"{"table":"S.T","op_type":"U","before":{"ID":1.0},"after":{"ID":1.00}}"#,
+        json!({"meta_op": "update"}),
+    );
+}
+
+#[test]
+fn the_time_of_a_change_is_read_or_refused() {
+    let insert = |time: Value| json!({"table": "t", "type": "insert", "ts": time, "data": {"a": 1}});
+    let mut stream = Stream::new(Input::Maxwell);
+    stream.gives(insert(json!(1.5)), json!({"meta_time": "1970-01-01T00:00:01.500Z"}));
+    for time in [json!("soon"), json!(1_709_288_130_000_i64)] {
+        assert_eq!(stream.rejection(insert(time)).reason, Reason::Envelope);
+    }
+}

@@ -172,3 +172,24 @@ fn bad_settings_name_their_key() {
         );
     }
 }
+
+#[test]
+fn a_count_may_have_a_fraction() {
+    assert_eq!(converted(json!({"from": "epoch-seconds"}), "-0.5"), Some(json!("1969-12-31T23:59:59.500Z")));
+    assert_eq!(converted(json!({"from": "epoch-micros"}), "1.0e6"), Some(json!("1970-01-01T00:00:01.000000Z")));
+    assert_eq!(converted(json!({"from": "time-millis"}), "1.5"), Some(json!("00:00:00.0015")));
+    assert_eq!(converted(json!({"from": "epoch-days"}), "1.0"), Some(json!("1970-01-02")));
+    assert_eq!(converted(json!({"from": "epoch-days"}), "1.5"), None);
+    assert_eq!(converted(json!({"from": "epoch-millis"}), "99999999999999999999999"), None);
+}
+
+#[test]
+fn a_zone_never_pushes_a_time_out_of_the_years_1_to_9999() {
+    check(
+        "timestamp",
+        &[
+            (r#""9999-12-31T23:59:59-05:00""#, json!("9999-12-31T23:59:59.999999Z")),
+            (r#""0001-01-01T00:00:00+01:00""#, json!("0001-01-01T00:00:00.000000Z")),
+        ],
+    );
+}

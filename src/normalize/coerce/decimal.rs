@@ -3,7 +3,7 @@
 use super::cell::{Cell, decode_bytes};
 use super::number::{self, NOT_A_NUMBER, OUT_OF_RANGE};
 use super::{Coerced, Coercer, Fault, WRONG_TYPE};
-use crate::normalize::binary::{self, put_bytes};
+use crate::normalize::binary::{self, begin_prefixed, end_prefixed, put_bytes};
 use crate::normalize::encoding::{Decimal, Radix};
 use crate::normalize::syntax::{Node, Value};
 use crate::normalize::{limits, text};
@@ -142,6 +142,33 @@ impl<'a> Coercer<'a> {
                 Ok(Cell::Digits(self.arena.alloc_str(&String::from_utf8_lossy(&digits))))
             }
         }
+    }
+
+    /// What Sqoop writes for a decimal: digits without an exponent.
+    pub(super) fn decimal_text(&mut self, cell: Cell<'a>) -> Coerced {
+        let mut buffer = zmij::Buffer::new();
+        let written = match cell {
+            Cell::Loose(_) if self.dialect.opaque_decimals => return Err(Fault::NoDecimalForm),
+            Cell::Digits(text) | Cell::Number(text) | Cell::Loose(text) | Cell::Text(text) => Some(text),
+            Cell::Double(double) if double.is_finite() => Some(buffer.format(double)),
+            Cell::Float(float) if float.is_finite() => Some(buffer.format(float)),
+            Cell::Int(_) | Cell::Decimal { .. } | Cell::Float(_) | Cell::Double(_) => None,
+            _ => return Err(WRONG_TYPE),
+        };
+        let start = begin_prefixed(self.out);
+        match written.map(|text| (text, Digits::parse(text))) {
+            None => self.text(cell)?,
+            Some((text, None)) => self.text(Cell::Double(number::special(text).ok_or(NOT_A_NUMBER)?))?,
+            Some((_, Some(digits))) => {
+                let mut unscaled = bumpalo::collections::String::new_in(self.arena);
+                unscaled.extend(digits.negative.then_some('-'));
+                let leading_zeros = digits.all().take_while(|&digit| digit == 0).count().min(digits.all().count() - 1);
+                unscaled.extend(digits.all().skip(leading_zeros).map(|digit| char::from(b'0' + digit)));
+                text::put_scaled(self.out, &unscaled, digits.scale());
+            }
+        }
+        end_prefixed(self.out, start);
+        Ok(())
     }
 
     #[inline]

@@ -14,7 +14,9 @@ use bumpalo::Bump;
 use jiff::tz::TimeZone;
 
 pub use cell::decode_hex;
+pub use decimal::Digits;
 pub use parse_time::instant_millis;
+pub use time::nanos_in;
 
 use self::cell::Cell;
 use super::binary::{put_bytes, put_long};

@@ -13,7 +13,7 @@ impl<'a> Coercer<'a> {
     #[inline(always)]
     pub(super) fn string(&mut self, cell: Cell<'a>, node: Node<'a>, encoding: &Encoding, usage: Usage) -> Coerced {
         match cell {
-            Cell::Loose(_) if usage.sql_decimal && self.dialect.opaque_decimals => Err(Fault::NoDecimalForm),
+            _ if usage.sql_decimal => self.decimal_text(cell),
             Cell::Text(text) | Cell::Loose(text) | Cell::Number(text) | Cell::Digits(text)
                 if usage.jdbc_time.is_none() =>
             {
@@ -36,7 +36,7 @@ impl<'a> Coercer<'a> {
         Ok(())
     }
 
-    fn text(&mut self, cell: Cell<'a>) -> Coerced {
+    pub(super) fn text(&mut self, cell: Cell<'a>) -> Coerced {
         let out = &mut *self.out;
         match cell {
             Cell::Null | Cell::Nested => {}

@@ -4,6 +4,7 @@ use jiff::tz::TimeZone;
 
 use super::calendar::{FIRST_DAY, LAST_DAY, Moment, days_from_epoch};
 use super::cell::Cell;
+use super::decimal::Digits;
 use super::number::OUT_OF_RANGE;
 use super::{Coerced, Coercer, Fault, WRONG_TYPE, parse_time};
 use crate::normalize::encoding::{Clock, JdbcTime, Timestamp};
@@ -21,6 +22,7 @@ impl<'a> Coercer<'a> {
             Some(-2_147_472_692 | 2_146_033_979) => LAST_DAY,
             Some(-2_147_472_691) => FIRST_DAY,
             Some(days) => days,
+            None if days && let Some(count) = fractional(node, 0) => i64::try_from(count?).map_err(|_| OUT_OF_RANGE)?,
             None => match spelled_out(node)? {
                 Cell::Timestamp(moment) => whole_day(moment)?,
                 other => return Ok(other),
@@ -32,6 +34,12 @@ impl<'a> Coercer<'a> {
     pub(super) fn decode_timestamp(&self, node: Node<'a>, encoding: Timestamp) -> Coerced<Cell<'a>> {
         let Timestamp { count, clock, .. } = encoding;
         let Some((unit, count)) = count.and_then(|unit| Some((unit, node.int()?))) else {
+            if let Some(nanos) = count.and_then(|unit| nanos_in(node, unit)) {
+                let (seconds, nanos) =
+                    nanos.map(|nanos| (nanos.div_euclid(NANOS.into()), nanos.rem_euclid(NANOS.into()) as u32))?;
+                let seconds = i64::try_from(seconds).map_err(|_| OUT_OF_RANGE)?;
+                return Ok(Cell::Timestamp(Moment { seconds, nanos, zoneless: clock != Clock::Utc }));
+            }
             return Ok(Cell::Timestamp(match spelled_out(node)? {
                 Cell::Date(days) => Moment::midnight(days),
                 Cell::Timestamp(moment) if count.is_none() && clock != Clock::AsWritten && !moment.is_infinite() => {
@@ -52,6 +60,9 @@ impl<'a> Coercer<'a> {
     pub(super) fn decode_time(&self, node: Node<'a>, unit: Option<Unit>) -> Coerced<Cell<'a>> {
         Ok(Cell::Time(match (unit.zip(node.int()), node.value()) {
             (Some((unit, count)), _) => count.checked_mul(NANOS / unit.per_second()).ok_or(OUT_OF_RANGE)?,
+            (None, _) if let Some(nanos) = unit.and_then(|unit| nanos_in(node, unit)) => {
+                i64::try_from(nanos?).map_err(|_| OUT_OF_RANGE)?
+            }
             (None, Value::Text(text)) => parse_time::time_of_day(text)?,
             (None, Value::Object) => clock_parts(node)?,
             (None, Value::Number(_) | Value::Int(_)) => return Err(Fault::NoUnit),
@@ -133,7 +144,14 @@ impl<'a> Coercer<'a> {
         {
             return Err(Fault::Misfit("the value is finer than the column's milliseconds"));
         }
-        self.count(if local { moment.wall(self.zone) } else { moment.instant(self.zone) }, moment.nanos, unit)
+        let seconds = if local { moment.wall(self.zone) } else { moment.instant(self.zone) };
+        // The first and the last day stand for "never", and a zone must not push them into years that readers refuse.
+        let Moment { seconds, nanos, .. } = match seconds.div_euclid(SECONDS_PER_DAY) {
+            day if day == FIRST_DAY - 1 => Moment::EARLIEST,
+            day if day == LAST_DAY + 1 => Moment::LATEST,
+            _ => Moment { seconds, ..moment },
+        };
+        self.count(seconds, nanos, unit)
     }
 
     /// What Sqoop, in a JVM of the source's zone, writes for the same value.
@@ -184,6 +202,21 @@ impl<'a> Coercer<'a> {
         self.cut_times += u64::from(rest != 0 && seconds != Moment::LATEST.seconds);
         let count = i128::from(seconds) * i128::from(unit.per_second()) + i128::from(parts);
         self.long(i64::try_from(count).map_err(|_| OUT_OF_RANGE)?)
+    }
+}
+
+/// The nanoseconds in a count of `unit` that has a fraction; `None` if the value is no number.
+pub fn nanos_in(node: Node<'_>, unit: Unit) -> Option<Coerced<i128>> {
+    fractional(node, (NANOS / unit.per_second()).ilog10() as i32)
+}
+
+fn fractional(node: Node<'_>, scale: i32) -> Option<Coerced<i128>> {
+    let unscaled = |text: &str| Some(Digits::parse(text)?.unscaled(scale));
+    match node.value() {
+        Value::Number(text) => unscaled(text).or(Some(Err(OUT_OF_RANGE))),
+        Value::Text(text) => unscaled(text),
+        Value::Double(double) => unscaled(zmij::Buffer::new().format(double)).or(Some(Err(OUT_OF_RANGE))),
+        _ => None,
     }
 }
 

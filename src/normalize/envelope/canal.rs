@@ -5,12 +5,13 @@ use std::cell::RefCell;
 use bumpalo::collections::Vec as ArenaVec;
 use foldhash::HashMap;
 
-use super::{not_from, unknown_operation};
+use super::{epoch_in, not_from, unknown_operation};
 use crate::normalize::change::{Before, Change, Context, KeyNames, Op, SourceTable};
 use crate::normalize::declare::mysql;
 use crate::normalize::decoder::Document;
 use crate::normalize::encoding::Encoding;
 use crate::normalize::plan::Sink;
+use crate::normalize::schema::Unit;
 use crate::normalize::syntax::Node;
 use crate::normalize::{Outcome, Reason, Skipped};
 
@@ -39,7 +40,7 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, shapes: &Shap
     let change = Change {
         table: SourceTable { database: text("database"), table: text("table"), ..SourceTable::default() },
         key: KeyNames::Listed(root.at("pkNames")),
-        time: root.at("es").int(),
+        time: epoch_in(root.at("es"), "es", Unit::Millis)?,
         ..Change::new(op, Node::NULL, &encoding)
     };
     let rows = root.at("data");

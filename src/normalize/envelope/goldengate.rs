@@ -25,8 +25,8 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
         _ => return Err(unknown_operation("op_type")),
     };
     let (before, after) = (root.at("before"), root.at("after"));
-    let is_row_model = before.as_object().is_none()
-        && after.as_object().is_none()
+    let is_row_model = root.get("before").is_none()
+        && root.get("after").is_none()
         && root.children().any(|member| !member.is_null() && !(ROW_MODEL.hides)(member.key()));
     let change = match op {
         Op::Truncate => Change::new(op, Node::NULL, encoding.member("after")),

@@ -1,9 +1,10 @@
 //! Maxwell's JSON.
 
-use super::{not_from, position, unknown_operation};
+use super::{epoch_in, not_from, position, unknown_operation};
 use crate::normalize::change::{Before, Change, Context, KeyNames, Op, SourceTable};
 use crate::normalize::decoder::Document;
 use crate::normalize::plan::Sink;
+use crate::normalize::schema::Unit;
 use crate::normalize::syntax::Node;
 use crate::normalize::{Outcome, Skipped};
 
@@ -34,7 +35,7 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
             table: SourceTable { database: text("database"), table: text("table"), ..SourceTable::default() },
             before: Before::Changed(old),
             key: root.get("primary_key_columns").map_or(KeyNames::KafkaKey, KeyNames::Listed),
-            time: root.at("ts").int().map(|seconds| seconds.saturating_mul(1_000)),
+            time: epoch_in(root.at("ts"), "ts", Unit::Seconds)?,
             position: binlog.and_then(|(file, offset)| position::binlog(context.arena, file, offset.parse().ok()?, 0)),
             ..Change::new(op, image, document.encoding.member("data"))
         },

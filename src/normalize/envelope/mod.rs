@@ -17,10 +17,12 @@ pub use odata::Service;
 
 use super::binary::Reader;
 use super::change::Context;
+use super::coerce::{instant_millis, nanos_in};
 use super::decoder::Document;
 use super::plan::Sink;
+use super::schema::Unit;
 use super::syntax::container::{self, Container};
-use super::syntax::{WriterSchema, xml};
+use super::syntax::{Node, WriterSchema, xml};
 use super::{Input, Message, Outcome, PartitionMemory, Reason, Skipped, Stop};
 
 /// What envelopes keep between messages.
@@ -90,9 +92,25 @@ fn unknown_operation(member: &str) -> Box<Stop> {
 
 /// A time that an envelope has as text, in epoch milliseconds. One that cannot be read is an error, not absent.
 fn time_in(text: Option<&str>, member: &str, zone: Option<&jiff::tz::TimeZone>) -> Outcome<Option<i64>> {
-    let parse = |text| {
-        super::coerce::instant_millis(text, zone)
-            .ok_or_else(|| Reason::Envelope.because(format!("`{member}` is not a time")))
-    };
+    let parse = |text| instant_millis(text, zone).ok_or_else(|| not_a_time(member));
     text.map(parse).transpose()
+}
+
+/// The same for a time that is a count of `unit`.
+#[inline]
+fn epoch_in(node: Node<'_>, member: &str, unit: Unit) -> Outcome<Option<i64>> {
+    if node.is_null() {
+        return Ok(None);
+    }
+    let millis = match node.int() {
+        Some(count) if unit == Unit::Millis => Some(count),
+        Some(count) if unit == Unit::Seconds => count.checked_mul(1_000),
+        _ => nanos_in(node, unit).and_then(|nanos| i64::try_from(nanos.ok()?.div_euclid(1_000_000)).ok()),
+    };
+    millis.map(Some).ok_or_else(|| not_a_time(member))
+}
+
+#[cold]
+fn not_a_time(member: &str) -> Box<Stop> {
+    Reason::Envelope.because(format!("`{member}` is not a time"))
 }

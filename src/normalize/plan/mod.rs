@@ -18,9 +18,10 @@ use self::routes::{Found, Routes};
 use self::row::RowWriter;
 use self::slow::{Plans, SlowPath};
 use super::change::{Before, Change, Context, Op, SourceTable};
+use super::coerce::Digits;
 use super::rows::Entry;
 use super::schema::Table;
-use super::syntax::Value;
+use super::syntax::{Node, Value};
 use super::{Need, Outcome, Reason, Rows, Rules, Skipped, limits};
 
 /// The years 1 to 9999, in epoch milliseconds.
@@ -119,6 +120,15 @@ impl Sink {
                 table.name
             )));
         }
+        let is_unsent = |&&column: &&usize| cells[column].is_none_or(|bound| bound.node.value() == Value::Unsent);
+        if change.op == Op::Delete
+            && let Some(&column) = plan.key.iter().find(is_unsent)
+        {
+            let column = &table.schema.fields()[column].name;
+            return Err(
+                Reason::Envelope.because(format!("the delete lacks the key column {column}, so it names no row"))
+            );
+        }
         let (start, row) = (bytes.len(), i64::from(context.message.first_row) + entries.len() as i64);
         let writer = RowWriter { context, change: &change, table, plan, cells };
         let cut_times = writer
@@ -155,9 +165,16 @@ fn changes_key<'a>(plan: &Plan, cells: &mut [Option<Bound<'a>>], before: Before<
     for &column in plan.key.iter().filter(|_| !before.is_null()) {
         let Some(old) = plan.find(before, column).filter(has_value) else { continue };
         match cells[column].filter(|new| new.node.value() != Value::Unsent) {
-            Some(new) => is_changed |= !old.node.same_value(new.node),
+            Some(new) => is_changed |= !same_key(old.node, new.node),
             None => cells[column] = Some(old),
         }
     }
     is_changed
+}
+
+fn same_key(old: Node<'_>, new: Node<'_>) -> bool {
+    match (old.value(), new.value()) {
+        (Value::Number(old), Value::Number(new)) => old == new || Digits::parse(old).is_some_and(|old| old.equals(new)),
+        _ => old.same_value(new),
+    }
 }

@@ -42,10 +42,12 @@ impl<'a> AtomReader<'a, '_> {
         let page = Page::new(self.xml.attribute(feed, "context")?);
         let base = self.xml.attribute(feed, "base")?;
         sink.skip(Skipped::Other)?;
+        sink.rows.page_entities.get_or_insert(0);
         while let Some(child) = self.xml.child()? {
             match (child.namespace, child.name) {
                 (Namespace::Atom, "entry") | (Namespace::Tombstones, "deleted-entry") => {
-                    self.entity(&child, page, sink)?
+                    *sink.rows.page_entities.get_or_insert(0) += 1;
+                    self.entity(&child, page, sink)?;
                 }
                 (Namespace::Metadata, "count") => sink.rows.links.count = self.xml.text(&child)?.trim().parse().ok(),
                 // A service that fails while it writes a feed says so inside it.

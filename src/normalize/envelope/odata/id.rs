@@ -22,35 +22,58 @@ pub fn set_in_context(url: &str) -> Option<&str> {
 pub struct Id<'a> {
     pub text: &'a str,
     pub set: Option<&'a str>,
-    /// What stands in the parentheses, or the last segment of `Parts/7`.
-    predicate: &'a str,
+    key: Key<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Key<'a> {
+    /// What stands in the parentheses of `Parts(7)`.
+    Predicate(&'a str),
+    /// The end of `Parts/7`: a bare value, without quotes or a type's suffix.
+    Segment(&'a str),
 }
 
 impl<'a> Id<'a> {
     pub fn parse(arena: &'a Bump, id: &'a str) -> Self {
-        let text = match percent_encoding::percent_decode_str(id.trim_ascii()).decode_utf8() {
-            Ok(Cow::Borrowed(text)) => text,
-            Ok(Cow::Owned(text)) => arena.alloc_str(&text),
-            Err(_) => id,
+        let decode = |encoded: &'a str| match percent_encoding::percent_decode_str(encoded).decode_utf8() {
+            Ok(Cow::Owned(text)) => &*arena.alloc_str(&text),
+            _ => encoded,
         };
-        let Some(close) = text.rfind(')').filter(|&close| !text[close..].contains('/')) else {
-            let predicate = text.rsplit_once('/').map_or("", |(_, last)| last);
-            return Self { text, set: None, predicate };
-        };
+        let id = id.trim_ascii();
+        let text = if memchr::memchr(b'%', id.as_bytes()).is_some() { decode(id) } else { id };
+        Self::with_predicate(text).unwrap_or_else(|| Self {
+            text,
+            set: None,
+            key: Key::Segment(id.rsplit_once('/').map_or("", |(_, last)| decode(last))),
+        })
+    }
+
+    fn with_predicate(text: &'a str) -> Option<Self> {
+        let close = text.rfind(')').filter(|&close| matches!(&text[close..], ")" | ")'"))?;
         let mut is_quoted = false;
         let open = text[..close].bytes().rposition(|byte| {
             is_quoted ^= byte == b'\'';
             byte == b'(' && !is_quoted
         });
-        let Some(open) = open else { return Self { text, set: None, predicate: "" } };
-        let set = text[..open].rsplit('/').next().filter(|set| !set.is_empty());
-        Self { text, set, predicate: &text[open + 1..close] }
+        let (path, predicate) = text[..close].split_at(open?);
+        let set =
+            path.rsplit('/').next().filter(|set| set.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '.'))?;
+        Some(Self { text, set: Some(set).filter(|set| !set.is_empty()), key: Key::Predicate(&predicate[1..]) })
     }
 
     /// The key's properties. A lone value needs `names` to have its name.
     pub fn key(self, arena: &'a Bump, names: &[&'a str]) -> Option<Node<'a>> {
+        let predicate = match (self.key, names) {
+            (Key::Predicate(predicate), _) => predicate,
+            (Key::Segment(text), [name]) if !text.is_empty() => {
+                let is_integer = text.parse().is_ok_and(|int: i64| itoa::Buffer::new().format(int) == text);
+                let value = if is_integer { Value::Number(text) } else { Value::Text(text) };
+                return Some(Node::object(arena, [(*name, Node::scalar(arena, value, Hint::None))]));
+            }
+            (Key::Segment(_), _) => return None,
+        };
         let mut is_quoted = false;
-        let parts = self.predicate.split(|c| {
+        let parts = predicate.split(|c| {
             is_quoted ^= c == '\'';
             c == ',' && !is_quoted
         });

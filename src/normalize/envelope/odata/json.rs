@@ -24,8 +24,15 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
     let context_url = control(root, "context").or_else(|| control(root, "metadata")).and_then(Node::text);
     let is_entity = root.get("__metadata").is_some()
         || context_url.is_some_and(|url| url.ends_with("$entity") || url.ends_with("@Element"));
+    let is_page = context_url.is_some_and(|url| url.contains('#'))
+        || ["nextLink", "deltaLink"].iter().any(|link| control(root, link).is_some());
     let entities = match only_data(root) {
         _ if root.is_array() => root,
+        // Services add members of their own beside the entities, and one that fails midway adds its error.
+        _ if !is_entity && root.at("value").is_array() && root.at("error").get("message").is_some() => {
+            return Err(error_body(root.at("error")));
+        }
+        _ if !is_entity && is_page && root.at("value").is_array() => root.at("value"),
         Some(member) if !is_entity && member.is_array() && matches!(member.key(), "value" | "results") => member,
         _ => return entity(context, root, Page::default(), sink),
     };
@@ -40,6 +47,7 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
         links.base = context_url.filter(|url| url.contains("://")).map(str::to_owned);
     }
     sink.skip(Skipped::Other)?;
+    *sink.rows.page_entities.get_or_insert(0) += entities.children().count() as u64;
     let page = Page::new(context_url);
     entities.children().try_for_each(|node| entity(context, node, page, sink))
 }
