@@ -1,8 +1,13 @@
+use std::time::{Duration, Instant};
+
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::args::ConfigFile;
 use crate::pipeline::consume;
 use crate::telemetry::{Board, server};
+
+/// Wrappers such as `timeout` signal the process and then its group, which is one request.
+const ECHO: Duration = Duration::from_secs(1);
 
 /// Land Kafka topics in the lake, as a member of a consumer group
 ///
@@ -35,14 +40,14 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
     tokio::spawn(async move {
-        let mut stop = Some(stop);
-        loop {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        tracing::info!("committing and leaving the group; another signal exits at once");
+        drop(stop);
+        let first = Instant::now();
+        while first.elapsed() < ECHO {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-            if stop.take().is_none() {
-                std::process::exit(1);
-            }
-            tracing::info!("committing and leaving the group; another signal exits at once");
         }
+        std::process::exit(1);
     });
     Ok(async move { drop(stopped.await) })
 }

@@ -63,6 +63,9 @@ fn sigterm_commits_what_was_read() {
     let member = pipeline.start();
     member.await_page("/metrics", "lakefeed_messages_total{topic=\"orders\"} 100");
     assert!(pipeline.files("orders").is_empty());
+    // Twice, as `timeout` sends it.
+    member.signal(libc::SIGTERM);
+    std::thread::sleep(std::time::Duration::from_millis(1));
     member.stop();
     assert_eq!(pipeline.ids("orders"), Vec::from_iter(0..100));
     assert_eq!(pipeline.group_offset("shop", "orders", 1), Offset::Offset(50));

@@ -48,7 +48,10 @@ impl Metastore {
             let connected = timeout(CONNECT_TIMEOUT, Self::connect_to(host, *port, settings)).await;
             match connected.context(NOT_ANSWERING).flatten() {
                 Ok(metastore) => return Ok(metastore),
-                Err(error) => failure = error.context(format!("cannot reach the metastore at {host}:{port}")),
+                Err(error) => {
+                    failure = error
+                        .context(format!("cannot reach the metastore at {host}:{port}, which `hive.metastore` names"))
+                }
             }
         }
         Err(failure)
