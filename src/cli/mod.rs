@@ -106,7 +106,9 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 /// The runtime for storage and HTTP. Polling and normalizing run on plain threads.
 pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    tokio::runtime::Builder::new_multi_thread().worker_threads(cores.min(4)).thread_name("io").enable_all().build()
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    // Each thread keeps a heap of its own, and hundreds of topics would start one each.
+    builder.worker_threads(cores.min(4)).max_blocking_threads(32).thread_name("io").enable_all().build()
 }
 
 /// It does not wait for calls that were given up on.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::opening;
 use super::pause::{Pause, persist};
 use super::topic::Topic;
-use crate::lake::{Batch, Lake, Log, Manifest, Outcome};
+use crate::lake::{self, Batch, Lake, Log, Manifest, Outcome};
 use crate::source::kafka::Point;
 use crate::telemetry::{Cause, Position, meters};
 
@@ -51,7 +51,7 @@ impl Committer {
             return Err(pause);
         }
         let start = Instant::now();
-        let outcome = persist!(self.topic.attempts(Cause::Lake), self.log.commit(&mut batch))?;
+        let outcome = persist!(self.topic.attempts(Cause::Lake), self.attempt(&mut batch))?;
         let (topic, meters, totals) = (&*self.topic.name, &self.topic.meters, batch.totals());
         if outcome == Outcome::Stale {
             meters.stale_commits.increment(1);
@@ -73,6 +73,12 @@ impl Committer {
         self.announce();
         write_markers(&self.topic.shared.pipeline.lake, &self.topic.name, &mut self.log).await;
         Ok(outcome)
+    }
+
+    /// A topic that keeps failing gives its turn up between attempts.
+    async fn attempt(&mut self, batch: &mut Batch) -> lake::Result<Outcome> {
+        let _turn = self.topic.shared.commit_turns.acquire().await;
+        self.log.commit(batch).await
     }
 
     /// librdkafka reads on in a re-created topic that has grown past its offset. A batch is then the old topic's for

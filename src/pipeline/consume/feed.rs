@@ -13,8 +13,6 @@ use crate::source::kafka::{Fetcher, Notice, Remote, Run};
 
 /// What may be on its way to lanes. Past it the thread stops taking messages, and librdkafka stops fetching.
 const IN_FLIGHT_BYTES: usize = 6 << 20;
-/// What librdkafka holds for a message besides its bytes.
-const MESSAGE_OVERHEAD: usize = 400;
 const WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -33,7 +31,6 @@ pub struct Feed {
 
 pub struct Delivery {
     pub run: Run,
-    bytes: usize,
     gate: Arc<Gate>,
 }
 
@@ -102,8 +99,8 @@ impl Drop for Feed {
 
 impl Drop for Delivery {
     fn drop(&mut self) {
-        let before = self.gate.in_flight.fetch_sub(self.bytes, Ordering::AcqRel);
-        if before >= IN_FLIGHT_BYTES && before - self.bytes < IN_FLIGHT_BYTES {
+        let before = self.gate.in_flight.fetch_sub(self.run.weight(), Ordering::AcqRel);
+        if before >= IN_FLIGHT_BYTES && before - self.run.weight() < IN_FLIGHT_BYTES {
             self.gate.thread.unpark();
         }
     }
@@ -164,9 +161,8 @@ impl Dispatcher {
             }
             return;
         };
-        let bytes = run.messages().iter().map(|message| message.size() + MESSAGE_OVERHEAD).sum();
-        self.gate.in_flight.fetch_add(bytes, Ordering::AcqRel);
+        self.gate.in_flight.fetch_add(run.weight(), Ordering::AcqRel);
         // A lane that has just gone drops its messages here.
-        let _ = lane.send(Delivery { run, bytes, gate: self.gate.clone() });
+        let _ = lane.send(Delivery { run, gate: self.gate.clone() });
     }
 }

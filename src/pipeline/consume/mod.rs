@@ -26,6 +26,7 @@ mod watermark;
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 
 use self::feed::Feeds;
 use self::metadata::Siblings;
@@ -46,6 +47,8 @@ struct Shared {
     feeds: Feeds,
     follower: Option<Follower>,
     board: Board,
+    /// Each upload has buffers of its own, so only so many topics commit at once.
+    commit_turns: Semaphore,
     /// With `--until-end`, where to stop.
     ends: Option<Offsets>,
     io: Handle,

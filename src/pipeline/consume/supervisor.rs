@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use tokio::runtime::{Builder, Handle};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::feed::Feeds;
@@ -24,6 +24,7 @@ const SURVEY: Duration = Duration::from_secs(5);
 const FINISH_CHECK: Duration = Duration::from_millis(500);
 /// One fetch thread cannot keep more busy.
 const MOST_CORES: usize = 8;
+const COMMITS_AT_ONCE: usize = 16;
 
 type Receipt = crossbeam_channel::Sender<()>;
 
@@ -76,8 +77,9 @@ pub async fn run(
     let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CORES);
     let cores = Builder::new_multi_thread().worker_threads(count).thread_name("lane").enable_time().build()?;
     let (io, lanes) = (Handle::current(), cores.handle().clone());
-    let follower = pipeline.spawn_follower();
-    let shared = Arc::new(Shared { pipeline, streams, member, feeds, follower, board, ends, io, cores: lanes });
+    let (follower, commit_turns) = (pipeline.spawn_follower(), Semaphore::new(COMMITS_AT_ONCE));
+    let shared =
+        Arc::new(Shared { pipeline, streams, member, feeds, follower, board, commit_turns, ends, io, cores: lanes });
 
     let (owned, keepers, tasks) = Default::default();
     let mut supervisor = Supervisor { shared: shared.clone(), news, owned, keepers, tasks, joined: false };

@@ -15,7 +15,7 @@ use crate::exit::Exit;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// Each question blocks a thread.
-const QUESTIONS_AT_ONCE: usize = 16;
+const QUESTIONS_AT_ONCE: usize = 12;
 
 /// Partitions by topic.
 pub type Partitions = BTreeMap<String, BTreeSet<i32>>;

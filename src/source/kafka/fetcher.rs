@@ -12,13 +12,21 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::client::{Client, trim_reason};
 use super::native::{Owned, text};
+use super::throttle::Throttle;
 use super::{Fetched, Settings};
 
 const BATCH: usize = 1024;
+/// What librdkafka holds for a message besides its bytes.
+const MESSAGE_OVERHEAD: usize = 400;
+/// A run is freed whole, and keeps its reader busy until then.
+const RUN_WEIGHT: usize = 1 << 20;
+const FETCH_LIMIT: &str = "fetch.max.bytes";
 
 pub struct Fetcher {
     native: Arc<Native>,
     pointers: Vec<*mut sys::rd_kafka_message_t>,
+    /// `None` if the settings fix `fetch.max.bytes`.
+    throttle: Option<Throttle>,
 }
 
 /// The queues come first, because they must be freed before their client.
@@ -36,6 +44,7 @@ unsafe impl Send for Fetcher {}
 /// One or more messages of one partition, in order.
 pub struct Run {
     messages: Vec<Fetched>,
+    weight: usize,
     _client: Arc<Native>,
 }
 
@@ -46,6 +55,11 @@ impl Run {
 
     pub fn partition(&self) -> i32 {
         self.messages[0].partition()
+    }
+
+    /// About how much memory it holds.
+    pub fn weight(&self) -> usize {
+        self.weight
     }
 
     pub fn messages(&self) -> &[Fetched] {
@@ -90,6 +104,7 @@ impl Fetcher {
     fn with(mut config: ClientConfig) -> anyhow::Result<Self> {
         // A line logged before the queues are parted below would go straight to stderr. Errors still come as events.
         config.set("log_level", "0");
+        let throttle = config.get(FETCH_LIMIT).is_none().then(Throttle::new);
         let client = Client::new(config)?;
         let handle = client.client().native_ptr();
         // SAFETY: `Native` frees both queues before the client.
@@ -101,7 +116,21 @@ impl Fetcher {
             sys::rd_kafka_queue_forward(events.get(), ptr::null_mut());
             Native { messages, events, client }
         };
-        Ok(Self { native: Arc::new(native), pointers: vec![ptr::null_mut(); BATCH] })
+        let fetcher = Self { native: Arc::new(native), pointers: vec![ptr::null_mut(); BATCH], throttle };
+        fetcher.apply_limit();
+        Ok(fetcher)
+    }
+
+    /// librdkafka has no call for this, so it goes through the client's settings, which it documents as read-only.
+    fn apply_limit(&self) {
+        let Some(limit) = self.throttle.as_ref().map(|throttle| format!("{}\0", throttle.limit())) else { return };
+        let (name, handle) = (format!("{FETCH_LIMIT}\0"), self.native.client.client().native_ptr());
+        // SAFETY: this stores one aligned `int` and frees nothing. Broker threads read it once for each request, and
+        // either value is good there.
+        unsafe {
+            let settings = sys::rd_kafka_conf(handle).cast_mut();
+            sys::rd_kafka_conf_set(settings, name.as_ptr().cast(), limit.as_ptr().cast(), ptr::null_mut(), 0);
+        }
     }
 
     pub fn remote(&self) -> Remote {
@@ -137,14 +166,24 @@ impl Fetcher {
             let pointers = &self.pointers[..count.max(0) as usize];
             // SAFETY: each message is ours to destroy, and its run keeps the client alive.
             for message in pointers.iter().filter_map(|&pointer| unsafe { Fetched::new(pointer) }) {
+                let weight = message.size() + MESSAGE_OVERHEAD;
                 match runs.last_mut() {
-                    Some(run) if run.messages[0].shares_partition(&message) => run.messages.push(message),
-                    _ => runs.push(Run { messages: vec![message], _client: self.native.clone() }),
+                    Some(run) if run.weight < RUN_WEIGHT && run.messages[0].shares_partition(&message) => {
+                        run.messages.push(message);
+                        run.weight += weight;
+                    }
+                    _ => runs.push(Run { messages: vec![message], weight, _client: self.native.clone() }),
                 }
             }
             if most == BATCH && count > 0 {
                 break;
             }
+        }
+        let (count, weight) = runs.iter().fold((0, 0), |sums, run| (sums.0 + run.messages.len(), sums.1 + run.weight));
+        // SAFETY: the queue is alive.
+        let waiting = || unsafe { sys::rd_kafka_queue_length(self.native.messages.get()) };
+        if self.throttle.as_mut().is_some_and(|throttle| throttle.note(count, weight, waiting)) {
+            self.apply_limit();
         }
         runs
     }

@@ -13,6 +13,7 @@ mod message;
 mod native;
 mod reports;
 mod settings;
+mod throttle;
 
 pub use client::Change;
 pub use cluster::{Cluster, Offsets, Partitions, Point, by_topic};

@@ -17,7 +17,7 @@ const FIXED: [(&str, &str); 5] = [
     ("enable.partition.eof", "true"),
 ];
 
-const DEFAULTS: [(&str, &str); 15] = [
+const DEFAULTS: [(&str, &str); 13] = [
     ("client.id", "lakefeed"),
     ("check.crcs", "true"),
     // The built-in OpenSSL does not know where this system keeps its authorities.
@@ -29,10 +29,8 @@ const DEFAULTS: [(&str, &str); 15] = [
     ("topic.metadata.refresh.interval.ms", "30000"),
     ("fetch.queue.backoff.ms", "5"),
     ("queued.min.messages", "20000"),
-    ("queued.max.messages.kbytes", "8192"),
-    // These count compressed bytes, and a reply is unpacked whole.
-    ("fetch.max.bytes", "1048576"),
-    ("max.partition.fetch.bytes", "1048576"),
+    ("queued.max.messages.kbytes", "4096"),
+    // librdkafka refuses a `fetch.max.bytes` below this, which means nothing else to a consumer.
     ("message.max.bytes", "65536"),
     ("receive.message.max.bytes", "134217728"),
 ];
