@@ -81,7 +81,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
             inputs.show_progress();
             let tally = write(&mut engine, &inputs, &file, complete_at)?;
             if !tally.is_all_rejected() {
-                file.finish(engine.last_table(), runtime.handle())?;
+                file.finish(setup.table_without_rows(&engine), runtime.handle())?;
             }
             tally
         }
@@ -103,6 +103,7 @@ fn write(engine: &mut Engine, inputs: &Inputs, sink: &impl Sink, complete_at: Op
     engine.warn_of_unmatched_columns();
     match (complete_at, tally.rejected) {
         (None, _) => {}
+        (Some(_), 0) if !tally.shows_a_table() => anyhow::bail!(batch::NOT_A_TABLE),
         (Some(time), 0) => tally += engine.truncate(time, sink)?,
         (Some(_), _) => tracing::warn!("the extract had rejections, so it is not marked complete"),
     }

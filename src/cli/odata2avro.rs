@@ -47,7 +47,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     if tally.is_all_rejected() {
         return tally.verdict();
     }
-    let table = file.finish(engine.last_table(), runtime.handle())?;
+    let table = file.finish(setup.table_without_rows(&engine), runtime.handle())?;
     let text = format!("{:#}\n", table.schema.to_avro(Audience::Reader));
     batch::write_file(&schema, text.as_bytes(), runtime.handle())?;
     tracing::info!("converted {tally}");

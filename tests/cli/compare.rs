@@ -119,6 +119,32 @@ fn a_change_log_is_folded_to_its_current_rows() {
 }
 
 #[test]
+fn offsets_and_positions_settle_what_whole_seconds_cannot() {
+    let scratch = Scratch::new();
+    let row = |id: i64, op: &str, time: i64, offset: i64, position: Option<&str>| json!({ "id": id, "op": op, "meta_op": op, "meta_time": time, "meta_offset": offset, "meta_position": position });
+    let log = [
+        row(1, "insert", 1000, 0, None),
+        row(0, "truncate", 1000, 1, None),
+        row(2, "insert", 1000, 2, None),
+        row(3, "snapshot", 2500, 3, Some("a")),
+        row(3, "update", 2000, 4, Some("b")),
+    ];
+    scratch.write("log.json", lines(&log)).write("now.json", r#"{"id":2,"op":"insert"} {"id":3,"op":"update"}"#);
+    scratch.run("compare log.json now.json --key id", 0);
+}
+
+#[test]
+fn an_empty_container_keeps_its_columns() {
+    let scratch = Scratch::new();
+    scratch
+        .write("a.avro", avro_file(r#"[{"name":"id","type":"long"}]"#, &[], "null"))
+        .write("none.avro", avro_file("[]", &[], "null"));
+    scratch.run("convert --input records a.avro --out b.avro", 0);
+    scratch.run("compare a.avro b.avro --key id", 0);
+    assert!(scratch.run("compare b.avro none.avro --key id", 1).stdout.contains("id: only in A"));
+}
+
+#[test]
 fn a_damaged_side_is_an_error_and_not_a_verdict() {
     let scratch = Scratch::new();
     scratch.write("a.json", "{\"id\":1}\n").write("b.json", "{\"id\":1}\n{\"id\":");

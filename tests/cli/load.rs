@@ -60,6 +60,40 @@ fn a_file_read_as_the_wrong_kind_can_be_loaded_again() {
 }
 
 #[test]
+fn only_an_explicit_empty_table_retires_every_key() {
+    let scratch = Scratch::new();
+    scratch.write("in", records([1])).run(&format!("{LOAD} in --as-of 2024-03-01T00:00:00Z"), 0);
+    let later = format!("{LOAD} in --as-of 2024-03-02T00:00:00Z");
+    for blank in ["", " \n", "null\n"] {
+        let output = scratch.write("in", blank).command(&format!("{later} --complete")).output().unwrap();
+        assert!(!output.status.success(), "{blank:?}");
+    }
+    scratch.write("in", "\n").run(&later, 0);
+    scratch.run(&format!("{later} --complete"), 1).says("would retire every key");
+    assert_eq!(scratch.rows("lake/parts").len(), 1);
+    scratch.write("in", "[]").run(&format!("{later} --complete"), 0);
+    assert_eq!(scratch.rows("lake/parts/dt=2024-03-02")[0]["meta_op"], "truncate");
+}
+
+#[test]
+fn offsets_go_on_from_load_to_load() {
+    let scratch = Scratch::new();
+    for ids in [[0, 1], [2, 3]] {
+        scratch.write("in", records(ids)).run(&format!("{LOAD} in"), 0);
+    }
+    let rows = scratch.rows("lake/parts");
+    assert_eq!((rows.len(), numbers(&rows, "meta_offset")), (4, numbers(&rows, "id")));
+}
+
+#[test]
+fn a_row_that_no_partition_can_hold_is_rejected_alone() {
+    let scratch = Scratch::new();
+    scratch.write("in", format!("{{\"id\":1,\"bin\":\"a\"}}\n{{\"id\":2,\"bin\":\"{}\"}}\n", "x".repeat(300)));
+    scratch.run(&format!("{LOAD} in --set partition_by=['bin']"), 65).says("in:2:1: rejected");
+    assert_eq!((landed(&scratch), scratch.rows("lake/dead_letters").len()), (vec![1], 1));
+}
+
+#[test]
 fn a_cut_off_file_lands_no_row() {
     let scratch = Scratch::new();
     let array = format!("[{}", records(0..40_000).replace('\n', ","));
@@ -93,7 +127,6 @@ fn a_complete_extract_retires_the_keys_that_it_lacks_unless_it_had_rejections() 
     for _ in 0..2 {
         scratch.run(&complete("third", 3), 65).says("not marked complete");
     }
-    scratch.write("empty", "").run(&complete("empty", 4), 1).says("would retire every key");
     scratch.run("compare lake/parts second --key id", 0);
     assert_eq!(scratch.rows("lake/parts").iter().filter(|row| row["meta_op"] == "truncate").count(), 2);
     assert_eq!(scratch.rows("lake/dead_letters")[0]["source"], "third:2:7");

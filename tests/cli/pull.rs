@@ -207,3 +207,63 @@ fn a_bad_entity_becomes_a_dead_letter_and_a_refusal_is_quoted() {
     assert_eq!((landed(&scratch), scratch.rows("lake/dead_letters").len()), (vec![1, 3], 1));
     scratch.run(&service.line(""), 78).says("403 Forbidden: Not your parts");
 }
+
+#[test]
+fn an_answer_that_is_no_collection_changes_nothing() {
+    let others = ["{}", r#"{"status":"maintenance"}"#, "[]", r#"{"value":[{"Id":2}],"error":{"message":"x"}}"#];
+    let service = Service::start(move |number, _| match number {
+        0 => page([1], json!({ "@odata.context": "$metadata#Parts", "SAP__Messages": [] })),
+        _ => reply("200 OK", others[number - 1]),
+    });
+    let scratch = Scratch::new();
+    scratch.run(&service.line("--complete"), 0);
+    for _ in others {
+        scratch.run(&service.line("--complete"), 1).says("not an OData page");
+    }
+    assert_eq!(scratch.rows("lake/parts").len(), 2, "the row and its truncate");
+    assert!(!std::fs::read_to_string(scratch.path("lake/parts.avsc")).unwrap().contains("status"));
+}
+
+#[test]
+fn an_entity_that_gives_no_row_still_counts() {
+    let service = Service::start(|_, request| {
+        let all = [json!({ "Id": 1, "RECORDMODE": "X" }), json!({ "Id": 1 }), json!({ "Id": 2 })];
+        let skip: usize = request.get("$skip").map_or(0, |skip| skip.parse().unwrap());
+        reply("200 OK", &json!({ "@odata.count": 3, "value": all[skip..(skip + 2).min(3)] }).to_string())
+    });
+    let scratch = Scratch::new();
+    assert!(!scratch.run(&service.line("--page-size 2"), 0).stderr.contains("counted"));
+    assert_eq!(landed(&scratch), [1, 2]);
+}
+
+#[test]
+fn links_that_go_in_a_circle_stop_the_pull() {
+    let service = Service::start(|number, _| {
+        page([number as i64 % 2], json!({ "@odata.nextLink": format!("Parts?x={}", number % 2) }))
+    });
+    Scratch::new().run(&service.line(""), 1).says("circle");
+}
+
+#[test]
+fn a_key_in_the_url_is_sent_but_not_stored() {
+    let service = Service::start(|_, _| page([], json!({ "@odata.deltaLink": "Parts?token=1&apikey=se%63ret" })));
+    let (scratch, line) = (Scratch::new(), service.line("").replace("Parts", "Parts?apikey=secret"));
+    for _ in 0..2 {
+        scratch.run(&line, 0);
+    }
+    assert_eq!([service.asked("token"), service.asked("apikey")], [["", "1"], ["secret", "secret"]]);
+    let state: String =
+        scratch.files("lake/_state").iter().map(|file| std::fs::read_to_string(file).unwrap()).collect();
+    assert!(state.contains("token=1&apikey=<given>") && !state.contains("ret"), "{state}");
+}
+
+#[test]
+fn since_follows_a_renamed_column_and_refuses_a_dropped_one() {
+    let service = Service::start(|_, _| reply("200 OK", r#"{"value":[{"Id":1,"Day":"2024-03-01"}]}"#));
+    let scratch = Scratch::new();
+    for _ in 0..2 {
+        scratch.run(&service.line("--since Day --set columns.day.name=changed"), 0);
+    }
+    assert_eq!((&*service.asked("$filter")[1], landed(&scratch)), ("Day ge 2024-03-01", vec![1]));
+    scratch.run(&service.line("--since Day --set columns.Day.drop=true"), 2).says("drops");
+}

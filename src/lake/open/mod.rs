@@ -72,10 +72,25 @@ impl OpenBatch {
         I: Iterator<Item = Row<'a>>,
     {
         self.spool.relieve()?;
+        self.route(rows())?;
+        let mut files = lock(&self.files);
+        for (row, (target, directory, file)) in rows().zip(&mut self.routes) {
+            let Target { version, router, .. } = &self.targets[*target];
+            *file =
+                files.prepare(&self.directories[directory.clone()], Some(version), || router.period_end(row.time))?;
+        }
+        for (row, (.., file)) in rows().zip(&self.routes) {
+            files.push(*file, row.bytes);
+        }
+        Ok(())
+    }
+
+    /// Finds each row's directory, and appends nothing.
+    pub fn route<'a>(&mut self, rows: impl Iterator<Item = Row<'a>>) -> Result<(), AppendError> {
         let mut target = self.routes.last().map_or(0, |route| route.0);
         self.routes.clear();
         self.directories.clear();
-        for row in rows() {
+        for row in rows {
             if self.targets.get(target).is_none_or(|target| !Arc::ptr_eq(&target.table, row.table)) {
                 target = self.target_for(row.table)?;
             }
@@ -91,15 +106,6 @@ impl OpenBatch {
                 Err(Unroutable::Rejected(rejection)) => return Err(AppendError::Reject(rejection)),
                 Err(Unroutable::Corrupt) => return Err(Error::Internal("a row does not match its table".into()).into()),
             }
-        }
-        let mut files = lock(&self.files);
-        for (row, (target, directory, file)) in rows().zip(&mut self.routes) {
-            let Target { version, router, .. } = &self.targets[*target];
-            *file =
-                files.prepare(&self.directories[directory.clone()], Some(version), || router.period_end(row.time))?;
-        }
-        for (row, (.., file)) in rows().zip(&self.routes) {
-            files.push(*file, row.bytes);
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use anyhow::Context;
 use super::worker::{Converted, Job, Worker};
 use super::{Input, Inputs, Tally};
 use crate::normalize::schema::Table;
-use crate::normalize::{self, Fact, Message, Need, Rejection, Rows, Rules};
+use crate::normalize::{self, BatchSchema, Fact, Message, Need, Rejection, Rows, Rules};
 use crate::pipeline::Needs;
 use crate::source::files::{Chunk, Splitter};
 
@@ -22,7 +22,8 @@ pub trait Sink: Sync {
     /// The output of one chunk. It may be dropped unused.
     type Share: Default;
 
-    fn add(&self, share: &mut Self::Share, rows: &Rows) -> anyhow::Result<()>;
+    /// Takes all the rows of a message, or says why it takes none.
+    fn add(&self, share: &mut Self::Share, rows: &Rows) -> anyhow::Result<Option<Rejection>>;
 
     fn reject(&self, _: &mut Self::Share, _: &Message<'_>, _place: &str, _: &Rejection) {}
 
@@ -35,7 +36,7 @@ pub trait Sink: Sync {
     fn accept(&self, share: Self::Share) -> anyhow::Result<()>;
 
     /// The input at `index` was read to its end, and all its shares were accepted.
-    fn end_input(&self, _index: usize) -> anyhow::Result<()> {
+    fn end_input(&self, _index: usize, _: &Tally, _next_message: i64) -> anyhow::Result<()> {
         Ok(())
     }
 }
@@ -43,7 +44,9 @@ pub trait Sink: Sync {
 pub struct Engine {
     pub(super) shared: Shared,
     workers: Vec<Worker>,
-    next_message: i64,
+    /// The `meta_offset` of the next message.
+    pub(super) next_message: i64,
+    declared_schema: Option<BatchSchema>,
 }
 
 pub(super) struct Shared {
@@ -62,6 +65,7 @@ struct Reader<'a> {
     odata: bool,
     next_message: i64,
     next_chunk: u64,
+    declared_schema: Option<BatchSchema>,
 }
 
 /// Whose turn it is.
@@ -75,6 +79,8 @@ pub(super) struct Turns {
 struct TurnState {
     chunk: u64,
     stopped: bool,
+    /// Of the current input, and of those before it.
+    input: Tally,
     tally: Tally,
 }
 
@@ -83,14 +89,27 @@ impl Engine {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
         let workers = (0..threads).map(|_| Worker::new(rules)).collect();
         let (odata, time) = (input == normalize::Input::OData, jiff::Timestamp::now().as_millisecond());
-        Self { shared: Shared { odata, time, facts: Mutex::default(), needs, runtime }, workers, next_message: 0 }
+        Self {
+            shared: Shared { odata, time, facts: Mutex::default(), needs, runtime },
+            workers,
+            next_message: 0,
+            declared_schema: None,
+        }
     }
 
     /// Logs each rejection. What the engine learns of schemas stays for the next run.
     pub fn run(&mut self, inputs: &Inputs, sink: &impl Sink) -> anyhow::Result<Tally> {
         let (shared, turns) = (&self.shared, Turns::default());
         let (odata, next_message) = (shared.odata, self.next_message);
-        let reader = Mutex::new(Reader { inputs, index: 0, splitter: None, odata, next_message, next_chunk: 0 });
+        let reader = Mutex::new(Reader {
+            inputs,
+            index: 0,
+            splitter: None,
+            odata,
+            next_message,
+            next_chunk: 0,
+            declared_schema: None,
+        });
         let work = |worker: &mut Worker| {
             let stop_others = StopOnDrop(&turns);
             let mut chunk = Chunk::default();
@@ -104,10 +123,13 @@ impl Engine {
                 }
                 sink.accept(share)?;
                 outcome?;
-                if end.with_context(|| job.name.to_owned())? {
-                    sink.end_input(index)?;
+                let ended = end.with_context(|| job.name.to_owned())?;
+                let mut input = std::mem::take(&mut lock(&turns.state).input);
+                input += tally;
+                if ended {
+                    sink.end_input(index, &input, chunk.next_message)?;
                 }
-                turns.pass(tally);
+                turns.pass(input, ended);
             }
             std::mem::forget(stop_others);
             anyhow::Ok(())
@@ -119,12 +141,18 @@ impl Engine {
                 .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })?;
         inputs.progress.finish_and_clear();
-        self.next_message = lock(&reader).next_message;
+        let mut reader = lock(&reader);
+        (self.next_message, self.declared_schema) = (reader.next_message, reader.declared_schema.take());
         Ok(std::mem::take(&mut lock(&turns.state).tally))
     }
 
+    /// The schema of the last run's first container.
+    pub(super) fn declared_schema(&self) -> Option<&BatchSchema> {
+        self.declared_schema.as_ref()
+    }
+
     /// The latest version of the table that was last created or changed.
-    pub fn last_table(&self) -> Option<Arc<Table>> {
+    pub(super) fn last_table(&self) -> Option<Arc<Table>> {
         lock(&self.shared.facts).iter().rev().find_map(|fact| match fact {
             Fact::Table(table) => Some(table.clone()),
             _ => None,
@@ -182,7 +210,10 @@ impl Reader<'_> {
             none => none.insert(Splitter::open(self.inputs.open(input)?, self.odata, self.next_message)?),
         };
         let ended = splitter.fill(chunk)?;
-        self.next_message = splitter.next_message();
+        self.next_message = chunk.next_message;
+        if self.declared_schema.is_none() {
+            self.declared_schema = splitter.declared_schema().cloned();
+        }
         Ok(ended)
     }
 }
@@ -194,10 +225,14 @@ impl Turns {
         !waiting.unwrap_or_else(PoisonError::into_inner).stopped
     }
 
-    fn pass(&self, tally: Tally) {
+    fn pass(&self, input: Tally, ended: bool) {
         let mut state = lock(&self.state);
         state.chunk += 1;
-        state.tally += tally;
+        if ended {
+            state.tally += input
+        } else {
+            state.input = input
+        }
         self.changed.notify_all();
     }
 }

@@ -11,7 +11,6 @@ use jiff::Timestamp;
 use tokio::runtime::Handle;
 
 use super::coded;
-use crate::exit::Exit;
 use crate::lake::{AppendError, Base64, DeadLetter, Log, OpenBatch, Outcome, Partition, Roll, Span, Tables};
 use crate::normalize::schema::Table;
 use crate::normalize::{Message, Rejection, Row, Rows};
@@ -33,6 +32,8 @@ pub struct Held {
     tables: Vec<Arc<Table>>,
     /// Each row's place in `tables` and in `bytes`, and its time.
     rows: Vec<(usize, Range<usize>, i64)>,
+    /// Stays empty. It tells in time which rows no directory can hold.
+    probe: Option<OpenBatch>,
     pub letters: Vec<DeadLetter<'static>>,
 }
 
@@ -42,10 +43,7 @@ impl Landing {
     }
 
     pub fn append(&mut self, row: Row<'_>) -> anyhow::Result<()> {
-        self.batch.append_rows(|| std::iter::once(row)).map_err(|error| match error {
-            AppendError::Reject(why) => Exit::Settings.because(format_args!("partition_by cannot place a row: {why}")),
-            AppendError::Failed(error) => error.coded(),
-        })
+        Ok(self.batch.append_rows(|| std::iter::once(row))?)
     }
 
     pub fn reject(&mut self, letters: &[DeadLetter<'_>]) -> anyhow::Result<()> {
@@ -82,7 +80,12 @@ impl Landing {
 }
 
 impl Held {
-    pub fn add(&mut self, rows: &Rows) {
+    pub fn add(&mut self, tables: &Tables, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
+        match self.probe.get_or_insert_with(|| tables.open_batch()).route(rows.iter()) {
+            Ok(()) => {}
+            Err(AppendError::Reject(rejection)) => return Ok(Some(rejection)),
+            Err(AppendError::Failed(error)) => return Err(error.coded()),
+        }
         for row in rows.iter() {
             if !self.tables.last().is_some_and(|table| Arc::ptr_eq(table, row.table)) {
                 self.tables.push(row.table.clone());
@@ -90,6 +93,7 @@ impl Held {
             self.rows.push((self.tables.len() - 1, self.bytes.len()..self.bytes.len() + row.bytes.len(), row.time));
             self.bytes.extend_from_slice(row.bytes);
         }
+        Ok(None)
     }
 
     pub fn reject(&mut self, message: &Message<'_>, place: &str, rejection: &Rejection) {

@@ -8,8 +8,8 @@ use foldhash::HashMap;
 use super::Sink;
 use super::engine::lock;
 use crate::lake::format::{BLOCK_BYTES, Codec, Encoder, Encoding, Format};
-use crate::normalize::Rows;
 use crate::normalize::schema::{Audience, Table};
+use crate::normalize::{Rejection, Rows};
 
 /// Each row has the columns that its table has by then.
 pub struct Lines<W> {
@@ -56,8 +56,8 @@ impl<W> Lines<W> {
 impl<W: Write + Send> Sink for Lines<W> {
     type Share = Blocks;
 
-    fn add(&self, share: &mut Blocks, rows: &Rows) -> anyhow::Result<()> {
-        self.versions.add(share, rows)
+    fn add(&self, share: &mut Blocks, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
+        self.versions.add(share, rows).map(|()| None)
     }
 
     fn seal(&self, share: &mut Blocks) -> anyhow::Result<()> {

@@ -7,24 +7,33 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Mutex;
 
 use anyhow::{Context, ensure};
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
 use super::engine::lock;
 use super::landing::{Held, Landing};
-use super::{Inputs, Setup, Sink, Tally, coded, counted};
+use super::{Inputs, NOT_A_TABLE, Setup, Sink, Tally, coded, counted};
 use crate::exit::Exit;
-use crate::lake::{DeadLetter, Lake, LogName, Partition, Roll, Span};
+use crate::lake::{DeadLetter, Lake, LogName, Partition, Roll, Span, Tables};
 use crate::normalize::{Input, Message, Rejection, Rows};
 
 /// A file that starts with this many rejections is given up.
 const MOST_HELD_LETTERS: usize = 1_000;
 
+/// What the load log keeps besides its files. Every later release must read this form.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Cursor {
+    /// Whether changes have been loaded, which an extract must not overrule.
+    changes: bool,
+    /// Offsets go on from load to load, because they order the changes of one instant.
+    messages: i64,
+}
+
 struct Load {
     /// The partition of each input.
     files: Vec<Partition>,
     roll: Roll,
-    /// Whether the rows are changes, which an extract must not overrule.
-    are_changes: bool,
+    tables: Tables,
     /// Rows stamped with this time, the present, would overrule the table's changes.
     refused_time: Option<i64>,
     state: Mutex<State>,
@@ -34,9 +43,8 @@ struct State {
     landing: Landing,
     /// The files that are whole in the open batch.
     spans: BTreeMap<Partition, Span>,
-    /// The rejections of the current file.
-    rejected: i64,
-    /// Its dead letters until its first row. A file that gives no row was likely read with the wrong settings, so it
+    cursor: Cursor,
+    /// The current file's dead letters until its first row. A file that gives no row was likely read with the wrong settings, so it
     /// leaves no trace and can be loaded again.
     held_letters: Option<Vec<DeadLetter<'static>>>,
 }
@@ -47,12 +55,12 @@ pub fn load(setup: &Setup, lake: &Lake, inputs: &mut Inputs, complete: bool) -> 
     let (mut engine, tables) = setup.engine_in(lake)?;
     let table = &setup.table()?;
     inputs.keep_pipes()?;
-    ensure!(
-        !complete || inputs.size() > 0,
-        "the input is empty, as a failed export is; --complete would retire every key"
-    );
     let log = runtime.block_on(lake.create_log(&LogName::Load { table }, None)).map_err(coded)?;
     let manifest = log.manifest().clone();
+    let mut cursor: Cursor =
+        Option::deserialize(&manifest.cursor).context("the load log is damaged")?.unwrap_or_default();
+    engine.next_message = cursor.messages;
+    let mut is_part_loaded = false;
 
     let (mut files, mut seen, mut rejected_before) = (Vec::new(), HashSet::new(), 0);
     inputs.show_progress();
@@ -67,21 +75,23 @@ pub fn load(setup: &Setup, lake: &Lake, inputs: &mut Inputs, complete: bool) -> 
             let but = if rejected > 0 { format!(", but for {}", counted(rejected, "dead letter")) } else { "".into() };
             inputs.progress.suspend(|| tracing::info!("{}: the same content is already loaded{but}", input.name));
             rejected_before += rejected;
+            is_part_loaded |= manifest.next(file) > 0;
         }
     }
 
     let is_extract = matches!(setup.stream.input, Input::Records | Input::OData);
     let record = runtime.block_on(lake.describe(table)).map_err(coded)?;
-    let has_changes = record.is_some_and(|record| !record.feeds.is_empty()) || manifest.cursor["changes"] == true;
+    let has_changes = record.is_some_and(|record| !record.feeds.is_empty()) || cursor.changes;
+    cursor.changes |= !is_extract && as_of.is_none();
     let load = Load {
         files,
         roll: setup.stream.roll,
-        are_changes: !is_extract && as_of.is_none(),
+        tables: tables.clone(),
         refused_time: (is_extract && has_changes && as_of.is_none() && setup.normalizing.meta).then(|| engine.time()),
         state: Mutex::new(State {
             landing: Landing::new(log, tables, runtime),
             spans: BTreeMap::new(),
-            rejected: 0,
+            cursor,
             held_letters: Some(Vec::new()),
         }),
     };
@@ -91,6 +101,7 @@ pub fn load(setup: &Setup, lake: &Lake, inputs: &mut Inputs, complete: bool) -> 
 
     let ending = partition(&hasher("complete", as_of));
     let is_whole = tally.rejected + rejected_before == 0;
+    ensure!(!(complete && is_whole) || is_part_loaded || tally.shows_a_table(), NOT_A_TABLE);
     if let Some(time) = as_of.filter(|_| complete && is_whole && manifest.next(ending) == 0) {
         tally += engine.truncate(time, &load)?;
         lock(&load.state).spans.insert(ending, Span::new(0, 1));
@@ -124,22 +135,21 @@ impl Load {
         if state.spans.is_empty() {
             return Ok(());
         }
-        state.landing.commit(std::mem::take(&mut state.spans), self.are_changes.then(|| json!({ "changes": true })))
+        state.landing.commit(std::mem::take(&mut state.spans), Some(serde_json::to_value(&state.cursor)?))
     }
 }
 
 impl Sink for Load {
     type Share = Held;
 
-    fn add(&self, share: &mut Held, rows: &Rows) -> anyhow::Result<()> {
+    fn add(&self, share: &mut Held, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
         if self.refused_time.is_some_and(|now| rows.iter().any(|row| row.time == now)) {
             return Err(Exit::Usage.because(
                 "the table holds changes, and these rows would overrule them all; say when the extract began, such as \
                  --as-of 2024-03-01T02:00:00Z",
             ));
         }
-        share.add(rows);
-        Ok(())
+        share.add(&self.tables, rows)
     }
 
     fn reject(&self, share: &mut Held, message: &Message<'_>, place: &str, rejection: &Rejection) {
@@ -148,7 +158,6 @@ impl Sink for Load {
 
     fn accept(&self, share: Held) -> anyhow::Result<()> {
         let mut state = lock(&self.state);
-        state.rejected += share.letters.len() as i64;
         if let Some(held) = state.held_letters.as_mut().filter(|_| share.rows().next().is_none()) {
             held.extend(share.letters);
             ensure!(
@@ -164,11 +173,11 @@ impl Sink for Load {
         share.rows().try_for_each(|row| state.landing.append(row))
     }
 
-    fn end_input(&self, index: usize) -> anyhow::Result<()> {
+    fn end_input(&self, index: usize, tally: &Tally, next_message: i64) -> anyhow::Result<()> {
         let mut state = lock(&self.state);
-        let span = Span::new(0, 1 + std::mem::take(&mut state.rejected));
-        if state.held_letters.replace(Vec::new()).is_none_or(|held| held.is_empty()) {
-            state.spans.insert(self.files[index], span);
+        (state.held_letters, state.cursor.messages) = (Some(Vec::new()), next_message);
+        if tally.shows_a_table() {
+            state.spans.insert(self.files[index], Span::new(0, 1 + tally.rejected as i64));
         }
         if state.landing.is_due(self.roll) { self.commit(&mut state) } else { Ok(()) }
     }

@@ -23,12 +23,13 @@ pub use load::load;
 pub use output::OutputFile;
 pub use publish::write_file;
 pub use pull::{PullOptions, pull};
-pub use tally::{Tally, counted};
+pub use tally::{NOT_A_TABLE, Tally, counted};
 
 use super::{Needs, StreamSettings, rules};
 use crate::exit::Exit;
 use crate::lake::{self, Lake};
 use crate::normalize;
+use crate::normalize::schema::{Basis, Field, META_COLUMNS, Schema, Table};
 use crate::source::registry::Registry;
 
 /// A stream's settings with all that they name, ready for a batch command.
@@ -48,6 +49,19 @@ impl Setup {
     /// An engine whose tables live as long as it does.
     pub fn engine(&self) -> anyhow::Result<Engine> {
         self.engine_with(Needs::in_memory(self.registry.clone()))
+    }
+
+    /// The table of a file without rows: the one that `schema` or an input's header declares.
+    pub fn table_without_rows(&self, engine: &Engine) -> Option<Arc<Table>> {
+        engine.last_table().or_else(|| {
+            let declared = self.normalizing.schema.as_ref().or(engine.declared_schema())?;
+            let mut schema =
+                Schema { file_header: declared.file_header.clone(), ..Schema::parse(&declared.text).ok()? };
+            if self.normalizing.meta && !schema.has_meta() {
+                schema.record.fields.extend(META_COLUMNS.map(|(name, ty)| Field::new(name, ty, Basis::Meta)));
+            }
+            Some(Arc::new(Table { name: schema.record.name.clone(), schema, key: Vec::new(), origin: None }))
+        })
     }
 
     /// The name that the table has in a lake.

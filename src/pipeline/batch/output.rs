@@ -15,9 +15,9 @@ use super::publish::{draft_for, publish};
 use crate::exit::Exit;
 use crate::lake::format::{Encoding, Format};
 use crate::lake::storage::Location;
-use crate::normalize::Rows;
 use crate::normalize::schema::{Record, Schema, Table, Upgrade};
 use crate::normalize::syntax::container::Container;
+use crate::normalize::{Rejection, Rows};
 
 pub struct OutputFile {
     target: Location,
@@ -64,8 +64,8 @@ impl OutputFile {
 impl Sink for OutputFile {
     type Share = Blocks;
 
-    fn add(&self, share: &mut Blocks, rows: &Rows) -> anyhow::Result<()> {
-        self.versions.add(share, rows)
+    fn add(&self, share: &mut Blocks, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
+        self.versions.add(share, rows).map(|()| None)
     }
 
     fn seal(&self, share: &mut Blocks) -> anyhow::Result<()> {

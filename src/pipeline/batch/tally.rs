@@ -5,6 +5,9 @@ use std::fmt;
 use crate::exit::Exit;
 use crate::normalize::{Links, Rows, Skipped};
 
+pub const NOT_A_TABLE: &str = "the input is blank, so --complete would retire every key; an empty table is an Avro \
+                               file, an array or a page without rows";
+
 #[derive(Debug, Default)]
 pub struct Tally {
     pub rows: u64,
@@ -12,6 +15,10 @@ pub struct Tally {
     /// Heartbeats, transaction markers and schema changes.
     pub skipped: u64,
     pub cut_times: u64,
+    /// Whether the input was an OData page, an array or a container.
+    pub is_collection: bool,
+    /// The entities of OData pages that were not rejected, whether they gave a row or not.
+    pub entities: u64,
     /// The last of each link that an OData page gave.
     pub links: Links,
     /// Whether the last message, or the last part of one, was rejected. A page may then have lost its links.
@@ -24,6 +31,8 @@ impl Tally {
         self.rows += rows.len() as u64;
         self.skipped += u64::from(rows.skipped.is_some_and(|why| why != Skipped::Other));
         self.cut_times += rows.cut_times;
+        self.is_collection |= rows.page_entities.is_some();
+        self.entities += rows.page_entities.unwrap_or(0);
         self.ends_rejected = Some(false);
         if rows.links != Links::default() {
             self.add_links(rows.links.clone());
@@ -43,6 +52,11 @@ impl Tally {
     /// Whether nothing came of the input but rejections, as when a download is an error page.
     pub fn is_all_rejected(&self) -> bool {
         self.rows == 0 && self.rejected > 0
+    }
+
+    /// Whether the input says what a table holds. A blank file, as a failed export leaves, does not say that it is empty.
+    pub fn shows_a_table(&self) -> bool {
+        self.rows > 0 || (self.is_collection && self.rejected == 0)
     }
 
     /// The error that tells a script about rejections.
@@ -65,6 +79,8 @@ impl std::ops::AddAssign for Tally {
         self.rejected += other.rejected;
         self.skipped += other.skipped;
         self.cut_times += other.cut_times;
+        self.is_collection |= other.is_collection;
+        self.entities += other.entities;
         self.ends_rejected = other.ends_rejected.or(self.ends_rejected);
         self.add_links(other.links);
     }

@@ -99,7 +99,9 @@ impl Worker {
             match self.normalizer.truncate(&Message { time, ..Message::default() }).map_err(|stop| *stop) {
                 Ok(rows) => {
                     tally.count(rows);
-                    job.sink.add(&mut share, rows)?;
+                    if let Some(why) = job.sink.add(&mut share, rows)? {
+                        anyhow::bail!("{}: {why}", job.name);
+                    }
                     job.sink.seal(&mut share)?;
                     return job.sink.accept(share).map(|()| tally);
                 }
@@ -123,6 +125,7 @@ impl Worker {
 
 impl<S: Sink> Attempt<'_, S> {
     fn chunk(&mut self, chunk: &mut Chunk) -> Result<(), Interruption> {
+        self.made.tally.is_collection = chunk.is_collection;
         for piece in &chunk.pieces {
             self.piece(chunk, piece)?;
         }
@@ -198,9 +201,11 @@ impl<S: Sink> Attempt<'_, S> {
         loop {
             match self.worker.normalizer.normalize(message, None).map_err(|stop| *stop) {
                 Ok(rows) => {
-                    sink.add(&mut self.made.share, rows).with_context(place)?;
-                    self.made.tally.count(rows);
-                    return Ok(None);
+                    let refusal = sink.add(&mut self.made.share, rows).with_context(place)?;
+                    if refusal.is_none() {
+                        self.made.tally.count(rows);
+                    }
+                    return Ok(refusal);
                 }
                 Err(Stop::Reject(rejection)) => return Ok(Some(rejection)),
                 Err(Stop::Halt(why)) => return Err(Exit::Settings.because(why).context(place()).into()),

@@ -100,10 +100,17 @@ impl<'a> Folder<'a> {
 /// The same order as the `_current` view has.
 fn in_order(mut history: Vec<Change<'_>>) -> Vec<Change<'_>> {
     history.sort_by_key(|change| (change.time, change.origin));
-    let snapshot = history.iter().rfind(|change| change.op == Op::Snapshot).map_or(i64::MIN, |latest| latest.time);
+    let snapshot = history.iter().rfind(|change| change.op == Op::Snapshot).copied();
+    // Some sources tell times in whole seconds, so a later position counts too.
+    let follows_snapshot = |change: &Change<'_>| {
+        snapshot.is_none_or(|snapshot| {
+            change.time >= snapshot.time
+                || (change.op != Op::Snapshot && snapshot.position.is_some() && change.position > snapshot.position)
+        })
+    };
     let mut reached = None;
     let ranked = history.into_iter().map(|change| {
-        let stage = match (change.op, change.time >= snapshot) {
+        let stage = match (change.op, follows_snapshot(&change)) {
             (Op::Unmarked, _) => 0,
             (Op::Snapshot, false) => 1,
             (_, false) => 2,
@@ -145,7 +152,8 @@ impl<'a> Change<'a> {
     fn outlives(&self, truncate: &Change<'_>) -> bool {
         match (self.position, truncate.position) {
             (Some(own), Some(other)) if self.op != Op::Snapshot => (own, self.origin) > (other, truncate.origin),
-            _ => self.time >= truncate.time,
+            _ if self.op == Op::Snapshot => self.time >= truncate.time,
+            _ => (self.time, self.origin) >= (truncate.time, truncate.origin),
         }
     }
 }

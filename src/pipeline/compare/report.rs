@@ -43,7 +43,7 @@ struct Finding {
 impl Report {
     pub(super) fn new(sides: [&Side; 2], pairs: &[Pair], options: &Options) -> Self {
         // An empty JSON file says nothing about columns.
-        let have_columns = sides.iter().all(|side| side.columns.of_source().next().is_some());
+        let have_columns = sides.iter().all(|side| side.has_avro || side.rows > 0);
         let differences = pairs.iter().filter_map(|pair| Some(format!("{}: {}", pair.name, pair.difference.as_ref()?)));
         Self {
             key: options.key.clone(),

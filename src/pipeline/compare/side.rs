@@ -27,6 +27,7 @@ pub struct Side {
     pub rows: u64,
     /// The rows that apply to every key.
     pub truncates: Vec<Vec<u8>>,
+    pub has_avro: bool,
     is_hadoop_json: bool,
 }
 
@@ -67,10 +68,13 @@ impl Side {
     /// Reads the start of each file.
     pub fn survey(inputs: &Inputs) -> anyhow::Result<Self> {
         let (columns, files) = (Columns::new(), inputs.files.len());
-        let mut side = Self { columns, files, rows: 0, truncates: Vec::new(), is_hadoop_json: false };
+        let mut side = Self { columns, files, rows: 0, truncates: Vec::new(), has_avro: false, is_hadoop_json: false };
         for input in &inputs.files {
             match open(inputs, input).with_context(|| input.name.clone())? {
-                Opened::Avro(_, schema) => schema.fields().iter().for_each(|field| side.columns.declare(field)),
+                Opened::Avro(_, schema) => {
+                    side.has_avro = true;
+                    schema.fields().iter().for_each(|field| side.columns.declare(field));
+                }
                 Opened::Json(bytes) => {
                     let mut line = Vec::new();
                     bytes.take(FIRST_LINE_BYTES).read_until(b'\n', &mut line).with_context(|| input.name.clone())?;

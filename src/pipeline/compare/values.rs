@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde_json::Value;
+use jiter::Jiter;
 
 use crate::normalize::schema::{Field, Type};
 
@@ -35,25 +35,46 @@ pub fn same([a, b]: [&[u8]; 2], meaning: Meaning) -> bool {
 }
 
 fn same_in_other_words(a: &[u8], b: &[u8], meaning: Meaning) -> bool {
-    if [a, b].iter().any(|cell| matches!(cell.first(), Some(b'{' | b'['))) {
-        return matches!((serde_json::from_slice(a), serde_json::from_slice(b)), (Ok(a), Ok(b)) if same_tree(&a, &b));
-    }
-    (meaning == Meaning::Decimal || a.starts_with(b"\"") == b.starts_with(b"\""))
+    let is_text = |cell| unwrapped(cell).starts_with(b"\"");
+    (meaning == Meaning::Decimal || is_text(a) == is_text(b))
         && (a == NULL) == (b == NULL)
         && canonical(a, meaning) == canonical(b, meaning)
 }
 
-/// Members may come in any order, and one that is absent is null.
-fn same_tree(a: &Value, b: &Value) -> bool {
-    match (a, b) {
-        (Value::Object(x), Value::Object(y)) => x.keys().chain(y.keys()).all(|name| same_tree(&a[name], &b[name])),
-        (Value::Array(x), Value::Array(y)) => x.len() == y.len() && x.iter().zip(y).all(|(a, b)| same_tree(a, b)),
-        (Value::Number(x), Value::Number(y)) => number(&x.to_string()) == number(&y.to_string()),
-        // Avro 1.8 wraps bytes.
-        (Value::Object(_), Value::String(_)) => a["bytes"] == *b,
-        (Value::String(_), Value::Object(_)) => *a == b["bytes"],
-        _ => a == b,
+/// Avro 1.8 prints bytes inside an object.
+fn unwrapped(cell: &[u8]) -> &[u8] {
+    let inner = cell.strip_prefix(b"{\"bytes\": ").and_then(|bytes| bytes.strip_suffix(b"}"));
+    inner.filter(|inner| serde_json::from_slice::<String>(inner).is_ok()).unwrap_or(cell)
+}
+
+/// An object or an array, with its members in order of their names and without those that are null.
+fn tree(cell: &[u8]) -> Option<String> {
+    let mut tokens = Jiter::new(cell).with_allow_inf_nan();
+    let value = |tokens: &mut Jiter<'_>| {
+        let start = tokens.current_index();
+        tokens.next_skip().ok()?;
+        let inner = unwrapped(tokens.slice_to_current(start).trim_ascii_start());
+        let spelled = canonical(inner, Meaning::Plain);
+        Some(if inner.starts_with(b"\"") { format!("{spelled:?}") } else { spelled.into_owned() })
+    };
+    let mut parts = Vec::new();
+    if cell.starts_with(b"[") {
+        let mut item = tokens.next_array().ok()?;
+        while item.is_some() {
+            parts.push(value(&mut tokens)?);
+            item = tokens.array_step().ok()?;
+        }
+        return Some(format!("[{}]", parts.join(",")));
     }
+    let mut name = tokens.next_object().ok()?.map(str::to_owned);
+    while let Some(member) = name {
+        parts.extend(
+            Some(value(&mut tokens)?).filter(|value| value != "null").map(|value| format!("{member:?}:{value}")),
+        );
+        name = tokens.next_key().ok()?.map(str::to_owned);
+    }
+    parts.sort_unstable();
+    Some(format!("{{{}}}", parts.join(",")))
 }
 
 /// A string's content, or any other value as it is written.
@@ -69,9 +90,10 @@ pub fn canonical(cell: &[u8], meaning: Meaning) -> Cow<'_, str> {
     if cell.iter().all(u8::is_ascii_digit) {
         return String::from_utf8_lossy(cell);
     }
-    let cell = cell.strip_prefix(b"{\"bytes\": ").and_then(|bytes| bytes.strip_suffix(b"}")).unwrap_or(cell);
+    let cell = unwrapped(cell);
     let text = text(cell);
     let respelled = match (cell.starts_with(b"\""), meaning) {
+        _ if matches!(cell.first(), Some(b'{' | b'[')) => tree(cell),
         (false, _) | (true, Meaning::Decimal) => number(&text),
         (true, Meaning::Timestamp) => text.parse::<jiff::Timestamp>().ok().map(|time| time.to_string()),
         (true, Meaning::Plain) => None,
@@ -118,6 +140,11 @@ mod tests {
             (r#""2024-03-01T10:00:00.120Z""#, r#""2024-03-01T10:00:00.120001Z""#, Meaning::Timestamp, false),
             (r#"{"a": [1.0], "b": null}"#, r#"{"a":[1]}"#, Meaning::Plain, true),
             (r#"{"a":1}"#, r#"{"a":1,"b":2}"#, Meaning::Plain, false),
+            ("[12345678901234567890.1]", "[12345678901234567890.2]", Meaning::Plain, false),
+            ("[0.30000000000000004]", "[0.3000000000000001]", Meaning::Plain, false),
+            (r#"["1"]"#, "[1]", Meaning::Plain, false),
+            (r#"[{"bytes": "a"}]"#, r#"["a"]"#, Meaning::Plain, true),
+            (r#"{"bytes": "a", "z": 1}"#, r#""a""#, Meaning::Plain, false),
         ];
         for (a, b, meaning, wanted) in cases {
             assert_eq!(same([a.as_bytes(), b.as_bytes()], meaning), wanted, "{a} and {b}");

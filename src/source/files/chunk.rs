@@ -16,7 +16,9 @@ pub struct Chunk {
     pub blocks: Vec<(i64, Block)>,
     pub container_schema: Option<Arc<WriterSchema>>,
     pub first_message_of_file: i64,
-    pub(super) next_message: i64,
+    pub next_message: i64,
+    /// Whether it is of a container or an array, which stands for a table even when it is empty.
+    pub is_collection: bool,
 }
 
 /// A message, some entities of one, or a stretch of the file that is neither.
@@ -64,6 +66,7 @@ impl Chunk {
         self.bytes.clear();
         self.pieces.clear();
         self.blocks.clear();
+        self.is_collection = false;
     }
 
     /// A measure of the work in it. Compressed bytes count double, and tiny messages for more than their bytes.

@@ -75,6 +75,7 @@ impl Splitter {
             (0xef, _) if window.has(0, UTF8_BOM)? => return Ok(window.skip(UTF8_BOM).map(|()| true)?),
             _ => return self.cut_document(window, chunk, whole_bytes).map(|()| true),
         };
+        chunk.is_collection = true;
         window.consume(1);
         Ok(true)
     }

@@ -14,6 +14,7 @@ use anyhow::{Context, bail, ensure};
 pub use chunk::{Chunk, Piece, Place};
 use window::Window;
 
+use crate::normalize::BatchSchema;
 use crate::normalize::limits::MESSAGE_BYTES;
 use crate::normalize::syntax::WriterSchema;
 use crate::normalize::syntax::container::{self, Container};
@@ -71,9 +72,17 @@ impl<'a> Splitter<'a> {
         Ok(Self { kind, messages: first_message, first_message })
     }
 
-    /// The number of the next message.
-    pub fn next_message(&self) -> i64 {
-        self.messages
+    /// Whether the file may be an OData page. Ask before the first chunk.
+    pub fn may_be_page(&mut self) -> bool {
+        match &mut self.kind {
+            Kind::Json(window, _) => page::has_entities(window),
+            kind => matches!(kind, Kind::Xml(..)),
+        }
+    }
+
+    /// The schema in a container's header.
+    pub fn declared_schema(&self) -> Option<&BatchSchema> {
+        if let Kind::Avro(container, _) = &self.kind { Some(container.schema()) } else { None }
     }
 
     /// Fills an empty `chunk`, and tells whether the file has ended. After an error the chunk holds what came before
@@ -81,6 +90,7 @@ impl<'a> Splitter<'a> {
     pub fn fill(&mut self, chunk: &mut Chunk) -> anyhow::Result<bool> {
         (chunk.next_message, chunk.first_message_of_file) = (self.messages, self.first_message);
         let result = self.kind.fill(chunk);
+        chunk.is_collection |= matches!(self.kind, Kind::Avro(..));
         self.messages = chunk.next_message;
         result
     }

@@ -9,6 +9,7 @@ use super::{Chunk, MESSAGE_BYTES};
 
 pub struct Page {
     frame: Frame,
+    members: Members,
     group_bytes: usize,
 }
 
@@ -18,14 +19,41 @@ struct Member {
     value: usize,
 }
 
+/// A document up to and with the `[` of its entities.
+struct Opening {
+    length: usize,
+    /// The brackets that close it.
+    closing: Vec<u8>,
+    members: Members,
+}
+
+/// What stands beside the entities.
+#[derive(Clone, Copy, Default)]
+struct Members {
+    /// A context URL or a link, which only a page has.
+    show_a_page: bool,
+    /// Others than control information. Without that proof, they make the document an entity.
+    have_data: bool,
+    have_error: bool,
+}
+
+/// Whether a JSON document has an array of entities where a page has it.
+pub fn has_entities(window: &mut Window<'_>) -> bool {
+    matches!(opening(window), Ok(Some(_)))
+}
+
 impl Page {
-    /// Consumes the document's opening if it is a page: only control information stands before its array of entities.
+    /// Consumes the document's opening if it is a page.
     pub fn open(window: &mut Window<'_>, chunk: &mut Chunk, group_bytes: usize) -> anyhow::Result<Option<Self>> {
         // A fault on the way is for whoever reads the document whole to report.
-        let Ok(Some((length, closing))) = opening(window) else { return Ok(None) };
+        let Ok(Some(Opening { length, closing, members })) = opening(window) else { return Ok(None) };
+        let has_objects = token(window, length).is_ok_and(|first| window.rest()[first] == b'{');
+        if !has_objects || members.have_error || (members.have_data && !members.show_a_page) {
+            return Ok(None);
+        }
         let frame = Frame::new(chunk, &window.rest()[..length], closing);
         window.consume(length);
-        Ok(Some(Self { frame, group_bytes }))
+        Ok(Some(Self { frame, members, group_bytes }))
     }
 
     /// Adds one small page to `chunk`. False if it was the last, which has the links that follow the entities.
@@ -57,46 +85,59 @@ impl Page {
         Ok(!ends)
     }
 
-    fn closing_end(&self, window: &mut Window<'_>, mut offset: usize) -> anyhow::Result<usize> {
+    fn closing_end(&mut self, window: &mut Window<'_>, mut offset: usize) -> anyhow::Result<usize> {
         for _ in 1..self.frame.closing.len() {
-            while let Some(member) = next_member(window, &mut offset)? {
-                let place = window.place(member.value);
-                ensure!(is_control(&member.name), "at {place}: a page has a property beside its entities");
-                offset = value_end(window, member.value)?;
+            while let Some(Member { name, value }) = next_member(window, &mut offset)? {
+                offset = value_end(window, value)?;
+                self.members.note(&name, &window.rest()[value..offset]);
             }
         }
+        let Members { show_a_page, have_data, have_error } = self.members;
+        ensure!(!have_error, "at {}: the service broke off the page with an error", window.place(offset));
+        ensure!(show_a_page || !have_data, "at {}: a page has a property beside its entities", window.place(offset));
         Ok(offset)
     }
 }
 
-/// The length of a page up to and with the `[` of its entities, and the brackets that close it.
-fn opening(window: &mut Window<'_>) -> anyhow::Result<Option<(usize, Vec<u8>)>> {
-    ensure!(window.rest()[0] == b'{');
-    let (mut offset, mut closing) = (1, b"]}".to_vec());
+impl Members {
+    fn note(&mut self, name: &[u8], value: &[u8]) {
+        let is = |control: &[u8]| is_control(name) && name.ends_with(control);
+        let is_context = is(b"context\"") || is(b"odata.metadata\"");
+        self.show_a_page |= is(b"nextLink\"") || is(b"deltaLink\"") || (is_context && value.contains(&b'#'));
+        self.have_data |= !is_control(name);
+        self.have_error |= name == b"\"error\"" && value.starts_with(b"{");
+    }
+}
+
+fn opening(window: &mut Window<'_>) -> anyhow::Result<Option<Opening>> {
+    ensure!(window.rest().starts_with(b"{"));
+    let (mut offset, mut closing, mut members) = (1, b"]}".to_vec(), Members::default());
     while let Some(Member { name, value }) = next_member(window, &mut offset)? {
         match (name.as_slice(), window.rest()[value]) {
-            (b"\"value\"" | b"\"results\"" | b"\"d\"", b'[') => {
-                let first = token(window, value + 1)?;
-                return Ok((window.rest()[first] == b'{').then_some((value + 1, closing)));
+            (b"\"value\"", b'[') => return Ok(Some(Opening { length: value + 1, closing, members })),
+            (b"\"results\"" | b"\"d\"", b'[') if !members.have_data => {
+                return Ok(Some(Opening { length: value + 1, closing, members }));
             }
-            (b"\"d\"", b'{') if closing.len() == 2 => {
+            (b"\"d\"", b'{') if closing.len() == 2 && !members.have_data => {
                 closing.push(b'}');
                 offset = value + 1;
             }
-            _ if is_control(&name) => {
+            (b"\"__metadata\"", _) => break,
+            _ => {
                 offset = value_end(window, value)?;
-                if window.rest()[..offset].ends_with(b"$entity\"") || window.rest()[..offset].ends_with(b"@Element\"") {
+                let text = &window.rest()[value..offset];
+                if is_control(&name) && (text.ends_with(b"$entity\"") || text.ends_with(b"@Element\"")) {
                     break;
                 }
+                members.note(&name, text);
             }
-            _ => break,
         }
     }
     Ok(None)
 }
 
 fn is_control(name: &[u8]) -> bool {
-    name.contains(&b'@') || name.starts_with(b"\"odata.") || (name.starts_with(b"\"__") && name != b"\"__metadata\"")
+    name.contains(&b'@') || name.starts_with(b"\"odata.") || name.starts_with(b"\"__") || name.starts_with(b"\"#")
 }
 
 /// The member after `offset`. At the end of the object, `offset` moves past it.

@@ -91,6 +91,9 @@ fn dissecting_isolates_each_entity() {
     let page = dissect(br#"{"value":[{"a":1}, {"a":2}],"@nextLink":"x"}"#, true).unwrap();
     assert_eq!(shown(&page), [r#"{"value":[{"a":1}]}"#, r#"{"value":[{"a":2}]}"#, r#"{"value":[],"@nextLink":"x"}"#]);
     assert_eq!((page.pieces[1].first_row, page.pieces[1].place.column), (1, 20));
+    let extras = dissect(br#"{"@context":"$metadata#P","x":1,"value":[{"a":1},{"a":2}],"y":[]}"#, true).unwrap();
+    assert_eq!(shown(&extras)[1], r#"{"@context":"$metadata#P","x":1,"value":[{"a":2}]}"#);
+    assert!(dissect(br#"{"@context":"$metadata#P","value":[{"a":1}],"error":{"message":"x"}}"#, true).is_none());
     assert!(dissect(br#"{"value":[{"a":1}],"id":3}"#, true).is_none(), "an entity with a property named value");
 
     let first = "<a:entry x='>'><!-- </a:entry> --><a:entry/><a:entry><a:entryway/>a:entry?</a:entry></a:entry>";

@@ -8,6 +8,9 @@ use url::Url;
 /// Services take `+` for itself, so a space is `%20`.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b',').remove(b'.').remove(b'_').remove(b'-');
 
+/// Stands for an option's value in a stored link. No URL can hold it.
+const GIVEN: &str = "<given>";
+
 /// What a user asks for. Options in the URL and those given beside it count alike.
 #[derive(Clone, Debug)]
 pub struct Query {
@@ -67,8 +70,7 @@ impl Query {
     pub fn metadata_url(&self) -> Url {
         let path = self.set_url.path();
         let (root, _) = path.split('(').next().unwrap_or(path).rsplit_once('/').unwrap_or_default();
-        let custom: Vec<_> = self.others.iter().filter(|option| !decoded(option).starts_with('$')).cloned().collect();
-        let mut url = self.with_options(&custom);
+        let mut url = self.with_options(&self.custom().cloned().collect::<Vec<_>>());
         url.set_path(&format!("{root}/$metadata"));
         url
     }
@@ -92,11 +94,38 @@ impl Query {
         self.with_options(&given.chain(request.count.map(str::to_owned)).chain(self.others.clone()).collect::<Vec<_>>())
     }
 
+    /// A link without the values of the custom options that it repeats, since one may be a key.
+    pub fn conceal(&self, link: &str) -> String {
+        let is_given = |option: &str| self.custom().any(|given| decoded(given) == decoded(option));
+        map_options(link, |option| is_given(option).then(|| format!("{}={GIVEN}", name_of(option))))
+    }
+
+    pub fn reveal(&self, link: &str) -> String {
+        map_options(link, |option| {
+            let name = option.strip_suffix(GIVEN)?.strip_suffix('=')?;
+            self.custom().find(|given| name_of(given) == name).cloned()
+        })
+    }
+
+    fn custom(&self) -> impl Iterator<Item = &String> {
+        self.others.iter().filter(|option| !decoded(option).starts_with('$'))
+    }
+
     fn with_options(&self, options: &[String]) -> Url {
         let mut url = self.set_url.clone();
         url.set_query(Some(options.join("&")).filter(|query| !query.is_empty()).as_deref());
         url
     }
+}
+
+fn name_of(option: &str) -> String {
+    decoded(option.split('=').next().unwrap_or_default())
+}
+
+fn map_options(link: &str, replace: impl Fn(&str) -> Option<String>) -> String {
+    let Some((path, query)) = link.split_once('?') else { return link.to_owned() };
+    let options: Vec<_> = query.split('&').map(|option| replace(option).unwrap_or_else(|| option.to_owned())).collect();
+    format!("{path}?{}", options.join("&"))
 }
 
 fn decoded(text: &str) -> String {

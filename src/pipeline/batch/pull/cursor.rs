@@ -57,6 +57,13 @@ impl Cursor {
         Self::deserialize(&stored["pull"]).context("the record of the last pull is damaged; start again with --full")
     }
 
+    pub fn with_links(mut self, change: impl Fn(&str) -> String) -> Self {
+        for link in self.delta.iter_mut().chain(self.unfinished.as_mut().map(|pass| &mut pass.next)) {
+            *link = change(link);
+        }
+        self
+    }
+
     pub fn stored(&self) -> Value {
         serde_json::json!({ "version": FORMAT_VERSION, "pull": self })
     }

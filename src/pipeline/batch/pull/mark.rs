@@ -3,7 +3,7 @@
 //! A row may appear later with that very value, so the next pull asks for it again, and leaves out the rows it has.
 
 use std::cmp::Ordering;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -15,13 +15,13 @@ const MOST_ROWS: usize = 50_000;
 pub struct Mark {
     /// As standard JSON has it, without quotes.
     pub value: String,
-    /// Hashes of the rows that have landed with this value.
-    rows: BTreeSet<u64>,
+    /// For each key that has landed with this value, its latest row; both as hashes.
+    rows: BTreeMap<u64, u64>,
 }
 
 pub struct Marks {
     pub column: String,
-    is_number: bool,
+    compare: fn(&str, &str) -> Ordering,
     /// For a time: anything after this is a mistake or a placeholder, and would hide all new rows if it became the mark.
     ceiling: Option<String>,
     /// Where the last finished pass got to.
@@ -35,25 +35,31 @@ impl Marks {
     pub fn new(column: &str, edm: &str, floor: Option<Mark>, highest: Option<Mark>) -> Self {
         let is_time = edm.contains("Date");
         let ceiling = is_time.then(|| (Timestamp::now() + SignedDuration::from_hours(24)).to_string());
-        let (is_number, highest) = (!is_time && !edm.ends_with("String"), highest.or_else(|| floor.clone()));
-        Self { column: column.to_owned(), is_number, ceiling, floor, highest, is_rising: true }
+        let compare: fn(&str, &str) -> Ordering = match edm {
+            _ if is_time => str::cmp,
+            // Only the service knows its collation, so the order that it sends is taken on trust.
+            "Edm.String" => |new, old| if new == old { Ordering::Equal } else { Ordering::Greater },
+            _ => compare_numbers,
+        };
+        let highest = highest.or_else(|| floor.clone());
+        Self { column: column.to_owned(), compare, ceiling, floor, highest, is_rising: true }
     }
 
-    /// Takes a row's value and its hash, and tells whether the row is new.
-    pub fn admit(&mut self, value: &str, row: u64) -> bool {
-        let has = |mark: &Option<Mark>| mark.as_ref().is_some_and(|mark| mark.rows.contains(&row));
-        if has(&self.floor) || has(&self.highest) {
+    /// Takes a row's value and the hashes of its key and itself, and tells whether the row is new.
+    pub fn admit(&mut self, value: &str, key: u64, row: u64) -> bool {
+        if [&self.highest, &self.floor].into_iter().flatten().find_map(|mark| mark.rows.get(&key)) == Some(&row) {
             return false;
         }
         if self.ceiling.as_deref().is_some_and(|ceiling| value > ceiling) {
             return true;
         }
-        let compare = if self.is_number { compare_numbers } else { str::cmp };
-        match self.highest.as_mut().map(|mark| (compare(value, &mark.value), mark)) {
+        match self.highest.as_mut().map(|mark| ((self.compare)(value, &mark.value), mark)) {
             None | Some((Ordering::Greater, _)) => {
-                self.highest = Some(Mark { value: value.to_owned(), rows: [row].into() })
+                self.highest = Some(Mark { value: value.to_owned(), rows: [(key, row)].into() })
             }
-            Some((Ordering::Equal, mark)) if mark.rows.len() < MOST_ROWS => drop(mark.rows.insert(row)),
+            Some((Ordering::Equal, mark)) if mark.rows.len() < MOST_ROWS || mark.rows.contains_key(&key) => {
+                mark.rows.insert(key, row);
+            }
             Some((Ordering::Equal, _)) => {}
             Some((Ordering::Less, _)) => self.is_rising = false,
         }
@@ -87,9 +93,26 @@ mod tests {
     }
 
     #[test]
+    fn a_row_that_changes_back_at_the_same_value_is_new() {
+        let mut mark = None;
+        for (row, is_new) in [(1, true), (2, true), (1, true), (1, false)] {
+            let mut marks = Marks::new("Day", "Edm.Date", mark, None);
+            assert_eq!(marks.admit("2024-03-01", 7, row), is_new);
+            mark = marks.highest;
+        }
+    }
+
+    #[test]
+    fn text_rises_in_the_order_of_the_service() {
+        let mut marks = Marks::new("Code", "Edm.String", None, None);
+        assert!(["a", "B", "c", "D"].into_iter().zip(0..).all(|(code, row)| marks.admit(code, row, row)));
+        assert_eq!(marks.highest.unwrap().value, "D");
+    }
+
+    #[test]
     fn a_time_in_the_far_future_lands_but_does_not_become_the_mark() {
         let mut marks = Marks::new("Changed", "Edm.DateTimeOffset", None, None);
-        assert!(marks.admit("2024-03-01T10:00:00.000Z", 1) && marks.admit("9999-12-31T00:00:00.000Z", 2));
+        assert!(marks.admit("2024-03-01T10:00:00.000Z", 1, 1) && marks.admit("9999-12-31T00:00:00.000Z", 2, 2));
         assert_eq!(marks.highest.unwrap().value, "2024-03-01T10:00:00.000Z");
     }
 }

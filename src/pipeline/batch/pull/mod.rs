@@ -5,12 +5,14 @@ mod mark;
 mod pages;
 mod plan;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use reqwest::StatusCode;
 use url::Url;
+use xxhash_rust::xxh3::xxh3_64;
 
 use cursor::{Cursor, Pass};
 use pages::{Page, Pages};
@@ -20,6 +22,7 @@ use super::landing::Landing;
 use super::{Engine, Input, Inputs, Setup, Tally, coded, counted};
 use crate::exit::Exit;
 use crate::lake::{Lake, LogName, Span};
+use crate::source::files::Splitter;
 use crate::source::http::{Access, Address};
 use crate::source::odata::{self, Connection, Query, Refusal};
 
@@ -71,6 +74,8 @@ impl Puller<'_> {
         let log = runtime.block_on(self.lake.create_log(&name, None)).map_err(coded)?;
         let mut commits = log.manifest().next(0);
         let mut cursor = start.map_or_else(|| Cursor::read(&log.manifest().cursor), Ok)?;
+        let query = self.plan.query.clone();
+        cursor = cursor.with_links(|link| query.reveal(link));
         let is_resumed = cursor.unfinished.is_some();
         let mut pass = match cursor.unfinished.take() {
             Some(pass) => pass,
@@ -82,14 +87,16 @@ impl Puller<'_> {
         self.setup.normalizing.as_of = pass.is_snapshot.then_some(pass.started);
         let (mut engine, tables) = self.setup.engine_in(self.lake)?;
         let marks = self.plan.marks(cursor.mark.clone(), pass.mark.take());
-        let pages = Pages::new(Landing::new(log, tables, &runtime), marks);
-        let mut commit = |cursor: &Cursor| {
+        let pages = Pages::new(Landing::new(log, tables.clone(), &runtime), tables, marks);
+        let mut commit = |cursor: Cursor| {
+            let cursor = cursor.with_links(|link| query.conceal(link));
             commits += 1;
             pages
                 .landing(|landing| landing.commit([(0, Span::new(commits - 1, commits))].into(), Some(cursor.stored())))
         };
 
         let mut is_stored_link = is_resumed || cursor.delta.is_some();
+        let mut visited = HashSet::new();
         let delta = loop {
             let page = match self.page(&mut engine, &pages, &mut pass) {
                 Err(error) if is_stored_link && has_expired(&error, is_resumed) => {
@@ -98,11 +105,17 @@ impl Puller<'_> {
                 page => page?,
             };
             is_stored_link = false;
+            let is_new = visited.insert((xxh3_64(pass.next.as_bytes()), page.first_row));
+            ensure!(
+                is_new,
+                "page {} is one that the service has already sent: its links go in a circle",
+                pass.pages + 1
+            );
             if !self.plan.advance(&mut pass, &page, pages.rising_value().as_deref())? {
                 break page.delta;
             }
             if pages.landing(|landing| landing.is_due(self.setup.stream.roll)) {
-                commit(&Cursor { unfinished: Some(Pass { mark: pages.mark(), ..pass.clone() }), ..cursor.clone() })?;
+                commit(Cursor { unfinished: Some(Pass { mark: pages.mark(), ..pass.clone() }), ..cursor.clone() })?;
             }
         };
         engine.warn_of_unmatched_columns();
@@ -114,7 +127,7 @@ impl Puller<'_> {
         }
         // A page of changes that brings no new link leaves the old one as the only place to go on from.
         let delta = delta.map(String::from).or(cursor.delta).filter(|_| self.plan.tracks_changes());
-        commit(&Cursor { delta, mark: pages.mark(), ..Cursor::default() })?;
+        commit(Cursor { delta, mark: pages.mark(), ..Cursor::default() })?;
         Ok(None)
     }
 
@@ -122,17 +135,17 @@ impl Puller<'_> {
         let name = format!("{} page {}", self.plan.query.entity_set(), pass.pages + 1);
         let (body, url) =
             self.fetch(pass).with_context(|| format!("{} page {}", self.options.address, pass.pages + 1))?;
-        let input = Input::temporary(name.clone(), body)?;
-        ensure!(input.size > 0, "{name} is empty, which no OData page is");
-        let mut tally = engine.run(&Inputs::of(vec![input], &self.setup.runtime), pages)?;
-        if tally.ends_rejected != Some(false) {
-            bail!("{name} is not an OData page; the next pull will ask for it again");
-        }
+        let not_a_page = || format!("{name} is not an OData page; the next pull will ask for it again");
+        // Any other JSON object would pass for an entity, and leave its columns in the table.
+        ensure!(Splitter::open(Box::new(&body), true, 0).is_ok_and(|mut page| page.may_be_page()), not_a_page());
+        let inputs = Inputs::of(vec![Input::temporary(name.clone(), body)?], &self.setup.runtime);
+        let mut tally = engine.run(&inputs, pages)?;
+        ensure!(tally.is_collection && tally.ends_rejected == Some(false), not_a_page());
         let links = std::mem::take(&mut tally.links);
         let follow =
             |link: Option<String>| link.map(|link| odata::follow(&url, links.base.as_deref(), &link)).transpose();
         let (first_row, repeats) = pages.end_page();
-        let entities = tally.rows + tally.rejected;
+        let entities = tally.entities + tally.rejected;
         let page =
             Page { next: follow(links.next)?, delta: follow(links.delta)?, count: links.count, entities, first_row };
         tracing::debug!("{name}: {tally}");

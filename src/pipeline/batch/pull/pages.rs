@@ -4,9 +4,10 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
 use url::Url;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::mark::{Mark, Marks};
+use crate::lake::Tables;
 use crate::lake::format::{JsonPrinter, JsonStyle};
 use crate::normalize::binary::Reader;
 use crate::normalize::schema::Table;
@@ -25,7 +26,10 @@ pub struct Page {
     pub first_row: Option<u64>,
 }
 
-pub struct Pages(Mutex<State>);
+pub struct Pages {
+    tables: Tables,
+    state: Mutex<State>,
+}
 
 struct State {
     landing: Landing,
@@ -37,26 +41,27 @@ struct State {
 }
 
 impl Pages {
-    pub fn new(landing: Landing, marks: Option<Marks>) -> Self {
-        Self(Mutex::new(State { landing, marks, printer: None, text: Vec::new(), first_row: None, repeats: 0 }))
+    pub fn new(landing: Landing, tables: Tables, marks: Option<Marks>) -> Self {
+        let state = State { landing, marks, printer: None, text: Vec::new(), first_row: None, repeats: 0 };
+        Self { tables, state: Mutex::new(state) }
     }
 
     pub fn landing<T>(&self, act: impl FnOnce(&mut Landing) -> T) -> T {
-        act(&mut lock(&self.0).landing)
+        act(&mut lock(&self.state).landing)
     }
 
     pub fn mark(&self) -> Option<Mark> {
-        lock(&self.0).marks.as_ref()?.highest.clone()
+        lock(&self.state).marks.as_ref()?.highest.clone()
     }
 
     /// The highest value, if no lower one can follow.
     pub fn rising_value(&self) -> Option<String> {
-        Some(lock(&self.0).marks.as_ref().filter(|marks| marks.is_rising)?.highest.as_ref()?.value.clone())
+        Some(lock(&self.state).marks.as_ref().filter(|marks| marks.is_rising)?.highest.as_ref()?.value.clone())
     }
 
     /// The hash of the page's first row, and how many of its rows were left out.
     pub fn end_page(&self) -> (Option<u64>, u64) {
-        let mut state = lock(&self.0);
+        let mut state = lock(&self.state);
         (state.first_row.take(), std::mem::take(&mut state.repeats))
     }
 }
@@ -64,9 +69,8 @@ impl Pages {
 impl Sink for Pages {
     type Share = Held;
 
-    fn add(&self, share: &mut Held, rows: &Rows) -> anyhow::Result<()> {
-        share.add(rows);
-        Ok(())
+    fn add(&self, share: &mut Held, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
+        share.add(&self.tables, rows)
     }
 
     fn reject(&self, share: &mut Held, message: &Message<'_>, place: &str, rejection: &Rejection) {
@@ -74,7 +78,7 @@ impl Sink for Pages {
     }
 
     fn accept(&self, share: Held) -> anyhow::Result<()> {
-        let mut state = lock(&self.0);
+        let mut state = lock(&self.state);
         state.landing.reject(&share.letters)?;
         for row in share.rows() {
             if state.is_new(row)? {
@@ -99,7 +103,7 @@ impl State {
             .printer
             .get_or_insert_with(|| (row.table.clone(), JsonPrinter::new(&schema.record, JsonStyle::Standard)));
         let marked = self.marks.as_ref().and_then(|marks| schema.record.position(&marks.column));
-        let (mut reader, mut cell) = (Reader(row.bytes), None);
+        let (mut reader, mut cell, mut key) = (Reader(row.bytes), None, None);
         self.text.clear();
         for (column, field) in schema.source_fields().iter().enumerate() {
             let start = self.text.len();
@@ -111,6 +115,9 @@ impl State {
             if marked == Some(column) {
                 cell = Some(start..self.text.len());
             }
+            if row.table.key.contains(&field.name) {
+                key = Some(xxh3_64_with_seed(&self.text[start..], key.unwrap_or(0)));
+            }
             self.text.extend_from_slice(field.name.as_bytes());
         }
         let hash = xxh3_64(&self.text);
@@ -120,6 +127,6 @@ impl State {
             string @ [b'"', ..] => serde_json::from_slice(string).context("a string did not print as one")?,
             number => String::from_utf8_lossy(number).into_owned(),
         };
-        Ok(marks.admit(&value, hash))
+        Ok(marks.admit(&value, key.unwrap_or(hash), hash))
     }
 }

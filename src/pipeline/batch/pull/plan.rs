@@ -13,6 +13,7 @@ use super::pages::Page;
 use crate::exit::{Exit, OrExit};
 use crate::normalize::Service;
 use crate::normalize::limits::MESSAGE_BYTES;
+use crate::normalize::schema::same_ignoring_case;
 use crate::pipeline::batch::Setup;
 use crate::source::odata::{self, Connection, Query, Request};
 
@@ -29,6 +30,8 @@ pub struct Plan {
 
 struct Since {
     property: String,
+    /// Its name in the table.
+    column: String,
     edm: String,
     /// No two entities share a value.
     is_key: bool,
@@ -64,9 +67,13 @@ impl Plan {
             let (property, edm) =
                 entity.property(name).with_context(|| format!("--since: {set} has no property {name}"))?;
             ensure!(query.order_by.is_none() && query.top.is_none(), "--since goes with neither $orderby nor $top");
+            let rule = settings.columns.iter().find(|(key, _)| same_ignoring_case(key, property)).map(|(_, rule)| rule);
+            ensure!(!rule.is_some_and(|rule| rule.drop), "--since needs the column {property}, which `columns` drops");
+            let column = rule.and_then(|rule| rule.name.clone()).unwrap_or_else(|| property.into());
             let zone = settings.source_time_zone.clone().map_or(TimeZone::UTC, |zone| zone.0);
             let since = Since {
                 property: property.into(),
+                column,
                 edm: edm.into(),
                 is_key: key == [property] && !edm.contains("Date"),
                 zone,
@@ -113,7 +120,7 @@ impl Plan {
     }
 
     pub fn marks(&self, floor: Option<Mark>, highest: Option<Mark>) -> Option<Marks> {
-        self.since.as_ref().map(|since| Marks::new(&since.property, &since.edm, floor, highest))
+        self.since.as_ref().map(|since| Marks::new(&since.column, &since.edm, floor, highest))
     }
 
     pub fn first(&self, cursor: &Cursor, started: i64, complete: bool) -> anyhow::Result<Pass> {
@@ -139,10 +146,7 @@ impl Plan {
     pub fn advance(&self, pass: &mut Pass, page: &Page, rising_value: Option<&str>) -> anyhow::Result<bool> {
         let window = &mut pass.window;
         let is_repeat = !pass.is_delta && page.first_row.is_some() && page.first_row == window.first_row;
-        ensure!(
-            !is_repeat && page.next.as_ref().is_none_or(|next| next.as_str() != pass.next || page.entities > 0),
-            "the service sends the same page again; if it does not know $skip, leave out --page-size"
-        );
+        ensure!(!is_repeat, "the service sends the same page again; if it does not know $skip, leave out --page-size");
         (window.received, window.first_row) = (window.received + page.entities, page.first_row);
         (pass.pages, pass.received) = (pass.pages + 1, pass.received + page.entities);
         pass.count = pass.count.or(page.count).filter(|_| !pass.is_delta);
