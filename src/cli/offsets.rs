@@ -82,20 +82,25 @@ fn show(plans: &[Plan]) -> io::Result<()> {
     let moves =
         || plans.iter().flat_map(|plan| plan.moves.iter().map(move |(partition, step)| (plan, partition, step)));
     let rows = moves().map(|(plan, partition, step)| {
-        let (to, repeated, skipped) = (step.to.to_string(), step.repeated().to_string(), step.skipped().to_string());
-        [plan.topic.clone(), partition.to_string(), or_dash(step.from), to, repeated, skipped]
+        let [repeated, skipped] = [step.repeated(), step.skipped()].map(|count| or_dash(step.from.and(Some(count))));
+        [plan.topic.clone(), partition.to_string(), or_dash(step.from), step.to.to_string(), repeated, skipped]
     });
     grid::print(&mut out, ["TOPIC", "PARTITION", "FROM", "TO", "DUPLICATES", "GAP"], &rows.collect::<Vec<_>>())?;
     let (repeated, skipped) =
         moves().fold((0, 0), |sums, (.., step)| (sums.0 + step.repeated(), sums.1 + step.skipped()));
-    writeln!(out, "\n{repeated} offsets would land a second time, and {skipped} would never land.")?;
+    writeln!(out)?;
+    if moves().any(|(.., step)| step.from.is_some()) {
+        writeln!(out, "{repeated} offsets would land a second time, and {skipped} would never land.")?;
+    }
     for plan in plans {
         if plan.is_recreated {
             writeln!(out, "{} was re-created, so the old topic's offsets are forgotten.", plan.topic)?;
         } else if plan.moves.values().any(|step| step.from.is_none()) {
+            let unknown = plan.moves.values().filter(|step| step.from.is_none());
+            let before: i64 = unknown.map(|step| step.to - step.first).sum();
             writeln!(
                 out,
-                "{} has no committed offsets, so rows that are in the lake already are not counted.",
+                "{} has no commit log to tell what has landed; {before} offsets would not be read.",
                 plan.topic
             )?;
         }

@@ -155,6 +155,16 @@ fn reword(message: &str) -> String {
         _ if message.contains("unsigned duration") || message.contains("duration format") => {
             return "write a duration with its unit, like \"30s\", \"5m\" or \"24h\"".to_owned();
         }
+        // The value found may be a password.
+        _ if message.starts_with("invalid type: ") || message.starts_with("invalid value: ") => {
+            return match message.rsplit_once(", expected ").map_or("another value", |(_, expected)| expected) {
+                expected if expected.starts_with("struct ") || expected == "a map" => {
+                    "this is a section with keys of its own; write it under a `[header]`, or as `{ key = value }`"
+                        .into()
+                }
+                expected => format!("expected {expected}"),
+            };
+        }
         _ => return message.to_owned(),
     };
     let found = quoted.next().unwrap_or_default();

@@ -63,6 +63,9 @@ fn secrets_reach_no_error_and_no_debug_output() {
     ] {
         assert!(!complaint(&format!("{SHOP}{line}")).contains("hunter2"), "{line}");
     }
+    for line in ["registry = 'https://ann:hunter2@r'", "hive = 'hunter2'", "stream = 'hunter2'", "name = 22222"] {
+        assert!(!complaint(line).contains("hunter2") && !complaint(line).contains("22222"), "{line}");
+    }
     let keys =
         "[registry]\nurl = 'http://ann:hunter2@r'\ntoken = 'hunter2'\n[kafka.properties]\n'sasl.password' = 'hunter2'";
     let config = Config::parse("a.toml", &format!("{SHOP}{keys}")).unwrap();

@@ -61,6 +61,7 @@ pub enum LogName<'a> {
     /// The dead letters that have been replayed.
     Replay {
         pipeline: &'a str,
+        topic: &'a str,
     },
 }
 
@@ -125,7 +126,7 @@ impl Lake {
             LogName::Topic { pipeline, topic } => format!("pipelines/{}/{}", state_name(pipeline), state_name(topic)),
             LogName::Load { table } => format!("loads/{}", state_name(table)),
             LogName::Pull { table, source } => format!("pulls/{}/{}", state_name(table), hashed_name(source)),
-            LogName::Replay { pipeline } => format!("replays/{}", state_name(pipeline)),
+            LogName::Replay { pipeline, topic } => format!("replays/{}/{}", state_name(pipeline), state_name(topic)),
         })
     }
 

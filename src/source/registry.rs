@@ -68,14 +68,28 @@ impl Registry {
             return Ok(Some(schema.clone()));
         }
         let guid = id.to_string();
-        let call = if let SchemaId::Id(id) = id { SrCall::GetById(id) } else { SrCall::GetByGuid(&guid) };
+        let call = match id {
+            // A registry's ids are signed, and it takes any other for a wrong path.
+            SchemaId::Id(id) if i32::try_from(id).is_err() => return Ok(None),
+            SchemaId::Id(id) => SrCall::GetById(id),
+            SchemaId::Guid(_) => SrCall::GetByGuid(&guid),
+        };
         let raw = match perform_sr_call(&self.client, call).await {
             Err(error) if code(&error) == Some(NO_SCHEMA) => return Ok(None),
+            Err(error) if matches!(id, SchemaId::Guid(_)) && is_not_found(&error) && self.lacks_route(call).await => {
+                return Ok(None);
+            }
             answer => answer.map_err(|error| self.failure(format_args!("schema {id}"), &error))?,
         };
         let schema = Arc::new(self.complete(raw).await?);
         known().insert(id, schema.clone());
         Ok(Some(schema))
+    }
+
+    /// Tells a registry from before GUIDs from a proxy that has lost its registry, or had for a moment.
+    async fn lacks_route(&self, call: SrCall<'_>) -> bool {
+        get_all_subjects(&self.client).await.is_ok()
+            && perform_sr_call(&self.client, call).await.is_err_and(|error| is_not_found(&error))
     }
 
     /// The latest version of a subject.
@@ -149,6 +163,10 @@ fn escape(subject: &str) -> String {
 
 fn code(error: &SRCError) -> Option<u32> {
     error.source()?.downcast_ref::<RawError>().map(|raw| raw.error_code)
+}
+
+fn is_not_found(error: &SRCError) -> bool {
+    error.error.contains("with status 404")
 }
 
 /// The HTTP status, else the deepest cause. The body is left out: a proxy may echo the request's credentials in it.

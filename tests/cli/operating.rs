@@ -106,7 +106,7 @@ fn offsets_shows_its_plan_and_moves_a_running_member() {
     pipeline.set_group_offset("connect", "orders", 0, 25);
     pipeline.expect("offsets --to group:conect", 2);
     pipeline.expect("offsets --to 31", 2);
-    assert_says(&pipeline.expect("offsets --to latest", 0), &["30 would never land", "Nothing was changed"]);
+    assert_says(&pipeline.expect("offsets --to latest", 0), &["30 offsets would not be read", "Nothing was changed"]);
     assert!(!pipeline.lake().exists());
     pipeline.expect("offsets --to group:connect --yes", 0);
     let _member = pipeline.start();
@@ -138,6 +138,17 @@ fn a_hundred_rejected_messages_are_replayed_once() {
     assert_says(&pipeline.expect("replay", 0), &["replayed 0 dead letters", "100 replayed before"]);
     assert_eq!(pipeline.ids("orders"), Vec::from_iter(0..200));
     pipeline.expect("audit", 0);
+}
+
+#[test]
+fn a_finished_day_of_replayed_rows_gets_its_marker() {
+    let pipeline = Pipeline::new(&[("orders", 1)], &format!("{ORDERS}columns.total.type = 'decimal(2,0)'"));
+    pipeline.send_at("orders", MARCH_1, r#"{"total":"100"}"#);
+    pipeline.send_at("orders", MARCH_1 + DAY, r#"{"total":"1"}"#);
+    pipeline.land();
+    pipeline.configure("shop", &format!("{ORDERS}columns.total.type = 'decimal(4,0)'"));
+    pipeline.expect("replay", 0);
+    assert!(pipeline.lake().join("orders/dt=2024-03-01/_SUCCESS").exists());
 }
 
 #[test]

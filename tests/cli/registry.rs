@@ -144,3 +144,13 @@ fn a_subject_can_be_adopted() {
     pipeline.land();
     assert_eq!(pipeline.rows("orders")[0]["ID"], 1);
 }
+
+#[test]
+fn bytes_that_only_look_framed_do_not_hold_the_topic_up() {
+    let (registry, message) = registry();
+    let pipeline = Pipeline::new(&[("orders", 1)], &format!("registry.url = '{}'\n{ORDERS}", registry.url));
+    registry.state.lock().unwrap().is_old = true;
+    pipeline.send("orders", 0, [vec![1; 20], framed(u32::MAX, &[2]), message(1)]);
+    pipeline.land();
+    assert_eq!((pipeline.ids("orders"), pipeline.rows("dead_letters").len()), (vec![1], 2));
+}

@@ -206,3 +206,17 @@ fn an_idle_partition_follows_the_watermark_of_the_others() {
     let _member = pipeline.start();
     wait_until("the clock moves the watermark", || !pipeline.expect("status", 0).contains("2024-03-01T10:00:00Z"));
 }
+
+#[test]
+fn a_message_from_the_future_closes_no_day() {
+    let pipeline = Pipeline::new(&[("orders", 1)], ORDERS);
+    let (march_1, year_2100) = (1_709_287_200_000, 4_102_444_800_000);
+    pipeline.send_at("orders", march_1, r#"{"id":1}"#);
+    pipeline.send_at("orders", year_2100, r#"{"id":2}"#);
+    pipeline.land();
+    let marker = pipeline.lake().join("orders/dt=2024-03-01/_SUCCESS");
+    assert!(!marker.exists());
+    pipeline.send_at("orders", march_1 + 86_400_000, r#"{"id":3}"#);
+    pipeline.land();
+    assert!(marker.exists());
+}

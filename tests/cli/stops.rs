@@ -163,3 +163,17 @@ fn a_broker_outage_is_reported_and_ridden_out() {
     pipeline.await_ids("orders", 0..20);
     member.await_page("/readyz", "200 OK");
 }
+
+#[test]
+fn without_a_spill_directory_files_get_smaller_and_the_topic_goes_on() {
+    let lake = "lake.memory = '2MiB'\nlake.spill_dir = 'shop.toml/spill'\n";
+    let stream = "[[stream]]\ntopics = 'orders'\ninput = 'records'\nformat = 'json'";
+    let pipeline = Pipeline::new(&[("orders", 1)], &format!("{lake}{stream}"));
+    pipeline.send_ids("orders", 1, 0..20_000);
+    let member = pipeline.start();
+    member.await_log("recovered");
+    assert!(!pipeline.files("orders").is_empty());
+    assert_says(&member.log(), &["cannot spill", "files are smaller"]);
+    member.await_page("/metrics", "lakefeed_rows_total{topic=\"orders\"} 20000");
+    pipeline.await_ids("orders", 0..20_000);
+}

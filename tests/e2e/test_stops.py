@@ -227,6 +227,14 @@ def test_audit_since_leaves_out_an_expired_day(kafka, hdfs, lake, pipeline, topi
     audit(pipeline, "--since", "2022-01-09T00:00:00Z")
 
 
+def test_offsets_starts_a_topic_at_a_time(kafka, lake, pipeline, topic):
+    march_1, day = 1_709_251_200_000, 86_400_000
+    kafka.produce(topic, [Record(row, timestamp_ms=march_1 + id * day) for id, row in enumerate(rows(range(5)))])
+    lakefeed("offsets", "-c", pipeline.file(), "--to", "2024-03-03", "--yes")
+    pipeline.run_until_end()
+    assert landed(lake) == [2, 3, 4]
+
+
 @pytest.mark.long
 def test_a_table_over_its_quota_holds_up_no_other(kafka, hdfs, lake, pipeline, topic):
     other = kafka.create_topic()

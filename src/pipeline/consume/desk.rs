@@ -16,6 +16,8 @@ pub const REJECTIONS_IN_A_ROW: u32 = 1_000;
 const LOGGED_PER_BATCH: u32 = 5;
 /// How many times a lane looks at the size of a file on the way to a full one.
 const SIZE_CHECKS: u64 = 32;
+/// A source time further ahead of our clock is wrong, and must not close the days of a backlog.
+const CLOCK_SKEW_MILLIS: i64 = 5 * 60 * 1000;
 
 /// A lane's share of the topic's open batch. Its files hold exactly the messages that its spans cover.
 pub struct Desk {
@@ -87,7 +89,8 @@ impl Desk {
     ) -> Result<(), Interruption> {
         let Self { open, cursors, logged, .. } = self;
         let Some(Cursor { span, end, idle_since }) = cursors.get_mut(&messages[0].partition()) else { return Ok(()) };
-        let (now, size_check) = (Timestamp::now(), topic.settings().roll.size.as_u64() / SIZE_CHECKS);
+        let (now, size_check) = (Timestamp::now(), topic.file_size() / SIZE_CHECKS);
+        let credible = now.as_millisecond() + CLOCK_SKEW_MILLIS;
         for fetched in &messages[*taken..] {
             let offset = fetched.offset();
             if let Some(notice) = fetched.notice() {
@@ -112,8 +115,7 @@ impl Desk {
                     }
                     match open.append(rows) {
                         Ok(()) => {
-                            let time = rows.source_time.or_else(|| rows.iter().map(|row| row.time).max());
-                            span.watermark = span.watermark.max(time);
+                            span.watermark = span.watermark.max(rows.source_time.filter(|&time| time <= credible));
                             if !rows.is_empty() && topic.rejections.load(Ordering::Relaxed) != 0 {
                                 topic.rejections.store(0, Ordering::Relaxed);
                             }

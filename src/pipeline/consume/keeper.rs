@@ -43,6 +43,8 @@ pub struct Keeper {
     /// The log as last seen.
     seen: Option<Manifest>,
     paused: Trouble,
+    /// Opening works without the spill directory, so only a commit shows that this trouble is over.
+    spill: Trouble,
     /// The partition and offset of the latest corrupt batch, and how often it has been read.
     corrupt: (i32, i64, u32),
 }
@@ -55,9 +57,9 @@ enum Next {
 
 impl Keeper {
     pub fn new(topic: Topic, orders: mpsc::UnboundedReceiver<Order>, news: mpsc::UnboundedSender<News>) -> Self {
-        let (paused, topic) = (topic.trouble(), Arc::new(topic));
+        let (paused, spill, topic) = (topic.trouble(), topic.trouble(), Arc::new(topic));
         let (owned, pending, orders_obeyed, seen, corrupt) = Default::default();
-        Self { topic, orders, news, owned, pending, orders_obeyed, seen, paused, corrupt }
+        Self { topic, orders, news, owned, pending, orders_obeyed, seen, paused, spill, corrupt }
     }
 
     pub async fn run(mut self) {
@@ -69,13 +71,18 @@ impl Keeper {
             }
             if self.owned.is_empty() {
                 self.topic.shared.board.forget(&self.topic.name);
-                self.paused = self.topic.trouble();
+                (self.paused, self.spill) = (self.topic.trouble(), self.topic.trouble());
                 self.await_order().await;
                 continue;
             }
             match self.serve().await {
                 Ok(Next::Restart) => {}
                 Ok(Next::Finish) => self.settle(Ok(())).await,
+                Err(pause) if pause.cause == Cause::Lake && self.topic.shared.ends.is_none() => {
+                    self.spill.report(pause.cause, format_args!("{pause}; until then, files are smaller"));
+                    self.topic.cramp();
+                    self.rest(pause.cause).await;
+                }
                 Err(pause) => {
                     if !pause.is_conflict {
                         self.paused.report(pause.cause, &pause);
@@ -134,12 +141,13 @@ impl Keeper {
                 }
                 () = sleep_until(next_pass) => {
                     committer.pass().await?;
-                    next_pass = Instant::now() + interval;
                     if !session.follows(committer.manifest()).await {
                         tracing::info!(topic = &*topic.name, "another writer has moved the log; reading on from there");
                         return Ok(Next::Restart);
                     }
-                    watermark::for_idle_partitions(&topic, &session, committer.manifest()).await
+                    let batch = watermark::for_idle_partitions(&topic, &session, committer.manifest()).await;
+                    next_pass = Instant::now() + interval;
+                    batch
                 }
                 event = session.next_event() => match event {
                     Event::RollIsDue => session.roll().await?,
@@ -147,8 +155,12 @@ impl Keeper {
                     Event::Ended(ending) => break Some(ending),
                 },
             };
+            let has_files = batch.as_ref().is_some_and(|batch| batch.paths().next().is_some());
             if committer.commit(batch).await? == Outcome::Stale {
                 return Ok(Next::Restart);
+            }
+            if has_files {
+                self.spill.clear();
             }
         };
         session.stop().await;

@@ -83,7 +83,7 @@ impl Lane {
         let (topic, partition) = (&self.topic, delivery.run.partition());
         let mut desk = self.desk.lock().await;
         let outcome = desk.take(topic, &mut self.normalizer, delivery.run.messages(), &mut taken);
-        Fill::note(&self.fill, &mut desk, topic.settings().roll.size.as_u64());
+        Fill::note(&self.fill, &mut desk, topic.file_size());
         topic.note_read(&desk);
         drop(desk);
         if outcome.is_err() && taken < delivery.run.messages().len() {

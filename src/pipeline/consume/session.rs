@@ -79,7 +79,7 @@ impl Session {
 
     /// A lane that finishes ends the session only if it is the last.
     pub async fn next_event(&mut self) -> Event {
-        let age = self.topic.settings().roll.age.mul_f64(1.0 - JITTER * fastrand::f64());
+        let age = self.topic.file_age().mul_f64(1.0 - JITTER * fastrand::f64());
         let mut fill = self.fill.subscribe();
         let due = async move {
             let since = fill.wait_for(|fill| fill.since.is_some()).await.ok().and_then(|fill| fill.since);

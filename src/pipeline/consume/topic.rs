@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use super::pause::Attempts;
 use super::{Shared, Stream};
@@ -12,6 +13,11 @@ use crate::normalize::{Reason, Skipped};
 use crate::pipeline::{Needs, StreamSettings};
 use crate::telemetry::meters::TopicMeters;
 use crate::telemetry::{Cause, Trouble};
+
+/// How files roll while they cannot be spilled, and for how long before spilling is tried again.
+const CRAMPED_SIZES: (u64, u64) = (16 << 10, 4 << 20);
+const CRAMPED_AGE: Duration = Duration::from_secs(10);
+const CRAMPED_FOR: Duration = Duration::from_secs(600);
 
 pub struct Topic {
     pub name: Arc<str>,
@@ -23,6 +29,8 @@ pub struct Topic {
     pub meters: TopicMeters,
     /// Rejections since the last message that gave a row.
     pub rejections: AtomicU32,
+    /// After a failed spill: a size that memory may hold, and until when to roll at it.
+    cramped: Mutex<Option<(u64, Instant)>>,
     /// The latest version of each table that this topic has published.
     published: Mutex<HashMap<String, Arc<Table>>>,
 }
@@ -41,6 +49,7 @@ impl Topic {
             needs,
             meters: TopicMeters::new(name, &Skipped::ALL.map(Skipped::label), &Reason::ALL.map(Reason::label)),
             rejections: AtomicU32::new(0),
+            cramped: Mutex::default(),
             published: Mutex::default(),
         })
     }
@@ -57,6 +66,25 @@ impl Topic {
     pub fn end(&self, partition: i32) -> i64 {
         let Some(ends) = &self.shared.ends else { return i64::MAX };
         ends.get(&*self.name).and_then(|ends| ends.get(&partition)).copied().unwrap_or(0)
+    }
+
+    fn cramped_size(&self) -> Option<u64> {
+        let cramped = *self.cramped.lock().unwrap_or_else(PoisonError::into_inner);
+        cramped.filter(|(_, until)| Instant::now() < *until).map(|(size, _)| size)
+    }
+
+    /// Makes batches smaller, and smaller again each time, so that the topic goes on without the spill directory.
+    pub fn cramp(&self) {
+        let size = (self.file_size() / 4).clamp(CRAMPED_SIZES.0, CRAMPED_SIZES.1);
+        *self.cramped.lock().unwrap_or_else(PoisonError::into_inner) = Some((size, Instant::now() + CRAMPED_FOR));
+    }
+
+    pub fn file_size(&self) -> u64 {
+        self.settings().roll.size.as_u64().min(self.cramped_size().unwrap_or(u64::MAX))
+    }
+
+    pub fn file_age(&self) -> Duration {
+        self.settings().roll.age.min(self.cramped_size().map_or(Duration::MAX, |_| CRAMPED_AGE))
     }
 
     /// Several lanes may have asked for the same change.

@@ -1,6 +1,7 @@
 //! Moves the watermark of a partition that gets no messages, so that it does not hold back the table's.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -11,6 +12,8 @@ use crate::source::kafka::Point;
 
 /// No day or hour of any time zone ends between two of these, so smaller steps are not worth a commit.
 const STEP_MILLIS: i64 = 15 * 60 * 1000;
+/// The topic commits nothing meanwhile, and a partition without a leader gives no answer.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// A commit without files, if one is due. A stopped producer moves nothing unless `idle_after` is set.
 pub async fn for_idle_partitions(topic: &Topic, session: &Session, manifest: &Manifest) -> Option<Batch> {
@@ -29,7 +32,8 @@ pub async fn for_idle_partitions(topic: &Topic, session: &Session, manifest: &Ma
     }
     // Asked after the watermark was taken: what the source sent before that time is then known to be committed.
     let partitions = spans.keys().copied().collect();
-    let ends = topic.shared.pipeline.cluster.topic_offsets(&topic.name, &partitions, Point::End).await.ok()?;
+    let ends = topic.shared.pipeline.cluster.topic_offsets(&topic.name, &partitions, Point::End);
+    let ends = tokio::time::timeout(PATIENCE, ends).await.ok()?.ok()?;
     let spans = spans.into_iter().filter(|(partition, span)| ends.get(partition) == Some(&span.to));
     let spans: BTreeMap<_, _> = spans.map(|(partition, span)| (partition.into(), span)).collect();
     (!spans.is_empty()).then(|| Batch::new(manifest.epoch, spans))

@@ -48,7 +48,7 @@ impl Move {
 
     /// Offsets that will never land.
     pub fn skipped(&self) -> i64 {
-        (self.to - self.from.unwrap_or(self.first)).max(0)
+        self.from.map_or(0, |from| self.to - from).max(0)
     }
 }
 

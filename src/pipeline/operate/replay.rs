@@ -1,6 +1,6 @@
 //! Sends dead letters through the normalizer again. Each lands once, however often this runs.
 //!
-//! The letters stay where they are, and users may move or compact their files. So the replay log's cursor knows a
+//! The letters stay where they are, and users may move or compact their files. So each topic's replay log knows a
 //! letter by a hash of its message, committed together with its rows.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -40,17 +40,20 @@ struct Cursor {
 
 struct Replay<'a> {
     pipeline: &'a Pipeline,
-    /// `None` in a dry run.
-    log: Option<Log>,
+    dry_run: bool,
     follower: Option<Follower>,
-    committed: BTreeSet<u64>,
     topics: BTreeMap<String, Desk>,
     summary: Summary,
 }
 
 struct Desk {
     translator: Translator,
+    /// Both are `None` in a dry run.
+    log: Option<Log>,
     open: Option<OpenBatch>,
+    /// The topic's own, which decides whether a directory of replayed rows gets its marker.
+    watermark: Option<i64>,
+    committed: BTreeSet<u64>,
     /// The letters whose rows are in `open`.
     taken: BTreeSet<u64>,
     /// For each partition, the offset that its memory is good for.
@@ -60,23 +63,19 @@ struct Desk {
 
 /// An empty `only` stands for all the pipeline's topics.
 pub async fn replay(pipeline: &Pipeline, only: &[String], dry_run: bool) -> anyhow::Result<Summary> {
-    let (files, name) = (pipeline.lake.dead_letter_files().await?, LogName::Replay { pipeline: &pipeline.name });
-    let log = if dry_run || files.is_empty() { None } else { Some(pipeline.lake.create_log(&name, None).await?) };
-    let manifest = match &log {
-        Some(log) => log.manifest().clone(),
-        None => pipeline.lake.peek(&name).await?.unwrap_or_default(),
-    };
-    let committed = decode(&manifest.cursor).context("the replay log in `_state` is damaged")?;
-    let follower = log.as_ref().and_then(|_| pipeline.spawn_follower());
-    let mut replay =
-        Replay { pipeline, log, follower, committed, topics: BTreeMap::new(), summary: Summary::default() };
+    let files = pipeline.lake.dead_letter_files().await?;
+    let follower = if dry_run || files.is_empty() { None } else { pipeline.spawn_follower() };
+    let mut replay = Replay { pipeline, dry_run, follower, topics: BTreeMap::new(), summary: Summary::default() };
     for file in files {
         stored::each_line(&file, |line| {
             Handle::current().block_on(replay.take(&DeadLetter::parse(line, &file)?, only))
         })?;
     }
-    for topic in replay.topics.keys().cloned().collect::<Vec<_>>() {
-        replay.commit(&topic).await?;
+    for desk in replay.topics.values_mut() {
+        desk.commit(replay.follower.as_ref()).await?;
+        if let Some(log) = &mut desk.log {
+            pipeline.lake.mark(log).await?;
+        }
     }
     definition::drain(replay.follower.as_ref(), Duration::from_secs(30)).await;
     Ok(replay.summary)
@@ -91,11 +90,11 @@ impl Replay<'_> {
             return Ok(());
         };
         if !self.topics.contains_key(topic) {
-            self.topics.insert(topic.clone(), Desk::new(self.pipeline, topic, stream, self.log.is_none()).await?);
+            self.topics.insert(topic.clone(), Desk::new(self.pipeline, topic, stream, self.dry_run).await?);
         }
         let (message, Some(desk)) = (message_of(letter), self.topics.get_mut(topic)) else { return Ok(()) };
         let identity = identity(&message);
-        if self.committed.contains(&identity) || desk.taken.contains(&identity) {
+        if desk.committed.contains(&identity) || desk.taken.contains(&identity) {
             self.summary.replayed_before += 1;
             return Ok(());
         }
@@ -118,26 +117,8 @@ impl Replay<'_> {
             }
         }
         if desk.open.as_ref().is_some_and(|open| open.is_full(desk.file_size)) {
-            self.commit(topic).await?;
+            desk.commit(self.follower.as_ref()).await?;
         }
-        Ok(())
-    }
-
-    async fn commit(&mut self, topic: &str) -> anyhow::Result<()> {
-        let (Some(log), Some(desk)) = (&mut self.log, self.topics.get_mut(topic)) else { return Ok(()) };
-        let next = desk.translator.needs.tables().map(|tables| tables.open_batch());
-        let Some(open) = std::mem::replace(&mut desk.open, next).filter(|_| !desk.taken.is_empty()) else {
-            return Ok(());
-        };
-        self.committed.append(&mut desk.taken);
-        let round = log.manifest().next(0);
-        let mut batch = open.seal(log.manifest().epoch, BTreeMap::from([(0, Span::new(round, round + 1))]))?;
-        batch.cursor = Some(encode(&self.committed)?);
-        // Another replay's commit would end at the same round, so only the cursor tells whose it was.
-        let is_ours = log.commit(&mut batch).await? == Outcome::Committed
-            && batch.cursor.as_ref() == Some(&log.manifest().cursor);
-        ensure!(is_ours, "another replay is running; nothing is doubled, and you can run this again when it has ended");
-        self.follower.iter().for_each(|follower| follower.notice(batch.paths()));
         Ok(())
     }
 }
@@ -151,17 +132,44 @@ impl Desk {
         } else {
             Needs::in_lake(registry, &pipeline.lake, stream, Some(pipeline.feed(topic)))
         };
+        let name = LogName::Replay { pipeline: &pipeline.name, topic };
+        let log = if dry_run { None } else { Some(pipeline.lake.create_log(&name, None).await?) };
+        let replayed = match &log {
+            Some(log) => log.manifest().cursor.clone(),
+            None => pipeline.lake.peek(&name).await?.unwrap_or_default().cursor,
+        };
+        let landed = pipeline.lake.peek(&pipeline.log_name(topic)).await?.unwrap_or_default();
         // A tombstone does not name its table, but the topic's log does.
-        let progress = pipeline.lake.peek(&pipeline.log_name(topic)).await?.unwrap_or_default().partitions.into_iter();
+        let memories = landed.partitions.iter();
         let memories =
-            progress.filter_map(|(partition, progress)| Some((partition.try_into().ok()?, (-1, progress.memory))));
+            memories.filter_map(|(&id, progress)| Some((id.try_into().ok()?, (-1, progress.memory.clone()))));
         Ok(Self {
+            log,
+            watermark: landed.watermark(),
+            committed: decode(&replayed).context("the replay log in `_state` is damaged")?,
             open: needs.tables().map(|tables| tables.open_batch()),
             translator: Translator { normalizer, needs: Arc::new(needs) },
             taken: BTreeSet::new(),
             memories: memories.collect(),
             file_size: stream.roll.size.as_u64(),
         })
+    }
+
+    async fn commit(&mut self, follower: Option<&Follower>) -> anyhow::Result<()> {
+        let Some(log) = self.log.as_mut().filter(|_| !self.taken.is_empty()) else { return Ok(()) };
+        let next = self.translator.needs.tables().map(|tables| tables.open_batch());
+        let Some(open) = std::mem::replace(&mut self.open, next) else { return Ok(()) };
+        self.committed.append(&mut self.taken);
+        let round = log.manifest().next(0);
+        let span = Span { watermark: self.watermark, ..Span::new(round, round + 1) };
+        let mut batch = open.seal(log.manifest().epoch, BTreeMap::from([(0, span)]))?;
+        batch.cursor = Some(encode(&self.committed)?);
+        // Another replay's commit would end at the same round, so only the cursor tells whose it was.
+        let is_ours = log.commit(&mut batch).await? == Outcome::Committed
+            && batch.cursor.as_ref() == Some(&log.manifest().cursor);
+        ensure!(is_ours, "another replay is running; nothing is doubled, and you can run this again when it has ended");
+        follower.iter().for_each(|follower| follower.notice(batch.paths()));
+        Ok(())
     }
 
     /// How many rows the message gives, or why it gives none.

@@ -77,15 +77,6 @@ impl Remote {
         // SAFETY: the queue is alive.
         unsafe { sys::rd_kafka_queue_yield(self.0.messages.get()) }
     }
-
-    /// The partition's end offset as of its latest fetch.
-    pub fn known_end(&self, topic: &str, partition: i32) -> Option<i64> {
-        let (topic, handle) = (std::ffi::CString::new(topic).ok()?, self.0.client.client().native_ptr());
-        let (mut low, mut high) = (-1, -1);
-        // SAFETY: all the pointers are valid for the call.
-        unsafe { sys::rd_kafka_get_watermark_offsets(handle, topic.as_ptr(), partition, &mut low, &mut high) };
-        (high >= 0).then_some(high)
-    }
 }
 
 impl Fetcher {

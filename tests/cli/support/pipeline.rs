@@ -60,6 +60,12 @@ impl Pipeline {
         self.broker.flush().unwrap();
     }
 
+    /// To partition 0, with this Kafka timestamp.
+    pub fn send_at(&self, topic: &str, millis: i64, value: &str) {
+        self.broker.send(BaseRecord::to(topic).partition(0).payload(value.as_bytes()).timestamp(millis)).unwrap();
+        self.broker.flush().unwrap();
+    }
+
     /// `{"id": N}` for each, dealt over the partitions.
     pub fn send_ids(&self, topic: &str, partitions: i32, ids: Range<i64>) {
         for partition in 0..partitions {

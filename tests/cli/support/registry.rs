@@ -21,6 +21,8 @@ pub struct State {
     pub documents: HashMap<String, Value>,
     pub fault: Option<Fault>,
     pub authorization: Option<String>,
+    /// It has no route for GUIDs, or for an id that is not a Java `int`.
+    pub is_old: bool,
     pub requests: usize,
 }
 
@@ -75,6 +77,7 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) {
         (Some(Fault::CutOff), _) => (200, r#"{"schema":"{\"ty"#.into()),
         _ if state.authorization.as_deref() != authorization => (401, format!("not {authorization:?}")),
         (None, Some(document)) => (200, document.to_string()),
+        (None, None) if state.is_old => (404, json!({"error_code": 404, "message": "Not Found"}).to_string()),
         (None, None) if path.starts_with("/subjects") => {
             (404, json!({"error_code": 40401, "message": "no"}).to_string())
         }
