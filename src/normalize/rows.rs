@@ -14,7 +14,8 @@ pub struct Rows {
     pub(super) tables: Vec<Arc<Table>>,
     /// Why the message gave no row, if it gave none.
     pub skipped: Option<Skipped>,
-    /// The latest source time that the message vouches for, in epoch milliseconds. Heartbeats give one too.
+    /// The latest source time that the message vouches for, in epoch milliseconds. Heartbeats give one too;
+    /// tombstones, and changes whose producer left their time out, give none.
     pub source_time: Option<i64>,
     /// How many values lost digits below their column's unit of time.
     pub cut_times: u64,

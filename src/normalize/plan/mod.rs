@@ -22,7 +22,7 @@ use super::coerce::Digits;
 use super::rows::Entry;
 use super::schema::Table;
 use super::syntax::{Node, Value};
-use super::{Need, Outcome, Reason, Rows, Rules, Skipped, limits};
+use super::{Input, Need, Outcome, Reason, Rows, Rules, Skipped, limits};
 
 /// The years 1 to 9999, in epoch milliseconds.
 const CHANGE_TIMES: std::ops::Range<i64> = -62_135_596_800_000..253_402_300_800_000;
@@ -139,7 +139,13 @@ impl Sink {
         }
         entries.push(Entry { table: index, bytes: start..bytes.len(), time });
         self.rows.cut_times += cut_times;
-        self.rows.source_time = self.rows.source_time.max(Some(time));
+        // Where changes have times of their own, the Kafka timestamp of one that has none says nothing of the source.
+        let vouched = if matches!(rules.input, Input::Records | Input::OData) && change.op != Op::Delete {
+            Some(time)
+        } else {
+            change.time
+        };
+        self.rows.source_time = self.rows.source_time.max(vouched);
         self.last_op = Some(change.op);
         Ok(())
     }
