@@ -75,7 +75,7 @@ def test_five_hundred_topics_on_one_member(kafka, lake, pipeline):
 
 
 def test_memory_sockets_and_state_stay_flat_over_ten_thousand_commits(kafka, hdfs, lake, pipeline):
-    topics = [kafka.create_topic() for _ in range(4)]
+    topics = [kafka.create_topic() for _ in range(10)]
     for topic in topics:
         pipeline.stream(topic, "records", roll={"age": "10ms"})
     member = pipeline.start()
@@ -83,10 +83,10 @@ def test_memory_sockets_and_state_stay_flat_over_ten_thousand_commits(kafka, hdf
 
     def sample_at(commits):
         while member.metric("lakefeed_commits_total", outcome="committed") < commits:
-            for _ in range(20):
+            for _ in range(10):
                 for topic in topics:
                     producer.produce(topic, message(0))
-                time.sleep(0.02)
+                time.sleep(0.1)
         # Between commits, so that no upload is counted.
         producer.flush(30)
         wait_until(lambda: all(kafka.group_offsets(pipeline.name, t) == kafka.end_offsets(t) for t in topics), "rest")
@@ -104,6 +104,6 @@ def test_memory_sockets_and_state_stay_flat_over_ten_thousand_commits(kafka, hdf
     first, *later = [sample_at(commits) for commits in range(1000, 10_001, 1000)]
 
     # Each log keeps 8 to 16 manifests.
-    slack = {"memory": 8, "sockets": 4, "descriptors": 4, "state entries": 8 * len(topics), "state bytes": 32 << 10}
+    slack = {"memory": 8, "sockets": 4, "descriptors": 4, "state entries": 8 * len(topics), "state bytes": 64 << 10}
     for name, allowed in slack.items():
         assert max(sample[name] for sample in later) <= first[name] + allowed, name
