@@ -5,6 +5,7 @@
 //! three replicas cannot be had, it is written with two, as Hadoop's client would, and the NameNode adds the rest.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -22,6 +23,7 @@ const WARY_FOR: Duration = Duration::from_secs(120);
 /// One checksum's worth.
 const PROBE_BYTES: usize = 512;
 const FEWEST_REPLICAS: u32 = 2;
+const HEAD_START: Duration = Duration::from_millis(8);
 
 #[derive(Clone, Default)]
 pub(super) struct Setbacks(Arc<Mutex<History>>);
@@ -163,7 +165,7 @@ impl Upload {
 
     async fn close(mut self) -> Result<(), Fault> {
         self.sync().await?;
-        within(self.timeout, self.writer().close()).await?;
+        within(self.timeout, unhurried(self.writer().close())).await?;
         self.writer = None;
         Ok(())
     }
@@ -176,5 +178,18 @@ impl Drop for Upload {
             let timeout = self.timeout * 10;
             runtime.spawn(async move { tokio::time::timeout(timeout, writer.close()).await });
         }
+    }
+}
+
+/// Pauses before each further step of `close`. If the NameNode hears from the client before it hears from a DataNode,
+/// it refuses to complete the file, and hdfs-native then sleeps for half a second.
+async fn unhurried<T>(close: impl Future<Output = T>) -> T {
+    let mut close = std::pin::pin!(close);
+    loop {
+        if let Poll::Ready(outcome) = futures::poll!(&mut close) {
+            return outcome;
+        }
+        futures::pending!();
+        tokio::time::sleep(HEAD_START).await;
     }
 }
