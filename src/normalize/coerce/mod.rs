@@ -112,10 +112,11 @@ impl<'a> Coercer<'a> {
                 Encoding::Int | Encoding::Long | Encoding::Untyped,
                 Type::Int | Type::Long,
             ) if usage.is_plain()
-                && let Some(Ok(small)) = node.int().map(i32::try_from) =>
+                && let Some(int) = node.int()
+                && (i32::try_from(int).is_ok() || (matches!(slot.ty, Type::Long) && number::fits_double(int))) =>
             {
                 self.present(slot);
-                self.long(small.into())
+                self.long(int)
             }
             _ => self.convert(node, encoding, slot, usage),
         }

@@ -179,7 +179,7 @@ impl<'a> Node<'a> {
     }
 
     /// The text, unless it is empty: producers write `""` for a header that they do not have.
-    #[inline]
+    #[inline(always)]
     pub fn text(self) -> Option<&'a str> {
         match self.value() {
             Value::Text(text) if !text.is_empty() => Some(text),
@@ -192,7 +192,7 @@ impl<'a> Node<'a> {
     pub fn int(self) -> Option<i64> {
         match self.value() {
             Value::Int(int) => Some(int),
-            Value::Number(digits) | Value::Text(digits) => digits.parse().ok(),
+            Value::Number(digits) | Value::Text(digits) => atoi_simd::parse::<_, true, true>(digits.as_bytes()).ok(),
             _ => None,
         }
     }

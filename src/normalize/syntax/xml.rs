@@ -174,13 +174,26 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
         if element.attributes.is_empty() {
             return Ok(());
         }
+        // Most properties have just their `m:type`.
+        if let Some((name, value)) = element
+            .attributes
+            .strip_prefix(' ')
+            .and_then(|only| only.strip_suffix('"'))
+            .and_then(|only| only.split_at_checked(only.bytes().position(|byte| byte == b'=')?))
+            && let Some(value) = value.strip_prefix("=\"").filter(|value| is_plain(value))
+            && let (prefix, name @ ("type" | "null")) = split_prefix(name)
+            && let Some(namespace) = self.binding(prefix).filter(|_| !prefix.is_empty())
+        {
+            each(namespace, name, value);
+            return Ok(());
+        }
         for attribute in Attributes::new(element.attributes, 0).with_checks(false) {
             let attribute = attribute.map_err(|_| self.malformed("an attribute is not name=\"value\""))?;
-            // Types and links seldom have anything to replace, and the library looks at each character to see.
-            let is_plain =
-                attribute.value.bytes().fold(true, |is_plain, byte| is_plain & (byte >= b' ') & (byte != b'&'));
-            let value =
-                if is_plain { Ok(attribute.value) } else { attribute.normalized_value(XmlVersion::Implicit1_0) };
+            let value = if is_plain(&attribute.value) {
+                Ok(attribute.value)
+            } else {
+                attribute.normalized_value(XmlVersion::Implicit1_0)
+            };
             let value = self.source.keep(&value.map_err(|_| self.malformed("an attribute has an undefined entity"))?);
             match split_prefix(attribute.key.0) {
                 ("xmlns", _) => {}
@@ -234,10 +247,14 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    fn binding(&self, prefix: &str) -> Option<N> {
+        self.bindings.iter().rev().find(|(known, ..)| same_text(known, prefix)).map(|(_, namespace, _)| *namespace)
+    }
+
+    #[inline(always)]
     fn resolve(&self, prefix: &str) -> Outcome<N> {
-        let binding = self.bindings.iter().rev().find(|(known, ..)| same_text(known, prefix));
-        binding.map(|(_, namespace, _)| *namespace).ok_or_else(|| self.malformed("a namespace prefix is not declared"))
+        self.binding(prefix).ok_or_else(|| self.malformed("a namespace prefix is not declared"))
     }
 
     #[inline]
@@ -270,4 +287,10 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
 #[inline]
 fn split_prefix(name: &str) -> (&str, &str) {
     name.bytes().position(|byte| byte == b':').map_or(("", name), |colon| (&name[..colon], &name[colon + 1..]))
+}
+
+/// Whether an attribute's value has nothing to replace, which is quicker to see than the library's way.
+#[inline]
+fn is_plain(value: &str) -> bool {
+    value.bytes().fold(true, |is_plain, byte| is_plain & (byte >= b' ') & (byte != b'&') & (byte != b'"'))
 }

@@ -77,11 +77,15 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
 /// The image with what Debezium's own conventions say of its members.
 #[inline]
 pub fn marked<'a>(context: &Context<'a>, image: Node<'a>) -> Node<'a> {
-    image.amend(context.arena, |_, member| match member {
-        _ if context.rules.placeholder.is(member) => Some(Node::UNSENT),
-        _ if is_variable_decimal(member) => Some(member.with_hint(context.arena, Hint::VariableDecimal)),
-        _ => None,
-    })
+    image.amend(
+        context.arena,
+        #[inline(always)]
+        |_, member| match member {
+            _ if context.rules.placeholder.is(member) => Some(Node::UNSENT),
+            _ if is_variable_decimal(member) => Some(member.with_hint(context.arena, Hint::VariableDecimal)),
+            _ => None,
+        },
+    )
 }
 
 /// The one type that tells its own scale where there is no schema.

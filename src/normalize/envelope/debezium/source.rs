@@ -4,7 +4,7 @@ use bumpalo::Bump;
 
 use crate::normalize::change::SourceTable;
 use crate::normalize::envelope::position::{self, WIDE};
-use crate::normalize::syntax::{Node, Value};
+use crate::normalize::syntax::Node;
 
 pub struct Source<'a> {
     pub table: SourceTable<'a>,
@@ -48,8 +48,9 @@ impl<'a> Source<'a> {
     pub fn position(&self, arena: &'a Bump) -> Option<&'a str> {
         if let Some(lsn) = unsigned(self.lsn) {
             // Transactions arrive in commit order, which the previous commit's LSN gives and a change's own does not.
-            let previous_commit =
-                self.sequence.text().and_then(|pair| pair.strip_prefix("[\"")?.split_once('"')?.0.parse().ok());
+            let previous_commit = self.sequence.text().and_then(|pair| {
+                Some(atoi_simd::parse_prefix::<u64, true, false>(pair.strip_prefix("[\"")?.as_bytes()).ok()?.0)
+            });
             return Some(position::numbers(arena, &[(previous_commit.unwrap_or(lsn), WIDE), (lsn, WIDE)]));
         }
         let (text, number) = (|name| self.block.at(name).text(), |name| unsigned(self.block.at(name)));
@@ -76,9 +77,5 @@ impl<'a> Source<'a> {
 
 #[inline]
 fn unsigned(node: Node<'_>) -> Option<u64> {
-    match node.value() {
-        Value::Int(int) => u64::try_from(int).ok(),
-        Value::Number(digits) | Value::Text(digits) => digits.parse().ok(),
-        _ => None,
-    }
+    node.int()?.try_into().ok()
 }
