@@ -9,7 +9,7 @@ use crate::pipeline::operate::pick_topics;
 /// Choose where topics go on from
 ///
 /// It shows the plan, with the offsets that would land twice or never, and then asks. Members may keep running: they
-/// notice within ten seconds, drop what they have not committed, and go on from the new offsets.
+/// notice within seconds, drop what they have not committed, and go on from the new offsets.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:

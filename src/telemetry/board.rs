@@ -137,6 +137,10 @@ impl Board {
         self.state().positions.insert(topic.to_owned(), position);
     }
 
+    pub fn topic_count(&self) -> usize {
+        self.state().positions.len()
+    }
+
     pub fn forget(&self, topic: &str) {
         self.state().positions.remove(topic);
     }

@@ -20,6 +20,8 @@ use crate::telemetry::{Cause, Trouble};
 
 /// How often an idle topic looks for what other members and `offsets` have committed.
 const PASS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(10));
+/// With many topics each looks less often, so that an idle member stays idle.
+const PASS_PER_TOPIC: Duration = Duration::from_millis(60);
 /// How often a paused topic looks whether it may go on.
 const REST: Duration = Duration::from_secs(2);
 /// A batch that is damaged on the way reads well the next time.
@@ -130,8 +132,9 @@ impl Keeper {
     async fn follow(&mut self, committer: &mut Committer) -> Result<Next, Pause> {
         let topic = self.topic.clone();
         let mut session = Session::start(&topic, &self.owned, committer.manifest());
-        let interval = topic.settings().roll.age.clamp(PASS.0, PASS.1);
-        let mut next_pass = Instant::now() + interval.mul_f64(fastrand::f64());
+        let shortest = topic.settings().roll.age.clamp(PASS.0, PASS.1);
+        let interval = || shortest.max(PASS_PER_TOPIC * topic.shared.board.topic_count() as u32);
+        let mut next_pass = Instant::now() + interval().mul_f64(fastrand::f64());
         let ending = loop {
             let batch = tokio::select! {
                 biased;
@@ -146,7 +149,7 @@ impl Keeper {
                         return Ok(Next::Restart);
                     }
                     let batch = watermark::for_idle_partitions(&topic, &session, committer.manifest()).await;
-                    next_pass = Instant::now() + interval;
+                    next_pass = Instant::now() + interval().mul_f64(1.0 - fastrand::f64() / 4.0);
                     batch
                 }
                 event = session.next_event() => match event {

@@ -21,6 +21,7 @@ use crate::telemetry::{Board, Cause, meters};
 /// How long the group, and a process that is told to stop, wait for commits. Missing it loses nothing.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
 const SURVEY: Duration = Duration::from_secs(5);
+const SURVEY_PER_TOPIC: Duration = Duration::from_millis(30);
 const FINISH_CHECK: Duration = Duration::from_millis(500);
 /// One fetch thread cannot keep more busy.
 const MOST_CORES: usize = 8;
@@ -247,7 +248,7 @@ async fn survey(shared: Arc<Shared>, mut owned: watch::Receiver<Partitions>) {
             Ok(ends) => {
                 ends.into_iter().for_each(|(topic, ends)| shared.board.set_ends(&topic, ends));
                 trouble.clear();
-                SURVEY
+                SURVEY.max(SURVEY_PER_TOPIC * partitions.len() as u32)
             }
             Err(error) => {
                 trouble.report(Cause::Kafka, &error);
