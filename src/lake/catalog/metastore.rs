@@ -71,10 +71,14 @@ impl Metastore {
                 metastore.call("set_ugi", Fields::default().with(1, user.as_str()).with(2, Value::texts([]))).await;
             greeted.context("if it uses Kerberos, set `hive.service_principal`")?;
         }
-        // Otherwise it compares columns by position, and refuses a new one before the meta columns or within a struct.
-        let setting = "hive.metastore.disallow.incompatible.col.type.changes";
-        metastore.call("setMetaConf", Fields::default().with(1, setting).with(2, "false")).await?;
         Ok(metastore)
+    }
+
+    /// By default a metastore compares columns by position, so it refuses a new one before the meta columns or within
+    /// a struct. Returns whether it has agreed not to, which Hive 2 never does.
+    pub async fn allow_any_columns(&mut self) -> Result<bool> {
+        let setting = "hive.metastore.disallow.incompatible.col.type.changes";
+        Ok(unless(1, self.call("setMetaConf", Fields::default().with(1, setting).with(2, "false")).await)?.is_some())
     }
 
     async fn has_database(&mut self) -> Result<bool> {

@@ -93,17 +93,25 @@ async fn put(metastore: &mut Metastore, name: &str, wanted: Fields, location: &s
         }
         Some(mut held) => {
             let mut merged = held.map(table::PROPERTIES);
+            let is_view = wanted.text(table::KIND) == "VIRTUAL_VIEW";
             let is_ours = merged.get(OWNER_PROPERTY).is_some_and(|owner| owner == location)
                 && held.text(table::KIND) == wanted.text(table::KIND)
-                && (wanted.text(table::KIND) == "VIRTUAL_VIEW" || points_at(&held, location));
+                && (is_view || points_at(&held, location));
             if !is_ours || merged.get(DEFINITION_PROPERTY) == properties.get(DEFINITION_PROPERTY) {
                 return Ok(held);
             }
             // Spark's own copy of the columns would be out of date.
             merged.retain(|key, _| !key.starts_with("spark.sql.sources.schema") && !key.starts_with("view."));
             merged.extend(properties);
-            let mut storage = held.fields(table::STORAGE);
-            storage.0.extend(wanted.fields(table::STORAGE).0.remove_entry(&storage::COLUMNS));
+            let storage = held.fields(table::STORAGE);
+            let mut columns = column_list(&wanted.fields(table::STORAGE));
+            // The tables that Hive 2 can serve take their true columns from the schema file or from Spark's properties.
+            if !metastore.allow_any_columns().await? && !is_view {
+                let old = column_list(&storage);
+                columns.retain(|column| old.iter().all(|old| old.text(1) != column.text(1)));
+                columns.splice(..0, old);
+            }
+            let storage = storage.with(storage::COLUMNS, Value::structs(columns));
             held.0.extend(
                 wanted.0.into_iter().filter(|(id, _)| [table::ORIGINAL_QUERY, table::EXPANDED_QUERY].contains(id)),
             );
@@ -111,6 +119,10 @@ async fn put(metastore: &mut Metastore, name: &str, wanted: Fields, location: &s
         }
     }
     metastore.table(name).await?.with_context(|| format!("{name} was dropped as it was made"))
+}
+
+fn column_list(storage: &Fields) -> Vec<Fields> {
+    storage.list(storage::COLUMNS).iter().map(Value::fields).collect()
 }
 
 fn points_at(held: &Fields, location: &str) -> bool {
