@@ -17,7 +17,7 @@ use super::location::within;
 use super::{Access, Content, Fault};
 
 const MEBIBYTE: u64 = 1 << 20;
-const SMALLEST_BLOCK: u64 = 128 * MEBIBYTE;
+const SMALLEST_BLOCK: u64 = 8 * MEBIBYTE;
 const LARGEST_BLOCK: u64 = 1024 * MEBIBYTE;
 const WARY_FOR: Duration = Duration::from_secs(120);
 /// One checksum's worth.
@@ -57,7 +57,7 @@ impl Setbacks {
 
 impl Hdfs {
     pub(super) async fn upload(&self, path: &str, content: Content, access: &Access) -> Result<(), Fault> {
-        // A file rolls just past its size, and would otherwise end in a sliver of a block.
+        // One block that just fits: while a file is open, its whole block counts against disks and quotas.
         let block = (content.size + MEBIBYTE).next_multiple_of(MEBIBYTE).clamp(SMALLEST_BLOCK, LARGEST_BLOCK);
         let mode = access.mode.unwrap_or(0o666 & !self.umask);
         let options = WriteOptions::default().create_parent(false).block_size(block).permission(mode);

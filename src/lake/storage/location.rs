@@ -20,6 +20,8 @@ const SLOWEST_UPLOAD: u64 = 64 << 10;
 /// What all uploads together may hold in memory, and what the HDFS client queues for one large file.
 const UPLOAD_MEBIBYTES: usize = 28;
 const QUEUED_MEBIBYTES: u64 = 13;
+/// Each takes a socket and a DataNode's thread. It leaves room for manifests beside the most uploads.
+const OPEN_WRITES: usize = UPLOAD_MEBIBYTES + 16;
 
 #[derive(Clone)]
 pub struct Location {
@@ -33,6 +35,7 @@ struct Mount {
     timeout: Duration,
     calls: AtomicU64,
     uploads: Semaphore,
+    writes: Semaphore,
 }
 
 impl Location {
@@ -63,8 +66,13 @@ impl Location {
 
     pub fn on(storage: Arc<dyn Storage>, path: &str, timeout: Duration) -> Self {
         let names: Vec<_> = path.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
-        let mount =
-            Arc::new(Mount { storage, timeout, calls: AtomicU64::new(0), uploads: Semaphore::new(UPLOAD_MEBIBYTES) });
+        let mount = Arc::new(Mount {
+            storage,
+            timeout,
+            calls: AtomicU64::new(0),
+            uploads: Semaphore::new(UPLOAD_MEBIBYTES),
+            writes: Semaphore::new(OPEN_WRITES),
+        });
         Self { mount, path: format!("/{}", names.join("/")) }
     }
 
@@ -151,6 +159,7 @@ impl Location {
 
     pub async fn create(&self, content: Content, access: &Access) -> Result<()> {
         let timeout = self.mount.timeout + Duration::from_secs(content.size / SLOWEST_UPLOAD);
+        let _turn = self.mount.writes.acquire().await;
         self.count("write");
         self.within("write", timeout, self.storage().create(&self.path, content, access)).await
     }
