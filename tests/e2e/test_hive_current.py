@@ -69,6 +69,34 @@ def test_each_rule_of_order(engine, lake):
     assert current() == {5: ("at 20", "kept"), 8: ("after both", "kept"), 9: ("at 20", "kept")}
 
 
+def test_ties_that_coarse_or_foreign_clocks_leave(engine, lake, tmp_path):
+    def land(table, rows):
+        """Rows with meta columns keep them, so each case can be spelled out."""
+        lines = []
+        for offset, (id, op, second, position) in enumerate(rows):
+            meta = {"op": op, "time": DAY.format(second), "position": position, "missing": None}
+            meta |= {"topic": "x", "partition": 0, "offset": offset, "row": 0}
+            lines.append(json.dumps({"id": id, "v": offset, **{f"meta_{name}": meta[name] for name in meta}}))
+        into = ("--lake", lake.url, "--table", table, "--set", 'key=["id"]')
+        lakefeed("convert", "--input", "records", "-", *into, stdin="\n".join(lines))
+
+    def check(table, current):
+        assert {row["id"]: row["v"] for row in engine.query(f"SELECT * FROM $db.{table}_current")} == current
+        extract = tmp_path / f"{table}.json"
+        extract.write_text("\n".join(json.dumps({"id": id, "v": v}) for id, v in current.items()))
+        lakefeed("compare", f"{lake.url}/{table}", extract, "--key", "id")
+
+    # A tombstone has Kafka's time and no position.
+    reinserted = [(1, "insert", 1, "10"), (1, "delete", 6, None), (1, "insert", 5, "30")]
+    deleted = [(2, "insert", 9, "31"), (2, "delete", 8, None)]
+    after_snapshot = [(3, "snapshot", 8, "40"), (3, "update", 7, "41")]
+    land("placed", reinserted + deleted + after_snapshot)
+    land("timed", [(1, "insert", 5, None), (None, "truncate", 5, None), (2, "insert", 5, None)])
+    engine.declare(lake.url)
+    check("placed", {1: 2, 3: 6})
+    check("timed", {2: 2})
+
+
 EXTRACT = {
     "type": "record",
     "name": "orders",

@@ -3,6 +3,8 @@
 //! Changes order by position (else time), then offset, then row. A snapshot beats only the changes older than its
 //! time, and rows without meta columns rank lowest. A column that a change did not send keeps its earlier value.
 
+use std::collections::HashMap;
+
 use anyhow::Context;
 
 use super::columns::Columns;
@@ -15,6 +17,8 @@ pub const OP: usize = 0;
 const TIME: usize = 1;
 const POSITION: usize = 2;
 const MISSING: usize = 3;
+const TOPIC: usize = 4;
+const PARTITION: usize = 5;
 const OFFSET: usize = 6;
 const ROW: usize = 7;
 
@@ -40,6 +44,8 @@ struct Change<'a> {
     op: Op,
     time: i64,
     position: Option<&'a [u8]>,
+    /// The Kafka topic and partition, if it came from one.
+    source: Option<(&'a [u8], &'a [u8])>,
     /// The offset and the row.
     origin: (i64, i64),
     row: &'a [u8],
@@ -108,6 +114,7 @@ fn in_order(mut history: Vec<Change<'_>>) -> Vec<Change<'_>> {
                 || (change.op != Op::Snapshot && snapshot.position.is_some() && change.position > snapshot.position)
         })
     };
+    let placed = Placed::new(&history);
     let mut reached = None;
     let ranked = history.into_iter().map(|change| {
         let stage = match (change.op, follows_snapshot(&change)) {
@@ -117,14 +124,42 @@ fn in_order(mut history: Vec<Change<'_>>) -> Vec<Change<'_>> {
             (Op::Snapshot, true) => 3,
             (_, true) => 4,
         };
-        // A change without a position, such as a tombstone, follows the changes that its time follows.
         reached = reached.max(change.position.filter(|_| change.op != Op::Snapshot));
         let unplaced_time = change.position.is_none().then_some(change.time);
-        ((stage, change.position.or(reached), unplaced_time, change.origin), change)
+        (
+            (stage, change.position.or_else(|| placed.position_for(&change, reached)), unplaced_time, change.origin),
+            change,
+        )
     });
     let mut ranked: Vec<_> = ranked.collect();
     ranked.sort_by_key(|(rank, _)| *rank);
     ranked.into_iter().map(|(_, change)| change).collect()
+}
+
+/// For each Kafka partition, its changes that have a position: their origins in order, and the highest position so far.
+struct Placed<'a>(HashMap<(&'a [u8], &'a [u8]), Vec<Reached<'a>>>);
+type Reached<'a> = ((i64, i64), &'a [u8]);
+
+impl<'a> Placed<'a> {
+    fn new(history: &[Change<'a>]) -> Self {
+        let mut changes: Vec<_> = history.iter().filter(|change| change.op != Op::Snapshot).collect();
+        changes.sort_by_key(|change| change.origin);
+        let mut partitions: HashMap<_, Vec<Reached<'a>>> = HashMap::new();
+        for change in changes {
+            let (Some(source), Some(position)) = (change.source, change.position) else { continue };
+            let reached = partitions.entry(source).or_default();
+            reached.push((change.origin, reached.last().map_or(position, |last| last.1.max(position))));
+        }
+        Self(partitions)
+    }
+
+    /// A change without a position, such as a tombstone, takes that of the change before it in its Kafka partition.
+    /// Its time is Kafka's, so the position reached `by_time` counts only where no change follows it there.
+    fn position_for(&self, change: &Change<'a>, by_time: Option<&'a [u8]>) -> Option<&'a [u8]> {
+        let Some(reached) = change.source.and_then(|source| self.0.get(&source)) else { return by_time };
+        let (before, after) = reached.split_at(reached.partition_point(|(origin, _)| *origin < change.origin));
+        before.last().map(|last| last.1).max(by_time.filter(|_| after.is_empty()))
+    }
 }
 
 impl<'a> Change<'a> {
@@ -143,6 +178,7 @@ impl<'a> Change<'a> {
             op: op(cells),
             time,
             position,
+            source: (cells[TOPIC] != NULL).then(|| (cells[TOPIC], cells[PARTITION])),
             origin: (integer(OFFSET).unwrap_or(-1), integer(ROW).unwrap_or(0)),
             row,
         })
