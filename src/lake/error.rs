@@ -12,6 +12,9 @@ pub enum Error {
     /// The settings contradict what a table has recorded.
     #[error("{0}")]
     Conflict(String),
+    /// What one source sends has no place under these settings. Other sources are not affected.
+    #[error("{0}")]
+    Unfit(String),
     /// `_state` is gone, damaged or from a later release.
     #[error("{0}")]
     State(String),
@@ -37,7 +40,7 @@ impl Error {
 
     pub fn exit(&self) -> Option<Exit> {
         match self {
-            Self::Conflict(_) => Some(Exit::Settings),
+            Self::Conflict(_) | Self::Unfit(_) => Some(Exit::Settings),
             Self::Storage(storage::Error { fault: Fault::Unavailable(_), .. }) => Some(Exit::Unreachable),
             _ => None,
         }

@@ -173,9 +173,14 @@ async fn settings_that_contradict_a_table_are_conflicts() {
     let lake = Fixture::new();
     let conflict = async |tables: Tables, record| match Writer::new(&tables).write(record, 0).await {
         Err(AppendError::Failed(Error::Conflict(message))) => message,
+        Err(AppendError::Failed(Error::Unfit(message))) => format!("this topic alone: {message}"),
         other => panic!("{other:?}"),
     };
-    assert!(conflict(lake.tables("p", "a", &["nmae"]), json!({"name": 1})).await.contains("no column `nmae`"));
+    assert!(
+        conflict(lake.tables("p", "a", &["nmae"]), json!({"name": 1}))
+            .await
+            .contains("alone: cannot partition table t: it has no column `nmae`")
+    );
     assert!(conflict(lake.tables("p", "a", &["day(n)"]), json!({"n": 1})).await.contains("columns.n.from"));
     Writer::new(&lake.tables("p", "a", &["hour"])).write(json!({"n": 1}), 0).await.unwrap();
 
@@ -266,6 +271,20 @@ async fn a_deleted_state_stops_its_writers_even_if_made_again() {
     std::fs::remove_dir_all(lake.path("_state")).unwrap();
     lake.log("a").await;
     assert!(matches!(zombie.start(&BTreeMap::from([(0, 5)])).await, Err(Error::State(_))));
+}
+
+#[tokio::test]
+async fn a_lost_state_does_not_narrow_the_published_schema() {
+    let lake = Fixture::new();
+    Writer::new(&lake.tables("p", "a", &[])).write(json!({"n": 2.5, "old": "x"}), 0).await.unwrap();
+    std::fs::remove_dir_all(lake.path("_state")).unwrap();
+    let mut writer = Writer::new(&lake.tables("p", "a", &[]));
+    writer.write(json!({"n": 1, "new": true}), 0).await.unwrap();
+    writer.commit(&mut lake.log("a").await, None).await;
+
+    assert_eq!(lake.column("n").await, [Value::Double(1.0)]);
+    let published = std::fs::read_to_string(lake.path("t.avsc")).unwrap();
+    assert!(["\"old\"", "\"new\"", "\"double\""].iter().all(|word| published.contains(word)), "{published}");
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod layout;
 mod partition_by;
 mod preview;
+mod recover;
 mod router;
 mod writer;
 
@@ -93,5 +94,5 @@ fn check_name(name: &str) -> Result<()> {
     } else {
         return Ok(());
     };
-    Err(Error::Conflict(format!("a table cannot be called `{name}`: {cause}; choose another with `table`")))
+    Err(Error::Unfit(format!("a table cannot be called `{name}`: {cause}; choose another with `table`")))
 }

@@ -41,11 +41,11 @@ pub enum Unroutable {
 
 impl Router {
     pub fn new(partitioning: &Partitioning, table: &Table) -> Result<Self> {
-        let conflict = |cause: String| Error::Conflict(format!("cannot partition table {}: {cause}", table.name));
+        let unfit = |cause: String| Error::Unfit(format!("cannot partition table {}: {cause}", table.name));
         let record = &table.schema.record;
         for key in partitioning.keys() {
             if let Some(field) = record.fields.iter().find(|field| field.name.eq_ignore_ascii_case(&key)) {
-                return Err(conflict(format!(
+                return Err(unfit(format!(
                     "its column `{}` would be hidden by the directories `{key}=`; rename it with `columns.{}.name`, \
                      or name a new table's directories like `partition_by = [\"landed=day\"]`",
                     field.name,
@@ -55,7 +55,7 @@ impl Router {
         }
         let step = |level: &Level| {
             let path = level.column.as_ref().map_or(Ok(Vec::new()), |column| bind(record, column, level));
-            Ok(Step { level: level.clone(), path: path.map_err(conflict)?, latest: (None, String::new()) })
+            Ok(Step { level: level.clone(), path: path.map_err(unfit)?, latest: (None, String::new()) })
         };
         partitioning.0.iter().map(step).collect::<Result<_>>().map(Self)
     }

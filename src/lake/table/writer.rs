@@ -99,7 +99,11 @@ impl Tables {
             let mut record = match (stored.clone(), to) {
                 (Some(record), Some(to)) if from == Some(&record.table) => TableRecord { table: to.clone(), ..record },
                 (Some(record), _) => record,
-                (None, Some(to)) => TableRecord { table: to.clone(), layout: self.0.settings.layout()?, feeds: vec![] },
+                (None, Some(to)) => TableRecord {
+                    table: lake.first_version(to).await?,
+                    layout: self.0.settings.layout()?,
+                    feeds: vec![],
+                },
                 (None, None) => return Ok(Fact::NoTable(name.to_owned())),
             };
             let version = Version::new(record.table.clone(), self.0.settings.inherit(name, &record.layout)?)?;

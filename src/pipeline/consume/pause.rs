@@ -43,6 +43,7 @@ impl From<anyhow::Error> for Pause {
         };
         let (cause, is_conflict) = match error.downcast_ref::<lake::Error>() {
             Some(lake::Error::Conflict(_)) => (Cause::Schema, true),
+            Some(lake::Error::Unfit(_)) => (Cause::Schema, false),
             Some(error) if error.is_transient() => (Cause::Lake, false),
             Some(_) => (Cause::State, false),
             None => (Cause::Schema, false),

@@ -1,0 +1,43 @@
+//! A table whose record was lost with `_state`. Its files still need every column that they were written with.
+
+use std::sync::Arc;
+
+use crate::lake::storage::found;
+use crate::lake::{Lake, Result};
+use crate::normalize::schema::{Basis, Record, Schema, Table, Type};
+
+impl Lake {
+    /// What a table without a record starts as: its published schema if there is one, else `derived`.
+    pub(super) async fn first_version(&self, derived: &Arc<Table>) -> Result<Arc<Table>> {
+        let text = found(self.schema_file(&derived.name).read().await)?;
+        let published = text.and_then(|text| Schema::parse(str::from_utf8(&text).ok()?).ok());
+        // One that differs in its meta columns is the batch layer's, which only the `schema` key adopts.
+        let Some(mut schema) = published.filter(|schema| schema.has_meta() == derived.schema.has_meta()) else {
+            return Ok(derived.clone());
+        };
+        restore_bases(&mut schema.record, Some(&derived.schema.record));
+        if schema.file_header.is_empty() {
+            schema.file_header = derived.schema.file_header.clone();
+        }
+        Ok(Arc::new(Table { schema, ..Table::clone(derived) }))
+    }
+}
+
+/// A published schema does not say why its columns have their types, so that comes from the message at hand.
+fn restore_bases(record: &mut Record, derived: Option<&Record>) {
+    for field in record.fields.iter_mut().filter(|field| field.basis != Basis::Meta) {
+        let known = derived.and_then(|derived| derived.fields.iter().find(|known| known.name == field.name));
+        field.basis = match known.map_or(Basis::Declared, |known| known.basis) {
+            // Earlier files may hold a long that a double would change.
+            Basis::Inferred if field.slot.ty == Type::Long => Basis::Exact,
+            basis => basis,
+        };
+        let mut ty = &mut field.slot.ty;
+        while let Type::Array(inner) | Type::Map(inner) = ty {
+            ty = &mut inner.ty;
+        }
+        if let (Type::Record(inner), false) = (ty, field.basis == Basis::Fixed) {
+            restore_bases(inner, None);
+        }
+    }
+}
