@@ -155,7 +155,8 @@ def test_an_incompatible_change_pauses_its_topic_alone(kafka, lake, pipeline, fe
 
 
 def test_metrics_agree_with_kafka_and_the_lake(kafka, hdfs, lake, pipeline, feed):
-    orders = feed(partitions=1, roll={"age": "4s"})
+    # Kafka's end offsets are read every five seconds, and the lag must show before the roll.
+    orders = feed(partitions=1, roll={"age": "20s"})
     member = pipeline.start()
     member.wait_ready()
     orders.send(6000)
