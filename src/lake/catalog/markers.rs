@@ -10,6 +10,8 @@ use crate::lake::storage::{Content, Fault, found};
 use crate::lake::{Feed, Lake, Log, LogName, Result};
 
 const MARKER: &str = "_SUCCESS";
+/// A snapshot can leave thousands of markers due, and they must not hold up a commit, a rebalance or a stop.
+const LONGEST_ROUND: Duration = Duration::from_secs(2);
 const WATERMARK_KEPT: Duration = Duration::from_secs(5);
 
 /// The watermarks of tables with several topics, so that each topic does not read the logs of all the others.
@@ -18,20 +20,26 @@ pub struct Watermarks(Mutex<HashMap<String, (Instant, Option<i64>)>>);
 
 impl Lake {
     /// Writes the markers that are due for the files of a topic's log. It makes no call while none is.
-    pub async fn mark(&self, log: &mut Log) -> Result<()> {
+    /// Returns whether it ran out of time, and left some for the next call.
+    pub async fn mark(&self, log: &mut Log) -> Result<bool> {
+        let (start, mut is_cut_short) = (Instant::now(), false);
         let passed = log.manifest().watermark();
         let mut due: BTreeMap<&str, Vec<(&String, i64)>> = BTreeMap::new();
         for (directory, &end) in log.manifest().unmarked.iter().filter(|(_, end)| Some(**end) <= passed) {
             due.entry(directory.split('/').next().unwrap_or_default()).or_default().push((directory, end));
         }
         let mut marked = BTreeSet::new();
-        for (table, directories) in due {
+        'tables: for (table, directories) in due {
             let passed = passed.min(self.watermark_beside_one_feed(table).await?);
             let Some(entry) = found(self.root.join(table).stat().await)? else {
                 marked.extend(directories.into_iter().map(|(directory, _)| directory.clone()));
                 continue;
             };
             for (directory, _) in directories.into_iter().filter(|(_, end)| Some(*end) <= passed) {
+                if !marked.is_empty() && start.elapsed() > LONGEST_ROUND {
+                    is_cut_short = true;
+                    break 'tables;
+                }
                 let location = self.root.join(directory);
                 match location.join(MARKER).create(Content::empty(), &entry.access.for_file()).await {
                     // A user has taken the directory away, or late rows have come after the marker.
@@ -48,7 +56,7 @@ impl Lake {
             })
             .await?;
         }
-        Ok(())
+        Ok(is_cut_short)
     }
 
     /// No limit if the caller's topic is the only one.

@@ -104,8 +104,10 @@ impl Committer {
     }
 }
 
-pub async fn write_markers(lake: &Lake, topic: &str, log: &mut Log) {
-    if let Err(error) = lake.mark(log).await {
+/// Returns whether more are due at once.
+pub async fn write_markers(lake: &Lake, topic: &str, log: &mut Log) -> bool {
+    lake.mark(log).await.unwrap_or_else(|error| {
         tracing::warn!(topic, "the `_SUCCESS` markers are late, and will be tried again: {error}");
-    }
+        false
+    })
 }

@@ -39,7 +39,7 @@ pub async fn others_are_done(pipeline: &Pipeline, left: &mut Offsets, owned: &Pa
 pub async fn mark(Shared { pipeline, ends, .. }: &Shared) {
     for topic in ends.iter().flat_map(|ends| ends.keys()) {
         if let Ok(Some(mut log)) = pipeline.lake.log(&pipeline.log_name(topic)).await {
-            write_markers(&pipeline.lake, topic, &mut log).await;
+            while write_markers(&pipeline.lake, topic, &mut log).await {}
         }
     }
 }

@@ -74,7 +74,7 @@ pub async fn replay(pipeline: &Pipeline, only: &[String], dry_run: bool) -> anyh
     for desk in replay.topics.values_mut() {
         desk.commit(replay.follower.as_ref()).await?;
         if let Some(log) = &mut desk.log {
-            pipeline.lake.mark(log).await?;
+            while pipeline.lake.mark(log).await? {}
         }
     }
     definition::drain(replay.follower.as_ref(), Duration::from_secs(30)).await;
