@@ -84,6 +84,9 @@ class Hdfs:
         url = f"http://{HOST}:{self.http_port}/webhdfs/v1{quote(path)}"
         params |= {"op": op, "user.name": self.user}
         reply = self.session.request(method, url, params=params, data=data, timeout=120)
+        # A DataNode learns that its idle connection to a restarted NameNode is dead only by failing one call on it.
+        if method == "GET" and not reply.ok and "EOFException" in reply.text:
+            reply = self.session.request(method, url, params=params, timeout=120)
         if reply.status_code == 404:
             raise FileNotFoundError(path)
         if not reply.ok:
