@@ -145,7 +145,7 @@ impl Decoder {
     /// The next value, out of its `{"schema": .., "payload": ..}` if it has one. A schema seen before is not parsed.
     fn unwrap_connect<'a>(&self, reader: &mut JsonReader<'a>) -> Outcome<(Node<'a>, Encoding)> {
         let mut connect = self.connect.borrow_mut();
-        let (start, mut known) = (reader.position, None);
+        let (start, mut known) = (*reader, None);
         let mut known_length = |rest: &str| {
             known = connect.iter().position(|(text, _)| rest.starts_with(&**text));
             known.map(|index| connect[index].0.len())
@@ -173,7 +173,7 @@ impl Decoder {
             (Some((schema, payload)), ..) if schema.is_null() => (payload, Encoding::Untyped),
             // A plain row whose column `schema` was skipped.
             (None, Some(_), _) => {
-                reader.position = start;
+                *reader = start;
                 (reader.next(None)?.0, Encoding::Untyped)
             }
             _ => (root, Encoding::Untyped),

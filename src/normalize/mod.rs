@@ -15,6 +15,7 @@ mod message;
 mod plan;
 mod rows;
 mod rules;
+pub mod scan;
 pub mod schema;
 mod settings;
 mod stop;

@@ -14,6 +14,7 @@ pub fn put_padded(out: &mut Vec<u8>, value: u64, width: usize) {
 }
 
 /// Year, month and day in the proleptic Gregorian calendar. Sources send years far past what date libraries take.
+#[inline]
 pub fn civil(days: i64) -> (i64, u8, u8) {
     // Years start in March here, so that a leap day is a year's last.
     let since_year_zero = days.saturating_add(719_468);
@@ -26,32 +27,57 @@ pub fn civil(days: i64) -> (i64, u8, u8) {
     (era * 400 + i64::from(year_of_era) + i64::from(month <= 2), month as u8, day as u8)
 }
 
+/// The reverse of `civil`.
 #[inline]
-const fn two_digits(value: u32) -> [u8; 2] {
-    [b'0' + (value / 10) as u8, b'0' + (value % 10) as u8]
+pub fn days(year: i16, month: u8, day: u8) -> i64 {
+    // Whole eras are added, so that no year is negative.
+    let year = (i32::from(year) + 83 * 400) as u32 - u32::from(month <= 2);
+    let day_of_year = (153 * ((u32::from(month) + 9) % 12) + 2) / 5 + u32::from(day) - 1;
+    i64::from(365 * year + year / 4 - year / 100 + year / 400 + day_of_year) - 83 * 146_097 - 719_468
+}
+
+/// A number below 100 as two digits, the first in the lower byte.
+#[inline(always)]
+fn two_digits(value: u32) -> u64 {
+    const PAIRS: [u16; 128] = {
+        let (mut pairs, mut value) = ([0; 128], 0);
+        while value < 100 {
+            pairs[value] = u16::from_le_bytes([b'0' + (value / 10) as u8, b'0' + (value % 10) as u8]);
+            value += 1;
+        }
+        pairs
+    };
+    PAIRS[value as usize % 128].into()
+}
+
+/// `12-34-56`. It is put together in a register, since reading bytes back as one word would stall.
+#[inline(always)]
+fn put_three_pairs(out: &mut Vec<u8>, [first, second, third]: [u32; 3], separator: u8) {
+    let separators = u64::from_le_bytes([0, 0, separator, 0, 0, separator, 0, 0]);
+    let word = two_digits(first) | two_digits(second) << 24 | two_digits(third) << 48 | separators;
+    out.extend_from_slice(&word.to_le_bytes());
 }
 
 /// `2024-03-01`. A year before 0 or after 9999 has a sign, as in ISO 8601.
+#[inline]
 pub fn put_date(out: &mut Vec<u8>, days: i64) {
     let (year, month, day) = civil(days);
     if let Ok(year @ 0..=9999) = u32::try_from(year) {
-        let ([a, b], [c, d]) = (two_digits(year / 100), two_digits(year % 100));
-        out.extend_from_slice(&[a, b, c, d]);
+        out.extend_from_slice(&(two_digits(year / 100) as u16).to_le_bytes());
     } else {
         out.push(if year < 0 { b'-' } else { b'+' });
-        put_padded(out, year.unsigned_abs(), 4);
+        put_padded(out, year.unsigned_abs() / 100, 2);
     }
-    let ([a, b], [c, d]) = (two_digits(month.into()), two_digits(day.into()));
-    out.extend_from_slice(&[b'-', a, b, b'-', c, d]);
+    put_three_pairs(out, [(year.unsigned_abs() % 100) as u32, month.into(), day.into()], b'-');
 }
 
+#[inline(always)]
 fn put_clock(out: &mut Vec<u8>, seconds: u64) {
-    match seconds / 3_600 {
-        hours @ ..100 => out.extend_from_slice(&two_digits(hours as u32)),
-        hours => put_padded(out, hours, 2),
+    let (hours, within) = (seconds / 3_600, (seconds % 3_600) as u32);
+    if hours >= 100 {
+        put_padded(out, hours / 100, 1);
     }
-    let ([a, b], [c, d]) = (two_digits((seconds / 60 % 60) as u32), two_digits((seconds % 60) as u32));
-    out.extend_from_slice(&[b':', a, b, b':', c, d]);
+    put_three_pairs(out, [(hours % 100) as u32, within / 60, within % 60], b':');
 }
 
 /// Whole seconds, rounded toward the past, and the nanoseconds after them.
@@ -77,19 +103,25 @@ pub fn put_timestamp(out: &mut Vec<u8>, value: i64, unit: Unit) {
     put_clock(out, seconds.rem_euclid(SECONDS_PER_DAY) as u64);
     match unit {
         Unit::Seconds => {}
-        Unit::Millis => put_fraction(out, nanos / 1_000_000, 1_000),
-        Unit::Micros => put_fraction(out, nanos / 1_000, 1_000_000),
-        Unit::Nanos => put_fraction(out, nanos, 1_000_000_000),
+        Unit::Millis => put_fraction(out, nanos, 3),
+        Unit::Micros => put_fraction(out, nanos, 6),
+        Unit::Nanos => put_fraction(out, nanos, 9),
     }
     out.push(b'Z');
 }
 
-/// Adding `whole` gives the leading zeros; its 1 then becomes the point.
-#[inline]
-fn put_fraction(out: &mut Vec<u8>, parts: u32, whole: u32) {
-    let point = out.len();
-    out.extend_from_slice(itoa::Buffer::new().format(whole + parts).as_bytes());
-    out[point] = b'.';
+/// A point and the first `digits` of nine.
+#[inline(always)]
+fn put_fraction(out: &mut Vec<u8>, nanos: u32, digits: usize) {
+    let (first, rest) = (nanos / 100_000_000, nanos % 100_000_000);
+    let (high, low) = (rest / 10_000, rest % 10_000);
+    let word = two_digits(high / 100)
+        | two_digits(high % 100) << 16
+        | two_digits(low / 100) << 32
+        | two_digits(low % 100) << 48;
+    out.extend_from_slice(&[b'.', b'0' + first as u8]);
+    out.extend_from_slice(&word.to_le_bytes());
+    out.truncate(out.len() - 9 + digits);
 }
 
 /// `[-]HH:MM:SS[.f]`, without trailing zeros. Hours may pass 23.
@@ -100,7 +132,7 @@ pub fn put_time(out: &mut Vec<u8>, value: i64, unit: Unit) {
     let (seconds, nanos) = split_seconds(value.saturating_abs(), unit);
     put_clock(out, seconds as u64);
     if nanos > 0 {
-        put_fraction(out, nanos, 1_000_000_000);
+        put_fraction(out, nanos, 9);
         while out.pop_if(|digit| *digit == b'0').is_some() {}
     }
 }
@@ -148,7 +180,9 @@ mod tests {
         for days in (-719_162..2_932_896).step_by(97) {
             let date = jiff::civil::date(1970, 1, 1) + jiff::Span::new().days(days);
             assert_eq!(text(|out| put_date(out, days)), date.to_string());
+            assert_eq!(super::days(date.year(), date.month() as u8, date.day() as u8), days);
         }
+        assert_eq!(text(|out| put_date(out, super::days(-44, 3, 15))), "-0044-03-15");
         assert_eq!(text(|out| put_date(out, 2_932_897)), "+10000-01-01");
     }
 

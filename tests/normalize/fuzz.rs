@@ -32,6 +32,13 @@ const SPLINTERS: &[&[u8]] = &[
     b"9223372036854775807",
     b"2147483648",
     b"0.5",
+    b"007",
+    b"-0",
+    b"1.",
+    b"1.5E3",
+    b"nul",
+    b"{",
+    b",",
     b"\"0000-00-00\"",
     b"\"/Date(-9223372036854775808+9999)/\"",
     b"\\ud800",
@@ -104,12 +111,18 @@ fn random_json(rng: &mut Rng, depth: u32) -> Value {
         2 => json!(rng.i64(..) >> rng.u32(..64)),
         3 => json!(f64::from(rng.i32(..)) / 64.0),
         4 => json!(
-            (0..rng.u32(..6))
-                .map(|_| if rng.bool() { rng.char('\0'..='\x7f') } else { rng.char(..) })
+            (0..rng.u32(..40))
+                .map(|_| match rng.u32(..24) {
+                    0 => rng.char('\0'..='\x7f'),
+                    1 => rng.char(..),
+                    _ => rng.alphanumeric(),
+                })
                 .collect::<String>()
         ),
         5 => (0..rng.u32(..4)).map(|_| random_json(rng, depth - 1)).collect(),
-        _ => (0..rng.u32(..4)).map(|n| (format!("k\"{n}"), random_json(rng, depth - 1))).collect(),
+        _ => (0..rng.u32(..4))
+            .map(|n| (format!("{}{n}", ["k\"", "", "é", "key"][n as usize]), random_json(rng, depth - 1)))
+            .collect(),
     }
 }
 
@@ -118,11 +131,15 @@ fn json_is_read_as_serde_json_reads_it() {
     let mut stream = Stream::new(Input::Records);
     for seed in 0..cases(2_000) {
         let mut rng = Rng::with_seed(seed);
-        let mut inner = random_json(&mut rng, 3).to_string().into_bytes();
+        let value = random_json(&mut rng, 3);
+        let mut inner = if rng.bool() { format!("{value}") } else { format!("{value:#}") }.into_bytes();
+        let wrapped = |inner: &[u8]| [br#"{"a":["#, inner, b"]}"].concat();
         if rng.bool() {
+            // The reader remembers this one's keys, and must not be misled by them.
+            stream.send(&message(&wrapped(&inner))).unwrap();
             mutate(&mut rng, &mut inner);
         }
-        let bytes = [br#"{"a":["#, &inner[..], b"]}"].concat();
+        let bytes = wrapped(&inner);
         match (serde_json::from_slice::<Value>(&bytes), stream.send(&message(&bytes))) {
             (Ok(wanted), Ok(rows)) => {
                 assert_eq!(serde_json::from_str::<Value>(rows[0].json["a"].as_str().unwrap()).unwrap(), wanted["a"])
@@ -134,6 +151,57 @@ fn json_is_read_as_serde_json_reads_it() {
             (Err(_), Err(_)) => {}
         }
     }
+}
+
+#[test]
+fn xml_is_read_as_roxmltree_reads_it() {
+    const TEXTS: [&str; 12] = [
+        "plain text of more than sixteen bytes",
+        "é",
+        ">",
+        "\"'",
+        "&amp;",
+        "&#x1F642;",
+        "&#13;",
+        "\r\n",
+        "\rz",
+        "<![CDATA[<b>&\r\n]]>",
+        "<!-- <d:x> -->",
+        "<?pi </d:a>?>",
+    ];
+    const ATTRIBUTES: [&str; 8] = [
+        " m:type=\"Edm.String\"",
+        "\r\n m:null = 'true'",
+        " a='/>\"'",
+        " b=\"\"",
+        " c=\"&lt;>\"",
+        " ",
+        " xmlns:m=\"urn:other\"",
+        " xmlns:n='http://schemas.microsoft.com/ado/2007/08/dataservices/metadata' n:null=\"1\"",
+    ];
+    const METADATA: &str = "http://schemas.microsoft.com/ado/2007/08/dataservices/metadata";
+    let (mut stream, mut compared) = (Stream::new(Input::OData), 0);
+    for seed in 0..cases(2_000) {
+        let mut rng = Rng::with_seed(seed);
+        let mut some = |parts: &[&str], most| (0..rng.u32(..most)).map(|_| parts[rng.usize(..parts.len())]).collect();
+        let (attributes, text, space): (String, String, String) =
+            (some(&ATTRIBUTES, 3), some(&TEXTS, 5), some(&["\n"], 2));
+        let xml = feed(&entry(&format!("<d:a{attributes}>{text}</d:a{space}><d:b{attributes}/><d:c>end</d:c>")));
+        // Two attributes may have one name.
+        let Ok(document) = roxmltree::Document::parse(&xml) else { continue };
+        let element = document.descendants().find(|node| node.tag_name().name() == "a").unwrap();
+        let text: String = element.children().filter(|node| node.is_text()).filter_map(|node| node.text()).collect();
+        let is_null = element.attribute((METADATA, "null")).is_some();
+        let or_null = |text: &str| if is_null { Value::Null } else { json!(text) };
+        let row = &stream.rows(&xml)[0];
+        assert_eq!([&row["a"], &row["b"], &row["c"]], [&or_null(&text), &or_null(""), &json!("end")], "{xml}");
+
+        let cut = &xml.as_bytes()[..rng.usize(..xml.len())];
+        assert!(stream.send(&message(cut)).is_err(), "{}", cut.escape_ascii());
+        assert_eq!(stream.rejection(xml.replace("</d:c>", "</d:cc>")).reason, Reason::Malformed);
+        compared += 1;
+    }
+    assert!(compared > 1_000, "{compared}");
 }
 
 /// A schema, and a maker of its values.

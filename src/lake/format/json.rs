@@ -2,8 +2,11 @@
 
 use super::{JsonStyle, java};
 use crate::normalize::binary::{Corrupt, Reader, unscaled};
+use crate::normalize::scan::{self, Lanes};
 use crate::normalize::schema::{Field, Null, Record, Slot, Type, Unit};
 use crate::normalize::text;
+
+const SHORT: usize = 32;
 
 #[derive(Debug)]
 pub struct JsonPrinter {
@@ -13,8 +16,9 @@ pub struct JsonPrinter {
 
 #[derive(Debug)]
 struct Member {
-    /// The separator, the quoted name and the colon.
+    /// The separator, the quoted name and the colon, and then zeros for `put_first`.
     label: Box<[u8]>,
+    label_length: usize,
     value: Cell,
 }
 
@@ -70,7 +74,7 @@ impl JsonPrinter {
     fn put_record(&self, members: &[Member], reader: &mut Reader<'_>, out: &mut Vec<u8>) -> Result<(), Corrupt> {
         out.push(b'{');
         for member in members {
-            out.extend_from_slice(&member.label);
+            put_first(out, &member.label, member.label_length);
             self.put_cell(&member.value, reader, out)?;
         }
         out.push(b'}');
@@ -82,7 +86,10 @@ impl JsonPrinter {
         match if cell.null.is_present(reader)? { &cell.step } else { &Step::Null } {
             Step::Null => out.extend_from_slice(b"null"),
             Step::Integer => put_integer(out, reader.long()?),
-            Step::String => put_string(out, reader.bytes()?),
+            Step::String => {
+                let (length, onward) = (reader.size()?, reader.0);
+                put_first_as_string(out, onward, reader.take(length)?.len());
+            }
             other => self.put_other(other, reader, out)?,
         }
         Ok(())
@@ -186,7 +193,9 @@ fn members(record: &Record, style: JsonStyle) -> Vec<Member> {
         }
         put_string(&mut label, field.name.as_bytes());
         put_separator(&mut label, b':', style);
-        Member { label: label.into(), value: cell(&field.slot, style) }
+        let label_length = label.len();
+        label.resize(label_length.max(SHORT), 0);
+        Member { label: label.into(), label_length, value: cell(&field.slot, style) }
     };
     record.fields.iter().enumerate().map(member).collect()
 }
@@ -237,19 +246,35 @@ pub(super) fn put_integer(out: &mut Vec<u8>, value: i64) {
 }
 
 fn put_string(out: &mut Vec<u8>, text: &[u8]) {
-    let needs_escape = |byte: u8| (byte < 0x20) | (byte == b'"') | (byte == b'\\');
+    put_first_as_string(out, text, text.len());
+}
+
+/// The bytes after the first `length` only let the scan and the copy go by whole chunks.
+#[inline(always)]
+fn put_first_as_string(out: &mut Vec<u8>, mut onward: &[u8], mut length: usize) {
+    onward = &onward[..onward.len().min(length + SHORT)];
     out.push(b'"');
-    for piece in text.chunks(64) {
-        // With no early exit, this test compiles to vector instructions.
-        if piece.iter().fold(false, |any, &byte| any | needs_escape(byte)) {
-            piece
-                .iter()
-                .for_each(|&byte| if needs_escape(byte) { put_escape(out, byte.into()) } else { out.push(byte) });
-        } else {
-            out.extend_from_slice(piece);
+    loop {
+        let plain = scan::length(onward, Lanes::need_json_escape).min(length);
+        put_first(out, onward, plain);
+        if plain == length {
+            return out.push(b'"');
         }
+        put_escape(out, onward[plain].into());
+        (onward, length) = (&onward[plain + 1..], length - plain - 1);
     }
-    out.push(b'"');
+}
+
+/// Copying a fixed number of bytes and dropping some is quicker than a call that copies few.
+#[inline(always)]
+fn put_first(out: &mut Vec<u8>, bytes: &[u8], length: usize) {
+    match bytes.first_chunk::<SHORT>().filter(|_| length <= SHORT) {
+        Some(chunk) => {
+            out.extend_from_slice(chunk);
+            out.truncate(out.len() - SHORT + length);
+        }
+        None => out.extend_from_slice(&bytes[..length]),
+    }
 }
 
 pub(super) fn put_escape(out: &mut Vec<u8>, unit: u16) {

@@ -10,15 +10,13 @@ use super::partition_by::{Level, Partitioning, Period};
 use crate::lake::{Error, NAME_BYTES, Result};
 use crate::normalize::binary::{Corrupt, Reader, unscaled};
 use crate::normalize::schema::{Field, Record, Table, Type};
-use crate::normalize::{Reason, Rejection};
+use crate::normalize::{Reason, Rejection, text};
 
 /// Where Hive puts rows whose value is null or empty.
 pub const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 const HOUR: i64 = 3_600_000;
 const DAY: i64 = 24 * HOUR;
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
-/// JDBC's DATE and TIMESTAMP, which Sqoop writes as bare milliseconds.
-const SQL_TIMES: [i64; 2] = [91, 93];
 
 /// A partitioning, bound to one version of a table.
 #[derive(Clone, Debug)]
@@ -117,7 +115,7 @@ fn bind(record: &Record, column: &str, level: &Level) -> Result<Vec<usize>, Stri
     let ty = &field.slot.ty;
     let fits = match (ty, &level.period) {
         (Type::Null | Type::String | Type::Date, _) | (Type::Timestamp { .. }, Some(_)) => true,
-        (Type::Long, Some(_)) => field.sql_type().is_some_and(|code| SQL_TIMES.contains(&code)),
+        (Type::Long, Some(_)) => field.is_jdbc_instant(),
         (Type::Boolean | Type::Int | Type::Long | Type::Double | Type::Decimal { .. } | Type::Enum { .. }, None) => {
             true
         }
@@ -233,16 +231,18 @@ fn put_value(ty: &Type, mut value: Reader<'_>, out: &mut String) -> Result<(), C
         Type::String => put_escaped(str::from_utf8(value.bytes()?).map_err(|_| Corrupt)?, out),
         Type::Decimal { scale, fixed, .. } => {
             let bytes = if let Some(fixed) = fixed { value.take(fixed.size)? } else { value.bytes()? };
-            let (number, scale) = (unscaled(bytes).ok_or(Corrupt)?, usize::from(*scale));
-            let sign = if number < 0 { "-" } else { "" };
-            let written = write!(out, "{sign}{:01$}", number.unsigned_abs(), scale + 1);
-            if scale > 0 {
-                out.insert(out.len() - scale, '.');
-            }
-            written
+            let number = unscaled(bytes).ok_or(Corrupt)?;
+            put_ascii(out, |ascii| text::put_decimal(ascii, number, *scale))
         }
         _ => out.write_str(itoa::Buffer::new().format(value.long()?)),
     };
+    Ok(())
+}
+
+fn put_ascii(out: &mut String, put: impl FnOnce(&mut Vec<u8>)) -> std::fmt::Result {
+    let mut bytes = std::mem::take(out).into_bytes();
+    put(&mut bytes);
+    *out = String::from_utf8(bytes).map_err(|_| std::fmt::Error)?;
     Ok(())
 }
 

@@ -76,8 +76,9 @@ impl Moment {
     }
 }
 
+#[inline]
 pub fn days_from_epoch(date: civil::Date) -> i64 {
-    date.duration_since(civil::date(1970, 1, 1)).as_secs() / SECONDS_PER_DAY
+    text::days(date.year(), date.month() as u8, date.day() as u8)
 }
 
 /// For looking up a zone's rules, which do not change outside the library's range.

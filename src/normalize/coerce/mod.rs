@@ -62,6 +62,7 @@ pub struct Usage {
     pub basis: Basis,
     /// What Sqoop's `sqlType` says that a bare long or string means.
     jdbc_time: Option<JdbcTime>,
+    is_jdbc_instant: bool,
     sql_decimal: bool,
 }
 
@@ -71,6 +72,7 @@ impl Usage {
         Self {
             basis: field.basis,
             jdbc_time: code.and_then(JdbcTime::from_sql_type),
+            is_jdbc_instant: code.is_some() && field.is_jdbc_instant(),
             sql_decimal: code.is_some_and(is_sql_decimal),
         }
     }
@@ -78,11 +80,6 @@ impl Usage {
     #[inline]
     fn is_plain(self) -> bool {
         self.jdbc_time.is_none() && !self.sql_decimal
-    }
-
-    #[inline]
-    fn is_jdbc_instant(self, slot: &Slot) -> bool {
-        matches!((self.jdbc_time, &slot.ty), (Some(JdbcTime::Date | JdbcTime::Timestamp), Type::Long))
     }
 }
 
@@ -118,6 +115,10 @@ impl<'a> Coercer<'a> {
                 self.present(slot);
                 self.long(int)
             }
+            (Value::Bool(value), Encoding::Boolean | Encoding::Untyped, Type::Boolean) => {
+                self.present(slot);
+                self.raw(&[value.into()])
+            }
             _ => self.convert(node, encoding, slot, usage),
         }
     }
@@ -130,7 +131,7 @@ impl<'a> Coercer<'a> {
             Err(fault) => return Err(fault),
         };
         if let Cell::Loose(text) | Cell::Text(text) = cell
-            && (matches!(slot.ty, Type::Date | Type::Timestamp { .. }) || usage.is_jdbc_instant(slot))
+            && (matches!(slot.ty, Type::Date | Type::Timestamp { .. }) || usage.is_jdbc_instant)
         {
             // Read before the null is decided, because MySQL's zero date is one.
             cell = parse_time::date_or_timestamp(text)?;

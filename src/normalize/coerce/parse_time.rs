@@ -1,6 +1,7 @@
 //! Dates and times out of text.
 
 use arrayvec::ArrayVec;
+use jiff::civil::Date;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 
@@ -12,6 +13,9 @@ use crate::normalize::text::{SECONDS_PER_DAY, split_seconds};
 
 const NOT_A_TIMESTAMP: Fault = Fault::Misfit("the value is not a date or time in ISO 8601 order (2024-03-01 10:15:30)");
 const NOT_A_TIME: Fault = Fault::Misfit("the value is not a time of day");
+
+/// What the last digit of a fraction is worth, for fractions of one to nine digits.
+const NANOS_PER_STEP: [u32; 9] = [100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1_000, 100, 10, 1];
 
 /// The time in an envelope, in epoch milliseconds.
 pub fn instant_millis(text: &str, zone: Option<&TimeZone>) -> Option<i64> {
@@ -26,7 +30,37 @@ pub fn instant_millis(text: &str, zone: Option<&TimeZone>) -> Option<i64> {
 /// A `Cell::Date` or a `Cell::Timestamp`; `Cell::Null` for MySQL's zero date.
 #[inline]
 pub fn date_or_timestamp(text: &str) -> Coerced<Cell<'static>> {
-    let text = text.trim_ascii();
+    usual(text.as_bytes()).map_or_else(|| other(text.trim_ascii()), Ok)
+}
+
+/// `2024-03-01[T10:15:30[.048][Z]]`, which is nearly all that sources send, in a sixth of the library's time.
+#[inline(always)]
+fn usual(text: &[u8]) -> Option<Cell<'static>> {
+    let digit = |byte: u8| Some(byte.wrapping_sub(b'0')).filter(|&digit| digit <= 9);
+    let pair = |tens, ones| Some((digit(tens)? * 10 + digit(ones)?) as i8);
+    let &[c1, c2, y1, y2, b'-', m1, m2, b'-', d1, d2, ref rest @ ..] = text else { return None };
+    let year = i16::from(pair(c1, c2)?) * 100 + i16::from(pair(y1, y2)?);
+    let days = days_from_epoch(Date::new(year, pair(m1, m2)?, pair(d1, d2)?).ok()?);
+    let &[b'T' | b' ', h1, h2, b':', m1, m2, b':', s1, s2, ref rest @ ..] = rest else {
+        return rest.is_empty().then_some(Cell::Date(days));
+    };
+    let (hour @ ..24, minute @ ..60, second @ ..60) = (pair(h1, h2)?, pair(m1, m2)?, pair(s1, s2)?) else {
+        return None;
+    };
+    let (rest, zoneless) = rest.strip_suffix(b"Z").map_or((rest, true), |rest| (rest, false));
+    let nanos = match rest {
+        [] => 0,
+        [b'.', fraction @ ..] => {
+            let worth = NANOS_PER_STEP.get(fraction.len().checked_sub(1)?)?;
+            fraction.iter().try_fold(0, |steps, &byte| Some(steps * 10 + u32::from(digit(byte)?)))? * worth
+        }
+        _ => return None,
+    };
+    let clock = i64::from(hour) * 3_600 + i64::from(minute) * 60 + i64::from(second);
+    Some(Cell::Timestamp(Moment { seconds: days * SECONDS_PER_DAY + clock, nanos, zoneless }))
+}
+
+fn other(text: &str) -> Coerced<Cell<'static>> {
     if let Some(inner) = text.strip_prefix("/Date(") {
         return odata_date(inner).map(Cell::Timestamp).ok_or(NOT_A_TIMESTAMP);
     }
@@ -136,4 +170,28 @@ fn clock(text: &str) -> Option<i64> {
     let digits = fraction.bytes().chain(std::iter::repeat(b'0')).take(9);
     let nanos = digits.fold(0, |nanos, digit| nanos * 10 + i64::from(digit - b'0'));
     (i64::from(hours) * 3_600 + i64::from(minutes * 60 + seconds)).checked_mul(1_000_000_000)?.checked_add(nanos)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_usual_spelling_is_read_as_the_library_reads_it() {
+        let (mut rng, mut read) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..100_000 {
+            let mut text = b"2024-02-28T23:59:59.0123456789".to_vec();
+            text.truncate(rng.usize(9..=text.len()));
+            text.extend(rng.bool().then_some(b'Z'));
+            for _ in 0..rng.u8(..4) {
+                let at = rng.usize(..text.len());
+                text[at] = rng.choice(*b"00112233456789 -:.TZ+/").unwrap();
+            }
+            if let Some(cell) = usual(&text) {
+                assert_eq!(format!("{:?}", Some(cell)), format!("{:?}", iso(&text)), "{}", text.escape_ascii());
+                read += 1;
+            }
+        }
+        assert!(read > 10_000, "{read}");
+    }
 }

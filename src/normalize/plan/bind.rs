@@ -40,8 +40,8 @@ pub fn target(record: &Record, rules: &Rules, name: &str, names: &[&str]) -> (Ta
 pub struct Plan {
     members: Vec<Member>,
     by_name: HashMap<Box<str>, usize>,
-    /// The members of the previous row, in its order: the next row most likely has the same.
-    order: Vec<usize>,
+    /// The member that came first in the previous row. The next row most likely has the same order.
+    first: usize,
     pub columns: Vec<Column>,
     pub key: Vec<usize>,
 }
@@ -53,6 +53,8 @@ struct Member {
     encoding: Encoding,
     /// A bit for each hint that the column has been checked against.
     checked_hints: u32,
+    /// The member that last came after this one.
+    next: usize,
 }
 
 pub struct Column {
@@ -80,7 +82,7 @@ impl Plan {
         let mut plan = Self {
             members: Vec::new(),
             by_name: HashMap::default(),
-            order: Vec::new(),
+            first: 0,
             columns: Vec::new(),
             key: table.key.iter().filter_map(|name| fields.iter().position(|field| field.name == *name)).collect(),
         };
@@ -116,7 +118,8 @@ impl Plan {
         };
         let configured = rule.and_then(|rule| rules.columns[rule].from.as_ref());
         let encoding = configured.unwrap_or_else(|| change.encoding.member(name)).clone();
-        self.members.push(Member { name: name.into(), column, encoding, checked_hints: hint_bit(Hint::None) });
+        let next = self.members.len() + 1;
+        self.members.push(Member { name: name.into(), column, encoding, checked_hints: hint_bit(Hint::None), next });
         self.by_name.insert(name.into(), self.members.len() - 1);
         self.members.len() - 1
     }
@@ -130,29 +133,29 @@ impl Plan {
     #[inline]
     pub fn bind<'a>(&mut self, arena: &'a Bump, image: Node<'a>) -> Result<&'a mut [Option<Bound<'a>>], Unbound<'a>> {
         let cells = arena.alloc_slice_fill_copy(self.columns.len(), None);
-        for (position, node) in image.children().enumerate() {
-            let member = match self.order.get(position) {
-                Some(&guess) if same_text(&self.members[guess].name, node.key()) => guess,
-                _ => self.look_up(position, node.key()).ok_or(Unbound::Unchecked)?,
+        let (mut previous, mut guess) = (None, self.first);
+        for node in image.children() {
+            let (index, member) = match self.members.get(guess) {
+                Some(member) if same_text(&member.name, node.key()) => (guess, member),
+                _ => self.look_up(previous, node.key()).ok_or(Unbound::Unchecked)?,
             };
-            let Member { column: Some(column), checked_hints, .. } = self.members[member] else { continue };
-            if checked_hints & hint_bit(node.token().hint) == 0 {
+            (previous, guess) = (Some(index), member.next);
+            let Some(column) = member.column else { continue };
+            if member.checked_hints & hint_bit(node.token().hint) == 0 {
                 return Err(Unbound::Unchecked);
             }
-            if cells[column].replace(Bound { node, member }).is_some() {
+            if cells[column].replace(Bound { node, member: index }).is_some() {
                 return Err(Unbound::Twice(node.key()));
             }
         }
         Ok(cells)
     }
 
-    fn look_up(&mut self, position: usize, name: &str) -> Option<usize> {
-        let member = *self.by_name.get(name)?;
-        match self.order.get_mut(position) {
-            Some(guess) => *guess = member,
-            None => self.order.push(member),
-        }
-        Some(member)
+    #[inline(never)]
+    fn look_up(&mut self, previous: Option<usize>, name: &str) -> Option<(usize, &Member)> {
+        let index = *self.by_name.get(name)?;
+        *previous.map_or(&mut self.first, |previous| &mut self.members[previous].next) = index;
+        Some((index, &self.members[index]))
     }
 
     /// The member that another image of the same source has for one column.

@@ -50,13 +50,13 @@ impl RowWriter<'_, '_> {
             offset: message.offset,
             row: Some(row),
         });
-        optional(out, Some(change.op.name().as_bytes()), put_bytes);
-        optional(out, Some(time), put_long);
-        optional(out, change.position.map(str::as_bytes), put_bytes);
+        text(out, Some(change.op.name()));
+        long(out, Some(time));
+        text(out, change.position);
         let mut missing = self.missing();
         // A truncate has no columns to send.
         let first = if is_complete || change.image.is_null() { None } else { missing.next() };
-        optional(out, first, |out, first| {
+        if let Some(first) = branch(out, first) {
             put_prefixed(out, |out| {
                 out.extend_from_slice(first.name.as_bytes());
                 for field in missing {
@@ -64,11 +64,11 @@ impl RowWriter<'_, '_> {
                     out.extend_from_slice(field.name.as_bytes());
                 }
             });
-        });
-        optional(out, origin.topic.map(str::as_bytes), put_bytes);
-        optional(out, origin.partition, put_long);
-        optional(out, origin.offset, put_long);
-        optional(out, origin.row, put_long);
+        }
+        text(out, origin.topic);
+        long(out, origin.partition);
+        long(out, origin.offset);
+        long(out, origin.row);
     }
 
     fn missing(&self) -> impl Iterator<Item = &Field> {
@@ -80,10 +80,23 @@ impl RowWriter<'_, '_> {
     }
 }
 
+/// Writes whether a nullable column has a value.
 #[inline(always)]
-fn optional<T>(out: &mut Vec<u8>, value: Option<T>, put: impl FnOnce(&mut Vec<u8>, T)) {
+fn branch<T>(out: &mut Vec<u8>, value: Option<T>) -> Option<T> {
     out.push(if value.is_some() { 2 } else { 0 });
-    if let Some(value) = value {
-        put(out, value);
+    value
+}
+
+#[inline(always)]
+fn text(out: &mut Vec<u8>, value: Option<&str>) {
+    if let Some(value) = branch(out, value) {
+        put_bytes(out, value.as_bytes());
+    }
+}
+
+#[inline(always)]
+fn long(out: &mut Vec<u8>, value: Option<i64>) {
+    if let Some(value) = branch(out, value) {
+        put_long(out, value);
     }
 }

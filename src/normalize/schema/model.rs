@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-/// Avro attributes that mean nothing to lakefeed but must survive in an adopted schema.
-pub type Attributes = serde_json::Map<String, serde_json::Value>;
+use crate::normalize::encoding::JdbcTime;
+use crate::normalize::syntax::avro_schema;
+pub use crate::normalize::syntax::avro_schema::Attributes;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Schema {
@@ -213,8 +214,13 @@ impl Field {
 
     /// The JDBC type code that Sqoop recorded.
     pub fn sql_type(&self) -> Option<i64> {
-        let code = self.attributes.get("sqlType")?;
-        code.as_i64().or_else(|| code.as_str()?.parse().ok())
+        avro_schema::number(self.attributes.get("sqlType")?)
+    }
+
+    /// Whether it is a date or a timestamp that Sqoop writes as bare milliseconds.
+    pub fn is_jdbc_instant(&self) -> bool {
+        let kind = self.sql_type().and_then(JdbcTime::from_sql_type);
+        matches!((kind, &self.slot.ty), (Some(JdbcTime::Date | JdbcTime::Timestamp), Type::Long))
     }
 }
 

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value as Json;
 
+/// What a type or a field says besides its structure. An adopted schema keeps even those that mean nothing to lakefeed.
 pub type Attributes = serde_json::Map<String, Json>;
 
 /// Types refer to each other by their place in `types`, so a schema may be recursive.

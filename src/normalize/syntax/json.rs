@@ -9,19 +9,21 @@ use super::Source;
 use super::json_keys::{KnownKeys, Place};
 use super::tape::{Node, Tape, Value};
 use crate::normalize::encoding::Hint;
+use crate::normalize::scan::{self, Lanes};
 use crate::normalize::{KEPT_BYTES, Outcome, Reason, Stop};
 
 thread_local! {
     /// One for a thread rather than for a topic, of which there may be hundreds.
-        static KNOWN_KEYS: RefCell<KnownKeys> = RefCell::new(KnownKeys::new());
+    static KNOWN_KEYS: RefCell<KnownKeys> = RefCell::new(KnownKeys::new());
     /// Where the tokenizer unescapes strings.
     static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
 /// Reads the JSON values of one message, which may hold several end to end.
+#[derive(Clone, Copy)]
 pub struct JsonReader<'a> {
     source: Source<'a>,
-    pub position: usize,
+    rest: &'a str,
 }
 
 /// A root member that the caller may know by heart, and so have skipped.
@@ -38,27 +40,27 @@ impl<'a> JsonReader<'a> {
     }
 
     pub fn from_text(arena: &'a Bump, text: &'a str) -> Self {
-        Self { source: Source { arena, text }, position: 0 }
+        Self { source: Source { arena, text }, rest: text }
     }
 
     /// For input that must be exactly one value.
     pub fn only_value(mut self) -> Outcome<Node<'a>> {
         let (node, _) = self.next(None)?;
-        tokenizer(self.source, self.position).finish().map_err(|error| malformed(self.position, error))?;
+        tokenizer(self.rest).finish().map_err(|error| malformed(self.source, self.rest, error))?;
         Ok(node)
     }
 
     pub fn is_done(&self) -> bool {
-        tokenizer(self.source, self.position).finish().is_ok()
+        self.rest.is_empty() || tokenizer(self.rest).finish().is_ok()
     }
 
     /// The next value, and the text of the shortcut's member. A skipped member stands on the tape as null.
     pub fn next(&mut self, shortcut: Option<Shortcut<'_>>) -> Outcome<(Node<'a>, Option<&'a str>)> {
         let source = self.source;
-        let tape = Tape::new(source.arena, ((source.text.len() - self.position) / 8).clamp(4, 128));
+        let tape = Tape::new(source.arena, (self.rest.len() / 8).clamp(4, 128));
         KNOWN_KEYS.with_borrow_mut(|keys| {
-            let mut walk = Walk { source, tape, keys, plain_until: 0, shortcut, shortcut_text: None };
-            self.position = walk.value(self.position, "", Place::ROOT, 0)?;
+            let mut walk = Walk { source, tape, keys, shortcut, shortcut_text: None };
+            self.rest = walk.value(self.rest, "", Place::ROOT, 0)?;
             Ok((walk.tape.finish(), walk.shortcut_text))
         })
     }
@@ -66,134 +68,169 @@ impl<'a> JsonReader<'a> {
 
 /// The tokenizer keeps no state but its position, so a new one can start anywhere.
 #[inline(always)]
-fn tokenizer(source: Source<'_>, at: usize) -> Jiter<'_> {
-    Jiter::new(&source.text.as_bytes()[at..]).with_allow_inf_nan()
+fn tokenizer(rest: &str) -> Jiter<'_> {
+    Jiter::new(rest.as_bytes()).with_allow_inf_nan()
 }
 
-/// Each step takes the position to start at, and returns the one where it ended.
+/// Each step takes the text that is left, and returns what is left after it.
 struct Walk<'a, 'k, 's> {
     source: Source<'a>,
     tape: Tape<'a>,
     keys: &'k mut KnownKeys,
-    /// No backslash stands between the last string and here.
-    plain_until: usize,
     shortcut: Option<Shortcut<'s>>,
     shortcut_text: Option<&'a str>,
 }
 
 impl<'a> Walk<'a, '_, '_> {
     #[inline(always)]
-    fn value(&mut self, at: usize, key: &'a str, place: Place, depth: usize) -> Outcome<usize> {
-        let (text, mut jiter) = (self.source.text, tokenizer(self.source, at));
-        let malformed = |error| malformed(at, error);
+    fn value(&mut self, rest: &'a str, key: &'a str, place: Place, depth: usize) -> Outcome<&'a str> {
+        match verbatim(rest, |value| self.tape.push(key, value)) {
+            Some(rest) => Ok(rest),
+            None => self.tokenize(rest, key, place, depth),
+        }
+    }
+
+    #[inline(never)]
+    fn tokenize(&mut self, rest: &'a str, key: &'a str, place: Place, depth: usize) -> Outcome<&'a str> {
+        let (mut jiter, source) = (tokenizer(rest), self.source);
+        let malformed = |error| malformed(source, rest, error);
         let peek = jiter.peek().map_err(malformed)?;
-        let start = at + jiter.current_index();
-        match peek {
-            Peek::String if self.starts_escaped(start) => return self.escaped_string(start, key),
-            Peek::String => {
-                let end = start + 1 + jiter.known_bytes().map_err(malformed)?.len();
-                if end > self.plain_until && end > self.find_backslash(start, end) {
-                    return self.escaped_string(start, key);
-                }
-                self.tape.push(key, Value::Text(&text[start + 1..end]));
-            }
-            Peek::Null => {
-                jiter.known_null().map_err(malformed)?;
-                self.tape.push(key, Value::Null);
-            }
-            Peek::True | Peek::False => self.tape.push(key, Value::Bool(jiter.known_bool(peek).map_err(malformed)?)),
+        let start = &rest[jiter.current_index()..];
+        let value = match peek {
             Peek::Object if depth == 1 => return self.root_member(start, key, place),
             Peek::Object => return self.object(start, key, place, depth + 1),
             Peek::Array => return self.array(start, key, place, depth + 1),
-            _ => {
-                let length = jiter.known_number_bytes(peek).map_err(malformed)?.len();
-                self.tape.push(key, Value::Number(&text[start..start + length]));
-            }
-        }
-        Ok(at + jiter.current_index())
+            Peek::String => return self.string(start, key),
+            Peek::Null => jiter.known_null().map(|()| Value::Null).map_err(malformed)?,
+            Peek::True | Peek::False => Value::Bool(jiter.known_bool(peek).map_err(malformed)?),
+            _ => Value::Number(&start[..jiter.known_number_bytes(peek).map_err(malformed)?.len()]),
+        };
+        self.tape.push(key, value);
+        Ok(&rest[jiter.current_index()..])
     }
 
-    /// A string that starts with an escape is likely full of them, and not worth measuring first.
-    #[inline(always)]
-    fn starts_escaped(&self, quote: usize) -> bool {
-        self.source.text.as_bytes().get(quote + 1) == Some(&b'\\')
-    }
-
-    /// Looks only a little past `end`, which keeps this linear when a message holds many values.
-    fn find_backslash(&mut self, start: usize, end: usize) -> usize {
-        let text = self.source.text.as_bytes();
-        let ahead = &text[start..text.len().min(end + 2_048)];
-        self.plain_until = start + memchr::memchr(b'\\', ahead).unwrap_or(ahead.len());
-        self.plain_until
-    }
-
-    fn escaped_string(&mut self, start: usize, key: &'a str) -> Outcome<usize> {
-        let mut jiter = Jiter::with_tape(&self.source.text.as_bytes()[start..], SCRATCH.take());
-        let string = self.source.keep(jiter.known_str().map_err(|error| malformed(start, error))?);
+    fn string(&mut self, rest: &'a str, key: &'a str) -> Outcome<&'a str> {
+        let mut jiter = Jiter::with_tape(rest.as_bytes(), SCRATCH.take());
+        let string = self.source.keep(jiter.known_str().map_err(|error| malformed(self.source, rest, error))?);
         self.tape.push(key, Value::Text(string));
-        let end = start + jiter.current_index();
+        let rest = &rest[jiter.current_index()..];
         if string.len() < KEPT_BYTES {
             SCRATCH.set(jiter.into_tape());
         }
-        Ok(end)
+        Ok(rest)
     }
 
-    fn root_member(&mut self, start: usize, key: &'a str, place: Place) -> Outcome<usize> {
+    fn root_member(&mut self, start: &'a str, key: &'a str, place: Place) -> Outcome<&'a str> {
         let Some(shortcut) = self.shortcut.take_if(|shortcut| shortcut.key == key) else {
             return self.object(start, key, place, 2);
         };
-        let end = match (shortcut.known_length)(&self.source.text[start..]) {
+        let rest = match (shortcut.known_length)(start) {
             Some(length) => {
                 self.tape.push(key, Value::Null);
-                start + length
+                &start[length..]
             }
             None => self.object(start, key, place, 2)?,
         };
-        self.shortcut_text = Some(&self.source.text[start..end]);
-        Ok(end)
+        self.shortcut_text = Some(&start[..start.len() - rest.len()]);
+        Ok(rest)
     }
 
-    fn object(&mut self, start: usize, key: &'a str, place: Place, depth: usize) -> Outcome<usize> {
+    fn object(&mut self, mut rest: &'a str, key: &'a str, place: Place, depth: usize) -> Outcome<&'a str> {
         let object = self.tape.open(key, Value::Object, Hint::None);
-        let (text, mut at, mut place) = (self.source.text, start, place.first_member());
-        loop {
-            self.tape.check_limits(depth)?;
-            let rest = &text.as_bytes()[at..];
-            let (key, length) = match self.keys.recognise(place, rest, at == start) {
-                Some((key, length)) => (&text[at + key.start..at + key.end], length),
-                None => {
-                    let mut jiter = tokenizer(self.source, at);
-                    let key = if at == start { jiter.known_object() } else { jiter.next_key() };
-                    let Some(key) = key.map_err(|error| malformed(at, error))?.map(|key| self.source.keep(key)) else {
-                        self.tape.close(object);
-                        return Ok(at + jiter.current_index());
-                    };
-                    self.keys.note(place, rest, key, jiter.current_index());
-                    (key, jiter.current_index())
-                }
+        self.tape.check_limits(depth)?;
+        let mut place = place.first_member();
+        let after = loop {
+            let (key, value) = match self.keys.recognise(place, rest) {
+                Some(member) => member,
+                None if let Some(after) = rest.strip_prefix('}') => break after,
+                None => match self.key(rest, place)? {
+                    (Some(key), value) => (key, value),
+                    (None, after) => break after,
+                },
             };
-            at = self.value(at + length, key, place, depth)?;
+            rest = self.value(value, key, place, depth)?;
             place = place.next_member();
-        }
+            self.tape.check_limits(0)?;
+        };
+        self.tape.close(object);
+        Ok(after)
     }
 
-    fn array(&mut self, start: usize, key: &'a str, place: Place, depth: usize) -> Outcome<usize> {
+    /// The next key and the text from its value on, or the text after the object.
+    #[inline(never)]
+    fn key(&mut self, rest: &'a str, place: Place) -> Outcome<(Option<&'a str>, &'a str)> {
+        let (mut jiter, source) = (tokenizer(rest), self.source);
+        let malformed = |error| malformed(source, rest, error);
+        let key = if place.is_first() { jiter.known_object() } else { jiter.next_key() };
+        let key = key.map_err(malformed)?.map(|key| source.keep(key));
+        if let Some(key) = key {
+            jiter.peek().map_err(malformed)?;
+            self.keys.note(place, rest.as_bytes(), key, jiter.current_index());
+        }
+        Ok((key, &rest[jiter.current_index()..]))
+    }
+
+    fn array(&mut self, mut rest: &'a str, key: &'a str, place: Place, depth: usize) -> Outcome<&'a str> {
         let array = self.tape.open(key, Value::Array, Hint::None);
-        let mut at = start;
         loop {
             self.tape.check_limits(depth)?;
-            let mut jiter = tokenizer(self.source, at);
-            let next = if at == start { jiter.known_array() } else { jiter.array_step() };
-            if next.map_err(|error| malformed(at, error))?.is_none() {
+            let mut jiter = tokenizer(rest);
+            let next = if self.tape.next_index() == array + 1 { jiter.known_array() } else { jiter.array_step() };
+            let has_next = next.map_err(|error| malformed(self.source, rest, error))?.is_some();
+            rest = &rest[jiter.current_index()..];
+            if !has_next {
                 self.tape.close(array);
-                return Ok(at + jiter.current_index());
+                return Ok(rest);
             }
-            at = self.value(at + jiter.current_index(), "", place, depth)?;
+            rest = self.value(rest, "", place, depth)?;
         }
     }
 }
 
+/// Takes a scalar that means just what it spells off `text`. Calling the tokenizer for each of these would double the
+/// cost of a message. It gets all else: escapes, exponents, nesting, and every fault.
+#[inline(always)]
+fn verbatim<'a>(text: &'a str, take: impl FnOnce(Value<'a>)) -> Option<&'a str> {
+    let bytes = text.as_bytes();
+    // SAFETY: `text` is cut only next to ASCII bytes that it has.
+    let part = |from: usize, to: usize| unsafe { text.get_unchecked(from..to) };
+    let digits_end = |start: usize| start + scan::length(&bytes[start..], Lanes::are_no_digits);
+    let end = match bytes {
+        [b'"', inner @ ..] => {
+            let length = scan::length(inner, Lanes::need_json_escape);
+            inner.get(length).filter(|&&stop| stop == b'"')?;
+            take(Value::Text(part(1, 1 + length)));
+            length + 2
+        }
+        [b'0'..=b'9' | b'-', ..] => {
+            let mut end = match bytes {
+                [b'1'..=b'9', ..] => digits_end(0),
+                [b'0', ..] => 1,
+                [_, b'1'..=b'9', ..] => digits_end(1),
+                _ => bytes.starts_with(b"-0").then_some(2)?,
+            };
+            if let [b'.', b'0'..=b'9', ..] = bytes[end..] {
+                end = digits_end(end + 1);
+            }
+            let (b',' | b'}' | b']' | b' ' | b'\n' | b'\r') = bytes.get(end)? else { return None };
+            take(Value::Number(part(0, end)));
+            end
+        }
+        _ => {
+            let (word, value) = match bytes.first_chunk()? {
+                b"null" => ("null", Value::Null),
+                b"true" => ("true", Value::Bool(true)),
+                _ => bytes.starts_with(b"false").then_some(("false", Value::Bool(false)))?,
+            };
+            take(value);
+            word.len()
+        }
+    };
+    Some(part(end, text.len()))
+}
+
 #[cold]
-fn malformed(start: usize, error: JiterError) -> Box<Stop> {
-    Reason::Malformed.because(format!("malformed JSON at byte {}: {}", start + error.index + 1, error.error_type))
+fn malformed(source: Source<'_>, rest: &str, error: JiterError) -> Box<Stop> {
+    let byte = source.text.len() - rest.len() + error.index + 1;
+    Reason::Malformed.because(format!("malformed JSON at byte {byte}: {}", error.error_type))
 }

@@ -8,6 +8,7 @@ mod json;
 mod json_keys;
 mod tape;
 pub(super) mod xml;
+mod xml_markup;
 
 pub use avro::WriterSchema;
 pub(super) use json::{JsonReader, Shortcut};

@@ -192,7 +192,10 @@ impl<'a> Node<'a> {
     pub fn int(self) -> Option<i64> {
         match self.value() {
             Value::Int(int) => Some(int),
-            Value::Number(digits) | Value::Text(digits) => atoi_simd::parse::<_, true, true>(digits.as_bytes()).ok(),
+            Value::Number(digits) | Value::Text(digits) => match atoi_simd::parse_pos::<_, false>(digits.as_bytes()) {
+                Ok(int) => Some(int),
+                Err(_) => digits.parse().ok(),
+            },
             _ => None,
         }
     }

@@ -3,22 +3,17 @@
 use bumpalo::Bump;
 use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
 use quick_xml::events::attributes::Attributes;
-use quick_xml::events::{BytesStart, Event};
-use quick_xml::{Reader, XmlVersion};
 
 use super::Source;
-use super::tape::{same_text, too_deep};
-use crate::normalize::{Outcome, Reason, Stop, limits};
+use super::tape::same_text;
+use super::xml_markup::{Markup, Piece};
+use crate::normalize::{Outcome, Reason};
 
 /// `N` is the caller's name for a namespace, made once from each declaration's URI. No namespace is `""`.
 pub struct Xml<'a, N> {
-    source: Source<'a>,
-    reader: Reader<&'a [u8]>,
+    markup: Markup<'a>,
     /// Prefix, namespace, and the depth of the element that declares it.
     bindings: ArenaVec<'a, (&'a str, N, usize)>,
-    depth: usize,
-    /// The last element was written `<a/>`, and its end has not been reported.
-    pending_end: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -70,13 +65,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
         };
         let mut bindings = ArenaVec::with_capacity_in(8, arena);
         bindings.push(("", N::from(""), 0));
-        let mut xml = Self {
-            source: Source { arena, text },
-            reader: Reader::from_str(text),
-            bindings,
-            depth: 0,
-            pending_end: false,
-        };
+        let mut xml = Self { markup: Markup::new(Source { arena, text }), bindings };
         let root = xml.child()?.ok_or_else(|| Reason::Malformed.because("the XML has no element"))?;
         Ok((xml, root))
     }
@@ -84,17 +73,11 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     /// The next child of the open element, or `None` at its end. Each child must be read to its own end.
     #[inline]
     pub fn child(&mut self) -> Outcome<Option<Element<'a, N>>> {
-        if self.take_pending_end() {
-            return Ok(None);
-        }
         loop {
-            match self.event()? {
-                Event::Start(tag) => return self.enter(&tag, false).map(Some),
-                Event::Empty(tag) => return self.enter(&tag, true).map(Some),
-                Event::End(_) => break self.leave(),
-                Event::Eof if self.depth == 0 => break,
-                Event::Eof => return Err(self.malformed("it is cut off")),
-                _ => {}
+            match self.markup.next_markup()? {
+                Piece::Start { name, attributes } => return self.enter(name, attributes).map(Some),
+                Piece::End => break self.leave(),
+                Piece::Text(_) => {}
             }
         }
         Ok(None)
@@ -102,31 +85,14 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
 
     #[inline]
     pub fn content(&mut self) -> Outcome<Content<'a, N>> {
-        if self.take_pending_end() {
-            return Ok(Content::Text(""));
-        }
-        let (source, mut first, mut joined) = (self.source, "", ArenaString::new_in(self.source.arena));
-        let mut append = |piece: &str| match (first, joined.is_empty()) {
-            ("", _) => first = source.keep(piece),
-            (_, true) => joined.extend([first, piece]),
-            (_, false) => joined.push_str(piece),
-        };
+        let (mut first, mut joined) = ("", ArenaString::new_in(self.markup.source.arena));
         loop {
-            match self.event()? {
-                Event::Text(text) => append(&text.xml10_content()),
-                Event::CData(text) => append(&text.xml10_content()),
-                Event::GeneralRef(name) => {
-                    match (name.resolve_char_ref(), quick_xml::escape::resolve_xml_entity(&name)) {
-                        (Ok(Some(character)), _) => append(character.encode_utf8(&mut [0; 4])),
-                        (_, Some(text)) => append(text),
-                        _ => return Err(self.malformed("it uses an entity that XML does not define")),
-                    }
-                }
-                Event::Start(tag) => return self.enter(&tag, false).map(Content::FirstChild),
-                Event::Empty(tag) => return self.enter(&tag, true).map(Content::FirstChild),
-                Event::End(_) => break self.leave(),
-                Event::Eof => return Err(self.malformed("it is cut off")),
-                _ => {}
+            match self.markup.next()? {
+                Piece::Text(text) if first.is_empty() => first = text,
+                Piece::Text(text) if joined.is_empty() => joined.extend([first, text]),
+                Piece::Text(text) => joined.push_str(text),
+                Piece::Start { name, attributes } => return self.enter(name, attributes).map(Content::FirstChild),
+                Piece::End => break self.leave(),
             }
         }
         Ok(Content::Text(if joined.is_empty() { first } else { joined.into_bump_str() }))
@@ -144,25 +110,15 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     pub fn markup(&mut self, element: &Element<'a, N>) -> Outcome<&'a str> {
         self.skip()?;
         self.skip()?;
-        let with_end_tag = self.source.text.get(element.start..self.position()).unwrap_or_default();
+        let with_end_tag = self.markup.source.text.get(element.start..self.markup.position()).unwrap_or_default();
         Ok(with_end_tag.rsplit_once('<').map_or("", |(inner, _)| inner.trim_ascii()))
     }
 
     /// Reads the open element to its end.
     pub fn skip(&mut self) -> Outcome<()> {
-        if self.take_pending_end() {
-            return Ok(());
-        }
-        let mut inner = 0;
-        loop {
-            match self.event()? {
-                Event::Start(_) if self.depth + inner >= limits::DEPTH => return Err(too_deep()),
-                Event::Start(_) => inner += 1,
-                Event::End(_) if inner == 0 => break,
-                Event::End(_) => inner -= 1,
-                Event::Eof => return Err(self.malformed("it is cut off")),
-                _ => {}
-            }
+        let depth = self.markup.depth().max(1);
+        while self.markup.depth() >= depth {
+            self.markup.next_markup()?;
         }
         self.leave();
         Ok(())
@@ -171,31 +127,9 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     /// Calls `each` with the namespace, local name and value of the open element's attributes.
     #[inline]
     pub fn attributes(&self, element: &Element<'a, N>, mut each: impl FnMut(N, &'a str, &'a str)) -> Outcome<()> {
-        if element.attributes.is_empty() {
-            return Ok(());
-        }
-        // Most properties have just their `m:type`.
-        if let Some((name, value)) = element
-            .attributes
-            .strip_prefix(' ')
-            .and_then(|only| only.strip_suffix('"'))
-            .and_then(|only| only.split_at_checked(only.bytes().position(|byte| byte == b'=')?))
-            && let Some(value) = value.strip_prefix("=\"").filter(|value| is_plain(value))
-            && let (prefix, name @ ("type" | "null")) = split_prefix(name)
-            && let Some(namespace) = self.binding(prefix).filter(|_| !prefix.is_empty())
-        {
-            each(namespace, name, value);
-            return Ok(());
-        }
-        for attribute in Attributes::new(element.attributes, 0).with_checks(false) {
-            let attribute = attribute.map_err(|_| self.malformed("an attribute is not name=\"value\""))?;
-            let value = if is_plain(&attribute.value) {
-                Ok(attribute.value)
-            } else {
-                attribute.normalized_value(XmlVersion::Implicit1_0)
-            };
-            let value = self.source.keep(&value.map_err(|_| self.malformed("an attribute has an undefined entity"))?);
-            match split_prefix(attribute.key.0) {
+        let mut rest = element.attributes;
+        while let Some((name, value)) = self.markup.attribute(&mut rest)? {
+            match split_prefix(name) {
                 ("xmlns", _) => {}
                 ("" | "xml", name) => each(N::from(""), name, value),
                 (prefix, name) => each(self.resolve(prefix)?, name, value),
@@ -212,85 +146,45 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     }
 
     #[inline(always)]
-    fn event(&mut self) -> Outcome<Event<'a>> {
-        self.reader.read_event().map_err(|error| match error {
-            quick_xml::Error::IllFormed(_) | quick_xml::Error::Syntax(_) => self.malformed(&error.to_string()),
-            _ => self.malformed("it cannot be read"),
-        })
-    }
-
-    #[inline]
-    fn enter(&mut self, tag: &BytesStart<'_>, is_empty: bool) -> Outcome<Element<'a, N>> {
-        self.depth += 1;
-        self.pending_end = is_empty;
-        if self.depth > limits::DEPTH {
-            return Err(too_deep());
-        }
-        let (name, attributes) = self.source.keep(tag).split_at(tag.name().0.len());
-        if attributes.len() > "xmlns=''".len() && attributes.contains("xmlns") {
+    fn enter(&mut self, name: &'a str, attributes: &'a str) -> Outcome<Element<'a, N>> {
+        if attributes.len() > "xmlns=''".len() && self.markup.may_declare(attributes) {
             self.declare(attributes)?;
         }
         let (prefix, name) = split_prefix(name);
-        Ok(Element { namespace: self.resolve(prefix)?, name, attributes, start: self.position() })
+        Ok(Element { namespace: self.resolve(prefix)?, name, attributes, start: self.markup.position() })
     }
 
-    fn declare(&mut self, attributes: &'a str) -> Outcome<()> {
-        for attribute in Attributes::new(attributes, 0).with_checks(false).flatten() {
-            if let ("xmlns", prefix) | (prefix @ "", "xmlns") = split_prefix(attribute.key.0) {
-                self.bindings.push((prefix, N::from(&attribute.value), self.depth));
+    fn declare(&mut self, mut attributes: &'a str) -> Outcome<()> {
+        while let Some((name, uri)) = self.markup.attribute(&mut attributes)? {
+            if let ("xmlns", prefix) | (prefix @ "", "xmlns") = split_prefix(name) {
+                self.bindings.push((prefix, N::from(uri), self.markup.depth()));
+            }
+            if self.bindings.len() > 256 {
+                return Err(Reason::Limit.because("the XML declares more than 256 namespaces"));
             }
         }
-        if self.bindings.len() > 256 {
-            Err(Reason::Limit.because("the XML declares more than 256 namespaces"))
-        } else {
-            Ok(())
-        }
-    }
-
-    #[inline(always)]
-    fn binding(&self, prefix: &str) -> Option<N> {
-        self.bindings.iter().rev().find(|(known, ..)| same_text(known, prefix)).map(|(_, namespace, _)| *namespace)
+        Ok(())
     }
 
     #[inline(always)]
     fn resolve(&self, prefix: &str) -> Outcome<N> {
-        self.binding(prefix).ok_or_else(|| self.malformed("a namespace prefix is not declared"))
-    }
-
-    #[inline]
-    fn take_pending_end(&mut self) -> bool {
-        let is_pending = std::mem::take(&mut self.pending_end);
-        if is_pending {
-            self.leave();
+        for (known, namespace, _) in self.bindings.iter().rev() {
+            if same_text(known, prefix) {
+                return Ok(*namespace);
+            }
         }
-        is_pending
+        Err(self.markup.malformed("a namespace prefix is not declared"))
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(&mut self) {
-        while self.bindings.last().is_some_and(|&(.., depth)| depth > 0 && depth == self.depth) {
+        while self.bindings.last().is_some_and(|&(.., depth)| depth > self.markup.depth()) {
             self.bindings.pop();
         }
-        self.depth = self.depth.saturating_sub(1);
-    }
-
-    fn position(&self) -> usize {
-        self.reader.buffer_position() as usize
-    }
-
-    #[cold]
-    fn malformed(&self, cause: &str) -> Box<Stop> {
-        Reason::Malformed.because(format!("malformed XML near byte {}: {cause}", self.position()))
     }
 }
 
-#[inline]
+#[inline(always)]
 fn split_prefix(name: &str) -> (&str, &str) {
     name.bytes().position(|byte| byte == b':').map_or(("", name), |colon| (&name[..colon], &name[colon + 1..]))
-}
-
-/// Whether an attribute's value has nothing to replace, which is quicker to see than the library's way.
-#[inline]
-fn is_plain(value: &str) -> bool {
-    value.bytes().fold(true, |is_plain, byte| is_plain & (byte >= b' ') & (byte != b'&') & (byte != b'"'))
 }

@@ -9,13 +9,22 @@ use crate::normalize::syntax::{Node, Value};
 
 /// `Orders` of `$metadata#Customers(1)/Orders(Id,Total)/$entity`.
 pub fn set_in_context(url: &str) -> Option<&str> {
-    let mut depth = 0;
-    let segments = url.split_once('#')?.1.split(|c| {
-        depth += i32::from(c == '(') - i32::from(c == ')');
-        c == '/' && depth == 0
-    });
-    let names = segments.filter_map(|segment| segment.split('(').next());
-    names.filter(|name| !name.is_empty() && !name.contains(['$', '.']) && *name != "Collection").last()
+    let path = &url[memchr::memchr(b'#', url.as_bytes())? + 1..];
+    let (mut set, mut depth, mut start) = (None, 0, Some(0));
+    for (at, byte) in path.bytes().chain(*b"/").enumerate() {
+        match byte {
+            b'(' | b'/' if depth == 0 => {
+                let name = start.map(|start| &path[start..at]);
+                set = name.filter(|name| !matches!(*name, "" | "Collection")).or(set);
+                (start, depth) = if byte == b'/' { (Some(at + 1), 0) } else { (None, 1) };
+            }
+            b'(' => depth += 1,
+            b')' => depth -= 1,
+            b'$' | b'.' => start = None,
+            _ => {}
+        }
+    }
+    set
 }
 
 #[derive(Clone, Copy)]
@@ -49,15 +58,15 @@ impl<'a> Id<'a> {
     }
 
     fn with_predicate(text: &'a str) -> Option<Self> {
-        let close = text.rfind(')').filter(|&close| matches!(&text[close..], ")" | ")'"))?;
+        let close = text.strip_suffix(')').or_else(|| text.strip_suffix(")'"))?.len();
         let mut is_quoted = false;
         let open = text[..close].bytes().rposition(|byte| {
             is_quoted ^= byte == b'\'';
             byte == b'(' && !is_quoted
         });
         let (path, predicate) = text[..close].split_at(open?);
-        let set =
-            path.rsplit('/').next().filter(|set| set.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '.'))?;
+        let before = path.trim_end_matches(|c: char| c.is_alphanumeric() || c == '_' || c == '.');
+        let set = (before.is_empty() || before.ends_with('/')).then(|| &path[before.len()..])?;
         Some(Self { text, set: Some(set).filter(|set| !set.is_empty()), key: Key::Predicate(&predicate[1..]) })
     }
 

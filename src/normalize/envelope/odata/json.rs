@@ -8,7 +8,7 @@ use crate::normalize::decoder::Document;
 use crate::normalize::encoding::{Encoding, Hint};
 use crate::normalize::plan::Sink;
 use crate::normalize::syntax::{Node, Tape, Value};
-use crate::normalize::{Outcome, Reason, Skipped};
+use crate::normalize::{Outcome, Reason, Skipped, scan};
 
 pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Sink) -> Outcome<()> {
     let mut root = document.root;
@@ -74,13 +74,13 @@ fn control<'a>(object: Node<'a>, name: &str) -> Option<Node<'a>> {
     object.children().find(|member| control_name(member.key()) == Some(name))
 }
 
-#[inline]
+#[inline(always)]
 fn is_data(key: &str) -> bool {
     match key.as_bytes() {
         // v4 advertises actions as `#Namespace.Action`.
         [b'#', ..] => false,
         [b'_', b'_', ..] => !matches!(key, "__metadata" | "__next" | "__delta" | "__count"),
-        bytes if bytes.contains(&b'@') => {
+        bytes if scan::holds(bytes, b'@') => {
             !key.starts_with('@') && (key.ends_with("@delta") || key.ends_with("@odata.delta"))
         }
         _ => control_name(key).is_none(),
@@ -129,6 +129,7 @@ fn entity<'a>(context: &Context<'a>, node: Node<'a>, page: Page<'a>, sink: &mut 
 }
 
 /// The property that `Price@odata.type` annotates, and the type.
+#[inline(always)]
 fn type_annotation<'a>(member: Node<'a>) -> Option<(&'a str, &'a str)> {
     let property = member.key().strip_suffix("type")?;
     Some((
@@ -150,7 +151,7 @@ fn object<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>
     tape.close(opened);
 }
 
-#[inline]
+#[inline(always)]
 fn value<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, type_name: &str) {
     let hint = if type_name.is_empty() { Hint::None } else { edm::hint(type_name) };
     match node.value() {
@@ -162,6 +163,7 @@ fn value<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>,
     }
 }
 
+#[inline(never)]
 fn nested<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, type_name: &str, hint: Hint) {
     let metadata = node.at("__metadata");
     let own_type = metadata.at("type").text().or_else(|| control(node, "type")?.text());

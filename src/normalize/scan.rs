@@ -1,0 +1,89 @@
+//! Finds where a run of ordinary bytes ends, sixteen bytes at a time. Runs are short, so this is all inline.
+
+use wide::u8x16;
+
+/// Sixteen bytes to test. Each test gives a mask, and masks combine with `|`.
+#[derive(Clone, Copy)]
+pub struct Lanes(u8x16);
+
+impl Lanes {
+    #[inline(always)]
+    pub fn are(self, byte: u8) -> u8x16 {
+        self.0.simd_eq(u8x16::splat(byte))
+    }
+
+    #[inline(always)]
+    pub fn are_up_to(self, last: u8) -> u8x16 {
+        self.0.min(u8x16::splat(last)).simd_eq(self.0)
+    }
+
+    /// What a JSON string cannot hold as it is.
+    #[inline(always)]
+    pub fn need_json_escape(self) -> u8x16 {
+        self.are(b'"') | self.are(b'\\') | self.are_up_to(0x1f)
+    }
+
+    #[inline(always)]
+    pub fn are_no_digits(self) -> u8x16 {
+        let distance = self.0 - u8x16::splat(b'0');
+        distance.max(u8x16::splat(10)).simd_eq(distance)
+    }
+}
+
+/// How many bytes come before the first that `stops` marks; all of them if it marks none.
+#[inline(always)]
+pub fn length(bytes: &[u8], stops: impl Fn(Lanes) -> u8x16) -> usize {
+    let marks = |chunk: &[u8; 16]| stops(Lanes(u8x16::from_array(*chunk))).to_bitmask();
+    let mut rest = bytes;
+    while let Some((chunk, after)) = rest.split_first_chunk() {
+        if let found @ 1.. = marks(chunk) {
+            return bytes.len() - rest.len() + found.trailing_zeros() as usize;
+        }
+        rest = after;
+    }
+    std::hint::cold_path();
+    bytes.len() - rest.len() + (marks(&padded(rest)) | 1 << rest.len()).trailing_zeros() as usize
+}
+
+/// `bytes.contains(&byte)`, without a loop for a name of the usual length.
+#[inline(always)]
+pub fn holds(bytes: &[u8], byte: u8) -> bool {
+    fn ends<const N: usize>(bytes: &[u8]) -> Option<Lanes> {
+        let mut lanes = [[0; 8]; 2];
+        lanes[0][..N].copy_from_slice(bytes.first_chunk::<N>()?);
+        lanes[1][..N].copy_from_slice(bytes.last_chunk::<N>()?);
+        Some(Lanes(u8x16::from_array(*lanes.as_flattened().first_chunk()?)))
+    }
+    match ends::<8>(bytes).or_else(|| ends::<4>(bytes)).filter(|_| bytes.len() <= 16 && byte != 0) {
+        Some(lanes) => lanes.are(byte).any(),
+        None => bytes.contains(&byte),
+    }
+}
+
+/// The first `N` bytes, with zeros for those that are lacking.
+#[inline]
+pub fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    bytes.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; N];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        padded
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_end_where_a_plain_search_says() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let rare = |rng: &mut fastrand::Rng| if rng.u8(..12) == 0 { rng.u8(..) } else { rng.u8(b'0'..=b'9') };
+            let bytes: Vec<u8> = (0..rng.usize(..50)).map(|_| rare(&mut rng)).collect();
+            let first = |stops: fn(&u8) -> bool| bytes.iter().position(stops).unwrap_or(bytes.len());
+            assert_eq!(holds(&bytes, b'7'), bytes.contains(&b'7'));
+            assert_eq!(length(&bytes, Lanes::are_no_digits), first(|byte| !byte.is_ascii_digit()));
+            assert_eq!(length(&bytes, Lanes::need_json_escape), first(|byte| matches!(byte, ..b' ' | b'"' | b'\\')));
+        }
+    }
+}
