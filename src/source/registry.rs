@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::error::Error;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use schema_registry_converter::async_impl::schema_registry::{SrSettings, get_all_subjects, perform_sr_call};
 use schema_registry_converter::error::SRCError;
@@ -63,7 +64,7 @@ impl Registry {
 
     /// `None` only when the registry says for certain that there is no such schema.
     pub async fn schema(&self, id: SchemaId) -> anyhow::Result<Option<Arc<RegisteredSchema>>> {
-        let known = || self.schemas.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || self.schemas.lock();
         if let Some(schema) = known().get(&id) {
             return Ok(Some(schema.clone()));
         }

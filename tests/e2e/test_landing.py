@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 
 import pytest
 from confluent_kafka import Producer
@@ -172,10 +173,21 @@ def test_metrics_agree_with_kafka_and_the_lake(kafka, hdfs, lake, pipeline, feed
     assert (metric("messages_total"), metric("message_bytes_total")) == (6001, read)
     assert (metric("rows_total"), metric("dead_letters_total")) == (6000, 1)
     assert metric("files_total") == len(files)
-    # Rows from before a schema change are counted at the size they had then.
-    assert metric("file_bytes_total") == pytest.approx(sum(len(hdfs.read(file)) for file in files), rel=0.001)
+    assert metric("file_bytes_total") == sum(len(hdfs.read(file)) for file in files)
     assert member.metric("lakefeed_commit_duration_seconds_count") >= 1
     age = metric("last_commit_age_seconds")
     wait_until(lambda: metric("last_commit_age_seconds") > age, "the last commit to age")
     assert member.get("/healthz").ok and member.get("/readyz").ok
     assert member.get("/nothing").status_code == 404
+
+
+def test_the_group_is_told_each_offset_once(kafka, pipeline, feed):
+    orders = feed(partitions=8)
+    pipeline.start()
+    orders.send(100)
+    orders.wait_committed()
+
+    before = kafka.end_offsets("__consumer_offsets")[0]
+    # An unconfirmed offset is sent again each second. The groups of earlier tests may add a record as they expire.
+    time.sleep(4)
+    assert kafka.end_offsets("__consumer_offsets")[0] - before < 2 * 8

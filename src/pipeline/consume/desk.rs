@@ -92,6 +92,7 @@ impl Desk {
         let (now, size_check) = (Timestamp::now(), topic.file_size() / SIZE_CHECKS);
         let credible = now.as_millisecond() + CLOCK_SKEW_MILLIS;
         for fetched in &messages[*taken..] {
+            Fetched::read_ahead(&messages[*taken..]);
             let offset = fetched.offset();
             if let Some(notice) = fetched.notice() {
                 *taken += 1;

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use crate::source::kafka::{Fetcher, Notice, Remote, Run};
 
 /// What may be on its way to lanes. Past it the thread stops taking messages, and librdkafka stops fetching.
-const IN_FLIGHT_BYTES: usize = 6 << 20;
+const IN_FLIGHT_BYTES: usize = 4 << 20;
 const WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]

@@ -1,9 +1,11 @@
 //! Qlik's metadata may come on another topic than the data that needs it, and be read by another member.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::desk::Desk;
 use super::pause::{Pause, persist};
@@ -47,7 +49,7 @@ pub struct Asked {
 
 impl Siblings {
     fn reading(&self) -> MutexGuard<'_, Reading> {
-        self.reading.lock().unwrap_or_else(PoisonError::into_inner)
+        self.reading.lock()
     }
 
     fn have_read(&self, ends: &Offsets) -> bool {

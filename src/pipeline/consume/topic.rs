@@ -1,9 +1,11 @@
 //! What a topic's task and its lanes share.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::pause::Attempts;
 use super::{Shared, Stream};
@@ -69,14 +71,14 @@ impl Topic {
     }
 
     fn cramped_size(&self) -> Option<u64> {
-        let cramped = *self.cramped.lock().unwrap_or_else(PoisonError::into_inner);
+        let cramped = *self.cramped.lock();
         cramped.filter(|(_, until)| Instant::now() < *until).map(|(size, _)| size)
     }
 
     /// Makes batches smaller, and smaller again each time, so that the topic goes on without the spill directory.
     pub fn cramp(&self) {
         let size = (self.file_size() / 4).clamp(CRAMPED_SIZES.0, CRAMPED_SIZES.1);
-        *self.cramped.lock().unwrap_or_else(PoisonError::into_inner) = Some((size, Instant::now() + CRAMPED_FOR));
+        *self.cramped.lock() = Some((size, Instant::now() + CRAMPED_FOR));
     }
 
     pub fn file_size(&self) -> u64 {
@@ -89,7 +91,7 @@ impl Topic {
 
     /// Several lanes may have asked for the same change.
     pub fn note_published(&self, table: &Arc<Table>) {
-        let mut published = self.published.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut published = self.published.lock();
         if published.insert(table.name.clone(), table.clone()).as_ref() != Some(table) {
             self.meters.schema_changes.increment(1);
             let columns = table.schema.fields().len();

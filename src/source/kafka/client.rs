@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, RebalanceProtocol};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 
-use super::Partitions;
 use super::reports::Reports;
+use super::{Partitions, native};
 use crate::exit::Exit;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -39,19 +40,19 @@ pub struct Context {
 
 impl Context {
     pub fn reports(&self) -> MutexGuard<'_, Reports> {
-        self.reports.lock().unwrap_or_else(PoisonError::into_inner)
+        self.reports.lock()
     }
 
     pub fn send_reports(&self, consumer: &BaseConsumer<Self>) {
         let due = self.reports().take_due();
         if due.count() > 0 {
             // What is not confirmed is sent again.
-            let _ = consumer.commit(&due, CommitMode::Async);
+            native::commit(consumer, &due);
         }
     }
 
     pub fn take_error(&self) -> Option<String> {
-        self.last_error.lock().unwrap_or_else(PoisonError::into_inner).take()
+        self.last_error.lock().take()
     }
 }
 
@@ -75,7 +76,7 @@ impl ClientContext for Context {
     fn error(&self, error: KafkaError, reason: &str) {
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
             let reason = trim_reason(reason);
-            *self.last_error.lock().unwrap_or_else(PoisonError::into_inner) = Some(reason.to_owned());
+            *self.last_error.lock() = Some(reason.to_owned());
             if self.on_change.get().is_some() {
                 tracing::warn!("Kafka: {reason}");
             }

@@ -12,6 +12,8 @@ use crate::normalize::Message;
 pub const KEY_SCHEMA_HEADER: &str = "__key_schema_id";
 pub const VALUE_SCHEMA_HEADER: &str = "__value_schema_id";
 
+const READ_AHEAD_BYTES: usize = 8 << 10;
+
 /// A message, or a [`Notice`] in its place among the partition's messages.
 pub struct Fetched(NonNull<sys::rd_kafka_message_t>);
 
@@ -77,6 +79,18 @@ impl Fetched {
         self.raw().key_len + self.raw().len
     }
 
+    /// Starts moving what follows `messages[0]` into this core's cache. Another core has just written it, and waiting
+    /// for it line by line would take as long as parsing it.
+    #[inline]
+    pub fn read_ahead(messages: &[Self]) {
+        if let Some(value) = messages.get(1).and_then(Self::value) {
+            prefetch(value.as_ptr(), value.len().min(READ_AHEAD_BYTES));
+        }
+        if let Some(later) = messages.get(2) {
+            prefetch(later.0.as_ptr().cast(), 2 * size_of::<sys::rd_kafka_message_t>());
+        }
+    }
+
     /// In epoch milliseconds.
     pub fn timestamp(&self) -> Option<i64> {
         // SAFETY: the kind of timestamp is optional.
@@ -140,5 +154,17 @@ impl Drop for Fetched {
     fn drop(&mut self) {
         // SAFETY: promised to `new`.
         unsafe { sys::rd_kafka_message_destroy(self.0.as_ptr()) }
+    }
+}
+
+#[inline(always)]
+fn prefetch(start: *const u8, length: usize) {
+    for line in (0..length + 64).step_by(64).map(|offset| start.wrapping_add(offset)) {
+        // SAFETY: a prefetch reads nothing, so any address will do.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(line.cast());
+        }
+        let _ = line;
     }
 }

@@ -7,8 +7,9 @@ use std::ptr::{self, NonNull};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use rdkafka::TopicPartitionList;
 use rdkafka::bindings as sys;
-use rdkafka::consumer::Consumer;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 
 use super::client::Client;
 
@@ -42,6 +43,17 @@ impl<T> Drop for Owned<T> {
 pub unsafe fn text<'a>(pointer: *const c_char) -> Cow<'a, str> {
     // SAFETY: promised by the caller.
     if pointer.is_null() { "".into() } else { unsafe { CStr::from_ptr(pointer) }.to_string_lossy() }
+}
+
+/// Sends a group's offsets without waiting. Unlike the wrapper's call, it has the answer come to `commit_callback`.
+pub fn commit<C: ConsumerContext>(consumer: &BaseConsumer<C>, offsets: &TopicPartitionList) {
+    let handle = consumer.client().native_ptr();
+    // SAFETY: librdkafka copies the list, and takes its own hold on the queue.
+    unsafe {
+        if let Some(queue) = Owned::new(sys::rd_kafka_queue_get_consumer(handle), sys::rd_kafka_queue_destroy) {
+            sys::rd_kafka_commit_queue(handle, offsets.ptr(), queue.get(), None, ptr::null_mut());
+        }
+    }
 }
 
 /// The id of each topic that exists and has one. Brokers before 2.8 give none.

@@ -5,9 +5,9 @@
 
 const SMALLEST: usize = 32 << 10;
 const LARGEST: usize = 4 << 20;
-/// Unpacked bytes in librdkafka's queue.
-const ROOMY: usize = 8 << 20;
-const CROWDED: usize = 16 << 20;
+/// Unpacked bytes in librdkafka's queue. More would leave the processor's cache before they are read.
+const ROOMY: usize = 4 << 20;
+const CROWDED: usize = 8 << 20;
 /// The limit grows only after this many roomy samples, so that several partitions have had their turn.
 const SAMPLES_TO_GROW: u32 = 8;
 
