@@ -127,6 +127,33 @@ async fn two_threads_and_a_schema_change_make_one_file() {
 }
 
 #[tokio::test]
+async fn plain_json_rolls_near_its_size_though_it_waits_as_rows() {
+    const SIZE: u64 = 12 << 20;
+    let lake = Fixture::new();
+    let layout = LayoutSettings { format: Some(Format::Json), ..Default::default() };
+    let (mut writer, mut sent) = (Writer::new(&lake.lake.tables(None, layout)), Vec::new());
+    while !writer.open.is_full(SIZE) {
+        let mut row = json!({"n": sent.len(), "text": "a \"quoted\" word ".repeat(sent.len() % 40)});
+        if sent.len() > 9_000 {
+            row["later"] = true.into();
+        }
+        writer.write(row.clone(), 0).await.unwrap();
+        sent.push(row);
+    }
+    let totals = writer.commit(&mut lake.log("a").await, None).await;
+
+    let text = std::fs::read_to_string(&lake.files().await[0]).unwrap();
+    assert_eq!(totals.bytes, text.len() as u64);
+    assert!(totals.bytes.abs_diff(SIZE) < SIZE / 25, "{totals:?}");
+    let columns = |line| {
+        let mut row: serde_json::Map<_, _> = serde_json::from_str(line).unwrap();
+        row.retain(|name, _| !name.starts_with("meta_"));
+        serde_json::Value::from(row)
+    };
+    assert!(text.lines().map(columns).eq(sent));
+}
+
+#[tokio::test]
 async fn many_open_files_stay_within_the_budget() {
     let lake = Fixture::new();
     let (mut idle, mut busy) =

@@ -1,10 +1,11 @@
 //! Answers the normalizer: with schemas from the registry, and with tables and metadata from a lake or from memory.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
+use parking_lot::Mutex;
 
 use super::StreamSettings;
 use crate::exit::Exit;
@@ -76,7 +77,7 @@ impl Needs {
     /// Drops the tables that exist only in memory.
     pub fn forget_tables(&self) {
         if let Store::Memory { known, .. } = &self.store {
-            lock(known).tables.clear();
+            known.lock().tables.clear();
         }
     }
 
@@ -95,11 +96,11 @@ impl Needs {
             (Store::Lake { lake, pipeline, .. }, Need::Remember(metadata)) => lake.remember(pipeline, metadata).await,
             (Store::Lake { lake, pipeline, .. }, Need::Metadata { key, .. }) => lake.recall(pipeline, key).await,
             (Store::Memory { known, behind }, need) => {
-                let fact = lock(known).meet(need);
+                let fact = known.lock().meet(need);
                 match (fact, behind) {
                     (Fact::NoMetadata(key), Some((lake, pipeline))) => lake.recall(pipeline, &key).await,
                     (Fact::NoTable(name), Some((lake, _))) => lake.describe(&name).await.map(|record| match record {
-                        Some(record) => Fact::Table(lock(known).tables.entry(name).or_insert(record.table).clone()),
+                        Some(record) => Fact::Table(known.lock().tables.entry(name).or_insert(record.table).clone()),
                         None => Fact::NoTable(name),
                     }),
                     (fact, _) => Ok(fact),
@@ -131,10 +132,6 @@ where
 /// The exit code that an error was given, else the one that the lake's error in it stands for.
 pub fn exit_of(error: &anyhow::Error) -> Option<Exit> {
     Exit::of(error).or_else(|| error.chain().find_map(|cause| cause.downcast_ref::<crate::lake::Error>()?.exit()))
-}
-
-fn lock(known: &Mutex<Known>) -> MutexGuard<'_, Known> {
-    known.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Known {

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
@@ -60,7 +60,7 @@ impl<S: Subscriber> Layer<S> for Lines {
         let mut entry = Entry::default();
         event.record(&mut entry);
         if level <= Level::WARN {
-            let mut repeats = self.repeats.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut repeats = self.repeats.lock();
             match repeats.admit(entry.to_string(), Instant::now()) {
                 None => return,
                 Some(0) => {}

@@ -166,7 +166,7 @@ fn a_broker_outage_is_reported_and_ridden_out() {
 
 #[test]
 fn without_a_spill_directory_files_get_smaller_and_the_topic_goes_on() {
-    let lake = "lake.memory = '2MiB'\nlake.spill_dir = 'shop.toml/spill'\n";
+    let lake = "lake.memory = '1MiB'\nlake.spill_dir = 'shop.toml/spill'\n";
     let stream = "[[stream]]\ntopics = 'orders'\ninput = 'records'\nformat = 'json'";
     let pipeline = Pipeline::new(&[("orders", 1)], &format!("{lake}{stream}"));
     pipeline.send_ids("orders", 1, 0..20_000);

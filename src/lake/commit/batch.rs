@@ -1,6 +1,7 @@
 //! What one commit adds to a log.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Gap, Manifest, Partition, Staged, Totals};
 use crate::lake::storage::Content;
@@ -40,7 +41,8 @@ pub(in crate::lake) struct NewFile {
     pub path: String,
     pub kind: FileKind,
     pub records: u64,
-    pub bytes: u64,
+    /// A guess, until the file has been uploaded.
+    pub bytes: AtomicU64,
     /// The end of the directory's day or hour, if it is to get a marker.
     pub period_end: Option<i64>,
     /// Gives the bytes, as often as an upload has to be repeated.
@@ -74,7 +76,7 @@ impl Batch {
             late_rows: self.late_rows,
             dead_letters: records(FileKind::DeadLetters),
             files: self.files.len() as u64,
-            bytes: self.files.iter().map(|file| file.bytes).sum(),
+            bytes: self.files.iter().map(|file| file.bytes.load(Ordering::Relaxed)).sum(),
         }
     }
 

@@ -92,12 +92,14 @@ impl Log {
 
 /// Returns the file's name in staging and its path in the lake.
 async fn upload(file: &NewFile, directory: &Location, access: &Access) -> storage::Result<(String, String)> {
-    let _turn = directory.upload_turn(file.bytes).await;
+    let _turn = directory.upload_turn(file.bytes.load(Ordering::Relaxed)).await;
     let mut attempt = 1;
     loop {
         // A failed write may still be under way, so its name is never used again.
         let name = random_id();
-        let Err(error) = directory.join(&name).create((file.content)(), access).await else {
+        let (content, length) = (file.content)().measured();
+        let Err(error) = directory.join(&name).create(content, access).await else {
+            file.bytes.store(length.load(Ordering::Relaxed), Ordering::Relaxed);
             return Ok((name, file.path.clone()));
         };
         // No manifest will name it, and it may be what fills the quota.

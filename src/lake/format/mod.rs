@@ -65,6 +65,11 @@ impl Encoder {
         &self.header
     }
 
+    /// Whether a block is larger than its rows.
+    pub fn expands(&self) -> bool {
+        matches!((&self.body, self.codec), (Body::Json(_), Codec::None))
+    }
+
     /// Appends one block, made of the `count` rows that lie end to end in `rows`.
     pub fn encode_block(&self, rows: &[u8], count: usize, out: &mut Vec<u8>) -> Result<(), EncodeError> {
         if count == 0 {

@@ -9,6 +9,10 @@ use super::spool::{Share, Spool, Tape};
 use crate::lake::format::BLOCK_BYTES;
 use crate::lake::{Error, Result, Version};
 
+/// Plain JSON is several times as large as the rows that it is made of, so they wait as rows and are printed on their
+/// way out. One block in this many is printed at once, which tells how large the others will be.
+const SAMPLED_BLOCKS: usize = 16;
+
 pub(super) struct Files {
     pub open: Vec<OpenFile>,
     pub tape: Tape,
@@ -28,6 +32,7 @@ pub(super) struct Size {
     pub files: usize,
 }
 
+#[derive(Default)]
 pub(super) struct OpenFile {
     pub directory: String,
     pub period_end: Option<i64>,
@@ -38,6 +43,8 @@ pub(super) struct OpenFile {
     pub version: Option<Arc<Version>>,
     pending: Vec<u8>,
     pending_records: usize,
+    /// The size of the latest encoded block, over that of its rows.
+    growth: f64,
 }
 
 /// A place on a tape.
@@ -45,6 +52,8 @@ pub(super) struct Block {
     pub version: Option<Arc<Version>>,
     pub position: usize,
     pub length: usize,
+    /// How many rows it is, if they have yet to be encoded.
+    pub bare_rows: Option<usize>,
 }
 
 thread_local! {
@@ -96,10 +105,8 @@ impl Files {
     }
 
     fn add(&mut self, directory: &str, period_end: Option<i64>) -> usize {
-        let (blocks, records, bytes, version, pending, pending_records) = Default::default();
-        let directory = directory.to_owned();
-        self.by_directory.insert(directory.clone(), self.open.len());
-        self.open.push(OpenFile { directory, period_end, blocks, records, bytes, version, pending, pending_records });
+        self.by_directory.insert(directory.to_owned(), self.open.len());
+        self.open.push(OpenFile { directory: directory.to_owned(), period_end, ..OpenFile::default() });
         self.size.files += 1;
         self.open.len() - 1
     }
@@ -108,7 +115,9 @@ impl Files {
     fn end_block(&mut self, file: usize, capacity_kept: usize) -> Result<()> {
         let file = &mut self.open[file];
         if file.pending_records > 0 {
-            let (position, length) = match &file.version {
+            let may_wait = file.version.as_ref().is_some_and(|version| version.encoder.expands());
+            let bare_rows = (may_wait && file.blocks.len() % SAMPLED_BLOCKS > 0).then_some(file.pending_records);
+            let (position, length) = match file.version.as_ref().filter(|_| bare_rows.is_none()) {
                 None => (self.tape.write(&file.pending)?, file.pending.len()),
                 Some(version) => ENCODED.with_borrow_mut(|block| -> Result<_> {
                     block.clear();
@@ -118,11 +127,15 @@ impl Files {
                     Ok((self.tape.write(block)?, block.len()))
                 })?,
             };
-            file.blocks.push(Block { version: file.version.clone(), position, length });
+            file.blocks.push(Block { version: file.version.clone(), position, length, bare_rows });
+            if bare_rows.is_none() {
+                file.growth = length as f64 / file.pending.len().max(1) as f64;
+            }
+            let bytes = if bare_rows.is_some() { (length as f64 * file.growth) as u64 } else { length as u64 };
             file.records += std::mem::take(&mut file.pending_records) as u64;
-            file.bytes += length as u64;
+            file.bytes += bytes;
             self.size.largest_file = self.size.largest_file.max(file.bytes);
-            self.size.bytes += length as u64;
+            self.size.bytes += bytes;
             self.size.blocks += 1;
         }
         let before = file.pending.capacity();

@@ -6,9 +6,10 @@ mod spool;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use foldhash::HashMap;
+use parking_lot::Mutex;
 
 pub(super) use spool::Spool;
 
@@ -73,7 +74,7 @@ impl OpenBatch {
     {
         self.spool.relieve()?;
         self.route(rows())?;
-        let mut files = lock(&self.files);
+        let mut files = self.files.lock();
         for (row, (target, directory, file)) in rows().zip(&mut self.routes) {
             let Target { version, router, .. } = &self.targets[*target];
             *file =
@@ -113,7 +114,7 @@ impl OpenBatch {
     pub fn reject(&mut self, letter: &DeadLetter<'_>) -> Result<()> {
         self.spool.relieve()?;
         let directory = format!("{DEAD_LETTERS}/dt={}", letter.rejected_at.strftime("%F"));
-        let mut files = lock(&self.files);
+        let mut files = self.files.lock();
         let file = files.prepare(&directory, None, || None)?;
         files.push(file, &stored::to_line(letter));
         Ok(())
@@ -144,7 +145,7 @@ impl OpenBatch {
     /// Closes the files, as the outcome of `spans`. After an error, read those offsets again.
     pub fn seal(self, epoch: u64, spans: BTreeMap<Partition, Span>) -> Result<Batch> {
         let parts = self.parts().map(|part| {
-            let mut files = lock(part);
+            let mut files = part.lock();
             files.flush()?;
             Ok(std::mem::replace(&mut *files, Files::new(&self.spool)))
         });
@@ -158,7 +159,7 @@ impl OpenBatch {
     }
 
     fn size(&self) -> Size {
-        self.parts().map(|part| lock(part).size).fold(Size::default(), |sum, part| Size {
+        self.parts().map(|part| part.lock().size).fold(Size::default(), |sum, part| Size {
             largest_file: sum.largest_file + part.largest_file,
             bytes: sum.bytes + part.bytes,
             blocks: sum.blocks + part.blocks,
@@ -184,8 +185,4 @@ impl OpenBatch {
         self.targets.push(target);
         Ok(self.targets.len() - 1)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

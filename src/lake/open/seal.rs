@@ -23,11 +23,14 @@ struct Whole {
     /// The latest version of the table; `None` for dead letters.
     version: Option<Arc<Version>>,
     blocks: Vec<(Arc<Tape>, Block)>,
+    /// As far as it is known before the upload.
+    size: usize,
 }
 
 struct Chunks {
     file: Arc<Whole>,
     next_block: usize,
+    scratch: Vec<u8>,
 }
 
 pub(super) fn join(parts: Vec<Files>, tables: &Tables) -> Result<Vec<NewFile>> {
@@ -56,9 +59,19 @@ fn new_file(stem: &str, parts: Vec<(Arc<Tape>, OpenFile)>, tables: &Tables) -> R
     let bytes = parts.iter().map(|(_, file)| file.bytes).sum::<u64>() + header as u64;
     let blocks =
         parts.into_iter().flat_map(|(tape, file)| file.blocks.into_iter().map(move |block| (tape.clone(), block)));
-    let file = Arc::new(Whole { version, blocks: blocks.collect() });
-    let content = move || Content { size: bytes, chunks: Box::new(Chunks { file: file.clone(), next_block: 0 }) };
-    Ok(NewFile { path: format!("{stem}{extension}"), kind, records, bytes, period_end, content: Box::new(content) })
+    let file = Arc::new(Whole { version, blocks: blocks.collect(), size: bytes as usize });
+    let content = move || Content {
+        size: bytes,
+        chunks: Box::new(Chunks { file: file.clone(), next_block: 0, scratch: Vec::new() }),
+    };
+    Ok(NewFile {
+        path: format!("{stem}{extension}"),
+        kind,
+        records,
+        bytes: bytes.into(),
+        period_end,
+        content: Box::new(content),
+    })
 }
 
 impl Iterator for Chunks {
@@ -71,24 +84,27 @@ impl Iterator for Chunks {
 
 impl Chunks {
     fn read_chunk(&mut self) -> io::Result<Bytes> {
-        let mut chunk = Vec::new();
+        let mut chunk = Vec::with_capacity(self.file.size.min(2 * CHUNK_BYTES));
         if let (0, Some(version)) = (self.next_block, &self.file.version) {
             chunk.extend_from_slice(version.encoder.header());
         }
         while let Some((tape, block)) = self.file.blocks.get(self.next_block).filter(|_| chunk.len() < CHUNK_BYTES) {
-            let start = chunk.len();
-            tape.read(block.position, block.length, &mut chunk)?;
-            // An Avro file has one schema, while a line of JSON reads the same under a later one.
-            if let (Some(old), Some(new)) = (&block.version, &self.file.version)
-                && !Arc::ptr_eq(old, new)
-                && new.layout.encoding.format == Format::Avro
-            {
-                let block = chunk.split_off(start);
-                upgrade(&block, old, new, &mut chunk).map_err(io::Error::other)?;
+            let Block { position, length, bare_rows, .. } = *block;
+            self.scratch.clear();
+            match (&block.version, &self.file.version, bare_rows) {
+                (Some(version), _, Some(count)) => {
+                    tape.read(position, length, &mut self.scratch)?;
+                    version.encoder.encode_block(&self.scratch, count, &mut chunk).map_err(io::Error::other)?;
+                }
+                // An Avro file has one schema, while a line of JSON reads the same under a later one.
+                (Some(old), Some(new), _) if !Arc::ptr_eq(old, new) && new.layout.encoding.format == Format::Avro => {
+                    tape.read(position, length, &mut self.scratch)?;
+                    upgrade(&self.scratch, old, new, &mut chunk).map_err(io::Error::other)?;
+                }
+                _ => tape.read(position, length, &mut chunk)?,
             }
             self.next_block += 1;
         }
-        chunk.shrink_to_fit();
         Ok(chunk.into())
     }
 }

@@ -8,10 +8,11 @@ use std::io;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::Mutex;
 
 use super::files::Files;
-use super::lock;
 use crate::lake::{Error, Result};
 
 const PAGE_BYTES: usize = 256 << 10;
@@ -58,13 +59,13 @@ impl Spool {
     }
 
     pub fn usage(&self) -> (u64, u64) {
-        let pages = lock(&self.pages);
+        let pages = self.pages.lock();
         let spilled = (pages.count - pages.free.len() as u64) * PAGE_BYTES as u64;
         ((self.pending.load(Relaxed) + self.kept.load(Relaxed)) as u64, spilled)
     }
 
     pub(super) fn register(&self, batch: &Arc<Mutex<Files>>) {
-        let mut batches = lock(&self.batches);
+        let mut batches = self.batches.lock();
         batches.retain(|batch| batch.strong_count() > 0);
         batches.push(Arc::downgrade(batch));
     }
@@ -76,10 +77,10 @@ impl Spool {
         if self.pending.load(Relaxed) <= self.half_budget {
             return Ok(());
         }
-        let mut batches: Vec<_> = lock(&self.batches).iter().filter_map(Weak::upgrade).collect();
-        batches.sort_by_cached_key(|batch| lock(batch).pending_bytes());
+        let mut batches: Vec<_> = self.batches.lock().iter().filter_map(Weak::upgrade).collect();
+        batches.sort_by_cached_key(|batch| batch.lock().pending_bytes());
         while let Some(batch) = batches.pop().filter(|_| self.pending.load(Relaxed) > self.half_budget / 4 * 3) {
-            lock(&batch).flush()?;
+            batch.lock().flush()?;
         }
         Ok(())
     }
@@ -89,7 +90,7 @@ impl Spool {
     }
 
     fn take_page(&self) -> u64 {
-        let mut pages = lock(&self.pages);
+        let mut pages = self.pages.lock();
         pages.free.pop().unwrap_or_else(|| {
             pages.count += 1;
             (pages.count - 1) * PAGE_BYTES as u64
@@ -97,7 +98,7 @@ impl Spool {
     }
 
     fn return_page(&self, position: u64) {
-        let mut pages = lock(&self.pages);
+        let mut pages = self.pages.lock();
         pages.free.push(position);
         if pages.free.len() as u64 == pages.count && self.file.get().is_some_and(|file| file.set_len(0).is_ok()) {
             *pages = Pages::default();

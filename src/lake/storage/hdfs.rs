@@ -1,7 +1,7 @@
 //! HDFS, through hdfs-native.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -11,6 +11,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use hdfs_native::client::FileStatus;
 use hdfs_native::{Client, ClientBuilder, HdfsError};
+use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::hadoop_xml::{self, Properties};
@@ -88,7 +89,7 @@ impl Hdfs {
     /// One client for each cluster, because a client that has written is never freed.
     pub fn shared(origin: &str, settings: &HdfsSettings) -> anyhow::Result<Arc<Self>> {
         static CLIENTS: Mutex<Vec<(String, HdfsSettings, Arc<Hdfs>)>> = Mutex::new(Vec::new());
-        let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut clients = CLIENTS.lock();
         if let Some((.., client)) = clients.iter().find(|known| known.0 == origin && known.1 == *settings) {
             return Ok(client.clone());
         }

@@ -4,13 +4,14 @@
 //! a failed write, each file first tries its DataNodes with a few bytes, and starts over until they answer. Where all
 //! three replicas cannot be had, it is written with two, as Hadoop's client would, and the NameNode adds the rest.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use hdfs_native::file::FileWriter;
 use hdfs_native::{HdfsError, WriteOptions};
+use parking_lot::{Mutex, MutexGuard};
 
 use super::hdfs::Hdfs;
 use super::location::within;
@@ -47,7 +48,7 @@ struct Upload {
 
 impl Setbacks {
     fn history(&self) -> MutexGuard<'_, History> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     fn any_lately(&self) -> bool {

@@ -7,6 +7,8 @@ mod local;
 mod location;
 mod reader;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fmt, io};
 
 use async_trait::async_trait;
@@ -140,6 +142,16 @@ impl Access {
 }
 
 impl Content {
+    /// The same content, and a count of the bytes that have been taken from it.
+    pub fn measured(self) -> (Self, Arc<AtomicU64>) {
+        let length = Arc::new(AtomicU64::new(0));
+        let counter = length.clone();
+        let count = move |chunk: &io::Result<Bytes>| {
+            counter.fetch_add(chunk.as_ref().map_or(0, |chunk| chunk.len() as u64), Ordering::Relaxed);
+        };
+        (Self { chunks: Box::new(self.chunks.inspect(count)), ..self }, length)
+    }
+
     pub fn of(bytes: impl Into<Bytes>) -> Self {
         let bytes: Bytes = bytes.into();
         Self { size: bytes.len() as u64, chunks: Box::new(std::iter::once(Ok(bytes))) }

@@ -8,8 +8,9 @@ mod router;
 mod writer;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 pub use layout::*;
@@ -72,7 +73,7 @@ impl TableRecord {
 
 impl Turns {
     async fn take(&self, name: &str) -> tokio::sync::OwnedMutexGuard<()> {
-        let turn = self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(name.to_owned()).or_default().clone();
+        let turn = self.0.lock().entry(name.to_owned()).or_default().clone();
         turn.lock_owned().await
     }
 }

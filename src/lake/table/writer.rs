@@ -1,7 +1,9 @@
 //! One writer's hold on tables: it joins them, grows them, and knows how to write their latest versions.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{Feed, Layout, LayoutSettings, Router, TableRecord, check_name, schema_path};
 use crate::lake::commit::{FileKind, NewFile};
@@ -140,7 +142,7 @@ impl Tables {
     }
 
     fn versions(&self) -> MutexGuard<'_, HashMap<String, Arc<Version>>> {
-        self.0.latest.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.latest.lock()
     }
 }
 
@@ -161,7 +163,7 @@ impl TableRecord {
             path: schema_path(&self.table.name),
             kind: FileKind::Schema,
             records: 0,
-            bytes: schema.len() as u64,
+            bytes: (schema.len() as u64).into(),
             period_end: None,
             content: Box::new(move || Content::of(schema.clone())),
         });

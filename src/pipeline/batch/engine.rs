@@ -3,9 +3,10 @@
 //! Each thread takes the next chunk, converts it with the facts known so far, and waits for its turn to hand it over.
 //! Only the chunk whose turn it is may add a fact. A chunk that was converted without some fact is converted again.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Context;
+use parking_lot::{Condvar, Mutex};
 
 use super::worker::{Converted, Job, Worker};
 use super::{Input, Inputs, Tally};
@@ -113,7 +114,7 @@ impl Engine {
         let work = |worker: &mut Worker| {
             let stop_others = StopOnDrop(&turns);
             let mut chunk = Chunk::default();
-            while let Some((number, index, end)) = { lock(&reader).read(&mut chunk) } {
+            while let Some((number, index, end)) = { reader.lock().read(&mut chunk) } {
                 let job = Job { shared, turns: &turns, number, name: &inputs.files[index].name, sink };
                 let Some(Converted { share, tally, rejections, outcome }) = worker.convert(&job, &mut chunk) else {
                     return Ok(());
@@ -124,7 +125,7 @@ impl Engine {
                 sink.accept(share)?;
                 outcome?;
                 let ended = end.with_context(|| job.name.to_owned())?;
-                let mut input = std::mem::take(&mut lock(&turns.state).input);
+                let mut input = std::mem::take(&mut turns.state.lock().input);
                 input += tally;
                 if ended {
                     sink.end_input(index, &input, chunk.next_message)?;
@@ -141,9 +142,9 @@ impl Engine {
                 .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })?;
         inputs.progress.finish_and_clear();
-        let mut reader = lock(&reader);
+        let mut reader = reader.lock();
         (self.next_message, self.declared_schema) = (reader.next_message, reader.declared_schema.take());
-        Ok(std::mem::take(&mut lock(&turns.state).tally))
+        Ok(std::mem::take(&mut turns.state.lock().tally))
     }
 
     /// The schema of the last run's first container.
@@ -153,7 +154,7 @@ impl Engine {
 
     /// The latest version of the table that was last created or changed.
     pub(super) fn last_table(&self) -> Option<Arc<Table>> {
-        lock(&self.shared.facts).iter().rev().find_map(|fact| match fact {
+        self.shared.facts.lock().iter().rev().find_map(|fact| match fact {
             Fact::Table(table) => Some(table.clone()),
             _ => None,
         })
@@ -183,7 +184,7 @@ impl Engine {
 impl Shared {
     pub fn meet(&self, need: &Need) -> anyhow::Result<()> {
         let fact = self.runtime.block_on(self.needs.meet_patiently(need))?;
-        lock(&self.facts).push(fact);
+        self.facts.lock().push(fact);
         Ok(())
     }
 }
@@ -221,12 +222,13 @@ impl Reader<'_> {
 impl Turns {
     /// Waits until all chunks before `number` are handed over. False if the run has stopped.
     pub fn wait(&self, number: u64) -> bool {
-        let waiting = self.changed.wait_while(lock(&self.state), |state| state.chunk != number && !state.stopped);
-        !waiting.unwrap_or_else(PoisonError::into_inner).stopped
+        let mut state = self.state.lock();
+        self.changed.wait_while(&mut state, |state| state.chunk != number && !state.stopped);
+        !state.stopped
     }
 
     fn pass(&self, input: Tally, ended: bool) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.chunk += 1;
         if ended {
             state.tally += input
@@ -242,11 +244,7 @@ struct StopOnDrop<'a>(&'a Turns);
 
 impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
-        lock(&self.0.state).stopped = true;
+        self.0.state.lock().stopped = true;
         self.0.changed.notify_all();
     }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,12 +1,12 @@
 //! Rows as JSON lines on a stream, and the encoding of a chunk's rows that a single file shares with it.
 
 use std::io::Write;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use foldhash::HashMap;
+use parking_lot::Mutex;
 
 use super::Sink;
-use super::engine::lock;
 use crate::lake::format::{BLOCK_BYTES, Codec, Encoder, Encoding, Format};
 use crate::normalize::schema::{Audience, Table};
 use crate::normalize::{Rejection, Rows};
@@ -65,7 +65,7 @@ impl<W: Write + Send> Sink for Lines<W> {
     }
 
     fn accept(&self, share: Blocks) -> anyhow::Result<()> {
-        let mut out = lock(&self.out);
+        let mut out = self.out.lock();
         out.write_all(&share.encoded)?;
         Ok(out.flush()?)
     }
@@ -106,7 +106,7 @@ impl Versions {
 
     /// Versions of a table that differ only in what no file shows share one.
     pub fn of(&self, table: &Arc<Table>) -> Arc<Version> {
-        let mut known = lock(&self.known);
+        let mut known = self.known.lock();
         if let Some((_, version)) = known.get(&Arc::as_ptr(table).addr()) {
             return version.clone();
         }

@@ -4,12 +4,11 @@
 //! it has landed, and then 1 plus the number of its messages that were rejected.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Mutex;
 
 use anyhow::{Context, ensure};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::engine::lock;
 use super::landing::{Held, Landing};
 use super::{Inputs, NOT_A_TABLE, Setup, Sink, Tally, coded, counted};
 use crate::exit::Exit;
@@ -104,9 +103,9 @@ pub fn load(setup: &Setup, lake: &Lake, inputs: &mut Inputs, complete: bool) -> 
     ensure!(!(complete && is_whole) || is_part_loaded || tally.shows_a_table(), NOT_A_TABLE);
     if let Some(time) = as_of.filter(|_| complete && is_whole && manifest.next(ending) == 0) {
         tally += engine.truncate(time, &load)?;
-        lock(&load.state).spans.insert(ending, Span::new(0, 1));
+        load.state.lock().spans.insert(ending, Span::new(0, 1));
     }
-    load.commit(&mut lock(&load.state))?;
+    load.commit(&mut load.state.lock())?;
     if complete && !is_whole {
         return Err(Exit::Rejected.because(format_args!(
             "this extract had {}, so it is not marked complete and no key is retired; the other rows are written. \
@@ -157,7 +156,7 @@ impl Sink for Load {
     }
 
     fn accept(&self, share: Held) -> anyhow::Result<()> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if let Some(held) = state.held_letters.as_mut().filter(|_| share.rows().next().is_none()) {
             held.extend(share.letters);
             ensure!(
@@ -174,7 +173,7 @@ impl Sink for Load {
     }
 
     fn end_input(&self, index: usize, tally: &Tally, next_message: i64) -> anyhow::Result<()> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         (state.held_letters, state.cursor.messages) = (Some(Vec::new()), next_message);
         if tally.shows_a_table() {
             state.spans.insert(self.files[index], Span::new(0, 1 + tally.rejected as i64));

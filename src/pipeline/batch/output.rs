@@ -3,13 +3,13 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::Context;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::Sink;
-use super::engine::lock;
 use super::lines::{Blocks, Version, Versions};
 use super::publish::{draft_for, publish};
 use crate::exit::Exit;
@@ -50,7 +50,7 @@ impl OutputFile {
 
     /// Gives the file its name, and returns its table. A file with no rows takes the schema of `fallback`, if any.
     pub fn finish(self, fallback: Option<Arc<Table>>, runtime: &Handle) -> anyhow::Result<Arc<Table>> {
-        let mut draft = self.draft.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let mut draft = self.draft.into_inner();
         if draft.segments.is_empty() {
             draft.append(&self.versions.of(&fallback.unwrap_or_else(no_columns)), &[], &[])?;
         }
@@ -73,7 +73,7 @@ impl Sink for OutputFile {
     }
 
     fn accept(&self, share: Blocks) -> anyhow::Result<()> {
-        let mut draft = lock(&self.draft);
+        let mut draft = self.draft.lock();
         let (mut encoded, mut kept) = (share.encoded.as_slice(), share.kept.as_slice());
         for (version, encoded_length, kept_length) in &share.lengths {
             let first = draft.segments.first().map_or(&version.table.name, |first| &first.version.table.name);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 
-use super::engine::{Shared, Turns, lock};
+use super::engine::{Shared, Turns};
 use super::{Sink, Tally};
 use crate::exit::Exit;
 use crate::normalize::binary::Corrupt;
@@ -113,13 +113,13 @@ impl Worker {
     }
 
     fn catch_up(&mut self, shared: &Shared) {
-        let facts = lock(&shared.facts)[self.learned..].to_vec();
+        let facts = shared.facts.lock()[self.learned..].to_vec();
         self.learned += facts.len();
         facts.into_iter().for_each(|fact| self.normalizer.learn(fact));
     }
 
     fn is_current(&self, shared: &Shared) -> bool {
-        self.learned == lock(&shared.facts).len()
+        self.learned == shared.facts.lock().len()
     }
 }
 

@@ -93,7 +93,7 @@ fn read(reader: &mut Manifest) -> Batch {
                 path: format!("t/p={partition}/{name}"),
                 kind: FileKind::Rows,
                 records: (to - from) as u64,
-                bytes: 0,
+                bytes: 0.into(),
                 period_end: None,
                 content: Box::new(move || Content::of(lines.clone())),
             });

@@ -1,8 +1,9 @@
 //! Takes the rows of a pull's pages, and leaves out those that have landed before.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::Context;
+use parking_lot::Mutex;
 use url::Url;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -13,7 +14,6 @@ use crate::normalize::binary::Reader;
 use crate::normalize::schema::Table;
 use crate::normalize::{Message, Rejection, Row, Rows};
 use crate::pipeline::batch::Sink;
-use crate::pipeline::batch::engine::lock;
 use crate::pipeline::batch::landing::{Held, Landing};
 
 /// What one page has said.
@@ -47,21 +47,21 @@ impl Pages {
     }
 
     pub fn landing<T>(&self, act: impl FnOnce(&mut Landing) -> T) -> T {
-        act(&mut lock(&self.state).landing)
+        act(&mut self.state.lock().landing)
     }
 
     pub fn mark(&self) -> Option<Mark> {
-        lock(&self.state).marks.as_ref()?.highest.clone()
+        self.state.lock().marks.as_ref()?.highest.clone()
     }
 
     /// The highest value, if no lower one can follow.
     pub fn rising_value(&self) -> Option<String> {
-        Some(lock(&self.state).marks.as_ref().filter(|marks| marks.is_rising)?.highest.as_ref()?.value.clone())
+        Some(self.state.lock().marks.as_ref().filter(|marks| marks.is_rising)?.highest.as_ref()?.value.clone())
     }
 
     /// The hash of the page's first row, and how many of its rows were left out.
     pub fn end_page(&self) -> (Option<u64>, u64) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         (state.first_row.take(), std::mem::take(&mut state.repeats))
     }
 }
@@ -78,7 +78,7 @@ impl Sink for Pages {
     }
 
     fn accept(&self, share: Held) -> anyhow::Result<()> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.landing.reject(&share.letters)?;
         for row in share.rows() {
             if state.is_new(row)? {
