@@ -6,12 +6,10 @@ use std::sync::Arc;
 use bumpalo::Bump;
 use foldhash::HashMap;
 
+use super::connect::Wrappers;
 use super::encoding::{Clock, Encoding};
-use super::syntax::{JsonReader, Node, Shortcut, WriterSchema, xml};
+use super::syntax::{JsonReader, Node, WriterSchema, xml};
 use super::{BatchSchema, Need, Outcome, Reason, RegisteredSchema, SchemaId, declare};
-
-/// Enough for a topic that carries hundreds of tables; past it the cache starts over.
-const CONNECT_SCHEMAS: usize = 1_024;
 
 #[derive(Clone, Copy)]
 pub struct Document<'a, 'e> {
@@ -28,8 +26,7 @@ pub struct Decoder {
     /// The error is why messages of that schema cannot be read.
     registered: HashMap<SchemaId, Result<Registered, String>>,
     single_object: Option<(u64, Registered)>,
-    /// Connect schemas by their text, the latest used first.
-    connect: RefCell<Vec<(Box<str>, Encoding)>>,
+    wrappers: RefCell<Wrappers>,
     file: RefCell<Option<(Arc<WriterSchema>, Encoding)>>,
 }
 
@@ -47,7 +44,7 @@ impl Decoder {
             clock,
             registered: HashMap::default(),
             single_object,
-            connect: RefCell::default(),
+            wrappers: RefCell::default(),
             file: RefCell::default(),
         }
     }
@@ -132,52 +129,22 @@ impl Decoder {
     }
 
     fn json<'a>(&self, arena: &'a Bump, bytes: &'a [u8], each: Each<'a, '_>) -> Outcome<()> {
+        let known = self.wrappers.borrow_mut().recognise(bytes);
+        // A fault is left for the reading of the whole, which knows its place.
+        if let Some((payload, encoding)) = known
+            && let Ok(root) = JsonReader::new(arena, payload).and_then(JsonReader::only_value)
+        {
+            return each(Document { root, encoding: &encoding, file_schema: None });
+        }
         let mut reader = JsonReader::new(arena, bytes)?;
         loop {
-            let (root, encoding) = self.unwrap_connect(&mut reader)?;
+            let (root, text) = reader.next()?;
+            let (root, encoding) = self.wrappers.borrow_mut().unwrap(root, text, self.clock);
             each(Document { root, encoding: &encoding, file_schema: None })?;
             if reader.is_done() {
                 return Ok(());
             }
         }
-    }
-
-    /// The next value, out of its `{"schema": .., "payload": ..}` if it has one. A schema seen before is not parsed.
-    fn unwrap_connect<'a>(&self, reader: &mut JsonReader<'a>) -> Outcome<(Node<'a>, Encoding)> {
-        let mut connect = self.connect.borrow_mut();
-        let (start, mut known) = (*reader, None);
-        let mut known_length = |rest: &str| {
-            known = connect.iter().position(|(text, _)| rest.starts_with(&**text));
-            known.map(|index| connect[index].0.len())
-        };
-        let (root, schema_text) = reader.next(Some(Shortcut { key: "schema", known_length: &mut known_length }))?;
-        let mut members = root.children();
-        let wrapped = match (members.next(), members.next(), members.next()) {
-            (Some(schema), Some(payload), None) | (Some(payload), Some(schema), None)
-                if (schema.key(), payload.key()) == ("schema", "payload") =>
-            {
-                Some((schema, payload))
-            }
-            _ => None,
-        };
-        Ok(match (wrapped, known, schema_text) {
-            (Some((_, payload)), Some(index), _) => {
-                connect.swap(0, index);
-                (payload, connect[0].1.clone())
-            }
-            (Some((schema, payload)), None, Some(text)) if schema.get("type").is_some() => {
-                connect.truncate(CONNECT_SCHEMAS - 1);
-                connect.insert(0, (text.into(), declare::connect::encoding(schema, self.clock)));
-                (payload, connect[0].1.clone())
-            }
-            (Some((schema, payload)), ..) if schema.is_null() => (payload, Encoding::Untyped),
-            // A plain row whose column `schema` was skipped.
-            (None, Some(_), _) => {
-                *reader = start;
-                (reader.next(None)?.0, Encoding::Untyped)
-            }
-            _ => (root, Encoding::Untyped),
-        })
     }
 }
 

@@ -6,6 +6,7 @@
 pub mod binary;
 mod change;
 mod coerce;
+mod connect;
 mod declare;
 mod decoder;
 mod encoding;

@@ -1,6 +1,7 @@
 //! JSON onto a tape.
 
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 
 use bumpalo::Bump;
 use jiter::{Jiter, JiterError, Peek};
@@ -20,17 +21,9 @@ thread_local! {
 }
 
 /// Reads the JSON values of one message, which may hold several end to end.
-#[derive(Clone, Copy)]
 pub struct JsonReader<'a> {
     source: Source<'a>,
     rest: &'a str,
-}
-
-/// A root member that the caller may know by heart, and so have skipped.
-pub struct Shortcut<'s> {
-    pub key: &'s str,
-    /// Given the input from the member's value on, the length of that value if it is known.
-    pub known_length: &'s mut dyn FnMut(&str) -> Option<usize>,
 }
 
 impl<'a> JsonReader<'a> {
@@ -45,7 +38,7 @@ impl<'a> JsonReader<'a> {
 
     /// For input that must be exactly one value.
     pub fn only_value(mut self) -> Outcome<Node<'a>> {
-        let (node, _) = self.next(None)?;
+        let (node, _) = self.next()?;
         tokenizer(self.rest).finish().map_err(|error| malformed(self.source, self.rest, error))?;
         Ok(node)
     }
@@ -54,15 +47,29 @@ impl<'a> JsonReader<'a> {
         self.rest.is_empty() || tokenizer(self.rest).finish().is_ok()
     }
 
-    /// The next value, and the text of the shortcut's member. A skipped member stands on the tape as null.
-    pub fn next(&mut self, shortcut: Option<Shortcut<'_>>) -> Outcome<(Node<'a>, Option<&'a str>)> {
-        let source = self.source;
-        let tape = Tape::new(source.arena, (self.rest.len() / 8).clamp(4, 128));
+    /// The next value, and its text.
+    pub fn next(&mut self) -> Outcome<(Node<'a>, &'a str)> {
+        let (source, start) = (self.source, self.rest);
+        let tape = Tape::new(source.arena, (start.len() / 8).clamp(4, 128));
         KNOWN_KEYS.with_borrow_mut(|keys| {
-            let mut walk = Walk { source, tape, keys, shortcut, shortcut_text: None };
-            self.rest = walk.value(self.rest, "", Place::ROOT, 0)?;
-            Ok((walk.tape.finish(), walk.shortcut_text))
+            let mut walk = Walk { source, tape, keys };
+            self.rest = walk.value(start, "", Place::ROOT, 0)?;
+            Ok((walk.tape.finish(), &start[..start.len() - self.rest.len()]))
         })
+    }
+}
+
+/// Where the value of one member stands in the text of an object.
+pub fn member_range(object: &str, key: &str) -> Option<Range<usize>> {
+    let mut jiter = tokenizer(object);
+    let mut is_wanted = jiter.next_object().ok()?? == key;
+    loop {
+        let start = jiter.current_index();
+        jiter.next_skip().ok()?;
+        if is_wanted {
+            return Some(start..jiter.current_index());
+        }
+        is_wanted = jiter.next_key().ok()?? == key;
     }
 }
 
@@ -73,15 +80,13 @@ fn tokenizer(rest: &str) -> Jiter<'_> {
 }
 
 /// Each step takes the text that is left, and returns what is left after it.
-struct Walk<'a, 'k, 's> {
+struct Walk<'a, 'k> {
     source: Source<'a>,
     tape: Tape<'a>,
     keys: &'k mut KnownKeys,
-    shortcut: Option<Shortcut<'s>>,
-    shortcut_text: Option<&'a str>,
 }
 
-impl<'a> Walk<'a, '_, '_> {
+impl<'a> Walk<'a, '_> {
     #[inline(always)]
     fn value(&mut self, rest: &'a str, key: &'a str, place: Place, depth: usize) -> Outcome<&'a str> {
         match verbatim(rest, |value| self.tape.push(key, value)) {
@@ -97,7 +102,6 @@ impl<'a> Walk<'a, '_, '_> {
         let peek = jiter.peek().map_err(malformed)?;
         let start = &rest[jiter.current_index()..];
         let value = match peek {
-            Peek::Object if depth == 1 => return self.root_member(start, key, place),
             Peek::Object => return self.object(start, key, place, depth + 1),
             Peek::Array => return self.array(start, key, place, depth + 1),
             Peek::String => return self.string(start, key),
@@ -117,21 +121,6 @@ impl<'a> Walk<'a, '_, '_> {
         if string.len() < KEPT_BYTES {
             SCRATCH.set(jiter.into_tape());
         }
-        Ok(rest)
-    }
-
-    fn root_member(&mut self, start: &'a str, key: &'a str, place: Place) -> Outcome<&'a str> {
-        let Some(shortcut) = self.shortcut.take_if(|shortcut| shortcut.key == key) else {
-            return self.object(start, key, place, 2);
-        };
-        let rest = match (shortcut.known_length)(start) {
-            Some(length) => {
-                self.tape.push(key, Value::Null);
-                &start[length..]
-            }
-            None => self.object(start, key, place, 2)?,
-        };
-        self.shortcut_text = Some(&start[..start.len() - rest.len()]);
         Ok(rest)
     }
 

@@ -11,7 +11,7 @@ pub(super) mod xml;
 mod xml_markup;
 
 pub use avro::WriterSchema;
-pub(super) use json::{JsonReader, Shortcut};
+pub(super) use json::{JsonReader, member_range};
 pub(super) use tape::{Node, Tape, Value, same_text};
 
 /// A message's text, and the arena for what a tokenizer had to unescape.

@@ -1,0 +1,63 @@
+//! Kafka Connect's `{"schema": .., "payload": ..}`. The schema is most of each message and is always the same, so all
+//! that stands around the payload is remembered and then only compared.
+
+use super::declare;
+use super::encoding::{Clock, Encoding};
+use super::syntax::{Node, member_range};
+
+/// Enough for a topic that carries hundreds of tables; past it one is forgotten for each that is new.
+const MOST: usize = 1_024;
+
+/// The latest used comes first.
+#[derive(Default)]
+pub struct Wrappers(Vec<Wrapper>);
+
+struct Wrapper {
+    before: Box<[u8]>,
+    after: Box<[u8]>,
+    encoding: Encoding,
+}
+
+impl Wrappers {
+    /// What stands in the payload's place, if `bytes` begin and end as a known wrapper does.
+    #[inline]
+    pub fn recognise<'a>(&mut self, bytes: &'a [u8]) -> Option<(&'a [u8], Encoding)> {
+        let inside =
+            |wrapper: &Wrapper| bytes.trim_ascii().strip_prefix(&*wrapper.before)?.strip_suffix(&*wrapper.after);
+        let (index, payload) =
+            self.0.iter().enumerate().find_map(|(index, wrapper)| Some((index, inside(wrapper)?)))?;
+        self.0.swap(0, index);
+        Some((payload, self.0[0].encoding.clone()))
+    }
+
+    /// The payload if `root`, which was read from `text`, is a wrapper; else `root` itself.
+    #[inline]
+    pub fn unwrap<'a>(&mut self, root: Node<'a>, text: &str, clock: Clock) -> (Node<'a>, Encoding) {
+        let mut members = root.children();
+        let (schema, payload) = match (members.next(), members.next(), members.next()) {
+            (Some(schema), Some(payload), None) | (Some(payload), Some(schema), None)
+                if (schema.key(), payload.key()) == ("schema", "payload") =>
+            {
+                (schema, payload)
+            }
+            _ => return (root, Encoding::Untyped),
+        };
+        match schema.get("type") {
+            Some(_) => (payload, self.remember(schema, text.trim_ascii(), clock)),
+            None if schema.is_null() => (payload, Encoding::Untyped),
+            None => (root, Encoding::Untyped),
+        }
+    }
+
+    fn remember(&mut self, schema: Node<'_>, text: &str, clock: Clock) -> Encoding {
+        let Some(payload) = member_range(text, "payload") else { return declare::connect::encoding(schema, clock) };
+        let (before, after) = (&text.as_bytes()[..payload.start], &text.as_bytes()[payload.end..]);
+        if let Some(known) = self.0.iter().find(|known| (&*known.before, &*known.after) == (before, after)) {
+            return known.encoding.clone();
+        }
+        let encoding = declare::connect::encoding(schema, clock);
+        self.0.truncate(MOST - 1);
+        self.0.insert(0, Wrapper { before: before.into(), after: after.into(), encoding: encoding.clone() });
+        encoding
+    }
+}
