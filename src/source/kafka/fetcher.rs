@@ -12,7 +12,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::client::{Client, trim_reason};
 use super::native::{Owned, text};
-use super::throttle::Throttle;
+use super::throttle::{self, Throttle};
 use super::{Fetched, Settings};
 
 const BATCH: usize = 1024;
@@ -21,12 +21,15 @@ const MESSAGE_OVERHEAD: usize = 400;
 /// A run is freed whole, and keeps its reader busy until then.
 const RUN_WEIGHT: usize = 1 << 20;
 const FETCH_LIMIT: &str = "fetch.max.bytes";
+const FULL_QUEUE_PAUSE: &str = "fetch.queue.backoff.ms";
 
 pub struct Fetcher {
     native: Arc<Native>,
     pointers: Vec<*mut sys::rd_kafka_message_t>,
     /// `None` if the settings fix `fetch.max.bytes`.
     throttle: Option<Throttle>,
+    /// How many are started; `None` if the settings fix `fetch.queue.backoff.ms`.
+    partitions: Option<usize>,
 }
 
 /// The queues come first, because they must be freed before their client.
@@ -96,6 +99,7 @@ impl Fetcher {
         // A line logged before the queues are parted below would go straight to stderr. Errors still come as events.
         config.set("log_level", "0");
         let throttle = config.get(FETCH_LIMIT).is_none().then(Throttle::new);
+        let partitions = config.get(FULL_QUEUE_PAUSE).is_none().then_some(0);
         let client = Client::new(config)?;
         let handle = client.client().native_ptr();
         // SAFETY: `Native` frees both queues before the client.
@@ -107,20 +111,32 @@ impl Fetcher {
             sys::rd_kafka_queue_forward(events.get(), ptr::null_mut());
             Native { messages, events, client }
         };
-        let fetcher = Self { native: Arc::new(native), pointers: vec![ptr::null_mut(); BATCH], throttle };
+        let fetcher = Self { native: Arc::new(native), pointers: vec![ptr::null_mut(); BATCH], throttle, partitions };
         fetcher.apply_limit();
         Ok(fetcher)
     }
 
-    /// librdkafka has no call for this, so it goes through the client's settings, which it documents as read-only.
     fn apply_limit(&self) {
-        let Some(limit) = self.throttle.as_ref().map(|throttle| format!("{}\0", throttle.limit())) else { return };
-        let (name, handle) = (format!("{FETCH_LIMIT}\0"), self.native.client.client().native_ptr());
-        // SAFETY: this stores one aligned `int` and frees nothing. Broker threads read it once for each request, and
-        // either value is good there.
+        if let Some(throttle) = &self.throttle {
+            self.change_setting(FETCH_LIMIT, throttle.limit());
+        }
+    }
+
+    fn count_partitions(&mut self, started: usize, stopped: usize) {
+        self.partitions = self.partitions.map(|count| (count + started).saturating_sub(stopped));
+        if let Some(count) = self.partitions {
+            self.change_setting(FULL_QUEUE_PAUSE, throttle::pause_millis(count));
+        }
+    }
+
+    /// librdkafka has no call for this, so it goes through the client's settings, which it documents as read-only.
+    fn change_setting(&self, name: &str, value: usize) {
+        let (name, value) = (format!("{name}\0"), format!("{value}\0"));
+        // SAFETY: for both settings this stores one aligned `int` and frees nothing. Broker threads read it anew each
+        // time, and either value is good there.
         unsafe {
-            let settings = sys::rd_kafka_conf(handle).cast_mut();
-            sys::rd_kafka_conf_set(settings, name.as_ptr().cast(), limit.as_ptr().cast(), ptr::null_mut(), 0);
+            let settings = sys::rd_kafka_conf(self.native.client.client().native_ptr()).cast_mut();
+            sys::rd_kafka_conf_set(settings, name.as_ptr().cast(), value.as_ptr().cast(), ptr::null_mut(), 0);
         }
     }
 
@@ -134,6 +150,7 @@ impl Fetcher {
         for (topic, partition, offset) in starts {
             list.add_partition(topic, partition).set_offset(Offset::Offset(offset))?;
         }
+        self.count_partitions(list.count(), 0);
         Ok(self.native.client.incremental_assign(&list)?)
     }
 
@@ -143,6 +160,7 @@ impl Fetcher {
         for (topic, partition) in partitions {
             list.add_partition(topic, partition);
         }
+        self.count_partitions(0, list.count());
         Ok(self.native.client.incremental_unassign(&list)?)
     }
 

@@ -17,7 +17,7 @@ const FIXED: [(&str, &str); 5] = [
     ("enable.partition.eof", "true"),
 ];
 
-const DEFAULTS: [(&str, &str); 13] = [
+const DEFAULTS: [(&str, &str); 12] = [
     ("client.id", "lakefeed"),
     ("check.crcs", "true"),
     // The built-in OpenSSL does not know where this system keeps its authorities.
@@ -27,7 +27,6 @@ const DEFAULTS: [(&str, &str); 13] = [
     ("socket.connection.setup.timeout.ms", "10000"),
     ("reconnect.backoff.max.ms", "2000"),
     ("topic.metadata.refresh.interval.ms", "30000"),
-    ("fetch.queue.backoff.ms", "5"),
     ("queued.min.messages", "20000"),
     ("queued.max.messages.kbytes", "4096"),
     // librdkafka refuses a `fetch.max.bytes` below this, which means nothing else to a consumer.

@@ -1,4 +1,4 @@
-//! Chooses how much to ask a broker for.
+//! Chooses how much to ask a broker for, and how soon.
 //!
 //! The limit counts compressed bytes, and a reply is unpacked whole: one megabyte may become hundreds. A small limit
 //! wastes requests, though. So it starts small, and follows how much the replies turn out to hold.
@@ -10,6 +10,12 @@ const ROOMY: usize = 4 << 20;
 const CROWDED: usize = 8 << 20;
 /// The limit grows only after this many roomy samples, so that several partitions have had their turn.
 const SAMPLES_TO_GROW: u32 = 8;
+
+/// How long librdkafka rests when its queue is full. Lanes empty it in a few milliseconds, but each look costs as much
+/// as there are partitions.
+pub fn pause_millis(partitions: usize) -> usize {
+    (1 + partitions / 64).min(10)
+}
 
 /// A sample is the weight of the messages that were waiting at one moment. It is known once they have been taken.
 pub struct Throttle {
