@@ -10,9 +10,9 @@ from pathlib import Path
 import fastavro
 
 from bench.convert import write_input
-from bench.measure import Cost, Result, announce, cpu_seconds, peak_mib, repeat, run_process
+from bench.measure import Cost, Result, announce, cpu_seconds, peak_mib, repeat, run_process, start_up
 from bench.shapes import Shape, shapes
-from bench.streaming import Servers
+from bench.streaming import FEW, Servers
 from harness.lake import Lake, decode
 from harness.lakefeed import Pipeline, binary
 from harness.process import unique
@@ -67,15 +67,15 @@ def _count_rows(table: Path) -> int:
 def in_kafka(servers: Servers, count: int, runs: int) -> Iterator[Result]:
     """The same messages in one topic and spread over many, each with its own table. Then a member idles on those."""
     messages = Messages("debezium-json", servers.registry)
-    # Enough that the cost of creating 500 tables does not hide that of the messages.
     count = 4 * count // TOPICS * TOPICS
     size = sum(len(record.value or b"") for record in messages.records(0, count))
     for name, topics in [("main case", 1), (f"{TOPICS} topics", TOPICS)]:
-        prefix = unique("orders")
-        created = servers.kafka.create_topics(prefix, topics)
-        servers.kafka.produce_to_many({topic: messages.records(0, count // topics) for topic in created})
-        pipeline, costs = _drain(servers, prefix, messages, count, runs)
-        yield announce(Result("corners", "JSON from Kafka", name, "lakefeed", count, costs, size))
+        _, starts = _drain(servers, messages, topics, FEW, runs)
+        pipeline, costs = _drain(servers, messages, topics, count // topics, runs)
+        running = [cost.without(start_up(starts)) for cost in costs]
+        left = count - FEW * topics
+        yield announce(Result("corners", "JSON from Kafka", name, "lakefeed", left, running, size * left // count))
+    yield announce(Result("corners", "JSON from Kafka", f"{name}, with start-up", "lakefeed", count, costs, size))
 
     member = pipeline.start()
     with contextlib.ExitStack() as stack:
@@ -93,8 +93,11 @@ def in_kafka(servers: Servers, count: int, runs: int) -> Iterator[Result]:
         yield announce(Result("idle", f"{TOPICS} topics", "nothing", "lakefeed", TOPICS, repeat(idle, runs, False)))
 
 
-def _drain(servers: Servers, prefix: str, messages: Messages, count: int, runs: int) -> tuple[Pipeline, list[Cost]]:
-    costs = []
+def _drain(servers: Servers, messages: Messages, topics: int, each: int, runs: int) -> tuple[Pipeline, list[Cost]]:
+    """Lands new topics of `each` messages in new tables."""
+    prefix, count, costs = unique("orders"), topics * each, []
+    created = servers.kafka.create_topics(prefix, topics)
+    servers.kafka.produce_to_many({topic: messages.records(0, each) for topic in created})
     for _ in range(runs):
         pipeline = Pipeline(servers.directory, servers.kafka.brokers, Lake(servers.hdfs).url)
         stream = {"topics": [f"{prefix}*"], "input": "debezium", "table": "{topic}", "columns": messages.columns}

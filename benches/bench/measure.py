@@ -65,6 +65,11 @@ class Result:
         return f"{self.engine}, {self.input}, {self.output}: {rates} (CPU-s: {runs})"
 
 
+def start_up(costs: list[Cost]) -> Cost:
+    """Of runs over a few messages. The shortest counts, as HDFS clients often sleep half a second to close a file."""
+    return Cost(statistics.median(cost.cpu_seconds for cost in costs), min(cost.wall_seconds for cost in costs), 0)
+
+
 def announce(result: Result) -> Result:
     print(result, file=sys.stderr)
     return result

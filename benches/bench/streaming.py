@@ -5,10 +5,9 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
 from typing import Protocol
 
-from bench.measure import Cost, Jvm, Result, announce, repeat, run_process
+from bench.measure import Cost, Jvm, Result, announce, repeat, run_process, start_up
 from harness import java, orders
 from harness.hdfs import Hdfs
 from harness.kafka import Kafka
@@ -143,9 +142,8 @@ def _measure(engine: Engine, hdfs: Hdfs, full: Topic, few: Topic, format: str, r
         return engine.drain(full, format, lake)
 
     costs = repeat(drain_full, runs, engine.warms_up)
-    starts = [engine.drain(few, format, Lake(hdfs)) for _ in range(runs)]
-    start_up = Cost(median(c.cpu_seconds for c in starts), median(c.wall_seconds for c in starts), 0)
-    return [cost.without(start_up) for cost in costs], lake
+    start = start_up([engine.drain(few, format, Lake(hdfs)) for _ in range(runs)])
+    return [cost.without(start) for cost in costs], lake
 
 
 def _start(name: str, servers: Servers, encoding: str) -> Engine:
