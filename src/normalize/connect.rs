@@ -22,11 +22,11 @@ impl Wrappers {
     /// What stands in the payload's place, if `bytes` begin and end as a known wrapper does.
     #[inline]
     pub fn recognise<'a>(&mut self, bytes: &'a [u8]) -> Option<(&'a [u8], Encoding)> {
-        let inside =
-            |wrapper: &Wrapper| bytes.trim_ascii().strip_prefix(&*wrapper.before)?.strip_suffix(&*wrapper.after);
+        let bytes = bytes.strip_suffix(b"\r\n").or(bytes.strip_suffix(b"\n")).unwrap_or(bytes);
+        let inside = |wrapper: &Wrapper| bytes.strip_prefix(&*wrapper.before)?.strip_suffix(&*wrapper.after);
         let (index, payload) =
             self.0.iter().enumerate().find_map(|(index, wrapper)| Some((index, inside(wrapper)?)))?;
-        self.0.swap(0, index);
+        self.0[..=index].rotate_right(1);
         Some((payload, self.0[0].encoding.clone()))
     }
 
@@ -43,7 +43,7 @@ impl Wrappers {
             _ => return (root, Encoding::Untyped),
         };
         match schema.get("type") {
-            Some(_) => (payload, self.remember(schema, text.trim_ascii(), clock)),
+            Some(_) => (payload, self.remember(schema, text, clock)),
             None if schema.is_null() => (payload, Encoding::Untyped),
             None => (root, Encoding::Untyped),
         }

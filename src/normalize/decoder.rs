@@ -132,7 +132,7 @@ impl Decoder {
         let known = self.wrappers.borrow_mut().recognise(bytes);
         // A fault is left for the reading of the whole, which knows its place.
         if let Some((payload, encoding)) = known
-            && let Ok(root) = JsonReader::new(arena, payload).and_then(JsonReader::only_value)
+            && let Some(Ok(root)) = JsonReader::for_member(arena, payload).map(JsonReader::only_value)
         {
             return each(Document { root, encoding: &encoding, file_schema: None });
         }

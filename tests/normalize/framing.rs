@@ -96,3 +96,16 @@ fn input_past_a_limit_is_refused() {
     assert_eq!(Stream::new(Input::OData).rejection(deep).reason, Reason::Limit);
     assert!(stream.tables.is_empty());
 }
+
+#[test]
+fn a_known_connect_schema_makes_no_payload_acceptable() {
+    let wrapped = |payload: &str| format!(r#"{{"schema":{{"type":"struct","fields":[]}},"payload":{payload}}}"#);
+    let deep = format!(r#"{{"z":{}{}}}"#, "[".repeat(99), "]".repeat(99));
+    let long = format!(r#"{{"a":{}}}"#, "1".repeat(5_000));
+    for payload in ["\u{feff}{\"a\":2}", "{\"a\":2} 3", "", &deep, &long] {
+        let mut stream = Stream::new(Input::Records);
+        let at_first = stream.rejection(wrapped(payload)).detail;
+        stream.gives(wrapped(r#"{"a":1}"#), json!({"a": 1}));
+        assert_eq!(stream.rejection(wrapped(payload)).detail, at_first);
+    }
+}

@@ -154,3 +154,15 @@ fn a_page_may_have_members_beside_its_entities() {
     );
     assert!(stream.rejection(json!({"value": [{"a": 1}], "error": {"message": "Timeout"}})).detail.contains("Timeout"));
 }
+
+#[test]
+fn a_flaw_in_what_is_not_read_does_no_harm_unless_it_breaks_the_markup() {
+    let with = |other: &str| feed(&entry("<d:a>1</d:a>").replace("<content>", &format!("{other}<content>")));
+    let mut stream = Stream::new(Input::OData);
+    for harmless in [r#"<title xmlns:x="u" a="&nbsp;">&nbsp;</title>"#, r#"<author xmlns:x="/?a&b" nowrap/>"#] {
+        stream.gives(with(harmless), json!({"a": "1"}));
+    }
+    for broken in ["<title>R & D</title>", r#"<a"b></a"b>"#, "<title></titles>", "</x>"] {
+        assert_eq!(stream.rejection(with(broken)).reason, Reason::Malformed, "{broken}");
+    }
+}

@@ -13,6 +13,9 @@ use crate::normalize::encoding::Hint;
 use crate::normalize::scan::{self, Lanes};
 use crate::normalize::{KEPT_BYTES, Outcome, Reason, Stop};
 
+/// Longer numbers are left to the tokenizer, which has a limit for them.
+const VERBATIM_DIGITS: usize = 64;
+
 thread_local! {
     /// One for a thread rather than for a topic, of which there may be hundreds.
     static KNOWN_KEYS: RefCell<KnownKeys> = RefCell::new(KnownKeys::new());
@@ -24,6 +27,7 @@ thread_local! {
 pub struct JsonReader<'a> {
     source: Source<'a>,
     rest: &'a str,
+    depth: usize,
 }
 
 impl<'a> JsonReader<'a> {
@@ -32,8 +36,13 @@ impl<'a> JsonReader<'a> {
         Ok(Self::from_text(arena, text.strip_prefix('\u{feff}').unwrap_or(text)))
     }
 
+    /// For the value of one member, cut out of a message's root.
+    pub fn for_member(arena: &'a Bump, bytes: &'a [u8]) -> Option<Self> {
+        Some(Self { depth: 1, ..Self::from_text(arena, simdutf8::basic::from_utf8(bytes).ok()?) })
+    }
+
     pub fn from_text(arena: &'a Bump, text: &'a str) -> Self {
-        Self { source: Source { arena, text }, rest: text }
+        Self { source: Source { arena, text }, rest: text, depth: 0 }
     }
 
     /// For input that must be exactly one value.
@@ -53,7 +62,7 @@ impl<'a> JsonReader<'a> {
         let tape = Tape::new(source.arena, (start.len() / 8).clamp(4, 128));
         KNOWN_KEYS.with_borrow_mut(|keys| {
             let mut walk = Walk { source, tape, keys };
-            self.rest = walk.value(start, "", Place::ROOT, 0)?;
+            self.rest = walk.value(start, "", Place::ROOT, self.depth)?;
             Ok((walk.tape.finish(), &start[..start.len() - self.rest.len()]))
         })
     }
@@ -139,7 +148,7 @@ impl<'a> Walk<'a, '_> {
             };
             rest = self.value(value, key, place, depth)?;
             place = place.next_member();
-            self.tape.check_limits(0)?;
+            self.tape.check_size()?;
         };
         self.tape.close(object);
         Ok(after)
@@ -201,7 +210,9 @@ fn verbatim<'a>(text: &'a str, take: impl FnOnce(Value<'a>)) -> Option<&'a str> 
             if let [b'.', b'0'..=b'9', ..] = bytes[end..] {
                 end = digits_end(end + 1);
             }
-            let (b',' | b'}' | b']' | b' ' | b'\n' | b'\r') = bytes.get(end)? else { return None };
+            let (b',' | b'}' | b']' | b' ' | b'\n' | b'\r') = bytes.get(end).filter(|_| end <= VERBATIM_DIGITS)? else {
+                return None;
+            };
             take(Value::Number(part(0, end)));
             end
         }

@@ -93,6 +93,11 @@ impl<'a> Tape<'a> {
         if depth > limits::DEPTH {
             return Err(too_deep());
         }
+        self.check_size()
+    }
+
+    #[inline]
+    pub fn check_size(&self) -> Outcome<()> {
         if self.0.len() > limits::VALUES {
             return Err(Reason::Limit.because(format!("the message has more than {} values", limits::VALUES)));
         }

@@ -2,6 +2,7 @@
 
 use bumpalo::Bump;
 use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
+use quick_xml::XmlVersion;
 use quick_xml::events::attributes::Attributes;
 
 use super::Source;
@@ -77,7 +78,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
             match self.markup.next_markup()? {
                 Piece::Start { name, attributes } => return self.enter(name, attributes).map(Some),
                 Piece::End => break self.leave(),
-                Piece::Text(_) => {}
+                Piece::Text(_) | Piece::UndefinedEntity => {}
             }
         }
         Ok(None)
@@ -91,6 +92,9 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
                 Piece::Text(text) if first.is_empty() => first = text,
                 Piece::Text(text) if joined.is_empty() => joined.extend([first, text]),
                 Piece::Text(text) => joined.push_str(text),
+                Piece::UndefinedEntity => {
+                    return Err(self.markup.malformed("it uses an entity that XML does not define"));
+                }
                 Piece::Start { name, attributes } => return self.enter(name, attributes).map(Content::FirstChild),
                 Piece::End => break self.leave(),
             }
@@ -128,14 +132,34 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     #[inline]
     pub fn attributes(&self, element: &Element<'a, N>, mut each: impl FnMut(N, &'a str, &'a str)) -> Outcome<()> {
         let mut rest = element.attributes;
-        while let Some((name, value)) = self.markup.attribute(&mut rest)? {
-            match split_prefix(name) {
-                ("xmlns", _) => {}
-                ("" | "xml", name) => each(N::from(""), name, value),
-                (prefix, name) => each(self.resolve(prefix)?, name, value),
+        while let Some((name, value)) = self.markup.verbatim_attribute(&mut rest) {
+            if let Some((namespace, name)) = self.attribute_name(name)? {
+                each(namespace, name, value);
+            }
+        }
+        if rest.is_empty() { Ok(()) } else { self.other_attributes(rest, &mut each) }
+    }
+
+    fn other_attributes(&self, text: &'a str, each: &mut dyn FnMut(N, &'a str, &'a str)) -> Outcome<()> {
+        for attribute in Attributes::new(text, 0).with_checks(false) {
+            let attribute = attribute.map_err(|_| self.markup.malformed("an attribute is not name=\"value\""))?;
+            let value = attribute.normalized_value(XmlVersion::Implicit1_0);
+            let value = value.map_err(|_| self.markup.malformed("an attribute has an undefined entity"))?;
+            if let Some((namespace, name)) = self.attribute_name(attribute.key.0)? {
+                each(namespace, name, self.markup.source.keep(&value));
             }
         }
         Ok(())
+    }
+
+    /// `None` for a namespace's declaration.
+    #[inline(always)]
+    fn attribute_name(&self, name: &'a str) -> Outcome<Option<(N, &'a str)>> {
+        Ok(match split_prefix(name) {
+            ("xmlns", _) => None,
+            ("" | "xml", name) => Some((N::from(""), name)),
+            (prefix, name) => Some((self.resolve(prefix)?, name)),
+        })
     }
 
     /// An attribute of the open element, in any namespace.
@@ -154,14 +178,21 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
         Ok(Element { namespace: self.resolve(prefix)?, name, attributes, start: self.markup.position() })
     }
 
+    /// A flaw in another attribute is left for whoever reads it.
     fn declare(&mut self, mut attributes: &'a str) -> Outcome<()> {
-        while let Some((name, uri)) = self.markup.attribute(&mut attributes)? {
-            if let ("xmlns", prefix) | (prefix @ "", "xmlns") = split_prefix(name) {
-                self.bindings.push((prefix, N::from(uri), self.markup.depth()));
-            }
-            if self.bindings.len() > 256 {
-                return Err(Reason::Limit.because("the XML declares more than 256 namespaces"));
-            }
+        while let Some((name, uri)) = self.markup.verbatim_attribute(&mut attributes) {
+            self.bind(name, uri)?;
+        }
+        let mut others = Attributes::new(attributes, 0);
+        others.with_checks(false).flatten().try_for_each(|attribute| self.bind(attribute.key.0, &attribute.value))
+    }
+
+    fn bind(&mut self, attribute: &'a str, uri: &str) -> Outcome<()> {
+        if let ("xmlns", prefix) | (prefix @ "", "xmlns") = split_prefix(attribute) {
+            self.bindings.push((prefix, N::from(uri), self.markup.depth()));
+        }
+        if self.bindings.len() > 256 {
+            return Err(Reason::Limit.because("the XML declares more than 256 namespaces"));
         }
         Ok(())
     }

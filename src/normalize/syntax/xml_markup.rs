@@ -1,13 +1,12 @@
 //! Cuts XML text into tags and character data, and checks that tags pair up.
 //!
-//! quick-xml finds where a tag ends, and reads attributes, references and all that starts with `<!` or `<?`. Its event
+//! quick-xml finds where a tag ends, and reads references and all that starts with `<!` or `<?`. Its event
 //! loop is not used, as it costs more than the rest of an entry's way to a file.
 
 use bumpalo::collections::Vec as ArenaVec;
+use quick_xml::Reader;
 use quick_xml::events::Event;
-use quick_xml::events::attributes::Attributes;
 use quick_xml::parser::{ElementParser, Parser};
-use quick_xml::{Reader, XmlVersion};
 
 use super::Source;
 use super::tape::{same_text, too_deep};
@@ -31,6 +30,8 @@ pub enum Piece<'a> {
     /// Of an element, or of the text if none is open.
     End,
     Text(&'a str),
+    /// Such as `&nbsp;`. It does harm only in text that is wanted.
+    UndefinedEntity,
 }
 
 impl<'a> Markup<'a> {
@@ -55,7 +56,7 @@ impl<'a> Markup<'a> {
         }
         match self.rest.as_bytes() {
             [b'<', b'/', ..] => self.end_tag(),
-            [b'<', b'!' | b'?', ..] | [b'&' | b'\r', ..] => self.special().map(Piece::Text),
+            [b'<', b'!' | b'?', ..] | [b'&' | b'\r', ..] => self.special(),
             [b'<', ..] => self.start_tag(),
             [] if self.open.is_empty() => Ok(Piece::End),
             [] => Err(self.malformed("it is cut off")),
@@ -70,41 +71,22 @@ impl<'a> Markup<'a> {
     #[inline(always)]
     pub fn next_markup(&mut self) -> Outcome<Piece<'a>> {
         if !self.is_empty && !self.rest.starts_with('<') {
-            self.take(scan::length(self.rest.as_bytes(), |bytes| bytes.are(b'<')));
+            self.take(scan::length(self.rest.as_bytes(), |bytes| bytes.are(b'<') | bytes.are(b'&')));
         }
         self.next()
     }
 
-    /// Takes a name and a value off `rest`, which is what is left of a tag's attributes.
+    /// Takes an attribute off what is left of a tag's, if it is spelt ` name="value"` and has nothing to replace.
     #[inline(always)]
-    pub fn attribute(&self, rest: &mut &'a str) -> Outcome<Option<(&'a str, &'a str)>> {
-        if rest.is_empty() {
-            return Ok(None);
-        }
-        // Most are spelt ` name="value"`, and have nothing to replace.
-        let bytes = self.bytes_from(rest);
-        let equals = 1 + scan::length(&bytes[1..], |bytes| bytes.are(b'=') | bytes.are_up_to(b' '));
-        if let (b' ', [b'=', b'"', value @ ..]) = (bytes[0], &bytes[equals..])
-            && let end =
-                equals + 2 + scan::length(value, |bytes| bytes.are(b'"') | bytes.are(b'&') | bytes.are_up_to(0x1f))
-            && rest.as_bytes().get(end) == Some(&b'"')
-        {
-            let attribute = (&rest[1..equals], &rest[equals + 2..end]);
-            *rest = &rest[end + 1..];
-            return Ok(Some(attribute));
-        }
-        self.unusual_attribute(rest)
-    }
-
-    fn unusual_attribute(&self, rest: &mut &'a str) -> Outcome<Option<(&'a str, &'a str)>> {
-        let Some(attribute) = Attributes::new(rest, 0).with_checks(false).next() else { return Ok(None) };
-        let attribute = attribute.map_err(|_| self.malformed("an attribute is not name=\"value\""))?;
-        let value = attribute.normalized_value(XmlVersion::Implicit1_0);
-        let value = self.source.keep(&value.map_err(|_| self.malformed("an attribute has an undefined entity"))?);
-        let end =
-            attribute.value.as_ptr().addr().wrapping_sub(rest.as_ptr().addr()).wrapping_add(attribute.value.len());
-        *rest = rest.get(end + 1..).unwrap_or_default();
-        Ok(Some((attribute.key.0, value)))
+    pub fn verbatim_attribute(&self, rest: &mut &'a str) -> Option<(&'a str, &'a str)> {
+        let inner = rest.strip_prefix(' ')?;
+        let bytes = self.bytes_from(inner);
+        let equals = scan::length(bytes, |bytes| bytes.are(b'=') | bytes.are_up_to(b' '));
+        let value = bytes[equals..].strip_prefix(b"=\"").filter(|_| equals > 0)?;
+        let end = equals + 2 + scan::length(value, |bytes| bytes.are(b'"') | bytes.are(b'&') | bytes.are_up_to(0x1f));
+        inner.as_bytes().get(end).filter(|&&stop| stop == b'"')?;
+        *rest = &inner[end + 1..];
+        Some((&inner[..equals], &inner[equals + 2..end]))
     }
 
     /// False only if these attributes declare no namespace.
@@ -130,7 +112,9 @@ impl<'a> Markup<'a> {
     #[inline(always)]
     fn start_tag(&mut self) -> Outcome<Piece<'a>> {
         let inner = &self.rest[1..];
-        let length = scan::length(inner.as_bytes(), |bytes| bytes.are_up_to(b' ') | bytes.are(b'>') | bytes.are(b'/'));
+        let length = scan::length(inner.as_bytes(), |bytes| {
+            bytes.are_up_to(b' ') | bytes.are(b'>') | bytes.are(b'/') | bytes.are(b'"') | bytes.are(b'\'')
+        });
         let (name, after) = inner.split_at(length);
         let end = if after.starts_with('>') { Some(0) } else { ElementParser::default().feed(after.as_bytes()) };
         let end = end.ok_or_else(|| self.malformed("it is cut off inside a tag"))?;
@@ -147,31 +131,33 @@ impl<'a> Markup<'a> {
     fn end_tag(&mut self) -> Outcome<Piece<'a>> {
         let name = self.open.pop().ok_or_else(|| self.malformed("an end tag has no start tag"))?;
         let after = self.rest[2..].split_at_checked(name.len()).filter(|(found, _)| same_text(found, name));
-        let rest = after.and_then(|(_, after)| after.trim_ascii_start().strip_prefix('>'));
+        let rest = after.and_then(|(_, after)| {
+            after.strip_prefix('>').or_else(|| after.trim_start_matches([' ', '\t', '\r', '\n']).strip_prefix('>'))
+        });
         self.rest = rest.ok_or_else(|| self.unclosed(name))?;
         Ok(Piece::End)
     }
 
     /// What a reference, a CDATA section or a line end stands for. Comments and declarations stand for nothing.
-    fn special(&mut self) -> Outcome<&'a str> {
+    fn special(&mut self) -> Outcome<Piece<'a>> {
         if let Some(rest) = self.rest.strip_prefix('\r') {
             self.rest = rest.strip_prefix('\n').unwrap_or(rest);
-            return Ok("\n");
+            return Ok(Piece::Text("\n"));
         }
         let mut reader = Reader::from_str(self.rest);
         let event = reader.read_event();
         let (rest, source) = (self.rest.get(reader.buffer_position() as usize..).unwrap_or_default(), self.source);
-        let text = match event.map_err(|error| self.malformed(&error.to_string()))? {
-            Event::CData(text) => source.keep(&text.xml10_content()),
+        let piece = match event.map_err(|error| self.malformed(&error.to_string()))? {
+            Event::CData(text) => Piece::Text(source.keep(&text.xml10_content())),
             Event::GeneralRef(name) => match (quick_xml::escape::resolve_xml_entity(&name), name.resolve_char_ref()) {
-                (Some(text), _) => text,
-                (_, Ok(Some(character))) => source.keep(character.encode_utf8(&mut [0; 4])),
-                _ => return Err(self.malformed("it uses an entity that XML does not define")),
+                (Some(text), _) => Piece::Text(text),
+                (_, Ok(Some(character))) => Piece::Text(source.keep(character.encode_utf8(&mut [0; 4]))),
+                _ => Piece::UndefinedEntity,
             },
-            _ => "",
+            _ => Piece::Text(""),
         };
         self.rest = rest;
-        Ok(text)
+        Ok(piece)
     }
 
     #[cold]

@@ -150,7 +150,7 @@ impl<'a> AtomReader<'a, '_> {
                 }
             }
         }
-        tape.check_limits(0)
+        tape.check_size()
     }
 
     /// An expanded navigation property becomes JSON text; its entries are not rows.
@@ -172,7 +172,7 @@ impl<'a> AtomReader<'a, '_> {
 
     fn inline(&mut self, tape: &mut Tape<'a>, key: &'a str) -> Outcome<()> {
         while let Some(child) = self.xml.child()? {
-            tape.check_limits(0)?;
+            tape.check_size()?;
             match (child.namespace, child.name) {
                 (Namespace::Atom, "entry") => drop(self.entry(tape, key, &mut { Entity::EMPTY })?),
                 (Namespace::Atom, "feed") => {
@@ -198,7 +198,7 @@ impl<'a> AtomReader<'a, '_> {
     /// `item_type` is given for the elements of a collection.
     fn members(&mut self, tape: &mut Tape<'a>, mut next: Option<Element<'a>>, item_type: Option<&str>) -> Outcome<()> {
         while let Some(member) = next {
-            tape.check_limits(0)?;
+            tape.check_size()?;
             match item_type {
                 Some(item_type) if member.name == "element" => self.property(tape, &member, "", item_type)?,
                 // Instance annotations stand among the properties.

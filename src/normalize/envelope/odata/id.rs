@@ -11,15 +11,18 @@ use crate::normalize::syntax::{Node, Value};
 pub fn set_in_context(url: &str) -> Option<&str> {
     let path = &url[memchr::memchr(b'#', url.as_bytes())? + 1..];
     let (mut set, mut depth, mut start) = (None, 0, Some(0));
+    let mut is_quoted = false;
     for (at, byte) in path.bytes().chain(*b"/").enumerate() {
         match byte {
+            b'\'' if depth > 0 => is_quoted = !is_quoted,
+            _ if is_quoted => {}
             b'(' | b'/' if depth == 0 => {
                 let name = start.map(|start| &path[start..at]);
                 set = name.filter(|name| !matches!(*name, "" | "Collection")).or(set);
                 (start, depth) = if byte == b'/' { (Some(at + 1), 0) } else { (None, 1) };
             }
             b'(' => depth += 1,
-            b')' => depth -= 1,
+            b')' if depth > 0 => depth -= 1,
             b'$' | b'.' => start = None,
             _ => {}
         }
@@ -121,4 +124,19 @@ fn literal<'a>(arena: &'a Bump, text: &'a str) -> Node<'a> {
         _ => Value::Text(text),
     };
     Node::scalar(arena, value, Hint::None)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_set_is_the_last_plain_segment() {
+        for (fragment, set) in [
+            ("Orders", Some("Orders")),
+            ("Customers(1)/Orders(Id,Lines/Sku,Ship(City))/$entity", Some("Orders")),
+            ("Customers('a)/b')/Orders/Shop.Rush/$delta", Some("Orders")),
+            ("Collection(Shop.Order)", None),
+        ] {
+            assert_eq!(super::set_in_context(&format!("$metadata#{fragment}")), set);
+        }
+    }
 }
