@@ -135,7 +135,7 @@ async fn plain_json_rolls_near_its_size_though_it_waits_as_rows() {
     while !writer.open.is_full(SIZE) {
         let mut row = json!({"n": sent.len(), "text": "a \"quoted\" word ".repeat(sent.len() % 40)});
         if sent.len() > 9_000 {
-            row["later"] = true.into();
+            (0..30).for_each(|n| row[format!("later{n}")] = true.into());
         }
         writer.write(row.clone(), 0).await.unwrap();
         sent.push(row);

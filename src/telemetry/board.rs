@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::meters;
 
@@ -88,7 +88,7 @@ pub struct Trouble {
 impl Trouble {
     pub fn report(&mut self, cause: Cause, problem: impl Display) {
         let (topic, text) = (self.topic.as_deref(), format!("{problem:#}"));
-        let mut state = self.board.state();
+        let mut state = self.board.0.lock();
         state.problems_seen += 1;
         let id = *self.id.get_or_insert(state.problems_seen);
         state.problems.insert(id, Problem { topic: self.topic.clone(), cause, text: text.clone() });
@@ -102,7 +102,7 @@ impl Trouble {
     }
 
     pub fn clear(&mut self) {
-        if let Some(problem) = self.id.take().and_then(|id| self.board.state().problems.remove(&id)) {
+        if let Some(problem) = self.id.take().and_then(|id| self.board.0.lock().problems.remove(&id)) {
             tracing::info!(topic = self.topic.as_deref(), cause = problem.cause.label(), "recovered");
         }
     }
@@ -111,52 +111,48 @@ impl Trouble {
 impl Drop for Trouble {
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            self.board.state().problems.remove(&id);
+            self.board.0.lock().problems.remove(&id);
         }
     }
 }
 
 impl Board {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock()
-    }
-
     pub fn trouble(&self, topic: Option<&Arc<str>>) -> Trouble {
         Trouble { board: self.clone(), topic: topic.cloned(), id: None }
     }
 
     /// Says that the group's loop is turning.
     pub fn pulse(&self) {
-        self.state().pulse = Some(Instant::now());
+        self.0.lock().pulse = Some(Instant::now());
     }
 
     pub fn set_joined(&self, joined: bool) {
-        self.state().joined = joined;
+        self.0.lock().joined = joined;
     }
 
     pub fn set_position(&self, topic: &str, position: Position) {
-        self.state().positions.insert(topic.to_owned(), position);
+        self.0.lock().positions.insert(topic.to_owned(), position);
     }
 
     pub fn topic_count(&self) -> usize {
-        self.state().positions.len()
+        self.0.lock().positions.len()
     }
 
     pub fn forget(&self, topic: &str) {
-        self.state().positions.remove(topic);
+        self.0.lock().positions.remove(topic);
     }
 
     pub fn set_ends(&self, topic: &str, ends: BTreeMap<i32, i64>) {
-        self.state().ends.insert(topic.to_owned(), ends);
+        self.0.lock().ends.insert(topic.to_owned(), ends);
     }
 
     pub fn is_alive(&self) -> bool {
-        self.state().pulse.is_none_or(|pulse| pulse.elapsed() < LONGEST_SILENCE)
+        self.0.lock().pulse.is_none_or(|pulse| pulse.elapsed() < LONGEST_SILENCE)
     }
 
     /// Why the member is not ready, a line for each reason.
     pub fn obstacles(&self) -> Vec<String> {
-        let state = self.state();
+        let state = self.0.lock();
         let problems = state.problems.values();
         let mut lines: Vec<String> = problems
             .map(|Problem { topic, cause, text }| match topic {
@@ -174,7 +170,7 @@ impl Board {
     /// In Prometheus's text format. Kafka allows nothing in a topic's name that a label would need escaped.
     pub fn render(&self, page: &mut String) {
         let ready = self.obstacles().is_empty();
-        let state = self.state();
+        let state = self.0.lock();
         let mut gauge = |name: &str, samples: &mut dyn Iterator<Item = (String, f64)>| {
             let _ = writeln!(page, "# HELP {name} {}\n# TYPE {name} gauge", meters::help(name));
             page.extend(samples.map(|(labels, value)| format!("{name}{labels} {value}\n")));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -64,7 +64,7 @@ impl Follower {
 
     /// Takes the paths, relative to the lake, of files that have been published.
     pub fn notice<'a>(&self, paths: impl IntoIterator<Item = &'a str>) {
-        let mut work = self.0.work();
+        let mut work = self.0.work.lock();
         for (table, file) in paths.into_iter().filter_map(|path| path.split_once('/')) {
             let directory = file.rsplit_once('/').map(|(directory, _)| directory.to_owned());
             work.tables.entry(table.to_owned()).or_default().directories.extend(directory);
@@ -74,14 +74,14 @@ impl Follower {
 
     /// Call it on taking over from another member, which may have died before it had registered its files.
     pub fn rescan(&self) {
-        self.0.work().scan = true;
+        self.0.work.lock().scan = true;
         self.0.added.notify_one();
     }
 
     /// Waits until the metastore is up to date, but no longer than `patience`. Returns whether it is.
     pub async fn drain(&self, patience: Duration) -> bool {
         let deadline = Instant::now() + patience;
-        while !self.0.work().is_done() {
+        while !self.0.work.lock().is_done() {
             if timeout_at(deadline, self.0.emptied.notified()).await.is_err() {
                 return false;
             }
@@ -90,11 +90,7 @@ impl Follower {
     }
 }
 
-impl Queue {
-    fn work(&self) -> MutexGuard<'_, Work> {
-        self.work.lock()
-    }
-}
+impl Queue {}
 
 impl Work {
     fn is_done(&self) -> bool {
@@ -115,7 +111,7 @@ impl Worker {
     async fn run(mut self, queue: Arc<Queue>) {
         let (mut retry, mut next_scan) = (FIRST_RETRY, Instant::now() + SCAN_INTERVAL);
         loop {
-            let mut work = std::mem::replace(&mut *queue.work(), Work { busy: true, ..Work::default() });
+            let mut work = std::mem::replace(&mut *queue.work.lock(), Work { busy: true, ..Work::default() });
             if Instant::now() >= next_scan {
                 (work.scan, next_scan) = (true, Instant::now() + SCAN_INTERVAL);
             }
@@ -124,8 +120,8 @@ impl Worker {
             }
             let behind = !work.is_done();
             metrics::gauge!("lakefeed_metastore_behind").set(u8::from(behind));
-            queue.work().merge(work);
-            queue.work().busy = false;
+            queue.work.lock().merge(work);
+            queue.work.lock().busy = false;
             if behind {
                 sleep(retry).await;
                 retry = LONGEST_RETRY.min(retry * 2);

@@ -43,8 +43,8 @@ pub(super) struct OpenFile {
     pub version: Option<Arc<Version>>,
     pending: Vec<u8>,
     pending_records: usize,
-    /// The size of the latest encoded block, over that of its rows.
-    growth: f64,
+    /// Of this version's blocks that were encoded at once: their rows, and the bytes that encoding added.
+    sampled: (u64, u64),
 }
 
 /// A place on a tape.
@@ -83,9 +83,13 @@ impl Files {
             self.latest = known.unwrap_or_else(|| self.add(directory, period_end()));
         }
         let file = &self.open[self.latest];
-        if file.pending.len() >= BLOCK_BYTES || file.version.as_ref().map(Arc::as_ptr) != version.map(Arc::as_ptr) {
+        let is_new_version = file.version.as_ref().map(Arc::as_ptr) != version.map(Arc::as_ptr);
+        if file.pending.len() >= BLOCK_BYTES || is_new_version {
             self.end_block(self.latest, 2 * BLOCK_BYTES)?;
-            self.open[self.latest].version = version.cloned();
+            let file = &mut self.open[self.latest];
+            if is_new_version {
+                (file.version, file.sampled) = (version.cloned(), (0, 0));
+            }
         }
         Ok(self.latest)
     }
@@ -115,8 +119,7 @@ impl Files {
     fn end_block(&mut self, file: usize, capacity_kept: usize) -> Result<()> {
         let file = &mut self.open[file];
         if file.pending_records > 0 {
-            let may_wait = file.version.as_ref().is_some_and(|version| version.encoder.expands());
-            let bare_rows = (may_wait && file.blocks.len() % SAMPLED_BLOCKS > 0).then_some(file.pending_records);
+            let bare_rows = file.may_wait().then_some(file.pending_records);
             let (position, length) = match file.version.as_ref().filter(|_| bare_rows.is_none()) {
                 None => (self.tape.write(&file.pending)?, file.pending.len()),
                 Some(version) => ENCODED.with_borrow_mut(|block| -> Result<_> {
@@ -128,10 +131,7 @@ impl Files {
                 })?,
             };
             file.blocks.push(Block { version: file.version.clone(), position, length, bare_rows });
-            if bare_rows.is_none() {
-                file.growth = length as f64 / file.pending.len().max(1) as f64;
-            }
-            let bytes = if bare_rows.is_some() { (length as f64 * file.growth) as u64 } else { length as u64 };
+            let bytes = if bare_rows.is_some() { file.guess_size() } else { file.note_size(length) };
             file.records += std::mem::take(&mut file.pending_records) as u64;
             file.bytes += bytes;
             self.size.largest_file = self.size.largest_file.max(file.bytes);
@@ -143,5 +143,25 @@ impl Files {
         file.pending.shrink_to(capacity_kept);
         self.share.resize(before, file.pending.capacity());
         Ok(())
+    }
+}
+
+impl OpenFile {
+    /// Whether the pending rows may go on the tape as they are.
+    fn may_wait(&self) -> bool {
+        let is_sample = self.sampled.0 == 0 || self.blocks.len().is_multiple_of(SAMPLED_BLOCKS);
+        !is_sample && self.version.as_ref().is_some_and(|version| version.encoder.expands())
+    }
+
+    /// Most of what printing adds is names, so it goes by rows rather than by bytes.
+    fn guess_size(&self) -> u64 {
+        let (rows, added) = self.sampled;
+        self.pending.len() as u64 + self.pending_records as u64 * added / rows
+    }
+
+    fn note_size(&mut self, encoded: usize) -> u64 {
+        self.sampled.0 += self.pending_records as u64;
+        self.sampled.1 += encoded.saturating_sub(self.pending.len()) as u64;
+        encoded as u64
     }
 }

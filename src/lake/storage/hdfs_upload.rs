@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use hdfs_native::file::FileWriter;
 use hdfs_native::{HdfsError, WriteOptions};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::hdfs::Hdfs;
 use super::location::within;
@@ -47,19 +47,17 @@ struct Upload {
 }
 
 impl Setbacks {
-    fn history(&self) -> MutexGuard<'_, History> {
-        self.0.lock()
-    }
-
     fn any_lately(&self) -> bool {
-        self.history().failed_at.is_some_and(|last| last.elapsed() < WARY_FOR)
+        self.0.lock().failed_at.is_some_and(|last| last.elapsed() < WARY_FOR)
     }
 }
 
 impl Hdfs {
     pub(super) async fn upload(&self, path: &str, content: Content, access: &Access) -> Result<(), Fault> {
         // One block that just fits: while a file is open, its whole block counts against disks and quotas.
-        let block = (content.size + MEBIBYTE).next_multiple_of(MEBIBYTE).clamp(SMALLEST_BLOCK, LARGEST_BLOCK);
+        let block = (content.size + content.size / 16 + MEBIBYTE)
+            .next_multiple_of(MEBIBYTE)
+            .clamp(SMALLEST_BLOCK, LARGEST_BLOCK);
         let mode = access.mode.unwrap_or(0o666 & !self.umask);
         let options = WriteOptions::default().create_parent(false).block_size(block).permission(mode);
         let mut chunks = content.chunks.map(|chunk| chunk.map_err(|error| Fault::Other(error.to_string())));
@@ -96,7 +94,7 @@ impl Hdfs {
     ) -> Result<(Upload, Option<u32>), Fault> {
         // A cluster that is merely slow must not look dead, or giving up would add to its load.
         let (least, most) = (self.timeout / 20, self.timeout / 3);
-        let (mut patience, mut replicas_owed) = ((self.setbacks.history().probe_time * 4).clamp(least, most), None);
+        let (mut patience, mut replicas_owed) = ((self.setbacks.0.lock().probe_time * 4).clamp(least, most), None);
         loop {
             let (mut upload, probe) = (self.start(path, &options).await?, probe.clone());
             // A task, because a call that is cancelled would keep its socket for good.
@@ -108,7 +106,7 @@ impl Hdfs {
             let start = Instant::now();
             match within(patience, probed).await {
                 Ok(upload) => {
-                    self.setbacks.history().probe_time = start.elapsed();
+                    self.setbacks.0.lock().probe_time = start.elapsed();
                     return Ok((upload, replicas_owed));
                 }
                 Err(Fault::Unavailable(_)) if patience < self.timeout / 2 => patience += patience / 4,
@@ -175,7 +173,7 @@ impl Upload {
 impl Drop for Upload {
     fn drop(&mut self) {
         if let (Some(mut writer), Ok(runtime)) = (self.writer.take(), tokio::runtime::Handle::try_current()) {
-            self.setbacks.history().failed_at = Some(Instant::now());
+            self.setbacks.0.lock().failed_at = Some(Instant::now());
             let timeout = self.timeout * 10;
             runtime.spawn(async move { tokio::time::timeout(timeout, writer.close()).await });
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::{Feed, Layout, LayoutSettings, Router, TableRecord, check_name, schema_path};
 use crate::lake::commit::{FileKind, NewFile};
@@ -75,7 +75,7 @@ impl Tables {
     }
 
     pub(in crate::lake) fn latest(&self, name: &str) -> Result<Arc<Version>> {
-        let latest = self.versions().get(name).cloned();
+        let latest = self.0.latest.lock().get(name).cloned();
         latest.ok_or_else(|| Error::Internal(format!("rows came for table {name} before it was stored")))
     }
 
@@ -133,16 +133,12 @@ impl Tables {
 
     /// An unchanged version keeps its encoder, so that blocks from all threads fit into one file as they are.
     fn keep(&self, version: Arc<Version>) -> Arc<Table> {
-        let mut versions = self.versions();
+        let mut versions = self.0.latest.lock();
         let latest = versions.entry(version.table.name.clone()).or_insert(version.clone());
         if latest.table != version.table {
             *latest = version;
         }
         latest.table.clone()
-    }
-
-    fn versions(&self) -> MutexGuard<'_, HashMap<String, Arc<Version>>> {
-        self.0.latest.lock()
     }
 }
 

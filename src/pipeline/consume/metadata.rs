@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::desk::Desk;
 use super::pause::{Pause, persist};
@@ -48,12 +48,8 @@ pub struct Asked {
 }
 
 impl Siblings {
-    fn reading(&self) -> MutexGuard<'_, Reading> {
-        self.reading.lock()
-    }
-
     fn have_read(&self, ends: &Offsets) -> bool {
-        let reading = self.reading();
+        let reading = self.reading.lock();
         let next = |topic: &str, partition| reading.next.get(topic).and_then(|next| next.get(partition));
         ends.iter()
             .filter(|(topic, _)| !reading.askers.contains(topic.as_str()))
@@ -92,14 +88,14 @@ impl Topic {
     pub fn note_read(&self, desk: &Desk) {
         if self.settings().input == Input::Qlik {
             let next = desk.cursors.iter().map(|(&partition, cursor)| (partition, cursor.span.to));
-            self.stream().siblings.reading().next.entry(self.name.clone()).or_default().extend(next);
+            self.stream().siblings.reading.lock().next.entry(self.name.clone()).or_default().extend(next);
         }
     }
 
     /// The answer to a `Need::Metadata`, and whether time ran out.
     pub async fn await_metadata(&self, need: &Need, required: bool, may_wait: bool) -> Result<(Fact, bool), Pause> {
         let (siblings, start) = (&self.stream().siblings, Instant::now());
-        siblings.reading().askers.insert(self.name.clone());
+        siblings.reading.lock().askers.insert(self.name.clone());
         let (mut trouble, mut unread) = (self.trouble(), None);
         loop {
             // Looked at first, because metadata is stored before its offset counts as read.
