@@ -165,4 +165,5 @@ fn a_flaw_in_what_is_not_read_does_no_harm_unless_it_breaks_the_markup() {
     for broken in ["<title>R & D</title>", r#"<a"b></a"b>"#, "<title></titles>", "</x>"] {
         assert_eq!(stream.rejection(with(broken)).reason, Reason::Malformed, "{broken}");
     }
+    assert!(stream.rejection(with("<title>R & D</title>")).detail.contains("must be written `&amp;`"));
 }

@@ -5,6 +5,7 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 use quick_xml::Reader;
+use quick_xml::errors::{Error, IllFormedError};
 use quick_xml::events::Event;
 use quick_xml::parser::{ElementParser, Parser};
 
@@ -147,7 +148,13 @@ impl<'a> Markup<'a> {
         let mut reader = Reader::from_str(self.rest);
         let event = reader.read_event();
         let (rest, source) = (self.rest.get(reader.buffer_position() as usize..).unwrap_or_default(), self.source);
-        let piece = match event.map_err(|error| self.malformed(&error.to_string()))? {
+        let fault = |error: Error| match error {
+            Error::IllFormed(IllFormedError::UnclosedReference) => {
+                self.malformed("a plain `&` must be written `&amp;`")
+            }
+            other => self.malformed(&other.to_string()),
+        };
+        let piece = match event.map_err(fault)? {
             Event::CData(text) => Piece::Text(source.keep(&text.xml10_content())),
             Event::GeneralRef(name) => match (quick_xml::escape::resolve_xml_entity(&name), name.resolve_char_ref()) {
                 (Some(text), _) => Piece::Text(text),
