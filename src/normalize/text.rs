@@ -4,6 +4,17 @@ use super::schema::Unit;
 
 pub const SECONDS_PER_DAY: i64 = 86_400;
 
+/// By the number of days since the first of March.
+const MONTH_AND_DAY: [[u8; 2]; 366] = {
+    let (mut table, mut days) = ([[0; 2]; 366], 0);
+    while days < 366 {
+        let months = (5 * days + 2) / 153;
+        table[days] = [((months + 2) % 12 + 1) as u8, (days - (153 * months + 2) / 5 + 1) as u8];
+        days += 1;
+    }
+    table
+};
+
 /// `value` with leading zeros up to `width` digits.
 #[inline]
 pub fn put_padded(out: &mut Vec<u8>, value: u64, width: usize) {
@@ -19,12 +30,12 @@ pub fn civil(days: i64) -> (i64, u8, u8) {
     // Years start in March here, so that a leap day is a year's last.
     let since_year_zero = days.saturating_add(719_468);
     let (era, day_of_era) = (since_year_zero.div_euclid(146_097), since_year_zero.rem_euclid(146_097) as u32);
-    let year_of_era = (day_of_era - day_of_era / 1_460 + day_of_era / 36_524 - day_of_era / 146_096) / 365;
-    let day_of_year = day_of_era - (365 * year_of_era + year_of_era / 4 - year_of_era / 100);
-    let month_from_march = (5 * day_of_year + 2) / 153;
-    let day = day_of_year - (153 * month_from_march + 2) / 5 + 1;
-    let month = (month_from_march + 2) % 12 + 1;
-    (era * 400 + i64::from(year_of_era) + i64::from(month <= 2), month as u8, day as u8)
+    // Counted in quarters of a day, centuries are all of one length, and so are the years in them.
+    let quarters = 4 * day_of_era + 3;
+    let (century, in_century) = (quarters / 146_097, (quarters % 146_097) | 3);
+    let (year_of_century, day_of_year) = (in_century / 1_461, in_century % 1_461 / 4);
+    let [month, day] = MONTH_AND_DAY[day_of_year as usize];
+    (era * 400 + i64::from(100 * century + year_of_century + u32::from(month <= 2)), month, day)
 }
 
 /// The reverse of `civil`.
@@ -62,13 +73,15 @@ fn put_three_pairs(out: &mut Vec<u8>, [first, second, third]: [u32; 3], separato
 #[inline]
 pub fn put_date(out: &mut Vec<u8>, days: i64) {
     let (year, month, day) = civil(days);
-    if let Ok(year @ 0..=9999) = u32::try_from(year) {
+    let year_of_century = if let Ok(year @ 0..=9999) = u32::try_from(year) {
         out.extend_from_slice(&(two_digits(year / 100) as u16).to_le_bytes());
+        year % 100
     } else {
         out.push(if year < 0 { b'-' } else { b'+' });
         put_padded(out, year.unsigned_abs() / 100, 2);
-    }
-    put_three_pairs(out, [(year.unsigned_abs() % 100) as u32, month.into(), day.into()], b'-');
+        (year.unsigned_abs() % 100) as u32
+    };
+    put_three_pairs(out, [year_of_century, month.into(), day.into()], b'-');
 }
 
 #[inline(always)]
@@ -177,7 +190,7 @@ mod tests {
 
     #[test]
     fn dates_agree_with_the_date_library() {
-        for days in (-719_162..2_932_896).step_by(97) {
+        for days in (-719_162..2_932_896).step_by(97).chain(-26_000..48_000) {
             let date = jiff::civil::date(1970, 1, 1) + jiff::Span::new().days(days);
             assert_eq!(text(|out| put_date(out, days)), date.to_string());
             assert_eq!(super::days(date.year(), date.month() as u8, date.day() as u8), days);

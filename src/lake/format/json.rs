@@ -72,11 +72,13 @@ impl JsonPrinter {
     }
 
     fn put_record(&self, members: &[Member], reader: &mut Reader<'_>, out: &mut Vec<u8>) -> Result<(), Corrupt> {
+        let mut local = *reader;
         out.push(b'{');
         for member in members {
             put_first(out, &member.label, member.label_length);
-            self.put_cell(&member.value, reader, out)?;
+            self.put_cell(&member.value, &mut local, out)?;
         }
+        *reader = local;
         out.push(b'}');
         Ok(())
     }
@@ -90,7 +92,12 @@ impl JsonPrinter {
                 let (length, onward) = (reader.size()?, reader.0);
                 put_first_as_string(out, onward, reader.take(length)?.len());
             }
-            other => self.put_other(other, reader, out)?,
+            other => {
+                // Lending a copy lets the reader itself stay in registers.
+                let mut lent = *reader;
+                self.put_other(other, &mut lent, out)?;
+                *reader = lent;
+            }
         }
         Ok(())
     }
