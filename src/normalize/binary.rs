@@ -68,6 +68,12 @@ impl<'a> Reader<'a> {
     /// A length, or an index into a union or an enum.
     #[inline(always)]
     pub fn size(&mut self) -> Result<usize, Corrupt> {
+        if let [byte, rest @ ..] = self.0
+            && byte & 0x81 == 0
+        {
+            self.0 = rest;
+            return Ok(usize::from(byte / 2));
+        }
         usize::try_from(self.long()?).map_err(|_| Corrupt)
     }
 

@@ -91,7 +91,7 @@ fn plain(avro: &AvroType) -> Type {
         Kind::Bytes => Type::Bytes,
         Kind::String => Type::String,
         Kind::Fixed(size) => Type::Fixed(Fixed { name: avro.name.clone(), size: *size }),
-        Kind::Enum(symbols) => Type::Enum { name: avro.name.clone(), symbols: symbols.clone() },
+        Kind::Enum(symbols) => Type::Enum { name: avro.name.clone(), symbols: symbols.to_vec() },
         _ => Type::Null,
     }
 }

@@ -1,17 +1,40 @@
 //! Avro's binary encoding onto a tape.
 
+use std::sync::Arc;
+
 use bumpalo::Bump;
 
 use super::avro_schema::{AvroSchema, Kind};
 use super::tape::{Node, Tape, Value};
 use crate::normalize::binary::{Corrupt, Reader};
-use crate::normalize::{BatchSchema, Outcome, Reason, Stop, limits};
+use crate::normalize::{BatchSchema, Outcome, Reason, Stop, limits, scan};
 
 /// The schema that Avro data was written with.
 #[derive(Debug)]
 pub struct WriterSchema {
     pub(in crate::normalize) parsed: AvroSchema,
     pub(in crate::normalize) source: BatchSchema,
+    root: Step,
+    /// By the place of a record among the types of `parsed`.
+    fields: Vec<Vec<(Box<str>, Step)>>,
+}
+
+/// What reading needs of a type. Looking that up in the schema would cost more than reading most values.
+#[derive(Debug)]
+enum Step {
+    Null,
+    Boolean,
+    Integer,
+    Float,
+    Double,
+    Bytes,
+    String,
+    Fixed(usize),
+    Enum(Arc<[String]>),
+    Record(usize),
+    Array(Box<Step>),
+    Map(Box<Step>),
+    Union(Box<[Step]>),
 }
 
 impl From<Corrupt> for Box<Stop> {
@@ -23,20 +46,27 @@ impl From<Corrupt> for Box<Stop> {
 
 impl WriterSchema {
     pub fn parse(source: BatchSchema) -> anyhow::Result<Self> {
-        Ok(Self { parsed: AvroSchema::parse(&source.text, &source.references)?, source })
+        let parsed = AvroSchema::parse(&source.text, &source.references)?;
+        let fields = parsed.types.iter().map(|ty| match &ty.kind {
+            Kind::Record(fields) => {
+                fields.iter().map(|field| (field.source_name.as_str().into(), Step::of(&parsed, field.ty))).collect()
+            }
+            _ => Vec::new(),
+        });
+        Ok(Self { root: Step::of(&parsed, parsed.root), fields: fields.collect(), parsed, source })
     }
 
     /// The length of the first datum in `bytes`.
     pub fn datum_length(&self, bytes: &[u8]) -> Result<usize, Corrupt> {
         let mut reader = Reader(bytes);
-        self.skip(self.parsed.root, &mut reader, 0, &mut { limits::VALUES })?;
+        self.skip(&self.root, &mut reader, 0, &mut { limits::VALUES })?;
         Ok(bytes.len() - reader.0.len())
     }
 
     /// Reads bytes that must be exactly one datum.
     pub(in crate::normalize) fn read<'a>(&'a self, arena: &'a Bump, bytes: &'a [u8]) -> Outcome<Node<'a>> {
         let (mut reader, mut tape) = (Reader(bytes), Tape::new(arena, (bytes.len() / 2).clamp(16, 128)));
-        self.value(self.parsed.root, "", &mut reader, &mut tape, 0)?;
+        self.value(&self.root, "", &mut reader, &mut tape, 0)?;
         // Console tools add a line end. Anything else left over means that this is not the writer's schema.
         if !matches!(reader.0, b"" | b"\n" | b"\r\n") {
             return Err(Reason::Malformed.because(format!("{} bytes follow the Avro record", reader.0.len())));
@@ -44,47 +74,35 @@ impl WriterSchema {
         Ok(tape.finish())
     }
 
-    /// The type that the next value has, and its branch if it is in a union.
-    #[inline(always)]
-    fn resolve(&self, ty: usize, reader: &mut Reader<'_>) -> Result<(&Kind, usize), Corrupt> {
-        match &self.parsed.types[ty].kind {
-            Kind::Union(branches) => {
-                let branch = reader.size()?;
-                Ok((&self.parsed.types[*branches.get(branch).ok_or(Corrupt)?].kind, branch))
-            }
-            kind => Ok((kind, 0)),
-        }
-    }
-
     #[inline(always)]
     fn value<'a>(
         &'a self,
-        ty: usize,
+        step: &'a Step,
         key: &'a str,
         reader: &mut Reader<'a>,
         tape: &mut Tape<'a>,
         depth: usize,
     ) -> Outcome<()> {
-        let (kind, branch) = self.resolve(ty, reader)?;
+        let (step, branch) = step.resolve(reader)?;
         let mut push = |value| tape.push_branch(key, value, branch as u16);
-        match kind {
-            Kind::Null => push(Value::Null),
-            Kind::Boolean => push(Value::Bool(reader.boolean()?)),
-            Kind::Int | Kind::Long => push(Value::Int(reader.long()?)),
-            Kind::Float => push(Value::Float(reader.float()?)),
-            Kind::Double => push(Value::Double(reader.double()?)),
-            Kind::Bytes => push(Value::Bytes(reader.bytes()?)),
-            Kind::String => push(Value::Text(text(reader)?)),
-            Kind::Fixed(size) => push(Value::Bytes(reader.take(*size)?)),
-            Kind::Enum(symbols) => push(Value::Text(symbols.get(reader.size()?).ok_or(Corrupt)?)),
+        match step {
+            Step::Null => push(Value::Null),
+            Step::Boolean => push(Value::Bool(reader.boolean()?)),
+            Step::Integer => push(Value::Int(reader.long()?)),
+            Step::Float => push(Value::Float(reader.float()?)),
+            Step::Double => push(Value::Double(reader.double()?)),
+            Step::Bytes => push(Value::Bytes(reader.bytes()?)),
+            Step::String => push(Value::Text(text(reader)?)),
+            Step::Fixed(size) => push(Value::Bytes(reader.take(*size)?)),
+            Step::Enum(symbols) => push(Value::Text(symbols.get(reader.size()?).ok_or(Corrupt)?)),
             _ => {
                 let opened = tape.next_index();
                 tape.push_branch(
                     key,
-                    if matches!(kind, Kind::Array(_)) { Value::Array } else { Value::Object },
+                    if matches!(step, Step::Array(_)) { Value::Array } else { Value::Object },
                     branch as u16,
                 );
-                *reader = self.members(kind, *reader, tape, depth + 1)?;
+                *reader = self.members(step, *reader, tape, depth + 1)?;
                 tape.close(opened);
             }
         }
@@ -94,24 +112,24 @@ impl WriterSchema {
     /// The reader goes in and out by value, which keeps it in registers.
     fn members<'a>(
         &'a self,
-        kind: &'a Kind,
+        step: &'a Step,
         mut reader: Reader<'a>,
         tape: &mut Tape<'a>,
         depth: usize,
     ) -> Outcome<Reader<'a>> {
         tape.check_limits(depth)?;
-        match kind {
-            Kind::Record(fields) => {
-                for field in fields {
-                    self.value(field.ty, &field.source_name, &mut reader, tape, depth)?;
+        match step {
+            Step::Record(ty) => {
+                for (key, step) in &self.fields[*ty] {
+                    self.value(step, key, &mut reader, tape, depth)?;
                 }
             }
-            Kind::Array(ty) | Kind::Map(ty) => {
+            Step::Array(item) | Step::Map(item) => {
                 while let count @ 1.. = reader.block()? {
                     for _ in 0..count {
                         tape.check_limits(depth)?;
-                        let key = if matches!(kind, Kind::Map(_)) { text(&mut reader)? } else { "" };
-                        self.value(*ty, key, &mut reader, tape, depth)?;
+                        let key = if matches!(step, Step::Map(_)) { text(&mut reader)? } else { "" };
+                        self.value(item, key, &mut reader, tape, depth)?;
                     }
                 }
             }
@@ -121,24 +139,26 @@ impl WriterSchema {
     }
 
     /// `values` counts down, because an array of nulls can claim any length in a few bytes.
-    fn skip(&self, ty: usize, reader: &mut Reader<'_>, depth: usize, values: &mut usize) -> Result<(), Corrupt> {
+    fn skip(&self, step: &Step, reader: &mut Reader<'_>, depth: usize, values: &mut usize) -> Result<(), Corrupt> {
         *values = values.checked_sub(1).filter(|_| depth <= limits::DEPTH).ok_or(Corrupt)?;
-        match self.resolve(ty, reader)?.0 {
-            Kind::Null | Kind::Union(_) => Ok(()),
-            Kind::Boolean => reader.take(1).map(drop),
-            Kind::Int | Kind::Long | Kind::Enum(_) => reader.long().map(drop),
-            Kind::Float => reader.take(4).map(drop),
-            Kind::Double => reader.take(8).map(drop),
-            Kind::Bytes | Kind::String => reader.bytes().map(drop),
-            Kind::Fixed(size) => reader.take(*size).map(drop),
-            Kind::Record(fields) => fields.iter().try_for_each(|field| self.skip(field.ty, reader, depth + 1, values)),
-            kind @ (Kind::Array(ty) | Kind::Map(ty)) => {
+        match step.resolve(reader)?.0 {
+            Step::Null | Step::Union(_) => Ok(()),
+            Step::Boolean => reader.take(1).map(drop),
+            Step::Integer | Step::Enum(_) => reader.long().map(drop),
+            Step::Float => reader.take(4).map(drop),
+            Step::Double => reader.take(8).map(drop),
+            Step::Bytes | Step::String => reader.bytes().map(drop),
+            Step::Fixed(size) => reader.take(*size).map(drop),
+            Step::Record(ty) => {
+                self.fields[*ty].iter().try_for_each(|(_, field)| self.skip(field, reader, depth + 1, values))
+            }
+            step @ (Step::Array(item) | Step::Map(item)) => {
                 while let count @ 1.. = reader.block()? {
                     for _ in 0..count {
-                        if matches!(kind, Kind::Map(_)) {
+                        if matches!(step, Step::Map(_)) {
                             reader.bytes()?;
                         }
-                        self.skip(*ty, reader, depth + 1, values)?;
+                        self.skip(item, reader, depth + 1, values)?;
                     }
                 }
                 Ok(())
@@ -147,10 +167,39 @@ impl WriterSchema {
     }
 }
 
+impl Step {
+    fn of(schema: &AvroSchema, ty: usize) -> Self {
+        match &schema.types[ty].kind {
+            Kind::Null => Self::Null,
+            Kind::Boolean => Self::Boolean,
+            Kind::Int | Kind::Long => Self::Integer,
+            Kind::Float => Self::Float,
+            Kind::Double => Self::Double,
+            Kind::Bytes => Self::Bytes,
+            Kind::String => Self::String,
+            Kind::Fixed(size) => Self::Fixed(*size),
+            Kind::Enum(symbols) => Self::Enum(Arc::clone(symbols)),
+            Kind::Record(_) => Self::Record(ty),
+            Kind::Array(item) => Self::Array(Box::new(Self::of(schema, *item))),
+            Kind::Map(value) => Self::Map(Box::new(Self::of(schema, *value))),
+            Kind::Union(branches) => Self::Union(branches.iter().map(|&branch| Self::of(schema, branch)).collect()),
+        }
+    }
+
+    /// The step for the next value, and its branch if it is in a union.
+    #[inline(always)]
+    fn resolve(&self, reader: &mut Reader<'_>) -> Result<(&Self, usize), Corrupt> {
+        let Self::Union(branches) = self else { return Ok((self, 0)) };
+        let branch = reader.size()?;
+        Ok((branches.get(branch).ok_or(Corrupt)?, branch))
+    }
+}
+
 #[inline(always)]
 fn text<'a>(reader: &mut Reader<'a>) -> Outcome<&'a str> {
-    let bytes = reader.bytes()?;
-    if bytes.is_ascii() {
+    let (length, onward) = (reader.size()?, reader.0);
+    let bytes = reader.take(length)?;
+    if scan::starts_with_ascii(onward, length) {
         // SAFETY: ASCII is UTF-8. The full check takes several times as long on short strings.
         return Ok(unsafe { str::from_utf8_unchecked(bytes) });
     }

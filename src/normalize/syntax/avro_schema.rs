@@ -2,6 +2,7 @@
 //! Kafka Connect puts units and scales, and it refuses schemas that real producers write.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value as Json;
@@ -35,7 +36,7 @@ pub enum Kind {
     Bytes,
     String,
     Fixed(usize),
-    Enum(Vec<String>),
+    Enum(Arc<[String]>),
     Record(Vec<AvroField>),
     Array(usize),
     Map(usize),
