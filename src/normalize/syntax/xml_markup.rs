@@ -1,13 +1,12 @@
 //! Cuts XML text into tags and character data, and checks that tags pair up.
 //!
-//! quick-xml finds where a tag ends, and reads references and all that starts with `<!` or `<?`. Its event
-//! loop is not used, as it costs more than the rest of an entry's way to a file.
+//! quick-xml reads references and all that starts with `<!` or `<?`. Its event loop is not used, as it costs more
+//! than the rest of an entry's way to a file.
 
 use bumpalo::collections::Vec as ArenaVec;
 use quick_xml::Reader;
 use quick_xml::errors::{Error, IllFormedError};
 use quick_xml::events::Event;
-use quick_xml::parser::{ElementParser, Parser};
 
 use super::Source;
 use super::tape::{same_text, too_deep};
@@ -117,7 +116,7 @@ impl<'a> Markup<'a> {
             bytes.are_up_to(b' ') | bytes.are(b'>') | bytes.are(b'/') | bytes.are(b'"') | bytes.are(b'\'')
         });
         let (name, after) = inner.split_at(length);
-        let end = if after.starts_with('>') { Some(0) } else { ElementParser::default().feed(after.as_bytes()) };
+        let end = if after.starts_with('>') { Some(0) } else { tag_end(after.as_bytes()) };
         let end = end.ok_or_else(|| self.malformed("it is cut off inside a tag"))?;
         let before_slash = after[..end].strip_suffix('/');
         (self.rest, self.is_empty) = (&after[end + 1..], before_slash.is_some());
@@ -131,11 +130,14 @@ impl<'a> Markup<'a> {
     #[inline(always)]
     fn end_tag(&mut self) -> Outcome<Piece<'a>> {
         let name = self.open.pop().ok_or_else(|| self.malformed("an end tag has no start tag"))?;
-        let after = self.rest[2..].split_at_checked(name.len()).filter(|(found, _)| same_text(found, name));
-        let rest = after.and_then(|(_, after)| {
-            after.strip_prefix('>').or_else(|| after.trim_start_matches([' ', '\t', '\r', '\n']).strip_prefix('>'))
-        });
-        self.rest = rest.ok_or_else(|| self.unclosed(name))?;
+        let mut after = match self.rest[2..].split_at_checked(name.len()) {
+            Some((found, after)) if same_text(found, name) => after,
+            _ => return Err(self.unclosed(name)),
+        };
+        if !after.starts_with('>') {
+            after = after.trim_start_matches([' ', '\t', '\r', '\n']);
+        }
+        self.rest = after.strip_prefix('>').ok_or_else(|| self.unclosed(name))?;
         Ok(Piece::End)
     }
 
@@ -179,5 +181,18 @@ impl<'a> Markup<'a> {
     #[cold]
     pub fn malformed(&self, cause: &str) -> Box<Stop> {
         Reason::Malformed.because(format!("malformed XML near byte {}: {cause}", self.position()))
+    }
+}
+
+/// The place of the `>` that ends the tag which `bytes` start in. An attribute's value may hold one too.
+#[inline]
+pub fn tag_end(bytes: &[u8]) -> Option<usize> {
+    let mut at = 0;
+    loop {
+        at += scan::length(bytes.get(at..)?, |bytes| bytes.are(b'>') | bytes.are(b'"') | bytes.are(b'\''));
+        match *bytes.get(at)? {
+            b'>' => return Some(at),
+            quote => at += 2 + scan::length(&bytes[at + 1..], |bytes| bytes.are(quote)),
+        }
     }
 }

@@ -9,6 +9,7 @@ use memchr::memmem::{self, Finder};
 use super::Chunk;
 use super::chunk::Frame;
 use super::window::Window;
+use crate::normalize::syntax::xml_tag_end;
 
 pub struct Splitter {
     group_bytes: usize,
@@ -161,18 +162,9 @@ fn tag_name<'w>(window: &'w mut Window<'_>, start: usize) -> anyhow::Result<&'w 
     Ok(&window.rest()[start + 1..end])
 }
 
-/// The offset after the tag that `offset` lies in. An attribute's value may hold a `>`.
+/// The offset after the tag that `offset` lies in.
 fn tag_end(window: &mut Window<'_>, offset: usize) -> anyhow::Result<usize> {
-    window.find(offset, |bytes| {
-        let mut at = 0;
-        loop {
-            at += memchr::memchr3(b'>', b'"', b'\'', &bytes[at..])?;
-            if bytes[at] == b'>' {
-                return Some(at + 1);
-            }
-            at += memchr::memchr(bytes[at], &bytes[at + 1..])? + 2;
-        }
-    })
+    Ok(window.find(offset, xml_tag_end)? + 1)
 }
 
 fn ends_name(byte: &u8) -> bool {
