@@ -37,20 +37,19 @@ def _convert(shape: Shape, directory: Path, size: int, runs: int) -> Result:
     source = write_input(
         directory / "input", itertools.islice(itertools.cycle(messages), count), shape.encoding == "Atom"
     )
-    lake = directory / "lake"
-    command = [binary(), "convert", *shape.options, f"--lake={lake}", "--table=orders", str(source)]
-
-    def run() -> Cost:
-        shutil.rmtree(lake, ignore_errors=True)
-        return run_process(command, directory / "corner.log", exit_code=65 if shape.dead_letters else 0)
-
-    costs = repeat(run, runs, warm_up=False)
+    # Nothing is deleted between runs: ext4 without a journal is slow to make files after many were removed.
+    lakes = [directory / "lakes" / str(run) for run in range(runs)]
+    costs = []
+    for lake in lakes:
+        command = [binary(), "convert", *shape.options, f"--lake={lake}", "--table=orders", str(source)]
+        costs.append(run_process(command, directory / "corner.log", exit_code=65 if shape.dead_letters else 0))
     rejected = round(count * shape.dead_letters)
-    found = (_count_rows(lake / "orders"), _count_rows(lake / "dead_letters"))
+    found = (_count_rows(lakes[-1] / "orders"), _count_rows(lakes[-1] / "dead_letters"))
     if found != (count - rejected, rejected):
         raise AssertionError(f"{shape.name}: {count} messages gave {found[0]} rows and {found[1]} dead letters")
     result = Result("corners", shape.encoding, shape.name, "lakefeed", count, costs, source.stat().st_size)
     source.unlink()
+    shutil.rmtree(directory / "lakes")
     return result
 
 

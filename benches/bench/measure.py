@@ -34,6 +34,12 @@ class Cost:
 
 
 @dataclass(frozen=True)
+class Contender:
+    run: Callable[[], Cost]
+    warms_up: bool
+
+
+@dataclass(frozen=True)
 class Result:
     section: str
     input: str
@@ -76,14 +82,20 @@ def announce(result: Result) -> Result:
 
 
 def repeat(run: Callable[[], Cost], runs: int, warm_up: bool) -> list[Cost]:
-    if not warm_up:
-        return [run() for _ in range(runs)]
-    costs = [run() for _ in range(1 + runs)]
+    return in_turns([Contender(run, warm_up)], runs)[0] if warm_up else [run() for _ in range(runs)]
+
+
+def in_turns(contenders: Sequence[Contender], runs: int) -> list[list[Cost]]:
+    """Each one's costs. Taking turns spreads the machine's slow spells over all. The first round warms the servers."""
+    rounds = [[each.run() for each in contenders] for _ in range(1 + runs)]
     for _ in range(MOST_EXTRA_RUNS):
-        if costs[-1].cpu_seconds >= STILL_WARMING * costs[-runs].cpu_seconds:
+        ends = zip(contenders, rounds[-runs], rounds[-1], strict=True)
+        if not any(
+            each.warms_up and last.cpu_seconds < STILL_WARMING * first.cpu_seconds for each, first, last in ends
+        ):
             break
-        costs.append(run())
-    return costs[-runs:]
+        rounds.append([each.run() for each in contenders])
+    return [list(costs) for costs in zip(*rounds[-runs:], strict=True)]
 
 
 def cpu_seconds(pid: int) -> float:

@@ -1,13 +1,14 @@
 """Kafka to HDFS: each engine drains the same topics, and what it wrote is read back."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from bench.measure import Cost, Jvm, Result, announce, repeat, run_process, start_up
+from bench.measure import Contender, Cost, Jvm, Result, announce, in_turns, run_process, start_up
 from harness import java, orders
 from harness.hdfs import Hdfs
 from harness.kafka import Kafka
@@ -118,11 +119,15 @@ def compare(
     messages = Messages(encoding, servers.registry)
     full, few = (_fill(servers.kafka, messages, size) for size in (count, FEW))
     positions = []
-    for name in engines:
-        with contextlib.closing(_start(name, servers, encoding)) as engine:
-            for format in ["nothing"] if name == "consume" else formats:
-                costs, lake = _measure(engine, servers.hdfs, full, few, format, runs)
-                yield announce(Result("streaming", encoding, format, name, count - FEW, costs))
+    with contextlib.ExitStack() as stack:
+        started = {name: stack.enter_context(contextlib.closing(_start(name, servers, encoding))) for name in engines}
+        for format in formats:
+            # The loop has no output, so once is enough.
+            names = [name for name in engines if name != "consume" or format == formats[0]]
+            measured = _measure([started[name] for name in names], servers.hdfs, full, few, format, runs)
+            for name, (costs, lake) in zip(names, measured, strict=True):
+                output = "nothing" if name == "consume" else format
+                yield announce(Result("streaming", encoding, output, name, count - FEW, costs))
                 if name != "consume":
                     rows = lake.scan(TABLE)
                     positions.append(orders.check_rows(rows, count, format, messages.tells_op, full.name, PARTITIONS))
@@ -131,19 +136,21 @@ def compare(
                 lake.delete()
 
 
-def _measure(engine: Engine, hdfs: Hdfs, full: Topic, few: Topic, format: str, runs: int) -> tuple[list[Cost], Lake]:
-    """The cost of each full run less that of starting, and the output of the last."""
-    lake = Lake(hdfs)
+def _measure(
+    engines: list[Engine], hdfs: Hdfs, full: Topic, few: Topic, format: str, runs: int
+) -> Iterator[tuple[list[Cost], Lake]]:
+    """For each engine, the cost of each full run less that of starting, and the output of the last."""
+    lakes = {engine: Lake(hdfs) for engine in engines}
 
-    def drain_full() -> Cost:
-        nonlocal lake
-        lake.delete()
-        lake = Lake(hdfs)
-        return engine.drain(full, format, lake)
+    def drain_full(engine: Engine) -> Cost:
+        lakes[engine].delete()
+        lakes[engine] = Lake(hdfs)
+        return engine.drain(full, format, lakes[engine])
 
-    costs = repeat(drain_full, runs, engine.warms_up)
-    start = start_up([engine.drain(few, format, Lake(hdfs)) for _ in range(runs)])
-    return [cost.without(start) for cost in costs], lake
+    contenders = [Contender(functools.partial(drain_full, engine), engine.warms_up) for engine in engines]
+    for engine, costs in zip(engines, in_turns(contenders, runs), strict=True):
+        start = start_up([engine.drain(few, format, Lake(hdfs)) for _ in range(runs)])
+        yield [cost.without(start) for cost in costs], lakes[engine]
 
 
 def _start(name: str, servers: Servers, encoding: str) -> Engine:
