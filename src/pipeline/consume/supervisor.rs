@@ -20,6 +20,9 @@ use crate::telemetry::{Board, Cause, meters};
 
 /// How long the group, and a process that is told to stop, wait for commits. Missing it loses nothing.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
+/// The whole group waits this long for a revoked partition's commit. One that is later races the next owner's, which
+/// the log settles like any other.
+const REVOKE_TIMEOUT: Duration = Duration::from_secs(10);
 const SURVEY: Duration = Duration::from_secs(5);
 const SURVEY_PER_TOPIC: Duration = Duration::from_millis(30);
 const FINISH_CHECK: Duration = Duration::from_millis(500);
@@ -131,7 +134,7 @@ fn relay(news: mpsc::UnboundedSender<News>) -> impl Fn(Change) {
         let (receipt, receipts) = crossbeam_channel::bounded(0);
         let receipt = matches!(change, Change::Revoked(_)).then_some(receipt);
         drop(news.send(News::Change(change, receipt)));
-        let _ = receipts.recv_timeout(COMMIT_TIMEOUT);
+        let _ = receipts.recv_timeout(REVOKE_TIMEOUT);
     }
 }
 
