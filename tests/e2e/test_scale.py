@@ -101,7 +101,8 @@ def test_memory_sockets_and_state_stay_flat_over_ten_thousand_commits(kafka, hdf
         print(time.strftime("%T"), commits, sample, flush=True)
         return sample
 
-    first, *later = [sample_at(commits) for commits in range(1000, 10_001, 1000)]
+    # The allocator's stock of free memory takes some thousands of commits to settle.
+    first, *later = [sample_at(commits) for commits in range(5000, 15_001, 1000)]
 
     # Each log keeps 8 to 16 manifests.
     slack = {"memory": 8, "sockets": 4, "descriptors": 4, "state entries": 8 * len(topics), "state bytes": 64 << 10}
