@@ -18,7 +18,7 @@ use crate::pipeline::{Pipeline, definition, rules};
 use crate::source::kafka::{Change, Fetcher, Member, Offsets, Partitions, Point};
 use crate::telemetry::{Board, Cause, meters};
 
-/// How long the group, and a process that is told to stop, wait for commits. Missing it loses nothing.
+/// How long a process that is told to stop waits for commits. Missing it loses nothing.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The whole group waits this long for a revoked partition's commit. One that is later races the next owner's, which
 /// the log settles like any other.
