@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 
 use crate::config::{self, Config};
 use crate::exit::{Exit, OrExit};
-use crate::lake::catalog::Follower;
+use crate::lake::catalog::{Follower, Scope};
 use crate::lake::{self, Lake};
 use crate::normalize::Input;
 use crate::pipeline::batch::Setup;
@@ -67,11 +67,13 @@ impl StreamArgs {
 }
 
 /// Brings the metastore up to date, if the settings name one for this lake. The rows are committed either way.
-pub fn register(config: Option<&Config>, lake: &Lake, runtime: &Handle) {
+pub fn register(config: Option<&Config>, lake: &Lake, table: String, runtime: &Handle) {
     let is_its_lake =
         |config: &&Config| config.lake().and_then(Lake::open).is_ok_and(|own| own.root().url() == lake.root().url());
     let Some(hive) = config.filter(is_its_lake).and_then(|config| config.hive.clone()) else { return };
-    if !runtime.block_on(async { Follower::spawn(lake.clone(), hive).drain(METASTORE_PATIENCE).await }) {
+    if !runtime
+        .block_on(async { Follower::spawn(lake.clone(), hive, Scope::Table(table)).drain(METASTORE_PATIENCE).await })
+    {
         tracing::warn!("the metastore is not up to date; the next run will catch up");
     }
 }

@@ -68,7 +68,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let tally = match (lake, args.out.as_deref()) {
         (Some(lake), _) => {
             let loaded = batch::load(&setup, &lake, &mut inputs, args.complete);
-            register(config.as_ref(), &lake, runtime.handle());
+            register(config.as_ref(), &lake, setup.table()?, runtime.handle());
             loaded?
         }
         (None, Some(out)) => {

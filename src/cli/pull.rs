@@ -35,7 +35,7 @@ pub struct Args {
     /// At most this many entities
     #[arg(long, value_name = "N")]
     top: Option<u64>,
-    /// Ask for this many entities at a time, for a service that does not page by itself
+    /// Ask for this many entities at a time, in the order of the key, for a service that does not page by itself
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     page_size: Option<u64>,
     /// Fetch from the highest value that this property had last time, for a service without delta links
@@ -85,8 +85,9 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let access = Access { username: args.user, password, token, ca_file: args.ca_file, ..Access::default() };
     let Args { page_size, since, full, complete, patience, .. } = args;
     let options = PullOptions { address, access, query, page_size, since, full, complete, patience };
+    let table = setup.table()?;
     let pulled = batch::pull(setup, &lake, &options);
-    register(config.as_ref(), &lake, runtime.handle());
+    register(config.as_ref(), &lake, table, runtime.handle());
     let tally = pulled?;
     tracing::info!("pulled {} in {:.2} s: {tally}", options.address, started.elapsed().as_secs_f64());
     tally.verdict()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::StreamSettings;
-use crate::lake::catalog::{Follower, HiveSettings};
+use crate::lake::catalog::{Follower, HiveSettings, Scope};
 use crate::lake::{Feed, Lake, LogName};
 use crate::source::kafka::{self, Cluster, Partitions};
 use crate::source::registry::Registry;
@@ -48,7 +48,7 @@ impl Pipeline {
     }
 
     pub(super) fn spawn_follower(&self) -> Option<Follower> {
-        self.hive.clone().map(|hive| Follower::spawn(self.lake.clone(), hive))
+        self.hive.clone().map(|hive| Follower::spawn(self.lake.clone(), hive, Scope::Pipeline(self.name.clone())))
     }
 
     /// The start of the command that moves a topic.

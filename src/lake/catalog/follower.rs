@@ -15,7 +15,7 @@ use super::definition::Definition;
 use super::metastore::{Metastore, Refused};
 use super::thrift::Fields;
 use super::{HiveSettings, register};
-use crate::lake::Lake;
+use crate::lake::{DEAD_LETTERS, Lake};
 
 const SCAN_INTERVAL: Duration = Duration::from_secs(3600);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -23,6 +23,13 @@ const LONGEST_RETRY: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
 pub struct Follower(Arc<Queue>);
+
+/// Which of the lake's tables are declared, besides the dead letters. The others may belong in another database.
+pub enum Scope {
+    /// Those that this pipeline feeds.
+    Pipeline(String),
+    Table(String),
+}
 
 #[derive(Default)]
 struct Queue {
@@ -47,17 +54,18 @@ struct Task {
 struct Worker {
     lake: Lake,
     settings: HiveSettings,
+    scope: Scope,
     names: Vec<String>,
     /// For each table, a hash of the definition last registered, and the partitions added since the last scan.
     registered: HashMap<String, (String, HashSet<String>)>,
 }
 
 impl Follower {
-    /// Starts with a scan of the whole lake. Call it within a runtime.
-    pub fn spawn(lake: Lake, settings: HiveSettings) -> Self {
+    /// Starts with a scan of all the tables in `scope`. Call it within a runtime.
+    pub fn spawn(lake: Lake, settings: HiveSettings, scope: Scope) -> Self {
         let follower = Self(Arc::default());
         follower.rescan();
-        let worker = Worker { lake, settings, names: Vec::new(), registered: HashMap::new() };
+        let worker = Worker { lake, settings, scope, names: Vec::new(), registered: HashMap::new() };
         tokio::spawn(worker.run(follower.0.clone()));
         follower
     }
@@ -89,8 +97,6 @@ impl Follower {
         true
     }
 }
-
-impl Queue {}
 
 impl Work {
     fn is_done(&self) -> bool {
@@ -157,6 +163,9 @@ impl Worker {
     }
 
     async fn follow(&mut self, metastore: &mut Metastore, name: &str, task: &Task) -> Result<()> {
+        if !self.registered.contains_key(name) && !self.is_in_scope(name).await? {
+            return Ok(());
+        }
         let Some(mut definition) = self.definition(name).await? else { return Ok(()) };
         let (fingerprint, mut known) = self.registered.remove(name).filter(|_| !task.scan).unwrap_or_default();
         let mut new: Vec<_> =
@@ -199,6 +208,17 @@ impl Worker {
             register::view(metastore, view, definition).await?;
         }
         Ok(Some(held))
+    }
+
+    async fn is_in_scope(&self, name: &str) -> Result<bool> {
+        Ok(match &self.scope {
+            _ if name == DEAD_LETTERS => true,
+            Scope::Table(table) => table == name,
+            Scope::Pipeline(pipeline) => {
+                let record = self.lake.describe(name).await?;
+                record.is_some_and(|record| record.feeds.iter().any(|feed| feed.pipeline == *pipeline))
+            }
+        })
     }
 
     async fn definition(&self, name: &str) -> Result<Option<Definition>> {

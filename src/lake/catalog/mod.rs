@@ -18,7 +18,7 @@ use serde::Deserialize;
 use super::storage::HdfsSettings;
 
 pub use ddl::{DdlOptions, ddl};
-pub use follower::Follower;
+pub use follower::{Follower, Scope};
 pub(super) use markers::Watermarks;
 pub use metastore::{MetastoreAddress, probe};
 

@@ -65,7 +65,7 @@ impl Setup {
     }
 
     /// The name that the table has in a lake.
-    fn table(&self) -> anyhow::Result<String> {
+    pub fn table(&self) -> anyhow::Result<String> {
         let rules = rules::compile(&self.stream, self.normalizing.clone())?;
         rules.table().map(str::to_owned).ok_or_else(|| Exit::Usage.because("--table must be a name, not a template"))
     }
