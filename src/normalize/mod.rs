@@ -27,7 +27,7 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 pub use coerce::instant_millis;
-pub use envelope::Service;
+pub use envelope::{Service, outline};
 pub use message::*;
 pub use rows::*;
 pub use rules::Rules;

@@ -3,7 +3,10 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use crate::scratch::{Scratch, numbers};
+use serde_json::json;
+
+use crate::scratch::{Done, Scratch, numbers};
+use crate::support::registry::{Fault, Registry};
 
 const LOAD: &str = "convert --input records --lake lake --table Parts";
 
@@ -130,4 +133,64 @@ fn a_complete_extract_retires_the_keys_that_it_lacks_unless_it_had_rejections() 
     scratch.run("compare lake/parts second --key id", 0);
     assert_eq!(scratch.rows("lake/parts").iter().filter(|row| row["meta_op"] == "truncate").count(), 2);
     assert_eq!(scratch.rows("lake/dead_letters")[0]["source"], "third:2:7");
+}
+
+#[test]
+fn the_files_of_one_large_input_roll_at_their_size() {
+    let scratch = Scratch::new();
+    scratch.write("in", records(0..60_000)).run(&format!("{LOAD} in --set roll.size=256KiB --set codec=null"), 0);
+    let sizes: Vec<_> = scratch.files("lake/parts").iter().map(|file| file.metadata().unwrap().len()).collect();
+    assert!(sizes.len() > 2 && sizes.iter().all(|&size| size < 400 << 10), "{sizes:?}");
+    assert_eq!(landed(&scratch), Vec::from_iter(0..60_000));
+}
+
+#[test]
+fn many_inputs_stay_known_and_leave_the_manifest_small() {
+    let scratch = Scratch::new();
+    for round in 0..2 {
+        for id in round * 300..(round + 1) * 300 {
+            scratch.write(&format!("in/{id}"), records([id]));
+        }
+        scratch.run(&format!("{LOAD} in"), 0).says(": 300 rows");
+    }
+    scratch.write("in/last", records([600])).run(&format!("{LOAD} in"), 0).says(": 1 row");
+    assert_eq!(landed(&scratch), Vec::from_iter(0..=600));
+    let latest = scratch.files("lake/_state/loads").pop().unwrap();
+    assert!(latest.parent().unwrap().ends_with("manifests"), "{latest:?}");
+    assert!(latest.metadata().unwrap().len() < 2_000);
+}
+
+/// Loads the row with id -1 from the file `framed`. After that load has read the load log, `meanwhile` runs.
+fn load_overlapped_by(scratch: &Scratch, code: i32, meanwhile: impl FnOnce(&str)) -> Done {
+    let schema = json!({"type": "record", "name": "part", "fields": [{"name": "id", "type": "long"}]});
+    let [slow, quick] = [Registry::start(), Registry::start()];
+    [&slow, &quick].iter().for_each(|registry| registry.register(1, &schema));
+    slow.state.lock().unwrap().fault = Some(Fault::Status(503));
+    let mut command =
+        scratch.write("framed", [0, 0, 0, 0, 1, 1]).command(&format!("{LOAD} framed --registry {}", slow.url));
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    slow.fail_once_asked(Fault::Status(503));
+    meanwhile(&format!("{LOAD} --registry {}", quick.url));
+    slow.state.lock().unwrap().fault = None;
+    Done::of(child.wait_with_output().unwrap(), code)
+}
+
+#[test]
+fn overlapping_loads_land_each_input_once_even_if_the_log_is_archived_between_them() {
+    for (others, code) in [("in", 0), ("in framed", 1)] {
+        let scratch = Scratch::new();
+        (0..250).for_each(|id| _ = scratch.write(&format!("in/{id}"), records([id])));
+        let done = load_overlapped_by(&scratch, code, |load| _ = scratch.run(&format!("{load} {others}"), 0));
+        assert_eq!(done.stderr.contains("another run"), code == 1);
+        assert_eq!(landed(&scratch), Vec::from_iter(-1..250));
+    }
+}
+
+#[test]
+fn a_load_keeps_what_an_overlapping_one_has_noted() {
+    let scratch = Scratch::new();
+    load_overlapped_by(&scratch, 0, |load| _ = scratch.write("in", records(0..5)).run(&format!("{load} in"), 0));
+    scratch.write("later", records([5])).run(&format!("{LOAD} later"), 0);
+    let rows = scratch.rows("lake/parts");
+    assert_eq!(rows.iter().find(|row| row["id"] == 5).unwrap()["meta_offset"], 5);
 }

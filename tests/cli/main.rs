@@ -3,6 +3,7 @@
 mod compare;
 mod convert;
 mod load;
+mod odata_pages;
 mod operating;
 mod pull;
 mod registry;

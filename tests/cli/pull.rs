@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
-use std::sync::{Arc, Mutex};
+use std::process::Stdio;
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -13,10 +14,13 @@ use crate::scratch::{Done, Scratch, numbers};
 const METADATA: &str = r#"<Edmx Version="4.0"><DataServices><Schema Namespace="n">
   <EntityType Name="Part"><Key><PropertyRef Name="Id"/></Key>
     <Property Name="Id" Type="Edm.Int32"/><Property Name="Day" Type="Edm.Date"/></EntityType>
-  <EntityContainer Name="c"><EntitySet Name="Parts" EntityType="n.Part"/></EntityContainer>
+  <EntityType Name="Bin"><Key><PropertyRef Name="Site"/><PropertyRef Name="Id"/></Key>
+    <Property Name="Site" Type="Edm.String"/><Property Name="Id" Type="Edm.Int32"/></EntityType>
+  <EntityContainer Name="c"><EntitySet Name="Parts" EntityType="n.Part"/><EntitySet Name="Bins" EntityType="n.Bin"/>
+  </EntityContainer>
 </Schema></DataServices></Edmx>"#;
 
-/// A request's query options, and its headers in lower case.
+/// A request's query options, its headers in lower case, and its `path`.
 type Request = HashMap<String, String>;
 
 struct Service {
@@ -42,6 +46,7 @@ impl Service {
                 let request: Request = options
                     .into_owned()
                     .chain(headers.map(|(name, value)| (name.to_lowercase(), value.into())))
+                    .chain([("path".into(), target.split('?').next().unwrap().into())])
                     .collect();
                 let response = if target.contains("$metadata") {
                     reply("200 OK", METADATA)
@@ -117,7 +122,7 @@ fn an_interrupted_pull_resumes_and_then_follows_its_delta_link() {
     scratch.run(&line, 0).says("resuming after 1 row");
     scratch.run(&line, 0);
     assert_eq!(service.asked("token"), ["", "second", "second", "second", "changes"]);
-    assert_eq!(service.asked("prefer")[0], "odata.track-changes");
+    assert_eq!(service.asked("prefer")[0], "odata.track-changes, odata.maxpagesize=5000");
     assert_eq!(landed(&scratch), [1, 2, 3]);
     assert!(scratch.files("lake/dead_letters").is_empty());
 }
@@ -162,7 +167,9 @@ fn client_paging_gets_past_a_cap_that_a_plain_pull_reports() {
     scratch.run(&service.line(""), 1).says("counted 7 entities and sent 3").says("--page-size 3");
     scratch.run(&service.line("--page-size 5 --select Day"), 0);
     assert_eq!(landed(&scratch), Vec::from_iter(0..7));
-    assert_eq!(service.asked("$skip")[1..], ["", "3", "6", "7"]);
+    // This service ignores the filter on the key, and its answer to that is left out.
+    assert_eq!(service.asked("$filter")[1..], ["", "Id gt 2", "", "", ""]);
+    assert_eq!(service.asked("$skip")[1..], ["", "", "3", "6", "7"]);
     assert_eq!((&*service.asked("$orderby")[1], &*service.asked("$select")[1]), ("Id", "Day,Id"));
 }
 
@@ -266,4 +273,138 @@ fn since_follows_a_renamed_column_and_refuses_a_dropped_one() {
     }
     assert_eq!((&*service.asked("$filter")[1], landed(&scratch)), ("Day ge 2024-03-01", vec![1]));
     scratch.run(&service.line("--since Day --set columns.Day.drop=true"), 2).says("drops");
+}
+
+/// Has the parts 1 to 6. After the first request, part 1 is deleted and part 7 is added.
+fn changing_service(filters: bool) -> Service {
+    Service::start(move |number, request| {
+        let number_in = |name: &str, prefix: &str| request.get(name).map(|text| text[prefix.len()..].parse().unwrap());
+        let after: Option<usize> = number_in("$filter", "Id gt ");
+        if after.is_some() && !filters {
+            return reply("400 No", "");
+        }
+        let ids = if number == 0 { 1..=6 } else { 2..=7 }.filter(|&id| Some(id as usize) > after);
+        let ids = ids.skip(number_in("$skip", "").unwrap_or(0)).take(number_in("$top", "").unwrap());
+        page(ids, json!({ "@odata.count": 6 }))
+    })
+}
+
+fn truncates(scratch: &Scratch) -> usize {
+    scratch.rows("lake/parts").iter().filter(|row| row["meta_op"] == "truncate").count()
+}
+
+#[test]
+fn client_paging_goes_by_key_and_passes_over_no_row_when_another_is_deleted() {
+    let (service, scratch) = (changing_service(true), Scratch::new());
+    scratch.run(&service.line("--page-size 3 --complete"), 0);
+    assert_eq!((landed(&scratch), truncates(&scratch)), (Vec::from_iter(1..=7), 1));
+    assert_eq!(service.asked("$filter"), ["", "Id gt 3", "Id gt 6", "Id gt 7"]);
+    assert_eq!(service.asked("prefer")[0], "odata.maxpagesize=3");
+}
+
+#[test]
+fn a_pass_that_had_to_skip_retires_no_row() {
+    let (service, scratch) = (changing_service(false), Scratch::new());
+    scratch.run(&service.line("--page-size 3 --complete"), 0).says("not marked complete");
+    assert_eq!((landed(&scratch), truncates(&scratch)), (vec![1, 2, 3, 5, 6, 7], 0));
+}
+
+#[test]
+fn a_key_of_several_properties_is_gone_on_from_as_a_whole() {
+    let bins = json!({ "value": [{ "Site": "A", "Id": 9 }, { "Site": "O'Hare", "Id": 2 }] });
+    let service = Service::scripted([reply("200 OK", &bins.to_string()), page([], json!({}))]);
+    Scratch::new().run(&service.line("--page-size 2").replace("/Parts", "/Bins"), 0);
+    assert_eq!(service.asked("$filter")[1], "Site gt 'O''Hare' or (Site eq 'O''Hare' and (Id gt 2))");
+}
+
+#[test]
+fn a_service_that_does_not_sort_is_not_paged_by_key() {
+    let service = Service::scripted([page([5, 3], json!({})), page([1], json!({})), page([], json!({}))]);
+    Scratch::new().run(&service.line("--page-size 2"), 0);
+    assert_eq!([service.asked("$filter"), service.asked("$skip")], [["", "", ""], ["", "2", "3"]]);
+}
+
+#[test]
+fn a_service_that_refuses_to_track_a_query_is_asked_again_without() {
+    let service = Service::start(|_, request| match request.get("token") {
+        _ if request["prefer"].contains("track-changes") => reply("400 No", ""),
+        None => page([1], json!({ "@odata.count": 2, "@odata.nextLink": "Parts?token=x" })),
+        Some(_) => page([2], json!({})),
+    });
+    let scratch = Scratch::new();
+    scratch.run(&service.line("--filter Active"), 0);
+    assert_eq!(landed(&scratch), [1, 2]);
+    assert_eq!(service.asked("$count"), ["true", "", "true", ""]);
+}
+
+#[test]
+fn a_link_is_relative_to_a_relative_context() {
+    let first = json!({ "@odata.context": "../../$metadata#Parts", "@odata.nextLink": "Bins(1)/all/Parts?token=x" });
+    let second = json!({ "@odata.context": "../../$metadata#Parts", "@odata.nextLink": "?token=y" });
+    let service = Service::scripted([page([1], first), page([2], second), page([3], json!({}))]);
+    Scratch::new().run(&service.line("").replace("/Parts", "/Bins(1)/all/Parts"), 0);
+    assert_eq!(service.asked("path"), ["/svc/Bins(1)/all/Parts"; 3]);
+}
+
+#[test]
+fn the_rest_of_an_expanded_collection_is_fetched() {
+    let atom = |entries: &str, next: &str| {
+        let link = if next.is_empty() { "".into() } else { format!("<link rel='next' href='Lines?part={next}'/>") };
+        format!(
+            "<feed xmlns='http://www.w3.org/2005/Atom' xmlns:m='http://docs.oasis-open.org/odata/ns/metadata' \
+             xmlns:d='http://docs.oasis-open.org/odata/ns/data'>{link}{entries}</feed>"
+        )
+    };
+    let entry = |link: &str, property: &str, value: u8| {
+        format!(
+            "<entry>{link}<content><m:properties><d:{property} m:type='Int32'>{value}</d:{property}></m:properties></content></entry>"
+        )
+    };
+    let inline = format!("<link rel='related/Lines'><m:inline>{}</m:inline></link>", atom(&entry("", "No", 1), "2"));
+    let versions = [
+        [
+            r#"{"value":[{"Id":1,"Lines@odata.nextLink":"Lines?part=2","Lines":[{"No":1}]}]}"#.to_owned(),
+            r#"{"value":[ {"No":2} ],"@odata.nextLink":"Lines?part=3"}"#.to_owned(),
+            r#"{"value":[{"No":3}]}"#.to_owned(),
+        ],
+        [
+            r#"{"d":{"results":[{"Id":1,"Lines":{"results":[],"__next":"Lines?part=2"}}]}}"#.to_owned(),
+            r#"{"d":{"results":[{"No":1},{"No":2}],"__next":"Lines?part=3"}}"#.to_owned(),
+            r#"{"d":{"results":[{"No":3}]}}"#.to_owned(),
+        ],
+        [
+            atom(&entry(&inline, "Id", 1), ""),
+            atom(&entry("", "No", 2), "3").replace("d:", "other:").replace(":d=", ":other="),
+            atom(&entry("", "No", 3), ""),
+        ],
+    ];
+    for parts in versions {
+        let scratch = Scratch::new();
+        scratch.write("page", &parts[0]).run("convert --input odata page", 65).says("is not whole");
+        let service = Service::start(move |_, request| {
+            reply("200 OK", &parts[request.get("part").map_or(0, |part| part.parse::<usize>().unwrap() - 1)])
+        });
+        scratch.run(&service.line(""), 0);
+        let [row] = &scratch.rows("lake/parts")[..] else { panic!("not one row") };
+        assert_eq!(row["Lines"], r#"[{"No":1},{"No":2},{"No":3}]"#);
+    }
+}
+
+#[test]
+fn of_two_overlapping_pulls_the_one_that_commits_later_stops() {
+    let ((arrive, arrived), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
+    // The second page is on a service of its own, which holds its answer back.
+    let slow = Service::start(move |_, _| {
+        arrive.send(()).unwrap();
+        released.recv().unwrap();
+        page([2], json!({}))
+    });
+    let service = Service::scripted([page([1], json!({ "@odata.nextLink": slow.url })), page([1, 2], json!({}))]);
+    let scratch = Scratch::new();
+    let first = scratch.command(&service.line("")).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    arrived.recv().unwrap();
+    scratch.run(&service.line(""), 0);
+    release.send(()).unwrap();
+    Done::of(first.wait_with_output().unwrap(), 1).says("another run");
+    assert_eq!(landed(&scratch), [1, 2]);
 }

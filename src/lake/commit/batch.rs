@@ -8,6 +8,7 @@ use crate::lake::storage::Content;
 use crate::normalize::PartitionMemory;
 
 const GAPS_KEPT: usize = 1_000;
+const BATCH_IDS_KEPT: usize = 16;
 
 /// The offsets `from..to` of one partition.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,6 +30,10 @@ pub struct Batch {
     pub spans: BTreeMap<Partition, Span>,
     /// Replaces the log's cursor.
     pub cursor: Option<serde_json::Value>,
+    /// Makes the new cursor from the log's and the batch's, where writers of different partitions share one.
+    pub merge_cursors: fn(&serde_json::Value, &serde_json::Value) -> serde_json::Value,
+    /// Tells this batch from another with the same offsets, whose files may hold other rows.
+    id: String,
     pub(in crate::lake) files: Vec<NewFile>,
     pub(super) staged: Option<Staged>,
     /// Whether a manifest may name this batch.
@@ -65,7 +70,27 @@ impl Span {
 impl Batch {
     /// A batch without files.
     pub fn new(epoch: u64, spans: BTreeMap<Partition, Span>) -> Self {
-        Self { epoch, spans, cursor: None, files: Vec::new(), staged: None, offered: false, late_rows: 0 }
+        Self {
+            epoch,
+            spans,
+            cursor: None,
+            merge_cursors: |_, own| own.clone(),
+            id: super::random_id().split_off(16),
+            files: Vec::new(),
+            staged: None,
+            offered: false,
+            late_rows: 0,
+        }
+    }
+
+    /// Makes a new batch of a stale one, for a writer that knows that its offsets have not been committed.
+    pub fn in_epoch(self, epoch: u64) -> Self {
+        Self {
+            files: self.files,
+            cursor: self.cursor,
+            merge_cursors: self.merge_cursors,
+            ..Self::new(epoch, self.spans)
+        }
     }
 
     /// Late rows are known only once the batch is committed.
@@ -90,9 +115,8 @@ impl Batch {
             && self.spans.iter().all(|(&partition, span)| span.from == manifest.next(partition))
     }
 
-    /// Whether the log stands where this batch would leave it.
-    pub(super) fn ends_at(&self, manifest: &Manifest) -> bool {
-        self.epoch == manifest.epoch && self.spans.iter().all(|(&partition, span)| span.to == manifest.next(partition))
+    pub(super) fn is_committed_in(&self, manifest: &Manifest) -> bool {
+        manifest.recent_batches.contains(&self.id)
     }
 
     pub(super) fn apply(&mut self, manifest: &mut Manifest) {
@@ -120,10 +144,12 @@ impl Batch {
         }
         manifest.gaps.drain(..manifest.gaps.len().saturating_sub(GAPS_KEPT));
         if let Some(cursor) = &self.cursor {
-            manifest.cursor = cursor.clone();
+            manifest.cursor = (self.merge_cursors)(&manifest.cursor, cursor);
         }
         manifest.totals += self.totals();
         manifest.batch = self.staged.clone();
+        manifest.recent_batches.push(self.id.clone());
+        manifest.recent_batches.drain(..manifest.recent_batches.len().saturating_sub(BATCH_IDS_KEPT));
     }
 }
 

@@ -42,7 +42,8 @@ impl Log {
             return found(source.delete().await).map(drop);
         };
         let target = self.lake.join(path);
-        if found(source.rename(&target).await)?.is_none() {
+        // The log's own directory must never come back once it is deleted.
+        if found(source.rename(&target).await)?.is_none() && !target.path().starts_with(self.directory.path()) {
             self.make_parents(path).await?;
             found(source.rename(&target).await)?;
         }

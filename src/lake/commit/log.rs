@@ -25,9 +25,10 @@ pub struct Log {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
-    /// The batch's offsets are committed and their files are visible.
+    /// This very batch is committed, and its files are visible. Other commits may have followed it.
     Committed,
-    /// The log has moved on. Forget this batch and those after it, and read on from [`Log::manifest`].
+    /// The log has moved on: without this batch, or too far to tell. Forget the batch and those after it, and read on
+    /// from [`Log::manifest`].
     Stale,
 }
 
@@ -120,9 +121,11 @@ impl Log {
     pub async fn commit(&mut self, batch: &mut Batch) -> Result<Outcome> {
         loop {
             self.refresh().await?;
+            if batch.is_committed_in(&self.manifest) {
+                return Ok(Outcome::Committed);
+            }
             if !batch.fits(&self.manifest) {
-                let landed = batch.offered && batch.ends_at(&self.manifest);
-                return Ok(if landed { Outcome::Committed } else { Outcome::Stale });
+                return Ok(Outcome::Stale);
             }
             self.stage(batch).await?;
             let mut next = self.manifest.clone().successor();

@@ -38,6 +38,9 @@ pub struct Manifest {
     pub unmarked: BTreeMap<String, i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub batch: Option<Staged>,
+    /// The ids of the latest batches, oldest first. By them a writer that got no answer learns whether it has won.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recent_batches: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

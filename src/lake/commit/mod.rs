@@ -11,6 +11,7 @@
 //!
 //! `docs/guarantee.md` gives the whole argument, and `simulation` tests it.
 
+mod archive;
 mod batch;
 mod clean;
 mod finish;

@@ -21,6 +21,8 @@ pub(super) struct Files {
     latest: usize,
     share: Share,
     pub size: Size,
+    /// A directory's file that has this many bytes is followed by another.
+    pub file_limit: u64,
 }
 
 /// Pending rows are not counted, so a file can pass its size by one block.
@@ -35,6 +37,8 @@ pub(super) struct Size {
 #[derive(Default)]
 pub(super) struct OpenFile {
     pub directory: String,
+    /// How many files of this directory came before it.
+    pub number: usize,
     pub period_end: Option<i64>,
     pub blocks: Vec<Block>,
     pub records: u64,
@@ -63,7 +67,15 @@ thread_local! {
 impl Files {
     pub fn new(spool: &Arc<Spool>) -> Self {
         let (open, by_directory, size) = Default::default();
-        Self { open, tape: Tape::new(spool), by_directory, latest: 0, share: Share::new(spool), size }
+        Self {
+            open,
+            tape: Tape::new(spool),
+            by_directory,
+            latest: 0,
+            share: Share::new(spool),
+            size,
+            file_limit: u64::MAX,
+        }
     }
 
     pub fn pending_bytes(&self) -> usize {
@@ -81,6 +93,12 @@ impl Files {
         if self.open.get(self.latest).is_none_or(|file| file.directory != directory) {
             let known = self.by_directory.get(directory).copied();
             self.latest = known.unwrap_or_else(|| self.add(directory, period_end()));
+        }
+        if self.open[self.latest].bytes >= self.file_limit {
+            let OpenFile { number, period_end, .. } = self.open[self.latest];
+            self.end_block(self.latest, 0)?;
+            self.latest = self.add(directory, period_end);
+            self.open[self.latest].number = number + 1;
         }
         let file = &self.open[self.latest];
         let is_new_version = file.version.as_ref().map(Arc::as_ptr) != version.map(Arc::as_ptr);

@@ -63,6 +63,12 @@ impl OpenBatch {
         Self { tables, spool: spool.clone(), files, absorbed, targets, by_table, routes, directories }
     }
 
+    /// For a batch that cannot roll when it is full: a directory gets another file after each `bytes`.
+    pub fn with_file_limit(self, bytes: u64) -> Self {
+        self.files.lock().file_limit = bytes.max(1);
+        self
+    }
+
     /// Takes all of a message's rows, or after any error none.
     pub fn append(&mut self, rows: &Rows) -> Result<(), AppendError> {
         self.append_rows(|| rows.iter())

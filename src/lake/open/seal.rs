@@ -34,16 +34,17 @@ struct Chunks {
 }
 
 pub(super) fn join(parts: Vec<Files>, tables: &Tables) -> Result<Vec<NewFile>> {
-    let mut by_directory: BTreeMap<String, Vec<(Arc<Tape>, OpenFile)>> = BTreeMap::new();
+    let mut by_directory: BTreeMap<_, Vec<(Arc<Tape>, OpenFile)>> = BTreeMap::new();
     for part in parts {
         let tape = Arc::new(part.tape);
         for file in part.open.into_iter().filter(|file| file.records > 0) {
-            by_directory.entry(file.directory.clone()).or_default().push((tape.clone(), file));
+            by_directory.entry((file.directory.clone(), file.number)).or_default().push((tape.clone(), file));
         }
     }
-    let name = format!("{}-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"), uuid::Uuid::new_v4().simple());
-    let files =
-        by_directory.into_iter().map(|(directory, parts)| new_file(&format!("{directory}/{name}"), parts, tables));
+    let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ").to_string();
+    let files = by_directory.into_iter().map(|((directory, _), parts)| {
+        new_file(&format!("{directory}/{time}-{}", uuid::Uuid::new_v4().simple()), parts, tables)
+    });
     files.collect()
 }
 

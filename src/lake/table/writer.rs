@@ -116,9 +116,7 @@ impl Tables {
             }
             // Another writer may have stored this version number, so only the log can tell what it now holds.
             let mut batch = record.to_batch(log.manifest().epoch, log.manifest().next(VERSION))?;
-            if log.commit(&mut batch).await? == Outcome::Committed
-                && batch.cursor.as_ref() == Some(&log.manifest().cursor)
-            {
+            if log.commit(&mut batch).await? == Outcome::Committed {
                 return Ok(Fact::Table(self.keep(version)));
             }
         }

@@ -13,7 +13,7 @@ mod tombstone;
 use std::sync::Arc;
 
 pub use debezium::Placeholder;
-pub use odata::Service;
+pub use odata::{Service, outline};
 
 use super::binary::Reader;
 use super::change::Context;

@@ -23,6 +23,11 @@ pub trait Sink: Sync {
     /// The output of one chunk. It may be dropped unused.
     type Share: Default;
 
+    /// The bytes to read in place of a message that only links to some of its content.
+    fn complete(&self, _message: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+
     /// Takes all the rows of a message, or says why it takes none.
     fn add(&self, share: &mut Self::Share, rows: &Rows) -> anyhow::Result<Option<Rejection>>;
 

@@ -6,20 +6,25 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::ensure;
 use jiff::Timestamp;
 use tokio::runtime::Handle;
 
 use super::coded;
-use crate::lake::{AppendError, Base64, DeadLetter, Log, OpenBatch, Outcome, Partition, Roll, Span, Tables};
+use crate::lake::{
+    self, AppendError, Base64, Batch, DeadLetter, Log, OpenBatch, Outcome, Partition, Roll, Span, Tables,
+};
 use crate::normalize::schema::Table;
 use crate::normalize::{Message, Rejection, Row, Rows};
 use crate::pipeline::patiently;
 
-/// The open batch of a log.
+pub const ANOTHER_RUN: &str =
+    "another run has landed some of the same input meanwhile; repeat this one to land the rest";
+
+/// The rows of a log's next commit.
 pub struct Landing {
     log: Log,
     tables: Tables,
+    roll: Roll,
     batch: OpenBatch,
     opened: Instant,
     runtime: Handle,
@@ -38,8 +43,9 @@ pub struct Held {
 }
 
 impl Landing {
-    pub fn new(log: Log, tables: Tables, runtime: &Handle) -> Self {
-        Self { log, batch: tables.open_batch(), tables, opened: Instant::now(), runtime: runtime.clone() }
+    pub fn new(log: Log, tables: Tables, roll: Roll, runtime: &Handle) -> Self {
+        let batch = open_batch(&tables, roll);
+        Self { log, tables, roll, batch, opened: Instant::now(), runtime: runtime.clone() }
     }
 
     pub fn append(&mut self, row: Row<'_>) -> anyhow::Result<()> {
@@ -50,33 +56,34 @@ impl Landing {
         letters.iter().try_for_each(|letter| self.batch.reject(letter)).map_err(coded)
     }
 
-    pub fn is_due(&self, roll: Roll) -> bool {
-        self.batch.is_full(roll.size.as_u64()) || self.opened.elapsed() >= roll.age
+    pub fn is_due(&self) -> bool {
+        self.batch.is_full(self.roll.size.as_u64()) || self.opened.elapsed() >= self.roll.age
     }
 
-    /// Commits all that was appended, as the outcome of `spans`.
-    pub fn commit(
-        &mut self,
-        spans: BTreeMap<Partition, Span>,
-        cursor: Option<serde_json::Value>,
-    ) -> anyhow::Result<()> {
-        let open = std::mem::replace(&mut self.batch, self.tables.open_batch());
-        let mut batch = open.seal(self.log.manifest().epoch, spans).map_err(coded)?;
-        batch.cursor = cursor;
-        let outcome = {
-            let attempt = tokio::sync::Mutex::new((&mut self.log, &mut batch));
-            self.runtime.block_on(patiently(|| async {
-                let (log, batch) = &mut *attempt.lock().await;
-                log.commit(batch).await.map_err(coded)
-            }))?
-        };
-        ensure!(
-            outcome == Outcome::Committed,
-            "another run has landed some of the same input meanwhile; repeat this one to land the rest"
-        );
-        self.opened = Instant::now();
-        Ok(())
+    /// Takes all that was appended, as the outcome of `spans`.
+    pub fn seal(&mut self, epoch: u64, spans: BTreeMap<Partition, Span>) -> anyhow::Result<Batch> {
+        std::mem::replace(&mut self.batch, open_batch(&self.tables, self.roll)).seal(epoch, spans).map_err(coded)
     }
+
+    pub fn commit(&mut self, batch: &mut Batch) -> anyhow::Result<Outcome> {
+        let outcome = self.with_log(async |log| log.commit(batch).await)?;
+        self.opened = Instant::now();
+        Ok(outcome)
+    }
+
+    /// Repeats `call` through a short outage.
+    pub fn with_log<T>(&mut self, call: impl AsyncFnMut(&mut Log) -> lake::Result<T>) -> anyhow::Result<T> {
+        let attempt = tokio::sync::Mutex::new((&mut self.log, call));
+        self.runtime.block_on(patiently(|| async {
+            let (log, call) = &mut *attempt.lock().await;
+            call(log).await.map_err(coded)
+        }))
+    }
+}
+
+/// An input or a page is committed whole, however large, so its files must roll within the batch.
+fn open_batch(tables: &Tables, roll: Roll) -> OpenBatch {
+    tables.open_batch().with_file_limit(roll.size.as_u64())
 }
 
 impl Held {

@@ -8,11 +8,12 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::landing::{Held, Landing};
+use super::landing::{ANOTHER_RUN, Held, Landing};
 use super::{Inputs, NOT_A_TABLE, Setup, Sink, Tally, coded, counted};
 use crate::exit::Exit;
-use crate::lake::{DeadLetter, Lake, LogName, Partition, Roll, Span, Tables};
+use crate::lake::{self, DeadLetter, Lake, Log, LogName, Outcome, Partition, Span, Tables};
 use crate::normalize::{Input, Message, Rejection, Rows};
 
 /// A file that starts with this many rejections is given up.
@@ -28,10 +29,16 @@ struct Cursor {
     messages: i64,
 }
 
+/// The inputs that have landed, as last read from the log.
+struct Loaded {
+    /// While the log is in this epoch, it refuses any input that has landed since.
+    epoch: u64,
+    offsets: BTreeMap<Partition, i64>,
+}
+
 struct Load {
     /// The partition of each input.
     files: Vec<Partition>,
-    roll: Roll,
     tables: Tables,
     /// Rows stamped with this time, the present, would overrule the table's changes.
     refused_time: Option<i64>,
@@ -40,6 +47,7 @@ struct Load {
 
 struct State {
     landing: Landing,
+    loaded: Loaded,
     /// The files that are whole in the open batch.
     spans: BTreeMap<Partition, Span>,
     cursor: Cursor,
@@ -55,9 +63,9 @@ pub fn load(setup: &Setup, lake: &Lake, inputs: &mut Inputs, complete: bool) -> 
     let table = &setup.table()?;
     inputs.keep_pipes()?;
     let log = runtime.block_on(lake.create_log(&LogName::Load { table }, None)).map_err(coded)?;
-    let manifest = log.manifest().clone();
+    let loaded = runtime.block_on(Loaded::read(&log)).map_err(coded)?;
     let mut cursor: Cursor =
-        Option::deserialize(&manifest.cursor).context("the load log is damaged")?.unwrap_or_default();
+        Option::deserialize(&log.manifest().cursor).context("the load log is damaged")?.unwrap_or_default();
     engine.next_message = cursor.messages;
     let mut is_part_loaded = false;
 
@@ -66,15 +74,15 @@ pub fn load(setup: &Setup, lake: &Lake, inputs: &mut Inputs, complete: bool) -> 
     for input in std::mem::take(&mut inputs.files) {
         let mut hash = hasher("file", as_of);
         let file = partition(hash.update_reader(inputs.open(&input)?).with_context(|| input.name.clone())?);
-        if manifest.next(file) == 0 && seen.insert(file) {
+        if loaded.offset(file) == 0 && seen.insert(file) {
             files.push(file);
             inputs.files.push(input);
         } else {
-            let rejected = (manifest.next(file) - 1).max(0) as u64;
+            let rejected = (loaded.offset(file) - 1).max(0) as u64;
             let but = if rejected > 0 { format!(", but for {}", counted(rejected, "dead letter")) } else { "".into() };
             inputs.progress.suspend(|| tracing::info!("{}: the same content is already loaded{but}", input.name));
             rejected_before += rejected;
-            is_part_loaded |= manifest.next(file) > 0;
+            is_part_loaded |= loaded.offset(file) > 0;
         }
     }
 
@@ -82,13 +90,15 @@ pub fn load(setup: &Setup, lake: &Lake, inputs: &mut Inputs, complete: bool) -> 
     let record = runtime.block_on(lake.describe(table)).map_err(coded)?;
     let has_changes = record.is_some_and(|record| !record.feeds.is_empty()) || cursor.changes;
     cursor.changes |= !is_extract && as_of.is_none();
+    let ending = partition(&hasher("complete", as_of));
+    let was_complete = loaded.offset(ending) > 0;
     let load = Load {
         files,
-        roll: setup.stream.roll,
         tables: tables.clone(),
         refused_time: (is_extract && has_changes && as_of.is_none() && setup.normalizing.meta).then(|| engine.time()),
         state: Mutex::new(State {
-            landing: Landing::new(log, tables, runtime),
+            landing: Landing::new(log, tables, setup.stream.roll, runtime),
+            loaded,
             spans: BTreeMap::new(),
             cursor,
             held_letters: Some(Vec::new()),
@@ -98,14 +108,13 @@ pub fn load(setup: &Setup, lake: &Lake, inputs: &mut Inputs, complete: bool) -> 
     let mut tally = engine.run(inputs, &load)?;
     engine.warn_of_unmatched_columns();
 
-    let ending = partition(&hasher("complete", as_of));
     let is_whole = tally.rejected + rejected_before == 0;
     ensure!(!(complete && is_whole) || is_part_loaded || tally.shows_a_table(), NOT_A_TABLE);
-    if let Some(time) = as_of.filter(|_| complete && is_whole && manifest.next(ending) == 0) {
+    if let Some(time) = as_of.filter(|_| complete && is_whole && !was_complete) {
         tally += engine.truncate(time, &load)?;
         load.state.lock().spans.insert(ending, Span::new(0, 1));
     }
-    load.commit(&mut load.state.lock())?;
+    load.state.lock().commit()?;
     if complete && !is_whole {
         return Err(Exit::Rejected.because(format_args!(
             "this extract had {}, so it is not marked complete and no key is retired; the other rows are written. \
@@ -129,12 +138,49 @@ fn partition(hasher: &blake3::Hasher) -> Partition {
     i64::from_le_bytes(bytes) & i64::MAX
 }
 
-impl Load {
-    fn commit(&self, state: &mut State) -> anyhow::Result<()> {
-        if state.spans.is_empty() {
+impl Loaded {
+    async fn read(log: &Log) -> lake::Result<Self> {
+        Ok(Self { epoch: log.manifest().epoch, offsets: log.all_offsets().await? })
+    }
+
+    fn offset(&self, input: Partition) -> i64 {
+        self.offsets.get(&input).copied().unwrap_or(0)
+    }
+}
+
+impl Cursor {
+    /// Loads of different files may overlap, and neither must undo what the other has noted.
+    fn merge(stored: &Value, own: &Value) -> Value {
+        let [stored, own] = [stored, own].map(|cursor| Self::deserialize(cursor).unwrap_or_default());
+        serde_json::json!(Self { changes: stored.changes || own.changes, messages: stored.messages.max(own.messages) })
+    }
+}
+
+impl State {
+    fn commit(&mut self) -> anyhow::Result<()> {
+        if self.spans.is_empty() {
             return Ok(());
         }
-        state.landing.commit(std::mem::take(&mut state.spans), Some(serde_json::to_value(&state.cursor)?))
+        let mut batch = self.landing.seal(self.loaded.epoch, std::mem::take(&mut self.spans))?;
+        batch.cursor = Some(serde_json::to_value(&self.cursor)?);
+        batch.merge_cursors = Cursor::merge;
+        loop {
+            ensure!(batch.spans.keys().all(|&input| self.loaded.offset(input) == 0), ANOTHER_RUN);
+            if self.landing.commit(&mut batch)? == Outcome::Committed {
+                break;
+            }
+            // Perhaps another load has only archived the log, and none of these inputs has landed.
+            self.loaded = self.landing.with_log(async |log| Loaded::read(log).await)?;
+            batch = batch.in_epoch(self.loaded.epoch);
+        }
+        let loaded = &mut self.loaded;
+        self.landing.with_log(async |log| {
+            log.archive_if_due().await?;
+            if log.manifest().epoch != loaded.epoch {
+                *loaded = Loaded::read(log).await?;
+            }
+            Ok(())
+        })
     }
 }
 
@@ -178,6 +224,6 @@ impl Sink for Load {
         if tally.shows_a_table() {
             state.spans.insert(self.files[index], Span::new(0, 1 + tally.rejected as i64));
         }
-        if state.landing.is_due(self.roll) { self.commit(&mut state) } else { Ok(()) }
+        if state.landing.is_due() { state.commit() } else { Ok(()) }
     }
 }

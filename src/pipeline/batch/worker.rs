@@ -151,7 +151,8 @@ impl<S: Sink> Attempt<'_, S> {
     }
 
     fn piece(&mut self, chunk: &Chunk, piece: &Piece) -> Result<(), Interruption> {
-        let bytes = chunk.bytes(piece);
+        let completed = self.job.sink.complete(chunk.bytes(piece)).with_context(|| self.job.name.to_owned())?;
+        let bytes = completed.as_deref().unwrap_or(chunk.bytes(piece));
         let (message, origin) = (self.message(bytes, piece.message, piece.first_row), Origin::Text(piece.place));
         let Some(rejection) = self.normalize_piece(piece, &message, origin)? else { return Ok(()) };
         let parts = if piece.fault.is_none() { files::dissect(bytes, self.job.shared.odata) } else { None };

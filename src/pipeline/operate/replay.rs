@@ -54,6 +54,8 @@ struct Desk {
     /// The topic's own, which decides whether a directory of replayed rows gets its marker.
     watermark: Option<i64>,
     committed: BTreeSet<u64>,
+    /// How many commits `committed` comes from. The log itself may be further on, through another replay.
+    rounds: i64,
     /// The letters whose rows are in `open`.
     taken: BTreeSet<u64>,
     /// For each partition, the offset that its memory is good for.
@@ -135,8 +137,8 @@ impl Desk {
         let name = LogName::Replay { pipeline: &pipeline.name, topic };
         let log = if dry_run { None } else { Some(pipeline.lake.create_log(&name, None).await?) };
         let replayed = match &log {
-            Some(log) => log.manifest().cursor.clone(),
-            None => pipeline.lake.peek(&name).await?.unwrap_or_default().cursor,
+            Some(log) => log.manifest().clone(),
+            None => pipeline.lake.peek(&name).await?.unwrap_or_default(),
         };
         let landed = pipeline.lake.peek(&pipeline.log_name(topic)).await?.unwrap_or_default();
         // A tombstone does not name its table, but the topic's log does.
@@ -146,7 +148,8 @@ impl Desk {
         Ok(Self {
             log,
             watermark: landed.watermark(),
-            committed: decode(&replayed).context("the replay log in `_state` is damaged")?,
+            committed: decode(&replayed.cursor).context("the replay log in `_state` is damaged")?,
+            rounds: replayed.next(0),
             open: needs.tables().map(|tables| tables.open_batch()),
             translator: Translator { normalizer, needs: Arc::new(needs) },
             taken: BTreeSet::new(),
@@ -160,13 +163,11 @@ impl Desk {
         let next = self.translator.needs.tables().map(|tables| tables.open_batch());
         let Some(open) = std::mem::replace(&mut self.open, next) else { return Ok(()) };
         self.committed.append(&mut self.taken);
-        let round = log.manifest().next(0);
-        let span = Span { watermark: self.watermark, ..Span::new(round, round + 1) };
+        self.rounds += 1;
+        let span = Span { watermark: self.watermark, ..Span::new(self.rounds - 1, self.rounds) };
         let mut batch = open.seal(log.manifest().epoch, BTreeMap::from([(0, span)]))?;
         batch.cursor = Some(encode(&self.committed)?);
-        // Another replay's commit would end at the same round, so only the cursor tells whose it was.
-        let is_ours = log.commit(&mut batch).await? == Outcome::Committed
-            && batch.cursor.as_ref() == Some(&log.manifest().cursor);
+        let is_ours = log.commit(&mut batch).await? == Outcome::Committed;
         ensure!(is_ours, "another replay is running; nothing is doubled, and you can run this again when it has ended");
         follower.iter().for_each(|follower| follower.notice(batch.paths()));
         Ok(())

@@ -94,7 +94,8 @@ fn dissecting_isolates_each_entity() {
     let extras = dissect(br#"{"@context":"$metadata#P","x":1,"value":[{"a":1},{"a":2}],"y":[]}"#, true).unwrap();
     assert_eq!(shown(&extras)[1], r#"{"@context":"$metadata#P","x":1,"value":[{"a":2}]}"#);
     assert!(dissect(br#"{"@context":"$metadata#P","value":[{"a":1}],"error":{"message":"x"}}"#, true).is_none());
-    assert!(dissect(br#"{"value":[{"a":1}],"id":3}"#, true).is_none(), "an entity with a property named value");
+    let entity = r#"{"value":[{"a":1}],"id":3}"#;
+    assert_eq!(shown(&dissect(entity.as_bytes(), true).unwrap()), [entity], "an entity with a property named value");
 
     let first = "<a:entry x='>'><!-- </a:entry> --><a:entry/><a:entry><a:entryway/>a:entry?</a:entry></a:entry>";
     let second = "<a:entry><![CDATA[<a:entry>]]></a:entry >";

@@ -1,5 +1,6 @@
 //! Pages of an OData service, over HTTP.
 
+pub mod expansion;
 mod query;
 
 use std::fs::File;
@@ -120,8 +121,10 @@ impl Connection {
 }
 
 /// Resolves a page's link. Services spell them in full, or relative to a base or to the page.
-pub fn follow(page: &Url, base: Option<&str>, link: &str) -> anyhow::Result<Url> {
-    let base = base.map_or_else(|| Ok(page.clone()), |base| page.join(base));
+pub fn follow<'a>(page: &Url, bases: impl IntoIterator<Item = &'a str>, link: &str) -> anyhow::Result<Url> {
+    // A bare query goes on with the page's own path, which a context URL does not have.
+    let mut bases = bases.into_iter().filter(|_| !link.trim().starts_with('?'));
+    let base = bases.try_fold(page.clone(), |url, base| url.join(base));
     let url = base.and_then(|base| base.join(link.trim())).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.context("the page has a link that is not an http URL")
 }

@@ -147,6 +147,12 @@ pub fn literal(value: &str, edm: &str, is_v4: bool, zone: &TimeZone) -> anyhow::
             ("Int64", _) => number("L")?,
             ("Decimal", _) => number("M")?,
             ("String", _) => format!("'{}'", value.replace('\'', "''")),
+            ("Guid", _) => {
+                let guid = uuid::Uuid::try_parse(value)
+                    .ok()
+                    .context("a value of type Edm.Guid cannot mark where a pull stopped")?;
+                if is_v4 { guid.to_string() } else { format!("guid'{guid}'") }
+            }
             ("Date", Some(date)) => date.to_string(),
             ("DateTime", Some(date)) => format!("datetime'{date}T00:00:00'"),
             ("DateTime", None) => format!("datetime'{}'", zone.to_datetime(instant()?)),

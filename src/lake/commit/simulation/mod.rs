@@ -2,6 +2,7 @@
 //! its writers are killed at any call. A seed fixes a whole run; `LAKEFEED_SEEDS=100000` tries more of them.
 
 mod disk;
+mod pages;
 mod process;
 mod rules;
 mod schema;
@@ -17,6 +18,7 @@ const SEEDS: u64 = 1_000;
 enum Scenario {
     Topic,
     Schema,
+    Pages,
 }
 
 /// The first seed under which something goes wrong, and what.
@@ -29,6 +31,7 @@ fn search(scenario: Scenario, system: System, removed: Option<Rule>) -> Option<(
         match scenario {
             Scenario::Topic => runtime.block_on(topic::run(world.clone())),
             Scenario::Schema => runtime.block_on(schema::run(world.clone())),
+            Scenario::Pages => runtime.block_on(pages::run(world.clone())),
         }
         let violation = world.state().violation.take();
         violation.map(|violation| (seed, violation))
@@ -53,6 +56,16 @@ fn the_published_schema_only_grows_on_hdfs() {
 #[test]
 fn the_published_schema_only_grows_on_posix() {
     assert_eq!(search(Scenario::Schema, System::Posix, None), None);
+}
+
+#[test]
+fn every_page_of_overlapping_pulls_lands_once_on_hdfs() {
+    assert_eq!(search(Scenario::Pages, System::Hdfs, None), None);
+}
+
+#[test]
+fn every_page_of_overlapping_pulls_lands_once_on_posix() {
+    assert_eq!(search(Scenario::Pages, System::Posix, None), None);
 }
 
 /// Each shows that its rule is needed, and that the seeds above would notice its loss.
@@ -101,6 +114,7 @@ it_fails_without! {
     every_finisher_syncing_the_head: Topic, Posix, SyncTheHead;
     every_finisher_syncing_destinations: Topic, Posix, EveryFinisherSyncsDestinations;
     syncing_ancestors: Topic, Posix, SyncAncestors;
+    knowing_ones_own_commit: Pages, Hdfs, KnowOwnCommit;
     consuming_a_schemas_one_copy: Schema, Hdfs, PublishByRename;
     finishing_a_schema_before_using_it: Schema, Hdfs, FinishBeforeCommitting;
     schema_versions_by_compare_and_swap: Schema, Hdfs, CommitConsumesTheHead;

@@ -32,6 +32,7 @@ pub enum Rule {
     CheckEveryPartition,
     CheckEpoch,
     FromIsTheReadersPosition,
+    KnowOwnCommit,
     PassOnAssignment,
     PassOnTimer,
     CleanByOffset,

@@ -81,7 +81,6 @@ fn is_done(position: &Manifest) -> bool {
 /// Takes some records of some partitions. Each is a line that names itself.
 fn read(reader: &mut Manifest) -> Batch {
     let mut batch = Batch::new(reader.epoch, BTreeMap::new());
-    let name = uuid::Uuid::new_v4();
     for partition in PARTITIONS {
         let from = reader.next(partition);
         let to = (from + fastrand::i64(0..=2)).min(RECORDS);
@@ -89,17 +88,21 @@ fn read(reader: &mut Manifest) -> Batch {
             let lines: String = (from..to).map(|offset| format!("{} {partition} {offset}\n", reader.epoch)).collect();
             reader.partitions.entry(partition).or_default().next = to;
             batch.spans.insert(partition, Span::new(from, to));
-            batch.files.push(NewFile {
-                path: format!("t/p={partition}/{name}"),
-                kind: FileKind::Rows,
-                records: (to - from) as u64,
-                bytes: 0.into(),
-                period_end: None,
-                content: Box::new(move || Content::of(lines.clone())),
-            });
+            batch.files.push(rows_file(partition, lines));
         }
     }
     batch
+}
+
+pub fn rows_file(partition: Partition, lines: String) -> NewFile {
+    NewFile {
+        path: format!("t/p={partition}/{}", uuid::Uuid::new_v4()),
+        kind: FileKind::Rows,
+        records: lines.lines().count() as u64,
+        bytes: 0.into(),
+        period_end: None,
+        content: Box::new(move || Content::of(lines.clone())),
+    }
 }
 
 /// Without a check, a batch is relabelled so that it passes.

@@ -1,7 +1,7 @@
 //! Atom feeds and entries.
 
 use super::edm::{self, Namespace};
-use super::{Entity, Page, service_error};
+use super::{Entity, Page, collection_cut_short, service_error};
 use crate::normalize::change::Context;
 use crate::normalize::encoding::{Encoding, Hint};
 use crate::normalize::envelope::not_from;
@@ -179,6 +179,9 @@ impl<'a> AtomReader<'a, '_> {
                     let array = tape.open(key, Value::Array, Hint::Json);
                     self.inline(tape, "")?;
                     tape.close(array);
+                }
+                (Namespace::Atom, "link") if self.xml.attribute(&child, "rel")? == Some("next") => {
+                    return Err(collection_cut_short());
                 }
                 _ => self.xml.skip()?,
             }

@@ -1,8 +1,11 @@
 //! OData's JSON: verbose (v1 to v3), light (v3) and v4.
 
+use std::borrow::Cow;
+
 use bumpalo::Bump;
 
-use super::{Entity, Page, edm, service_error};
+use super::outline::{MemberValue, Outline, Payload, continued_member, is_context};
+use super::{Entity, Page, collection_cut_short, edm, service_error};
 use crate::normalize::change::Context;
 use crate::normalize::decoder::Document;
 use crate::normalize::encoding::{Encoding, Hint};
@@ -15,27 +18,21 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
     if document.encoding.shape().is_some() {
         return Entity { properties: root, ..Entity::EMPTY }.emit(context, Page::default(), document.encoding, sink);
     }
-    match only_data(root).map(|member| (member.key(), member)) {
-        Some(("d", inner)) if inner.size() > 1 || inner.is_array() => root = inner,
-        Some(("error", error)) if error.get("message").is_some() => return Err(error_body(error)),
-        _ if let Some(error) = root.get("odata.error") => return Err(error_body(error)),
-        _ => {}
+    if let Some(error) = root.get("odata.error") {
+        return Err(error_body(error));
     }
-    let context_url = control(root, "context").or_else(|| control(root, "metadata")).and_then(Node::text);
-    let is_entity = root.get("__metadata").is_some()
-        || context_url.is_some_and(|url| url.ends_with("$entity") || url.ends_with("@Element"));
-    let is_page = context_url.is_some_and(|url| url.contains('#'))
-        || ["nextLink", "deltaLink"].iter().any(|link| control(root, link).is_some());
-    let entities = match only_data(root) {
+    let mut payload = payload_of(root);
+    if payload == Payload::Wrapped {
+        root = root.at("d");
+        payload = payload_of(root);
+    }
+    let entities = match payload {
         _ if root.is_array() => root,
-        // Services add members of their own beside the entities, and one that fails midway adds its error.
-        _ if !is_entity && root.at("value").is_array() && root.at("error").get("message").is_some() => {
-            return Err(error_body(root.at("error")));
-        }
-        _ if !is_entity && is_page && root.at("value").is_array() => root.at("value"),
-        Some(member) if !is_entity && member.is_array() && matches!(member.key(), "value" | "results") => member,
-        _ => return entity(context, root, Page::default(), sink),
+        Payload::Error => return Err(error_body(root.at("error"))),
+        Payload::Page(member) => root.at(member),
+        Payload::Entity | Payload::Wrapped => return entity(context, root, Page::default(), sink),
     };
+    let context_url = root.children().find(|member| is_context(member.key())).and_then(Node::text);
     let text = |v4, v2| control(root, v4).or_else(|| root.get(v2)).and_then(Node::text).map(str::to_owned);
     let links = &mut sink.rows.links;
     (links.next, links.delta) = (text("nextLink", "__next"), text("deltaLink", "__delta"));
@@ -44,12 +41,36 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
         .and_then(Node::int)
         .and_then(|count| count.try_into().ok());
     if links.next.is_some() || links.delta.is_some() {
-        links.base = context_url.filter(|url| url.contains("://")).map(str::to_owned);
+        links.base = context_url.map(str::to_owned);
     }
     sink.skip(Skipped::Other)?;
     *sink.rows.page_entities.get_or_insert(0) += entities.children().count() as u64;
     let page = Page::new(context_url);
     entities.children().try_for_each(|node| entity(context, node, page, sink))
+}
+
+fn payload_of(node: Node<'_>) -> Payload {
+    let mut outline = Outline::default();
+    node.children().for_each(|member| outline.note(member.key(), &member));
+    outline.payload()
+}
+
+impl MemberValue for Node<'_> {
+    fn is_array(&self) -> bool {
+        Node::is_array(*self)
+    }
+
+    fn is_object_with_members(&self) -> bool {
+        self.as_object().is_some() && self.size() > 1
+    }
+
+    fn has_message(&self) -> bool {
+        self.get("message").is_some()
+    }
+
+    fn text(&self) -> Option<Cow<'_, str>> {
+        Node::text(*self).map(Cow::Borrowed)
+    }
 }
 
 fn error_body(error: Node<'_>) -> Box<crate::normalize::Stop> {
@@ -62,7 +83,7 @@ fn error_body(error: Node<'_>) -> Box<crate::normalize::Stop> {
 
 /// A control member's name without the `@odata.`, `@` or `odata.` of its version.
 #[inline]
-fn control_name(key: &str) -> Option<&str> {
+pub(super) fn control_name(key: &str) -> Option<&str> {
     match key.as_bytes().first()? {
         b'@' => Some(key.strip_prefix("@odata.").unwrap_or(&key[1..])),
         b'o' => key.strip_prefix("odata."),
@@ -75,7 +96,7 @@ fn control<'a>(object: Node<'a>, name: &str) -> Option<Node<'a>> {
 }
 
 #[inline(always)]
-fn is_data(key: &str) -> bool {
+pub(super) fn is_data(key: &str) -> bool {
     match key.as_bytes() {
         // v4 advertises actions as `#Namespace.Action`.
         [b'#', ..] => false,
@@ -123,7 +144,7 @@ fn entity<'a>(context: &Context<'a>, node: Node<'a>, page: Page<'a>, sink: &mut 
         _ => {}
     }
     let mut tape = Tape::new(context.arena, properties.size());
-    object(context.arena, &mut tape, "", properties, Hint::None);
+    object(context.arena, &mut tape, "", properties, Hint::None)?;
     entity.properties = tape.finish();
     entity.emit(context, page, &Encoding::Untyped, sink)
 }
@@ -139,32 +160,53 @@ fn type_annotation<'a>(member: Node<'a>) -> Option<(&'a str, &'a str)> {
 }
 
 /// Copies an object without its control information, and with its annotations as hints.
-fn object<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, hint: Hint) {
+fn object<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, hint: Hint) -> Outcome<()> {
     let mut types = bumpalo::collections::Vec::from_iter_in(node.children().filter_map(type_annotation), arena);
     types.sort_unstable();
     let opened = tape.open(key, Value::Object, hint);
-    for member in node.children().filter(|member| is_data(member.key())) {
+    for member in node.children() {
+        if !is_data(member.key()) {
+            refuse_next_link(member)?;
+            continue;
+        }
         let type_name =
             types.binary_search_by_key(&member.key(), |(property, _)| property).map_or("", |index| types[index].1);
-        value(arena, tape, member.key(), member, type_name);
+        value(arena, tape, member.key(), member, type_name)?;
     }
     tape.close(opened);
+    Ok(())
+}
+
+fn refuse_next_link(member: Node<'_>) -> Outcome<()> {
+    if continued_member(member.key()).is_some() && member.text().is_some() {
+        Err(collection_cut_short())
+    } else {
+        Ok(())
+    }
 }
 
 #[inline(always)]
-fn value<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, type_name: &str) {
+fn value<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, type_name: &str) -> Outcome<()> {
     let hint = if type_name.is_empty() { Hint::None } else { edm::hint(type_name) };
     match node.value() {
-        Value::Object | Value::Array => nested(arena, tape, key, node, type_name, hint),
+        Value::Object | Value::Array => nested(arena, tape, key, node, type_name, hint)?,
         Value::Text(text) if hint == Hint::None && text.starts_with("/Date(") && text.ends_with(")/") => {
             tape.push_hinted(key, Value::Text(text), Hint::Timestamp);
         }
         scalar => tape.push_hinted(key, scalar, hint),
     }
+    Ok(())
 }
 
 #[inline(never)]
-fn nested<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, type_name: &str, hint: Hint) {
+fn nested<'a>(
+    arena: &'a Bump,
+    tape: &mut Tape<'a>,
+    key: &'a str,
+    node: Node<'a>,
+    type_name: &str,
+    hint: Hint,
+) -> Outcome<()> {
     let metadata = node.at("__metadata");
     let own_type = metadata.at("type").text().or_else(|| control(node, "type")?.text());
     let is_entity = metadata.get("uri").is_some() || control(node, "id").is_some();
@@ -172,12 +214,13 @@ fn nested<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>
         // A link that was not expanded.
         Some(("__deferred", _)) => {}
         Some(("results", items)) if items.is_array() && !is_entity => {
-            value(arena, tape, key, items, own_type.unwrap_or(type_name))
+            node.children().try_for_each(refuse_next_link)?;
+            value(arena, tape, key, items, own_type.unwrap_or(type_name))?;
         }
         _ if node.is_array() => {
             let opened = tape.open(key, Value::Array, hint);
             let item_type = edm::collection_item(type_name).unwrap_or_default();
-            node.children().for_each(|item| value(arena, tape, "", item, item_type));
+            node.children().try_for_each(|item| value(arena, tape, "", item, item_type))?;
             tape.close(opened);
         }
         _ => {
@@ -186,7 +229,8 @@ fn nested<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>
                 Hint::None | Hint::Array => Hint::None,
                 spatial_or_untyped => spatial_or_untyped,
             };
-            object(arena, tape, key, node, hint);
+            object(arena, tape, key, node, hint)?;
         }
     }
+    Ok(())
 }

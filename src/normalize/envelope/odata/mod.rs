@@ -5,6 +5,7 @@ mod csdl;
 mod edm;
 mod id;
 mod json;
+pub mod outline;
 
 pub use atom::open as open_atom;
 pub use csdl::Service;
@@ -164,6 +165,11 @@ fn with_key<'a>(context: &Context<'a>, image: Node<'a>, id: Id<'a>, names: &[&'a
 
 fn unknown_type() -> Box<Stop> {
     Reason::Schema.because("the payload names no entity set or type that `metadata` has; name it with `entity_set`")
+}
+
+fn collection_cut_short() -> Box<Stop> {
+    Reason::Envelope
+        .because("an expanded collection has a next link, so it is not whole; `lakefeed pull` follows those")
 }
 
 /// The service's own words are the only clue to what went wrong, and they are not a row's values.

@@ -33,6 +33,20 @@ pub struct Pass {
     /// How many entities the service said there are.
     pub count: Option<u64>,
     pub window: Window,
+    /// A hash of its first row, to notice a service that ignores a filter on the key.
+    #[serde(default)]
+    pub first_row: Option<u64>,
+    /// What to ask for instead, if the service cannot go on from the key in `window`.
+    #[serde(default)]
+    pub fallback: Option<Window>,
+    #[serde(default)]
+    pub cannot_page_by_key: bool,
+    /// The service has refused to track changes for this query.
+    #[serde(default)]
+    pub cannot_track: bool,
+    /// Whether `$skip` may have passed over an entity, as it does when an earlier one is deleted meanwhile.
+    #[serde(default)]
+    pub may_have_gaps: bool,
     pub mark: Option<Mark>,
 }
 
@@ -41,6 +55,9 @@ pub struct Pass {
 pub struct Window {
     /// The value of the `--since` column that it starts from.
     pub from: Option<String>,
+    /// The sort values of the entity that it starts after.
+    #[serde(default)]
+    pub after: Option<Vec<String>>,
     pub skip: u64,
     pub received: u64,
     /// A hash of the first row of the last page, to notice a service that sends one page for ever.

@@ -33,14 +33,8 @@ pub struct Marks {
 
 impl Marks {
     pub fn new(column: &str, edm: &str, floor: Option<Mark>, highest: Option<Mark>) -> Self {
-        let is_time = edm.contains("Date");
-        let ceiling = is_time.then(|| (Timestamp::now() + SignedDuration::from_hours(24)).to_string());
-        let compare: fn(&str, &str) -> Ordering = match edm {
-            _ if is_time => str::cmp,
-            // Only the service knows its collation, so the order that it sends is taken on trust.
-            "Edm.String" => |new, old| if new == old { Ordering::Equal } else { Ordering::Greater },
-            _ => compare_numbers,
-        };
+        let ceiling = edm.contains("Date").then(|| (Timestamp::now() + SignedDuration::from_hours(24)).to_string());
+        let compare = comparison(edm);
         let highest = highest.or_else(|| floor.clone());
         Self { column: column.to_owned(), compare, ceiling, floor, highest, is_rising: true }
     }
@@ -64,6 +58,16 @@ impl Marks {
             Some((Ordering::Less, _)) => self.is_rising = false,
         }
         true
+    }
+}
+
+/// How a value of this type compares with the one that the service sent before it.
+pub fn comparison(edm: &str) -> fn(&str, &str) -> Ordering {
+    match edm {
+        _ if edm.contains("Date") => str::cmp,
+        // Only the service knows its collation, so the order that it sends is taken on trust.
+        "Edm.String" | "Edm.Guid" => |new, old| if new == old { Ordering::Equal } else { Ordering::Greater },
+        _ => compare_numbers,
     }
 }
 

@@ -2,10 +2,12 @@
 
 mod cursor;
 mod mark;
+mod order;
 mod pages;
 mod plan;
 
 use std::collections::HashSet;
+use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -15,13 +17,14 @@ use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
 
 use cursor::{Cursor, Pass};
-use pages::{Page, Pages};
+use pages::{Page, PageSink, Pages};
 use plan::Plan;
 
-use super::landing::Landing;
+use super::landing::{ANOTHER_RUN, Landing};
 use super::{Engine, Input, Inputs, Setup, Tally, coded, counted};
 use crate::exit::Exit;
-use crate::lake::{Lake, LogName, Span};
+use crate::lake::{Lake, LogName, Outcome, Span};
+use crate::normalize::limits::MESSAGE_BYTES;
 use crate::source::files::Splitter;
 use crate::source::http::{Access, Address};
 use crate::source::odata::{self, Connection, Query, Refusal};
@@ -30,7 +33,7 @@ pub struct PullOptions {
     pub address: Address,
     pub access: Access,
     pub query: Query,
-    /// Page with `$top` and `$skip`.
+    /// Page with `$top`, going on from the last key or else with `$skip`.
     pub page_size: Option<u64>,
     /// The property whose highest value marks what is new.
     pub since: Option<String>,
@@ -72,7 +75,7 @@ impl Puller<'_> {
         let runtime = self.setup.runtime.clone();
         let name = LogName::Pull { table: &self.table, source: &self.plan.identity };
         let log = runtime.block_on(self.lake.create_log(&name, None)).map_err(coded)?;
-        let mut commits = log.manifest().next(0);
+        let (epoch, mut commits) = (log.manifest().epoch, log.manifest().next(0));
         let mut cursor = start.map_or_else(|| Cursor::read(&log.manifest().cursor), Ok)?;
         let query = self.plan.query.clone();
         cursor = cursor.with_links(|link| query.reveal(link));
@@ -86,13 +89,19 @@ impl Puller<'_> {
         }
         self.setup.normalizing.as_of = pass.is_snapshot.then_some(pass.started);
         let (mut engine, tables) = self.setup.engine_in(self.lake)?;
+        let roll = self.setup.stream.roll;
         let marks = self.plan.marks(cursor.mark.clone(), pass.mark.take());
-        let pages = Pages::new(Landing::new(log, tables.clone(), &runtime), tables, marks);
+        let pages =
+            Pages::new(Landing::new(log, tables.clone(), roll, &runtime), tables, marks, self.plan.order.clone());
         let mut commit = |cursor: Cursor| {
             let cursor = cursor.with_links(|link| query.conceal(link));
             commits += 1;
-            pages
-                .landing(|landing| landing.commit([(0, Span::new(commits - 1, commits))].into(), Some(cursor.stored())))
+            pages.landing(|landing| {
+                let mut batch = landing.seal(epoch, [(0, Span::new(commits - 1, commits))].into())?;
+                batch.cursor = Some(cursor.stored());
+                ensure!(landing.commit(&mut batch)? == Outcome::Committed, ANOTHER_RUN);
+                Ok(())
+            })
         };
 
         let mut is_stored_link = is_resumed || cursor.delta.is_some();
@@ -114,13 +123,17 @@ impl Puller<'_> {
             if !self.plan.advance(&mut pass, &page, pages.rising_value().as_deref())? {
                 break page.delta;
             }
-            if pages.landing(|landing| landing.is_due(self.setup.stream.roll)) {
+            if pages.landing(|landing| landing.is_due()) {
                 commit(Cursor { unfinished: Some(Pass { mark: pages.mark(), ..pass.clone() }), ..cursor.clone() })?;
             }
         };
         engine.warn_of_unmatched_columns();
         let is_whole = self.plan.has_all(&pass)? && pass.rejected == 0;
         match (pass.is_snapshot, is_whole) {
+            (true, true) if pass.may_have_gaps => tracing::warn!(
+                "the set could not be paged by its key, and $skip passes over an entity when another is deleted \
+                 meanwhile, so the pull is not marked complete"
+            ),
             (true, true) => self.tally += engine.truncate(pass.started, &pages)?,
             (true, false) => tracing::warn!("some entities are missing, so the pull is not marked complete"),
             (false, _) => {}
@@ -139,17 +152,25 @@ impl Puller<'_> {
         // Any other JSON object would pass for an entity, and leave its columns in the table.
         ensure!(Splitter::open(Box::new(&body), true, 0).is_ok_and(|mut page| page.may_be_page()), not_a_page());
         let inputs = Inputs::of(vec![Input::temporary(name.clone(), body)?], &self.setup.runtime);
-        let mut tally = engine.run(&inputs, pages)?;
+        pages.start_page(pass);
+        let fetch = |link: &Url| {
+            let (body, source) = self.setup.runtime.block_on(self.connection.fetch(link, self.plan.accept(), None))?;
+            let mut bytes = Vec::new();
+            body.take(MESSAGE_BYTES as u64).read_to_end(&mut bytes)?;
+            Ok((bytes, source))
+        };
+        let mut tally = engine.run(&inputs, &PageSink { pages, url: &url, fetch })?;
         ensure!(tally.is_collection && tally.ends_rejected == Some(false), not_a_page());
         let links = std::mem::take(&mut tally.links);
         let follow =
             |link: Option<String>| link.map(|link| odata::follow(&url, links.base.as_deref(), &link)).transpose();
-        let (first_row, repeats) = pages.end_page();
-        let entities = tally.entities + tally.rejected;
-        let page =
-            Page { next: follow(links.next)?, delta: follow(links.delta)?, count: links.count, entities, first_row };
+        let mut page = pages.end_page();
+        (page.next, page.delta, page.count) = (follow(links.next)?, follow(links.delta)?, links.count);
+        (page.entities, page.has_cut_times) = (tally.entities + tally.rejected, tally.cut_times > 0);
+        // The last entity may be one that gave no row.
+        page.last_values.take_if(|_| tally.rows == 0 || tally.rows != page.entities);
         tracing::debug!("{name}: {tally}");
-        tally.rows -= repeats;
+        tally.rows -= page.known_rows;
         pass.rejected += tally.rejected;
         self.tally += tally;
         Ok(page)
@@ -157,11 +178,10 @@ impl Puller<'_> {
 
     fn fetch(&mut self, pass: &mut Pass) -> anyhow::Result<(std::fs::File, Url)> {
         loop {
-            let (url, prefer) = (pass.next.parse()?, self.plan.tracks_changes().then_some("odata.track-changes"));
-            let fetched = self.setup.runtime.block_on(self.connection.fetch(&url, self.plan.accept(), prefer));
+            let (url, prefer) = (pass.next.parse()?, self.plan.preferences(pass));
+            let fetched = self.setup.runtime.block_on(self.connection.fetch(&url, self.plan.accept(), Some(&prefer)));
             match fetched.as_ref().err().and_then(status) {
-                // Counting is a feature that a service may lack.
-                Some(StatusCode::BAD_REQUEST | StatusCode::NOT_IMPLEMENTED) if self.plan.stop_counting(pass)? => {}
+                Some(StatusCode::BAD_REQUEST | StatusCode::NOT_IMPLEMENTED) if self.plan.ask_for_less(pass)? => {}
                 _ => return fetched,
             }
         }

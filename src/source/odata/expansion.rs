@@ -1,0 +1,234 @@
+//! Completes the expanded collections that a service has cut short, each with a next link of its own.
+//!
+//! The further entities are put into the page as text, so that no value is read and written again.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use anyhow::{Context, ensure};
+use jiter::{Jiter, Peek};
+use memchr::memmem;
+use roxmltree::{Document, Node};
+use url::Url;
+
+use super::follow;
+use crate::normalize::limits::MESSAGE_BYTES;
+use crate::normalize::outline::{continued_member, is_context};
+
+const ATOM: &str = "http://www.w3.org/2005/Atom";
+const XML: &str = "http://www.w3.org/XML/1998/namespace";
+/// Collections within collections, each of which was fetched to complete the one around it.
+const MOST_LEVELS: usize = 16;
+
+/// Gives the body at a URL, and the URL that it came from after any redirects.
+pub type Fetch<'a> = &'a dyn Fn(&Url) -> anyhow::Result<(Vec<u8>, Url)>;
+
+/// A collection of entities in a document: the page's own, or an expanded one.
+#[derive(Default)]
+struct Collection {
+    /// Its entities as text that can stand in another document. Kept only for the page's own.
+    entities: Vec<u8>,
+    /// Where more entities go.
+    end: usize,
+    is_empty: bool,
+    next: Option<Link>,
+}
+
+struct Link {
+    target: String,
+    /// What a relative target is resolved against, outermost first.
+    bases: Vec<String>,
+    /// What must go when it has been followed.
+    range: Range<usize>,
+}
+
+#[derive(Default)]
+struct Collections {
+    page: Option<Collection>,
+    cut_short: Vec<Collection>,
+}
+
+/// The page with all of each expanded collection, or `None` if there is nothing to add.
+///
+/// What cannot be completed keeps its link, so the normalizer rejects that entity.
+pub fn complete(page: &[u8], url: &Url, fetch: Fetch<'_>) -> anyhow::Result<Option<Vec<u8>>> {
+    complete_at(0, page, url, fetch)
+}
+
+fn complete_at(level: usize, page: &[u8], url: &Url, fetch: Fetch<'_>) -> anyhow::Result<Option<Vec<u8>>> {
+    let may_have_links = ["nextLink\"", "__next\"", "\"next\"", "'next'"]
+        .iter()
+        .any(|mark| memmem::find(page, mark.as_bytes()).is_some());
+    if !may_have_links || level == MOST_LEVELS {
+        return Ok(None);
+    }
+    let (separator, no_link): (&[u8], &[u8]) = if is_xml(page) { (b"", b"") } else { (b",", b"null") };
+    let (mut edits, mut size) = (Vec::new(), page.len());
+    'collections: for collection in read(page).unwrap_or_default().cut_short {
+        let Some(link) = collection.next else { continue };
+        let (mut next, mut visited, mut more) = (Some(link.resolve(url)?), HashSet::new(), Vec::new());
+        while let Some(target) = next {
+            ensure!(visited.insert(target.clone()), "the links of an expanded collection go in a circle");
+            let (body, source) = fetch(&target).context("the rest of an expanded collection")?;
+            if size + more.len() + body.len() > MESSAGE_BYTES {
+                continue 'collections;
+            }
+            let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+            let completed = complete_at(level + 1, body, &source, fetch)?;
+            let body = completed.as_deref().unwrap_or(body);
+            let part = read(body).and_then(|found| found.page).filter(|_| is_xml(body) == is_xml(page));
+            let part = part.context("the rest of an expanded collection is not an OData page")?;
+            if !part.is_empty {
+                more.extend_from_slice(if collection.is_empty && more.is_empty() { b"" } else { separator });
+                more.extend(part.entities);
+            }
+            next = part.next.map(|link| link.resolve(&source)).transpose()?;
+        }
+        size += more.len();
+        edits.extend([(collection.end..collection.end, more), (link.range, no_link.to_vec())]);
+    }
+    if edits.is_empty() {
+        return Ok(None);
+    }
+    edits.sort_by_key(|(range, _)| (range.start, range.end));
+    let (mut completed, mut copied) = (Vec::with_capacity(size), 0);
+    for (range, text) in edits {
+        completed.extend_from_slice(&page[copied..range.start]);
+        completed.extend(text);
+        copied = range.end;
+    }
+    completed.extend_from_slice(&page[copied..]);
+    Ok(Some(completed))
+}
+
+impl Link {
+    fn resolve(&self, page: &Url) -> anyhow::Result<Url> {
+        follow(page, self.bases.iter().map(String::as_str), &self.target)
+    }
+}
+
+fn is_xml(document: &[u8]) -> bool {
+    document.iter().find(|byte| b"<{[".contains(byte)) == Some(&b'<')
+}
+
+/// `None` if the document is malformed, or holds the service's error.
+fn read(document: &[u8]) -> Option<Collections> {
+    if is_xml(document) { read_atom(str::from_utf8(document).ok()?) } else { read_json(document) }
+}
+
+fn read_atom(text: &str) -> Option<Collections> {
+    let document = Document::parse(text).ok()?;
+    let mut found = Collections::default();
+    for feed in document.descendants().filter(|node| node.has_tag_name((ATOM, "feed"))) {
+        let is_next = |node: &Node<'_, '_>| node.has_tag_name((ATOM, "link")) && node.attribute("rel") == Some("next");
+        let next = feed.children().find(is_next).and_then(|link| {
+            let mut bases: Vec<_> =
+                link.ancestors().filter_map(|node| Some(node.attribute((XML, "base"))?.to_owned())).collect();
+            bases.reverse();
+            Some(Link { target: link.attribute("href")?.to_owned(), bases, range: link.range() })
+        });
+        if feed != document.root_element() {
+            // Entries can stand on either side of the link, so further ones go before the end tag.
+            let end = feed.range().start + text[feed.range()].rfind("</").unwrap_or(0);
+            found.cut_short.extend(next.map(|link| Collection { end, next: Some(link), ..Collection::default() }));
+        } else if !feed.children().any(|node| node.has_tag_name("error")) {
+            let entries = feed.children().filter(|node| node.has_tag_name((ATOM, "entry")));
+            let entities = entries.map(|entry| with_namespaces(text, entry)).collect::<String>().into_bytes();
+            found.page = Some(Collection { is_empty: entities.is_empty(), entities, end: 0, next });
+        }
+    }
+    Some(found)
+}
+
+/// The text of an entry, which also declares the namespaces that it has from its feed.
+fn with_namespaces(text: &str, entry: Node<'_, '_>) -> String {
+    let text = &text[entry.range()];
+    let (name, rest) = text.split_at(text.find([' ', '\t', '\r', '\n', '/', '>']).unwrap_or(text.len()));
+    let own_attributes = &rest[..crate::normalize::syntax::xml_tag_end(rest.as_bytes()).unwrap_or(0)];
+    let mut start_tag = name.to_owned();
+    for namespace in entry.namespaces() {
+        let attribute = namespace.name().map_or("xmlns".into(), |prefix| format!("xmlns:{prefix}"));
+        if !own_attributes.split(['=', ' ', '\t', '\r', '\n']).any(|word| word == attribute) {
+            start_tag += &format!(" {attribute}=\"{}\"", quick_xml::escape::escape(namespace.uri()));
+        }
+    }
+    start_tag + rest
+}
+
+fn read_json(document: &[u8]) -> Option<Collections> {
+    let mut reader = JsonReader {
+        document,
+        tokens: Jiter::new(document).with_allow_inf_nan(),
+        context: None,
+        found: Collections::default(),
+    };
+    reader.value(0, false)?;
+    let JsonReader { context, mut found, .. } = reader;
+    for collection in found.page.iter_mut().chain(&mut found.cut_short) {
+        collection.next.iter_mut().for_each(|link| link.bases.extend(context.clone()));
+    }
+    Some(found)
+}
+
+struct JsonReader<'a> {
+    document: &'a [u8],
+    tokens: Jiter<'a>,
+    context: Option<String>,
+    found: Collections,
+}
+
+impl JsonReader<'_> {
+    /// Reads any value, and gives the range between the brackets of an array.
+    fn value(&mut self, depth: usize, is_in_entity: bool) -> Option<Option<Range<usize>>> {
+        match self.tokens.peek().ok().filter(|_| depth <= crate::normalize::limits::DEPTH)? {
+            Peek::Object => self.object(depth, is_in_entity).map(|()| None),
+            Peek::Array => {
+                let start = self.tokens.current_index() + 1;
+                let mut item = self.tokens.known_array().ok()?;
+                while item.is_some() {
+                    self.value(depth + 1, true)?;
+                    item = self.tokens.array_step().ok()?;
+                }
+                Some(Some(start..self.tokens.current_index() - 1))
+            }
+            peeked => self.tokens.known_skip(peeked).ok().map(|()| None),
+        }
+    }
+
+    fn object(&mut self, depth: usize, is_in_entity: bool) -> Option<()> {
+        let (mut arrays, mut links) = (Vec::new(), Vec::new());
+        let mut member = self.tokens.known_object().ok()?.map(str::to_owned);
+        while let Some(name) = member {
+            let is_text = self.tokens.peek().ok()? == Peek::String;
+            let start = self.tokens.current_index();
+            let continued = match name.as_str() {
+                "@odata.nextLink" | "@nextLink" | "odata.nextLink" if !is_in_entity => Some("value"),
+                "error" if !is_in_entity => return None,
+                name => continued_member(name),
+            };
+            match continued {
+                Some(array) if is_text => {
+                    let target = self.tokens.known_str().ok()?.to_owned();
+                    let link = Link { target, bases: Vec::new(), range: start..self.tokens.current_index() };
+                    links.push((array.to_owned(), link));
+                }
+                _ if is_text && !is_in_entity && is_context(&name) => {
+                    self.context = Some(self.tokens.known_str().ok()?.to_owned());
+                }
+                _ => arrays.extend(self.value(depth + 1, is_in_entity)?.map(|items| (name, items))),
+            }
+            member = self.tokens.next_key().ok()?.map(str::to_owned);
+        }
+        for (name, items) in arrays {
+            let next = links.iter().position(|(array, _)| *array == name).map(|index| links.swap_remove(index).1);
+            let entities = self.document[items.clone()].trim_ascii();
+            let collection = Collection { entities: Vec::new(), end: items.end, is_empty: entities.is_empty(), next };
+            if is_in_entity {
+                self.found.cut_short.extend(collection.next.is_some().then_some(collection));
+            } else if matches!(name.as_str(), "value" | "results" | "d") {
+                self.found.page = Some(Collection { entities: entities.to_vec(), ..collection });
+            }
+        }
+        Some(())
+    }
+}
