@@ -82,6 +82,16 @@ impl Lake {
         &self.root
     }
 
+    /// What open files may hold in memory.
+    pub fn memory(&self) -> usize {
+        self.spool.budget()
+    }
+
+    /// Takes memory out of the budget of open files, for another use.
+    pub fn set_memory_aside(&self, bytes: usize) {
+        self.spool.set_aside(bytes);
+    }
+
     /// The bytes of open files: in memory, and spilled to disk.
     pub fn buffered(&self) -> (u64, u64) {
         self.spool.usage()

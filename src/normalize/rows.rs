@@ -17,12 +17,23 @@ pub struct Rows {
     /// The latest source time that the message vouches for, in epoch milliseconds. Heartbeats give one too;
     /// tombstones, and changes whose producer left their time out, give none.
     pub source_time: Option<i64>,
+    pub connector: ConnectorOfRows,
     /// How many values lost digits below their column's unit of time.
     pub cut_times: u64,
     /// If the message is an OData page: how many entities it holds, with those that give no row.
     pub page_entities: Option<u64>,
     /// What an OData page says about the pages after it.
     pub links: Links,
+}
+
+/// The Debezium connector that sent a change. The name is empty for any other message.
+#[derive(Debug, Default)]
+pub struct ConnectorOfRows {
+    pub name: String,
+    /// Set where each database has a log of its own, which the connector reads apart from the others.
+    pub database: String,
+    /// A snapshot's rows carry the time at which they were read, which says nothing of the log.
+    pub is_snapshot: bool,
 }
 
 #[derive(Debug)]
@@ -83,6 +94,7 @@ impl Rows {
         self.entries.clear();
         self.skipped = None;
         self.source_time = None;
+        self.connector.name.clear();
         self.cut_times = 0;
         self.page_entities = None;
         self.links = Links::default();

@@ -16,10 +16,12 @@ use super::files::Files;
 use crate::lake::{Error, Result};
 
 const PAGE_BYTES: usize = 256 << 10;
+/// Open files give none of this much away: with less, even small ones would be spilled.
+const LEAST_BUDGET: usize = 4 << 20;
 
 pub struct Spool {
     /// Half of the memory budget: once for rows that are not yet a block, once for blocks.
-    half_budget: usize,
+    half_budget: AtomicUsize,
     pending: AtomicUsize,
     kept: AtomicUsize,
     batches: Mutex<Vec<Weak<Mutex<Files>>>>,
@@ -55,7 +57,16 @@ pub(super) struct Share {
 impl Spool {
     pub fn new(budget: usize, directory: PathBuf) -> Self {
         let (pending, kept, batches, file, pages) = Default::default();
-        Self { half_budget: budget / 2, pending, kept, batches, directory, file, pages }
+        Self { half_budget: (budget / 2).into(), pending, kept, batches, directory, file, pages }
+    }
+
+    pub fn budget(&self) -> usize {
+        2 * self.half_budget.load(Relaxed)
+    }
+
+    pub fn set_aside(&self, bytes: usize) {
+        let left = self.budget().saturating_sub(bytes).max(self.budget().min(LEAST_BUDGET));
+        self.half_budget.store(left / 2, Relaxed);
     }
 
     pub fn usage(&self) -> (u64, u64) {
@@ -74,19 +85,21 @@ impl Spool {
     /// They may be other threads', since an idle topic would never give its share back. Hold no batch's lock.
     #[inline]
     pub(super) fn relieve(&self) -> Result<()> {
-        if self.pending.load(Relaxed) <= self.half_budget {
+        let half_budget = self.half_budget.load(Relaxed);
+        if self.pending.load(Relaxed) <= half_budget {
             return Ok(());
         }
         let mut batches: Vec<_> = self.batches.lock().iter().filter_map(Weak::upgrade).collect();
         batches.sort_by_cached_key(|batch| batch.lock().pending_bytes());
-        while let Some(batch) = batches.pop().filter(|_| self.pending.load(Relaxed) > self.half_budget / 4 * 3) {
+        while let Some(batch) = batches.pop().filter(|_| self.pending.load(Relaxed) > half_budget / 4 * 3) {
             batch.lock().flush()?;
         }
         Ok(())
     }
 
     fn keep(&self, bytes: usize) -> bool {
-        self.kept.try_update(Relaxed, Relaxed, |kept| Some(kept + bytes).filter(|sum| *sum <= self.half_budget)).is_ok()
+        let half_budget = self.half_budget.load(Relaxed);
+        self.kept.try_update(Relaxed, Relaxed, |kept| Some(kept + bytes).filter(|sum| *sum <= half_budget)).is_ok()
     }
 
     fn take_page(&self) -> u64 {

@@ -14,7 +14,7 @@ use crate::normalize::decoder::Document;
 use crate::normalize::encoding::{Encoding, Hint};
 use crate::normalize::plan::Sink;
 use crate::normalize::syntax::{Node, Value};
-use crate::normalize::{Outcome, Reason, Skipped};
+use crate::normalize::{ConnectorOfRows, Outcome, Reason, Skipped};
 
 pub static DIALECT: Dialect = Dialect { opaque_decimals: true, ..Dialect::PLAIN };
 
@@ -48,6 +48,7 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
         Some(letter) => operation(letter)?,
     };
     let source = Source::read(source);
+    note_connector(&mut sink.rows.connector, &source, op);
     let (side, image) = match op {
         Op::Delete => ("before", before),
         Op::Truncate => ("after", Node::NULL),
@@ -72,6 +73,14 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
     }
     change.image = marked(context, image);
     sink.emit(context, change)
+}
+
+/// MySQL and MongoDB have one log for all their databases, and are the ones whose tables have no schema.
+#[inline]
+fn note_connector(connector: &mut ConnectorOfRows, source: &Source<'_>, op: Op) {
+    source.table.server.clone_into(&mut connector.name);
+    (if source.table.schema.is_empty() { "" } else { source.table.database }).clone_into(&mut connector.database);
+    connector.is_snapshot = op == Op::Snapshot;
 }
 
 /// The image with what Debezium's own conventions say of its members.
