@@ -20,6 +20,11 @@ pub enum Error {
     State(String),
     #[error("cannot spill open files to {directory}: {cause}; make room there, or set `lake.spill_dir`")]
     Spill { directory: String, cause: std::io::Error },
+    /// A file's rows could not be read back or encoded. Sending it again would fail in the same way.
+    #[error(
+        "cannot put {path} together: {cause}; check the disk of `lake.spill_dir`, and if it is sound, report a bug"
+    )]
+    Content { path: String, cause: String },
     #[error("{0}; this is a bug in lakefeed")]
     Internal(String),
 }

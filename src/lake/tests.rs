@@ -110,6 +110,18 @@ fn millis(time: &str) -> i64 {
 }
 
 #[tokio::test]
+async fn a_file_that_cannot_be_encoded_is_no_outage() {
+    let lake = Fixture::new();
+    let mut writer = Writer::new(&lake.tables("p", "a", &["day"]));
+    writer.write(json!({"n": 1}), 0).await.unwrap();
+    let mut batch = writer.open.seal(0, BTreeMap::from([(0, Span::new(0, 1))])).unwrap();
+    let chunks = || Box::new(std::iter::once(Err(std::io::Error::other("a row is cut short"))));
+    batch.files[0].content = Box::new(move || storage::Content { size: 1, chunks: chunks() });
+    let error = lake.log("a").await.commit(&mut batch).await.unwrap_err();
+    assert!(!error.is_transient() && error.to_string().contains("a row is cut short"), "{error}");
+}
+
+#[tokio::test]
 async fn two_threads_and_a_schema_change_make_one_file() {
     let lake = Fixture::new();
     let tables = lake.tables("p", "a", &["day"]);

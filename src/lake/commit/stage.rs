@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use futures::StreamExt;
 
 use super::{Batch, CONCURRENT_CALLS, FileKind, Log, NewFile, Partition, Staged, random_id};
-use crate::lake::storage::{self, Access, Fault, Location, found};
+use crate::lake::storage::{self, Access, Content, Fault, Location, found};
 use crate::lake::{Error, Result};
 
 /// An upload that meets a dead DataNode fails, and the next one looks for a way round it.
@@ -91,22 +92,38 @@ impl Log {
 }
 
 /// Returns the file's name in staging and its path in the lake.
-async fn upload(file: &NewFile, directory: &Location, access: &Access) -> storage::Result<(String, String)> {
+async fn upload(file: &NewFile, directory: &Location, access: &Access) -> Result<(String, String)> {
     let _turn = directory.upload_turn(file.bytes.load(Ordering::Relaxed)).await;
     let mut attempt = 1;
     loop {
         // A failed write may still be under way, so its name is never used again.
         let name = random_id();
-        let (content, length) = (file.content)().measured();
+        let (content, failure) = keeping_failure((file.content)());
+        let (content, length) = content.measured();
         let Err(error) = directory.join(&name).create(content, access).await else {
             file.bytes.store(length.load(Ordering::Relaxed), Ordering::Relaxed);
             return Ok((name, file.path.clone()));
         };
         // No manifest will name it, and it may be what fills the quota.
         let reachable = found(directory.join(&name).delete().await).is_ok();
+        if let Some(cause) = failure.get() {
+            return Err(Error::Content { path: file.path.clone(), cause: cause.clone() });
+        }
         if !reachable || attempt == UPLOAD_ATTEMPTS || !matches!(error.fault, Fault::Unavailable(_)) {
-            return Err(error);
+            return Err(error.into());
         }
         attempt += 1;
     }
+}
+
+/// The storage reports a chunk that could not be made as it would an outage of its own.
+fn keeping_failure(content: Content) -> (Content, Arc<OnceLock<String>>) {
+    let failure = Arc::new(OnceLock::new());
+    let kept = failure.clone();
+    let chunks = content.chunks.inspect(move |chunk| {
+        if let Err(error) = chunk {
+            kept.get_or_init(|| error.to_string());
+        }
+    });
+    (Content { chunks: Box::new(chunks), ..content }, failure)
 }
