@@ -2,6 +2,7 @@ use std::io::{self, Write};
 
 use super::args::{ConfigFile, Topics, parse_time};
 use super::grid;
+use super::report::Report;
 use crate::pipeline::operate::audit::{Ranges, audit};
 use crate::pipeline::operate::pick_topics;
 
@@ -32,7 +33,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         let pipeline = config.pipeline()?;
         audit(&pipeline, &pick_topics(&pipeline, &args.topics.names).await?, args.since).await
     })?;
-    let mut out = io::stdout().lock();
+    let mut out = Report;
     let rows = audits.iter().filter(|(_, audit)| audit.obstacle.is_none()).map(|(topic, it)| {
         let [landed, dead_letters, without_rows] =
             [it.landed, it.dead_letters, it.without_rows].map(|count| count.to_string());

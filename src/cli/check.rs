@@ -2,6 +2,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use super::args::{ConfigFile, Topics};
+use super::report::Report;
 use crate::config::Config;
 use crate::exit::Exit;
 use crate::lake::storage::{Access, found};
@@ -95,9 +96,9 @@ async fn examine(args: &Args, config: &Config, findings: &mut Findings) -> anyho
 impl Findings {
     fn note(&mut self, subject: &str, outcome: anyhow::Result<impl Display>) -> io::Result<()> {
         match outcome {
-            Ok(detail) => writeln!(io::stdout(), "ok      {subject:<9} {detail}"),
+            Ok(detail) => writeln!(Report, "ok      {subject:<9} {detail}"),
             Err(error) => {
-                writeln!(io::stdout(), "FAILED  {subject:<9} {error:#}")?;
+                writeln!(Report, "FAILED  {subject:<9} {error:#}")?;
                 self.failures.push(error);
                 Ok(())
             }
@@ -152,7 +153,7 @@ fn probe_spill(settings: &lake::Settings) -> anyhow::Result<String> {
 }
 
 fn show(pipeline: &Pipeline, topic: &str, preview: &TopicPreview) -> io::Result<()> {
-    let mut out = io::stdout().lock();
+    let mut out = Report;
     writeln!(out, "\ntopic {topic}: {} messages read, {} rejected", preview.messages, preview.rejected)?;
     preview.rejections.iter().try_for_each(|rejection| writeln!(out, "  rejected: {rejection}"))?;
     for (name, it) in &preview.tables {

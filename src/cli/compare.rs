@@ -1,10 +1,11 @@
 //! `lakefeed compare`
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::ensure;
 
+use super::report::Report;
 use crate::config::Config;
 use crate::pipeline::batch::Inputs;
 use crate::pipeline::compare::{Options, compare};
@@ -47,7 +48,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     };
     let (a, b) = (find(args.a)?, find(args.b)?);
     let report = compare([&a, &b], &Options { key: args.key, ignore: args.ignore, examples: args.examples })?;
-    let written = io::stdout().write_all(report.to_string().as_bytes());
+    write!(Report, "{report}")?;
     ensure!(report.is_same(), "the two sides differ");
-    Ok(written?)
+    Ok(())
 }

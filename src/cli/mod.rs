@@ -14,10 +14,11 @@ mod odata2avro;
 mod offsets;
 mod pull;
 mod replay;
+mod report;
 mod run;
 mod status;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -84,15 +85,15 @@ impl Command {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     logs::start(&cli.logs);
-    let Err(error) = cli.command.execute() else { return ExitCode::SUCCESS };
-    if is_closed_pipe(&error) {
-        return ExitCode::SUCCESS;
+    let failure = cli.command.execute().err().filter(|error| !is_closed_pipe(error));
+    if let Some(error) = &failure {
+        match cli.logs.log_format {
+            logs::Format::Text => logs::write(format!("error: {error:#}\n")),
+            logs::Format::Json => tracing::error!("{error:#}"),
+        }
     }
-    match cli.logs.log_format {
-        logs::Format::Text => drop(writeln!(io::stderr(), "error: {error:#}")),
-        logs::Format::Json => tracing::error!("{error:#}"),
-    }
-    ExitCode::from(exit_of(&error).map_or(1, |exit| exit as u8))
+    logs::flush();
+    ExitCode::from(failure.map_or(0, |error| exit_of(&error).map_or(1, |exit| exit as u8)))
 }
 
 /// Whether the reader of stdout has gone, as `head` does. A broken connection to a server is an error like any other.

@@ -2,6 +2,7 @@ use std::io::{self, IsTerminal, Write};
 
 use super::args::{ConfigFile, Topics, parse_time};
 use super::grid::{self, or_dash};
+use super::report::Report;
 use crate::exit::Exit;
 use crate::pipeline::operate::offsets::{self, Plan, Target};
 use crate::pipeline::operate::pick_topics;
@@ -78,7 +79,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
 }
 
 fn show(plans: &[Plan]) -> io::Result<()> {
-    let mut out = io::stdout().lock();
+    let mut out = Report;
     let moves =
         || plans.iter().flat_map(|plan| plan.moves.iter().map(move |(partition, step)| (plan, partition, step)));
     let rows = moves().map(|(plan, partition, step)| {

@@ -1,6 +1,7 @@
-use std::io::{self, Write};
+use std::io::Write;
 
 use super::args::{ConfigFile, Topics};
+use super::report::Report;
 use crate::exit::Exit;
 use crate::pipeline::operate::replay::{Summary, replay};
 
@@ -34,7 +35,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     })?;
     let verb = if args.dry_run { "would replay" } else { "replayed" };
     writeln!(
-        io::stdout(),
+        Report,
         "{verb} {replayed} dead letters into {rows} rows; {replayed_before} replayed before, {still_rejected} still \
          rejected, {left_alone} of other topics or sources"
     )?;

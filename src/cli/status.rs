@@ -1,9 +1,10 @@
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 
 use super::grid::{self, or_dash};
+use super::report::Report;
 use crate::config::Config;
 use crate::exit::{Exit, OrExit};
 use crate::lake::{self, Lake};
@@ -33,7 +34,7 @@ pub struct Args {
 
 pub fn execute(args: Args) -> anyhow::Result<()> {
     let (topics, outcome) = super::block_on(gather(&args))?;
-    let mut out = io::stdout().lock();
+    let mut out = Report;
     if args.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&topics)?)?;
         return outcome;

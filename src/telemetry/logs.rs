@@ -3,8 +3,11 @@
 use std::collections::HashMap;
 use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::Sender;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
@@ -16,6 +19,18 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 const QUIET_PERIOD: Duration = Duration::from_secs(30);
 const REMEMBERED_LINES: usize = 4096;
+const QUEUED_LINES: usize = 4096;
+/// How long a process that is ending waits for the reader of its last lines.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+static QUEUE: OnceLock<Sender<Queued>> = OnceLock::new();
+static DROPPED_LINES: AtomicU64 = AtomicU64::new(0);
+
+enum Queued {
+    Line(String),
+    /// Dropped when the lines before it are written.
+    Flush(Sender<()>),
+}
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Logs")]
@@ -49,6 +64,48 @@ pub fn start(options: &Options) {
     tracing_subscriber::registry().with(filter).with(lines).init();
 }
 
+/// From now on a thread of its own writes to stderr, so that a reader who has stopped holds up nothing else.
+/// Lines that find the queue full are dropped, and counted.
+pub fn write_in_background() -> io::Result<()> {
+    let (queue, queued) = crossbeam_channel::bounded(QUEUED_LINES);
+    std::thread::Builder::new().name("log".into()).spawn(move || {
+        for entry in &queued {
+            match entry {
+                Queued::Line(line) => write_now(&line),
+                Queued::Flush(written) => drop(written),
+            }
+            if queued.is_empty()
+                && let lines @ 1.. = DROPPED_LINES.swap(0, Ordering::Relaxed)
+            {
+                tracing::warn!(lines, "dropped some of the log, because nothing was reading it");
+            }
+        }
+    })?;
+    QUEUE.get_or_init(|| queue);
+    Ok(())
+}
+
+/// `line` has its line end.
+pub fn write(line: String) {
+    let Some(queue) = QUEUE.get() else { return write_now(&line) };
+    if queue.try_send(Queued::Line(line)).is_err() {
+        DROPPED_LINES.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+/// Call it before the process ends.
+pub fn flush() {
+    let ((written, wait), deadline) = (crossbeam_channel::bounded(0), Instant::now() + FLUSH_TIMEOUT);
+    if QUEUE.get().is_some_and(|queue| queue.send_deadline(Queued::Flush(written), deadline).is_ok()) {
+        let _ = wait.recv_deadline(deadline);
+    }
+}
+
+fn write_now(line: &str) {
+    // With stderr gone there is nowhere left to complain.
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
 struct Lines {
     format: Format,
     repeats: Mutex<Repeats>,
@@ -76,8 +133,7 @@ impl<S: Subscriber> Layer<S> for Lines {
                 format!("{}\n", head.chain(entry.fields).collect::<Value>())
             }
         };
-        // With stderr gone there is nowhere left to complain.
-        let _ = io::stderr().write_all(line.as_bytes());
+        write(line);
     }
 }
 

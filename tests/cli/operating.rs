@@ -171,6 +171,31 @@ fn audit_names_missing_and_doubled_offsets() {
 }
 
 #[test]
+fn a_reader_that_has_gone_changes_neither_a_verdict_nor_what_is_done() {
+    let pipeline = Pipeline::new(&[("orders", 1)], ORDERS);
+    let unread = |mut command: Command| {
+        let (_, stdout) = std::io::pipe().unwrap();
+        command.stdout(stdout).output().unwrap().status.code().unwrap()
+    };
+    send_days(&pipeline, 2);
+    pipeline.send("orders", 0, ["{"]);
+    pipeline.land();
+    assert_eq!(unread(pipeline.command("audit")), 0);
+    assert_eq!(unread(pipeline.command("replay")), 65);
+    let files = pipeline.files("orders");
+    let mut compare = pipeline.command("compare --key id");
+    compare.args(&files);
+    assert_eq!(unread(compare), 1);
+    fs::remove_file(&files[0]).unwrap();
+    assert_eq!(unread(pipeline.command("audit")), 1);
+
+    assert_eq!(unread(pipeline.command("offsets --to 10 --yes")), 0);
+    assert_says(&pipeline.expect("status --json", 0), &[r#""committed": 10"#]);
+    pipeline.configure("shop", &ORDERS.replace("orders", "ordres"));
+    assert_eq!(unread(pipeline.command("check")), 78);
+}
+
+#[test]
 fn logs_can_be_json() {
     let pipeline = Pipeline::new(&[("orders", 1)], ORDERS);
     pipeline.send_ids("orders", 1, 0..3);

@@ -1,4 +1,7 @@
 use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 
 use rdkafka::Offset;
 use rdkafka::bindings::{self, rd_kafka_resp_err_t as Code};
@@ -69,6 +72,48 @@ fn sigterm_commits_what_was_read() {
     member.stop();
     assert_eq!(pipeline.ids("orders"), Vec::from_iter(0..100));
     assert_eq!(pipeline.group_offset("shop", "orders", 1), Offset::Offset(50));
+}
+
+#[test]
+fn sighup_commits_what_was_read_and_is_ignored_under_nohup() {
+    let pipeline = Pipeline::new(&[("orders", 1)], SLOW_ORDERS);
+    let start = |hangup: libc::sighandler_t| {
+        let set_up = move || {
+            // SAFETY: `signal` may be called between `fork` and `exec`.
+            unsafe { libc::signal(libc::SIGHUP, hangup) };
+            Ok(())
+        };
+        pipeline.spawn("run", |command| _ = unsafe { command.pre_exec(set_up) })
+    };
+    pipeline.send_ids("orders", 1, 0..10);
+    let mut member = start(libc::SIG_DFL);
+    member.await_page("/metrics", "lakefeed_messages_total{topic=\"orders\"} 10");
+    member.signal(libc::SIGHUP);
+    member.await_exit(0);
+    assert_eq!(pipeline.ids("orders"), Vec::from_iter(0..10));
+
+    let member = start(libc::SIG_IGN);
+    member.await_page("/readyz", "200 OK");
+    member.signal(libc::SIGHUP);
+    pipeline.send_ids("orders", 1, 10..15);
+    member.await_page("/metrics", "lakefeed_messages_total{topic=\"orders\"} 5");
+    member.stop();
+}
+
+#[test]
+fn a_log_that_nobody_reads_holds_up_neither_landing_nor_stopping() {
+    let pipeline = Pipeline::new(&[("orders", 1)], ORDERS);
+    let (mut stderr, mut reader) = UnixStream::pair().unwrap();
+    stderr.set_nonblocking(true).unwrap();
+    while stderr.write(b"\n").is_ok() {}
+    stderr.set_nonblocking(false).unwrap();
+    pipeline.send_ids("orders", 1, 0..10);
+    let member = pipeline.spawn("run", |command| _ = command.stderr(std::os::fd::OwnedFd::from(stderr)));
+    pipeline.await_ids("orders", 0..10);
+    member.stop();
+    let mut log = String::new();
+    reader.read_to_string(&mut log).unwrap();
+    assert_eq!(log.trim(), "", "the socket was not full");
 }
 
 #[test]

@@ -105,7 +105,7 @@ impl Pipeline {
         self.consumer(group).commit(&list, CommitMode::Sync).unwrap();
     }
 
-    fn command(&self, arguments: &str) -> Command {
+    pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_lakefeed"));
         command.args(arguments.split_whitespace()).args(["-c", "shop.toml"]);
         command.current_dir(&self.home).stdin(Stdio::null());
@@ -127,8 +127,13 @@ impl Pipeline {
     }
 
     pub fn start(&self) -> Member {
-        let log = self.home.path().join(format!("{}.log", fastrand::u64(..)));
-        Member { child: self.command("run").stderr(File::create(&log).unwrap()).spawn().unwrap(), log }
+        self.spawn("run", |_| {})
+    }
+
+    pub fn spawn(&self, arguments: &str, adjust: impl FnOnce(&mut Command)) -> Member {
+        let (mut command, log) = (self.command(arguments), self.home.path().join(format!("{}.log", fastrand::u64(..))));
+        adjust(command.stderr(File::create(&log).unwrap()));
+        Member { child: command.spawn().unwrap(), log }
     }
 
     pub fn files(&self, table: &str) -> Vec<PathBuf> {
@@ -209,7 +214,13 @@ impl Member {
     #[track_caller]
     pub fn stop(mut self) {
         self.signal(libc::SIGTERM);
-        assert_eq!(self.child.wait().unwrap().code(), Some(0));
+        self.await_exit(0);
+    }
+
+    #[track_caller]
+    pub fn await_exit(&mut self, code: i32) {
+        wait_until("the member exits", || self.child.try_wait().unwrap().is_some());
+        assert_eq!(self.child.wait().unwrap().code(), Some(code));
     }
 }
 
