@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::storage::{Location, found};
 use super::{Lake, Result, stored};
-use crate::normalize::{Message, Rejection};
+use crate::normalize::{Headers, Message, Rejection};
 
 /// The directory, and the table, that holds them.
 pub const DEAD_LETTERS: &str = "dead_letters";
@@ -68,6 +68,12 @@ impl<'a> DeadLetter<'a> {
     /// Reads one line of `file`.
     pub fn parse(line: &[u8], file: &Location) -> Result<Self> {
         stored::parse(line, FORMAT_VERSION, &format_args!("a dead letter in {file}"))
+    }
+}
+
+impl Headers for DeadLetter<'_> {
+    fn header(&self, index: usize) -> Option<(&[u8], Option<&[u8]>)> {
+        self.headers.get(index).map(|header| (header.name.as_bytes(), header.value.as_ref().map(|value| &*value.0)))
     }
 }
 

@@ -3,10 +3,11 @@
 use bumpalo::Bump;
 
 use super::coerce::Dialect;
-use super::decoder::{Decoder, Each};
+use super::decoder::{Decoder, Each, Payload};
 use super::encoding::Encoding;
+use super::framing::Framing;
 use super::syntax::{Node, WriterSchema};
-use super::{Message, Outcome, Rules};
+use super::{Input, Message, Outcome, Part, Rules, Stop};
 
 /// What stays the same while one message is read.
 #[derive(Clone, Copy)]
@@ -144,12 +145,36 @@ impl<'a> Context<'a> {
     /// Calls `each` with the Kafka key, if there is one.
     pub fn key(&self, each: Each<'a, '_>) -> Outcome<()> {
         let Some(key) = self.message.key else { return Ok(()) };
-        self.decoder.documents(self.arena, key, self.message.key_schema_header, each)
+        self.decoder.documents(self.arena, self.payload(Part::Key, key)?, each)
+    }
+
+    /// `bytes` are that part of the message.
+    #[inline]
+    pub fn payload(&self, part: Part, bytes: &'a [u8]) -> Outcome<Payload<'a>> {
+        Ok(Payload { bytes, framing: Framing::of(self.message, part, bytes)?, part, topic: self.message.topic })
+    }
+
+    /// As `key`, for a caller that can do without one. Keys are often plain text or binary numbers, which name nothing.
+    pub fn key_if_readable(&self, each: Each<'a, '_>) -> Outcome<()> {
+        let has_schema = |part, bytes: Option<&'a [u8]>| {
+            bytes.map(|bytes| matches!(Framing::of(self.message, part, bytes), Ok(Framing::Registered(..))))
+        };
+        // A binary number may look like a schema's id. Beside a value that has none, only Debezium's key can be one.
+        if self.rules.input != Input::Debezium
+            && (has_schema(Part::Key, self.message.key), has_schema(Part::Value, self.message.value))
+                == (Some(true), Some(false))
+        {
+            return Ok(());
+        }
+        match self.key(each) {
+            Err(stop) if matches!(*stop, Stop::Need(_)) => Err(stop),
+            _ => Ok(()),
+        }
     }
 
     /// The key columns in a Kafka key, without what Debezium's router and Maxwell add to them.
     pub fn key_columns(&self, key: Node<'a>) -> Node<'a> {
-        let is_maxwell = self.rules.input == super::Input::Maxwell;
+        let is_maxwell = self.rules.input == Input::Maxwell;
         let column = |member: Node<'a>| match member.key() {
             name if is_maxwell => Some((name.strip_prefix("pk.")?, member)),
             name => (!name.starts_with("__dbz__")).then_some((name, member)),
@@ -165,21 +190,10 @@ impl KeyNames<'_> {
             Self::Unknown => {}
             Self::Names(known) => names.extend_from_slice(known),
             Self::Listed(list) => names.extend(list.children().filter_map(Node::text).map(str::to_owned)),
-            Self::KafkaKey | Self::PerhapsKafkaKey => {
-                let read = context.key(&mut |key| {
-                    names.extend(context.key_columns(key.root).children().map(|member| member.key().to_owned()));
-                    Ok(())
-                });
-                // Keys are often plain text or numbers, which name nothing. Only a value shows that there is a registry.
-                let is_framed = context.message.value_schema_header.is_some()
-                    || matches!(context.message.value, Some([0 | 1, ..]) | None);
-                if let Err(stop) = read
-                    && is_framed
-                    && matches!(*stop, super::Stop::Need(_))
-                {
-                    return Err(stop);
-                }
-            }
+            Self::KafkaKey | Self::PerhapsKafkaKey => context.key_if_readable(&mut |key| {
+                names.extend(context.key_columns(key.root).children().map(|member| member.key().to_owned()));
+                Ok(())
+            })?,
         }
         Ok(names)
     }

@@ -1,4 +1,4 @@
-//! Tells a message's syntax from its first bytes, and gives its values with what their schema declares.
+//! Gives the values of a Kafka key or value, with what their schema declares.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -8,8 +8,9 @@ use foldhash::HashMap;
 
 use super::connect::Wrappers;
 use super::encoding::{Clock, Encoding};
-use super::syntax::{JsonReader, Node, WriterSchema, xml};
-use super::{BatchSchema, Need, Outcome, Reason, RegisteredSchema, SchemaId, declare};
+use super::framing::Framing;
+use super::syntax::{JsonReader, Node, Value, WriterSchema};
+use super::{BatchSchema, Need, Outcome, Part, Reason, RegisteredSchema, SchemaId, SchemaQuery, declare};
 
 #[derive(Clone, Copy)]
 pub struct Document<'a, 'e> {
@@ -19,19 +20,31 @@ pub struct Document<'a, 'e> {
     pub file_schema: Option<&'e WriterSchema>,
 }
 
+/// A key or a value, and where it is from.
+#[derive(Clone, Copy)]
+pub struct Payload<'a> {
+    pub bytes: &'a [u8],
+    pub framing: Framing<'a>,
+    pub part: Part,
+    pub topic: Option<&'a str>,
+}
+
 pub type Each<'a, 'f> = &'f mut dyn FnMut(Document<'a, '_>) -> Outcome<()>;
 
 pub struct Decoder {
     clock: Clock,
     /// The error is why messages of that schema cannot be read.
-    registered: HashMap<SchemaId, Result<Registered, String>>,
+    registered: HashMap<(SchemaId, Part), Result<Registered, String>>,
+    /// What the registry has said that it lacks.
+    absent: Vec<(SchemaId, Part)>,
+    lacks_registry: bool,
     single_object: Option<(u64, Registered)>,
     wrappers: RefCell<Wrappers>,
     file: RefCell<Option<(Arc<WriterSchema>, Encoding)>>,
 }
 
 struct Registered {
-    /// `None` for JSON Schema.
+    /// `None` if the body is JSON.
     avro: Option<WriterSchema>,
     encoding: Encoding,
 }
@@ -43,21 +56,27 @@ impl Decoder {
         Self {
             clock,
             registered: HashMap::default(),
+            absent: Vec::new(),
+            lacks_registry: false,
             single_object,
             wrappers: RefCell::default(),
             file: RefCell::default(),
         }
     }
 
-    pub fn learn(&mut self, id: SchemaId, schema: Option<&RegisteredSchema>) {
+    pub fn learn(&mut self, id: SchemaId, part: Part, schema: Option<&RegisteredSchema>) {
         let registered = match schema {
-            None => Err(format!("the registry has no schema {id}")),
+            None => return self.absent.push((id, part)),
             Some(RegisteredSchema::Protobuf) => Err(format!(
                 "schema {id} is Protobuf, which lakefeed does not read; have the producer send Avro or JSON"
             )),
             Some(RegisteredSchema::Json { text }) => serde_json::from_str(text)
                 .map(|json| Registered { avro: None, encoding: declare::json_schema::encoding(&json, self.clock) })
                 .map_err(|error| format!("schema {id} is not JSON: {error}")),
+            Some(RegisteredSchema::Connect { text }) => JsonReader::from_text(&Bump::new(), text)
+                .only_value()
+                .map(|json| Registered { avro: None, encoding: declare::connect::encoding(json, self.clock) })
+                .map_err(|_| format!("schema {id} is not JSON")),
             Some(RegisteredSchema::Avro { text, references }) => {
                 let source =
                     BatchSchema { text: text.clone(), references: references.clone(), ..BatchSchema::default() };
@@ -65,37 +84,45 @@ impl Decoder {
                     .map_err(|error| format!("schema {id} is not valid Avro: {error:#}"))
             }
         };
-        self.registered.insert(id, registered);
+        self.registered.insert((id, part), registered);
+    }
+
+    pub fn learn_no_registry(&mut self) {
+        self.lacks_registry = true;
+    }
+
+    #[inline]
+    pub fn forget_absent(&mut self) {
+        self.absent.clear();
     }
 
     /// Calls `each` with every top-level value of a Kafka key or value.
-    pub fn documents<'a>(
-        &'a self,
-        arena: &'a Bump,
-        bytes: &'a [u8],
-        header: Option<&[u8]>,
-        each: Each<'a, '_>,
-    ) -> Outcome<()> {
-        if let Some(header) = header {
-            return self.registered(schema_id(header)?.0)?.read(arena, bytes, each);
-        }
-        match bytes {
-            [b'{', ..] => self.json(arena, bytes, each),
-            [0 | 1, ..] => {
-                let (id, body) = schema_id(bytes)?;
-                self.registered(id)?.read(arena, body, each)
+    pub fn documents<'a>(&'a self, arena: &'a Bump, payload: Payload<'a>, each: Each<'a, '_>) -> Outcome<()> {
+        match payload.framing {
+            Framing::Text => self.json(arena, payload, each),
+            Framing::Registered(id, body) => {
+                // Where the id is in a header, a JSON body can be read without its schema.
+                let is_json = body.len() == payload.bytes.len() && body.starts_with(b"{");
+                match self.registered(id, &payload, payload.part == Part::Value && !is_json)? {
+                    Some(schema) => schema.read(arena, body, each),
+                    None if is_json => self.json(arena, payload, each),
+                    None => Err(Reason::Schema.because(format!("the key needs schema {id}; set `registry.url`"))),
+                }
             }
-            [0xc3, 1, rest @ ..] => match (&self.single_object, rest.split_first_chunk()) {
+            Framing::SingleObject(rest) => match (&self.single_object, rest.split_first_chunk()) {
                 (Some((known, schema)), Some((fingerprint, body))) if *known == u64::from_le_bytes(*fingerprint) => {
                     schema.read(arena, body, each)
                 }
                 _ => Err(Reason::Schema
                     .because("the message is a single Avro object, which does not hold its schema; set `schema` to the one it was written with")),
             },
-            _ if xml::is_xml(bytes) => {
+            Framing::Xml => {
                 Err(Reason::Malformed.because("the message is XML or UTF-16; XML needs `input = \"odata\"`, and JSON must be UTF-8"))
             }
-            _ => self.json(arena, bytes, each),
+            Framing::QlikEnvelope => {
+                Err(Reason::Malformed.because("the message is in Qlik's envelope, which needs `input = \"qlik\"`"))
+            }
+            Framing::Container => Err(Reason::Malformed.because("only a message's whole value can be an Avro file")),
         }
     }
 
@@ -124,28 +151,56 @@ impl Decoder {
         file.insert((Arc::clone(schema), declare::avro::encoding(&schema.parsed, self.clock))).1.clone()
     }
 
-    fn registered(&self, id: SchemaId) -> Outcome<&Registered> {
-        self.registered.get(&id).ok_or(Need::Schema(id))?.as_ref().map_err(|why| Reason::Schema.because(why))
+    /// `None` if the schema is not required, and there is no registry.
+    #[inline]
+    fn registered(&self, id: SchemaId, payload: &Payload<'_>, is_required: bool) -> Outcome<Option<&Registered>> {
+        let Payload { part, topic, .. } = *payload;
+        match self.registered.get(&(id, part)) {
+            Some(known) => known.as_ref().map(Some).map_err(|why| Reason::Schema.because(why)),
+            None if self.absent.contains(&(id, part)) => {
+                Err(Reason::Schema.because(format!("the registry has no schema {id}")))
+            }
+            None if self.lacks_registry && !is_required => Ok(None),
+            None => {
+                let subject = topic.map(|topic| format!("{topic}-{}", if part == Part::Key { "key" } else { "value" }));
+                Err(Need::Schema(SchemaQuery { id, part, subject, is_required }).into())
+            }
+        }
     }
 
-    fn json<'a>(&self, arena: &'a Bump, bytes: &'a [u8], each: Each<'a, '_>) -> Outcome<()> {
-        let known = self.wrappers.borrow_mut().recognise(bytes);
+    fn json<'a>(&self, arena: &'a Bump, payload: Payload<'a>, each: Each<'a, '_>) -> Outcome<()> {
+        let known = self.wrappers.borrow_mut().recognise(payload.bytes);
         // A fault is left for the reading of the whole, which knows its place.
-        if let Some((payload, encoding)) = known
-            && let Some(Ok(root)) = JsonReader::for_member(arena, payload).map(JsonReader::only_value)
+        if let Some((inner, encoding)) = known
+            && let Some(Ok(root)) = JsonReader::for_member(arena, inner).map(JsonReader::only_value)
         {
             return each(Document { root, encoding: &encoding, file_schema: None });
         }
-        let mut reader = JsonReader::new(arena, bytes)?;
+        let mut reader = JsonReader::new(arena, payload.bytes)?;
         loop {
             let (root, text) = reader.next()?;
-            let (root, encoding) = self.wrappers.borrow_mut().unwrap(root, text, self.clock);
+            let (root, encoding) = match apicurio_wrapper(root) {
+                Some((id, inner)) => {
+                    let schema = self.registered(id, &payload, false)?;
+                    (inner, schema.map_or(Encoding::Untyped, |schema| schema.encoding.clone()))
+                }
+                None => self.wrappers.borrow_mut().unwrap(root, text, self.clock),
+            };
             each(Document { root, encoding: &encoding, file_schema: None })?;
             if reader.is_done() {
                 return Ok(());
             }
         }
     }
+}
+
+/// The id and the payload of what Apicurio's `ExtJsonConverter` writes: `{"schemaId": 30, "payload": ..}`.
+#[inline]
+fn apicurio_wrapper(root: Node<'_>) -> Option<(SchemaId, Node<'_>)> {
+    let mut members = root.children();
+    let id = members.next().filter(|id| id.key() == "schemaId" && matches!(id.value(), Value::Number(_)))?;
+    let payload = members.next().filter(|payload| payload.key() == "payload" && members.next().is_none())?;
+    Some((SchemaId::Long(id.int()?.try_into().ok()?), payload))
 }
 
 impl Registered {
@@ -161,16 +216,4 @@ impl Registered {
         };
         each(Document { root, encoding: &self.encoding, file_schema: None })
     }
-}
-
-/// Confluent's framing, in a value's first bytes or in a header.
-fn schema_id(bytes: &[u8]) -> Outcome<(SchemaId, &[u8])> {
-    let framed = match bytes.split_first() {
-        Some((0, rest)) => rest.split_first_chunk().map(|(id, body)| (SchemaId::Id(u32::from_be_bytes(*id)), body)),
-        Some((1, rest)) => {
-            rest.split_first_chunk().map(|(guid, body)| (SchemaId::Guid(uuid::Uuid::from_bytes(*guid)), body))
-        }
-        _ => None,
-    };
-    framed.ok_or_else(|| Reason::Malformed.because("the schema id is cut off or in an unknown framing"))
 }

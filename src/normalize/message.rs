@@ -11,7 +11,9 @@ pub struct Message<'a> {
     pub key: Option<&'a [u8]>,
     /// `None` is a tombstone.
     pub value: Option<&'a [u8]>,
-    /// The last `__key_schema_id` and `__value_schema_id` Kafka headers.
+    /// `None` if there are none.
+    pub headers: Option<&'a dyn Headers>,
+    /// Confluent's two headers, for a caller that gives no `headers`.
     pub key_schema_header: Option<&'a [u8]>,
     pub value_schema_header: Option<&'a [u8]>,
     /// Set when `value` is one bare datum out of an Avro container file.
@@ -25,7 +27,25 @@ pub struct Message<'a> {
     pub time: i64,
 }
 
-impl Message<'_> {
+/// A Kafka message's headers, read where they lie.
+pub trait Headers: std::fmt::Debug {
+    /// The name and the value of a header, or `None` past the last.
+    fn header(&self, index: usize) -> Option<(&[u8], Option<&[u8]>)>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Part {
+    Key,
+    Value,
+}
+
+impl<'a> Message<'a> {
+    /// The names and values of the headers that have a value, in order.
+    pub(super) fn headers(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
+        let headers = self.headers;
+        (0..).map_while(move |index| headers?.header(index)).filter_map(|(name, value)| Some((name, value?)))
+    }
+
     pub(super) fn key_hash(&self) -> Option<u64> {
         self.key.map(xxhash_rust::xxh3::xxh3_64)
     }

@@ -11,6 +11,7 @@ mod declare;
 mod decoder;
 mod encoding;
 mod envelope;
+mod framing;
 pub mod limits;
 mod message;
 mod plan;
@@ -74,6 +75,10 @@ impl Normalizer {
             ..=limits::MESSAGE_BYTES => self.envelopes.open(&context, memory.as_deref(), &mut self.sink),
             _ => Err(Reason::Limit.because(format!("the message is larger than {} MiB", limits::MESSAGE_BYTES >> 20))),
         };
+        // A topic goes on for long, and a schema that the registry lacked for this message may come before the next.
+        if memory.is_some() && !matches!(&outcome, Err(stop) if matches!(**stop, Stop::Need(_))) {
+            self.decoder.forget_absent();
+        }
         match (&outcome, memory) {
             (Ok(()), Some(memory)) => self.remember(message, memory),
             (Err(stop), Some(memory)) if matches!(**stop, Stop::Reject(_)) => memory.deleted_key = None,
@@ -96,7 +101,8 @@ impl Normalizer {
 
     pub fn learn(&mut self, fact: Fact) {
         match fact {
-            Fact::Schema(id, schema) => self.decoder.learn(id, schema.as_deref()),
+            Fact::Schema(id, part, schema) => self.decoder.learn(id, part, schema.as_deref()),
+            Fact::NoRegistry => self.decoder.learn_no_registry(),
             Fact::Table(table) => self.sink.learn(table),
             Fact::NoTable(name) => self.sink.learn_absent(name),
             Fact::Metadata(metadata) => self.envelopes.qlik.learn(metadata),

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::Part;
 use super::schema::Table;
 
 #[derive(Debug)]
@@ -40,7 +41,7 @@ pub enum Reason {
 #[derive(Clone, Debug)]
 pub enum Need {
     /// Fetch it from the registry, and answer with `Fact::Schema`.
-    Schema(SchemaId),
+    Schema(SchemaQuery),
     /// Answer with `Fact::Table`, or `Fact::NoTable` if it does not exist.
     Table(String),
     /// Store `to` if the table still is `from`. Either way, answer with the table as it then stands.
@@ -56,17 +57,34 @@ pub enum Need {
 #[derive(Clone, Debug)]
 pub enum Fact {
     /// `None` when the registry says for certain that there is no such schema.
-    Schema(SchemaId, Option<Arc<RegisteredSchema>>),
+    Schema(SchemaId, Part, Option<Arc<RegisteredSchema>>),
+    NoRegistry,
     Table(Arc<Table>),
     NoTable(String),
     Metadata(Arc<Metadata>),
     NoMetadata(String),
 }
 
+#[derive(Clone, Debug)]
+pub struct SchemaQuery {
+    pub id: SchemaId,
+    pub part: Part,
+    /// The subject that the topic's name gives. One id may be another schema under another subject.
+    pub subject: Option<String>,
+    /// If it is not, `Fact::NoRegistry` is an answer too.
+    pub is_required: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum SchemaId {
     Id(u32),
     Guid(uuid::Uuid),
+    /// Apicurio's id of one version of a schema.
+    Global(u64),
+    /// Apicurio's id of a schema's text.
+    Content(u64),
+    /// One of those two, where the message does not say which.
+    Long(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,6 +95,10 @@ pub enum RegisteredSchema {
         references: Vec<String>,
     },
     Json {
+        text: String,
+    },
+    /// What Kafka Connect's JSON converter would put beside the payload.
+    Connect {
         text: String,
     },
     Protobuf,
@@ -130,6 +152,7 @@ impl fmt::Display for SchemaId {
         match self {
             Self::Id(id) => id.fmt(f),
             Self::Guid(guid) => guid.fmt(f),
+            Self::Global(id) | Self::Content(id) | Self::Long(id) => id.fmt(f),
         }
     }
 }

@@ -83,11 +83,15 @@ impl Needs {
 
     /// One attempt. After [`Exit::Unreachable`], try again.
     pub async fn meet(&self, need: &Need) -> anyhow::Result<Fact> {
-        if let Need::Schema(id) = need {
-            let registry = self.registry.as_ref().ok_or_else(|| {
-                Exit::Settings.because(format_args!("a message needs schema {id} from a registry; set `registry.url`"))
-            })?;
-            return Ok(Fact::Schema(*id, registry.schema(*id).await?));
+        if let Need::Schema(query) = need {
+            return match &self.registry {
+                Some(registry) => {
+                    Ok(Fact::Schema(query.id, query.part, registry.schema(query.id, query.subject.as_deref()).await?))
+                }
+                None if query.is_required => Err(Exit::Settings
+                    .because(format_args!("a message needs schema {} from a registry; set `registry.url`", query.id))),
+                None => Ok(Fact::NoRegistry),
+            };
         }
         let fact = match (&self.store, need) {
             (_, Need::Schema(_)) => unreachable!("the registry has answered"),
@@ -137,7 +141,7 @@ pub fn exit_of(error: &anyhow::Error) -> Option<Exit> {
 impl Known {
     fn meet(&mut self, need: &Need) -> Fact {
         match need {
-            Need::Schema(id) => Fact::Schema(*id, None),
+            Need::Schema(_) => Fact::NoRegistry,
             Need::Table(name) => {
                 self.tables.get(name).cloned().map_or_else(|| Fact::NoTable(name.clone()), Fact::Table)
             }

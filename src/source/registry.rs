@@ -1,29 +1,35 @@
-//! The client of a Confluent-compatible schema registry.
+//! Schemas out of a registry that speaks Confluent's API, or Apicurio's own.
+
+mod apicurio;
+mod client;
+mod confluent;
 
 use std::collections::{HashMap, HashSet};
-use std::error::Error;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use backon::{ExponentialBuilder, Retryable};
 use parking_lot::Mutex;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use schema_registry_converter::async_impl::schema_registry::{SrSettings, get_all_subjects, perform_sr_call};
-use schema_registry_converter::error::SRCError;
-use schema_registry_converter::schema_registry_common::{RawError, RawRegisteredSchema, RegisteredReference, SrCall};
 use serde::Deserialize;
+use tokio::time::Instant;
 
+use self::apicurio::{Apicurio, IdKind};
+use self::client::{Client, Failure};
+use self::confluent::Confluent;
 use super::Secret;
 use super::http::{Access, Address};
-use crate::exit::{Exit, OrExit};
+use crate::exit::Exit;
 use crate::normalize::{RegisteredSchema, SchemaId};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_REFERENCES: usize = 1_000;
-const NO_SUBJECT: u32 = 40401;
-const NO_SCHEMA: u32 = 40403;
-const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':');
+/// A replica may lag behind the one that registered a schema, so a "no" is asked again, for three seconds in all.
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const REPEATS: usize = 6;
+/// How long the last "no" then holds.
+const ABSENT_FOR: Duration = Duration::from_secs(2);
+/// For this long after it, a "no" is asked again only once, so that many bad messages do not hold a topic up.
+const HASTY_FOR: Duration = Duration::from_secs(10);
 
 /// The `[registry]` section.
 #[derive(Clone, Debug, Deserialize)]
@@ -46,141 +52,131 @@ impl From<Address> for Settings {
 
 /// Each call is one attempt. An error marked [`Exit::Unreachable`] says nothing about the schema: try again later.
 pub struct Registry {
-    address: Address,
-    client: SrSettings,
-    /// An id never changes its meaning. That one is unknown is not kept, as it may be restored.
-    schemas: Mutex<HashMap<SchemaId, Arc<RegisteredSchema>>>,
+    client: Client,
+    /// Within a subject, an id never changes its meaning.
+    schemas: Mutex<HashMap<Lookup, Arc<RegisteredSchema>>>,
+    /// When the registry last said that it has no such schema.
+    absent: Mutex<HashMap<Lookup, Instant>>,
 }
+
+/// An id, and the subject of the messages that bear it.
+type Lookup = (SchemaId, Option<String>);
 
 impl Registry {
     pub fn new(settings: &Settings) -> anyhow::Result<Self> {
         let Settings { url, username, password, token, ca_file, cert_file, key_file } = settings.clone();
-        let access = Access { username, password, token, ca_file, cert_file, key_file };
-        let builder = access.client(&url).context("registry").or_exit(Exit::Settings)?;
-        let client = SrSettings::new_builder(url.to_string()).set_timeout(TIMEOUT).build_with(builder);
-        let client = client.map_err(|error| Exit::Settings.because(format_args!("registry: {}", describe(&error))))?;
-        Ok(Self { address: url, client, schemas: Mutex::default() })
+        let client = Client::new(url, &Access { username, password, token, ca_file, cert_file, key_file })?;
+        Ok(Self { client, schemas: Mutex::default(), absent: Mutex::default() })
     }
 
-    /// `None` only when the registry says for certain that there is no such schema.
-    pub async fn schema(&self, id: SchemaId) -> anyhow::Result<Option<Arc<RegisteredSchema>>> {
-        let known = || self.schemas.lock();
-        if let Some(schema) = known().get(&id) {
+    /// `None` only when the registry says for certain, and more than once, that there is no such schema.
+    pub async fn schema(&self, id: SchemaId, subject: Option<&str>) -> anyhow::Result<Option<Arc<RegisteredSchema>>> {
+        let lookup = (id, subject.map(str::to_owned));
+        if let Some(schema) = self.schemas.lock().get(&lookup) {
             return Ok(Some(schema.clone()));
         }
-        let guid = id.to_string();
-        let call = match id {
-            // A registry's ids are signed, and it takes any other for a wrong path.
-            SchemaId::Id(id) if i32::try_from(id).is_err() => return Ok(None),
-            SchemaId::Id(id) => SrCall::GetById(id),
-            SchemaId::Guid(_) => SrCall::GetByGuid(&guid),
-        };
-        let raw = match perform_sr_call(&self.client, call).await {
-            Err(error) if code(&error) == Some(NO_SCHEMA) => return Ok(None),
-            Err(error) if matches!(id, SchemaId::Guid(_)) && is_not_found(&error) && self.lacks_route(call).await => {
+        let repeats = {
+            let mut absent = self.absent.lock();
+            absent.retain(|_, said| said.elapsed() < HASTY_FOR);
+            if absent.get(&lookup).is_some_and(|said| said.elapsed() < ABSENT_FOR) {
                 return Ok(None);
             }
-            answer => answer.map_err(|error| self.failure(format_args!("schema {id}"), &error))?,
+            if absent.keys().any(|(_, other)| *other == lookup.1) { 1 } else { REPEATS }
         };
-        let schema = Arc::new(self.complete(raw).await?);
-        known().insert(id, schema.clone());
-        Ok(Some(schema))
-    }
-
-    /// Tells a registry from before GUIDs from a proxy that has lost its registry, or had for a moment.
-    async fn lacks_route(&self, call: SrCall<'_>) -> bool {
-        get_all_subjects(&self.client).await.is_ok()
-            && perform_sr_call(&self.client, call).await.is_err_and(|error| is_not_found(&error))
+        let pauses = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_times(repeats);
+        let is_absent = |failure: &Failure| matches!(failure, Failure::Absent);
+        let mut answer = (|| self.find(id, subject)).retry(pauses).when(is_absent).await;
+        // Confluent's registry looks outside the subject by itself. Others that speak its API do not, though a
+        // producer need not name its subjects after the topic.
+        if subject.is_some() && answer.as_ref().is_err_and(is_absent) {
+            answer = self.find(id, None).await;
+        }
+        match answer {
+            Ok(schema) => Ok(Some(self.schemas.lock().entry(lookup).or_insert(Arc::new(schema)).clone())),
+            Err(Failure::Absent) => {
+                self.absent.lock().insert(lookup, Instant::now());
+                Ok(None)
+            }
+            Err(failure) => Err(self.unreachable(format_args!("schema {id}"), &failure)),
+        }
     }
 
     /// The latest version of a subject.
     pub async fn subject(&self, subject: &str) -> anyhow::Result<RegisteredSchema> {
-        match perform_sr_call(&self.client, SrCall::GetLatest(&escape(subject))).await {
-            Ok(raw) => self.complete(raw).await,
-            Err(error) if code(&error) == Some(NO_SUBJECT) => {
-                Err(Exit::Settings.because(format_args!("the registry at {} has no subject {subject}", self.address)))
+        let answer = match Confluent(&self.client).latest(subject).await {
+            Err(Failure::NoRoute) => Apicurio::new(&self.client).latest(subject).await,
+            answer => answer,
+        };
+        answer.map_err(|failure| match failure {
+            Failure::Absent => {
+                Exit::Settings.because(format_args!("the registry at {} has no subject {subject}", self.client.address))
             }
-            Err(error) => Err(self.failure(format_args!("subject {subject}"), &error)),
-        }
-    }
-
-    pub async fn count_subjects(&self) -> anyhow::Result<usize> {
-        let subjects = get_all_subjects(&self.client).await;
-        subjects.map(|subjects| subjects.len()).map_err(|error| self.failure(format_args!("its subjects"), &error))
-    }
-
-    async fn complete(&self, raw: RawRegisteredSchema) -> anyhow::Result<RegisteredSchema> {
-        let text = self.text(raw.schema)?;
-        Ok(match raw.schema_type.as_deref() {
-            None | Some("AVRO") => {
-                let mut references = Vec::new();
-                self.gather(raw.references.unwrap_or_default(), &mut HashSet::new(), &mut references).await?;
-                RegisteredSchema::Avro { text, references }
-            }
-            Some("JSON") => RegisteredSchema::Json { text },
-            Some("PROTOBUF") => RegisteredSchema::Protobuf,
-            Some(other) => anyhow::bail!("the registry at {} gave a schema of the unknown type {other}", self.address),
+            _ => self.unreachable(format_args!("subject {subject}"), &failure),
         })
     }
 
-    /// Appends each referenced schema once, after those that it needs.
-    async fn gather(
-        &self,
-        references: Vec<RegisteredReference>,
-        seen: &mut HashSet<String>,
-        texts: &mut Vec<String>,
-    ) -> anyhow::Result<()> {
-        for RegisteredReference { name, subject, version, .. } in references {
-            if !seen.insert(name) {
-                continue;
+    pub async fn count_subjects(&self) -> anyhow::Result<usize> {
+        self.count().await.map_err(|failure| self.unreachable(format_args!("its subjects"), &failure))
+    }
+
+    async fn count(&self) -> Result<usize, Failure> {
+        match Confluent(&self.client).count_subjects().await {
+            Err(Failure::NoRoute) => Apicurio::new(&self.client).count_artifacts().await,
+            answer => answer,
+        }
+    }
+
+    /// Bytes may only look like an id of a kind that this registry has no route for. That is told from a proxy that
+    /// has lost its registry, or had for a moment, by another call that works in between.
+    async fn find(&self, id: SchemaId, subject: Option<&str>) -> Result<RegisteredSchema, Failure> {
+        match self.fetch(id, subject).await {
+            Err(Failure::NoRoute) if !matches!(id, SchemaId::Id(_)) && self.count().await.is_ok() => {
+                let again = self.fetch(id, subject).await;
+                again.map_err(|failure| if matches!(failure, Failure::NoRoute) { Failure::Absent } else { failure })
             }
-            ensure!(seen.len() <= MOST_REFERENCES, "a schema has more than {MOST_REFERENCES} references");
-            let raw = perform_sr_call(&self.client, SrCall::GetBySubjectAndVersion(&escape(&subject), version)).await;
-            let raw = raw.map_err(|error| self.failure(format_args!("version {version} of {subject}"), &error))?;
-            Box::pin(self.gather(raw.references.unwrap_or_default(), seen, texts)).await?;
-            texts.push(self.text(raw.schema)?);
-        }
-        Ok(())
-    }
-
-    fn text(&self, schema: Option<String>) -> anyhow::Result<String> {
-        schema
-            .with_context(|| format!("the registry at {} answered without a schema", self.address))
-            .or_exit(Exit::Unreachable)
-    }
-
-    fn failure(&self, what: std::fmt::Arguments<'_>, error: &SRCError) -> anyhow::Error {
-        Exit::Unreachable.because(format_args!(
-            "the registry at {} did not give {what}: {}",
-            self.address,
-            describe(error)
-        ))
-    }
-}
-
-fn escape(subject: &str) -> String {
-    utf8_percent_encode(subject, IN_PATH).to_string()
-}
-
-fn code(error: &SRCError) -> Option<u32> {
-    error.source()?.downcast_ref::<RawError>().map(|raw| raw.error_code)
-}
-
-fn is_not_found(error: &SRCError) -> bool {
-    error.error.contains("with status 404")
-}
-
-/// The HTTP status, else the deepest cause. The body is left out: a proxy may echo the request's credentials in it.
-fn describe(error: &SRCError) -> String {
-    match error.error.split_once("with status ") {
-        Some((_, status)) if status.starts_with("401") || status.starts_with("403") => {
-            format!("HTTP {status}; check `username` and `password`, or `token`, under [registry]")
-        }
-        Some((_, status)) => format!("HTTP {status}"),
-        None => {
-            let deepest = std::iter::successors(error.source(), |&cause| cause.source()).last();
-            let reason = deepest.map_or_else(|| error.error.clone(), ToString::to_string);
-            format!("{reason}; check that it is up, and `url` and any TLS files under [registry]")
+            answer => answer,
         }
     }
+
+    async fn fetch(&self, id: SchemaId, subject: Option<&str>) -> Result<RegisteredSchema, Failure> {
+        let (confluent, apicurio) = (Confluent(&self.client), Apicurio::new(&self.client));
+        match id {
+            // A registry's ids are signed, and it takes any other for a wrong path.
+            SchemaId::Id(id) if i32::try_from(id).is_err() => Err(Failure::Absent),
+            SchemaId::Id(id) => {
+                // Apicurio's copy of Confluent's API reads content ids, though its converter may send global ones.
+                if self.client.address.url.path().contains("/apis/ccompat/")
+                    && apicurio.kind_of(id.into(), subject).await? == Some(IdKind::Global)
+                {
+                    return apicurio.schema(IdKind::Global, id.into()).await;
+                }
+                match confluent.schema("ids", &id.to_string(), subject).await {
+                    Err(Failure::NoRoute) => {
+                        let kind = apicurio.kind_of(id.into(), subject).await?;
+                        apicurio.schema(kind.unwrap_or(IdKind::Content), id.into()).await
+                    }
+                    answer => answer,
+                }
+            }
+            SchemaId::Guid(guid) => confluent.schema("guids", &guid.to_string(), None).await,
+            SchemaId::Global(id) => apicurio.schema(IdKind::Global, id).await,
+            SchemaId::Content(id) => apicurio.schema(IdKind::Content, id).await,
+            SchemaId::Long(id) => {
+                apicurio.schema(apicurio.kind_of(id, subject).await?.unwrap_or(apicurio.usual_kind()), id).await
+            }
+        }
+    }
+
+    fn unreachable(&self, what: std::fmt::Arguments<'_>, failure: &Failure) -> anyhow::Error {
+        Exit::Unreachable
+            .because(format_args!("the registry at {} did not give {what}: {failure}", self.client.address))
+    }
+}
+
+/// Whether the type of this name has yet to be fetched.
+fn note_reference(seen: &mut HashSet<String>, name: String) -> Result<bool, Failure> {
+    if seen.len() >= MOST_REFERENCES {
+        return Err(Failure::Other(format!("it has more than {MOST_REFERENCES} references")));
+    }
+    Ok(seen.insert(name))
 }

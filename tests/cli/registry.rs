@@ -5,9 +5,9 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 use serde_json::json;
 
-use crate::support::assert_says;
 use crate::support::pipeline::{ORDERS, Pipeline};
 use crate::support::registry::{Fault, Registry, encode, framed, record};
+use crate::support::{assert_says, wait_until};
 
 /// With `{"id": long}` as schema 1.
 fn registry() -> (Registry, impl Fn(i64) -> Vec<u8>) {
@@ -153,4 +153,108 @@ fn bytes_that_only_look_framed_do_not_hold_the_topic_up() {
     pipeline.send("orders", 0, [vec![1; 20], framed(u32::MAX, &[2]), message(1)]);
     pipeline.land();
     assert_eq!((pipeline.ids("orders"), pipeline.rows("dead_letters").len()), (vec![1], 2));
+}
+
+fn pipeline_on(url: &str) -> Pipeline {
+    Pipeline::new(&[("orders", 1)], &format!("registry.url = '{url}'\n{ORDERS}"))
+}
+
+#[test]
+fn an_id_and_its_references_are_read_in_the_context_of_the_topic() {
+    let registry = Registry::start();
+    registry.register(7, &record(&[("user", "long"), ("age", "long")]));
+    let (order, money) = (record(&[("id", "long"), ("price", "Money")]), record(&[("cents", "long")]));
+    let reference = json!({"name": "Money", "subject": "money", "version": 1});
+    registry.put(
+        "/schemas/ids/7?subject=orders-value&deleted=true",
+        json!({"subject": ":.shop:orders-value", "schema": order.to_string(), "references": [reference]}),
+    );
+    // It was soft-deleted, so only this query finds it.
+    let money = json!({"schema": money.to_string().replace("Order", "Money")});
+    registry.put("/subjects/:.shop:money/versions/1?deleted=true", money);
+    let settings = format!("registry.url = '{}'\n{}", registry.url, ORDERS.replace("'orders'", "'o*'"));
+    let pipeline = Pipeline::new(&[("orders", 1), ("other", 1)], &settings);
+    for topic in ["orders", "other"] {
+        pipeline.send(topic, 0, [framed(7, &[2, 100])]);
+    }
+    pipeline.land();
+    assert_eq!(pipeline.rows("orders")[0]["price"]["cents"], 50);
+    assert_eq!(pipeline.rows("other")[0]["age"], 50);
+}
+
+#[test]
+fn a_schema_that_a_replica_lacks_for_a_moment_rejects_nothing() {
+    let (registry, message) = registry();
+    registry.state.lock().unwrap().lags_for = 2;
+    let pipeline = pipeline_on(&registry.url);
+    pipeline.send("orders", 0, (0..5).map(&message));
+    pipeline.land();
+    assert_eq!((pipeline.ids("orders"), pipeline.files("dead_letters").len()), ((0..5).collect(), 0));
+}
+
+#[test]
+fn a_schema_that_was_missing_is_found_once_it_is_restored() {
+    let registry = Registry::start();
+    let pipeline = pipeline_on(&registry.url);
+    pipeline.send("orders", 0, [framed(5, &[2])]);
+    let _member = pipeline.start();
+    wait_until("a dead letter", || !pipeline.files("dead_letters").is_empty());
+    registry.register(5, &record(&[("id", "long")]));
+    wait_until("a row", || {
+        pipeline.send("orders", 0, [framed(5, &[4])]);
+        !pipeline.files("orders").is_empty()
+    });
+}
+
+#[test]
+fn a_binary_key_on_a_json_topic_needs_no_registry() {
+    let pipeline = Pipeline::new(&[("orders", 1)], &format!("{ORDERS}key = ['id']"));
+    for id in [7_i64, 5_000_000_000] {
+        let (key, value) = (id.to_be_bytes(), json!({"id": id}).to_string());
+        let record = || BaseRecord::<[u8], [u8]>::to("orders").key(&key[..]);
+        pipeline.broker.send(record().payload(value.as_bytes())).unwrap();
+        pipeline.broker.send(record()).unwrap();
+    }
+    pipeline.send("orders", 0, [r#"{"id":8}"#]);
+    pipeline.land();
+    assert_eq!((pipeline.ids("orders"), pipeline.rows("dead_letters").len()), (vec![7, 8, 5_000_000_000], 2));
+}
+
+#[test]
+fn apicurio_is_read_by_any_of_its_urls_in_each_framing() {
+    let registry = Registry::start();
+    registry.state.lock().unwrap().is_apicurio = true;
+    registry.state.lock().unwrap().documents.clear();
+    let put = |path: &str, document| registry.put(&format!("/apis/registry/v2/{path}"), document);
+    let money = json!({"type": "record", "name": "Money", "fields": [{"name": "cents", "type": "long"}]});
+    put("groups/default/artifacts/Money/versions/1", money);
+    put("groups/default/artifacts/Money/versions/1/references", json!([]));
+    // The order's schema has the global id 9 and the content id 4. Another schema has them the other way round.
+    for (ids, order, other) in [("globalIds", 9, 4), ("contentIds", 4, 9)] {
+        put(&format!("ids/{ids}/{order}"), record(&[("id", "long"), ("price", "Money")]));
+        put(
+            &format!("ids/{ids}/{order}/references"),
+            json!([{"artifactId": "Money", "version": "1", "name": "Money"}]),
+        );
+        put(&format!("ids/{ids}/{other}"), record(&[("user", "long"), ("age", "long")]));
+        put(&format!("ids/{ids}/{other}/references"), json!([]));
+    }
+    let versions = json!({"count": 1, "versions": [{"globalId": 9, "contentId": 4}]});
+    put("groups/default/artifacts/orders-value/versions", versions);
+    put("search/artifacts", json!({"count": 3}));
+    for path in ["", "/apis/registry/v2/", "/apis/ccompat/v6"] {
+        let pipeline = pipeline_on(&format!("{}{path}", registry.url));
+        for (key, id, body) in [("apicurio.value.globalId", 9_u64, [2, 100]), ("apicurio.value.contentId", 4, [4, 100])]
+        {
+            let headers = OwnedHeaders::new().insert(Header { key, value: Some(&id.to_be_bytes()) });
+            pipeline.broker.send(BaseRecord::to("orders").payload(&body[..]).headers(headers)).unwrap();
+        }
+        let long = |id: u64, body: &[u8]| [&[0][..], &id.to_be_bytes(), body].concat();
+        let prefixed = [long(9, &[6, 100]), long(4, &[8, 100]), framed(9, &[10, 100]), framed(4, &[12, 100])];
+        pipeline.send("orders", 0, prefixed);
+        assert_says(&pipeline.expect("check", 0), &["3 subjects"]);
+        pipeline.land();
+        assert_eq!(pipeline.ids("orders"), [1, 2, 3, 4, 5, 6], "{path}");
+        assert!(pipeline.rows("orders").iter().all(|row| row["price"]["cents"] == 50));
+    }
 }

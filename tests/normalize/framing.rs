@@ -26,9 +26,8 @@ fn a_schema_is_named_by_a_prefix_or_a_header_and_may_refer_to_others() {
     let mut stream = Stream::new(Input::Records);
     stream.registry.extend([(SchemaId::Id(300), schema.clone()), (SchemaId::Guid(guid), schema)]);
     let (by_id, by_guid) = (framed(300, &body), [header.clone(), body.clone()].concat());
-    for message in
-        [message(&by_id), message(&by_guid), Message { value_schema_header: Some(&header), ..message(&body) }]
-    {
+    let headers = HeaderList(&[("__value_schema_id", &header)]);
+    for message in [message(&by_id), message(&by_guid), Message { headers: Some(&headers), ..message(&body) }] {
         assert_rows(&stream.rows_of(&message), json!([{"at": {"floor": 0}}]));
     }
     assert_eq!(reason(&mut stream, &[&by_id[..], b"more"].concat()).reason, Reason::Malformed);
@@ -36,6 +35,50 @@ fn a_schema_is_named_by_a_prefix_or_a_header_and_may_refer_to_others() {
     assert!(reason(&mut stream, &framed(9, &body)).detail.contains("no schema 9"));
     stream.registry.insert(SchemaId::Id(10), RegisteredSchema::Protobuf);
     assert!(reason(&mut stream, &framed(10, &body)).detail.contains("Protobuf"));
+}
+
+#[test]
+fn apicurio_names_a_schema_in_a_header_or_in_eight_bytes() {
+    let schema = record("Row", &[("a", json!("long")), ("b", json!("long"))]);
+    // The body starts as Confluent's prefix does.
+    let body = json_datum(&schema, json!({"a": 0, "b": 3}));
+    let (number, schema) =
+        (6_u64.to_be_bytes(), RegisteredSchema::Avro { text: schema.to_string(), references: vec![] });
+    let prefixed = [&[0][..], &number, &body].concat();
+    for (id, header, value) in [
+        (SchemaId::Global(6), "apicurio.value.globalId", &body),
+        (SchemaId::Content(6), "apicurio.value.contentId", &body),
+        (SchemaId::Long(6), "apicurio.key.globalId", &prefixed),
+    ] {
+        let mut stream = Stream::new(Input::Records);
+        stream.registry.insert(id, schema.clone());
+        let headers = HeaderList(&[(header, &number), ("apicurio.value.encoding", b"BINARY")]);
+        assert_rows(&stream.rows_of(&Message { headers: Some(&headers), ..message(value) }), json!([{"a": 0, "b": 3}]));
+    }
+}
+
+#[test]
+fn apicurios_json_is_typed_by_a_registry_and_read_without_one() {
+    let schema = json!({"type": "struct", "fields": [decimal_field("sum", 5, 2)]}).to_string();
+    let wrapped = json!({"schemaId": 4, "payload": {"sum": "AMg="}});
+    let mut stream = Stream::new(Input::Records);
+    stream.registry.insert(SchemaId::Long(4), RegisteredSchema::Connect { text: schema });
+    stream.gives(&wrapped, json!({"sum": "2.00"}));
+
+    let mut stream = Stream::new(Input::Records);
+    stream.gives(&wrapped, json!({"sum": "AMg="}));
+    let headers = HeaderList(&[("apicurio.value.globalId", &[0, 0, 0, 0, 0, 0, 0, 4])]);
+    let rows = stream.rows_of(&Message { headers: Some(&headers), ..message(br#"{"sum":"x"}"#) });
+    assert_rows(&rows, json!([{"sum": "x"}]));
+    stream.gives(json!({"schemaId": 4, "payload": 1, "more": 2}), json!({"schemaId": 4, "payload": 1}));
+}
+
+#[test]
+fn a_schema_that_was_absent_is_asked_for_again() {
+    let mut stream = Stream::new(Input::Records);
+    assert!(reason(&mut stream, &framed(3, &[2])).detail.contains("no schema 3"));
+    stream.register(3, &record("Row", &[("a", json!("long"))]));
+    assert_rows(&stream.rows_of(&message(&framed(3, &[2]))), json!([{"a": 1}]));
 }
 
 #[test]

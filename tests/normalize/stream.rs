@@ -44,6 +44,15 @@ pub fn message(value: &[u8]) -> Message<'_> {
     }
 }
 
+#[derive(Debug)]
+pub struct HeaderList<'a>(pub &'a [(&'a str, &'a [u8])]);
+
+impl Headers for HeaderList<'_> {
+    fn header(&self, index: usize) -> Option<(&[u8], Option<&[u8]>)> {
+        self.0.get(index).map(|(name, value)| (name.as_bytes(), Some(*value)))
+    }
+}
+
 pub fn columns(settings: Value) -> std::collections::BTreeMap<String, ColumnSettings> {
     serde_json::from_value(settings).unwrap()
 }
@@ -106,7 +115,10 @@ impl Stream {
 
     fn meet(&mut self, need: Need) -> Fact {
         match need {
-            Need::Schema(id) => Fact::Schema(id, self.registry.get(&id).cloned().map(Arc::new)),
+            Need::Schema(query) if self.registry.is_empty() && !query.is_required => Fact::NoRegistry,
+            Need::Schema(SchemaQuery { id, part, .. }) => {
+                Fact::Schema(id, part, self.registry.get(&id).cloned().map(Arc::new))
+            }
             Need::Table(name) => self.tables.get(&name).cloned().map_or(Fact::NoTable(name), Fact::Table),
             Need::Growth { to, .. } => {
                 let stored: Arc<Table> = serde_json::from_value(serde_json::to_value(&to).unwrap()).unwrap();

@@ -19,11 +19,12 @@ use super::binary::Reader;
 use super::change::Context;
 use super::coerce::{instant_millis, nanos_in};
 use super::decoder::Document;
+use super::framing::Framing;
 use super::plan::Sink;
 use super::schema::Unit;
-use super::syntax::container::{self, Container};
-use super::syntax::{Node, WriterSchema, xml};
-use super::{Input, Message, Outcome, PartitionMemory, Reason, Skipped, Stop};
+use super::syntax::container::Container;
+use super::syntax::{Node, WriterSchema};
+use super::{Input, Message, Outcome, Part, PartitionMemory, Reason, Skipped, Stop};
 
 /// What envelopes keep between messages.
 #[derive(Default)]
@@ -36,15 +37,6 @@ impl Envelopes {
     pub fn open<'a>(&'a self, context: &Context<'a>, memory: Option<&PartitionMemory>, sink: &mut Sink) -> Outcome<()> {
         let Context { message, decoder, arena, rules } = *context;
         let Some(value) = message.value else { return tombstone::open(context, memory, sink) };
-        let is_plain = message.container_schema.is_none() && message.value_schema_header.is_none();
-        match rules.input {
-            Input::OData if is_plain && xml::is_xml(value) => return odata::open_atom(context, value, sink),
-            Input::Qlik if is_plain && value.starts_with(qlik::MAGIC) => {
-                return self.qlik.open_avro(context, value, sink);
-            }
-            _ if is_plain && value.starts_with(container::MAGIC) => return self.open_container(context, value, sink),
-            _ => {}
-        }
         let mut each = |document: Document<'a, '_>| match rules.input {
             _ if document.root.is_null() => tombstone::open(context, memory, sink),
             Input::Debezium => debezium::open(context, document, sink),
@@ -55,9 +47,15 @@ impl Envelopes {
             Input::OData => odata::open_json(context, document, sink),
             Input::Records => records::open(context, document, sink),
         };
-        match message.container_schema {
-            Some(schema) => decoder.datum(arena, schema, value, &mut each),
-            None => decoder.documents(arena, value, message.value_schema_header, &mut each),
+        if let Some(schema) = message.container_schema {
+            return decoder.datum(arena, schema, value, &mut each);
+        }
+        let payload = context.payload(Part::Value, value)?;
+        match (payload.framing, rules.input) {
+            (Framing::Xml, Input::OData) => odata::open_atom(context, value, sink),
+            (Framing::QlikEnvelope, Input::Qlik) => self.qlik.open_avro(context, value, sink),
+            (Framing::Container, _) => self.open_container(context, value, sink),
+            _ => decoder.documents(arena, payload, &mut each),
         }
     }
 

@@ -3,9 +3,10 @@
 use super::debezium;
 use crate::normalize::change::{Change, Context, KeyNames, Op, Role, SourceTable};
 use crate::normalize::encoding::{Encoding, Hint};
+use crate::normalize::framing::Framing;
 use crate::normalize::plan::Sink;
 use crate::normalize::syntax::{Node, Value};
-use crate::normalize::{Input, Outcome, PartitionMemory, Reason, Skipped, Stop};
+use crate::normalize::{Input, Outcome, Part, PartitionMemory, Reason, Skipped, Stop};
 
 pub fn open<'a>(context: &Context<'a>, memory: Option<&PartitionMemory>, sink: &mut Sink) -> Outcome<()> {
     let Some((key, memory)) = context.message.key.zip(memory) else { return sink.skip(Skipped::Tombstone) };
@@ -19,18 +20,13 @@ pub fn open<'a>(context: &Context<'a>, memory: Option<&PartitionMemory>, sink: &
     });
     let (root, encoding) = match (read, documents.pop(), documents.is_empty()) {
         (Ok(()), Some(document), true) => document,
-        (Err(stop), ..) if matches!(*stop, Stop::Need(_)) => return Err(stop),
-        // Connect's string converter writes keys as they are, and a struct as `Struct{id=7}`.
-        _ => match str::from_utf8(key) {
-            Ok(text) if !text.starts_with(['{', '\0', '\u{1}']) && !text.starts_with("Struct{") => {
-                (Node::scalar(context.arena, Value::Text(text), Hint::None), Encoding::Untyped)
-            }
-            _ => {
-                return Err(
-                    Reason::Envelope.because("the key of the tombstone is not JSON, registry Avro or plain text")
-                );
-            }
-        },
+        (Err(stop), ..) if !matches!(&*stop, Stop::Reject(why) if why.reason == Reason::Malformed) => return Err(stop),
+        _ => {
+            let text = plain_text(context, key).ok_or_else(|| {
+                Reason::Envelope.because("the key of the tombstone is not JSON, registry Avro or plain text")
+            })?;
+            (Node::scalar(context.arena, Value::Text(text), Hint::None), Encoding::Untyped)
+        }
     };
     let table = table(context, root, memory, sink)?;
     let mut change = Change { table, ..Change::new(Op::Delete, context.key_columns(root), &encoding) };
@@ -57,6 +53,14 @@ pub fn open<'a>(context: &Context<'a>, memory: Option<&PartitionMemory>, sink: &
         return Err(Reason::Envelope.because("the key of the tombstone lacks the table's key columns"));
     }
     sink.emit(context, change)
+}
+
+/// Connect's string converter writes keys as they are, and a struct as `Struct{id=7}`. Control characters show
+/// that the key is a binary number.
+fn plain_text<'a>(context: &Context<'a>, key: &'a [u8]) -> Option<&'a str> {
+    context.payload(Part::Key, key).ok().filter(|key| !matches!(key.framing, Framing::Registered(..)))?;
+    let is_binary = key.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
+    str::from_utf8(key).ok().filter(|text| !is_binary && !text.starts_with('{') && !text.starts_with("Struct{"))
 }
 
 fn table<'a>(context: &Context<'a>, key: Node<'a>, memory: &PartitionMemory, sink: &Sink) -> Outcome<SourceTable<'a>> {

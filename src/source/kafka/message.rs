@@ -1,13 +1,13 @@
 //! A fetched message, read in place.
 
 use std::borrow::Cow;
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::ptr::{self, NonNull};
 
 use rdkafka::bindings::{self as sys, rd_kafka_resp_err_t as Code};
 
 use super::native::text;
-use crate::normalize::Message;
+use crate::normalize::{Headers, Message};
 
 pub const KEY_SCHEMA_HEADER: &str = "__key_schema_id";
 pub const VALUE_SCHEMA_HEADER: &str = "__value_schema_id";
@@ -15,6 +15,7 @@ pub const VALUE_SCHEMA_HEADER: &str = "__value_schema_id";
 const READ_AHEAD_BYTES: usize = 8 << 10;
 
 /// A message, or a [`Notice`] in its place among the partition's messages.
+#[derive(Debug)]
 pub struct Fetched(NonNull<sys::rd_kafka_message_t>);
 
 // SAFETY: any thread may read and destroy a message. It is not `Sync`, as reading its headers changes it.
@@ -114,39 +115,41 @@ impl Fetched {
         })
     }
 
-    /// Names and values, in order. The first call parses them, which allocates.
+    /// Names and values, in order.
     pub fn headers(&self) -> impl Iterator<Item = (Cow<'_, str>, Option<&[u8]>)> + use<'_> {
-        let mut headers = ptr::null_mut();
-        // SAFETY: the list and its entries belong to the message. It stays null if there are none.
-        unsafe { sys::rd_kafka_message_headers(self.0.as_ptr(), &mut headers) };
-        let count = if headers.is_null() { 0 } else { unsafe { sys::rd_kafka_header_cnt(headers) } };
-        (0..count).map(move |index| {
-            let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
-            unsafe { sys::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut length) };
-            (unsafe { text(name) }, self.bytes(value, length))
-        })
+        (0..).map_while(|index| self.header(index)).map(|(name, value)| (String::from_utf8_lossy(name), value))
     }
 
     /// The normalizer's view. `now` stands in for a missing timestamp.
     #[inline]
     pub fn message<'a>(&'a self, topic: &'a str, now: i64) -> Message<'a> {
-        let mut message = Message {
+        Message {
             key: self.key(),
             value: self.value(),
+            headers: self.header(0).map(|_| self as &dyn Headers),
             topic: Some(topic),
             partition: Some(self.partition()),
             offset: Some(self.offset()),
             time: self.timestamp().unwrap_or(now),
             ..Message::default()
-        };
-        for (name, value) in self.headers() {
-            match &*name {
-                KEY_SCHEMA_HEADER => message.key_schema_header = value,
-                VALUE_SCHEMA_HEADER => message.value_schema_header = value,
-                _ => {}
-            }
         }
-        message
+    }
+}
+
+impl Headers for Fetched {
+    /// The first call parses them, which allocates.
+    #[inline]
+    fn header(&self, index: usize) -> Option<(&[u8], Option<&[u8]>)> {
+        let (mut headers, mut name, mut value, mut length) = (ptr::null_mut(), ptr::null(), ptr::null(), 0);
+        // SAFETY: the list and its entries belong to the message. It stays null if there are none, and so does the
+        // name past its end.
+        unsafe {
+            sys::rd_kafka_message_headers(self.0.as_ptr(), &mut headers);
+            if !headers.is_null() {
+                sys::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut length);
+            }
+            (!name.is_null()).then(|| (CStr::from_ptr(name).to_bytes(), self.bytes(value, length)))
+        }
     }
 }
 

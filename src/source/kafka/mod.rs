@@ -19,5 +19,6 @@ pub use client::Change;
 pub use cluster::{Cluster, Offsets, Partitions, Point, by_topic};
 pub use fetcher::{Fetcher, Remote, Run};
 pub use member::Member;
-pub use message::{Fetched, KEY_SCHEMA_HEADER, Notice, VALUE_SCHEMA_HEADER};
+pub use message::{Fetched, Notice};
+pub use message::{KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
 pub use settings::Settings;

@@ -18,11 +18,16 @@ pub enum Fault {
 
 #[derive(Default)]
 pub struct State {
+    /// By path. One whose path has a query is only for requests with just that query.
     pub documents: HashMap<String, Value>,
     pub fault: Option<Fault>,
     pub authorization: Option<String>,
     /// It has no route for GUIDs, or for an id that is not a Java `int`.
     pub is_old: bool,
+    /// It has only Apicurio's own API.
+    pub is_apicurio: bool,
+    /// It has no schema at all for this many requests.
+    pub lags_for: usize,
     pub requests: usize,
 }
 
@@ -64,11 +69,12 @@ impl Registry {
 fn answer(mut stream: TcpStream, state: &Mutex<State>) {
     let head: Vec<String> =
         BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let path = head.first().and_then(|line| line.split([' ', '?']).nth(1)).unwrap_or_default();
+    let target = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
+    let path = target.split_once('?').map_or(target, |(path, _)| path);
     let authorization = head.iter().find_map(|line| line.strip_prefix("authorization: "));
     let mut state = state.lock().unwrap();
     state.requests += 1;
-    let (status, body) = match (state.fault, state.documents.get(path)) {
+    let (status, body) = match (state.fault, state.documents.get(target).or(state.documents.get(path))) {
         (Some(Fault::HangUp), _) => return,
         (Some(Fault::Status(status)), _) => {
             (status, json!({"error_code": status * 10 + 1, "message": "no"}).to_string())
@@ -76,7 +82,13 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) {
         (Some(Fault::WrongPath), _) => (404, "<h1>Not Found</h1>".into()),
         (Some(Fault::CutOff), _) => (200, r#"{"schema":"{\"ty"#.into()),
         _ if state.authorization.as_deref() != authorization => (401, format!("not {authorization:?}")),
+        _ if state.requests <= state.lags_for => (404, json!({"error_code": 40403, "message": "no"}).to_string()),
         (None, Some(document)) => (200, document.to_string()),
+        (None, None) if state.is_apicurio => {
+            let is_routed = ["/ids/globalIds/", "/ids/contentIds/", "/groups/"].iter().any(|part| path.contains(part));
+            let name = if is_routed { "ArtifactNotFoundException" } else { "NotFoundException" };
+            (404, json!({"error_code": 404, "name": name}).to_string())
+        }
         (None, None) if state.is_old => (404, json!({"error_code": 404, "message": "Not Found"}).to_string()),
         (None, None) if path.starts_with("/subjects") => {
             (404, json!({"error_code": 40401, "message": "no"}).to_string())

@@ -12,11 +12,10 @@ use crate::normalize::binary::{Corrupt, Reader};
 use crate::normalize::change::Context;
 use crate::normalize::decoder::Document;
 use crate::normalize::encoding::Encoding;
+use crate::normalize::framing::QLIK_MAGIC;
 use crate::normalize::plan::Sink;
 use crate::normalize::syntax::{Node, WriterSchema};
 use crate::normalize::{BatchSchema, Metadata, Need, Outcome, Reason, Skipped, declare};
-
-pub const MAGIC: &[u8] = b"atMSG";
 
 /// Metadata by its keys; `None` where there is known to be none.
 #[derive(Default)]
@@ -52,7 +51,7 @@ impl Catalog {
 
     /// The Avro envelope: magic, type, headers, schema id, schema, message.
     pub fn open_avro<'a>(&'a self, context: &Context<'a>, bytes: &'a [u8], sink: &mut Sink) -> Outcome<()> {
-        let mut reader = Reader(&bytes[MAGIC.len()..]);
+        let mut reader = Reader(&bytes[QLIK_MAGIC.len()..]);
         let kind = reader.bytes()?;
         if reader.size()? == 1 {
             while let count @ 1.. = reader.block()? {
