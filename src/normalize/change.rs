@@ -85,6 +85,8 @@ pub enum KeyNames<'a> {
     Names(&'a [String]),
     /// An array of names.
     Listed(Node<'a>),
+    /// The members of an object.
+    Members(Node<'a>),
     /// The members of the Kafka key, which is read only when needed.
     KafkaKey,
     /// The same, for a key that anyone may have chosen: it counts only until the table has one.
@@ -172,12 +174,12 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// The key columns in a Kafka key, without what Debezium's router and Maxwell add to them.
+    /// The key columns in a Kafka key, without what Maxwell and SAP add to them.
     pub fn key_columns(&self, key: Node<'a>) -> Node<'a> {
-        let is_maxwell = self.rules.input == Input::Maxwell;
-        let column = |member: Node<'a>| match member.key() {
-            name if is_maxwell => Some((name.strip_prefix("pk.")?, member)),
-            name => (!name.starts_with("__dbz__")).then_some((name, member)),
+        let column = |member: Node<'a>| match (member.key(), self.rules.input) {
+            (name, Input::Maxwell) => Some((name.strip_prefix("pk.")?, member)),
+            (name, Input::OData) if super::envelope::is_change_marker(name) => None,
+            (name, _) => Some((name, member)),
         };
         Node::object(self.arena, key.as_object().unwrap_or(Node::NULL).children().filter_map(column))
     }
@@ -190,6 +192,7 @@ impl KeyNames<'_> {
             Self::Unknown => {}
             Self::Names(known) => names.extend_from_slice(known),
             Self::Listed(list) => names.extend(list.children().filter_map(Node::text).map(str::to_owned)),
+            Self::Members(object) => names.extend(object.children().map(|member| member.key().to_owned())),
             Self::KafkaKey | Self::PerhapsKafkaKey => context.key_if_readable(&mut |key| {
                 names.extend(context.key_columns(key.root).children().map(|member| member.key().to_owned()));
                 Ok(())

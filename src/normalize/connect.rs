@@ -1,9 +1,11 @@
 //! Kafka Connect's `{"schema": .., "payload": ..}`. The schema is most of each message and is always the same, so all
 //! that stands around the payload is remembered and then only compared.
 
+use foldhash::HashMap;
+
 use super::declare;
 use super::encoding::{Clock, Encoding};
-use super::syntax::{Node, member_range};
+use super::syntax::{Node, Value, member_range};
 
 /// Enough for a topic that carries hundreds of tables; past it one is forgotten for each that is new.
 const MOST: usize = 1_024;
@@ -33,18 +35,9 @@ impl Wrappers {
     /// The payload if `root`, which was read from `text`, is a wrapper; else `root` itself.
     #[inline]
     pub fn unwrap<'a>(&mut self, root: Node<'a>, text: &str, clock: Clock) -> (Node<'a>, Encoding) {
-        let mut members = root.children();
-        let (schema, payload) = match (members.next(), members.next(), members.next()) {
-            (Some(schema), Some(payload), None) | (Some(payload), Some(schema), None)
-                if (schema.key(), payload.key()) == ("schema", "payload") =>
-            {
-                (schema, payload)
-            }
-            _ => return (root, Encoding::Untyped),
-        };
-        match schema.get("type") {
-            Some(_) => (payload, self.remember(schema, text, clock)),
-            None if schema.is_null() => (payload, Encoding::Untyped),
+        match parts(root) {
+            Some((schema, payload)) if schema.is_null() => (payload, Encoding::Untyped),
+            Some((schema, payload)) => (payload, self.remember(schema, text, clock)),
             None => (root, Encoding::Untyped),
         }
     }
@@ -60,4 +53,59 @@ impl Wrappers {
         self.0.insert(0, Wrapper { before: before.into(), after: after.into(), encoding: encoding.clone() });
         encoding
     }
+}
+
+/// The schemas of wrappers that stand inside a message, where the text around them is never the same twice.
+#[derive(Default)]
+pub struct InnerWrappers {
+    known: HashMap<Box<[u8]>, Encoding>,
+    spelling: Vec<u8>,
+}
+
+impl InnerWrappers {
+    /// The payload and its encoding, if `node` is a wrapper.
+    pub fn unwrap<'a>(&mut self, node: Node<'a>, clock: Clock) -> Option<(Node<'a>, Encoding)> {
+        let (schema, payload) = parts(node)?;
+        self.spelling.clear();
+        spell(schema, &mut self.spelling);
+        if let Some(known) = self.known.get(&self.spelling[..]) {
+            return Some((payload, known.clone()));
+        }
+        if self.known.len() >= MOST {
+            self.known.clear();
+        }
+        let encoding = declare::connect::encoding(schema, clock);
+        self.known.insert(self.spelling[..].into(), encoding.clone());
+        Some((payload, encoding))
+    }
+}
+
+/// The schema and the payload, if `node` is a wrapper.
+#[inline]
+fn parts(node: Node<'_>) -> Option<(Node<'_>, Node<'_>)> {
+    let mut members = node.children();
+    match (members.next(), members.next(), members.next()) {
+        (Some(schema), Some(payload), None) | (Some(payload), Some(schema), None)
+            if (schema.key(), payload.key()) == ("schema", "payload") =>
+        {
+            (schema.is_null() || schema.get("type").is_some()).then_some((schema, payload))
+        }
+        _ => None,
+    }
+}
+
+/// Appends bytes that only an equal value gives. No text holds the two that end a part and a value.
+fn spell(node: Node<'_>, out: &mut Vec<u8>) {
+    let value = match node.value() {
+        Value::Text(text) | Value::Number(text) => text,
+        Value::Bool(true) => "true",
+        Value::Bool(false) => "false",
+        _ => "",
+    };
+    for part in [node.key(), value] {
+        out.extend_from_slice(part.as_bytes());
+        out.push(0xff);
+    }
+    node.children().for_each(|child| spell(child, out));
+    out.push(0xfe);
 }

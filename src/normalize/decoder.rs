@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bumpalo::Bump;
 use foldhash::HashMap;
 
-use super::connect::Wrappers;
+use super::connect::{InnerWrappers, Wrappers};
 use super::encoding::{Clock, Encoding};
 use super::framing::Framing;
 use super::syntax::{JsonReader, Node, Value, WriterSchema};
@@ -40,6 +40,7 @@ pub struct Decoder {
     lacks_registry: bool,
     single_object: Option<(u64, Registered)>,
     wrappers: RefCell<Wrappers>,
+    inner_wrappers: RefCell<InnerWrappers>,
     file: RefCell<Option<(Arc<WriterSchema>, Encoding)>>,
 }
 
@@ -60,6 +61,7 @@ impl Decoder {
             lacks_registry: false,
             single_object,
             wrappers: RefCell::default(),
+            inner_wrappers: RefCell::default(),
             file: RefCell::default(),
         }
     }
@@ -124,6 +126,13 @@ impl Decoder {
             }
             Framing::Container => Err(Reason::Malformed.because("only a message's whole value can be an Avro file")),
         }
+    }
+
+    /// A member of a document, which may bring a Connect schema of its own.
+    pub fn member<'a>(&self, node: Node<'a>, declared: &Encoding, each: Each<'a, '_>) -> Outcome<()> {
+        let unwrapped = self.inner_wrappers.borrow_mut().unwrap(node, self.clock);
+        let (root, encoding) = unwrapped.unwrap_or_else(|| (node, declared.clone()));
+        each(Document { root, encoding: &encoding, file_schema: None })
     }
 
     /// One datum out of an Avro file.

@@ -34,6 +34,7 @@ pub enum Encoding {
     /// Text or a struct of parts; `days` if it may also be a count of days.
     Date {
         days: bool,
+        is_configured: bool,
     },
     /// Text or a struct of parts, or a count of this unit since midnight.
     Time(Option<Unit>),
@@ -73,6 +74,8 @@ pub struct Timestamp {
     /// The finest unit that the source can send, if it says.
     pub precision: Option<Unit>,
     pub clock: Clock,
+    /// The unit is from the settings, so a time outside the years 1 to 9999 shows that the source counts another.
+    pub is_configured: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,18 +130,28 @@ pub enum Hint {
 impl Encoding {
     /// A decimal in digits, of no known size.
     pub const DIGITS: Self = Self::Decimal(Decimal { precision: None, scale: None, base64: false });
+    pub const DATE_TEXT: Self = Self::Date { days: false, is_configured: false };
+    pub const EPOCH_DAYS: Self = Self::Date { days: true, is_configured: false };
     pub const TIMESTAMP_TEXT: Self = Self::timestamp_text(None, Clock::AsWritten);
 
     pub const fn timestamp_text(precision: Option<Unit>, clock: Clock) -> Self {
-        Self::Timestamp(Timestamp { count: None, precision, clock })
+        Self::Timestamp(Timestamp { count: None, precision, clock, is_configured: false })
     }
 
     pub const fn epoch(unit: Unit, clock: Clock) -> Self {
-        Self::Timestamp(Timestamp { count: Some(unit), precision: Some(unit), clock })
+        Self::Timestamp(Timestamp { count: Some(unit), precision: Some(unit), clock, is_configured: false })
     }
 
     pub const fn decimal(precision: u32, scale: i32) -> Self {
         Self::Decimal(Decimal { precision: Some(precision), scale: Some(scale), base64: false })
+    }
+
+    /// The same encoding, as the settings give it rather than the source.
+    pub fn configured(mut self) -> Self {
+        if let Self::Date { is_configured, .. } | Self::Timestamp(Timestamp { is_configured, .. }) = &mut self {
+            *is_configured = true;
+        }
+        self
     }
 
     pub fn structure(members: Vec<(String, Self)>) -> Self {
@@ -236,6 +249,7 @@ impl Hint {
     #[inline]
     pub fn encoding(self) -> &'static Encoding {
         static EPOCH_MILLIS: Encoding = Encoding::epoch(Unit::Millis, Clock::Utc);
+        static DATE: Encoding = Encoding::DATE_TEXT;
         static DIGITS: Encoding = Encoding::DIGITS;
         static TIMESTAMP: Encoding = Encoding::TIMESTAMP_TEXT;
         match self {
@@ -250,7 +264,7 @@ impl Hint {
             Self::Bytes => &Encoding::Bytes(Radix::Base64),
             Self::Decimal => &DIGITS,
             Self::VariableDecimal => &Encoding::VariableDecimal,
-            Self::Date => &Encoding::Date { days: false },
+            Self::Date => &DATE,
             Self::Time => &Encoding::Time(None),
             Self::Timestamp => &TIMESTAMP,
             Self::EpochMillis => &EPOCH_MILLIS,

@@ -10,6 +10,7 @@ use super::schema::derive::MAX_PRECISION;
 use super::schema::evolve::Evolver;
 use super::schema::names::{avro_name, is_meta_name};
 use super::schema::{Field, Schema, Type, Unit, same_ignoring_case};
+use super::syntax::avro_schema::without_comments;
 use super::{BatchSchema, ColumnSettings, Input, Settings};
 
 /// Shared by all of a stream's normalizers.
@@ -106,7 +107,10 @@ impl Rules {
 }
 
 fn fingerprint(schema: &str) -> Option<u64> {
-    let bytes = apache_avro::Schema::parse_str(schema).ok()?.fingerprint::<apache_avro::rabin::Rabin>().bytes;
+    let bytes = apache_avro::Schema::parse_str(&without_comments(schema))
+        .ok()?
+        .fingerprint::<apache_avro::rabin::Rabin>()
+        .bytes;
     Some(u64::from_le_bytes(bytes.try_into().ok()?))
 }
 
@@ -123,7 +127,7 @@ impl ColumnRule {
             );
             ensure!(!is_meta_name(name), "columns.{column}.name: {name} is one of lakefeed's own columns");
         }
-        Ok(Self { column, from, ty, name: settings.name, drop: settings.drop })
+        Ok(Self { column, from: from.map(Encoding::configured), ty, name: settings.name, drop: settings.drop })
     }
 }
 
@@ -156,7 +160,7 @@ fn parse_from(written: &str) -> Result<Encoding> {
         return Ok(Encoding::decimal(precision, scale));
     }
     Ok(match text.as_str() {
-        "epoch-days" => Encoding::Date { days: true },
+        "epoch-days" => Encoding::EPOCH_DAYS,
         "decimal-text" => Encoding::DIGITS,
         "base64" => Encoding::Bytes(Radix::Base64),
         "hex" => Encoding::Bytes(Radix::Hex),

@@ -180,7 +180,7 @@ fn canal_types_come_from_the_declarations() {
         Stream::new(Input::Canal).gives(insert(ty, value), json!({"a": wanted}));
     }
     assert_eq!(
-        Stream::new(Input::Canal).rejection(insert("datetime", "2024-03-01 10:15:30.000001")).column.unwrap(),
+        Stream::new(Input::Canal).rejection(insert("datetime(3)", "2024-03-01 10:15:30.000001")).column.unwrap(),
         "a"
     );
 }

@@ -61,7 +61,7 @@ fn each_plain_spelling_of_a_time_gives_the_same_instant() {
         "2024-03-01T05:45:30.500000000000-0430",
         "2024-03-01 11:15:30.5 +01:00",
         "2024-03-01 10:15:30.5 UTC",
-        "/Date(1709291730500+0060)/",
+        "/Date(1709288130500+0100)/",
     ];
     for text in spellings {
         check("timestamp", &[(&json!(text).to_string(), json!("2024-03-01T10:15:30.500000Z"))]);

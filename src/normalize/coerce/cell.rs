@@ -56,7 +56,7 @@ impl<'a> Coercer<'a> {
             }
             (Encoding::Untyped | Encoding::Bytes(_), Value::Bytes(bytes)) => Cell::Bytes(bytes),
             (Encoding::Decimal(decimal), value) => self.decode_decimal(value, *decimal)?,
-            (Encoding::Date { days }, _) => self.decode_date(node, *days)?,
+            (Encoding::Date { days, is_configured }, _) => self.decode_date(node, *days, *is_configured)?,
             (Encoding::Timestamp(timestamp), _) => self.decode_timestamp(node, *timestamp)?,
             _ => self.decode_rare(node, encoding)?,
         })
@@ -128,19 +128,21 @@ pub fn decode_bytes<'a>(arena: &'a Bump, text: &str, radix: Radix) -> Coerced<&'
     match radix {
         Radix::Base64 => decode_base64(arena, text).ok_or(Fault::Misfit("the value is not base64")),
         Radix::Hex => decode_hex(arena, text).ok_or(Fault::Misfit("the value is not hexadecimal")),
-        Radix::Latin1 => {
-            let bytes = arena.alloc_slice_fill_copy(text.chars().count(), 0);
-            for (byte, character) in bytes.iter_mut().zip(text.chars()) {
-                *byte = u8::try_from(character).map_err(|_| Fault::Misfit("the value is not one character a byte"))?;
-            }
-            Ok(bytes)
-        }
+        Radix::Latin1 => decode_latin1(arena, text).ok_or(Fault::Misfit("the value is not one character a byte")),
     }
+}
+
+pub fn decode_latin1<'a>(arena: &'a Bump, text: &str) -> Option<&'a [u8]> {
+    let bytes = arena.alloc_slice_fill_copy(text.chars().count(), 0);
+    for (byte, character) in bytes.iter_mut().zip(text.chars()) {
+        *byte = u8::try_from(character).ok()?;
+    }
+    Some(bytes)
 }
 
 /// Either alphabet, padded or not, and wrapped in lines or not: OData uses them all.
 #[inline]
-fn decode_base64<'a>(arena: &'a Bump, text: &str) -> Option<&'a [u8]> {
+pub fn decode_base64<'a>(arena: &'a Bump, text: &str) -> Option<&'a [u8]> {
     let buffer = arena.alloc_slice_fill_copy(text.len(), 0);
     if let Ok(decoded) = base64_simd::STANDARD.decode(text.as_bytes(), Out::from_slice(buffer)) {
         let length = decoded.len();

@@ -13,9 +13,9 @@ mod time;
 use bumpalo::Bump;
 use jiff::tz::TimeZone;
 
-pub use cell::decode_hex;
+pub use cell::{decode_base64, decode_hex, decode_latin1};
 pub use decimal::Digits;
-pub use parse_time::instant_millis;
+pub use parse_time::{EpochText, instant_millis};
 pub use time::nanos_in;
 
 use self::cell::Cell;
@@ -47,13 +47,22 @@ pub struct Dialect {
     pub opaque_decimals: bool,
     /// Blank text stands for no value in a column that is not text.
     pub blank_is_null: bool,
+    pub epoch_text: EpochText,
+    /// Times are in steps of 100 ns, as in SQL Server. That shows which counts of nanoseconds have overflowed.
+    pub has_ticks: bool,
     /// Members of a row's image that belong to the envelope.
     pub hides: fn(&str) -> bool,
 }
 
 impl Dialect {
-    pub const PLAIN: Self =
-        Self { bytes: Radix::Base64, opaque_decimals: false, blank_is_null: false, hides: |_| false };
+    pub const PLAIN: Self = Self {
+        bytes: Radix::Base64,
+        opaque_decimals: false,
+        blank_is_null: false,
+        epoch_text: EpochText::DotNet,
+        has_ticks: false,
+        hides: |_| false,
+    };
 }
 
 /// What decides a value's bytes, besides its slot.
@@ -134,7 +143,10 @@ impl<'a> Coercer<'a> {
             && (matches!(slot.ty, Type::Date | Type::Timestamp { .. }) || usage.is_jdbc_instant)
         {
             // Read before the null is decided, because MySQL's zero date is one.
-            cell = parse_time::date_or_timestamp(text)?;
+            cell = match slot.ty {
+                Type::Date => parse_time::date(text, self.dialect.epoch_text)?,
+                _ => parse_time::date_or_timestamp(text, self.dialect.epoch_text)?,
+            };
         }
         if matches!(cell, Cell::Null) {
             return self.null(slot);

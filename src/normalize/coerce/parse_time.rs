@@ -5,7 +5,7 @@ use jiff::civil::Date;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 
-use super::calendar::{Moment, days_from_epoch};
+use super::calendar::{FIRST_DAY, Moment, days_from_epoch};
 use super::cell::Cell;
 use super::{Coerced, Fault};
 use crate::normalize::schema::Unit;
@@ -17,9 +17,20 @@ const NOT_A_TIME: Fault = Fault::Misfit("the value is not a time of day");
 /// What the last digit of a fraction is worth, for fractions of one to nine digits.
 const NANOS_PER_STEP: [u32; 9] = [100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1_000, 100, 10, 1];
 
+/// Who wrote `/Date(1709287200000+0100)/`, which means something else from each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EpochText {
+    /// Milliseconds in UTC. The suffix, in hours and minutes, only tells the writer's zone.
+    DotNet,
+    /// Milliseconds on a wall clock, and its offset in minutes.
+    OData,
+    /// The same, with the days before 1582-10-15 counted in the Julian calendar.
+    Sap,
+}
+
 /// The time in an envelope, in epoch milliseconds.
 pub fn instant_millis(text: &str, zone: Option<&TimeZone>) -> Option<i64> {
-    let moment = match date_or_timestamp(text).ok()? {
+    let moment = match date_or_timestamp(text, EpochText::OData).ok()? {
         Cell::Timestamp(moment) => moment,
         Cell::Date(days) => Moment::midnight(days),
         _ => return None,
@@ -27,10 +38,25 @@ pub fn instant_millis(text: &str, zone: Option<&TimeZone>) -> Option<i64> {
     moment.instant(zone).checked_mul(1_000)?.checked_add((moment.nanos / 1_000_000).into())
 }
 
-/// A `Cell::Date` or a `Cell::Timestamp`; `Cell::Null` for MySQL's zero date.
+/// A `Cell::Date` or a `Cell::Timestamp`; `Cell::Null` for MySQL's dates with a zero month or day.
 #[inline]
-pub fn date_or_timestamp(text: &str) -> Coerced<Cell<'static>> {
-    usual(text.as_bytes()).map_or_else(|| other(text.trim_ascii()), Ok)
+pub fn date_or_timestamp(text: &str, writer: EpochText) -> Coerced<Cell<'static>> {
+    usual(text.as_bytes()).map_or_else(|| other(text.trim_ascii(), writer), Ok)
+}
+
+/// The same for a column of dates. .NET's date is midnight on its writer's clock, not in UTC.
+#[inline]
+pub fn date(text: &str, writer: EpochText) -> Coerced<Cell<'static>> {
+    match date_or_timestamp(text, writer)? {
+        Cell::Timestamp(moment)
+            if writer == EpochText::DotNet
+                && let Some((_, Some(suffix))) = epoch_text(text.trim_ascii()) =>
+        {
+            let seconds = moment.seconds + suffix / 100 * 3_600 + suffix % 100 * 60;
+            Ok(Cell::Timestamp(Moment { seconds, ..moment }))
+        }
+        cell => Ok(cell),
+    }
 }
 
 /// `2024-03-01[T10:15:30[.048][Z]]`, which is nearly all that sources send, in a sixth of the library's time.
@@ -60,9 +86,9 @@ fn usual(text: &[u8]) -> Option<Cell<'static>> {
     Some(Cell::Timestamp(Moment { seconds: days * SECONDS_PER_DAY + clock, nanos, zoneless }))
 }
 
-fn other(text: &str) -> Coerced<Cell<'static>> {
-    if let Some(inner) = text.strip_prefix("/Date(") {
-        return odata_date(inner).map(Cell::Timestamp).ok_or(NOT_A_TIMESTAMP);
+fn other(text: &str, writer: EpochText) -> Coerced<Cell<'static>> {
+    if let Some((millis, suffix)) = epoch_text(text) {
+        return Ok(Cell::Timestamp(epoch_moment(millis, suffix, writer)));
     }
     // The library would read 1709280130 as the year 1709.
     if text.len() > 8 && text.as_bytes()[..9].iter().all(u8::is_ascii_digit) {
@@ -101,7 +127,7 @@ fn unusual(text: &str) -> Option<Cell<'static>> {
         _ if text.starts_with("-292275055-") || text.starts_with("-5877611-") => {
             return Some(Cell::Timestamp(Moment::EARLIEST));
         }
-        _ if text.starts_with("0000-00-00") || text == "00000000" => return Some(Cell::Null),
+        _ if has_zero_part(text.as_bytes()) || text == "00000000" => return Some(Cell::Null),
         _ => {}
     }
     let mut text = ArrayVec::<u8, 64>::try_from(text.as_bytes()).ok()?;
@@ -133,15 +159,37 @@ fn unusual(text: &str) -> Option<Cell<'static>> {
     iso(&text)
 }
 
-/// `1709287200000+0060)/`: wall-clock milliseconds, and an offset in minutes.
-fn odata_date(inner: &str) -> Option<Moment> {
-    let inner = inner.strip_suffix(")/")?;
-    let (millis, minutes) = match inner.rfind(['+', '-']).filter(|&sign| sign > 0) {
-        Some(sign) => (&inner[..sign], Some(inner[sign..].parse::<i16>().ok()?)),
+/// MySQL takes `2024-00-00` and `2024-03-00` unless its mode forbids them. They name no day.
+fn has_zero_part(text: &[u8]) -> bool {
+    let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2, ref rest @ ..] = text else { return false };
+    [y1, y2, y3, y4, m1, m2, d1, d2].iter().all(u8::is_ascii_digit)
+        && matches!(rest, [] | [b' ' | b'T' | b':' | b'Z', ..])
+        && [[m1, m2], [d1, d2]].contains(b"00")
+}
+
+/// The two numbers of `/Date(1709287200000+0060)/`.
+fn epoch_text(text: &str) -> Option<(i64, Option<i64>)> {
+    let inner = text.strip_prefix("/Date(")?.strip_suffix(")/")?;
+    let (millis, suffix) = match inner.rfind(['+', '-']).filter(|&sign| sign > 0) {
+        Some(sign) => (&inner[..sign], Some(inner[sign..].parse::<i16>().ok()?.into())),
         None => (inner, None),
     };
-    let (seconds, nanos) = split_seconds(millis.parse().ok()?, Unit::Millis);
-    Some(Moment { seconds: seconds - i64::from(minutes.unwrap_or(0)) * 60, nanos, zoneless: minutes.is_none() })
+    Some((millis.parse().ok()?, suffix))
+}
+
+fn epoch_moment(millis: i64, suffix: Option<i64>, writer: EpochText) -> Moment {
+    let (seconds, nanos) = split_seconds(millis, Unit::Millis);
+    // The first day of year 1 stands for "always". Each calendar's count of it is known, whoever wrote it.
+    let is_julian = match seconds.div_euclid(SECONDS_PER_DAY) - FIRST_DAY {
+        -2 => true,
+        0 => false,
+        _ => writer == EpochText::Sap,
+    };
+    let seconds = if is_julian { Moment::from_java(seconds, nanos, &TimeZone::UTC).seconds } else { seconds };
+    match writer {
+        EpochText::DotNet => Moment { seconds, nanos, zoneless: false },
+        _ => Moment { seconds: seconds - suffix.unwrap_or(0) * 60, nanos, zoneless: suffix.is_none() },
+    }
 }
 
 /// Nanoseconds from midnight, out of `[-]H:MM[:SS[.f]][Z]` or OData's `PT13H20M`.

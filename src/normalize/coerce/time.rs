@@ -1,12 +1,14 @@
 //! Dates, times of day and timestamps.
 
+use std::ops::Range;
+
 use jiff::tz::TimeZone;
 
 use super::calendar::{FIRST_DAY, LAST_DAY, Moment, days_from_epoch};
 use super::cell::Cell;
 use super::decimal::Digits;
 use super::number::OUT_OF_RANGE;
-use super::{Coerced, Coercer, Fault, WRONG_TYPE, parse_time};
+use super::{Coerced, Coercer, EpochText, Fault, WRONG_TYPE, parse_time};
 use crate::normalize::encoding::{Clock, JdbcTime, Timestamp};
 use crate::normalize::schema::{Basis, Unit};
 use crate::normalize::syntax::{Node, Value};
@@ -14,16 +16,20 @@ use crate::normalize::text::{SECONDS_PER_DAY, split_seconds};
 
 const NANOS: i64 = 1_000_000_000;
 
+const OTHER_UNIT: Fault =
+    Fault::Misfit("the value is outside the years 1 to 9999, so the source does not count what `from` says");
+
 impl<'a> Coercer<'a> {
     #[inline]
-    pub(super) fn decode_date(&self, node: Node<'a>, days: bool) -> Coerced<Cell<'a>> {
+    pub(super) fn decode_date(&self, node: Node<'a>, days: bool, is_configured: bool) -> Coerced<Cell<'a>> {
         Ok(Cell::Date(match node.int().filter(|_| days) {
             // What PostgreSQL's infinite dates wrap around to in Debezium.
             Some(-2_147_472_692 | 2_146_033_979) => LAST_DAY,
             Some(-2_147_472_691) => FIRST_DAY,
+            Some(days) if is_configured && !(FIRST_DAY..=LAST_DAY).contains(&days) => return Err(OTHER_UNIT),
             Some(days) => days,
             None if days && let Some(count) = fractional(node, 0) => i64::try_from(count?).map_err(|_| OUT_OF_RANGE)?,
-            None => match spelled_out(node)? {
+            None => match spelled_out(node, self.dialect.epoch_text)? {
                 Cell::Timestamp(moment) => whole_day(moment)?,
                 other => return Ok(other),
             },
@@ -32,15 +38,18 @@ impl<'a> Coercer<'a> {
 
     #[inline]
     pub(super) fn decode_timestamp(&self, node: Node<'a>, encoding: Timestamp) -> Coerced<Cell<'a>> {
-        let Timestamp { count, clock, .. } = encoding;
+        let Timestamp { count, clock, is_configured, .. } = encoding;
         let Some((unit, count)) = count.and_then(|unit| Some((unit, node.int()?))) else {
             if let Some(nanos) = count.and_then(|unit| nanos_in(node, unit)) {
                 let (seconds, nanos) =
                     nanos.map(|nanos| (nanos.div_euclid(NANOS.into()), nanos.rem_euclid(NANOS.into()) as u32))?;
                 let seconds = i64::try_from(seconds).map_err(|_| OUT_OF_RANGE)?;
+                if is_configured && !is_near_calendar(seconds) {
+                    return Err(OTHER_UNIT);
+                }
                 return Ok(Cell::Timestamp(Moment { seconds, nanos, zoneless: clock != Clock::Utc }));
             }
-            return Ok(Cell::Timestamp(match spelled_out(node)? {
+            return Ok(Cell::Timestamp(match spelled_out(node, self.dialect.epoch_text)? {
                 Cell::Date(days) => Moment::midnight(days),
                 Cell::Timestamp(moment) if count.is_none() && clock != Clock::AsWritten && !moment.is_infinite() => {
                     Moment { zoneless: clock == Clock::Wall, ..moment }
@@ -51,8 +60,17 @@ impl<'a> Coercer<'a> {
         // PostgreSQL's infinities, as Debezium counts them.
         let infinite = if unit == Unit::Nanos { i64::MAX } else { 9_223_372_036_825 * unit.per_second() };
         Ok(Cell::Timestamp(match split_seconds(count, unit) {
+            (seconds, _) if is_configured && !is_near_calendar(seconds) && !is_infinity(count, unit) => {
+                return Err(OTHER_UNIT);
+            }
             _ if count >= infinite => Moment::LATEST,
             _ if count <= -infinite => Moment::EARLIEST,
+            _ if unit == Unit::Nanos
+                && clock == Clock::Wall
+                && let Some(moment) = before_overflow(count, self.dialect.has_ticks) =>
+            {
+                moment
+            }
             (seconds, nanos) => Moment { seconds, nanos, zoneless: clock != Clock::Utc },
         }))
     }
@@ -205,6 +223,43 @@ impl<'a> Coercer<'a> {
     }
 }
 
+/// Whether a time is in the years 1 to 9999, give or take what a zone may add.
+#[inline]
+fn is_near_calendar(seconds: i64) -> bool {
+    (FIRST_DAY - 1..=LAST_DAY + 1).contains(&seconds.div_euclid(SECONDS_PER_DAY))
+}
+
+/// PostgreSQL's infinities lie within a day of the ends of 64 bits of milliseconds. In a column of a coarser unit
+/// than microseconds they may also be cut to it.
+fn is_infinity(count: i64, unit: Unit) -> bool {
+    let is_at_end = |count: u64| (9_223_372_036_825_000_000..=1 << 63).contains(&count);
+    let to_micros = (1_000_000 / unit.per_second()).max(1) as u64;
+    is_at_end(count.unsigned_abs()) || count.unsigned_abs().checked_mul(to_micros).is_some_and(is_at_end)
+}
+
+/// 64 bits of nanoseconds span the years 1677 to 2262, and Debezium long let other times wrap around. Gives the
+/// time that `count` was, if it shows that it has.
+#[inline]
+fn before_overflow(count: i64, has_ticks: bool) -> Option<Moment> {
+    const DAY: i128 = (SECONDS_PER_DAY * NANOS) as i128;
+    const YEARS: Range<i128> = FIRST_DAY as i128 * DAY..(LAST_DAY as i128 + 1) * DAY;
+    /// The times that stand for "always" and "never", the latter to each usual number of digits.
+    const ENDS: [i128; 8] = {
+        let Range { start, end } = YEARS;
+        [start, end - DAY, end - 1_000_000_000, end - 3_000_000, end - 1_000_000, end - 1_000, end - 100, end - 1]
+    };
+    let nanos = if has_ticks && count % 100 != 0 {
+        // Within those years, only one number of turns gives a whole number of ticks.
+        (-4..=14)
+            .map(|turns: i128| i128::from(count) + (turns << 64))
+            .find(|nanos| nanos % 100 == 0 && YEARS.contains(nanos))
+    } else {
+        ENDS.into_iter().find(|&end| end as i64 == count)
+    }?;
+    let (seconds, nanos) = (nanos.div_euclid(NANOS.into()) as i64, nanos.rem_euclid(NANOS.into()) as u32);
+    Some(Moment { seconds, nanos, zoneless: true })
+}
+
 /// The nanoseconds in a count of `unit` that has a fraction; `None` if the value is no number.
 pub fn nanos_in(node: Node<'_>, unit: Unit) -> Option<Coerced<i128>> {
     fractional(node, (NANOS / unit.per_second()).ilog10() as i32)
@@ -230,9 +285,9 @@ fn whole_day(moment: Moment) -> Coerced<i64> {
 
 /// Text, or Debezium's struct of parts.
 #[inline]
-fn spelled_out(node: Node<'_>) -> Coerced<Cell<'static>> {
+fn spelled_out(node: Node<'_>, writer: EpochText) -> Coerced<Cell<'static>> {
     match node.value() {
-        Value::Text(text) => parse_time::date_or_timestamp(text),
+        Value::Text(text) => parse_time::date_or_timestamp(text, writer),
         Value::Object => date_parts(node),
         Value::Number(_) | Value::Int(_) => Err(Fault::NoUnit),
         _ => Err(WRONG_TYPE),
@@ -248,7 +303,7 @@ fn date_parts(node: Node<'_>) -> Coerced<Cell<'static>> {
     let [Some(year), Some(month), Some(day)] = ["year", "month", "day"].map(|name| node.at(name).int()) else {
         return Err(WRONG_TYPE);
     };
-    if [year, month, day] == [0; 3] {
+    if month == 0 || day == 0 {
         return Ok(Cell::Null);
     }
     let date = || jiff::civil::Date::new(year.try_into().ok()?, month.try_into().ok()?, day.try_into().ok()?).ok();

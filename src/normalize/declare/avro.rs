@@ -48,7 +48,7 @@ impl Declarer<'_> {
         Some(match avro.temporal_type()? {
             Type::Time(unit) => Encoding::Time(Some(unit)),
             Type::Timestamp { unit, local } => Encoding::epoch(unit, if local { Clock::Wall } else { self.clock }),
-            _ => Encoding::Date { days: true },
+            _ => Encoding::EPOCH_DAYS,
         })
     }
 

@@ -44,7 +44,7 @@ impl<'a> Declarer<'a> {
         };
         match (name.unwrap_or_default(), schema["format"].as_str()) {
             ("string", Some("date-time")) => Encoding::TIMESTAMP_TEXT,
-            ("string", Some("date")) => Encoding::Date { days: false },
+            ("string", Some("date")) => Encoding::DATE_TEXT,
             ("string", _) => Encoding::Text,
             ("boolean", _) => Encoding::Boolean,
             ("integer", _) => Encoding::Long,

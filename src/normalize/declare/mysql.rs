@@ -3,7 +3,8 @@
 use crate::normalize::encoding::{Clock, Encoding, Radix};
 use crate::normalize::schema::Unit;
 
-pub fn encoding(declaration: &str) -> Encoding {
+/// With `omits_sizes`, a bare `datetime` may have any number of fraction digits.
+pub fn encoding(declaration: &str, omits_sizes: bool) -> Encoding {
     let name = declaration.trim().split(['(', ' ']).next().unwrap_or_default().to_ascii_lowercase();
     let arguments =
         declaration.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')')).map_or("", |(inside, _)| inside);
@@ -15,8 +16,8 @@ pub fn encoding(declaration: &str) -> Encoding {
         "bigint" if !is_unsigned => Encoding::Long,
         "bigint" | "serial" => Encoding::decimal(20, 0),
         "bit" => match argument(0) {
-            None | Some(1) => Encoding::Boolean,
-            Some(..64) => Encoding::Long,
+            Some(1) => Encoding::Boolean,
+            None | Some(..64) => Encoding::Long,
             Some(_) => Encoding::decimal(20, 0),
         },
         "float" if argument(1).is_some() || argument(0).is_none_or(|bits| bits <= 24) => Encoding::Float,
@@ -26,10 +27,11 @@ pub fn encoding(declaration: &str) -> Encoding {
             // MySQL itself always reports the size; tools that imitate Canal leave it out whatever it is.
             None => Encoding::DIGITS,
         },
-        "date" => Encoding::Date { days: false },
+        "date" => Encoding::DATE_TEXT,
         "time" => Encoding::Time(None),
         "datetime" | "timestamp" => {
-            Encoding::timestamp_text(Some(Unit::for_digits(argument(0).unwrap_or(0).into())), Clock::AsWritten)
+            let digits = argument(0).unwrap_or(if omits_sizes { 6 } else { 0 });
+            Encoding::timestamp_text(Some(Unit::for_digits(digits.into())), Clock::AsWritten)
         }
         "enum" | "set" if arguments.contains('\'') => {
             Encoding::Labels { labels: labels(arguments).into(), set: name == "set" }

@@ -36,7 +36,15 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, shapes: &Shap
         "QUERY" | "GTID" | "XACOMMIT" | "XAROLLBACK" => return sink.skip(Skipped::Other),
         _ => return Err(unknown_operation("type")),
     };
-    let encoding = shapes.get(context, root.at("mysqlType"));
+    let tidb = root.at("_tidb");
+    // The key is all that a delete needs.
+    if op != Op::Delete && (tidb.at("onlyHandleKey").is_true() || tidb.at("claimCheckLocation").text().is_some()) {
+        return Err(Reason::Envelope.because(
+            "the row was too large for Kafka, so TiCDC sent only its key (`onlyHandleKey` or `claimCheckLocation`); raise \
+             max-message-bytes, and set large-message-handle-option to none",
+        ));
+    }
+    let encoding = shapes.get(context, root.at("mysqlType"), omits_sizes(root));
     let change = Change {
         table: SourceTable { database: text("database"), table: text("table"), ..SourceTable::default() },
         key: KeyNames::Listed(root.at("pkNames")),
@@ -57,10 +65,24 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, shapes: &Shap
         .try_for_each(|(image, old)| sink.emit(context, Change { image, before: Before::Changed(old), ..change }))
 }
 
+/// Canal gives each type its size, and the tools that imitate it do not. TiCDC is known by its batch number, which is
+/// always 0, and any other by a fraction of a second that its type does not declare.
+fn omits_sizes(root: Node<'_>) -> bool {
+    let is_bare = |ty: &str| ty.eq_ignore_ascii_case("datetime") || ty.eq_ignore_ascii_case("timestamp");
+    let rows = root.at("data");
+    let has_fraction = |name| rows.children().any(|row| row.at(name).text().is_some_and(|time| time.contains('.')));
+    root.at("id").int() == Some(0)
+        || root
+            .at("mysqlType")
+            .children()
+            .any(|column| column.text().is_some_and(is_bare) && has_fraction(column.key()))
+}
+
 impl Shapes {
-    fn get(&self, context: &Context<'_>, types: Node<'_>) -> Encoding {
+    fn get(&self, context: &Context<'_>, types: Node<'_>, omits_sizes: bool) -> Encoding {
         let columns = || types.children().map(|column| (column.key(), column.text().unwrap_or_default()));
         let mut key = ArenaVec::with_capacity_in(512, context.arena);
+        key.push(omits_sizes.into());
         for part in columns().flat_map(<[&str; 2]>::from) {
             key.extend_from_slice_copy(part.as_bytes());
             key.push(0xff);
@@ -72,7 +94,7 @@ impl Shapes {
         if shapes.len() >= MOST_SHAPES {
             shapes.clear();
         }
-        let members = columns().map(|(name, declaration)| (name.to_owned(), mysql::encoding(declaration)));
+        let members = columns().map(|(name, declaration)| (name.to_owned(), mysql::encoding(declaration, omits_sizes)));
         shapes.entry(key[..].into()).or_insert(Encoding::structure(members.collect())).clone()
     }
 }

@@ -1,4 +1,6 @@
-//! Oracle GoldenGate's JSON, in its operation model and its row model.
+//! Oracle GoldenGate's JSON and Avro, in its operation model and its row model.
+
+use bumpalo::Bump;
 
 use super::{not_from, position, time_in, unknown_operation};
 use crate::normalize::Outcome;
@@ -6,16 +8,25 @@ use crate::normalize::change::{Before, Change, Context, KeyNames, Op, SourceTabl
 use crate::normalize::coerce::Dialect;
 use crate::normalize::decoder::Document;
 use crate::normalize::plan::Sink;
-use crate::normalize::syntax::Node;
+use crate::normalize::syntax::{Node, avro_json};
+
+/// Avro cannot leave a field out, so GoldenGate flags `X` as not sent with `X_isMissing`.
+const MISSING: &str = "_isMissing";
+
+static ROW_MODEL: Dialect = Dialect { hides: |name| is_metadata(name) || name.ends_with(MISSING), ..Dialect::PLAIN };
+static FLAGGED: Dialect = Dialect { hides: |name| name.ends_with(MISSING), ..Dialect::PLAIN };
 
 /// In the row model, columns stand beside these.
-static ROW_MODEL: Dialect = Dialect {
-    hides: |name| matches!(name, "table" | "op_type" | "op_ts" | "current_ts" | "pos" | "primary_keys" | "tokens"),
-    ..Dialect::PLAIN
-};
+fn is_metadata(name: &str) -> bool {
+    matches!(name, "table" | "op_type" | "op_ts" | "current_ts" | "pos" | "primary_keys" | "tokens")
+}
 
 pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Sink) -> Outcome<()> {
-    let Document { root, encoding, .. } = document;
+    let Document { mut root, encoding, .. } = document;
+    let is_wrapped = |member| avro_json::wraps_record(member) || avro_json::wraps_scalar(member);
+    if encoding.shape().is_none() && root.children().any(is_wrapped) {
+        root = avro_json::unwrap(context.arena, root);
+    }
     let op = match root.at("op_type").text().ok_or_else(|| not_from("GoldenGate", "`op_type`"))? {
         "I" | "INSERT" => Op::Insert,
         "U" | "K" | "UPDATE" => Op::Update,
@@ -27,13 +38,26 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
     let (before, after) = (root.at("before"), root.at("after"));
     let is_row_model = root.get("before").is_none()
         && root.get("after").is_none()
-        && root.children().any(|member| !member.is_null() && !(ROW_MODEL.hides)(member.key()));
-    let change = match op {
+        && root.children().any(|member| !member.is_null() && !is_metadata(member.key()));
+    let mut change = match op {
         Op::Truncate => Change::new(op, Node::NULL, encoding.member("after")),
         _ if is_row_model => Change { dialect: &ROW_MODEL, ..Change::new(op, root, encoding) },
         Op::Delete => Change::new(op, before, encoding.member("before")),
         _ => Change { before: Before::Row(before), ..Change::new(op, after, encoding.member("after")) },
     };
+    // A truncate has no row, but it too must not make columns of the flags that its schema declares.
+    let declares_flags = || {
+        encoding
+            .member("after")
+            .shape()
+            .is_some_and(|shape| shape.members.iter().any(|(name, _)| name.ends_with(MISSING)))
+    };
+    if change.image.children().any(|member| member.key().ends_with(MISSING)) || (op == Op::Truncate && declares_flags())
+    {
+        change.image = without_flags(context.arena, change.image);
+        change.before = Before::Row(without_flags(context.arena, before));
+        change.dialect = if is_row_model { &ROW_MODEL } else { &FLAGGED };
+    }
     let mut names = root.at("table").text().unwrap_or_default().rsplitn(3, '.');
     let [table, schema, database] = std::array::from_fn(|_| names.next().unwrap_or_default());
     let trail = root.at("pos");
@@ -48,4 +72,19 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
             ..change
         },
     )
+}
+
+/// The image with each flagged column as not sent. A flag follows its column.
+fn without_flags<'a>(arena: &'a Bump, image: Node<'a>) -> Node<'a> {
+    if image.is_null() {
+        return image;
+    }
+    let following = image.children().skip(1).chain([Node::NULL]);
+    let columns = image.children().zip(following).filter(|(column, _)| !column.key().ends_with(MISSING));
+    let columns = columns.map(|(column, next)| {
+        let is_flag = |member: &Node<'_>| member.key().strip_suffix(MISSING) == Some(column.key());
+        let flag = Some(next).filter(is_flag);
+        (column.key(), if flag.is_some_and(Node::is_true) { Node::UNSENT } else { column })
+    });
+    Node::object(arena, columns)
 }

@@ -3,27 +3,30 @@
 mod canal;
 mod debezium;
 mod goldengate;
+mod kafka_key;
 mod maxwell;
 mod odata;
 mod position;
 mod qlik;
 mod records;
+mod shapes;
 mod tombstone;
 
 use std::sync::Arc;
 
 pub use debezium::Placeholder;
-pub use odata::{Service, outline};
+pub use odata::{Service, is_change_marker, outline};
 
 use super::binary::Reader;
 use super::change::Context;
-use super::coerce::{instant_millis, nanos_in};
-use super::decoder::Document;
+use super::coerce::{decode_base64, instant_millis, nanos_in};
+use super::decoder::{Document, Payload};
+use super::encoding::Encoding;
 use super::framing::Framing;
 use super::plan::Sink;
 use super::schema::Unit;
 use super::syntax::container::Container;
-use super::syntax::{Node, WriterSchema};
+use super::syntax::{Node, Value, WriterSchema};
 use super::{Input, Message, Outcome, Part, PartitionMemory, Reason, Skipped, Stop};
 
 /// What envelopes keep between messages.
@@ -31,21 +34,19 @@ use super::{Input, Message, Outcome, Part, PartitionMemory, Reason, Skipped, Sto
 pub struct Envelopes {
     pub qlik: qlik::Catalog,
     canal: canal::Shapes,
+    keys: kafka_key::KafkaKeys,
 }
 
 impl Envelopes {
     pub fn open<'a>(&'a self, context: &Context<'a>, memory: Option<&PartitionMemory>, sink: &mut Sink) -> Outcome<()> {
         let Context { message, decoder, arena, rules } = *context;
-        let Some(value) = message.value else { return tombstone::open(context, memory, sink) };
-        let mut each = |document: Document<'a, '_>| match rules.input {
-            _ if document.root.is_null() => tombstone::open(context, memory, sink),
-            Input::Debezium => debezium::open(context, document, sink),
-            Input::Qlik => self.qlik.open(context, document, sink),
-            Input::GoldenGate => goldengate::open(context, document, sink),
-            Input::Maxwell => maxwell::open(context, document, sink),
-            Input::Canal => canal::open(context, document, &self.canal, sink),
-            Input::OData => odata::open_json(context, document, sink),
-            Input::Records => records::open(context, document, sink),
+        let Some(value) = message.value else { return tombstone::open(context, memory, &self.keys, sink) };
+        let mut each = |document: Document<'a, '_>| match embedded_json(context, document) {
+            None => self.open_document(context, document, memory, sink),
+            Some(bytes) => {
+                let payload = Payload { bytes, framing: Framing::Text, part: Part::Value, topic: message.topic };
+                decoder.documents(arena, payload, &mut |document| self.open_document(context, document, memory, sink))
+            }
         };
         if let Some(schema) = message.container_schema {
             return decoder.datum(arena, schema, value, &mut each);
@@ -56,6 +57,26 @@ impl Envelopes {
             (Framing::QlikEnvelope, Input::Qlik) => self.qlik.open_avro(context, value, sink),
             (Framing::Container, _) => self.open_container(context, value, sink),
             _ => decoder.documents(arena, payload, &mut each),
+        }
+    }
+
+    #[inline]
+    fn open_document<'a>(
+        &'a self,
+        context: &Context<'a>,
+        document: Document<'a, '_>,
+        memory: Option<&PartitionMemory>,
+        sink: &mut Sink,
+    ) -> Outcome<()> {
+        match context.rules.input {
+            _ if document.root.is_null() => tombstone::open(context, memory, &self.keys, sink),
+            Input::Debezium => debezium::open(context, document, &self.keys, sink),
+            Input::Qlik => self.qlik.open(context, document, sink),
+            Input::GoldenGate => goldengate::open(context, document, sink),
+            Input::Maxwell => maxwell::open(context, document, sink),
+            Input::Canal => canal::open(context, document, &self.canal, sink),
+            Input::OData => odata::open_json(context, document, sink),
+            Input::Records => records::open(context, document, &self.keys, sink),
         }
     }
 
@@ -76,6 +97,18 @@ impl Envelopes {
         }
         Ok(())
     }
+}
+
+/// The JSON in a message that is one string, or bytes. Debezium's outbox router sends its events so.
+#[inline]
+fn embedded_json<'a>(context: &Context<'a>, document: Document<'a, '_>) -> Option<&'a [u8]> {
+    let bytes = match (document.root.value(), document.encoding) {
+        (Value::Text(text), Encoding::Bytes(_)) => decode_base64(context.arena, text)?,
+        (Value::Text(text), _) => text.as_bytes(),
+        (Value::Bytes(bytes), _) => bytes,
+        _ => return None,
+    };
+    matches!(bytes.trim_ascii_start(), [b'{' | b'[', ..]).then_some(bytes)
 }
 
 #[cold]

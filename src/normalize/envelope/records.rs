@@ -1,12 +1,15 @@
 //! Plain rows, Debezium's flattened rows, and the rows that lakefeed itself wrote.
 
-use super::{debezium, time_in};
+use super::debezium::{self, mongodb};
+use super::kafka_key::{KafkaKeys, KeyStyle};
+use super::time_in;
 use crate::normalize::change::{Change, Context, KeyNames, Op, Origin, SourceTable};
 use crate::normalize::coerce::Dialect;
 use crate::normalize::decoder::Document;
 use crate::normalize::plan::Sink;
+use crate::normalize::schema::Type;
 use crate::normalize::schema::names::is_meta_name;
-use crate::normalize::syntax::Node;
+use crate::normalize::syntax::{Node, avro_json};
 use crate::normalize::{Outcome, Reason, Skipped};
 
 /// What `add.fields` adds and the meta columns take over. Any other added field stays a column.
@@ -24,34 +27,54 @@ static FLATTENED: Dialect = Dialect {
 
 static OWN: Dialect = Dialect { hides: is_meta_name, ..Dialect::PLAIN };
 
-pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Sink) -> Outcome<()> {
+pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, keys: &KafkaKeys, sink: &mut Sink) -> Outcome<()> {
     if !document.root.is_array() {
-        return row(context, document, sink);
+        return row(context, document, keys, sink);
     }
     sink.skip(Skipped::Other)?;
     let encoding = document.encoding.item();
-    document.root.children().try_for_each(|root| row(context, Document { root, encoding, file_schema: None }, sink))
+    document
+        .root
+        .children()
+        .try_for_each(|root| row(context, Document { root, encoding, file_schema: None }, keys, sink))
 }
 
 pub fn is_flattened(root: Node<'_>) -> bool {
     root.children().any(|member| matches!(member.key(), "__op" | "__deleted"))
 }
 
-fn row<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Sink) -> Outcome<()> {
-    let Document { root, encoding, file_schema } = document;
+fn row<'a>(context: &Context<'a>, document: Document<'a, '_>, keys: &KafkaKeys, sink: &mut Sink) -> Outcome<()> {
+    let Document { mut root, encoding, file_schema } = document;
     if root.as_object().is_none() {
         return Err(Reason::Envelope.because("a record must be an object"));
     }
-    let image = root.amend(context.arena, |_, member| context.rules.placeholder.is(member).then_some(Node::UNSENT));
-    let mut change = Change { key: KeyNames::PerhapsKafkaKey, file_schema, ..Change::new(Op::Upsert, image, encoding) };
-    if root.children().any(|member| matches!(member.key().as_bytes(), [b'_', b'_', ..] | b"meta_row")) {
-        if is_flattened(root) {
-            change = flattened(context, change)?;
-        } else if let Some(own) = own_row(context, change)? {
-            change = own;
-        }
+    let has_marks = root.children().any(|member| matches!(member.key().as_bytes(), [b'_', b'_', ..] | b"meta_row"));
+    if encoding.shape().is_none() && is_avro_json(context, root, has_marks) {
+        root = avro_json::unwrap(context.arena, root);
     }
-    sink.emit(context, change)
+    let change = Change { key: KeyNames::PerhapsKafkaKey, file_schema, ..Change::new(Op::Upsert, root, encoding) };
+    if has_marks && is_flattened(root) {
+        return debezium::emit_row(context, flattened(context, change)?, KeyStyle::Unknown, keys, sink);
+    }
+    let image = root.amend(context.arena, |_, member| context.rules.placeholder.is(member).then_some(Node::UNSENT));
+    let change = Change { image, ..change };
+    if has_marks && let Some(own) = own_row(context, change)? {
+        return sink.emit(context, own);
+    }
+    keys.emit(context, change, KeyStyle::Unknown, sink)
+}
+
+/// Any record may hold an object such as `{"int": 3}`. It is Avro's JSON only where a scalar is known to belong: in
+/// a field that Debezium added, or in a column of the adopted schema.
+#[inline]
+fn is_avro_json(context: &Context<'_>, root: Node<'_>, has_marks: bool) -> bool {
+    let adopted = context.rules.adopted.as_ref().map(|schema| &schema.record);
+    let is_scalar = |name: &str| {
+        let field = adopted.and_then(|record| record.fields.get(record.source_position(name)?));
+        (FLATTENED.hides)(name) || field.is_some_and(|field| !matches!(field.slot.ty, Type::Record(_) | Type::Map(_)))
+    };
+    (has_marks || adopted.is_some())
+        && root.children().any(|member| avro_json::wraps_scalar(member) && is_scalar(member.key()))
 }
 
 fn flattened<'a, 'e>(context: &Context<'a>, change: Change<'a, 'e>) -> Outcome<Change<'a, 'e>> {
@@ -65,14 +88,32 @@ fn flattened<'a, 'e>(context: &Context<'a>, change: Change<'a, 'e>) -> Outcome<C
         None => Op::Upsert,
     };
     let source = debezium::Source::read(fields);
+    // Where there is a Kafka key, that tells a document of MongoDB.
+    let change = if context.message.key.is_none() && root.get("_id").is_some() && mongodb::has_marks(root) {
+        Change { key: KeyNames::Names(&*mongodb::KEY), is_whole: op != Op::Delete, ..change }
+    } else {
+        change
+    };
     Ok(Change {
         op,
         table: if source.table.table.is_empty() { SourceTable::default() } else { source.table },
-        image: debezium::marked(context, root),
         dialect: &FLATTENED,
-        time: root.at("__source_ts_ms").int().or(source.time).filter(|&time| time > 0),
+        time: added_time(root, "__source_ts_").or_else(|| added_time(root, "__ts_")),
         position: source.position(context.arena),
         ..change
+    })
+}
+
+/// The added time whose name is `prefix` and a unit, in epoch milliseconds.
+fn added_time(root: Node<'_>, prefix: &str) -> Option<i64> {
+    root.children().find_map(|member| {
+        let per_milli = match member.key().strip_prefix(prefix)? {
+            "ms" => 1,
+            "us" => 1_000,
+            "ns" => 1_000_000,
+            _ => return None,
+        };
+        Some(member.int()? / per_milli).filter(|&time| time > 0)
     })
 }
 

@@ -1,6 +1,7 @@
 //! A Kafka message with no value.
 
-use super::debezium;
+use super::debezium::{self, mongodb};
+use super::kafka_key::{KafkaKeys, Key, has};
 use crate::normalize::change::{Change, Context, KeyNames, Op, Role, SourceTable};
 use crate::normalize::encoding::{Encoding, Hint};
 use crate::normalize::framing::Framing;
@@ -8,29 +9,38 @@ use crate::normalize::plan::Sink;
 use crate::normalize::syntax::{Node, Value};
 use crate::normalize::{Input, Outcome, Part, PartitionMemory, Reason, Skipped, Stop};
 
-pub fn open<'a>(context: &Context<'a>, memory: Option<&PartitionMemory>, sink: &mut Sink) -> Outcome<()> {
+pub fn open<'a>(
+    context: &Context<'a>,
+    memory: Option<&PartitionMemory>,
+    keys: &KafkaKeys,
+    sink: &mut Sink,
+) -> Outcome<()> {
     let Some((key, memory)) = context.message.key.zip(memory) else { return sink.skip(Skipped::Tombstone) };
     if memory.deleted_key == context.message.key_hash() {
         return sink.skip(Skipped::Tombstone);
     }
     let mut documents = Vec::new();
     let read = context.key(&mut |key| {
-        documents.push((key.root, key.encoding.clone()));
+        documents.push(keys.key(context, key));
         Ok(())
     });
-    let (root, encoding) = match (read, documents.pop(), documents.is_empty()) {
+    let mut key = match (read, documents.pop(), documents.is_empty()) {
         (Ok(()), Some(document), true) => document,
         (Err(stop), ..) if !matches!(&*stop, Stop::Reject(why) if why.reason == Reason::Malformed) => return Err(stop),
         _ => {
             let text = plain_text(context, key).ok_or_else(|| {
                 Reason::Envelope.because("the key of the tombstone is not JSON, registry Avro or plain text")
             })?;
-            (Node::scalar(context.arena, Value::Text(text), Hint::None), Encoding::Untyped)
+            Key { root: Node::scalar(context.arena, Value::Text(text), Hint::None), encoding: Encoding::Untyped }
         }
     };
-    let table = table(context, root, memory, sink)?;
-    let mut change = Change { table, ..Change::new(Op::Delete, context.key_columns(root), &encoding) };
+    let (input, table) = (context.rules.input, table(context, key.root, memory, sink)?);
     let known_key = sink.key_of(context, &table)?;
+    if known_key.contains(&"_id") && !known_key.contains(&"id") && !has(key.root, "_id") && has(key.root, "id") {
+        key = mongodb::key(context.arena, &key, input != Input::Debezium, &keys.shapes);
+    }
+    let root = key.root;
+    let mut change = Change { table, ..Change::new(Op::Delete, context.key_columns(root), &key.encoding) };
     if root.as_object().is_none() {
         let [column] = known_key else {
             return Err(
@@ -38,18 +48,12 @@ pub fn open<'a>(context: &Context<'a>, memory: Option<&PartitionMemory>, sink: &
             );
         };
         change.image = Node::object(context.arena, [(*column, root)]);
-    } else if context.rules.input == Input::Debezium {
-        change.dialect = &debezium::DIALECT;
-        change.key = KeyNames::KafkaKey;
-        if known_key == ["_id"] && root.get("id").is_some() {
-            change.image = debezium::mongodb::key(context.arena, root)?;
-            (change.encoding, change.key) = (&Encoding::Untyped, KeyNames::Unknown);
-        }
+    } else if input == Input::Debezium {
+        (change.dialect, change.key) = (&debezium::DIALECT, KeyNames::Members(change.image));
     } else {
         change.key = KeyNames::PerhapsKafkaKey;
     }
-    let has = |name: &&str| change.image.children().any(|member| member.key().eq_ignore_ascii_case(name));
-    if change.image.size() == 1 || !known_key.iter().all(has) {
+    if change.image.size() == 1 || !known_key.iter().all(|name| has(change.image, name)) {
         return Err(Reason::Envelope.because("the key of the tombstone lacks the table's key columns"));
     }
     sink.emit(context, change)

@@ -56,7 +56,8 @@ impl AvroSchema {
     pub fn parse(text: &str, references: &[String]) -> Result<Self> {
         let mut parser = Parser::default();
         for text in references.iter().map(String::as_str).chain([text]) {
-            let json = serde_json::from_str(text.trim_start_matches('\u{feff}')).context("the schema is not JSON")?;
+            let text = without_comments(text.trim_start_matches('\u{feff}'));
+            let json = serde_json::from_str(&text).context("the schema is not JSON")?;
             parser.schema.root = parser.any(&json, "")?;
         }
         Ok(parser.schema)
@@ -87,6 +88,38 @@ impl AvroType {
     pub fn number(&self, attribute: &str) -> Option<i64> {
         number(self.attributes.get(attribute)?)
     }
+}
+
+/// JSON has no comments, but Java's Avro reads schemas with them. Line ends stay, so that errors name the right line.
+pub fn without_comments(text: &str) -> String {
+    let (mut kept, mut rest) = (String::with_capacity(text.len()), text);
+    while let Some(start) = rest.find(['"', '/']) {
+        let (before, token) = rest.split_at(start);
+        let comment_length = match token.as_bytes() {
+            [b'/', b'/', ..] => Some(token.find('\n').unwrap_or(token.len())),
+            [b'/', b'*', ..] => token[2..].find("*/").map(|end| end + 4),
+            _ => None,
+        };
+        let length = comment_length.or_else(|| string_length(token)).unwrap_or(token.len());
+        kept.push_str(before);
+        match comment_length {
+            Some(_) => kept.extend(token[..length].chars().map(|c| if c == '\n' { c } else { ' ' })),
+            None => kept.push_str(&token[..length]),
+        }
+        rest = &token[length..];
+    }
+    kept + rest
+}
+
+/// The length of the JSON string that `text` starts with.
+fn string_length(text: &str) -> Option<usize> {
+    let mut is_escaped = false;
+    let end = text.strip_prefix('"')?.bytes().position(|byte| {
+        let is_end = byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        is_end
+    })?;
+    Some(end + 2)
 }
 
 /// Schemas spell numbers both bare and quoted.

@@ -3,6 +3,7 @@
 pub mod container;
 
 mod avro;
+pub(super) mod avro_json;
 pub(super) mod avro_schema;
 mod json;
 mod json_keys;

@@ -1,22 +1,26 @@
 //! Debezium's change events.
 
+mod cloud_events;
 pub mod mongodb;
 mod placeholder;
 mod source;
+pub mod yugabyte;
 
 pub use placeholder::Placeholder;
 pub use source::Source;
 
+use super::kafka_key::{KafkaKeys, KeyStyle, ROUTER_PREFIX};
 use super::{not_from, records, unknown_operation};
 use crate::normalize::change::{Before, Change, Context, KeyNames, Op};
 use crate::normalize::coerce::Dialect;
 use crate::normalize::decoder::Document;
-use crate::normalize::encoding::{Encoding, Hint};
+use crate::normalize::encoding::Hint;
 use crate::normalize::plan::Sink;
-use crate::normalize::syntax::{Node, Value};
+use crate::normalize::syntax::{Node, Value, avro_json};
 use crate::normalize::{ConnectorOfRows, Outcome, Reason, Skipped};
 
 pub static DIALECT: Dialect = Dialect { opaque_decimals: true, ..Dialect::PLAIN };
+static SQL_SERVER: Dialect = Dialect { has_ticks: true, ..DIALECT };
 
 pub fn operation(letter: &str) -> Outcome<Op> {
     Ok(match letter {
@@ -29,24 +33,69 @@ pub fn operation(letter: &str) -> Outcome<Op> {
     })
 }
 
-pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Sink) -> Outcome<()> {
-    let [mut before, mut after, mut source, mut op, mut sent] = [Node::NULL; 5];
-    for member in document.root.children() {
-        match member.key() {
-            "before" => before = member,
-            "after" => after = member,
-            "source" => source = member,
-            "op" => op = member,
-            "ts_ms" => sent = member,
-            _ => {}
+/// The members of an envelope, each null if it is absent.
+struct Members<'a> {
+    before: Node<'a>,
+    after: Node<'a>,
+    source: Node<'a>,
+    op: Node<'a>,
+    sent: Node<'a>,
+}
+
+impl<'a> Members<'a> {
+    #[inline]
+    fn of(root: Node<'a>) -> Self {
+        let [mut before, mut after, mut source, mut op, mut sent] = [Node::NULL; 5];
+        for member in root.children() {
+            match member.key() {
+                "before" => before = member,
+                "after" => after = member,
+                "source" => source = member,
+                "op" => op = member,
+                "ts_ms" => sent = member,
+                _ => {}
+            }
         }
+        Self { before, after, source, op, sent }
     }
-    let is_change = [source, before, after].iter().any(|member| member.as_object().is_some());
-    let op = match op.text().filter(|_| is_change) {
-        None => return open_other(context, document, sink),
-        Some("m") => return sink.skip(Skipped::Other),
-        Some(letter) => operation(letter)?,
-    };
+
+    #[inline]
+    fn are_avro_json(&self) -> bool {
+        avro_json::wraps_scalar(self.sent)
+            || avro_json::wraps_record(self.after)
+            || avro_json::wraps_record(self.before)
+    }
+}
+
+pub fn open<'a>(
+    context: &Context<'a>,
+    mut document: Document<'a, '_>,
+    keys: &KafkaKeys,
+    sink: &mut Sink,
+) -> Outcome<()> {
+    let mut members = Members::of(document.root);
+    if document.encoding.shape().is_none() && members.are_avro_json() {
+        document.root = avro_json::unwrap(context.arena, document.root);
+        members = Members::of(document.root);
+    }
+    let is_change = [members.source, members.before, members.after].iter().any(|member| member.as_object().is_some());
+    match members.op.text().filter(|_| is_change) {
+        None => open_other(context, document, keys, sink),
+        Some("m") => sink.skip(Skipped::Other),
+        Some(letter) => open_change(context, document, &members, operation(letter)?, keys, sink),
+    }
+}
+
+#[inline]
+fn open_change<'a>(
+    context: &Context<'a>,
+    document: Document<'a, '_>,
+    members: &Members<'a>,
+    op: Op,
+    keys: &KafkaKeys,
+    sink: &mut Sink,
+) -> Outcome<()> {
+    let Members { before, after, source, sent, .. } = *members;
     let source = Source::read(source);
     note_connector(&mut sink.rows.connector, &source, op);
     let (side, image) = match op {
@@ -55,24 +104,24 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
         _ => ("after", after),
     };
     let encoding = document.encoding.member(side);
-    let mut change = Change {
+    let change = Change {
         table: source.table,
         before: Before::Row(before),
-        dialect: &DIALECT,
+        dialect: if source.connector == "sqlserver" { &SQL_SERVER } else { &DIALECT },
         key: KeyNames::KafkaKey,
         // Snapshots of embedded engines have a source time of 0.
         time: source.time.filter(|&time| time > 0).or_else(|| sent.int()),
         position: source.position(context.arena),
         ..Change::new(op, image, encoding)
     };
-    if source.is_mongodb || matches!(image.value(), Value::Text(_)) {
-        return mongodb::open(context, document.root, change, sink);
+    if source.connector == "mongodb" || matches!(image.value(), Value::Text(_)) {
+        return mongodb::open(context, document.root, change, keys, sink);
     }
-    if op == Op::Delete && image.is_null() {
-        return delete_by_key(context, change, |key| Ok(context.key_columns(key)), sink);
+    match op {
+        Op::Truncate => truncate(context, change, keys, sink),
+        Op::Delete if image.is_null() => delete_by_key(context, change, KeyStyle::Columns, keys, sink),
+        _ => emit_row(context, change, KeyStyle::Columns, keys, sink),
     }
-    change.image = marked(context, image);
-    sink.emit(context, change)
 }
 
 /// MySQL and MongoDB have one log for all their databases, and are the ones whose tables have no schema.
@@ -83,9 +132,31 @@ fn note_connector(connector: &mut ConnectorOfRows, source: &Source<'_>, op: Op) 
     connector.is_snapshot = op == Op::Snapshot;
 }
 
-/// The image with what Debezium's own conventions say of its members.
+/// Emits a row with what Debezium's own conventions say of its members.
 #[inline]
-pub fn marked<'a>(context: &Context<'a>, image: Node<'a>) -> Node<'a> {
+pub fn emit_row<'a>(
+    context: &Context<'a>,
+    change: Change<'a, '_>,
+    style: KeyStyle,
+    keys: &KafkaKeys,
+    sink: &mut Sink,
+) -> Outcome<()> {
+    if !yugabyte::has_cells(change.image) {
+        return keys.emit(context, Change { image: marked(context, change.image), ..change }, style, sink);
+    }
+    let (Before::Row(before) | Before::Changed(before)) = change.before;
+    let encoding = yugabyte::encoding(change.encoding, &keys.shapes);
+    let change = Change {
+        image: marked(context, yugabyte::values(context.arena, change.image, change.op)),
+        before: Before::Row(yugabyte::values(context.arena, before, Op::Update)),
+        encoding: &encoding,
+        ..change
+    };
+    keys.emit(context, change, style, sink)
+}
+
+#[inline]
+fn marked<'a>(context: &Context<'a>, image: Node<'a>) -> Node<'a> {
     image.amend(
         context.arena,
         #[inline(always)]
@@ -104,20 +175,40 @@ fn is_variable_decimal(node: Node<'_>) -> bool {
         && matches!((node.at("scale").value(), node.at("value").value()), (Value::Number(_), Value::Text(_)))
 }
 
+/// A truncate has no Kafka key, so it cannot be held to one shard of a table that merges several.
+fn truncate<'a>(context: &Context<'a>, change: Change<'a, '_>, keys: &KafkaKeys, sink: &mut Sink) -> Outcome<()> {
+    let declared = change.encoding.shape().map_or(&[][..], |shape| &shape.members);
+    let is_declared = |name: &&str| declared.iter().any(|(column, _)| column.eq_ignore_ascii_case(name));
+    let key = sink.key_of(context, &change.table)?;
+    let has_shards = key.iter().any(|name| name.starts_with(ROUTER_PREFIX))
+        || (key.iter().any(is_declared) && !key.iter().all(is_declared));
+    if has_shards && (context.rules.table().is_some() || context.rules.naming.needs_only_topic()) {
+        return Err(Reason::Envelope
+            .because("one shard was truncated, and that would retire the rows of all shards in the table"));
+    }
+    let encoding = yugabyte::encoding(change.encoding, &keys.shapes);
+    sink.emit(context, Change { encoding: &encoding, ..change })
+}
+
 /// A delete without an old row still has its Kafka key.
 fn delete_by_key<'a>(
     context: &Context<'a>,
     change: Change<'a, '_>,
-    image: impl Fn(Node<'a>) -> Outcome<Node<'a>>,
+    style: KeyStyle,
+    keys: &KafkaKeys,
     sink: &mut Sink,
 ) -> Outcome<()> {
     let rows = sink.rows.len();
-    context.key(&mut |key| {
-        let encoding = if change.is_whole { &Encoding::Untyped } else { key.encoding };
-        match image(key.root)? {
-            image if image.size() > 1 => sink.emit(context, Change { image, encoding, is_whole: false, ..change }),
-            _ => Ok(()),
+    context.key(&mut |document| {
+        let key = match style {
+            KeyStyle::MongoDb => mongodb::key(context.arena, &keys.key(context, document), false, &keys.shapes),
+            _ => keys.key(context, document),
+        };
+        if key.root.as_object().is_none() || key.root.size() == 1 {
+            return Ok(());
         }
+        let (image, encoding) = (key.root, &key.encoding);
+        sink.emit(context, Change { image, encoding, key: KeyNames::Members(image), is_whole: false, ..change })
     })?;
     if sink.rows.len() > rows {
         return Ok(());
@@ -128,11 +219,13 @@ fn delete_by_key<'a>(
     ))
 }
 
-/// The messages of Debezium's other topics.
-fn open_other<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Sink) -> Outcome<()> {
+/// Changes in another form than the envelope, and the messages of Debezium's other topics.
+fn open_other<'a>(context: &Context<'a>, document: Document<'a, '_>, keys: &KafkaKeys, sink: &mut Sink) -> Outcome<()> {
     let root = document.root;
     if records::is_flattened(root) {
-        records::open(context, document, sink)
+        records::open(context, document, keys, sink)
+    } else if cloud_events::is_structured(root) {
+        cloud_events::open_structured(context, document, keys, sink)
     } else if root.size() == 2 && root.get("ts_ms").is_some() {
         sink.rows.source_time = root.at("ts_ms").int();
         sink.skip(Skipped::Heartbeat)
@@ -140,6 +233,8 @@ fn open_other<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut 
         sink.skip(Skipped::Transaction)
     } else if root.get("source").is_some() && (root.get("ddl").is_some() || root.get("tableChanges").is_some()) {
         sink.skip(Skipped::SchemaChange)
+    } else if let Some(attributes) = cloud_events::binary_attributes(context) {
+        cloud_events::open_data(context, attributes, document, keys, sink)
     } else {
         Err(not_from("Debezium", "`op` and `source` (flattened rows without `__op` are `records`)"))
     }

@@ -7,14 +7,22 @@ use bumpalo::Bump;
 use crate::normalize::change::{Before, Change, Context, KeyNames, Op};
 use crate::normalize::coerce::Dialect;
 use crate::normalize::encoding::{Encoding, Hint};
+use crate::normalize::envelope::kafka_key::{KafkaKeys, Key, KeyStyle};
+use crate::normalize::envelope::shapes::{Derivation, DerivedShapes};
 use crate::normalize::plan::Sink;
 use crate::normalize::syntax::{JsonReader, Node, Value};
 use crate::normalize::{Outcome, Reason};
 
-static KEY: LazyLock<[String; 1]> = LazyLock::new(|| ["_id".to_owned()]);
+pub static KEY: LazyLock<[String; 1]> = LazyLock::new(|| ["_id".to_owned()]);
 static DIALECT: Dialect = Dialect::PLAIN;
 
-pub fn open<'a>(context: &Context<'a>, root: Node<'a>, change: Change<'a, '_>, sink: &mut Sink) -> Outcome<()> {
+pub fn open<'a>(
+    context: &Context<'a>,
+    root: Node<'a>,
+    change: Change<'a, '_>,
+    keys: &KafkaKeys,
+    sink: &mut Sink,
+) -> Outcome<()> {
     let arena = context.arena;
     let change = Change {
         encoding: &Encoding::Untyped,
@@ -25,23 +33,42 @@ pub fn open<'a>(context: &Context<'a>, root: Node<'a>, change: Change<'a, '_>, s
         ..change
     };
     match (change.image.text(), change.op) {
-        (Some(text), _) => sink.emit(context, Change { image: document(arena, text)?, ..change }),
-        (None, Op::Delete) => super::delete_by_key(context, change, |root| key(arena, root), sink),
+        (Some(text), _) => {
+            keys.emit(context, Change { image: document(arena, text)?, ..change }, KeyStyle::MongoDb, sink)
+        }
+        (None, Op::Delete) => super::delete_by_key(context, change, KeyStyle::MongoDb, keys, sink),
         (None, Op::Update) => {
-            let mut id = Node::NULL;
-            context.key(&mut |document| key(arena, document.root).map(|key| id = key))?;
+            let id = keys.read(context)?.map_or(Node::NULL, |read| key(arena, &read, false, &keys.shapes).root);
             let image = changed_fields(arena, id, root.at("updateDescription"))?;
-            sink.emit(context, Change { image, is_whole: false, ..change })
+            sink.emit(context, Change { image, key: KeyNames::Members(id), is_whole: false, ..change })
         }
         (None, _) => sink.emit(context, change),
     }
 }
 
-/// `{"_id": ..}` out of the Kafka key.
-pub fn key<'a>(arena: &'a Bump, key: Node<'a>) -> Outcome<Node<'a>> {
-    let Some(text) = key.at("id").text() else { return Ok(Node::NULL) };
-    let id = JsonReader::from_text(arena, text).only_value()?;
-    Ok(Node::object(arena, [("_id", typed(arena, id).unwrap_or(id))]))
+/// The Kafka key with its `id` as `_id`. That is extended JSON too, unless the documents are flattened.
+pub fn key<'a>(arena: &'a Bump, key: &Key<'a>, is_flattened: bool, shapes: &DerivedShapes) -> Key<'a> {
+    let json = key.root.at("id").text().filter(|_| !is_flattened);
+    let parsed = json.and_then(|text| JsonReader::from_text(arena, text).only_value().ok());
+    let members = key.root.children().map(|member| match (member.key(), parsed) {
+        ("id", Some(id)) => ("_id", typed(arena, id).unwrap_or(id)),
+        ("id", None) => ("_id", member),
+        (name, _) => (name, member),
+    });
+    let encoding = key.encoding.shape().filter(|_| json.is_none()).map_or(Encoding::Untyped, |shape| {
+        let renamed = |name: &String| if name == "id" { "_id" } else { name }.to_owned();
+        let members = || shape.members.iter().map(|(name, encoding)| (renamed(name), encoding.clone())).collect();
+        shapes.get(Derivation::MongoDbKey(shape.id), members)
+    });
+    Key { root: Node::object(arena, members), encoding }
+}
+
+/// Whether a flattened row has a field that only MongoDB's transform adds. The others' `__deleted` is text.
+pub fn has_marks(row: Node<'_>) -> bool {
+    row.children().any(|member| match member.key() {
+        "__deleted" => matches!(member.value(), Value::Bool(_)),
+        name => matches!(name, "__collection" | "__source_collection"),
+    })
 }
 
 fn document<'a>(arena: &'a Bump, text: &'a str) -> Outcome<Node<'a>> {
@@ -59,7 +86,7 @@ fn changed_fields<'a>(arena: &'a Bump, key: Node<'a>, description: Node<'a>) -> 
     );
     let is_partial =
         image.children().any(|member| member.key().contains('.')) || description.at("truncatedArrays").size() > 1;
-    if key.is_null() || description.is_null() || is_partial {
+    if key.get("_id").is_none() || description.is_null() || is_partial {
         return Err(Reason::Envelope
             .because("the update has no whole document; set the connector's capture.mode=change_streams_update_full"));
     }

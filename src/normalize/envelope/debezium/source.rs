@@ -9,7 +9,7 @@ use crate::normalize::syntax::Node;
 pub struct Source<'a> {
     pub table: SourceTable<'a>,
     pub time: Option<i64>,
-    pub is_mongodb: bool,
+    pub connector: &'a str,
     block: Node<'a>,
     lsn: Node<'a>,
     sequence: Node<'a>,
@@ -21,7 +21,7 @@ impl<'a> Source<'a> {
         let mut source = Self {
             table: SourceTable::default(),
             time: None,
-            is_mongodb: false,
+            connector: "",
             block,
             lsn: Node::NULL,
             sequence: Node::NULL,
@@ -33,7 +33,7 @@ impl<'a> Source<'a> {
                 "db" | "keyspace" if !text().is_empty() => source.table.database = text(),
                 "schema" => source.table.schema = text(),
                 "table" | "collection" => source.table.table = text(),
-                "connector" => source.is_mongodb = text() == "mongodb",
+                "connector" => source.connector = text(),
                 "ts_ms" => source.time = member.int(),
                 "lsn" => source.lsn = member,
                 "sequence" => source.sequence = member,

@@ -175,6 +175,14 @@ impl<'a> AtomReader<'a, '_> {
             tape.check_size()?;
             match (child.namespace, child.name) {
                 (Namespace::Atom, "entry") => drop(self.entry(tape, key, &mut { Entity::EMPTY })?),
+                (Namespace::Tombstones, "deleted-entry") => {
+                    let removed = tape.open(key, Value::Object, Hint::Json);
+                    tape.push("@id", self.xml.attribute(&child, "ref")?.map_or(Value::Null, Value::Text));
+                    let reason = tape.open("@removed", Value::Object, Hint::None);
+                    tape.close(reason);
+                    tape.close(removed);
+                    self.xml.skip()?;
+                }
                 (Namespace::Atom, "feed") => {
                     let array = tape.open(key, Value::Array, Hint::Json);
                     self.inline(tape, "")?;

@@ -17,13 +17,16 @@ pub struct Service {
     /// Each set's type.
     sets: foldhash::HashMap<String, String>,
     pub(super) moves_properties: bool,
+    pub(super) is_sap: bool,
     is_v4: bool,
 }
 
 #[derive(Debug)]
 pub struct EntityType {
     pub(super) encoding: Encoding,
-    pub(super) key: Vec<String>,
+    key: Vec<String>,
+    /// The part of `key` that stays the same over a row's changes.
+    pub(super) row_key: Vec<String>,
     /// Each property's name, and the name of its type.
     properties: Vec<(String, String)>,
     /// Properties that Atom may have only in another element, with that element's path.
@@ -67,6 +70,7 @@ impl Service {
             sets: model.sets.iter().map(|(set, ty)| ((*set).to_owned(), model.qualified(ty))).collect(),
             moves_properties: types.values().any(|ty| !ty.moved.is_empty()),
             types,
+            is_sap: memchr::memmem::find(bytes, b"http://www.sap.com/Protocols/SAPData").is_some(),
             is_v4: model.version.starts_with('4'),
         })
     }
@@ -163,9 +167,11 @@ impl<'a> Model<'a> {
         let moved = own.chain(inherited).filter_map(|(name, attributes)| {
             Some(((*name.filter(|name| !name.contains('/'))?).to_owned(), atom_path(attributes.get("FC_TargetPath")?)))
         });
+        let key = lineage.iter().flat_map(|definition| &definition.key).map(|&name| name.to_owned());
         EntityType {
             encoding: self.structure(name, &mut Vec::new(), &mut { limits::SCHEMA_TYPES }),
-            key: lineage.iter().flat_map(|definition| &definition.key).map(|&name| name.to_owned()).collect(),
+            row_key: key.clone().filter(|name| !super::is_change_marker(name)).collect(),
+            key: key.collect(),
             properties: properties.filter_map(typed).collect(),
             moved: moved.collect(),
         }
@@ -211,7 +217,7 @@ fn primitive(ty: &str, facets: &Attributes<'_>) -> Encoding {
     match (edm::hint(ty), number("Precision"), number("Scale")) {
         (Hint::Decimal, Some(precision @ 1..), Some(scale)) => Encoding::decimal(precision.into(), scale.into()),
         // SAP's way to say that a DateTime is a calendar date.
-        (Hint::Timestamp, ..) if facets.get("display-format") == Some(&"Date") => Encoding::Date { days: false },
+        (Hint::Timestamp, ..) if facets.get("display-format") == Some(&"Date") => Encoding::DATE_TEXT,
         (Hint::Timestamp, digits, _) => {
             let clock = if ty.ends_with("Offset") { Clock::Utc } else { Clock::AsWritten };
             Encoding::timestamp_text(digits.map(|digits| Unit::for_digits(digits.into())), clock)

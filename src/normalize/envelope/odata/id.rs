@@ -21,9 +21,11 @@ pub fn set_in_context(url: &str) -> Option<&str> {
                 set = name.filter(|name| !matches!(*name, "" | "Collection")).or(set);
                 (start, depth) = if byte == b'/' { (Some(at + 1), 0) } else { (None, 1) };
             }
+            // v3 appends `&$select=..`.
+            b'&' if depth == 0 => return start.map(|start| &path[start..at]).or(set),
             b'(' => depth += 1,
             b')' if depth > 0 => depth -= 1,
-            b'$' | b'.' => start = None,
+            b'$' | b'.' | b'@' => start = None,
             _ => {}
         }
     }
@@ -41,7 +43,7 @@ pub struct Id<'a> {
 enum Key<'a> {
     /// What stands in the parentheses of `Parts(7)`.
     Predicate(&'a str),
-    /// The end of `Parts/7`: a bare value, without quotes or a type's suffix.
+    /// The end of `Parts/7`, or a whole id as Dataverse writes it: a bare value, without quotes or a type's suffix.
     Segment(&'a str),
 }
 
@@ -56,7 +58,12 @@ impl<'a> Id<'a> {
         Self::with_predicate(text).unwrap_or_else(|| Self {
             text,
             set: None,
-            key: Key::Segment(id.rsplit_once('/').map_or("", |(_, last)| decode(last))),
+            key: Key::Segment(match id.rsplit_once('/') {
+                Some((_, last)) => decode(last),
+                // A URN names no key.
+                None if id.contains(':') => "",
+                None => text,
+            }),
         })
     }
 
@@ -134,6 +141,9 @@ mod tests {
             ("Orders", Some("Orders")),
             ("Customers(1)/Orders(Id,Lines/Sku,Ship(City))/$entity", Some("Orders")),
             ("Customers('a)/b')/Orders/Shop.Rush/$delta", Some("Orders")),
+            ("Orders/@Element", Some("Orders")),
+            ("Orders/@Element&$select=Id,Ship/City", Some("Orders")),
+            ("Orders&$select=Id", Some("Orders")),
             ("Collection(Shop.Order)", None),
         ] {
             assert_eq!(super::set_in_context(&format!("$metadata#{fragment}")), set);

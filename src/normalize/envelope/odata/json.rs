@@ -101,11 +101,13 @@ pub(super) fn is_data(key: &str) -> bool {
         // v4 advertises actions as `#Namespace.Action`.
         [b'#', ..] => false,
         [b'_', b'_', ..] => !matches!(key, "__metadata" | "__next" | "__delta" | "__count"),
-        bytes if scan::holds(bytes, b'@') => {
-            !key.starts_with('@') && (key.ends_with("@delta") || key.ends_with("@odata.delta"))
-        }
+        bytes if scan::holds(bytes, b'@') => is_nested_delta(key),
         _ => control_name(key).is_none(),
     }
+}
+
+fn is_nested_delta(key: &str) -> bool {
+    !key.starts_with('@') && (key.ends_with("@delta") || key.ends_with("@odata.delta"))
 }
 
 /// The one member that is not control information, if there is just one.
@@ -185,6 +187,10 @@ fn refuse_next_link(member: Node<'_>) -> Outcome<()> {
     }
 }
 
+fn refuse_next_links_within(node: Node<'_>) -> Outcome<()> {
+    node.children().try_for_each(|child| refuse_next_link(child).and_then(|()| refuse_next_links_within(child)))
+}
+
 #[inline(always)]
 fn value<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, type_name: &str) -> Outcome<()> {
     let hint = if type_name.is_empty() { Hint::None } else { edm::hint(type_name) };
@@ -207,6 +213,11 @@ fn nested<'a>(
     type_name: &str,
     hint: Hint,
 ) -> Outcome<()> {
+    // Only their control information tells its removed members from its added ones, and names them.
+    if is_nested_delta(key) {
+        tape.copy(key, node);
+        return refuse_next_links_within(node);
+    }
     let metadata = node.at("__metadata");
     let own_type = metadata.at("type").text().or_else(|| control(node, "type")?.text());
     let is_entity = metadata.get("uri").is_some() || control(node, "id").is_some();

@@ -13,14 +13,21 @@ pub use json::open as open_json;
 
 use self::csdl::EntityType;
 use self::id::Id;
+use super::kafka_key::has;
 use crate::normalize::change::{Change, Context, KeyNames, Op, Role, SourceTable};
-use crate::normalize::coerce::Dialect;
+use crate::normalize::coerce::{Dialect, EpochText};
 use crate::normalize::encoding::{Encoding, Hint};
 use crate::normalize::plan::Sink;
 use crate::normalize::syntax::{Node, Value};
 use crate::normalize::{Outcome, Reason, Skipped, Stop};
 
-static DIALECT: Dialect = Dialect { blank_is_null: true, ..Dialect::PLAIN };
+static DIALECT: Dialect = Dialect { blank_is_null: true, epoch_text: EpochText::OData, ..Dialect::PLAIN };
+static SAP: Dialect = Dialect { epoch_text: EpochText::Sap, ..DIALECT };
+
+/// SAP's ODP declares these as part of the key, but they tell of the change, and differ between a row's changes.
+pub fn is_change_marker(name: &str) -> bool {
+    matches!(name, "ODQ_CHANGEMODE" | "ODQ_ENTITYCNTR")
+}
 
 /// Holds the id of a changed or deleted entity whose key's name nothing tells.
 const ID_COLUMN: &str = "odata_id";
@@ -86,7 +93,7 @@ impl<'a> Entity<'a> {
             _ => None,
         };
         let mut image = ty.map_or(self.properties, |ty| self.with_moved_properties(context, ty));
-        let key = ty.map_or(&[][..], |ty| &ty.key);
+        let key = ty.map_or(&[][..], |ty| &ty.row_key);
         let named_key = if key.is_empty() && !is_foreign { &rules.key } else { key };
         let is_partial = op == Op::Delete || page.is_delta;
         if let Some(id) = id
@@ -106,12 +113,19 @@ impl<'a> Entity<'a> {
             context,
             Change {
                 table,
-                dialect: &DIALECT,
+                dialect: if self.is_from_sap(context) { &SAP } else { &DIALECT },
                 key: if key.is_empty() { KeyNames::PerhapsKafkaKey } else { KeyNames::Names(key) },
                 time: super::time_in(self.when, "when", None)?,
                 ..Change::new(op, image, ty.map_or(declared, |ty| &ty.encoding))
             },
         )
+    }
+
+    fn is_from_sap(&self, context: &Context<'_>) -> bool {
+        match &context.rules.service {
+            Some(service) if service.is_sap => true,
+            _ => self.id.is_some_and(|id| id.contains("/sap/opu/odata/")),
+        }
     }
 
     /// `None` for SAP's before images, which undo a row that the next one replaces.
@@ -147,10 +161,6 @@ impl<'a> Entity<'a> {
             ty.moved.iter().filter_map(|(property, target)| Some((property.as_str(), self.syndication.get(target)?)));
         self.properties.filled_from(context.arena, Node::object(context.arena, moved))
     }
-}
-
-fn has(image: Node<'_>, name: &str) -> bool {
-    image.children().any(|property| property.key().eq_ignore_ascii_case(name))
 }
 
 /// The image with the key properties that only the id has.

@@ -56,7 +56,7 @@ impl Outline {
             ("__next" | "__delta", _) | (_, Some("nextLink" | "deltaLink")) => self.shows_a_page = true,
             _ if is_context(name) => {
                 let url = value.text().unwrap_or_default();
-                self.shows_an_entity |= url.ends_with("$entity") || url.ends_with("@Element");
+                self.shows_an_entity |= url.ends_with("$entity") || url.contains("/@Element");
                 self.shows_a_page |= url.contains('#');
             }
             _ => {}

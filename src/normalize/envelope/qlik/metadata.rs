@@ -111,10 +111,11 @@ impl Column {
                 (Ok(precision @ 1..), Ok(scale)) => Encoding::decimal(precision, scale),
                 _ => Encoding::DIGITS,
             },
-            "DATE" => Encoding::Date { days: true },
+            "DATE" => Encoding::EPOCH_DAYS,
             "TIME" => Encoding::Time(Some(Unit::Millis)),
             // A scale of 0 may only mean that the endpoint did not say.
             "DATETIME" => Encoding::Timestamp(Timestamp {
+                is_configured: false,
                 count: Some(Unit::Micros),
                 precision: (self.scale > 0).then_some(Unit::for_digits(self.scale)),
                 clock: Clock::Wall,

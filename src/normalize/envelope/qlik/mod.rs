@@ -14,7 +14,7 @@ use crate::normalize::decoder::Document;
 use crate::normalize::encoding::Encoding;
 use crate::normalize::framing::QLIK_MAGIC;
 use crate::normalize::plan::Sink;
-use crate::normalize::syntax::{Node, WriterSchema};
+use crate::normalize::syntax::{Node, WriterSchema, avro_json};
 use crate::normalize::{BatchSchema, Metadata, Need, Outcome, Reason, Skipped, declare};
 
 /// Metadata by its keys; `None` where there is known to be none.
@@ -37,7 +37,10 @@ impl Catalog {
 
     /// A JSON or registry Avro message.
     pub fn open<'a>(&'a self, context: &Context<'a>, document: Document<'a, '_>, sink: &mut Sink) -> Outcome<()> {
-        let root = document.root;
+        let data = document.root.at("data");
+        // Qlik's columns hold no objects.
+        let is_wrapped = avro_json::wraps_record(data) || data.children().any(avro_json::wraps_scalar);
+        let root = if is_wrapped { avro_json::unwrap(context.arena, document.root) } else { document.root };
         let is_enveloped = root.get("magic").is_some() && root.at("message").as_object().is_some();
         let (message, id) =
             if is_enveloped { (root.at("message"), root.at("messageSchemaId").text()) } else { (root, None) };

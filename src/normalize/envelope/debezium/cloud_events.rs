@@ -1,0 +1,94 @@
+//! Changes as CloudEvents. The rows are the event's data, and the rest of the envelope is in its attributes, which
+//! stand beside the data in the structured mode, and in Kafka's headers in the binary mode.
+
+use super::{KafkaKeys, Members, open, open_change, operation};
+use crate::normalize::change::{Context, Op};
+use crate::normalize::coerce::decode_base64;
+use crate::normalize::decoder::{Document, Payload};
+use crate::normalize::encoding::Hint;
+use crate::normalize::envelope::time_in;
+use crate::normalize::framing::Framing;
+use crate::normalize::plan::Sink;
+use crate::normalize::syntax::{Node, Value};
+use crate::normalize::{Outcome, Part, Reason, Skipped};
+
+/// An attribute's name has only letters and digits, so these fields of `source` have lost their `_`.
+const JOINED_NAMES: [(&str, &str); 6] = [
+    ("tsms", "ts_ms"),
+    ("commitlsn", "commit_lsn"),
+    ("changelsn", "change_lsn"),
+    ("eventserialno", "event_serial_no"),
+    ("commitscn", "commit_scn"),
+    ("lcrposition", "lcr_position"),
+];
+
+pub fn is_structured(root: Node<'_>) -> bool {
+    root.get("specversion").is_some() && (root.get("data").is_some() || root.get("data_base64").is_some())
+}
+
+/// The attributes in the message's headers, if it is an event in the binary mode.
+pub fn binary_attributes<'a>(context: &Context<'a>) -> Option<Node<'a>> {
+    let attributes = context.message.headers().filter_map(|(name, value)| {
+        let (name, value) = (str::from_utf8(name).ok()?.strip_prefix("ce_")?, str::from_utf8(value).ok()?);
+        Some((name, Node::scalar(context.arena, Value::Text(value), Hint::None)))
+    });
+    Some(Node::object(context.arena, attributes)).filter(|attributes| attributes.get("specversion").is_some())
+}
+
+pub fn open_structured<'a>(
+    context: &Context<'a>,
+    event: Document<'a, '_>,
+    keys: &KafkaKeys,
+    sink: &mut Sink,
+) -> Outcome<()> {
+    let data = event.root.get("data_base64").unwrap_or(event.root.at("data"));
+    let mut each = |data: Document<'a, '_>| open_data(context, event.root, data, keys, sink);
+    let bytes = match data.value() {
+        Value::Bytes(bytes) => bytes,
+        Value::Text(text) if text.starts_with('{') => text.as_bytes(),
+        Value::Text(text) => decode_base64(context.arena, text)
+            .ok_or_else(|| Reason::Envelope.because("the data of the CloudEvent is neither JSON nor base64"))?,
+        _ => return context.decoder.member(data, event.encoding.member("data"), &mut each),
+    };
+    let framing = Framing::of_bytes(bytes)?;
+    let payload = Payload { bytes, framing, part: Part::Value, topic: context.message.topic };
+    context.decoder.documents(context.arena, payload, &mut each)
+}
+
+pub fn open_data<'a>(
+    context: &Context<'a>,
+    attributes: Node<'a>,
+    data: Document<'a, '_>,
+    keys: &KafkaKeys,
+    sink: &mut Sink,
+) -> Outcome<()> {
+    // Others than Debezium's converter put its whole envelope in the data.
+    if data.root.at("op").text().is_some() && data.root.at("source").as_object().is_some() {
+        return open(context, data, keys, sink);
+    }
+    let has_image = |side| !data.root.at(side).is_null();
+    let op = match attributes.at("iodebeziumop").text() {
+        Some("m") => return sink.skip(Skipped::Other),
+        Some(letter) => operation(letter)?,
+        None if has_image("after") => Op::Upsert,
+        None if has_image("before") => Op::Delete,
+        None => {
+            return Err(Reason::Envelope.because(
+                "the CloudEvent has neither a row nor `iodebeziumop`; set the converter's extension.attributes.enable=true",
+            ));
+        }
+    };
+    let members = Members { source: source(context, attributes)?, ..Members::of(data.root) };
+    open_change(context, data, &members, op, keys, sink)
+}
+
+/// The `source` block that the attributes were made from. Without Debezium's own, `time` is the time of the change.
+fn source<'a>(context: &Context<'a>, attributes: Node<'a>) -> Outcome<Node<'a>> {
+    let fields = attributes.children().filter_map(|attribute| {
+        let name = attribute.key().strip_prefix("iodebezium")?;
+        Some((JOINED_NAMES.iter().find(|(joined, _)| *joined == name).map_or(name, |(_, field)| field), attribute))
+    });
+    let time = time_in(attributes.at("time").text(), "time", None)?;
+    let time = time.map(|millis| ("ts_ms", Node::scalar(context.arena, Value::Int(millis), Hint::None)));
+    Ok(Node::object(context.arena, time.into_iter().chain(fields)))
+}

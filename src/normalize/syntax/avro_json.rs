@@ -1,0 +1,87 @@
+//! Avro's JSON encoding, as console consumers print it. Each value of a union stands in an object under the name of
+//! its type, as in `{"string": "a"}`, and bytes are text of one character a byte.
+
+use bumpalo::Bump;
+
+use super::tape::{Node, Tape, Value};
+use crate::normalize::coerce::decode_latin1;
+use crate::normalize::encoding::Hint;
+
+/// Whether `node` is a scalar under the name of a type that can have that value.
+#[inline]
+pub fn wraps_scalar(node: Node<'_>) -> bool {
+    node.size() == 2 && only_member(node).and_then(scalar_hint).is_some()
+}
+
+/// Whether `node` is a record under its full name. No field of Avro has a dot in its name, and GoldenGate's record
+/// of columns may have no namespace.
+#[inline]
+pub fn wraps_record(node: Node<'_>) -> bool {
+    only_member(node).is_some_and(|inner| inner.as_object().is_some() && is_type_name(inner.key()))
+}
+
+/// `root` without the objects that only name a type. Those names become hints.
+#[cold]
+pub fn unwrap<'a>(arena: &'a Bump, root: Node<'a>) -> Node<'a> {
+    let mut tape = Tape::new(arena, root.size());
+    copy(arena, &mut tape, "", root, Hint::None);
+    tape.finish()
+}
+
+#[inline]
+fn only_member(node: Node<'_>) -> Option<Node<'_>> {
+    node.as_object()?.children().next().filter(|first| first.size() + 1 == node.size())
+}
+
+fn is_type_name(name: &str) -> bool {
+    name.contains('.') || name == "columns"
+}
+
+fn scalar_hint(inner: Node<'_>) -> Option<Hint> {
+    Some(match (inner.key(), inner.value()) {
+        ("string", Value::Text(_)) => Hint::Text,
+        ("boolean", Value::Bool(_)) => Hint::Boolean,
+        ("int", Value::Number(_)) => Hint::Int,
+        ("long", Value::Number(_)) => Hint::Long,
+        ("float", Value::Number(_) | Value::Text(_)) => Hint::Float,
+        ("double", Value::Number(_) | Value::Text(_)) => Hint::Double,
+        ("bytes", Value::Text(_)) => Hint::Bytes,
+        _ => return None,
+    })
+}
+
+/// The value that `node` wraps, else `node` itself.
+fn branch(node: Node<'_>) -> (Node<'_>, Hint) {
+    let Some(inner) = only_member(node) else { return (node, Hint::None) };
+    match (inner.key(), inner.value()) {
+        _ if let Some(hint) = scalar_hint(inner) => (inner, hint),
+        ("array", Value::Array) | ("map", Value::Object) => (inner, Hint::None),
+        // A record, an enum or a fixed.
+        (name, Value::Object | Value::Text(_)) if is_type_name(name) => (inner, Hint::None),
+        _ => (node, Hint::None),
+    }
+}
+
+fn copy<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, hint: Hint) {
+    match node.value() {
+        Value::Text(text) if hint == Hint::Bytes => {
+            tape.push_hinted(key, decode_latin1(arena, text).map_or(Value::Text(text), Value::Bytes), hint);
+        }
+        carrier @ (Value::Object | Value::Array) => {
+            // Bytes outside a union look like text, but two of Debezium's records are known to hold some.
+            let is_decimal = node.size() == 3 && node.at("scale").int().is_some() && node.at("value").text().is_some();
+            let is_geometry = node.get("srid").is_some();
+            let opened = tape.open(key, carrier, if is_decimal { Hint::VariableDecimal } else { Hint::None });
+            for child in node.children() {
+                let (value, hint) = match child.key() {
+                    "value" if is_decimal => (child, Hint::Bytes),
+                    "wkb" if is_geometry && child.text().is_some() => (child, Hint::Bytes),
+                    _ => branch(child),
+                };
+                copy(arena, tape, child.key(), value, hint);
+            }
+            tape.close(opened);
+        }
+        scalar => tape.push_hinted(key, scalar, hint),
+    }
+}
