@@ -7,12 +7,15 @@ import signal
 import pytest
 
 from e2e.feed import Feed
+from harness.apicurio import Apicurio
 from harness.debezium import Debezium
 from harness.hdfs import Hdfs
 from harness.hive import HiveServer, Metastore
 from harness.kafka import Kafka
 from harness.lake import Lake
 from harness.lakefeed import Pipeline
+from harness.mongodb import MongoDb
+from harness.mysql import MySql
 from harness.postgres import Postgres
 from harness.registry import Registry
 from harness.spark import spark_session
@@ -21,6 +24,7 @@ from harness.sql import Engine
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the slow tests too")
+    parser.addoption("--conda", action="store_true", help="run the tests that need servers from conda-forge too")
 
 
 def pytest_configure():
@@ -29,9 +33,10 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--long"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
-        items[:] = [item for item in items if not item.get_closest_marker("long")]
+    for group in ("long", "conda"):
+        if not config.getoption(f"--{group}"):
+            config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(group)])
+            items[:] = [item for item in items if not item.get_closest_marker(group)]
 
 
 def serve(server):
@@ -55,9 +60,29 @@ def postgres(tmp_path_factory):
     yield from serve(Postgres(tmp_path_factory.mktemp("postgres")))
 
 
+@pytest.fixture
+def old_mysql(tmp_path_factory):
+    yield from serve(MySql(tmp_path_factory.mktemp("mysql"), version="8.0.20"))
+
+
+@pytest.fixture(scope="module")
+def mongodb(tmp_path_factory):
+    yield from serve(MongoDb(tmp_path_factory.mktemp("mongodb")))
+
+
+@pytest.fixture(scope="module")
+def apicurio(tmp_path_factory):
+    yield from serve(Apicurio(tmp_path_factory.mktemp("apicurio")))
+
+
 @pytest.fixture(scope="session")
 def kafka_connect(tmp_path_factory, kafka):
     yield from serve(Debezium(tmp_path_factory.mktemp("connect"), kafka))
+
+
+@pytest.fixture(scope="module")
+def old_kafka_connect(tmp_path_factory, kafka):
+    yield from serve(Debezium(tmp_path_factory.mktemp("old_connect"), kafka, version="3.6"))
 
 
 @pytest.fixture
@@ -70,6 +95,12 @@ def database(postgres):
 def debezium(kafka_connect):
     yield kafka_connect
     kafka_connect.stop_connectors()
+
+
+@pytest.fixture
+def old_debezium(old_kafka_connect):
+    yield old_kafka_connect
+    old_kafka_connect.stop_connectors()
 
 
 @pytest.fixture
@@ -115,6 +146,14 @@ def engine(request):
     if request.param == "hive":
         return Engine.of_hive(request.getfixturevalue("hive"))
     return Engine.of_spark(request.getfixturevalue("spark"), request.getfixturevalue("old_metastore"))
+
+
+@pytest.fixture
+def on_spark(spark, old_metastore, pipeline):
+    """Spark, with the tables and views that the members of `pipeline` declare."""
+    engine = Engine.of_spark(spark, old_metastore)
+    pipeline.settings["hive"] = engine.settings()
+    return engine
 
 
 @pytest.fixture

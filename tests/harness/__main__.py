@@ -12,15 +12,19 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from harness import process
+from harness.apicurio import Apicurio
 from harness.debezium import Debezium
 from harness.hdfs import Hdfs
 from harness.hive import HiveServer, Metastore
 from harness.kafka import Kafka
+from harness.mongodb import MongoDb
+from harness.mysql import MySql
 from harness.postgres import Postgres
 from harness.process import HOST, Process, wait_until
 from harness.registry import Registry
 
 STATE = Path(__file__).parents[2] / "target" / "servers"
+EXTRAS = ["debezium", "mysql", "mongodb", "apicurio", "hive"]
 READY = "Stop them with: tests/servers down"
 
 
@@ -57,7 +61,16 @@ def serve(extras: list[str]) -> None:
         print(f"Registry       {stack.enter_context(contextlib.closing(Registry())).url}")
         if "debezium" in extras:
             print(f"PostgreSQL     postgresql://postgres@{HOST}:{start(Postgres(directory('postgres'))).port}")
+        if "debezium" in extras or "mysql" in extras:
             print(f"Kafka Connect  {start(Debezium(directory('connect'), kafka)).url}")
+        if "mysql" in extras:
+            print(f"MySQL          mysql://root@{HOST}:{start(MySql(directory('mysql'))).port}")
+        if "mongodb" in extras:
+            print(f"MongoDB        {start(MongoDb(directory('mongodb'))).url}")
+        if "apicurio" in extras:
+            print(f"Apicurio       {start(Apicurio(directory('apicurio'))).confluent_api}")
+        if "mongodb" in extras or "apicurio" in extras:
+            print(f"Debezium 3.6   {start(Debezium(directory('old_connect'), kafka, version='3.6')).url}")
         if "hive" in extras:
             metastore = start(Metastore(directory("metastore"), hdfs))
             print(f"Metastore      {metastore.uri}")
@@ -97,11 +110,12 @@ def down() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tests/servers", usage="%(prog)s up [debezium] [hive] | down")
+    usage = f"%(prog)s up {' '.join(f'[{extra}]' for extra in EXTRAS)} | down"
+    parser = argparse.ArgumentParser(prog="tests/servers", usage=usage)
     parser.add_argument("action", choices=["up", "down", "serve"], help=argparse.SUPPRESS)
     parser.add_argument("extras", nargs="*", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if unknown := set(args.extras) - {"debezium", "hive"}:
+    if unknown := set(args.extras) - set(EXTRAS):
         parser.error(f"no such server: {', '.join(unknown)}")
     STATE.mkdir(parents=True, exist_ok=True)
     match args.action:

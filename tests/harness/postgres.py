@@ -54,13 +54,25 @@ class Postgres:
             admin.execute(f"CREATE DATABASE {name}")
         return self.connect(name)
 
+    def copy_database(self, database: Database) -> Database:
+        """Dumps a database of another server into a new one here, and connects to that."""
+        copy = self.create_database()
+        source, target = (_url(each.info.port, each.info.dbname) for each in (database, copy))
+        dump = subprocess.run([_program("pg_dump"), source], check=True, stdout=subprocess.PIPE).stdout
+        restore = [_program("psql"), "--no-psqlrc", "--set=ON_ERROR_STOP=1", target]
+        subprocess.run(restore, input=dump, check=True, stdout=subprocess.DEVNULL)
+        return copy
+
     def connect(self, name: str) -> Database:
-        url = f"postgresql://postgres@{HOST}:{self.port}/{name}"
-        return psycopg.connect(url, autocommit=True, row_factory=dict_row)
+        return psycopg.connect(_url(self.port, name), autocommit=True, row_factory=dict_row)
 
 
 def jdbc_url(database: Database) -> str:
     return f"jdbc:postgresql://{HOST}:{database.info.port}/{database.info.dbname}?user=postgres"
+
+
+def _url(port: int, database: str) -> str:
+    return f"postgresql://postgres@{HOST}:{port}/{database}"
 
 
 def _program(name: str) -> str:

@@ -1,5 +1,5 @@
 <project xmlns="http://maven.apache.org/POM/4.0.0">
-  <!-- Kafka Connect with Debezium's PostgreSQL connector. -->
+  <!-- Kafka Connect with Debezium's PostgreSQL and MySQL connectors. -->
   <modelVersion>4.0.0</modelVersion>
   <groupId>lakefeed</groupId>
   <artifactId>debezium</artifactId>
@@ -18,6 +18,11 @@
     <dependency>
       <groupId>io.debezium</groupId>
       <artifactId>debezium-connector-postgres</artifactId>
+      <version>3.7.1.Final</version>
+    </dependency>
+    <dependency>
+      <groupId>io.debezium</groupId>
+      <artifactId>debezium-connector-mysql</artifactId>
       <version>3.7.1.Final</version>
     </dependency>
     <dependency>
