@@ -9,7 +9,7 @@ use crate::lake::storage::{Access, found};
 use crate::lake::{self, Lake};
 use crate::pipeline::operate::pick_topics;
 use crate::pipeline::operate::preview::{TopicPreview, preview};
-use crate::pipeline::{Pipeline, exit_of, rules};
+use crate::pipeline::{Pipeline, StreamSettings, exit_of, rules};
 
 /// Validate the settings, probe each service, and preview the tables
 ///
@@ -108,11 +108,15 @@ impl Findings {
 
 async fn probe_kafka(pipeline: &Pipeline) -> anyhow::Result<String> {
     let all = pipeline.cluster.topics().await?;
-    for (index, stream) in pipeline.streams.iter().enumerate() {
+    for stream in &pipeline.streams {
         let is_missing = |name: &&String| !name.contains(['*', '?']) && !all.contains_key(*name);
-        let missing = stream.topics.iter().find(is_missing).or_else(|| {
-            stream.topics.first().filter(|_| all.keys().all(|topic| pipeline.stream_of(topic) != Some(index)))
-        });
+        // A glob is no mistake if other streams have taken all of its topics.
+        let is_matched = |topic: &String| StreamSettings::reader_of(std::slice::from_ref(stream), topic).is_some();
+        let missing = stream
+            .topics
+            .iter()
+            .find(is_missing)
+            .or_else(|| stream.topics.first().filter(|_| !all.keys().any(is_matched)));
         if let Some(name) = missing {
             let nearest = crate::lists::nearest(name, all.keys().map(String::as_str));
             let hint = nearest.map(|topic| format!("; did you mean `{topic}`?")).unwrap_or_default();
@@ -164,6 +168,7 @@ fn show(pipeline: &Pipeline, topic: &str, preview: &TopicPreview) -> io::Result<
         fields.iter().try_for_each(|field| writeln!(out, "    {:width$}  {}", field.name, field.slot.ty))?;
         it.paths.iter().try_for_each(|path| writeln!(out, "  {}/{path}", pipeline.lake.root()))?;
         it.rows.iter().try_for_each(|row| writeln!(out, "    {row}"))?;
+        it.warnings.iter().try_for_each(|warning| writeln!(out, "  warning: {warning}"))?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Tests that drive the binary, one module a command. They need no servers but their own.
 
+mod check;
 mod compare;
 mod convert;
 mod load;

@@ -1,16 +1,19 @@
 //! What each topic would give, from a sample of its messages.
 
+mod warnings;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use self::warnings::Sample;
 use super::Verdict;
-use super::reread::Rereader;
+use super::reread::{Rereader, Stretch};
 use crate::exit::Exit;
 use crate::lake::Layout;
 use crate::lake::format::{JsonPrinter, JsonStyle};
 use crate::normalize::binary::Reader;
 use crate::normalize::schema::Table;
-use crate::normalize::{Input, Row};
+use crate::normalize::{Input, Message, Row, Rows};
 use crate::pipeline::{Pipeline, StreamSettings, consume};
 use crate::source::kafka::{Partitions, Point};
 
@@ -34,6 +37,9 @@ pub struct TablePreview {
     pub paths: BTreeSet<String>,
     /// As standard JSON.
     pub rows: Vec<String>,
+    /// What the values suggest that the producer or the settings have wrong.
+    pub warnings: Vec<String>,
+    values: Sample,
     /// The first rows, until the table's layout is known.
     samples: Vec<(Arc<Table>, Vec<u8>, i64)>,
 }
@@ -44,7 +50,7 @@ pub struct Preview {
     pub faults: Vec<anyhow::Error>,
 }
 
-/// Reads up to `sample` messages of each topic: the next ones to land, or else its latest.
+/// Reads up to `sample` messages of each topic: the next ones to land, and then its latest.
 pub async fn preview(pipeline: &Pipeline, topics: &Partitions, sample: u32) -> anyhow::Result<Preview> {
     let mut reader = Rereader::new(pipeline).await?;
     let mut previews = BTreeMap::new();
@@ -118,27 +124,23 @@ impl TopicPreview {
         let earliest = pipeline.cluster.topic_offsets(topic, partitions, Point::Earliest).await?;
         let ends = pipeline.cluster.topic_offsets(topic, partitions, Point::End).await?;
         let share = i64::from(sample).div_euclid(partitions.len().max(1) as i64).max(1);
-        let stretches = ends.into_iter().map(|(partition, end)| {
+        let (mut waiting, mut landed) = (BTreeMap::new(), BTreeMap::new());
+        for (partition, end) in ends {
             let first = earliest.get(&partition).copied().unwrap_or(end);
             let progress = manifest.as_ref().and_then(|manifest| manifest.partitions.get(&partition.into()));
-            let start = progress.map_or(first, |progress| progress.next).min(end - share).max(first);
-            (partition, (start..end.min(start + share), Default::default()))
-        });
-        let unmatched = reader.read(topic, stretches.collect(), |message, verdict| {
-            let (partition, offset) = (message.partition.unwrap_or_default(), message.offset.unwrap_or_default());
-            self.messages += 1;
-            match verdict {
-                Verdict::Rows(rows) => rows.iter().for_each(|row| self.add(&row)),
-                Verdict::Rejected(rejection) => {
-                    self.reject(format!("partition {partition}, offset {offset}: {rejection}"))
-                }
-                Verdict::Halt(text) => {
-                    return Err(Exit::Settings.because(format_args!("partition {partition}, offset {offset}: {text}")));
-                }
-            }
-            Ok(())
+            let next = progress.map_or(first, |progress| progress.next);
+            let memory = progress.map(|progress| progress.memory.clone()).unwrap_or_default();
+            waiting.insert(partition, (next..end.min(next + share), memory));
+            landed.insert(partition, ((end - share).max(first)..next, Default::default()));
+        }
+        let unmatched = reader.read(topic, waiting, |message, verdict| match self.note(message, verdict, stream)? {
+            Some(halt) => Err(halt),
+            None => Ok(()),
         });
         self.unmatched = unmatched.await?;
+        if self.tables.is_empty() || !self.unmatched.is_empty() {
+            self.read_landed(reader, topic, landed, stream).await?;
+        }
         let mut unroutable = Vec::new();
         for (name, table) in &mut self.tables {
             let layout = match pipeline.lake.describe(name).await? {
@@ -149,6 +151,7 @@ impl TopicPreview {
                 None => stream.layout().layout()?,
             };
             unroutable.extend(table.render(&layout)?);
+            table.warnings = table.values.warnings(&table.table, stream);
         }
         unroutable.into_iter().for_each(|rejection| self.reject(rejection));
         if self.rejected > 0 && self.tables.is_empty() {
@@ -158,14 +161,73 @@ impl TopicPreview {
         Ok(())
     }
 
-    fn add(&mut self, row: &Row<'_>) {
-        let (paths, rows, samples) = Default::default();
-        let blank = TablePreview { table: row.table.clone(), paths, rows, samples };
-        let table = self.tables.entry(row.table.name.clone()).or_insert(blank);
+    /// Where the waiting messages show too little, those before them stand in. `run` will not read these again, and
+    /// settings that mend a pause need not fit them. So one counts against the settings only if it is the topic's
+    /// newest, which the next is most likely to resemble.
+    async fn read_landed(
+        &mut self,
+        reader: &mut Rereader<'_>,
+        topic: &str,
+        stretches: BTreeMap<i32, Stretch>,
+        stream: &StreamSettings,
+    ) -> anyhow::Result<()> {
+        if stretches.values().all(|(offsets, _)| offsets.is_empty()) {
+            return Ok(());
+        }
+        let (has_waiting, has_rows) = (self.messages > 0, !self.tables.is_empty());
+        let (mut newest, mut last_halt) = (i64::MIN, None);
+        let unmatched = reader.read(topic, stretches, |message, verdict| {
+            let halt = if has_rows { None } else { self.note(message, verdict, stream)? };
+            if message.time >= newest {
+                (newest, last_halt) = (message.time, halt);
+            }
+            Ok(())
+        });
+        let unmatched = unmatched.await?;
+        self.unmatched.retain(|key| unmatched.contains(key));
+        reader.forget_tables();
+        last_halt.filter(|_| !has_waiting).map_or(Ok(()), Err)
+    }
+
+    /// Returns why the topic would pause at this message, if it would.
+    fn note(
+        &mut self,
+        message: &Message<'_>,
+        verdict: Verdict<'_>,
+        stream: &StreamSettings,
+    ) -> anyhow::Result<Option<anyhow::Error>> {
+        let (partition, offset) = (message.partition.unwrap_or_default(), message.offset.unwrap_or_default());
+        self.messages += 1;
+        match verdict {
+            Verdict::Rows(rows) => rows.iter().try_for_each(|row| self.add(&row, rows, stream))?,
+            Verdict::Rejected(rejection) => self.reject(format!("partition {partition}, offset {offset}: {rejection}")),
+            Verdict::Halt(text) => {
+                return Ok(Some(
+                    Exit::Settings.because(format_args!("partition {partition}, offset {offset}: {text}")),
+                ));
+            }
+        }
+        Ok(None)
+    }
+
+    fn add(&mut self, row: &Row<'_>, rows: &Rows, stream: &StreamSettings) -> anyhow::Result<()> {
+        let table = self.tables.entry(row.table.name.clone()).or_insert_with(|| {
+            let (paths, rows, warnings, values, samples) = Default::default();
+            TablePreview { table: row.table.clone(), paths, rows, warnings, values, samples }
+        });
         table.table = row.table.clone();
         if table.samples.len() < ROWS_SHOWN {
             table.samples.push((row.table.clone(), row.bytes.to_vec(), row.time));
         }
+        if matches!(stream.input, Input::Debezium | Input::Records) {
+            let values: serde_json::Map<_, _> = serde_json::from_slice(&json_line(row.table, row.bytes)?)?;
+            // Among records, only Debezium's flattened rows have other operations.
+            let has_operation = values.get("meta_op").is_some_and(|op| op != "upsert" && op != "delete");
+            table.values.is_from_debezium |= stream.input == Input::Debezium || has_operation;
+            table.values.is_from_mysql |= !rows.connector.name.is_empty() && rows.connector.database.is_empty();
+            table.values.add(values);
+        }
+        Ok(())
     }
 
     fn reject(&mut self, why: String) {
@@ -185,10 +247,14 @@ impl TablePreview {
                 Ok(directory) => drop(self.paths.insert(format!("{directory}/*{}", layout.encoding.extension()))),
                 Err(rejection) => rejections.push(rejection.to_string()),
             }
-            let mut line = Vec::new();
-            JsonPrinter::new(&table.schema.record, JsonStyle::Standard).put_line(&mut Reader(bytes), &mut line)?;
-            self.rows.push(String::from_utf8_lossy(line.trim_ascii_end()).into_owned());
+            self.rows.push(String::from_utf8_lossy(json_line(table, bytes)?.trim_ascii_end()).into_owned());
         }
         Ok(rejections)
     }
+}
+
+fn json_line(table: &Table, row: &[u8]) -> anyhow::Result<Vec<u8>> {
+    let mut line = Vec::new();
+    JsonPrinter::new(&table.schema.record, JsonStyle::Standard).put_line(&mut Reader(row), &mut line)?;
+    Ok(line)
 }
