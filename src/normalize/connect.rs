@@ -83,12 +83,16 @@ impl InnerWrappers {
 /// The schema and the payload, if `node` is a wrapper.
 #[inline]
 fn parts(node: Node<'_>) -> Option<(Node<'_>, Node<'_>)> {
+    pair(node, ("schema", "payload")).filter(|(schema, _)| schema.is_null() || schema.get("type").is_some())
+}
+
+/// The members of these names, if `node` has just those two, in either order.
+#[inline]
+pub fn pair<'a>(node: Node<'a>, names: (&str, &str)) -> Option<(Node<'a>, Node<'a>)> {
     let mut members = node.children();
     match (members.next(), members.next(), members.next()) {
-        (Some(schema), Some(payload), None) | (Some(payload), Some(schema), None)
-            if (schema.key(), payload.key()) == ("schema", "payload") =>
-        {
-            (schema.is_null() || schema.get("type").is_some()).then_some((schema, payload))
+        (Some(one), Some(other), None) | (Some(other), Some(one), None) if (one.key(), other.key()) == names => {
+            Some((one, other))
         }
         _ => None,
     }

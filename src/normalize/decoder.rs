@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bumpalo::Bump;
 use foldhash::HashMap;
 
-use super::connect::{InnerWrappers, Wrappers};
+use super::connect::{InnerWrappers, Wrappers, pair};
 use super::encoding::{Clock, Encoding};
 use super::framing::Framing;
 use super::syntax::{JsonReader, Node, Value, WriterSchema};
@@ -206,9 +206,7 @@ impl Decoder {
 /// The id and the payload of what Apicurio's `ExtJsonConverter` writes: `{"schemaId": 30, "payload": ..}`.
 #[inline]
 fn apicurio_wrapper(root: Node<'_>) -> Option<(SchemaId, Node<'_>)> {
-    let mut members = root.children();
-    let id = members.next().filter(|id| id.key() == "schemaId" && matches!(id.value(), Value::Number(_)))?;
-    let payload = members.next().filter(|payload| payload.key() == "payload" && members.next().is_none())?;
+    let (id, payload) = pair(root, ("schemaId", "payload")).filter(|(id, _)| matches!(id.value(), Value::Number(_)))?;
     Some((SchemaId::Long(id.int()?.try_into().ok()?), payload))
 }
 

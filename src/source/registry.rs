@@ -141,8 +141,9 @@ impl Registry {
     async fn fetch(&self, id: SchemaId, subject: Option<&str>) -> Result<RegisteredSchema, Failure> {
         let (confluent, apicurio) = (Confluent(&self.client), Apicurio::new(&self.client));
         match id {
-            // A registry's ids are signed, and it takes any other for a wrong path.
+            // A registry's ids start at 1 and are signed, and it takes any other for a wrong path.
             SchemaId::Id(id) if i32::try_from(id).is_err() => Err(Failure::Absent),
+            SchemaId::Long(0) => Err(Failure::Absent),
             SchemaId::Id(id) => {
                 // Apicurio's copy of Confluent's API reads content ids, though its converter may send global ones.
                 if self.client.address.url.path().contains("/apis/ccompat/")

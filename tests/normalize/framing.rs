@@ -67,6 +67,7 @@ fn apicurios_json_is_typed_by_a_registry_and_read_without_one() {
 
     let mut stream = Stream::new(Input::Records);
     stream.gives(&wrapped, json!({"sum": "AMg="}));
+    stream.gives(json!({"payload": {"sum": "y"}, "schemaId": 4}), json!({"sum": "y"}));
     let headers = HeaderList(&[("apicurio.value.globalId", &[0, 0, 0, 0, 0, 0, 0, 4])]);
     let rows = stream.rows_of(&Message { headers: Some(&headers), ..message(br#"{"sum":"x"}"#) });
     assert_rows(&rows, json!([{"sum": "x"}]));

@@ -74,6 +74,16 @@ fn a_flattened_delete_may_come_first_and_a_file_has_no_kafka_key() {
 }
 
 #[test]
+fn a_tombstone_that_comes_first_leaves_the_key_to_the_rows() {
+    for column in ["_id", "id"] {
+        let mut stream = Stream::new(Input::Records);
+        gives(&mut stream, &json!({"id": "a"}), Value::Null, json!({"meta_op": "delete"}));
+        gives(&mut stream, &json!({"id": "b"}), json!({column: "b", "size": 1}), json!({column: "b"}));
+        assert_eq!(stream.table().key, [column]);
+    }
+}
+
+#[test]
 fn a_table_with_both_id_columns_keeps_the_one_in_its_kafka_key() {
     let mut stream = Stream::new(Input::Records);
     gives(&mut stream, &json!({"id": 1}), json!({"id": 1, "_id": 9}), json!({}));

@@ -163,6 +163,8 @@ fn a_flattened_row_may_have_its_time_in_any_unit() {
     }
     Stream::new(Input::Records)
         .gives(json!({"__op": "c", "__ts_us": 7_000}), json!({"meta_time": "1970-01-01T00:00:00.007Z"}));
+    let without_operation = json!({"__source_ts_ms": 8});
+    Stream::new(Input::Records).gives(without_operation, json!({"meta_time": "1970-01-01T00:00:00.008Z"}));
 }
 
 #[test]
@@ -194,6 +196,11 @@ fn goldengates_flags_mean_not_sent_and_are_no_columns() {
     );
     assert_rows(&rows(1, "U", image(3, None)), json!([{"ID": 3, "meta_missing": "A"}]));
     assert_eq!(stream.types(), ["ID long", "A string"]);
+
+    let sorted = json!({"A": null, "AB": null, "AB_isMissing": false, "A_isMissing": true});
+    Stream::new(Input::GoldenGate).gives(json!({"op_type": "U", "after": sorted}), json!({"meta_missing": "A"}));
+    let column = json!({"Part_isMissing": true});
+    Stream::new(Input::GoldenGate).gives(json!({"op_type": "U", "after": column}), column);
 }
 
 #[test]

@@ -52,8 +52,7 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
             .shape()
             .is_some_and(|shape| shape.members.iter().any(|(name, _)| name.ends_with(MISSING)))
     };
-    if change.image.children().any(|member| member.key().ends_with(MISSING)) || (op == Op::Truncate && declares_flags())
-    {
+    if has_flags(change.image) || (op == Op::Truncate && declares_flags()) {
         change.image = without_flags(context.arena, change.image);
         change.before = Before::Row(without_flags(context.arena, before));
         change.dialect = if is_row_model { &ROW_MODEL } else { &FLAGGED };
@@ -74,17 +73,20 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
     )
 }
 
-/// The image with each flagged column as not sent. A flag follows its column.
+fn has_flags(image: Node<'_>) -> bool {
+    let first = image.children().find_map(|member| member.key().strip_suffix(MISSING));
+    first.is_some_and(|column| image.get(column).is_some())
+}
+
+/// The image with each flagged column as not sent.
 fn without_flags<'a>(arena: &'a Bump, image: Node<'a>) -> Node<'a> {
     if image.is_null() {
         return image;
     }
-    let following = image.children().skip(1).chain([Node::NULL]);
-    let columns = image.children().zip(following).filter(|(column, _)| !column.key().ends_with(MISSING));
-    let columns = columns.map(|(column, next)| {
-        let is_flag = |member: &Node<'_>| member.key().strip_suffix(MISSING) == Some(column.key());
-        let flag = Some(next).filter(is_flag);
-        (column.key(), if flag.is_some_and(Node::is_true) { Node::UNSENT } else { column })
-    });
-    Node::object(arena, columns)
+    let flagged = image.children().filter(|flag| flag.is_true()).filter_map(|flag| flag.key().strip_suffix(MISSING));
+    let mut flagged = bumpalo::collections::Vec::from_iter_in(flagged, arena);
+    flagged.sort_unstable();
+    let columns = image.children().filter(|column| !column.key().ends_with(MISSING));
+    let cell = |column: Node<'a>| if flagged.binary_search(&column.key()).is_ok() { Node::UNSENT } else { column };
+    Node::object(arena, columns.map(|column| (column.key(), cell(column))))
 }

@@ -61,7 +61,9 @@ fn row<'a>(context: &Context<'a>, document: Document<'a, '_>, keys: &KafkaKeys, 
     if has_marks && let Some(own) = own_row(context, change)? {
         return sink.emit(context, own);
     }
-    keys.emit(context, change, KeyStyle::Unknown, sink)
+    // `add.fields` need not include the operation.
+    let time = if has_marks { added_time(root, "__source_ts_") } else { None };
+    keys.emit(context, Change { time, ..change }, KeyStyle::Unknown, sink)
 }
 
 /// Any record may hold an object such as `{"int": 3}`. It is Avro's JSON only where a scalar is known to belong: in

@@ -53,6 +53,10 @@ pub fn open<'a>(
     } else {
         change.key = KeyNames::PerhapsKafkaKey;
     }
+    // MongoDB's `id` is the column `_id`, and only a row can tell whether this is that. So a row names the key.
+    if known_key.is_empty() && root.size() == 2 && root.get("id").is_some() {
+        change.key = KeyNames::Unknown;
+    }
     if change.image.size() == 1 || !known_key.iter().all(|name| has(change.image, name)) {
         return Err(Reason::Envelope.because("the key of the tombstone lacks the table's key columns"));
     }
