@@ -40,11 +40,11 @@ class Apicurio:
             url = f"{self.own_api}/groups/default/artifacts"
             session.post(url, schema, headers=headers, timeout=120).raise_for_status()
 
-    def avro_converters(self, options: dict[str, Any]) -> dict[str, Any]:
-        """A connector's settings for keys and values in Avro. `options` are the converter's, without their prefix."""
+    def converters(self, converter: str, options: dict[str, Any]) -> dict[str, Any]:
+        """A connector's settings for one of Apicurio's converters. `options` are its own, without their prefix."""
         options = {"url": self.own_api, "auto-register": True, **options}
         settings: dict[str, Any] = {"schema.name.adjustment.mode": "avro"}
         for part in ("key", "value"):
-            settings[f"{part}.converter"] = "io.apicurio.registry.utils.converter.AvroConverter"
+            settings[f"{part}.converter"] = f"io.apicurio.registry.utils.converter.{converter}"
             settings |= {f"{part}.converter.apicurio.registry.{name}": value for name, value in options.items()}
         return settings

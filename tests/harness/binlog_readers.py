@@ -43,7 +43,7 @@ def maxwell(
     }
     arguments = (f"--{name}={value}" for name, value in settings.items())
     command = java.command("maxwell", "com.zendesk.maxwell.Maxwell", *arguments, flags=["-Xmx256m"])
-    # This release does not run on a later Java.
+    # It needs the Nashorn engine, which later releases of Java lack.
     command[0] = str(conda.program("openjdk", "11", "java"))
     return _running(command, directory / "maxwell.log", kafka, topic, database)
 
