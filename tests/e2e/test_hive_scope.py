@@ -20,6 +20,7 @@ def test_a_pipeline_and_a_load_declare_only_the_tables_that_they_feed(hive, kafk
     pipeline.run_until_end()
     assert declared() == {"products"}
 
+    pipeline.stream("prices", "records", table="prices")
     load = ["convert", "--input", "records", "-", "-c", pipeline.file(), "--lake", lake.url, "--table", "prices"]
     lakefeed(*load, stdin='{"id": 1}')
     assert declared() == {"products", "prices"}
