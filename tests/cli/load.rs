@@ -1,5 +1,6 @@
 //! `convert` into a lake.
 
+use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -193,4 +194,20 @@ fn a_load_keeps_what_an_overlapping_one_has_noted() {
     scratch.write("later", records([5])).run(&format!("{LOAD} later"), 0);
     let rows = scratch.rows("lake/parts");
     assert_eq!(rows.iter().find(|row| row["id"] == 5).unwrap()["meta_offset"], 5);
+}
+
+#[test]
+fn files_never_take_a_mode_that_their_owner_cannot_read() {
+    let scratch = Scratch::new();
+    let set_mode =
+        |mode| std::fs::set_permissions(scratch.path("lake/parts"), PermissionsExt::from_mode(mode)).unwrap();
+    scratch.write("in", records([1])).run(&format!("{LOAD} in"), 0);
+    set_mode(0o000);
+    scratch.write("in", records([2])).run(&format!("{LOAD} in"), 1).says("lets nobody read it");
+    set_mode(0o755);
+    scratch.run(&format!("{LOAD} in"), 0);
+    assert_eq!(landed(&scratch), [1, 2]);
+    assert!(
+        scratch.files("lake/parts").iter().all(|file| file.metadata().unwrap().permissions().mode() & 0o600 == 0o600)
+    );
 }

@@ -15,7 +15,7 @@ from harness.lakefeed import Pipeline
 from harness.ordeal import Ordeal
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(3600)]
-RESUME_WITHIN = 30
+RESUME_WITHIN = 20
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,8 @@ def endure(ordeal, faults, seconds):
             stack.enter_context(fault())
         time.sleep(seconds)
     resumed = ordeal.seconds_to_resume()
-    print(time.strftime("%T"), *(fault.__name__ for fault in faults), f"resumed in {resumed:.1f} s", flush=True)
+    figures = f"resumed in {resumed:.1f} s, {ordeal.check_room_for_others()} blocks reserved"
+    print(time.strftime("%T"), *(fault.__name__ for fault in faults), figures, flush=True)
     return resumed
 
 
@@ -80,9 +81,10 @@ def test_commits_go_on_while_one_datanode_of_three_is_out(ordeal, fault):
     """The NameNode goes on offering it for more than ten minutes."""
     with getattr(ordeal, fault)():
         waits = [ordeal.seconds_to_resume(patience=150) for _ in range(3)]
-    print(waits)
+    print(waits, ordeal.check_room_for_others(), "blocks reserved")
 
     ordeal.finish(at_least=0)
+    assert max(waits) <= RESUME_WITHIN
 
 
 def test_an_erasure_coded_lake_takes_rows(tmp_path, kafka):

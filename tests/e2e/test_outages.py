@@ -82,3 +82,36 @@ def test_commits_resume_after_a_server_is_killed_and_restarted(kafka, hdfs, pipe
     orders.wait_committed(seconds=180)
     member.wait_ready()
     orders.check()
+
+
+def test_writes_to_a_dead_datanode_leave_no_reservation_and_no_file(kafka, hdfs, lake, pipeline):
+    topics = [kafka.create_topic() for _ in range(10)]
+    for topic in topics:
+        pipeline.stream(topic, "records", table=topic)
+    member = pipeline.start()
+
+    def send(number):
+        for topic in topics:
+            kafka.produce(topic, [b'{"n": %d}' % number])
+
+    def wait_for_rows(count):
+        member.wait_until(lambda: member.metric("lakefeed_rows_total") == count * len(topics), "a commit on each topic")
+
+    send(1)
+    wait_for_rows(1)
+    reserved = hdfs.reserved_blocks()
+    hdfs.datanode.kill()
+    try:
+        calls = len(hdfs.rpc_calls(lake.path))
+        send(2)
+        attempts = 2 * len(topics)
+        member.wait_until(lambda: hdfs.rpc_calls(lake.path)[calls:].count("create") > attempts, "repeated writes")
+        wait_until(lambda: hdfs.reserved_blocks() <= reserved, "the failed blocks to be abandoned", 30)
+    finally:
+        hdfs.datanode.start()
+
+    wait_for_rows(2)
+    hdfs.write(f"{lake.path}-other", b"another client's file")
+    assert all(sorted(row["n"] for row in lake.rows(topic)) == [1, 2] for topic in topics)
+    assert member.stop() == 0
+    assert [file for file, size in hdfs.sizes(f"{lake.path}/_state").items() if not size and "/head/" not in file] == []

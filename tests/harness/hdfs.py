@@ -1,6 +1,7 @@
 """An HDFS NameNode and DataNode, each in its own JVM, and a WebHDFS client that shares no code with lakefeed."""
 
 import getpass
+import json
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -67,10 +68,8 @@ class Hdfs:
         def has_room() -> bool:
             if not listening(self.http_port):
                 return False
-            query = {"qry": "Hadoop:service=NameNode,name=FSNamesystemState"}
-            reply = self.session.get(f"http://{HOST}:{self.http_port}/jmx", params=query, timeout=60)
-            beans = reply.json()["beans"] if reply.ok else []
-            return any(bean["CapacityRemaining"] and bean["FSState"] == "Operational" for bean in beans)
+            state = self.bean("FSNamesystemState")
+            return bool(state.get("CapacityRemaining")) and state["FSState"] == "Operational"
 
         self.namenode.wait_until(lambda: self.datanode.wait_until(lambda: True, "HDFS") and has_room(), "HDFS")
 
@@ -78,6 +77,16 @@ class Hdfs:
         self.datanode.kill()
         self.namenode.kill()
         shutil.rmtree(self.data)
+
+    def bean(self, name: str, http_port: int | None = None) -> dict[str, Any]:
+        """Some of a NameNode's metrics. They are empty while it starts."""
+        query = {"qry": f"Hadoop:service=NameNode,name={name}"}
+        reply = self.session.get(f"http://{HOST}:{http_port or self.http_port}/jmx", params=query, timeout=60)
+        return next(iter(reply.json()["beans"]), {}) if reply.ok else {}
+
+    def reserved_blocks(self) -> int:
+        """On the DataNode that has most. Each makes every client need one more block's room there."""
+        return max(int(node["blockScheduled"]) for node in json.loads(self.bean("NameNodeInfo")["LiveNodes"]).values())
 
     def call(self, method: str, path: str, op: str, data: bytes | None = None, **params: Any) -> requests.Response:
         """Any WebHDFS operation."""

@@ -66,7 +66,7 @@ class HaHdfs(Hdfs):
         """Until it knows every DataNode and is out of safe mode."""
 
         def is_up() -> bool:
-            state = self._state(index) if listening(self.rpc_ports[index]) else {}
+            state = self.bean("FSNamesystemState", self.http_ports[index]) if listening(self.rpc_ports[index]) else {}
             return state.get("NumLiveDataNodes") == self.size and state["FSState"] == "Operational"
 
         self.namenodes[index].wait_until(is_up, f"NameNode {index}")
@@ -92,11 +92,6 @@ class HaHdfs(Hdfs):
             yield
         finally:
             self._tool(*admin, "leave")
-
-    def _state(self, index: int) -> dict[str, Any]:
-        query = {"qry": "Hadoop:service=NameNode,name=FSNamesystemState"}
-        reply = self.session.get(f"http://{HOST}:{self.http_ports[index]}/jmx", params=query, timeout=60)
-        return next(iter(reply.json()["beans"]), {}) if reply.ok else {}
 
     def _tool(self, name: str, *args: str) -> None:
         java.run("hdfs", f"{TOOLS}.{name}", *args, conf=self.conf)

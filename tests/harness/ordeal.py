@@ -14,12 +14,14 @@ from harness.hdfs_ha import HaHdfs
 from harness.kafka import Kafka
 from harness.lake import Lake
 from harness.lakefeed import Pipeline
-from harness.process import wait_until
+from harness.process import unique, wait_until
 from harness.registry import Registry
 
 PARTITIONS = 6
 MEMBERS = 3
 GROUP_TIMEOUT = 10
+# Writes under way hold some, and each member that is killed leaves those that it had.
+MOST_RESERVED_BLOCKS = 30
 # Message n goes to the table `TABLES[n % 2]`, and holds n as its id.
 TABLES = ("changes", "events")
 CHANGE = (
@@ -123,6 +125,14 @@ class Ordeal:
         start, produced = time.monotonic(), self.load.sent // 2 // PARTITIONS + 1
         self._wait_for_offsets(lambda _: produced + 1, patience)
         return time.monotonic() - start
+
+    def check_room_for_others(self) -> int:
+        """Returns how many blocks the NameNode holds room for on one DataNode."""
+        # The DataNode that takes this call writes with Hadoop's own client, which asks for room for a block of 128 MiB.
+        self.hdfs.write(f"/{unique('other')}", b"another client's file")
+        reserved = self.hdfs.reserved_blocks()
+        assert reserved <= MOST_RESERVED_BLOCKS
+        return reserved
 
     def finish(self, at_least: int) -> int:
         """Lands all that is left, checks the lake, and returns the number of messages."""

@@ -54,9 +54,11 @@ impl Log {
     async fn make_parents(&self, path: &str) -> Result<()> {
         let mut parents = path.match_indices('/').map(|(end, _)| self.lake.join(&path[..end]));
         let Some(table) = parents.next() else { return Ok(()) };
-        let Some(entry) = found(table.stat().await)? else { return table.make_directory(&Access::default()).await };
+        let Some(access) = found(table.inherited_access().await)? else {
+            return table.make_directory(&Access::default()).await;
+        };
         for parent in parents {
-            found(parent.make_directory(&entry.access).await)?;
+            found(parent.make_directory(&access).await)?;
         }
         Ok(())
     }

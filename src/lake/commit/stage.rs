@@ -7,11 +7,8 @@ use std::sync::{Arc, OnceLock};
 use futures::StreamExt;
 
 use super::{Batch, CONCURRENT_CALLS, FileKind, Log, NewFile, Partition, Staged, random_id};
-use crate::lake::storage::{self, Access, Content, Fault, Location, found};
+use crate::lake::storage::{self, Access, Content, Location, found};
 use crate::lake::{Error, Result};
-
-/// An upload that meets a dead DataNode fails, and the next one looks for a way round it.
-const UPLOAD_ATTEMPTS: u32 = 3;
 
 /// What a staging directory's name says about its batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,11 +78,11 @@ impl Log {
                 Ok(Access::PRIVATE_FILE)
             }
             FileKind::Rows => {
-                if let Some(entry) = found(table.stat().await)? {
-                    return Ok(entry.access.for_file());
+                if let Some(access) = found(table.inherited_access().await)? {
+                    return Ok(access.for_file());
                 }
                 table.make_directory(&Access::default()).await?;
-                Ok(table.stat().await?.access.for_file())
+                Ok(table.inherited_access().await?.for_file())
             }
         }
     }
@@ -94,26 +91,16 @@ impl Log {
 /// Returns the file's name in staging and its path in the lake.
 async fn upload(file: &NewFile, directory: &Location, access: &Access) -> Result<(String, String)> {
     let _turn = directory.upload_turn(file.bytes.load(Ordering::Relaxed)).await;
-    let mut attempt = 1;
-    loop {
-        // A failed write may still be under way, so its name is never used again.
-        let name = random_id();
-        let (content, failure) = keeping_failure((file.content)());
-        let (content, length) = content.measured();
-        let Err(error) = directory.join(&name).create(content, access).await else {
-            file.bytes.store(length.load(Ordering::Relaxed), Ordering::Relaxed);
-            return Ok((name, file.path.clone()));
-        };
-        // No manifest will name it, and it may be what fills the quota.
-        let reachable = found(directory.join(&name).delete().await).is_ok();
-        if let Some(cause) = failure.get() {
-            return Err(Error::Content { path: file.path.clone(), cause: cause.clone() });
-        }
-        if !reachable || attempt == UPLOAD_ATTEMPTS || !matches!(error.fault, Fault::Unavailable(_)) {
-            return Err(error.into());
-        }
-        attempt += 1;
-    }
+    // A failed write may still be under way, so its name is never used again.
+    let name = random_id();
+    let (content, failure) = keeping_failure((file.content)());
+    let (content, length) = content.measured();
+    directory.join(&name).create(content, access).await.map_err(|error| match failure.get() {
+        Some(cause) => Error::Content { path: file.path.clone(), cause: cause.clone() },
+        None => error.into(),
+    })?;
+    file.bytes.store(length.load(Ordering::Relaxed), Ordering::Relaxed);
+    Ok((name, file.path.clone()))
 }
 
 /// The storage reports a chunk that could not be made as it would an outage of its own.

@@ -1,6 +1,6 @@
 //! Hadoop's XML settings as Hadoop reads them. hdfs-native neither includes, expands nor trims.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -11,23 +11,31 @@ const DEPTH: usize = 20;
 
 pub(super) type Properties = BTreeMap<String, String>;
 
-/// `overrides` win over the files, and may be referred to by them.
+#[derive(Default)]
+struct Site {
+    properties: Properties,
+    /// Those marked `final`, which nothing later in the files changes.
+    finals: BTreeSet<String>,
+}
+
+/// `overrides` win over the files, even over what is final there, and may be referred to by them.
 pub(super) fn load(directory: Option<&Path>, overrides: &Properties) -> Result<Properties> {
-    let mut raw = Properties::new();
+    let mut site = Site::default();
     if let Some(directory) = directory {
         ensure!(directory.is_dir(), "Hadoop's settings directory {} does not exist", directory.display());
         for file in ["core-site.xml", "hdfs-site.xml"].map(|name| directory.join(name)) {
             if file.exists() {
-                read_file(&file, 0, &mut raw)?;
+                read_file(&file, 0, &mut site)?;
             }
         }
     }
+    let mut raw = site.properties;
     raw.extend(overrides.clone());
     let tidy = |value: &str| expand(value, &raw).split(',').map(str::trim).collect::<Vec<_>>().join(",");
     Ok(raw.iter().map(|(name, value)| (name.clone(), tidy(value))).collect())
 }
 
-fn read_file(file: &Path, depth: usize, into: &mut Properties) -> Result<()> {
+fn read_file(file: &Path, depth: usize, into: &mut Site) -> Result<()> {
     let mut read = || {
         ensure!(depth < DEPTH, "it includes itself");
         let text = std::fs::read_to_string(file)?;
@@ -37,11 +45,19 @@ fn read_file(file: &Path, depth: usize, into: &mut Properties) -> Result<()> {
     read().with_context(|| format!("cannot read {}", file.display()))
 }
 
-fn read_node(node: Node<'_, '_>, file: &Path, depth: usize, into: &mut Properties) -> Result<()> {
+fn read_node(node: Node<'_, '_>, file: &Path, depth: usize, into: &mut Site) -> Result<()> {
     let child = |name| node.children().find(|child| child.tag_name().name() == name);
     let text = |name| child(name).and_then(|child| child.text()).or_else(|| node.attribute(name));
     match node.tag_name().name() {
-        "property" => into.extend(text("name").zip(text("value")).map(|(k, v)| (k.trim().to_owned(), v.to_owned()))),
+        "property" => {
+            let Some(name) = text("name").map(str::trim).filter(|name| !into.finals.contains(*name)) else {
+                return Ok(());
+            };
+            into.properties.extend(text("value").map(|value| (name.to_owned(), value.to_owned())));
+            if text("final") == Some("true") {
+                into.finals.insert(name.to_owned());
+            }
+        }
         "include" => {
             let href = node.attribute("href").context("an include has no href")?;
             let included = file.parent().unwrap_or(file).join(href.trim_start_matches("file://"));
@@ -97,6 +113,22 @@ mod tests {
         assert_eq!(properties["nodes"], "nn1,nn2");
         assert_eq!(properties["home"], "/opt");
         assert_eq!(properties["circle"], "${circle}");
+    }
+
+    #[test]
+    fn a_final_property_yields_to_an_override_but_not_to_a_later_file() {
+        let directory = tempfile::tempdir().unwrap();
+        for (file, is_final) in [("core", true), ("hdfs", false)] {
+            let properties = ["kept", "set"].map(|name| {
+                format!("<property><name>{name}</name><value>{file}</value><final>{is_final}</final></property>")
+            });
+            let text = format!("<configuration>{}</configuration>", properties.concat());
+            std::fs::write(directory.path().join(format!("{file}-site.xml")), text).unwrap();
+        }
+
+        let properties = load(Some(directory.path()), &[("set".into(), "ours".into())].into()).unwrap();
+
+        assert_eq!([&properties["kept"], &properties["set"]], ["core", "ours"]);
     }
 
     #[test]

@@ -9,16 +9,21 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use hadoop_native::config::Configuration;
 use hdfs_native::client::FileStatus;
 use hdfs_native::{Client, ClientBuilder, HdfsError};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::hadoop_xml::{self, Properties};
-use super::hdfs_upload::Setbacks;
+use super::hdfs_blocks::BlockCalls;
+use super::hdfs_datanodes::DataNodes;
+use super::viewfs::Link;
 use super::{Access, Content, Entry, Fault, Storage};
 
 const UMASK: &str = "fs.permissions.umask-mode";
+/// Holds no site files. Without a directory, hdfs-native would add the settings of `$HADOOP_CONF_DIR` to ours.
+const NO_CONF_DIR: &str = "/dev/null";
 
 /// The `[lake.hdfs]` table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -41,9 +46,11 @@ pub struct HdfsSettings {
 pub(super) struct Hdfs {
     pub client: Client,
     origin: String,
-    pub umask: u32,
+    link: Link,
+    /// The bits of a mode that the umask may take away.
+    masked_bits: u32,
     pub timeout: Duration,
-    pub setbacks: Setbacks,
+    pub datanodes: Arc<DataNodes>,
 }
 
 impl HdfsSettings {
@@ -86,32 +93,31 @@ impl HdfsSettings {
 }
 
 impl Hdfs {
-    /// One client for each cluster, because a client that has written is never freed.
-    pub fn shared(origin: &str, settings: &HdfsSettings) -> anyhow::Result<Arc<Self>> {
-        static CLIENTS: Mutex<Vec<(String, HdfsSettings, Arc<Hdfs>)>> = Mutex::new(Vec::new());
+    /// The cluster that holds `path`. There is one client for each, because a client that has written is never freed.
+    pub fn shared(origin: &str, path: &str, settings: &HdfsSettings) -> anyhow::Result<Arc<Self>> {
+        static CLIENTS: Mutex<Vec<(HdfsSettings, Arc<Hdfs>)>> = Mutex::new(Vec::new());
+        let properties = settings.hadoop_properties()?;
+        let (origin, link) = locate(origin, path, &properties)?;
         let mut clients = CLIENTS.lock();
-        if let Some((.., client)) = clients.iter().find(|known| known.0 == origin && known.1 == *settings) {
+        let is_same =
+            |(known, client): &&(_, Arc<Self>)| known == settings && client.origin == origin && client.link == link;
+        if let Some((_, client)) = clients.iter().find(is_same) {
             return Ok(client.clone());
         }
-        let client = Arc::new(Self::new(origin, settings)?);
-        clients.push((origin.to_owned(), settings.clone(), client.clone()));
+        let client = Arc::new(Self::new(origin, link, properties, settings)?);
+        clients.push((settings.clone(), client.clone()));
         Ok(client)
     }
 
-    fn new(origin: &str, settings: &HdfsSettings) -> anyhow::Result<Self> {
-        ensure!(!origin.contains('@'), "an HDFS URL takes no user; set `lake.hdfs.user` or HADOOP_USER_NAME");
-        let mut properties = settings.hadoop_properties()?;
-        let mut origin = origin.to_owned();
-        if origin.ends_with("://") {
-            let default = properties.get("fs.defaultFS").filter(|default| default.starts_with(&origin));
-            let advice = "the URL names no NameNode: write `hdfs://namenode:8020/...`, or set HADOOP_CONF_DIR";
-            origin = default.context(advice)?.trim_end_matches('/').to_owned();
-        }
-        // The umask is applied here, so that a mode copied from a table's directory passes whole.
-        let umask = properties.insert(UMASK.into(), "000".into()).unwrap_or("022".into());
-        let umask = u32::from_str_radix(&umask, 8).with_context(|| format!("{UMASK} must be octal, like 022"))?;
+    fn new(origin: String, link: Link, mut properties: Properties, settings: &HdfsSettings) -> anyhow::Result<Self> {
+        // hdfs-native applies the umask and sends the mode without it too, which is what a default ACL goes by.
+        let umask = properties.get(UMASK).or(properties.get("dfs.umaskmode")).map_or("022", String::as_str);
+        let octal_umask = u32::from_str_radix(umask, 8).ok();
+        properties.extend(octal_umask.map(|umask| (UMASK.into(), format!("{umask:03o}"))));
 
-        let mut builder = ClientBuilder::new().with_url(&origin).with_config(properties);
+        let url = format!("hdfs://{}", link.authority);
+        let mut builder =
+            ClientBuilder::new().with_url(&url).with_config_dir(NO_CONF_DIR).with_config(properties.clone());
         if let Some(user) = &settings.user {
             builder = builder.with_user(user);
         }
@@ -124,10 +130,49 @@ impl Hdfs {
             builder = builder.with_kerberos_keytab(keytab.to_string_lossy());
         }
         let client = builder.build().with_context(|| {
-            format!("cannot use {origin}: give a NameNode with its port, or a name service that hdfs-site.xml defines")
+            format!("cannot use {url}: give a NameNode with its port, or a name service that hdfs-site.xml defines")
         })?;
-        Ok(Self { client, origin, umask, timeout: settings.timeout(), setbacks: Setbacks::default() })
+        let configuration = Configuration::new(Some(NO_CONF_DIR.into()), Some(properties.into_iter().collect()))?;
+        let timeout = settings.timeout();
+        let datanodes =
+            DataNodes::new(BlockCalls::new(&client, &link.authority, configuration, settings)?, timeout / 5);
+        Ok(Self { client, origin, link, masked_bits: octal_umask.unwrap_or(0o777), timeout, datanodes })
     }
+
+    /// A mode that is given, such as that of a table's directory, is meant whole.
+    pub async fn restore_mode(&self, path: &str, access: &Access) -> Result<(), Fault> {
+        let Some(mode) = self.masked_mode(access) else { return Ok(()) };
+        Ok(self.client.set_permission(path, mode).await?)
+    }
+
+    fn masked_mode(&self, access: &Access) -> Option<u32> {
+        access.mode.map(|mode| mode & 0o777).filter(|mode| mode & self.masked_bits != 0)
+    }
+}
+
+/// The origin in full, and the cluster that holds `path`.
+fn locate(origin: &str, path: &str, properties: &Properties) -> anyhow::Result<(String, Link)> {
+    ensure!(!origin.contains('@'), "an HDFS URL takes no user; set `lake.hdfs.user` or HADOOP_USER_NAME");
+    let default =
+        properties.get("fs.defaultFS").filter(|default| origin.ends_with("://") && default.starts_with(origin));
+    let (scheme, authority) = default.map_or(origin, String::as_str).split_once("://").unwrap_or_default();
+    let authority = authority.trim_end_matches('/');
+    let mut link = match (scheme, authority) {
+        ("viewfs", "") => Link::find("default", path, properties)?,
+        ("viewfs", table) => Link::find(table, path, properties)?,
+        _ => Link::direct(authority),
+    };
+    ensure!(
+        !link.authority.is_empty(),
+        "the URL names no NameNode: write `hdfs://namenode:8020/...`, or set HADOOP_CONF_DIR"
+    );
+    // Hadoop ignores a port after the name of a name service.
+    if let Some((host, _)) = link.authority.rsplit_once(':')
+        && properties.contains_key(&format!("dfs.ha.namenodes.{host}"))
+    {
+        link.authority = host.to_owned();
+    }
+    Ok((format!("{scheme}://{authority}"), link))
 }
 
 #[async_trait]
@@ -137,46 +182,56 @@ impl Storage for Hdfs {
     }
 
     async fn stat(&self, path: &str) -> Result<Entry, Fault> {
-        Ok(self.client.get_file_info(path).await?.into())
+        Ok(self.client.get_file_info(&self.link.resolve(path)?).await?.into())
     }
 
     async fn list(&self, directory: &str) -> Result<Vec<Entry>, Fault> {
-        Ok(self.client.list_status_iter(directory, false).into_stream().map_ok(Entry::from).try_collect().await?)
+        let directory = self.link.resolve(directory)?;
+        Ok(self.client.list_status_iter(&directory, false).into_stream().map_ok(Entry::from).try_collect().await?)
     }
 
     async fn open(&self, path: &str) -> Result<BoxStream<'static, Result<Bytes, Fault>>, Fault> {
-        let reader = self.client.read(path).await?;
+        let reader = self.client.read(&self.link.resolve(path)?).await?;
         Ok(reader.read_range_stream(0, reader.file_length()).map_err(Fault::from).boxed())
     }
 
     async fn create(&self, path: &str, content: Content, access: &Access) -> Result<(), Fault> {
-        self.upload(path, content, access).await
+        self.upload(&self.link.resolve(path)?, content, access).await
     }
 
     async fn make_directory(&self, path: &str, access: &Access) -> Result<(), Fault> {
+        let path = &self.link.resolve(path)?;
+        // `mkdirs` does not tell whether the directory is new, and one that exists keeps its mode.
+        if self.masked_mode(access).is_some() && self.client.get_file_info(path).await.is_ok_and(|found| found.isdir) {
+            return Ok(());
+        }
         // The group is always the parent's.
-        Ok(self.client.mkdirs(path, access.mode.unwrap_or(0o777 & !self.umask), false).await?)
+        self.client.mkdirs(path, access.mode.unwrap_or(0o777), false).await?;
+        self.restore_mode(path, access).await
     }
 
     async fn rename(&self, from: &str, to: &str) -> Result<(), Fault> {
-        match self.client.rename(from, to, true).await {
+        match self.client.rename(&self.link.resolve(from)?, &self.link.resolve(to)?, true).await {
             Err(HdfsError::RPCError(_, text)) if text.contains("is not empty") => Err(Fault::AlreadyExists),
             renamed => Ok(renamed?),
         }
     }
 
     async fn delete(&self, path: &str) -> Result<(), Fault> {
-        self.client.delete(path, false).await?.then_some(()).ok_or(Fault::NotFound)
+        self.client.delete(&self.link.resolve(path)?, false).await?.then_some(()).ok_or(Fault::NotFound)
     }
 
     async fn delete_tree(&self, path: &str) -> Result<(), Fault> {
-        self.client.delete(path, true).await?.then_some(()).ok_or(Fault::NotFound)
+        self.client.delete(&self.link.resolve(path)?, true).await?.then_some(()).ok_or(Fault::NotFound)
     }
 
     /// The NameNode shows a change before it is journalled, but answers a later change only after both are.
     async fn sync_entry(&self, path: &str) -> Result<(), Fault> {
         const UNCHANGED: u64 = u64::MAX;
-        Ok(self.client.set_times(path, jiff::Timestamp::now().as_millisecond() as u64, UNCHANGED).await?)
+        Ok(self
+            .client
+            .set_times(&self.link.resolve(path)?, jiff::Timestamp::now().as_millisecond() as u64, UNCHANGED)
+            .await?)
     }
 
     fn needs_directory_sync(&self) -> bool {

@@ -59,11 +59,16 @@ impl Storage for Local {
         at(path, move |path| {
             let mut file =
                 File::options().write(true).create_new(true).mode(access.mode.unwrap_or(0o666)).open(path)?;
-            grant(&file, &access)?;
-            for chunk in content.chunks {
-                file.write_all(&chunk?)?;
-            }
-            Ok(file.sync_all()?)
+            let is_empty = content.size == 0;
+            let write = || {
+                grant(&file, &access)?;
+                for chunk in content.chunks {
+                    file.write_all(&chunk?)?;
+                }
+                Ok(file.sync_all()?)
+            };
+            // What it has written may be what fills the disk.
+            write().inspect_err(|_| _ = (!is_empty).then(|| fs::remove_file(path)))
         })
         .await
     }

@@ -58,14 +58,14 @@ impl Location {
             }
             "hdfs" | "viewfs" => {
                 let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
-                Ok(Self::on(Hdfs::shared(&format!("{scheme}://{authority}"), settings)?, path, settings.timeout()))
+                let storage = Hdfs::shared(&format!("{scheme}://{authority}"), &normalized(path), settings)?;
+                Ok(Self::on(storage, path, settings.timeout()))
             }
             _ => bail!("`{scheme}://` is not supported; give a local path or a URL like `hdfs://namenode:8020/lake`"),
         }
     }
 
     pub fn on(storage: Arc<dyn Storage>, path: &str, timeout: Duration) -> Self {
-        let names: Vec<_> = path.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
         let mount = Arc::new(Mount {
             storage,
             timeout,
@@ -73,7 +73,7 @@ impl Location {
             uploads: Semaphore::new(UPLOAD_MEBIBYTES),
             writes: Semaphore::new(OPEN_WRITES),
         });
-        Self { mount, path: format!("/{}", names.join("/")) }
+        Self { mount, path: normalized(path) }
     }
 
     pub fn join(&self, relative: &str) -> Self {
@@ -109,6 +109,17 @@ impl Location {
 
     pub async fn stat(&self) -> Result<Entry> {
         self.call("find", self.storage().stat(&self.path)).await
+    }
+
+    /// The access that a new directory in this one gets.
+    pub async fn inherited_access(&self) -> Result<Access> {
+        let Access { mode, group } = self.stat().await?.access;
+        // Someone has closed the directory for a while, and what is made now would stay closed after it is opened.
+        if let Some(mode) = mode.filter(|mode| mode & 0o444 == 0) {
+            let fault = Fault::Denied(format!("its mode, {mode:03o}, lets nobody read it"));
+            return Err(Error { action: "write to", location: self.to_string(), fault });
+        }
+        Ok(Access { mode: mode.map(|mode| mode | 0o700), group })
     }
 
     pub async fn list(&self) -> Result<Vec<Entry>> {
@@ -234,6 +245,11 @@ pub(super) async fn within<T, E: Into<Fault>>(
         Ok(answer) => answer.map_err(Into::into),
         Err(_) => Err(Fault::Unavailable(format!("no answer within {timeout:?}"))),
     }
+}
+
+fn normalized(path: &str) -> String {
+    let names: Vec<_> = path.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
+    format!("/{}", names.join("/"))
 }
 
 /// Taken for a relative path, it would land the data on the local disk without a word.

@@ -2,10 +2,13 @@
 
 mod hadoop_xml;
 mod hdfs;
+mod hdfs_blocks;
+mod hdfs_datanodes;
 mod hdfs_upload;
 mod local;
 mod location;
 mod reader;
+mod viewfs;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -35,6 +38,7 @@ pub trait Storage: Send + Sync {
     async fn open(&self, path: &str) -> Result<BoxStream<'static, Result<Bytes, Fault>>, Fault>;
 
     /// Writes a new file and syncs its bytes to disk. It never overwrites and never makes parents.
+    /// After a failure it removes what it has written, if it can.
     async fn create(&self, path: &str, content: Content, access: &Access) -> Result<(), Fault>;
 
     /// Makes one directory, never its parents. One that exists already is no failure.
@@ -124,9 +128,9 @@ impl Access {
     pub const PRIVATE_FILE: Self = Self { mode: Some(0o600), group: None };
     pub const PRIVATE_DIRECTORY: Self = Self { mode: Some(0o700), group: None };
 
-    /// What a file in a directory with this access gets.
+    /// What a file in a directory with this access gets. Its owner can always read it and compact it.
     pub fn for_file(&self) -> Self {
-        Self { mode: self.mode.map(|mode| mode & 0o666), group: self.group.clone() }
+        Self { mode: self.mode.map(|mode| mode & 0o666 | 0o600), group: self.group.clone() }
     }
 
     /// Judges a failure to set the group, which matters only if the group decides who can read.
