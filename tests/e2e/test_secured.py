@@ -146,6 +146,22 @@ def test_rows_land_with_all_security_on_and_no_secret_shows(kdc, cluster, broker
     assert {mode for mode in modes if mode.startswith("-")} == {"-rw-------"}
 
 
+def test_a_failed_block_is_abandoned_under_kerberos(kdc, cluster, pipeline, send):
+    path = use_hdfs(pipeline, cluster, *kdc.add(unique("feeder")))
+    member = pipeline.start()
+    send(range(10))
+    member.wait_until(lambda: member.metric("lakefeed_rows_total") == 10, "the first commit")
+
+    with cluster.datanode.frozen():
+        send(range(10, 20))
+        assert complaint(member, "no answer from datanode")
+        member.wait_until(lambda: cluster.reserved_blocks() == 0, "the block to be abandoned", 30)
+
+    member.wait_until(lambda: member.metric("lakefeed_rows_total") == 20, "the second commit")
+    assert member.stop() == 0
+    assert ids(cluster.download(path)) == list(range(20))
+
+
 @pytest.mark.long
 def test_hdfs_takes_a_ticket_cache_and_says_when_there_is_none(monkeypatch, kdc, cluster, pipeline, send):
     path = use_hdfs(pipeline, cluster)

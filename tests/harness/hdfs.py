@@ -85,8 +85,11 @@ class Hdfs:
         return next(iter(reply.json()["beans"]), {}) if reply.ok else {}
 
     def reserved_blocks(self) -> int:
-        """On the DataNode that has most. Each makes every client need one more block's room there."""
-        return max(int(node["blockScheduled"]) for node in json.loads(self.bean("NameNodeInfo")["LiveNodes"]).values())
+        """For clients, on the DataNode that has most. Each makes every client need one more block's room there."""
+        nodes = json.loads(self.bean("NameNodeInfo")["LiveNodes"]).values()
+        # The NameNode also reserves room for the replicas that it has ordered itself.
+        ordered = self.bean("FSNamesystem")["PendingReplicationBlocks"]
+        return max(0, max(int(node["blockScheduled"]) for node in nodes) - int(ordered))
 
     def call(self, method: str, path: str, op: str, data: bytes | None = None, **params: Any) -> requests.Response:
         """Any WebHDFS operation."""
