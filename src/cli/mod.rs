@@ -104,7 +104,7 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.chain().filter_map(|cause| cause.downcast_ref()).any(broken) && unsafe { libc::poll(&mut stdout, 1, 0) } > 0
 }
 
-/// The runtime for storage and HTTP. Polling and normalizing run on plain threads.
+/// The runtime for storage and HTTP. Polling and normalizing have threads of their own.
 pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
