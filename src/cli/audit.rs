@@ -55,7 +55,12 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     for (topic, audit) in &audits {
         list(&mut out, topic, "missing", &audit.missing)?;
         list(&mut out, topic, "doubled", &audit.doubled)?;
-        list(&mut out, topic, "left out without --since, as a deleted topic used them too", &audit.ambiguous)?;
+        list(
+            &mut out,
+            topic,
+            "left out without --since, as a truncated log or a deleted topic used them too",
+            &audit.ambiguous,
+        )?;
         if let Some(obstacle) = &audit.obstacle {
             writeln!(out, "{topic} cannot be audited: {obstacle}")?;
         }

@@ -5,7 +5,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::args::ConfigFile;
 use crate::pipeline::consume;
-use crate::telemetry::{Board, logs, server};
+use crate::telemetry::{logs, server};
 
 /// Wrappers such as `timeout` signal the process and then its group, which is one request.
 const ECHO: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
     logs::write_in_background()?;
     super::block_on(async {
-        let (stop, pipeline, board) = (stop_signal()?, config.pipeline()?, Board::default());
+        let (stop, pipeline, board) = (stop_signal()?, config.pipeline()?, config.metrics.board());
         server::start(&config.metrics, board.clone()).await?;
         tracing::info!(pipeline = pipeline.name, lake = %pipeline.lake.root(), version = env!("CARGO_PKG_VERSION"), "starting");
         consume::run(pipeline, board, args.until_end, stop).await

@@ -20,7 +20,9 @@ use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-pub use commit::{Batch, Log, Manifest, Outcome, Partition, Progress, Span, Totals};
+pub use commit::{
+    Batch, CLOCK_SKEW_MILLIS, Connector, LeaderEpoch, Log, Manifest, Outcome, Partition, Progress, Span, Totals,
+};
 pub use dead_letter::*;
 pub use error::*;
 pub use open::{AppendError, OpenBatch};

@@ -309,7 +309,10 @@ async fn a_deleted_state_stops_its_writers_even_if_made_again() {
     let mut zombie = lake.log("a").await;
     std::fs::remove_dir_all(lake.path("_state")).unwrap();
     lake.log("a").await;
-    assert!(matches!(zombie.start(&BTreeMap::from([(0, 5)])).await, Err(Error::State(_))));
+    assert!(matches!(
+        zombie.amend(|manifest| manifest.add_partitions(&[0].into(), &[(0, 5)].into())).await,
+        Err(Error::State(_))
+    ));
 }
 
 #[tokio::test]

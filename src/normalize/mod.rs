@@ -45,6 +45,8 @@ pub type Outcome<T> = Result<T, Box<Stop>>;
 
 /// Scratch memory past this is given back after the message that needed it.
 const KEPT_BYTES: usize = 4 << 20;
+/// What a normalizer may keep while it has nothing to do.
+const IDLE_BYTES: usize = 32 << 10;
 
 /// Serves one thread and one topic or set of files. It holds only caches, so any number can run side by side.
 pub struct Normalizer {
@@ -116,11 +118,21 @@ impl Normalizer {
         rules.filter(|(_, is_matched)| !**is_matched).map(|(rule, _)| rule.column.clone()).collect()
     }
 
-    fn reset(&mut self) {
-        if self.arena.allocated_bytes().max(self.sink.rows.bytes.capacity()) > KEPT_BYTES {
+    /// Gives back the memory that large messages have needed. The rows of the last one are lost.
+    pub fn release_scratch(&mut self) {
+        self.release_scratch_over(IDLE_BYTES);
+    }
+
+    fn release_scratch_over(&mut self, bytes: usize) {
+        if self.arena.allocated_bytes().max(self.sink.rows.bytes.capacity()) > bytes {
             self.arena = Bump::new();
             self.sink.rows.bytes = Vec::new();
+            self.sink.rows.entries = Vec::new();
         }
+    }
+
+    fn reset(&mut self) {
+        self.release_scratch_over(KEPT_BYTES);
         self.arena.reset();
         self.sink.rows.clear();
         self.sink.last_op = None;

@@ -3,15 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::meters;
-
-/// Longer than a rebalance may wait for commits.
-const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+use super::{Watchdog, meters};
 
 /// What keeps a member or a topic from working.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +23,8 @@ pub enum Cause {
     Recreated,
     Corrupt,
     State,
+    /// An error that nothing more is known of. The topic is tried again, less and less often.
+    Internal,
 }
 
 impl Cause {
@@ -41,6 +40,7 @@ impl Cause {
             Self::Recreated => "recreated",
             Self::Corrupt => "corrupt",
             Self::State => "state",
+            Self::Internal => "internal",
         }
     }
 
@@ -59,12 +59,14 @@ pub struct Position {
     pub watermark: Option<i64>,
 }
 
-#[derive(Clone, Default)]
-pub struct Board(Arc<Mutex<State>>);
+#[derive(Clone)]
+pub struct Board {
+    state: Arc<Mutex<State>>,
+    pub watchdog: Watchdog,
+}
 
 #[derive(Default)]
 struct State {
-    pulse: Option<Instant>,
     joined: bool,
     positions: BTreeMap<String, Position>,
     ends: BTreeMap<String, BTreeMap<i32, i64>>,
@@ -88,7 +90,7 @@ pub struct Trouble {
 impl Trouble {
     pub fn report(&mut self, cause: Cause, problem: impl Display) {
         let (topic, text) = (self.topic.as_deref(), format!("{problem:#}"));
-        let mut state = self.board.0.lock();
+        let mut state = self.board.state.lock();
         state.problems_seen += 1;
         let id = *self.id.get_or_insert(state.problems_seen);
         state.problems.insert(id, Problem { topic: self.topic.clone(), cause, text: text.clone() });
@@ -102,7 +104,7 @@ impl Trouble {
     }
 
     pub fn clear(&mut self) {
-        if let Some(problem) = self.id.take().and_then(|id| self.board.0.lock().problems.remove(&id)) {
+        if let Some(problem) = self.id.take().and_then(|id| self.board.state.lock().problems.remove(&id)) {
             tracing::info!(topic = self.topic.as_deref(), cause = problem.cause.label(), "recovered");
         }
     }
@@ -111,48 +113,53 @@ impl Trouble {
 impl Drop for Trouble {
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            self.board.0.lock().problems.remove(&id);
+            self.board.state.lock().problems.remove(&id);
         }
     }
 }
 
 impl Board {
+    pub(super) fn new(stuck_after: Duration) -> Self {
+        Self { state: Arc::default(), watchdog: Watchdog::new(stuck_after) }
+    }
+
     pub fn trouble(&self, topic: Option<&Arc<str>>) -> Trouble {
         Trouble { board: self.clone(), topic: topic.cloned(), id: None }
     }
 
-    /// Says that the group's loop is turning.
-    pub fn pulse(&self) {
-        self.0.lock().pulse = Some(Instant::now());
+    pub fn set_joined(&self, joined: bool) {
+        self.state.lock().joined = joined;
     }
 
-    pub fn set_joined(&self, joined: bool) {
-        self.0.lock().joined = joined;
+    pub fn is_joined(&self) -> bool {
+        self.state.lock().joined
     }
 
     pub fn set_position(&self, topic: &str, position: Position) {
-        self.0.lock().positions.insert(topic.to_owned(), position);
+        self.state.lock().positions.insert(topic.to_owned(), position);
     }
 
     pub fn topic_count(&self) -> usize {
-        self.0.lock().positions.len()
+        self.state.lock().positions.len()
     }
 
     pub fn forget(&self, topic: &str) {
-        self.0.lock().positions.remove(topic);
+        self.state.lock().positions.remove(topic);
     }
 
+    /// A partition that is left out keeps its last known end.
     pub fn set_ends(&self, topic: &str, ends: BTreeMap<i32, i64>) {
-        self.0.lock().ends.insert(topic.to_owned(), ends);
+        self.state.lock().ends.entry(topic.to_owned()).or_default().extend(ends);
     }
 
-    pub fn is_alive(&self) -> bool {
-        self.0.lock().pulse.is_none_or(|pulse| pulse.elapsed() < LONGEST_SILENCE)
+    /// Whether a problem of this topic, or of the whole member, is known.
+    pub fn has_problem(&self, topic: &str) -> bool {
+        self.state.lock().problems.values().any(|problem| problem.topic.as_deref().is_none_or(|it| it == topic))
     }
 
     /// Why the member is not ready, a line for each reason.
     pub fn obstacles(&self) -> Vec<String> {
-        let state = self.0.lock();
+        let state = self.state.lock();
         let problems = state.problems.values();
         let mut lines: Vec<String> = problems
             .map(|Problem { topic, cause, text }| match topic {
@@ -170,7 +177,7 @@ impl Board {
     /// In Prometheus's text format. Kafka allows nothing in a topic's name that a label would need escaped.
     pub fn render(&self, page: &mut String) {
         let ready = self.obstacles().is_empty();
-        let state = self.0.lock();
+        let state = self.state.lock();
         let mut gauge = |name: &str, samples: &mut dyn Iterator<Item = (String, f64)>| {
             let _ = writeln!(page, "# HELP {name} {}\n# TYPE {name} gauge", meters::help(name));
             page.extend(samples.map(|(labels, value)| format!("{name}{labels} {value}\n")));

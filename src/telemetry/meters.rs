@@ -15,7 +15,7 @@ pub const METRICS: [(&str, &str); 27] = [
     ("lakefeed_paused", "1 while a topic waits for a person"),
     ("lakefeed_waiting", "1 while a topic or the member waits for a service"),
     ("lakefeed_committed_offset", "The first offset that is not in the lake"),
-    ("lakefeed_lag_messages", "Offsets between the committed one and the partition's end"),
+    ("lakefeed_lag_messages", "Offsets between the committed one and the partition's last message"),
     ("lakefeed_last_commit_age_seconds", "Time since the topic's last commit"),
     ("lakefeed_watermark_timestamp_seconds", "The source time that every partition has passed"),
     ("lakefeed_messages_total", "Messages read, also those read again"),

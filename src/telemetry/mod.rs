@@ -4,13 +4,16 @@ mod board;
 pub mod logs;
 pub mod meters;
 pub mod server;
+mod watchdog;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 pub use self::board::{Board, Cause, Position, Trouble};
+pub use self::watchdog::{Watch, Watchdog};
 
 /// The `[metrics]` section.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -18,10 +21,17 @@ pub use self::board::{Board, Cause, Position, Trouble};
 pub struct Settings {
     #[serde(default, deserialize_with = "address")]
     listen: Option<SocketAddr>,
+    #[serde(default, with = "jiff::fmt::serde::unsigned_duration::friendly::compact::optional")]
+    stuck_after: Option<Duration>,
 }
 
 impl Settings {
     const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9464);
+
+    pub fn board(&self) -> Board {
+        // The default is longer than a rebalance may wait for commits.
+        Board::new(self.stuck_after.unwrap_or(Duration::from_secs(120)))
+    }
 }
 
 fn address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<SocketAddr>, D::Error> {

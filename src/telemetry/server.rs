@@ -1,7 +1,7 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
 use std::io::ErrorKind;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::extract::State;
@@ -52,17 +52,17 @@ async fn bind(settings: &Settings) -> anyhow::Result<TcpListener> {
     }
 }
 
-async fn health(State(board): State<Board>) -> (StatusCode, &'static str) {
-    if board.is_alive() {
-        (StatusCode::OK, "ok\n")
-    } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "the consumer group's loop has stopped turning\n")
-    }
+async fn health(State(board): State<Board>) -> (StatusCode, String) {
+    answer(&board.watchdog.stuck(Instant::now()), "ok")
 }
 
 async fn ready(State(board): State<Board>) -> (StatusCode, String) {
-    match board.obstacles().as_slice() {
-        [] => (StatusCode::OK, "ready\n".into()),
-        obstacles => (StatusCode::SERVICE_UNAVAILABLE, obstacles.join("\n") + "\n"),
+    answer(&board.obstacles(), "ready")
+}
+
+fn answer(reasons_against: &[String], otherwise: &str) -> (StatusCode, String) {
+    match reasons_against {
+        [] => (StatusCode::OK, format!("{otherwise}\n")),
+        reasons => (StatusCode::SERVICE_UNAVAILABLE, reasons.join("\n") + "\n"),
     }
 }

@@ -1,9 +1,11 @@
 //! Tests that drive the binary, one module a command. They need no servers but their own.
 
+mod brokers;
 mod check;
 mod compare;
 mod convert;
 mod load;
+mod markers;
 mod odata_pages;
 mod operating;
 mod pull;

@@ -100,6 +100,23 @@ fn status_shows_offsets_lag_and_dead_letters() {
 }
 
 #[test]
+fn status_shows_a_pause_that_only_a_member_has_seen_until_it_is_over() {
+    let stream = ORDERS.replace("records", "debezium");
+    let pipeline = Pipeline::new(&[("orders", 2)], &format!("{stream}meta = false"));
+    pipeline.send("orders", 1, [r#"{"op":"d","before":{"id":1},"source":{"table":"orders","ts_ms":1}}"#]);
+    let member = pipeline.start();
+    member.await_page("/readyz", "paused");
+    member.stop();
+    let pause = ["orders: paused: partition 1, offset 0", "remove `meta = false`"];
+    assert_says(&pipeline.expect("status", 0), &pause);
+    assert_says(&lakefeed(&["status", "--lake", pipeline.lake().to_str().unwrap()]), &pause);
+
+    pipeline.configure("shop", &format!("{stream}table = 'changes'"));
+    pipeline.land();
+    assert!(!pipeline.expect("status", 0).contains("paused"));
+}
+
+#[test]
 fn offsets_shows_its_plan_and_moves_a_running_member() {
     let pipeline = Pipeline::new(&[("orders", 1)], ORDERS);
     send_days(&pipeline, 3);

@@ -164,11 +164,7 @@ fn group_offsets_that_were_refused_are_sent_again() {
 fn other_group_protocols_work() {
     for property in ["'partition.assignment.strategy' = 'range'", "'group.protocol' = 'consumer'"] {
         let pipeline = Pipeline::new(&[("orders", 2)], "");
-        let brokers = pipeline.broker.address();
-        let head =
-            format!("name = 'shop'\nlake.url = 'lake'\nmetrics.listen = '127.0.0.1:0'\nkafka.brokers = '{brokers}'");
-        let settings = format!("{head}\nkafka.properties = {{ {property} }}\n{ORDERS}");
-        fs::write(pipeline.home.path().join("shop.toml"), settings).unwrap();
+        pipeline.configure_with(property, ORDERS);
         pipeline.send_ids("orders", 2, 0..10);
         pipeline.land();
         pipeline.await_ids("orders", 0..10);
@@ -264,4 +260,20 @@ fn a_message_from_the_future_closes_no_day() {
     pipeline.send_at("orders", march_1 + 86_400_000, r#"{"id":3}"#);
     pipeline.land();
     assert!(marker.exists());
+}
+
+#[test]
+fn quiet_topics_keep_no_memory_for_the_large_messages_that_they_had() {
+    let names: Vec<String> = (0..40).map(|number| format!("t{number}")).collect();
+    let pipeline = Pipeline::new(&names.iter().map(|name| (name.as_str(), 1)).collect::<Vec<_>>(), "");
+    pipeline.configure_with("", "[[stream]]\ntopics = 't*'\ninput = 'canal'\ntable = 'orders'");
+    let rows: Vec<_> = (0..20_000).map(|id| format!(r#"{{"id":"{id}","a":"1","b":"2","c":"3"}}"#)).collect();
+    let message = format!(r#"{{"type":"INSERT","database":"d","table":"t","es":1,"data":[{}]}}"#, rows.join(","));
+    names.iter().for_each(|name| pipeline.send(name, 0, [&message]));
+    let member = pipeline.start();
+    for name in &names {
+        member.await_page("/metrics", &format!("lakefeed_messages_total{{topic=\"{name}\"}} 1"));
+    }
+    // The allocator gives memory back after a delay. Each topic used to keep 10 MiB.
+    wait_until("the member holds under 200 MiB", || member.resident_mebibytes() < 200);
 }

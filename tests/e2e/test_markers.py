@@ -7,10 +7,13 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
+from confluent_kafka import Producer
+from confluent_kafka.cimpl import NewTopic
 
 from harness.kafka import Record
 from harness.lake import decode
-from harness.process import wait_until
+from harness.lakefeed import lakefeed
+from harness.process import unique, wait_until
 
 BERLIN = ZoneInfo("Europe/Berlin")
 FOREVER = {"retention.ms": "-1"}
@@ -75,3 +78,51 @@ def test_idle_after_closes_the_hours_of_a_stopped_producer(kafka, pipeline, lake
     pipeline.stream(topic, "records", table="t", partition_by=["hour(meta_time, Europe/Berlin)"], idle_after="2s")
     pipeline.start().wait_until(lambda: marked(lake) == {directory(moment)}, "the marker")
     assert len(lake.rows("t")) == 1
+
+
+def test_an_open_transaction_keeps_its_partition_from_being_idle(kafka, pipeline, lake):
+    topic = kafka.create_topic(partitions=2, config=FOREVER)
+    pipeline.stream(topic, "records", table="t", partition_by=["hour(meta_time, Europe/Berlin)"])
+    early, late = (datetime.now(UTC) - timedelta(hours=hours) for hours in (5, 2))
+    kafka.produce(topic, [record(early, 0), record(late, 1)])
+    producer = Producer({"bootstrap.servers": kafka.brokers, "transactional.id": topic, "log_level": 3})
+    producer.init_transactions(30)
+    producer.begin_transaction()
+    producer.produce(topic, record(early, 0).value, partition=0, timestamp=record(early, 0).timestamp_ms)
+    producer.flush(30)
+    kafka.produce(topic, [record(early, 0)] * 100)
+
+    pipeline.run_until_end()
+    assert (len(lake.rows("t")), marked(lake)) == (2, set())
+    assert json.loads(lakefeed("status", "-c", pipeline.file(), "--json").stdout)[0]["lag"] == 101
+    member = pipeline.start()
+    member.wait_until(lambda: member.metric("lakefeed_lag_messages") == 101, "the lag", 40)
+
+    producer.commit_transaction(30)
+    member.wait_until(lambda: marked(lake) == {directory(early)}, "the marker", 40)
+    assert rows_in(lake, directory(early)) == 102
+
+
+def test_heartbeats_close_the_hours_of_a_connector_that_has_caught_up(kafka, pipeline, lake):
+    connector, topic = unique("shop"), kafka.create_topic(config=FOREVER)
+    heartbeats = f"__debezium-heartbeat.{connector}"
+    kafka.admin.create_topics([NewTopic(heartbeats, 1)])[heartbeats].result()
+    wait_until(lambda: kafka.partitions(heartbeats), "the topic of heartbeats")
+    pipeline.stream(topic, "debezium", table="t", partition_by=["hour(meta_time, Europe/Berlin)"])
+    now = datetime.now(UTC)
+
+    def ago(minutes):
+        return int((now - timedelta(minutes=minutes)).timestamp() * 1000)
+
+    def beat(minutes):
+        kafka.produce(heartbeats, [Record(json.dumps({"ts_ms": ago(minutes)}).encode(), timestamp_ms=ago(minutes))])
+        pipeline.run_until_end()
+
+    # The connector is three hours behind when it sends this change, and may have more from that hour.
+    change = {"op": "c", "after": {"id": 1}, "source": {"name": connector, "table": "t", "ts_ms": ago(240)}}
+    kafka.produce(topic, [Record(json.dumps(change).encode(), timestamp_ms=ago(60))])
+    beat(59)
+    assert (len(lake.rows("t")), marked(lake)) == (1, set())
+
+    beat(30)
+    assert marked(lake) == {directory(now - timedelta(minutes=240))}

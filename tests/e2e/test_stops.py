@@ -8,7 +8,7 @@ import time
 import pytest
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, OffsetSpec
-from confluent_kafka.cimpl import NewTopic
+from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from harness.kafka import Record
 from harness.lakefeed import lakefeed
@@ -90,6 +90,38 @@ def test_retention_that_overtakes_the_lake_stops_that_topic_alone(kafka, lake, p
     take_way_out(member, reason)
     wait_for_rows(lake, [*range(10), *range(30, 35)])
     audit(pipeline)
+
+
+def test_retention_in_a_partition_that_was_added_meanwhile_stops_the_topic(kafka, lake, pipeline, topic):
+    kafka.produce(topic, rows(range(10)))
+    pipeline.run_until_end()
+    kafka.admin.create_partitions([NewPartitions(topic, 2)])[topic].result()
+    wait_until(lambda: kafka.partitions(topic) == [0, 1], "the new partition")
+    kafka.produce(topic, [Record(row, partition=1) for row in rows(range(10, 80))])
+    (deleted,) = kafka.admin.delete_records([TopicPartition(topic, 1, 60)]).values()
+    deleted.result()
+
+    reason = pipeline.run_until_end(code=1).stderr
+
+    assert "offsets 0 to 59 of partition 1" in reason
+    lakefeed(*shlex.split(way_out(reason)), "--yes")
+    pipeline.run_until_end()
+    assert landed(lake) == [*range(10), *range(70, 80)]
+
+
+def test_a_static_member_that_was_killed_waits_for_its_old_session(kafka, lake, pipeline, topic):
+    pipeline.settings["kafka"]["properties"] = {"group.protocol": "consumer", "group.instance.id": "one"}
+    kafka.produce(topic, rows(range(10)))
+    old = pipeline.start()
+    wait_for_rows(lake, range(10))
+
+    new = pipeline.start()
+    new.wait_until(lambda: "session must end first" in new.get("/readyz").text, "the reason", 40)
+    old.kill()
+    kafka.produce(topic, rows(range(10, 20)))
+
+    wait_for_rows(lake, range(20))
+    new.wait_ready()
 
 
 @pytest.mark.parametrize("count", [pytest.param(3, marks=pytest.mark.long), 50], ids=["shorter", "longer"])

@@ -1,4 +1,4 @@
-"""One Apache Kafka broker in KRaft mode."""
+"""Apache Kafka in KRaft mode: one node that is broker and controller, and more brokers where a test needs them."""
 
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,6 +28,12 @@ class Record(NamedTuple):
     key: bytes | None = None
     partition: int | None = None
     timestamp_ms: int = 0
+
+
+def _start(directory: Path, settings: Mapping[str, Any], flags: Sequence[str]) -> Process:
+    file = java.write_properties(directory / "server.properties", settings)
+    java.run("kafka", "kafka.tools.StorageTool", "format", "-t", "bGFrZWZlZWQtdGVzdGluZw", "-c", file)
+    return Process(java.command("kafka", "kafka.Kafka", file, flags=["-Xmx512m", *flags]), directory / "kafka.log")
 
 
 class Kafka:
@@ -60,12 +66,21 @@ class Kafka:
             "transaction.state.log.min.isr": 1,
             "group.initial.rebalance.delay.ms": 0,
             "group.min.session.timeout.ms": 1000,
+            "group.consumer.min.session.timeout.ms": 6000,
+            "group.consumer.session.timeout.ms": 6000,
+            "group.consumer.min.heartbeat.interval.ms": 500,
+            "group.consumer.heartbeat.interval.ms": 500,
             **(more or {}),
         }
-        file = java.write_properties(directory / "server.properties", settings)
-        java.run("kafka", "kafka.tools.StorageTool", "format", "-t", "bGFrZWZlZWQtdGVzdGluZw", "-c", file)
-        command = java.command("kafka", "kafka.Kafka", file, flags=["-Xmx512m", *flags])
-        self.process = Process(command, directory / "kafka.log")
+        self.directory, self.settings = directory, settings
+        self.process = _start(directory, settings, flags)
+
+    def start_broker(self, node_id: int) -> Process:
+        """Another broker of this cluster, which is no controller. The caller kills it."""
+        directory, listener = self.directory / f"broker{node_id}", f"PLAINTEXT://{HOST}:{free_port()}"
+        directory.mkdir()
+        own = {"process.roles": "broker", "node.id": node_id, "log.dirs": directory / "data"}
+        return _start(directory, self.settings | own | {"listeners": listener, "advertised.listeners": listener}, ())
 
     def wait_ready(self) -> None:
         self.process.wait_until(lambda: "Kafka Server started" in self.process.output(), "Kafka to start")

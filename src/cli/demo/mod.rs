@@ -13,7 +13,6 @@ use crate::lake::{DEAD_LETTERS, DeadLetter, Lake};
 use crate::pipeline::consume;
 use crate::pipeline::operate::stored;
 use crate::source::kafka::embedded::Broker;
-use crate::telemetry::Board;
 
 const ROWS_SHOWN: usize = 3;
 
@@ -38,6 +37,8 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         None => tempfile::Builder::new().prefix("lakefeed-demo-").tempdir()?.keep(),
     };
     let broker = Broker::start()?;
+    // With ids, a second demo into the same lake would find its topics re-created.
+    broker.hide_topic_ids();
     let count = fill(&broker)?;
     let settings = settings(broker.address(), lake.to_str().context("--lake must be UTF-8")?);
     eprintln!("An embedded broker holds {count} messages, one of them cut off. The settings:\n\n{settings}");
@@ -45,11 +46,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     super::block_on(async {
         let pipeline = config.pipeline()?;
         let lake = pipeline.lake.clone();
-        // Each broker gives its topics new ids. A log without one takes the next demo's topics for the same.
-        for topic in [ORDERS, PRODUCTS] {
-            lake.create_log(&pipeline.log_name(topic), None).await?;
-        }
-        consume::run(pipeline, Board::default(), true, std::future::pending()).await?;
+        consume::run(pipeline, config.metrics.board(), true, std::future::pending()).await?;
         show(&lake).await
     })
 }

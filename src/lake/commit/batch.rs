@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Gap, Manifest, Partition, Staged, Totals};
+use super::{Connector, Gap, LeaderEpoch, Manifest, Partition, Staged, Totals};
 use crate::lake::storage::Content;
 use crate::normalize::PartitionMemory;
 
@@ -22,6 +22,11 @@ pub struct Span {
     pub memory: PartitionMemory,
     /// These offsets were not read, and an operator has accepted that.
     pub gap: bool,
+    /// The leader epoch at `to`.
+    pub leader_epoch: Option<LeaderEpoch>,
+    /// When its last message was read, in epoch milliseconds.
+    pub read_at: Option<i64>,
+    pub connector: Option<Connector>,
 }
 
 /// Offsets, and the files made from them.
@@ -134,9 +139,17 @@ impl Batch {
         for (&partition, span) in &self.spans {
             let progress = manifest.partitions.entry(partition).or_default();
             progress.watermark = progress.watermark.max(span.watermark.map(|time| time.min(now)));
+            progress.read_at = span.read_at.or(progress.read_at);
             if span.to > span.from {
                 progress.next = span.to;
                 progress.memory = span.memory.clone();
+                progress.leader_epoch = span.leader_epoch;
+                progress.is_start_unknown = false;
+                progress.pause = None;
+                manifest.marked_last.retain(|_, end| Some(*end) > span.watermark);
+            }
+            if let Some(Connector { name, database, passed }) = &span.connector {
+                Connector::note(&mut manifest.connector, name, database, passed.map(|time| time.min(now)));
             }
             if span.gap {
                 manifest.gaps.push(Gap { partition, from: span.from, to: span.to });

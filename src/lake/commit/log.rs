@@ -137,18 +137,6 @@ impl Log {
         }
     }
 
-    /// Fixes where reading begins for the partitions that the log does not know yet.
-    pub async fn start(&mut self, offsets: &BTreeMap<Partition, i64>) -> Result<&Manifest> {
-        self.amend(|manifest| {
-            let known = manifest.partitions.len();
-            for (&partition, &offset) in offsets {
-                manifest.partitions.entry(partition).or_insert(Progress::at(offset));
-            }
-            manifest.partitions.len() > known
-        })
-        .await
-    }
-
     /// Moves partitions anywhere, which voids every open batch. It does nothing unless the log is still in `epoch`,
     /// so it can be repeated. With another `topic_id`, the partitions that are not named are forgotten.
     pub async fn reset(
@@ -178,7 +166,7 @@ impl Log {
     }
 
     /// Commits a change without files, if `change` says that there is one.
-    pub(in crate::lake) async fn amend(&mut self, change: impl Fn(&mut Manifest) -> bool) -> Result<&Manifest> {
+    pub async fn amend(&mut self, change: impl Fn(&mut Manifest) -> bool) -> Result<&Manifest> {
         loop {
             let mut next = self.refresh().await?.clone().successor();
             if !change(&mut next) || self.swap(next).await? {

@@ -1,6 +1,6 @@
 //! What a log holds after a commit. Every later release must read this form.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,6 +9,9 @@ use crate::normalize::PartitionMemory;
 
 /// Raised only for a change that an earlier release must not write over.
 pub(super) const FORMAT_VERSION: u32 = 1;
+
+/// Clocks may differ by this much. A time that is further ahead of ours is wrong.
+pub const CLOCK_SKEW_MILLIS: i64 = 5 * 60 * 1000;
 
 /// A Kafka partition, or whatever else is read in order, such as a file known by a hash of its content.
 pub type Partition = i64;
@@ -30,12 +33,18 @@ pub struct Manifest {
     /// Offsets of this epoch that an operator agreed to pass over; only the latest are kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<Gap>,
-    /// For each partition, the offset up to which a deleted topic of the same name had landed.
+    /// For each partition, the offset up to which a deleted topic of the same name, or a truncated log, had landed.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub reused: BTreeMap<Partition, i64>,
     /// Directories that await `_SUCCESS`, each with the end of its day or hour in epoch milliseconds.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unmarked: BTreeMap<String, i64>,
+    /// The same for each table's latest directories with a marker, until a message shows that their period is over.
+    /// A clock that was ahead may have closed them, and their markers are then taken back.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub marked_last: BTreeMap<String, i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connector: Option<Connector>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub batch: Option<Staged>,
     /// The ids of the latest batches, oldest first. By them a writer that got no answer learns whether it has won.
@@ -53,6 +62,51 @@ pub struct Progress {
     pub watermark: Option<i64>,
     #[serde(flatten)]
     pub memory: PartitionMemory,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leader_epoch: Option<LeaderEpoch>,
+    /// When reading began or last found a message, in epoch milliseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub read_at: Option<i64>,
+    /// The partition was offline at the topic's first start, so its earliest offset has yet to be asked for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_start_unknown: bool,
+    /// Kafka has lost the landed messages from this offset on. Only a reset clears it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub truncated_at: Option<i64>,
+    /// Why the member that reads this partition has paused the topic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<String>,
+}
+
+/// Tells the Kafka log that was read from one that has other messages at the same offsets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeaderEpoch {
+    /// That of the last message read.
+    pub epoch: i32,
+    /// The offset after that message. Transaction markers of a later epoch may stand between it and the next offset.
+    pub offset: i64,
+}
+
+/// The Debezium connector that fills a topic. A topic that several fill has one without a name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Connector {
+    pub name: String,
+    /// Empty if the connector reads one log for all its databases.
+    pub database: String,
+    /// The latest time of a change out of that log, in epoch milliseconds.
+    pub passed: Option<i64>,
+}
+
+impl Connector {
+    #[inline]
+    pub fn note(known: &mut Option<Self>, name: &str, database: &str, time: Option<i64>) {
+        match known {
+            Some(known) if known.name == name && known.database == database => known.passed = known.passed.max(time),
+            Some(known) => *known = Self::default(),
+            None => *known = Some(Self { name: name.to_owned(), database: database.to_owned(), passed: time }),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,6 +152,34 @@ impl Manifest {
         self.partitions.values().filter_map(|progress| progress.watermark).max()
     }
 
+    /// Fixes where reading begins for those of a topic's `partitions` that the log does not know, and returns whether
+    /// that changed anything. `earliest` leaves out the partitions that are offline.
+    ///
+    /// A topic is first read from what Kafka still has. A partition that is added later began at 0, and what retention
+    /// has taken of it is a loss.
+    pub fn add_partitions(&mut self, partitions: &BTreeSet<i32>, earliest: &BTreeMap<i32, i64>) -> bool {
+        let (is_first_start, mut has_changed) = (self.partitions.is_empty(), false);
+        for id in partitions {
+            let (known, earliest) = (self.partitions.get(&(*id).into()), earliest.get(id));
+            let start = match (known, earliest) {
+                (None, _) if !is_first_start => Progress::at(0),
+                (None, None) => Progress { is_start_unknown: true, ..Progress::at(0) },
+                (None | Some(Progress { is_start_unknown: true, .. }), Some(&earliest)) => Progress::at(earliest),
+                (Some(_), _) => continue,
+            };
+            self.partitions.insert((*id).into(), start);
+            has_changed = true;
+        }
+        has_changed
+    }
+
+    /// Forgets the times after `limit`, which came from a clock that was ahead. Returns whether there were any.
+    pub fn forget_times_after(&mut self, limit: i64) -> bool {
+        let of_partitions = self.partitions.values_mut().flat_map(|it| [&mut it.watermark, &mut it.read_at]);
+        let times = of_partitions.chain(self.connector.as_mut().map(|connector| &mut connector.passed));
+        times.filter_map(|time| time.take_if(|time| *time > limit)).count() > 0
+    }
+
     pub(super) fn first(topic_id: Option<String>) -> Self {
         Self { version: FORMAT_VERSION, committed_at: Timestamp::now(), topic_id, ..Self::default() }
     }
@@ -111,7 +193,7 @@ impl Manifest {
 
 impl Progress {
     pub(super) fn at(offset: i64) -> Self {
-        Self { start: offset, next: offset, ..Self::default() }
+        Self { start: offset, next: offset, read_at: Some(Timestamp::now().as_millisecond()), ..Self::default() }
     }
 }
 

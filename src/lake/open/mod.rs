@@ -25,6 +25,8 @@ const FULL_FILES: u64 = 8;
 /// These bound what a batch remembers about its blocks, and the size of its manifest.
 const MOST_BLOCKS: usize = 200_000;
 const MOST_FILES: usize = 10_000;
+/// Room for the routes of more rows is given back after the message that needed it.
+const KEPT_ROUTES: usize = 256;
 
 /// The files that one thread is filling for one topic or load.
 pub struct OpenBatch {
@@ -88,6 +90,9 @@ impl OpenBatch {
         }
         for (row, (.., file)) in rows().zip(&self.routes) {
             files.push(*file, row.bytes);
+        }
+        if self.routes.capacity() > KEPT_ROUTES {
+            (self.routes, self.directories) = (Vec::new(), String::new());
         }
         Ok(())
     }

@@ -6,13 +6,16 @@ use std::time::{Duration, Instant};
 
 use super::opening;
 use super::pause::{Pause, persist};
-use super::topic::Topic;
+use super::topic::{CALLS_ALLOWANCE, Topic};
 use crate::lake::{self, Batch, Lake, Log, Manifest, Outcome};
-use crate::source::kafka::Point;
+use crate::source::kafka::{Point, by_topic};
 use crate::telemetry::{Cause, Position, meters};
 
 /// With Kafka down, what has been read must still be committed.
-const KAFKA_PATIENCE: Duration = Duration::from_secs(2);
+pub const KAFKA_PATIENCE: Duration = Duration::from_secs(2);
+/// What the watchdog allows for a commit: the time to send its bytes at this rate, and this much for each file.
+const SLOWEST_BYTES_PER_SECOND: u64 = 64 << 10;
+const SLOWEST_FILE: Duration = Duration::from_millis(200);
 
 pub struct Committer {
     topic: Arc<Topic>,
@@ -39,10 +42,54 @@ impl Committer {
 
     /// Catches up with other writers, and publishes what one that died has left.
     pub async fn pass(&mut self) -> Result<(), Pause> {
-        persist!(self.topic.attempts(Cause::Lake), self.log.refresh())?;
-        write_markers(&self.topic.shared.pipeline.lake, &self.topic.name, &mut self.log).await;
+        let topic = self.topic.clone();
+        topic.calling(async { persist!(topic.attempts(Cause::Lake), self.log.refresh()).map(drop) }).await?;
+        self.write_markers().await;
         self.announce();
         Ok(())
+    }
+
+    /// Records why the topic is paused, or that it no longer is, for `lakefeed status`. Nothing else depends on that.
+    pub async fn note_pause(&mut self, pause: Option<&Pause>) {
+        let note = |manifest: &mut Manifest| {
+            let (mut text, mut has_changed) = (pause.map(|pause| pause.text.clone()), false);
+            for id in &self.owned {
+                if let Some(progress) = manifest.partitions.get_mut(&(*id).into()) {
+                    has_changed |= progress.pause != text;
+                    progress.pause = text.take();
+                }
+            }
+            has_changed
+        };
+        if note(&mut self.log.manifest().clone())
+            && let Err(error) = self.topic.calling(self.log.amend(note)).await
+        {
+            tracing::debug!(topic = &*self.topic.name, "`status` is not told of a pause: {error}");
+        }
+    }
+
+    /// Records that Kafka has lost the landed messages of a partition from offset `at` on, unless `offsets` or another
+    /// member has moved the partition meanwhile.
+    pub async fn note_truncation(&mut self, partition: i32, at: i64) -> Result<(), Pause> {
+        let (topic, id) = (self.topic.clone(), partition.into());
+        let place = |manifest: &Manifest| (manifest.epoch, manifest.next(id));
+        let seen = place(self.manifest());
+        let pause = opening::truncated(&topic.shared.pipeline, &topic.name, self.manifest(), partition, at);
+        let note = |manifest: &mut Manifest| {
+            let is_unmoved = place(manifest) == seen;
+            let Some(progress) = manifest.partitions.get_mut(&id).filter(|_| is_unmoved) else { return false };
+            progress.truncated_at = Some(at);
+            progress.pause = Some(pause.text.clone());
+            let reused = manifest.reused.entry(id).or_default();
+            *reused = progress.next.max(*reused);
+            true
+        };
+        topic.calling(async { persist!(topic.attempts(Cause::Lake), self.log.amend(note)).map(drop) }).await
+    }
+
+    async fn write_markers(&mut self) {
+        let topic = &self.topic;
+        topic.calling(write_markers(&topic.shared.pipeline.lake, &topic.name, &mut self.log)).await;
     }
 
     pub async fn commit(&mut self, batch: Option<Batch>) -> Result<Outcome, Pause> {
@@ -71,14 +118,16 @@ impl Committer {
         }
         self.topic.shared.follower.iter().for_each(|follower| follower.notice(batch.paths()));
         self.announce();
-        write_markers(&self.topic.shared.pipeline.lake, &self.topic.name, &mut self.log).await;
+        self.write_markers().await;
         Ok(outcome)
     }
 
     /// A topic that keeps failing gives its turn up between attempts.
     async fn attempt(&mut self, batch: &mut Batch) -> lake::Result<Outcome> {
-        let _turn = self.topic.shared.commit_turns.acquire().await;
-        self.log.commit(batch).await
+        let (watch, totals) = (&self.topic.watch, batch.totals());
+        let _turn = watch.idling(self.topic.shared.commit_turns.acquire()).await;
+        let upload = Duration::from_secs(totals.bytes / SLOWEST_BYTES_PER_SECOND) + SLOWEST_FILE * totals.files as u32;
+        watch.allowing(CALLS_ALLOWANCE + upload, self.log.commit(batch)).await
     }
 
     /// librdkafka reads on in a re-created topic that has grown past its offset. A batch is then the old topic's for
@@ -87,9 +136,11 @@ impl Committer {
         let (pipeline, topic) = (&self.topic.shared.pipeline, &self.topic.name);
         let Some(pause) = opening::recreated(pipeline, topic, self.manifest()).await? else { return Ok(None) };
         let partitions = pipeline.cluster.partitions(topic).await?;
-        let ends = pipeline.cluster.topic_offsets(topic, &partitions, Point::End).await?;
-        let overlaps = |(&id, &end): (&i32, &i64)| batch.spans.get(&id.into()).is_some_and(|span| span.from < end);
-        Ok(ends.iter().any(overlaps).then_some(pause))
+        let ends = pipeline.cluster.available_offsets(&by_topic(topic, &partitions), Point::End).await?;
+        let overlaps = |&id: &i32| {
+            batch.spans.get(&id.into()).is_some_and(|span| ends.offset(topic, id).is_none_or(|end| span.from < end))
+        };
+        Ok(partitions.iter().any(overlaps).then_some(pause))
     }
 
     fn announce(&mut self) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::pause::Pause;
 use super::topic::Topic;
-use crate::source::kafka::{Notice, Point};
+use crate::source::kafka::{Notice, Point, Start};
 use crate::telemetry::Cause;
 
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(30);
@@ -33,11 +33,11 @@ async fn end_of_batch(topic: &Topic, partition: i32, first: i64) -> Option<i64> 
     while outside - inside > 1 {
         // Most batches are far shorter than the partition.
         let middle = inside + ((outside - inside) / 2).min((inside - first + 1) * 64);
-        let delivery = shared.feeds.open(&topic.name, vec![(partition, middle)]).next().await;
+        let delivery = shared.feeds.open(&topic.name, vec![(partition, Start::at(middle))]).next().await;
         let message = &delivery.run.messages()[0];
         match message.notice() {
             Some(Notice::Corrupt(_)) if message.offset() <= first => inside = middle,
-            Some(Notice::Trouble(_) | Notice::OutOfRange(_)) => return None,
+            Some(Notice::Trouble(_) | Notice::OutOfRange(_) | Notice::Truncated(_)) => return None,
             _ => outside = middle,
         }
     }

@@ -2,22 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
 
 use jiff::Timestamp;
 
 use super::topic::Topic;
-use crate::lake::{self, AppendError, DeadLetter, Header, OpenBatch, Span};
-use crate::normalize::{Message, Need, Normalizer, Reason, Rejection, Skipped, Stop};
-use crate::source::kafka::{Fetched, Notice};
+use crate::lake::{self, AppendError, CLOCK_SKEW_MILLIS, Connector, DeadLetter, Header, LeaderEpoch, OpenBatch, Span};
+use crate::normalize::{Message, Need, Normalizer, Reason, Rejection, Rows, Skipped, Stop};
+use crate::source::kafka::{Fetched, Notice, Start};
 
 pub const REJECTIONS_IN_A_ROW: u32 = 1_000;
 /// The dead letters tell of the rest.
 const LOGGED_PER_BATCH: u32 = 5;
 /// How many times a lane looks at the size of a file on the way to a full one.
 const SIZE_CHECKS: u64 = 32;
-/// A source time further ahead of our clock is wrong, and must not close the days of a backlog.
-const CLOCK_SKEW_MILLIS: i64 = 5 * 60 * 1000;
 
 /// A lane's share of the topic's open batch. Its files hold exactly the messages that its spans cover.
 pub struct Desk {
@@ -35,8 +32,21 @@ pub struct Cursor {
     pub span: Span,
     /// Where a run with an end stops.
     pub end: i64,
-    /// Since when the partition has been read to its end.
-    pub idle_since: Option<Instant>,
+    /// Whether the partition has been read to its end.
+    pub is_at_end: bool,
+    /// Kafka has yet to show that it still has the log that was read up to here.
+    pub needs_check: bool,
+}
+
+impl Cursor {
+    pub fn is_finished(&self) -> bool {
+        self.span.to >= self.end && !self.needs_check
+    }
+
+    fn start(&self) -> Start {
+        let after_last_message = |it: LeaderEpoch| Start { offset: it.offset, leader_epoch: Some(it.epoch) };
+        self.span.leader_epoch.map_or(Start::at(self.span.to), after_last_message)
+    }
 }
 
 /// Why a desk stopped short of a run's last message.
@@ -88,9 +98,11 @@ impl Desk {
         counts: &mut Counts,
     ) -> Result<(), Interruption> {
         let Self { open, cursors, logged, .. } = self;
-        let Some(Cursor { span, end, idle_since }) = cursors.get_mut(&messages[0].partition()) else { return Ok(()) };
+        let Some(Cursor { span, end, is_at_end, needs_check }) = cursors.get_mut(&messages[0].partition()) else {
+            return Ok(());
+        };
         let (now, size_check) = (Timestamp::now(), topic.file_size() / SIZE_CHECKS);
-        let credible = now.as_millisecond() + CLOCK_SKEW_MILLIS;
+        let now_millis = now.as_millisecond();
         for fetched in &messages[*taken..] {
             Fetched::read_ahead(&messages[*taken..]);
             let offset = fetched.offset();
@@ -98,16 +110,22 @@ impl Desk {
                 *taken += 1;
                 if notice == Notice::End {
                     span.to = span.to.max(offset.min(*end));
-                    idle_since.get_or_insert_with(Instant::now);
+                    *is_at_end = true;
+                    *needs_check = false;
                 }
                 return Err(Interruption::Notice(notice, offset));
             }
+            // Only transaction markers stood between the last message read and the next offset.
+            if let Some(last) = span.leader_epoch.filter(|last| (last.offset..span.to).contains(&offset)) {
+                return Err(Interruption::Notice(Notice::Truncated(last.offset), offset));
+            }
+            *needs_check = false;
             if offset < span.to || offset >= *end {
                 span.to = span.to.max(offset.min(*end));
                 *taken += 1;
                 continue;
             }
-            let message = fetched.message(&topic.name, now.as_millisecond());
+            let message = fetched.message(&topic.name, now_millis);
             let rejection = match normalizer.normalize(&message, Some(&mut span.memory)) {
                 Ok(rows) => {
                     counts.cut_times += rows.cut_times;
@@ -116,7 +134,7 @@ impl Desk {
                     }
                     match open.append(rows) {
                         Ok(()) => {
-                            span.watermark = span.watermark.max(rows.source_time.filter(|&time| time <= credible));
+                            note_time(span, rows, fetched, now_millis);
                             if !rows.is_empty() && topic.rejections.load(Ordering::Relaxed) != 0 {
                                 topic.rejections.store(0, Ordering::Relaxed);
                             }
@@ -138,7 +156,10 @@ impl Desk {
             if let Some(rejection) = &rejection {
                 reject(open, topic, fetched, &message, rejection, now, logged).map_err(Interruption::Broken)?;
             }
-            (span.to, *idle_since) = (offset + 1, None);
+            span.to = offset + 1;
+            span.leader_epoch = fetched.leader_epoch().map(|epoch| LeaderEpoch { epoch, offset: span.to });
+            span.read_at = Some(now_millis);
+            *is_at_end = false;
             *taken += 1;
             counts.messages += 1;
             counts.bytes += fetched.size() as u64;
@@ -159,9 +180,23 @@ impl Desk {
     }
 
     /// The partitions that have more to read, and from where.
-    pub fn unfinished(&self) -> impl Iterator<Item = (i32, i64)> {
-        let open = self.cursors.iter().filter(|(_, cursor)| cursor.span.to < cursor.end);
-        open.map(|(&partition, cursor)| (partition, cursor.span.to))
+    pub fn unfinished(&self) -> impl Iterator<Item = (i32, Start)> {
+        let open = self.cursors.iter().filter(|(_, cursor)| !cursor.is_finished());
+        open.map(|(&partition, cursor)| (partition, cursor.start()))
+    }
+}
+
+/// Notes what a message says of how far its source has come. A time from the future is wrong, and `now` in the place of
+/// a missing timestamp says nothing: either would close the days of a backlog.
+#[inline]
+fn note_time(span: &mut Span, rows: &Rows, fetched: &Fetched, now: i64) {
+    let is_stand_in = |time| time == now && fetched.timestamp().is_none();
+    let time = rows.source_time.filter(|&time| time <= now + CLOCK_SKEW_MILLIS && !is_stand_in(time));
+    span.watermark = span.watermark.max(time);
+    let connector = &rows.connector;
+    if !connector.name.is_empty() {
+        let in_log = time.filter(|_| !connector.is_snapshot);
+        Connector::note(&mut span.connector, &connector.name, &connector.database, in_log);
     }
 }
 

@@ -9,10 +9,9 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 use tokio::sync::mpsc;
 
-use crate::source::kafka::{Fetcher, Notice, Remote, Run};
+use crate::source::kafka::{Fetcher, Notice, Remote, Run, Start};
+use crate::telemetry::Watch;
 
-/// What may be on its way to lanes. Past it the thread stops taking messages, and librdkafka stops fetching.
-const IN_FLIGHT_BYTES: usize = 4 << 20;
 const WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -37,7 +36,7 @@ pub struct Delivery {
 enum Command {
     Start {
         topic: Arc<str>,
-        offsets: Vec<(i32, i64)>,
+        offsets: Vec<(i32, Start)>,
         lane: mpsc::UnboundedSender<Delivery>,
     },
     /// Stop the topic's partitions that nobody listens to.
@@ -45,6 +44,8 @@ enum Command {
 }
 
 struct Gate {
+    /// What may be on its way to lanes. Past it the thread stops taking messages, and librdkafka stops fetching.
+    limit: usize,
     in_flight: AtomicUsize,
     thread: Thread,
 }
@@ -57,17 +58,23 @@ struct Dispatcher {
 
 impl Feeds {
     /// The thread ends with the last feed, or calls `on_failure`.
-    pub fn spawn(fetcher: Fetcher, on_failure: impl FnOnce(anyhow::Error) + Send + 'static) -> anyhow::Result<Self> {
+    pub fn spawn(
+        fetcher: Fetcher,
+        in_flight_bytes: usize,
+        watch: Watch,
+        on_failure: impl FnOnce(anyhow::Error) + Send + 'static,
+    ) -> anyhow::Result<Self> {
         let (commands, inbox) = crossbeam_channel::unbounded();
         let remote = fetcher.remote();
         let handle = thread::Builder::new().name("fetch".into()).spawn(move || {
-            let gate = Arc::new(Gate { in_flight: AtomicUsize::new(0), thread: thread::current() });
-            Dispatcher { fetcher, routes: HashMap::new(), gate }.serve(&inbox).unwrap_or_else(on_failure);
+            let gate =
+                Arc::new(Gate { limit: in_flight_bytes, in_flight: AtomicUsize::new(0), thread: thread::current() });
+            Dispatcher { fetcher, routes: HashMap::new(), gate }.serve(&inbox, &watch).unwrap_or_else(on_failure);
         })?;
         Ok(Self { commands, remote, thread: handle.thread().clone() })
     }
 
-    pub fn open(&self, topic: &Arc<str>, offsets: Vec<(i32, i64)>) -> Feed {
+    pub fn open(&self, topic: &Arc<str>, offsets: Vec<(i32, Start)>) -> Feed {
         let (lane, deliveries) = mpsc::unbounded_channel();
         self.send(Command::Start { topic: topic.clone(), offsets, lane });
         Feed { feeds: self.clone(), topic: topic.clone(), deliveries }
@@ -100,24 +107,25 @@ impl Drop for Feed {
 impl Drop for Delivery {
     fn drop(&mut self) {
         let before = self.gate.in_flight.fetch_sub(self.run.weight(), Ordering::AcqRel);
-        if before >= IN_FLIGHT_BYTES && before - self.run.weight() < IN_FLIGHT_BYTES {
+        if before >= self.gate.limit && before - self.run.weight() < self.gate.limit {
             self.gate.thread.unpark();
         }
     }
 }
 
 impl Dispatcher {
-    fn serve(mut self, inbox: &Receiver<Command>) -> anyhow::Result<()> {
+    fn serve(mut self, inbox: &Receiver<Command>, watch: &Watch) -> anyhow::Result<()> {
         let mut served = Instant::now();
         while self.obey(inbox)? {
-            if self.gate.in_flight.load(Ordering::Acquire) >= IN_FLIGHT_BYTES {
+            if self.gate.in_flight.load(Ordering::Acquire) >= self.gate.limit {
                 thread::park_timeout(WAIT);
             } else {
-                self.fetcher.poll(WAIT).into_iter().for_each(|run| self.deliver(run));
+                self.fetcher.poll(WAIT)?.into_iter().for_each(|run| self.deliver(run));
             }
             if served.elapsed() >= WAIT {
                 self.fetcher.serve_events()?;
                 served = Instant::now();
+                watch.renew();
             }
         }
         Ok(())
@@ -142,14 +150,14 @@ impl Dispatcher {
             }
             if let Some((offsets, lane)) = started {
                 routes.extend(offsets.iter().map(|&(id, _)| (id, lane.clone())));
-                starts.extend(offsets.iter().map(|&(id, offset)| ((topic.clone(), id), offset)));
+                starts.extend(offsets.iter().map(|&(id, start)| ((topic.clone(), id), start)));
             }
         }
         if !stops.is_empty() {
             self.fetcher.stop(stops.iter().map(|(topic, id)| (&**topic, *id)))?;
         }
         if !starts.is_empty() {
-            self.fetcher.start(starts.iter().map(|((topic, id), offset)| (&**topic, *id, *offset)))?;
+            self.fetcher.start(starts.iter().map(|((topic, id), start)| (&**topic, *id, *start)))?;
         }
         Ok(true)
     }

@@ -1,31 +1,31 @@
 //! The task that keeps one topic: it runs sessions, commits their batches, and rests while the topic is paused.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::commit::Committer;
+use super::commit::{Committer, KAFKA_PATIENCE};
 use super::lane::Ending;
-use super::pause::{Pause, persist};
+use super::opening::Opened;
+use super::pause::{Delays, Pause, persist};
 use super::session::{Event, Session};
 use super::supervisor::News;
 use super::topic::Topic;
+use super::unread::UnreadCheck;
 use super::{corrupt, opening, watermark};
-use crate::lake::{Manifest, Outcome};
+use crate::lake::{Batch, Manifest, Outcome};
+use crate::source::kafka::{Notice, Point, by_topic};
 use crate::telemetry::{Cause, Trouble};
 
-/// How often an idle topic looks for what other members and `offsets` have committed.
-const PASS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(10));
-/// With many topics each looks less often, so that an idle member stays idle.
-const PASS_PER_TOPIC: Duration = Duration::from_millis(60);
-/// How often a paused topic looks whether it may go on.
-const REST: Duration = Duration::from_secs(2);
-/// A batch that is damaged on the way reads well the next time.
-const CORRUPT_READS: u32 = 3;
+/// How long to wait before a session that has failed is started again.
+const RETRY_DELAYS: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(60));
+/// A batch that is damaged on the way reads well the next time, and a broker's answer may be out of date. What Kafka
+/// says this often at the same place is believed.
+const FAILED_READS: u32 = 3;
 
 /// The partitions to read from now on.
 pub struct Order {
@@ -47,21 +47,31 @@ pub struct Keeper {
     paused: Trouble,
     /// Opening works without the spill directory, so only a commit shows that this trouble is over.
     spill: Trouble,
-    /// The partition and offset of the latest corrupt batch, and how often it has been read.
-    corrupt: (i32, i64, u32),
+    /// For pauses that may end by themselves.
+    retries: Delays,
+    /// For each partition, the latest offset at which it could not be read.
+    failed_reads: BTreeMap<i32, FailedReads>,
+}
+
+struct FailedReads {
+    offset: i64,
+    count: u32,
+    delays: Delays,
 }
 
 /// How a session ended, other than with a pause.
 enum Next {
     Restart,
+    RestartAfter(Duration),
     Finish,
 }
 
 impl Keeper {
     pub fn new(topic: Topic, orders: mpsc::UnboundedReceiver<Order>, news: mpsc::UnboundedSender<News>) -> Self {
         let (paused, spill, topic) = (topic.trouble(), topic.trouble(), Arc::new(topic));
-        let (owned, pending, orders_obeyed, seen, corrupt) = Default::default();
-        Self { topic, orders, news, owned, pending, orders_obeyed, seen, paused, spill, corrupt }
+        let (owned, pending, orders_obeyed, seen, failed_reads) = Default::default();
+        let retries = Delays::new(RETRY_DELAYS.0, RETRY_DELAYS.1);
+        Self { topic, orders, news, owned, pending, orders_obeyed, seen, paused, spill, retries, failed_reads }
     }
 
     pub async fn run(mut self) {
@@ -79,6 +89,7 @@ impl Keeper {
             }
             match self.serve().await {
                 Ok(Next::Restart) => {}
+                Ok(Next::RestartAfter(delay)) => drop(timeout(delay, self.await_order()).await),
                 Ok(Next::Finish) => self.settle(Ok(())).await,
                 Err(pause) if pause.cause == Cause::Lake && self.topic.shared.ends.is_none() => {
                     self.spill.report(pause.cause, format_args!("{pause}; until then, files are smaller"));
@@ -101,7 +112,7 @@ impl Keeper {
 
     async fn await_order(&mut self) {
         if self.pending.is_none() {
-            self.pending = Some(next_order(&mut self.orders).await);
+            self.pending = Some(self.topic.watch.idling(next_order(&mut self.orders)).await);
         }
     }
 
@@ -114,8 +125,8 @@ impl Keeper {
     async fn serve(&mut self) -> Result<Next, Pause> {
         let topic = self.topic.clone();
         let open = || opening::open(&topic.shared.pipeline, &topic.name, &self.owned, self.seen.is_some());
-        let log = tokio::select! {
-            log = async { persist!(topic.attempts(Cause::Kafka), open()) } => log?,
+        let Opened { log, earliest } = tokio::select! {
+            opened = topic.calling(async { persist!(topic.attempts(Cause::Kafka), open()) }) => opened?,
             order = next_order(&mut self.orders) => {
                 self.pending = Some(order);
                 return Ok(Next::Restart);
@@ -124,17 +135,21 @@ impl Keeper {
         self.paused.clear();
         topic.rejections.store(0, Ordering::Relaxed);
         let mut committer = Committer::new(topic, log, self.owned.clone());
-        let next = self.follow(&mut committer).await;
+        let next = self.follow(&mut committer, &earliest).await;
+        match &next {
+            Err(pause) if pause.cause != Cause::Lake => committer.note_pause(Some(pause)).await,
+            Ok(Next::Finish) => committer.note_pause(None).await,
+            _ => {}
+        }
         self.seen = Some(committer.manifest().clone());
         next
     }
 
-    async fn follow(&mut self, committer: &mut Committer) -> Result<Next, Pause> {
+    async fn follow(&mut self, committer: &mut Committer, earliest: &BTreeMap<i32, i64>) -> Result<Next, Pause> {
         let topic = self.topic.clone();
-        let mut session = Session::start(&topic, &self.owned, committer.manifest());
-        let shortest = topic.settings().roll.age.clamp(PASS.0, PASS.1);
-        let interval = || shortest.max(PASS_PER_TOPIC * topic.shared.board.topic_count() as u32);
-        let mut next_pass = Instant::now() + interval().mul_f64(fastrand::f64());
+        let mut session = Session::start(&topic, &self.owned, committer.manifest(), earliest);
+        let mut unread = UnreadCheck::new(topic.clone());
+        let mut next_pass = Instant::now() + topic.pass_interval().mul_f64(0.25 + 0.75 * fastrand::f64());
         let ending = loop {
             let batch = tokio::select! {
                 biased;
@@ -142,14 +157,22 @@ impl Keeper {
                     self.pending = Some(order);
                     break None;
                 }
-                () = sleep_until(next_pass) => {
+                () = topic.watch.idling(sleep_until(next_pass)) => {
+                    if next_pass.elapsed() > topic.shared.board.watchdog.limit() {
+                        // A long commit has kept the lanes waiting.
+                        unread.excuse();
+                    }
                     committer.pass().await?;
                     if !session.follows(committer.manifest()).await {
                         tracing::info!(topic = &*topic.name, "another writer has moved the log; reading on from there");
                         return Ok(Next::Restart);
                     }
-                    let batch = watermark::for_idle_partitions(&topic, &session, committer.manifest()).await;
-                    next_pass = Instant::now() + interval().mul_f64(1.0 - fastrand::f64() / 4.0);
+                    // The session has lasted, so whatever ended the one before is over.
+                    committer.note_pause(None).await;
+                    self.retries.reset();
+                    unread.note(session.survey(|cursor| (!cursor.is_finished()).then_some(cursor.span.to)).await).await;
+                    let batch = pass_idle_partitions(&topic, &session, committer.manifest()).await;
+                    next_pass = Instant::now() + topic.pass_interval().mul_f64(1.0 - fastrand::f64() / 4.0);
                     batch
                 }
                 event = session.next_event() => match event {
@@ -170,65 +193,92 @@ impl Keeper {
         if committer.commit(session.roll().await?).await? == Outcome::Stale {
             return Ok(Next::Restart);
         }
-        if let Some(Ending::Finished) = ending {
-            committer.commit(watermark::for_idle_partitions(&topic, &session, committer.manifest()).await).await?;
-        }
-        self.conclude(ending).await
-    }
-
-    async fn conclude(&mut self, ending: Option<Ending>) -> Result<Next, Pause> {
-        let command = self.topic.shared.pipeline.offsets_command(&self.topic.name);
         match ending {
             None => Ok(Next::Restart),
             Some(Ending::Finished) => Ok(Next::Finish),
             Some(Ending::Paused(pause) | Ending::Broken(pause)) => Err(pause),
-            Some(Ending::OutOfRange { partition, reason, .. }) if reason.contains("truncation") => {
-                let text = format!(
-                    "Kafka has replaced messages of partition {partition} that were already read ({reason}). To read \
-                     the new ones, run `{command} --partition {partition} --to OFFSET` with the broker's end offset there"
-                );
-                Err(Pause::new(Cause::Corrupt, text))
-            }
-            // Opening the topic again finds out what is missing.
-            Some(Ending::OutOfRange { .. }) => {
-                sleep(REST / 10).await;
-                Ok(Next::Restart)
-            }
-            Some(Ending::Corrupt { partition, offset, reason }) => {
-                let reads =
-                    if (self.corrupt.0, self.corrupt.1) == (partition, offset) { self.corrupt.2 + 1 } else { 1 };
-                self.corrupt = (partition, offset, reads);
-                if reads < CORRUPT_READS {
-                    return Ok(Next::Restart);
-                }
-                Err(corrupt::pause(&self.topic, partition, offset, &reason).await)
+            Some(Ending::Unreadable { partition, offset, notice }) => {
+                topic.calling(self.judge_failed_read(committer, partition, offset, notice)).await
             }
         }
     }
 
+    /// Each new session opens the topic again, which finds a gap of retention or a re-created topic.
+    async fn judge_failed_read(
+        &mut self,
+        committer: &mut Committer,
+        partition: i32,
+        offset: i64,
+        notice: Notice,
+    ) -> Result<Next, Pause> {
+        let (topic, next) = (&self.topic, committer.manifest().next(partition.into()));
+        let first = || FailedReads { offset: next, count: 0, delays: Delays::new(RETRY_DELAYS.0, RETRY_DELAYS.1) };
+        let reads = self.failed_reads.entry(partition).or_insert_with(first);
+        if reads.offset != next {
+            *reads = first();
+        }
+        reads.count += 1;
+        let again = Next::RestartAfter(reads.delays.next());
+        if reads.count < FAILED_READS {
+            return Ok(again);
+        }
+        let truncated_at = match notice {
+            Notice::Corrupt(reason) => return Err(corrupt::pause(topic, partition, offset, &reason).await),
+            Notice::Truncated(at) => Some(at),
+            // Without a leader epoch, all that shows is a log that is too short.
+            _ => {
+                let asked = by_topic(&topic.name, &[partition].into());
+                let ends = topic.shared.pipeline.cluster.available_offsets(&asked, Point::Written).await;
+                ends.unwrap_or_default().offset(&topic.name, partition)
+            }
+        };
+        let Some(at) = truncated_at.filter(|&at| at < next) else {
+            tracing::warn!(topic = &*topic.name, partition, "Kafka refuses offset {next}, and is asked again");
+            return Ok(again);
+        };
+        committer.note_truncation(partition, at).await?;
+        self.failed_reads.remove(&partition);
+        Ok(Next::Restart)
+    }
+
     /// Returns when it is worth opening the topic again.
     async fn rest(&mut self, cause: Cause) {
-        let pipeline = &self.topic.shared.pipeline;
+        let topic = self.topic.clone();
         let place = |manifest: &Manifest| {
             (manifest.epoch, self.owned.iter().map(|&id| manifest.next(id.into())).collect::<Vec<_>>())
         };
-        // Opening does not find these, so only new offsets can end them; else it takes a restart with new settings.
+        let pipeline = &topic.shared.pipeline;
+        let look =
+            async || pipeline.lake.peek(&pipeline.log_name(&topic.name)).await.ok().flatten().as_ref().map(place);
+        // Opening the topic again cannot clear these. They last until `lakefeed offsets`, or a restart with new settings.
         let needs_new_offsets = matches!(cause, Cause::Schema | Cause::Rejections | Cause::Corrupt);
         let moved = async {
+            let before = if needs_new_offsets { self.seen.as_ref().map(place) } else { look().await };
             loop {
-                sleep(REST).await;
-                let now = pipeline.lake.peek(&pipeline.log_name(&self.topic.name)).await.ok().flatten();
-                if !needs_new_offsets || now.is_some_and(|now| Some(place(&now)) != self.seen.as_ref().map(place)) {
+                sleep(topic.pass_interval()).await;
+                if look().await.is_some_and(|now| Some(now) != before) {
                     break;
                 }
             }
         };
-        tokio::select! {
-            () = moved => {}
-            order = next_order(&mut self.orders), if self.pending.is_none() => self.pending = Some(order),
-            () = async {}, if self.pending.is_some() => {}
-        }
+        let retry = sleep(self.retries.next());
+        let woken = async {
+            tokio::select! {
+                () = moved => {}
+                () = retry, if !needs_new_offsets => {}
+                order = next_order(&mut self.orders), if self.pending.is_none() => self.pending = Some(order),
+                () = async {}, if self.pending.is_some() => {}
+            }
+        };
+        topic.watch.idling(woken).await;
     }
+}
+
+/// The topic commits nothing meanwhile, so it does not wait for a Kafka that is down.
+async fn pass_idle_partitions(topic: &Topic, session: &Session, manifest: &Manifest) -> Option<Batch> {
+    let idle = session.survey(|cursor| (cursor.is_at_end && cursor.span.from == cursor.span.to).then_some(())).await;
+    let batch = watermark::for_idle_partitions(&topic.shared, &topic.name, idle.into_keys().collect(), manifest);
+    timeout(KAFKA_PATIENCE, batch).await.ok()?
 }
 
 async fn next_order(orders: &mut mpsc::UnboundedReceiver<Order>) -> Order {

@@ -25,15 +25,11 @@ pub enum Ending {
     /// With `--until-end`, its partitions are read.
     Finished,
     Paused(Pause),
-    /// Kafka does not have the offset that was asked for.
-    OutOfRange {
-        partition: i32,
-        reason: String,
-    },
-    Corrupt {
+    /// Kafka cannot go on from where the partition stands. `offset` is the notice's.
+    Unreadable {
         partition: i32,
         offset: i64,
-        reason: String,
+        notice: Notice,
     },
     /// What the lanes hold must not be committed.
     Broken(Pause),
@@ -86,6 +82,8 @@ impl Lane {
         Fill::note(&self.fill, &mut desk, topic.file_size());
         topic.note_read(&desk);
         drop(desk);
+        // This lane may now wait for hours, beside hundreds of others.
+        self.normalizer.release_scratch();
         if outcome.is_err() && taken < delivery.run.messages().len() {
             self.current = Some((delivery, taken));
         }
@@ -122,8 +120,7 @@ impl Lane {
                 self.trouble.report(Cause::Kafka, format_args!("partition {partition}: {reason}"));
                 return Ok(());
             }
-            Interruption::Notice(Notice::OutOfRange(reason), _) => Ending::OutOfRange { partition, reason },
-            Interruption::Notice(Notice::Corrupt(reason), offset) => Ending::Corrupt { partition, offset, reason },
+            Interruption::Notice(notice, offset) => Ending::Unreadable { partition, offset, notice },
             Interruption::Halt(text) => Ending::Paused(Pause::new(Cause::Schema, text)),
             Interruption::Broken(error) => Ending::Broken(error.into()),
             Interruption::TooManyRejections(last) => Ending::Paused(Pause::new(
@@ -180,7 +177,7 @@ impl Lane {
         task.spawn_on(work, &self.topic.shared.io);
         match self.wait(task.join_next()).await {
             Some(Ok(outcome)) => outcome.map_err(Ending::Paused),
-            _ => Err(Ending::Paused(Pause::new(Cause::State, "a task failed; this is a bug in lakefeed"))),
+            _ => Err(Ending::Paused(Pause::new(Cause::Internal, "a task failed; this is a bug in lakefeed"))),
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::desk::Desk;
-use super::pause::{Pause, persist};
+use super::pause::{Delays, Pause, persist};
 use super::topic::Topic;
 use crate::normalize::{Fact, Input, Metadata, Need};
 use crate::source::kafka::{Offsets, Point};
@@ -18,7 +18,7 @@ use crate::telemetry::Cause;
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// After a wait in vain, a topic with many tables must not wait as long for each.
 const NO_WAITING: Duration = Duration::from_secs(600);
-const POLL: Duration = Duration::from_millis(250);
+const POLL_DELAYS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
 /// How soon a lane sees metadata that this member, or another, has stored.
 const RECALL_OWN: Duration = Duration::from_millis(100);
 const RECALL_OTHERS: Duration = Duration::from_secs(10);
@@ -97,6 +97,7 @@ impl Topic {
         let (siblings, start) = (&self.stream().siblings, Instant::now());
         siblings.reading.lock().askers.insert(self.name.clone());
         let (mut trouble, mut unread) = (self.trouble(), None);
+        let mut delays = Delays::new(POLL_DELAYS.0, POLL_DELAYS.1);
         loop {
             // Looked at first, because metadata is stored before its offset counts as read.
             let all_read = unread.as_ref().is_some_and(|ends| siblings.have_read(ends));
@@ -122,9 +123,8 @@ impl Topic {
                     return Err(Pause::new(Cause::Schema, text));
                 }
                 trouble.report(Cause::Metadata, text);
-                tokio::time::sleep(POLL * 3).await;
             }
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(delays.next()).await;
         }
     }
 
@@ -133,11 +133,11 @@ impl Topic {
         let pipeline = &self.shared.pipeline;
         let mut topics = pipeline.topics().await?;
         topics.retain(|topic, _| **topic != *self.name && pipeline.stream_of(topic) == Some(self.stream));
-        let earliest = pipeline.cluster.offsets(&topics, Point::Earliest).await?;
+        let earliest = pipeline.cluster.available_offsets(&topics, Point::Earliest).await?.offsets;
         let committed = pipeline.cluster.group_offsets(&topics).await?;
         let mut ends = match &self.shared.ends {
             Some(ends) => ends.clone().into_iter().filter(|(topic, _)| topics.contains_key(topic)).collect(),
-            None => pipeline.cluster.offsets(&topics, Point::End).await?,
+            None => pipeline.cluster.available_offsets(&topics, Point::End).await?.offsets,
         };
         for (topic, ends) in &mut ends {
             let at = |offsets: &Offsets, partition| offsets.get(topic)?.get(&partition).copied();

@@ -9,6 +9,7 @@
 //! Any change (other partitions, a reset, a lost race) ends the topic's session. The next one starts from the log.
 
 mod commit;
+mod connectors;
 mod corrupt;
 mod desk;
 mod feed;
@@ -20,7 +21,9 @@ mod opening;
 mod pause;
 mod session;
 mod supervisor;
+mod survey;
 mod topic;
+mod unread;
 mod watermark;
 
 use std::sync::Arc;
@@ -28,6 +31,7 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
+use self::connectors::Connectors;
 use self::feed::Feeds;
 use self::metadata::Siblings;
 use super::Pipeline;
@@ -35,7 +39,7 @@ use crate::lake::catalog::Follower;
 use crate::normalize::Rules;
 use crate::source::kafka::{Member, Offsets};
 use crate::telemetry::Board;
-pub use opening::{recreated, verify, verify_unread};
+pub use opening::{recreated, truncated, verify, verify_unread};
 pub use supervisor::run;
 
 /// What all of a member's topics share.
@@ -47,6 +51,7 @@ struct Shared {
     feeds: Feeds,
     follower: Option<Follower>,
     board: Board,
+    connectors: Connectors,
     /// Each upload has buffers of its own, so only so many topics commit at once.
     commit_turns: Semaphore,
     /// With `--until-end`, where to stop.

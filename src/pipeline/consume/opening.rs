@@ -8,26 +8,41 @@ use crate::pipeline::Pipeline;
 use crate::source::kafka::{Point, by_topic};
 use crate::telemetry::Cause;
 
+pub struct Opened {
+    pub log: Log,
+    /// The first offset that Kafka has of each partition, apart from those that are offline.
+    pub earliest: BTreeMap<i32, i64>,
+}
+
 /// One attempt. A log is started only if nothing shows that there has been one: `had_log` is the caller's own memory.
-pub async fn open(pipeline: &Pipeline, topic: &str, owned: &BTreeSet<i32>, had_log: bool) -> anyhow::Result<Log> {
+pub async fn open(pipeline: &Pipeline, topic: &str, owned: &BTreeSet<i32>, had_log: bool) -> anyhow::Result<Opened> {
     let (lake, cluster, name) = (&pipeline.lake, &pipeline.cluster, pipeline.log_name(topic));
     let mut partitions = cluster.partitions(topic).await?;
     partitions.extend(owned);
+    let topic_id = cluster.topic_id(topic).await?;
     let mut log = match lake.log(&name).await? {
         Some(log) => log,
         None => match group_place(pipeline, topic, &partitions).await? {
-            None if !had_log => lake.create_log(&name, cluster.topic_id(topic).await?).await?,
+            None if !had_log => lake.create_log(&name, topic_id.clone()).await?,
             // Another member may have just started the log, and told the group.
             place => lake.log(&name).await?.ok_or_else(|| lost_log(pipeline, topic, place))?,
         },
     };
-    verify(pipeline, topic, owned, log.manifest()).await?;
-    partitions.retain(|&partition| !log.manifest().partitions.contains_key(&partition.into()));
-    if !partitions.is_empty() {
-        let earliest = cluster.topic_offsets(topic, &partitions, Point::Earliest).await?;
-        log.start(&earliest.into_iter().map(|(partition, offset)| (partition.into(), offset)).collect()).await?;
+    if let Some(pause) = recreated_as(pipeline, topic, log.manifest(), topic_id.as_deref()) {
+        return Err(pause.into());
     }
-    Ok(log)
+    let earliest = cluster.available_offsets(&by_topic(topic, &partitions), Point::Earliest).await?.take(topic);
+    let complete = |manifest: &mut Manifest| {
+        // The brokers may have given no id when the log was started.
+        let takes_id = manifest.topic_id.is_none() && topic_id.is_some();
+        manifest.topic_id = manifest.topic_id.take().or_else(|| topic_id.clone());
+        manifest.add_partitions(&partitions, &earliest) || takes_id
+    };
+    if complete(&mut log.manifest().clone()) {
+        log.amend(complete).await?;
+    }
+    verify_resumable(pipeline, topic, owned, log.manifest(), &earliest)?;
+    Ok(Opened { log, earliest })
 }
 
 /// For a topic without a log: fails if the group shows that there has been one.
@@ -56,48 +71,83 @@ fn lost_log(pipeline: &Pipeline, topic: &str, place: Option<String>) -> Pause {
     Pause::new(Cause::State, text)
 }
 
-/// Fails, naming the way out, if the topic is not the one that the log knows or lacks its next offsets.
+/// For those who only look: fails, naming the way out, if a member could not go on from `manifest`. It cannot tell of
+/// a partition that is offline.
 pub async fn verify(
     pipeline: &Pipeline,
     topic: &str,
     partitions: &BTreeSet<i32>,
     manifest: &Manifest,
 ) -> anyhow::Result<()> {
-    let (cluster, command) = (&pipeline.cluster, pipeline.offsets_command(topic));
     if let Some(pause) = recreated(pipeline, topic, manifest).await? {
         return Err(pause.into());
     }
-    let known = partitions.iter().copied().filter(|&partition| manifest.partitions.contains_key(&partition.into()));
-    let known = known.collect();
+    let (cluster, asked) = (&pipeline.cluster, by_topic(topic, partitions));
+    let earliest = cluster.available_offsets(&asked, Point::Earliest).await?.take(topic);
+    let mut manifest = manifest.clone();
+    manifest.add_partitions(partitions, &earliest);
+    verify_resumable(pipeline, topic, partitions, &manifest, &earliest)?;
+    let ends = cluster.available_offsets(&asked, Point::Written).await?.take(topic);
     let next = |partition: i32| manifest.next(partition.into());
-    let earliest = cluster.topic_offsets(topic, &known, Point::Earliest).await?;
-    let lost = describe(&earliest, |partition, earliest| {
-        (next(partition) < earliest).then(|| format!("offsets {} to {}", next(partition), earliest - 1))
-    });
-    if let Some(lost) = lost {
-        let text = format!(
-            "Kafka's retention has removed messages that were never landed: {lost}. To go on without them, run \
-             `{command} --accept-gap`, and reload the table from its source"
-        );
-        return Err(Pause::new(Cause::Retention, text).into());
-    }
-    let ends = cluster.topic_offsets(topic, &known, Point::End).await?;
     let ahead = describe(&ends, |partition, end| {
         (next(partition) > end).then(|| format!("offsets {end} to {}", next(partition) - 1))
     });
     if let Some(ahead) = ahead {
         let text = format!(
-            "the lake is ahead of Kafka, which no longer has {ahead}: the topic was truncated or re-created. Say where \
-             to go on with `{command} --to latest`, or `--to earliest` for a new topic"
+            "the lake is ahead of Kafka, which no longer has {ahead}: the topic was truncated or re-created. `lakefeed \
+             run` finds the offset to go on from, and names it"
         );
         return Err(Pause::new(Cause::Recreated, text).into());
     }
     Ok(())
 }
 
+fn verify_resumable(
+    pipeline: &Pipeline,
+    topic: &str,
+    partitions: &BTreeSet<i32>,
+    manifest: &Manifest,
+    earliest: &BTreeMap<i32, i64>,
+) -> Result<(), Pause> {
+    for &partition in partitions {
+        if let Some(at) = manifest.partitions.get(&partition.into()).and_then(|progress| progress.truncated_at) {
+            return Err(truncated(pipeline, topic, manifest, partition, at));
+        }
+    }
+    let lost = describe(earliest, |partition, earliest| {
+        let next = manifest.next(partition.into());
+        (next < earliest && partitions.contains(&partition)).then(|| format!("offsets {next} to {}", earliest - 1))
+    });
+    let Some(lost) = lost else { return Ok(()) };
+    let text = format!(
+        "Kafka's retention has removed messages that were never landed: {lost}. To go on without them, run \
+         `{} --accept-gap`, and reload the table from its source",
+        pipeline.offsets_command(topic)
+    );
+    Err(Pause::new(Cause::Retention, text))
+}
+
+/// The pause for a partition whose log, from offset `at` on, is not the one that was read.
+pub fn truncated(pipeline: &Pipeline, topic: &str, manifest: &Manifest, partition: i32, at: i64) -> Pause {
+    let text = format!(
+        "Kafka has lost offsets {at} to {} of partition {partition}, which had landed, and gives them to new messages: \
+         its log was truncated, as by an unclean election, or the topic was made again. To land the new ones, run \
+         `{} --partition {partition} --to {at}`. The rows of the lost ones stay",
+        manifest.next(partition.into()) - 1,
+        pipeline.offsets_command(topic)
+    );
+    Pause::new(Cause::Recreated, text)
+}
+
 pub async fn recreated(pipeline: &Pipeline, topic: &str, manifest: &Manifest) -> anyhow::Result<Option<Pause>> {
-    let Some(old) = &manifest.topic_id else { return Ok(None) };
-    let Some(new) = pipeline.cluster.topic_id(topic).await?.filter(|new| new != old) else { return Ok(None) };
+    if manifest.topic_id.is_none() {
+        return Ok(None);
+    }
+    Ok(recreated_as(pipeline, topic, manifest, pipeline.cluster.topic_id(topic).await?.as_deref()))
+}
+
+fn recreated_as(pipeline: &Pipeline, topic: &str, manifest: &Manifest, id: Option<&str>) -> Option<Pause> {
+    let (old, new) = manifest.topic_id.as_deref().zip(id).filter(|(old, new)| old != new)?;
     let landed = manifest.partitions.iter().map(|(id, progress)| format!("offset {} of partition {id}", progress.next));
     let text = format!(
         "the topic was deleted and re-created: its id was {old} and is {new}. The old one had landed up to {}. To read \
@@ -105,7 +155,7 @@ pub async fn recreated(pipeline: &Pipeline, topic: &str, manifest: &Manifest) ->
         list(landed.collect()),
         pipeline.offsets_command(topic)
     );
-    Ok(Some(Pause::new(Cause::Recreated, text)))
+    Some(Pause::new(Cause::Recreated, text))
 }
 
 fn describe(offsets: &BTreeMap<i32, i64>, range: impl Fn(i32, i64) -> Option<String>) -> Option<String> {

@@ -1,12 +1,14 @@
 //! When to try again, and when to stop and tell someone.
 
-use backon::BackoffBuilder;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
 use crate::exit::Exit;
 use crate::lake;
 use crate::pipeline::exit_of;
 use crate::pipeline::needs::backoff;
-use crate::telemetry::{Cause, Trouble};
+use crate::telemetry::{Cause, Trouble, Watch};
 
 /// Why a topic cannot go on. The text names the way out.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -45,10 +47,32 @@ impl From<anyhow::Error> for Pause {
             Some(lake::Error::Conflict(_)) => (Cause::Schema, true),
             Some(lake::Error::Unfit(_)) => (Cause::Schema, false),
             Some(error) if error.is_transient() => (Cause::Lake, false),
-            Some(_) => (Cause::State, false),
-            None => (Cause::Schema, false),
+            Some(lake::Error::State(_)) => (Cause::State, false),
+            None if exit_of(&error) == Some(Exit::Settings) => (Cause::Schema, false),
+            _ => (Cause::Internal, false),
         };
         Self { cause, text: format!("{error:#}"), is_conflict }
+    }
+}
+
+/// Waits that double from one failure to the next.
+pub struct Delays {
+    builder: ExponentialBuilder,
+    delays: ExponentialBackoff,
+}
+
+impl Delays {
+    pub fn new(first: Duration, longest: Duration) -> Self {
+        let builder = ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times();
+        Self { builder, delays: builder.build() }
+    }
+
+    pub fn next(&mut self) -> Duration {
+        self.delays.next().unwrap_or_default()
+    }
+
+    pub fn reset(&mut self) {
+        self.delays = self.builder.build();
     }
 }
 
@@ -59,12 +83,14 @@ pub struct Attempts {
     service: Cause,
     /// A run with an end waits for outages only, and not for someone to mend a permission.
     has_end: bool,
-    delays: backon::ExponentialBackoff,
+    delays: ExponentialBackoff,
+    /// Renewed by each failure: whoever is told of an outage is not stuck.
+    watch: Option<Watch>,
 }
 
 impl Attempts {
-    pub fn new(trouble: Trouble, service: Cause, has_end: bool) -> Self {
-        Self { trouble, service, has_end, delays: backoff().build() }
+    pub fn new(trouble: Trouble, service: Cause, has_end: bool, watch: Option<Watch>) -> Self {
+        Self { trouble, service, has_end, delays: backoff().build(), watch }
     }
 
     /// The value, or `None` once it is time for the next attempt.
@@ -82,6 +108,7 @@ impl Attempts {
             return Err(error.into());
         }
         self.trouble.report(if of_lake.is_some() { Cause::Lake } else { self.service }, &error);
+        self.watch.iter().for_each(Watch::renew);
         tokio::time::sleep(self.delays.next().unwrap_or_default()).await;
         Ok(None)
     }
@@ -99,3 +126,17 @@ macro_rules! persist {
     }};
 }
 pub(super) use persist;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_fault_of_the_settings_is_blamed_on_the_schema() {
+        let cause = |error: anyhow::Error| Pause::from(error).cause;
+        assert_eq!(cause(Exit::Settings.because("set `registry.url`")), Cause::Schema);
+        assert_eq!(cause(anyhow::anyhow!("a thread has gone")), Cause::Internal);
+        assert_eq!(cause(lake::Error::Internal("a row is cut short".into()).into()), Cause::Internal);
+        assert_eq!(cause(lake::Error::State("it has no head".into()).into()), Cause::State);
+    }
+}

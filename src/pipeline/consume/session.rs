@@ -57,15 +57,24 @@ impl Fill {
 }
 
 impl Session {
-    pub fn start(topic: &Arc<Topic>, partitions: &BTreeSet<i32>, manifest: &Manifest) -> Self {
+    pub fn start(
+        topic: &Arc<Topic>,
+        partitions: &BTreeSet<i32>,
+        manifest: &Manifest,
+        earliest: &BTreeMap<i32, i64>,
+    ) -> Self {
         let shared = &topic.shared;
         let count = partitions.len().min(shared.cores.metrics().num_workers());
         let (fill, mut lanes) = (watch::Sender::new(Fill::default()), JoinSet::new());
         let desks = (0..count).map(|lane| {
             let cursors = partitions.iter().skip(lane).step_by(count).map(|&partition| {
                 let progress = manifest.partitions.get(&partition.into()).cloned().unwrap_or_default();
-                let span = Span { memory: progress.memory, ..Span::new(progress.next, progress.next) };
-                (partition, Cursor { span, end: topic.end(partition), idle_since: None })
+                // Retention may have taken the transaction markers after the last message, where the check would start.
+                let leader_epoch = progress.leader_epoch.filter(|it| Some(&it.offset) >= earliest.get(&partition));
+                let span = Span { memory: progress.memory, leader_epoch, ..Span::new(progress.next, progress.next) };
+                let end = topic.end(partition);
+                let needs_check = end.is_some() && progress.next > 0;
+                (partition, Cursor { span, end: end.unwrap_or(0), is_at_end: false, needs_check })
             });
             let (open, cursors) = (topic.tables.open_batch(), cursors.collect());
             let desk = Desk { open, cursors, fullness: 0, logged: 0, is_busy: false };
@@ -122,6 +131,7 @@ impl Session {
                 if span.to > span.from {
                     spans.insert(lake::Partition::from(partition), span.clone());
                     span.from = span.to;
+                    (span.watermark, span.connector) = (None, None);
                 }
             }
         }

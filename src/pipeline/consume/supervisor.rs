@@ -1,6 +1,6 @@
 //! Starts a member, passes the group's decisions on to the topics, and stops it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,9 +13,9 @@ use super::feed::Feeds;
 use super::keeper::{Keeper, Order};
 use super::pause::{Attempts, Pause, persist};
 use super::topic::Topic;
-use super::{Shared, Stream, finish};
+use super::{Shared, Stream, finish, survey};
 use crate::pipeline::{Pipeline, definition, rules};
-use crate::source::kafka::{Change, Fetcher, Member, Offsets, Partitions, Point};
+use crate::source::kafka::{Change, Fetcher, Listing, Member, MemberState, Partitions};
 use crate::telemetry::{Board, Cause, meters};
 
 /// How long a process that is told to stop waits for commits. Missing it loses nothing.
@@ -23,12 +23,14 @@ const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The whole group waits this long for a revoked partition's commit. One that is later races the next owner's, which
 /// the log settles like any other.
 const REVOKE_TIMEOUT: Duration = Duration::from_secs(10);
-const SURVEY: Duration = Duration::from_secs(5);
-const SURVEY_PER_TOPIC: Duration = Duration::from_millis(30);
 const FINISH_CHECK: Duration = Duration::from_millis(500);
 /// One fetch thread cannot keep more busy.
 const MOST_CORES: usize = 8;
 const COMMITS_AT_ONCE: usize = 16;
+/// librdkafka's queue, and the messages on their way from it to the lanes, each get this share of `lake.memory`.
+const FETCH_SHARE: usize = 8;
+/// Less would starve the lanes, and more would leave the processor's cache before it is read.
+const FETCH_BYTES: (usize, usize) = (1 << 20, 4 << 20);
 
 type Receipt = crossbeam_channel::Sender<()>;
 
@@ -40,6 +42,8 @@ pub enum News {
         orders: u64,
         outcome: Result<(), Pause>,
     },
+    /// With `--until-end`, a topic is gone.
+    Deleted(String),
     Failed(anyhow::Error),
 }
 
@@ -50,6 +54,7 @@ struct Supervisor {
     keepers: BTreeMap<String, Post>,
     tasks: JoinSet<()>,
     joined: bool,
+    deleted: BTreeSet<String>,
 }
 
 struct Post {
@@ -72,37 +77,54 @@ pub async fn run(
     };
     let (news, mut inbox) = mpsc::unbounded_channel();
     let failed = |news: mpsc::UnboundedSender<News>| move |error| drop(news.send(News::Failed(error)));
-    let feeds = Feeds::spawn(Fetcher::new(&pipeline.kafka, &pipeline.name)?, failed(news.clone()))?;
-    let member = Member::join(pipeline.cluster.clone(), &pipeline.patterns(), relay(news.clone()))?;
-    let (attending, pulse, on_failure) = (member.clone(), board.clone(), failed(news.clone()));
+    let fetch_bytes = (pipeline.lake.memory() / FETCH_SHARE).clamp(FETCH_BYTES.0, FETCH_BYTES.1);
+    pipeline.lake.set_memory_aside(2 * fetch_bytes);
+    let fetcher = Fetcher::new(&pipeline.kafka, &pipeline.name, fetch_bytes)?;
+    let feeds = Feeds::spawn(fetcher, fetch_bytes, board.watchdog.watch("fetching"), failed(news.clone()))?;
+    let member = Member::new(&pipeline.kafka, &pipeline.name, &pipeline.patterns(), relay(news.clone()));
+    let (attending, alive, on_failure) = (member.clone(), show_membership(&board), failed(news.clone()));
     let group = std::thread::Builder::new()
         .name("group".into())
-        .spawn(move || attending.attend(|| pulse.pulse()).unwrap_or_else(on_failure))?;
+        .spawn(move || attending.attend(alive).unwrap_or_else(on_failure))?;
     let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CORES);
     let cores = Builder::new_multi_thread().worker_threads(count).thread_name("lane").enable_time().build()?;
     let (io, lanes) = (Handle::current(), cores.handle().clone());
     let (follower, commit_turns) = (pipeline.spawn_follower(), Semaphore::new(COMMITS_AT_ONCE));
-    let shared =
-        Arc::new(Shared { pipeline, streams, member, feeds, follower, board, commit_turns, ends, io, cores: lanes });
+    let all_online = ends.as_ref().map_or(Ok(()), Listing::ensure_whole);
+    let (ends, connectors) = (ends.map(|listing| listing.offsets), Default::default());
+    let shared = Arc::new(Shared {
+        pipeline,
+        streams,
+        member,
+        feeds,
+        follower,
+        board,
+        connectors,
+        commit_turns,
+        ends,
+        io,
+        cores: lanes,
+    });
 
-    let (owned, keepers, tasks) = Default::default();
-    let mut supervisor = Supervisor { shared: shared.clone(), news, owned, keepers, tasks, joined: false };
-    supervisor.tasks.spawn(survey(shared.clone(), supervisor.owned.subscribe()));
-    let outcome = tokio::select! {
-        outcome = supervisor.serve(&mut inbox) => outcome,
-        () = stop => interrupted(until_end),
+    let mut supervisor = Supervisor::start(shared.clone(), news);
+    let (outcome, is_finished) = tokio::select! {
+        outcome = supervisor.serve(&mut inbox) => (outcome, until_end),
+        () = stop => (interrupted(until_end), false),
     };
+    let deleted = std::mem::take(&mut supervisor.deleted);
     drop(inbox);
     let committed = supervisor.commit_all().await;
     shared.member.leave();
     cores.shutdown_background();
     let _ = tokio::task::spawn_blocking(move || group.join()).await;
-    let is_finished = until_end && outcome.is_ok();
+    let is_finished = is_finished && committed.is_ok();
     if is_finished {
         finish::mark(&shared).await;
     }
     definition::drain(shared.follower.as_ref(), Duration::from_secs(if is_finished { 30 } else { 3 })).await;
-    outcome.and(committed)
+    outcome.and(committed)?;
+    finish::verify_deleted(&shared, &deleted).await?;
+    all_online.context("the partitions that were online have landed")
 }
 
 fn interrupted(until_end: bool) -> anyhow::Result<()> {
@@ -113,14 +135,14 @@ async fn prepare(
     pipeline: &Pipeline,
     board: &Board,
     until_end: bool,
-) -> anyhow::Result<(Vec<Stream>, Option<Offsets>)> {
+) -> anyhow::Result<(Vec<Stream>, Option<Listing>)> {
     let mut streams = Vec::new();
     for stream in &pipeline.streams {
         let prepare = || rules::prepare(stream, pipeline.registry.as_deref());
         let rules = if until_end {
             prepare().await?
         } else {
-            let attempts = Attempts::new(board.trouble(None), Cause::Registry, false);
+            let attempts = Attempts::new(board.trouble(None), Cause::Registry, false, None);
             persist!(attempts, prepare()).map_err(|pause| crate::exit::Exit::Settings.because(pause))?
         };
         streams.push(Stream { rules, siblings: Default::default() });
@@ -138,7 +160,37 @@ fn relay(news: mpsc::UnboundedSender<News>) -> impl Fn(Change) {
     }
 }
 
+/// Runs on the group's thread. A refusal stays on the board for as long as it is repeated.
+fn show_membership(board: &Board) -> impl FnMut(MemberState) + use<> {
+    let watch = board.watchdog.watch("the consumer group's loop");
+    let (mut trouble, mut last_state) = (board.trouble(None), MemberState::Polling);
+    let board = board.clone();
+    move |state| {
+        watch.renew();
+        match (std::mem::replace(&mut last_state, state), state) {
+            (MemberState::Polling, MemberState::AwaitingOldSession) => trouble.report(
+                Cause::Kafka,
+                "the group still has a member with this `group.instance.id`, whose session must end first",
+            ),
+            _ if board.is_joined() => trouble.clear(),
+            _ => {}
+        }
+    }
+}
+
 impl Supervisor {
+    fn start(shared: Arc<Shared>, news: mpsc::UnboundedSender<News>) -> Self {
+        let (owned, mut tasks) = (watch::Sender::default(), JoinSet::new());
+        tasks.spawn(survey::follow_ends(shared.clone(), owned.subscribe()));
+        tasks.spawn(survey::follow_markers(shared.clone()));
+        if shared.ends.is_some() {
+            let news = news.clone();
+            tasks
+                .spawn(finish::watch_for_deletions(shared.clone(), move |topic| drop(news.send(News::Deleted(topic)))));
+        }
+        Self { shared, news, owned, keepers: BTreeMap::new(), tasks, joined: false, deleted: BTreeSet::new() }
+    }
+
     async fn serve(&mut self, inbox: &mut mpsc::UnboundedReceiver<News>) -> anyhow::Result<()> {
         let mut left = self.shared.ends.clone();
         loop {
@@ -147,9 +199,11 @@ impl Supervisor {
                 Some(ended) = self.tasks.join_next() => ended.context("this is a bug in lakefeed")?,
                 () = tokio::time::sleep(FINISH_CHECK), if left.is_some() => {}
             }
-            let owned = self.owned.borrow().clone();
-            if let Some(left) = &mut left
-                && self.joined
+            let Some(left) = &mut left else { continue };
+            let mut owned = self.owned.borrow().clone();
+            owned.retain(|topic, _| !self.deleted.contains(topic));
+            left.retain(|topic, _| !self.deleted.contains(topic));
+            if (self.joined || left.is_empty())
                 && owned.keys().all(|topic| self.keepers.get(topic).is_none_or(|post| post.outcome.is_some()))
             {
                 let outcomes = self.keepers.iter().filter_map(|(topic, post)| Some((topic, post.outcome.clone()?)));
@@ -174,6 +228,7 @@ impl Supervisor {
                     post.outcome = Some(outcome);
                 }
             }
+            News::Deleted(topic) => drop(self.deleted.insert(topic)),
             News::Failed(error) => return Err(error),
         }
         Ok(())
@@ -232,32 +287,5 @@ impl Supervisor {
             );
         }
         Ok(())
-    }
-}
-
-/// Keeps the end offsets fresh for the lag, which also shows whether Kafka is reachable.
-async fn survey(shared: Arc<Shared>, mut owned: watch::Receiver<Partitions>) {
-    let (pipeline, mut trouble) = (&shared.pipeline, shared.board.trouble(None));
-    loop {
-        let partitions = owned.borrow_and_update().clone();
-        meters::note_buffered(pipeline.lake.buffered());
-        let outcome = async {
-            if partitions.is_empty() && pipeline.topics().await?.is_empty() {
-                bail!("no topic matches {} yet", pipeline.patterns().join(", "));
-            }
-            pipeline.cluster.offsets(&partitions, Point::End).await
-        };
-        let pause = match outcome.await {
-            Ok(ends) => {
-                ends.into_iter().for_each(|(topic, ends)| shared.board.set_ends(&topic, ends));
-                trouble.clear();
-                SURVEY.max(SURVEY_PER_TOPIC * partitions.len() as u32)
-            }
-            Err(error) => {
-                trouble.report(Cause::Kafka, &error);
-                SURVEY / 5
-            }
-        };
-        let _ = tokio::time::timeout(pause, owned.changed()).await;
     }
 }

@@ -14,12 +14,18 @@ use crate::normalize::schema::Table;
 use crate::normalize::{Reason, Skipped};
 use crate::pipeline::{Needs, StreamSettings};
 use crate::telemetry::meters::TopicMeters;
-use crate::telemetry::{Cause, Trouble};
+use crate::telemetry::{Cause, Trouble, Watch};
 
 /// How files roll while they cannot be spilled, and for how long before spilling is tried again.
 const CRAMPED_SIZES: (u64, u64) = (16 << 10, 4 << 20);
 const CRAMPED_AGE: Duration = Duration::from_secs(10);
 const CRAMPED_FOR: Duration = Duration::from_secs(600);
+/// How much longer than the watchdog's limit a step may take that consists of many calls, each with its own deadline.
+pub const CALLS_ALLOWANCE: Duration = Duration::from_secs(600);
+/// How often an idle topic looks for what other members and `offsets` have committed.
+const PASS_INTERVAL: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(10));
+/// With many topics each looks less often, so that an idle member stays idle.
+const PASS_INTERVAL_PER_TOPIC: Duration = Duration::from_millis(60);
 
 pub struct Topic {
     pub name: Arc<str>,
@@ -29,6 +35,8 @@ pub struct Topic {
     pub needs: Needs,
     pub tables: Tables,
     pub meters: TopicMeters,
+    /// Over the topic's task. That task locks each lane's desk at every pass, so a lane that is stuck stops it too.
+    pub watch: Watch,
     /// Rejections since the last message that gave a row.
     pub rejections: AtomicU32,
     /// After a failed spill: a size that memory may hold, and until when to roll at it.
@@ -50,6 +58,7 @@ impl Topic {
             tables: needs.tables()?.clone(),
             needs,
             meters: TopicMeters::new(name, &Skipped::ALL.map(Skipped::label), &Reason::ALL.map(Reason::label)),
+            watch: shared.board.watchdog.watch(format!("topic {name}")),
             rejections: AtomicU32::new(0),
             cramped: Mutex::default(),
             published: Mutex::default(),
@@ -64,10 +73,21 @@ impl Topic {
         &self.shared.streams[self.stream]
     }
 
-    /// The offset at which to stop reading. With `--until-end`, a partition that came after the start is not read.
-    pub fn end(&self, partition: i32) -> i64 {
-        let Some(ends) = &self.shared.ends else { return i64::MAX };
-        ends.get(&*self.name).and_then(|ends| ends.get(&partition)).copied().unwrap_or(0)
+    /// The offset at which to stop reading. `--until-end` has none for a partition that was offline or not there at its
+    /// start, and does not read it.
+    pub fn end(&self, partition: i32) -> Option<i64> {
+        let Some(ends) = &self.shared.ends else { return Some(i64::MAX) };
+        ends.get(&*self.name)?.get(&partition).copied()
+    }
+
+    pub fn pass_interval(&self) -> Duration {
+        let shortest = self.settings().roll.age.clamp(PASS_INTERVAL.0, PASS_INTERVAL.1);
+        shortest.max(PASS_INTERVAL_PER_TOPIC * self.shared.board.topic_count() as u32)
+    }
+
+    /// For the topic's task: awaits calls to Kafka or the lake.
+    pub async fn calling<T>(&self, calls: impl Future<Output = T>) -> T {
+        self.watch.allowing(CALLS_ALLOWANCE, calls).await
     }
 
     fn cramped_size(&self) -> Option<u64> {
@@ -104,6 +124,6 @@ impl Topic {
     }
 
     pub fn attempts(&self, service: Cause) -> Attempts {
-        Attempts::new(self.trouble(), service, self.shared.ends.is_some())
+        Attempts::new(self.trouble(), service, self.shared.ends.is_some(), Some(self.watch.clone()))
     }
 }

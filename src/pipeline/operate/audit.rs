@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 
 use super::reread::Rereader;
@@ -16,6 +17,8 @@ use crate::normalize::{Message, instant_millis};
 use crate::pipeline::{Pipeline, consume};
 use crate::source::kafka::{Partitions, Point};
 
+const LOGS_AT_ONCE: usize = 16;
+
 #[derive(Debug, Default)]
 pub struct TopicAudit {
     pub landed: u64,
@@ -23,7 +26,7 @@ pub struct TopicAudit {
     pub without_rows: u64,
     pub missing: Ranges,
     pub doubled: Ranges,
-    /// Offsets that were left out, because a deleted topic of the same name has rows with the same ones.
+    /// Offsets that were left out, because a truncated log, or a deleted topic of the same name, has rows with the same ones.
     pub ambiguous: Ranges,
     /// Why the topic could not be audited.
     pub obstacle: Option<String>,
@@ -60,23 +63,22 @@ pub async fn audit(
     since: Option<i64>,
 ) -> anyhow::Result<BTreeMap<String, TopicAudit>> {
     // The logs come first: every file that they cover is visible by the time the tables are listed.
-    let mut subjects = BTreeMap::new();
-    for topic in topics.keys() {
+    let subjects = stream::iter(topics).map(|(topic, partitions)| async move {
         let manifest = pipeline.lake.log(&pipeline.log_name(topic)).await?.map(|log| log.manifest().clone());
         let obstacle = match &manifest {
             Some(manifest) => consume::recreated(pipeline, topic, manifest).await?.map(|pause| pause.text),
-            None => {
-                consume::verify_unread(pipeline, topic, &topics[topic]).await.err().map(|error| format!("{error:#}"))
-            }
+            None => consume::verify_unread(pipeline, topic, partitions).await.err().map(|error| format!("{error:#}")),
         };
-        subjects.insert(
+        anyhow::Ok((
             topic.clone(),
             Subject { manifest: manifest.unwrap_or_default(), tally: Tally::default(), obstacle },
-        );
-    }
+        ))
+    });
+    let mut subjects: BTreeMap<_, _> = subjects.buffer_unordered(LOGS_AT_ONCE).try_collect().await?;
+    let (mut reader, mut audits) = (Rereader::new(pipeline).await?, BTreeMap::new());
+    note_truncations(pipeline, &mut reader, &mut subjects)?;
     count_rows(pipeline, &mut subjects, since).await?;
     count_dead_letters(pipeline, &mut subjects, since).await?;
-    let (mut reader, mut audits) = (Rereader::new(pipeline).await?, BTreeMap::new());
     for (topic, mut subject) in subjects {
         let audit = match subject.obstacle.take() {
             Some(obstacle) => TopicAudit { obstacle: Some(obstacle), ..TopicAudit::default() },
@@ -85,6 +87,32 @@ pub async fn audit(
         audits.insert(topic, audit);
     }
     Ok(audits)
+}
+
+/// In a truncated partition, rows of the lost messages would pass for those of the new ones at the same offsets.
+fn note_truncations(
+    pipeline: &Pipeline,
+    reader: &mut Rereader<'_>,
+    subjects: &mut BTreeMap<String, Subject>,
+) -> anyhow::Result<()> {
+    let (mut known, mut unchecked) = (BTreeMap::new(), BTreeMap::new());
+    for (topic, subject) in subjects.iter().filter(|(_, subject)| subject.obstacle.is_none()) {
+        for (&partition, progress) in &subject.manifest.partitions {
+            let partition = i32::try_from(partition)?;
+            match (progress.truncated_at, progress.leader_epoch) {
+                (Some(at), _) => drop(known.insert(topic.clone(), (partition, at))),
+                (None, Some(last)) => drop(unchecked.insert((topic.clone(), partition), last)),
+                (None, None) => {}
+            }
+        }
+    }
+    known.extend(reader.find_truncations(unchecked)?);
+    for (topic, subject) in subjects {
+        if let Some(&(partition, at)) = known.get(topic) {
+            subject.obstacle = Some(consume::truncated(pipeline, topic, &subject.manifest, partition, at).text);
+        }
+    }
+    Ok(())
 }
 
 async fn count_rows(

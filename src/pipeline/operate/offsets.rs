@@ -29,12 +29,15 @@ pub struct Plan {
     pub is_recreated: bool,
     /// Only a reset says that someone has chosen the start, which a second pipeline into one table needs.
     resets: bool,
+    /// Where the partitions that are not moved begin, if this plan is the topic's first start.
+    others: BTreeMap<i32, i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Move {
-    /// `None` if the log does not say.
+    /// `None` if the log does not say. In a truncated partition, it is the first offset whose message is new.
     pub from: Option<i64>,
+    is_truncated: bool,
     pub to: i64,
     /// The first offset that this pipeline has landed, else the first that Kafka has.
     pub first: i64,
@@ -59,13 +62,20 @@ pub async fn plan(
     target: &Target,
 ) -> anyhow::Result<Plan> {
     let cluster = &pipeline.cluster;
-    let manifest = pipeline.lake.peek(&pipeline.log_name(topic)).await?.unwrap_or_default();
+    let mut manifest = pipeline.lake.peek(&pipeline.log_name(topic)).await?.unwrap_or_default();
     let recreated = consume::recreated(pipeline, topic, &manifest).await?;
     if let (Some(pause), Target::PastGap) = (&recreated, target) {
         bail!("topic {topic}: {pause}");
     }
     let earliest = cluster.topic_offsets(topic, partitions, Point::Earliest).await?;
     let ends = cluster.topic_offsets(topic, partitions, Point::End).await?;
+    let mut others = BTreeMap::new();
+    if manifest.partitions.is_empty() || recreated.is_some() {
+        let unnamed = &cluster.partitions(topic).await? - partitions;
+        others = cluster.available_offsets(&by_topic(topic, &unnamed), Point::Earliest).await?.take(topic);
+    } else {
+        manifest.add_partitions(partitions, &earliest);
+    }
     let wanted = match target {
         Target::Earliest | Target::PastGap => earliest.clone(),
         Target::Latest => ends.clone(),
@@ -92,7 +102,8 @@ pub async fn plan(
         }
         let progress = manifest.partitions.get(&partition.into()).filter(|_| recreated.is_none());
         let step = Move {
-            from: progress.map(|progress| progress.next),
+            from: progress.map(|progress| progress.truncated_at.unwrap_or(progress.next)),
+            is_truncated: progress.is_some_and(|progress| progress.truncated_at.is_some()),
             to,
             first: progress.map_or(first, |progress| progress.start),
         };
@@ -100,21 +111,25 @@ pub async fn plan(
             moves.insert(partition, step);
         }
     }
-    Ok(Plan { topic: topic.to_owned(), moves, is_recreated: recreated.is_some(), resets: *target != Target::PastGap })
+    let resets = *target != Target::PastGap || moves.values().any(|step| step.is_truncated);
+    Ok(Plan { topic: topic.to_owned(), moves, is_recreated: recreated.is_some(), resets, others })
 }
 
 impl Plan {
     pub async fn apply(&self, pipeline: &Pipeline) -> anyhow::Result<()> {
         let topic_id = pipeline.cluster.topic_id(&self.topic).await?;
         let mut log = pipeline.lake.create_log(&pipeline.log_name(&self.topic), topic_id.clone()).await?;
-        let is_forward = |step: &Move| step.from.is_some_and(|from| from <= step.to);
+        let is_forward = |step: &Move| !step.is_truncated && step.from.is_some_and(|from| from <= step.to);
         let targets = |forward: bool| -> BTreeMap<Partition, i64> {
             let moves = self.moves.iter().filter(|(_, step)| is_forward(step) == forward);
             moves.map(|(&partition, step)| (partition.into(), step.to)).collect()
         };
         skip_to(&mut log, &targets(true)).await?;
         if self.resets {
-            let (epoch, offsets) = (log.manifest().epoch, targets(false));
+            let (epoch, mut offsets) = (log.manifest().epoch, targets(false));
+            if self.is_recreated || log.manifest().partitions.is_empty() {
+                offsets.extend(self.others.iter().map(|(&partition, &earliest)| (partition.into(), earliest)));
+            }
             let manifest = log.reset(epoch, &offsets, topic_id).await?;
             let is_ours = offsets
                 .iter()
@@ -139,7 +154,7 @@ async fn skip_to(log: &mut Log, targets: &BTreeMap<Partition, i64>) -> anyhow::R
 }
 
 fn gap(manifest: &Manifest, partition: Partition, to: i64) -> Option<Span> {
-    let progress = manifest.partitions.get(&partition).filter(|progress| progress.next < to)?;
-    let memory = PartitionMemory { deleted_key: None, ..progress.memory.clone() };
+    let progress = Some(manifest.partitions.get(&partition).cloned().unwrap_or_default()).filter(|it| it.next < to)?;
+    let memory = PartitionMemory { deleted_key: None, ..progress.memory };
     Some(Span { gap: true, memory, ..Span::new(progress.next, to) })
 }

@@ -9,9 +9,10 @@ use anyhow::{Context, bail};
 
 use super::{Translator, Verdict};
 use crate::exit::Exit;
+use crate::lake::LeaderEpoch;
 use crate::normalize::{Message, Normalizer, PartitionMemory, Rules};
 use crate::pipeline::{Needs, Pipeline, rules};
-use crate::source::kafka::{Fetcher, Notice};
+use crate::source::kafka::{Fetcher, Notice, Start};
 
 const SILENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(200);
@@ -40,6 +41,37 @@ impl<'a> Rereader<'a> {
         self.needs.forget_tables();
     }
 
+    /// Asks whether Kafka still has the logs that were read. For each topic of which it does not, it returns a partition
+    /// and the offset at which that was truncated. It blocks its thread while it waits.
+    pub fn find_truncations(
+        &mut self,
+        mut unchecked: BTreeMap<(String, i32), LeaderEpoch>,
+    ) -> anyhow::Result<BTreeMap<String, (i32, i64)>> {
+        let start = |last: &LeaderEpoch| Start { offset: last.offset, leader_epoch: Some(last.epoch) };
+        self.fetcher.start(unchecked.iter().map(|((topic, partition), last)| (&**topic, *partition, start(last))))?;
+        let (mut truncations, mut heard) = (BTreeMap::new(), Instant::now());
+        while let Some((topic, partition)) = unchecked.keys().next() {
+            if heard.elapsed() > SILENCE {
+                return Err(
+                    Exit::Unreachable.because(format_args!("topic {topic}: partition {partition} gives no answer"))
+                );
+            }
+            self.fetcher.serve_events()?;
+            for run in self.fetcher.poll(POLL)? {
+                let (place, notice) = ((run.topic().into_owned(), run.partition()), run.messages()[0].notice());
+                if matches!(notice, Some(Notice::Trouble(_))) || unchecked.remove(&place).is_none() {
+                    continue;
+                }
+                heard = Instant::now();
+                self.fetcher.stop([(&*place.0, place.1)])?;
+                if let Some(Notice::Truncated(at)) = notice {
+                    truncations.insert(place.0, (place.1, at));
+                }
+            }
+        }
+        Ok(truncations)
+    }
+
     /// Returns the keys of `columns` that no message matched. It blocks its thread while it waits for Kafka.
     pub async fn read(
         &mut self,
@@ -51,7 +83,8 @@ impl<'a> Rereader<'a> {
         let mut translator =
             Translator { normalizer: Normalizer::new(self.rules[stream].clone()), needs: self.needs.clone() };
         stretches.retain(|_, (range, _)| !range.is_empty());
-        self.fetcher.start(stretches.iter().map(|(&partition, (range, _))| (topic, partition, range.start)))?;
+        self.fetcher
+            .start(stretches.iter().map(|(&partition, (range, _))| (topic, partition, Start::at(range.start))))?;
         let outcome = self.drain(topic, &mut stretches, &mut translator, &mut visit).await;
         self.fetcher.stop(stretches.keys().map(|&partition| (topic, partition)))?;
         outcome.map(|()| translator.normalizer.unmatched_columns())
@@ -71,7 +104,7 @@ impl<'a> Rereader<'a> {
                 return Err(Exit::Unreachable.because(format_args!("Kafka gives no messages of {topic}: {trouble}")));
             }
             self.fetcher.serve_events()?;
-            for run in self.fetcher.poll(POLL) {
+            for run in self.fetcher.poll(POLL)? {
                 let partition = run.partition();
                 let Some((range, memory)) = stretches.get_mut(&partition).filter(|_| run.topic() == topic) else {
                     continue;
@@ -92,6 +125,7 @@ impl<'a> Rereader<'a> {
                             trouble = reason;
                             continue;
                         }
+                        Some(Notice::Truncated(at)) => bail!("partition {partition} of {topic} was truncated at {at}"),
                         Some(Notice::OutOfRange(reason) | Notice::Corrupt(reason)) => {
                             bail!("cannot read partition {partition} of {topic} at offset {}: {reason}", range.start)
                         }

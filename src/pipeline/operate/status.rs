@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::lake::{Lake, LogName, Manifest};
 use crate::pipeline::{Pipeline, consume};
-use crate::source::kafka::Point;
+use crate::source::kafka::{Point, by_topic};
 
 const LOGS_AT_ONCE: usize = 16;
 
@@ -23,7 +23,7 @@ pub struct TopicStatus {
     pub rows: u64,
     pub dead_letters: u64,
     pub files: u64,
-    /// What keeps the topic from going on, as far as its offsets show.
+    /// What keeps the topic, or some of its partitions, from going on.
     pub problem: Option<String>,
     pub partitions: Vec<PartitionStatus>,
 }
@@ -84,7 +84,7 @@ impl TopicStatus {
             rows: totals.rows,
             dead_letters: totals.dead_letters,
             files: totals.files,
-            problem: None,
+            problem: manifest.and_then(recorded_pause),
             partitions: partitions.collect(),
         }
     }
@@ -95,8 +95,11 @@ impl TopicStatus {
         partitions: &BTreeSet<i32>,
         manifest: Option<&Manifest>,
     ) -> anyhow::Result<()> {
-        let earliest = pipeline.cluster.topic_offsets(&self.topic, partitions, Point::Earliest).await?;
-        for (id, end) in pipeline.cluster.topic_offsets(&self.topic, partitions, Point::End).await? {
+        let asked = by_topic(&self.topic, partitions);
+        let earliest = pipeline.cluster.available_offsets(&asked, Point::Earliest).await?.take(&self.topic);
+        let ends = pipeline.cluster.available_offsets(&asked, Point::Written).await?;
+        let outage = ends.outages().next().map(|(_, outage)| outage);
+        for (id, end) in ends.take(&self.topic) {
             let partition = i64::from(id);
             let index =
                 self.partitions.binary_search_by_key(&partition, |status| status.partition).unwrap_or_else(|index| {
@@ -110,12 +113,20 @@ impl TopicStatus {
             status.end = Some(end);
             status.lag = status.committed.or(earliest.get(&id).copied()).map(|next| (end - next).max(0));
         }
-        self.lag = Some(self.partitions.iter().filter_map(|status| status.lag).sum());
+        self.lag = self.partitions.iter().filter_map(|status| status.lag).reduce(|sum, lag| sum + lag);
         let verified = match manifest {
             Some(manifest) => consume::verify(pipeline, &self.topic, partitions, manifest).await,
             None => consume::verify_unread(pipeline, &self.topic, partitions).await,
         };
-        self.problem = verified.err().map(|error| format!("{error:#}"));
+        let pause = verified.err().map(|error| format!("{error:#}")).or(self.problem.take());
+        self.problem = pause.into_iter().chain(outage).reduce(|pause, outage| format!("{pause}; and {outage}"));
         Ok(())
     }
+}
+
+/// What members have paused the topic for. It is still there if they have stopped.
+fn recorded_pause(manifest: &Manifest) -> Option<String> {
+    let pauses: BTreeSet<&str> =
+        manifest.partitions.values().filter_map(|progress| progress.pause.as_deref()).collect();
+    (!pauses.is_empty()).then(|| format!("paused: {}", Vec::from_iter(pauses).join("; ")))
 }

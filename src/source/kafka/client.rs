@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{OnceLock, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
@@ -14,7 +14,7 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 
 use super::reports::Reports;
-use super::{Partitions, native};
+use super::{INTERNAL_TOPICS, Partitions, native};
 use crate::exit::Exit;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -27,30 +27,47 @@ pub enum Change {
     Revoked(Partitions),
 }
 
-type Handler = Box<dyn Fn(Change) + Send + Sync>;
+/// What a member keeps from one client to the next.
+pub struct Membership {
+    pub on_change: Box<dyn Fn(Change) + Send + Sync>,
+    pub reports: Mutex<Reports>,
+}
 
-#[derive(Default)]
 pub struct Context {
-    pub on_change: OnceLock<Handler>,
+    /// Only for the client that joins the group.
+    membership: Option<Arc<Membership>>,
     pub is_closing: AtomicBool,
-    reports: Mutex<Reports>,
     /// A call that fails only says "timed out"; this says why.
     last_error: Mutex<Option<String>>,
 }
 
-impl Context {
-    pub fn reports(&self) -> MutexGuard<'_, Reports> {
-        self.reports.lock()
-    }
-
-    pub fn send_reports(&self, consumer: &BaseConsumer<Self>) {
-        let due = self.reports().take_due();
+impl Membership {
+    pub fn send_reports(&self, consumer: &BaseConsumer<Context>) {
+        let due = self.reports.lock().take_due();
         if due.count() > 0 {
             // What is not confirmed is sent again.
             native::commit(consumer, &due);
         }
     }
 
+    fn follow(&self, consumer: &BaseConsumer<Context>, list: &TopicPartitionList, assigned: bool) {
+        let mut partitions: Partitions = BTreeMap::new();
+        // With `group.protocol = "consumer"` the broker matches the globs, and may include its own topics.
+        for entry in list.elements().iter().filter(|entry| !INTERNAL_TOPICS.contains(&entry.topic())) {
+            partitions.entry(entry.topic().to_owned()).or_default().insert(entry.partition());
+        }
+        if assigned {
+            self.reports.lock().set_owned(list, true);
+            (self.on_change)(Change::Assigned(partitions));
+        } else {
+            (self.on_change)(Change::Revoked(partitions));
+            self.send_reports(consumer);
+            self.reports.lock().set_owned(list, false);
+        }
+    }
+}
+
+impl Context {
     pub fn take_error(&self) -> Option<String> {
         self.last_error.lock().take()
     }
@@ -77,7 +94,7 @@ impl ClientContext for Context {
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
             let reason = trim_reason(reason);
             *self.last_error.lock() = Some(reason.to_owned());
-            if self.on_change.get().is_some() {
+            if self.membership.is_some() {
                 tracing::warn!("Kafka: {reason}");
             }
         }
@@ -86,21 +103,8 @@ impl ClientContext for Context {
 
 impl ConsumerContext for Context {
     fn rebalance(&self, consumer: &BaseConsumer<Self>, kind: RDKafkaRespErr, list: &mut TopicPartitionList) {
-        let mut partitions: Partitions = BTreeMap::new();
-        for entry in list.elements() {
-            partitions.entry(entry.topic().to_owned()).or_default().insert(entry.partition());
-        }
         let assigned = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
-        if assigned {
-            self.reports().set_owned(list, true);
-        }
-        if let Some(handler) = self.on_change.get() {
-            handler(if assigned { Change::Assigned(partitions) } else { Change::Revoked(partitions) });
-        }
-        if !assigned {
-            self.send_reports(consumer);
-            self.reports().set_owned(list, false);
-        }
+        self.membership.iter().for_each(|membership| membership.follow(consumer, list, assigned));
         // librdkafka keeps what the group gave us apart from what it fetches, and this client fetches nothing.
         let nothing = TopicPartitionList::new();
         let answered = match (consumer.rebalance_protocol(), assigned) {
@@ -116,7 +120,7 @@ impl ConsumerContext for Context {
 
     fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
         match result {
-            Ok(()) => self.reports().confirm(offsets),
+            Ok(()) => self.membership.iter().for_each(|membership| membership.reports.lock().confirm(offsets)),
             Err(error) => tracing::debug!("the group's offsets lag behind the lake's: {error}"),
         }
     }
@@ -125,13 +129,14 @@ impl ConsumerContext for Context {
 pub struct Client(Option<BaseConsumer<Context>>);
 
 impl Client {
-    pub fn new(mut config: ClientConfig) -> anyhow::Result<Self> {
+    pub fn new(mut config: ClientConfig, membership: Option<Arc<Membership>>) -> anyhow::Result<Self> {
         let level = match (config.get("debug"), config.get("log_level")) {
             (Some(_), _) => RDKafkaLogLevel::Debug,
             (None, Some("0")) => RDKafkaLogLevel::Emerg,
             (None, _) => RDKafkaLogLevel::Warning,
         };
-        match config.set_log_level(level).create_with_context(Context::default()) {
+        let context = Context { membership, is_closing: AtomicBool::new(false), last_error: Mutex::default() };
+        match config.set_log_level(level).create_with_context(context) {
             Ok(consumer) => Ok(Self(Some(consumer))),
             // This kind of error would print the value.
             Err(KafkaError::ClientConfig(_, _, key, _)) => {

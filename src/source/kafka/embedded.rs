@@ -49,6 +49,14 @@ impl Broker {
         self.cluster.get()
     }
 
+    /// Makes it answer as brokers before Kafka 2.8 do, whose topics have no ids. Call it before any client connects.
+    pub fn hide_topic_ids(&self) {
+        const METADATA: i16 = 3;
+        const LAST_VERSION_WITHOUT_IDS: i16 = 9;
+        // SAFETY: the cluster is alive.
+        unsafe { sys::rd_kafka_mock_set_apiversion(self.native(), METADATA, 0, LAST_VERSION_WITHOUT_IDS) };
+    }
+
     pub fn create_topic(&self, topic: &str, partitions: i32) -> anyhow::Result<()> {
         let name = CString::new(topic)?;
         // SAFETY: both pointers are valid for the call.

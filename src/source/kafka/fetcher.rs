@@ -1,9 +1,10 @@
 //! Reads partitions from exact offsets, many messages to a call.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ptr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use rdkafka::bindings as sys;
@@ -13,7 +14,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use super::client::{Client, trim_reason};
 use super::native::{Owned, text};
 use super::throttle::{self, Throttle};
-use super::{Fetched, Settings};
+use super::{Fetched, Notice, Settings};
 
 const BATCH: usize = 1024;
 /// What librdkafka holds for a message besides its bytes.
@@ -22,6 +23,26 @@ const MESSAGE_OVERHEAD: usize = 400;
 const RUN_WEIGHT: usize = 1 << 20;
 const FETCH_LIMIT: &str = "fetch.max.bytes";
 const FULL_QUEUE_PAUSE: &str = "fetch.queue.backoff.ms";
+const QUEUE_KILOBYTES: &str = "queued.max.messages.kbytes";
+const RANGE_QUEUE_BYTES: usize = 4 << 20;
+/// A seek waits only for librdkafka's own thread.
+const SEEK_TIMEOUT: Duration = Duration::from_secs(5);
+const SHORTEST_SEEK_DELAY: Duration = Duration::from_millis(1);
+
+/// Where to start reading a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Start {
+    pub offset: i64,
+    /// That of the message before `offset`. With it, the first delivery is [`Notice::Truncated`] if the broker's log is
+    /// no longer the one that was read.
+    pub leader_epoch: Option<i32>,
+}
+
+impl Start {
+    pub fn at(offset: i64) -> Self {
+        Self { offset, leader_epoch: None }
+    }
+}
 
 pub struct Fetcher {
     native: Arc<Native>,
@@ -30,6 +51,11 @@ pub struct Fetcher {
     throttle: Option<Throttle>,
     /// How many are started; `None` if the settings fix `fetch.queue.backoff.ms`.
     partitions: Option<usize>,
+    /// librdkafka checks a leader epoch on a seek, and not on a start. It refuses the seek until it has started the
+    /// partition. These are the partitions that still need theirs. They are paused, unless librdkafka did not know
+    /// them yet.
+    unchecked: BTreeMap<(String, i32), Start>,
+    last_start: Instant,
 }
 
 /// The queues come first, because they must be freed before their client.
@@ -83,24 +109,27 @@ impl Remote {
 }
 
 impl Fetcher {
-    /// librdkafka wants a `group`, but the fetcher never joins it.
-    pub fn new(settings: &Settings, group: &str) -> anyhow::Result<Self> {
-        Self::with(settings.client(group))
+    /// librdkafka wants a `group`, but the fetcher never joins it. It fetches ahead up to `queue_bytes`.
+    pub fn new(settings: &Settings, group: &str, queue_bytes: usize) -> anyhow::Result<Self> {
+        Self::with(settings.client(group), queue_bytes)
     }
 
     /// For one short range after another: a fetch that waits for new messages would hold up the next range.
     pub fn for_ranges(settings: &Settings, group: &str) -> anyhow::Result<Self> {
         let mut config = settings.client(group);
         config.set("fetch.wait.max.ms", "10");
-        Self::with(config)
+        Self::with(config, RANGE_QUEUE_BYTES)
     }
 
-    fn with(mut config: ClientConfig) -> anyhow::Result<Self> {
+    fn with(mut config: ClientConfig, queue_bytes: usize) -> anyhow::Result<Self> {
+        if config.get(QUEUE_KILOBYTES).is_none() {
+            config.set(QUEUE_KILOBYTES, (queue_bytes >> 10).to_string());
+        }
         // A line logged before the queues are parted below would go straight to stderr. Errors still come as events.
         config.set("log_level", "0");
         let throttle = config.get(FETCH_LIMIT).is_none().then(Throttle::new);
         let partitions = config.get(FULL_QUEUE_PAUSE).is_none().then_some(0);
-        let client = Client::new(config)?;
+        let client = Client::new(config, None)?;
         let handle = client.client().native_ptr();
         // SAFETY: `Native` frees both queues before the client.
         let native = unsafe {
@@ -111,7 +140,14 @@ impl Fetcher {
             sys::rd_kafka_queue_forward(events.get(), ptr::null_mut());
             Native { messages, events, client }
         };
-        let fetcher = Self { native: Arc::new(native), pointers: vec![ptr::null_mut(); BATCH], throttle, partitions };
+        let fetcher = Self {
+            native: Arc::new(native),
+            pointers: vec![ptr::null_mut(); BATCH],
+            throttle,
+            partitions,
+            unchecked: BTreeMap::new(),
+            last_start: Instant::now(),
+        };
         fetcher.apply_limit();
         Ok(fetcher)
     }
@@ -144,14 +180,54 @@ impl Fetcher {
         Remote(self.native.clone())
     }
 
-    /// Each is a topic, a partition and an offset. None may be started already.
-    pub fn start<'a>(&mut self, starts: impl IntoIterator<Item = (&'a str, i32, i64)>) -> anyhow::Result<()> {
-        let mut list = TopicPartitionList::new();
-        for (topic, partition, offset) in starts {
-            list.add_partition(topic, partition).set_offset(Offset::Offset(offset))?;
+    /// None of the partitions may be started already.
+    pub fn start<'a>(&mut self, starts: impl IntoIterator<Item = (&'a str, i32, Start)>) -> anyhow::Result<()> {
+        let (mut list, mut to_check, mut topics) = (TopicPartitionList::new(), TopicPartitionList::new(), Vec::new());
+        for (topic, partition, start) in starts {
+            add_start(&mut list, topic, partition, start)?;
+            topics.push(topic);
+            if start.leader_epoch.is_some() {
+                self.unchecked.insert((topic.to_owned(), partition), start);
+                self.last_start = Instant::now();
+                to_check.add_partition(topic, partition);
+            }
         }
         self.count_partitions(list.count(), 0);
-        Ok(self.native.client.incremental_assign(&list)?)
+        // A fetch before the seek could find the offset out of range, and stop the partition without saying where its log
+        // was truncated.
+        if to_check.count() > 0 {
+            self.native.client.pause(&to_check)?;
+        }
+        self.native.client.incremental_assign(&list)?;
+        // By itself, librdkafka looks for the leaders of a new topic once a second. It takes in an answer that nobody
+        // waits for, so the error of this call only says that it did not wait.
+        topics.dedup();
+        topics.into_iter().for_each(|topic| _ = self.native.client.fetch_metadata(Some(topic), Duration::ZERO));
+        Ok(())
+    }
+
+    fn seek_unchecked(&mut self) -> anyhow::Result<()> {
+        let mut list = TopicPartitionList::new();
+        for ((topic, partition), start) in &self.unchecked {
+            add_start(&mut list, topic, *partition, *start)?;
+        }
+        // After a timeout they are all sought again.
+        let Ok(answers) = self.native.client.seek_partitions(list, SEEK_TIMEOUT) else { return Ok(()) };
+        let entries = answers.elements();
+        self.end_checks(entries.iter().filter(|it| it.error().is_ok()).map(|it| (it.topic(), it.partition())))
+    }
+
+    fn end_checks<'a>(&mut self, partitions: impl Iterator<Item = (&'a str, i32)>) -> anyhow::Result<()> {
+        let mut paused = TopicPartitionList::new();
+        for (topic, partition) in partitions {
+            if self.unchecked.remove(&(topic.to_owned(), partition)).is_some() {
+                paused.add_partition(topic, partition);
+            }
+        }
+        if paused.count() > 0 {
+            self.native.client.resume(&paused)?;
+        }
+        Ok(())
     }
 
     /// What was fetched ahead for these partitions is dropped.
@@ -161,11 +237,30 @@ impl Fetcher {
             list.add_partition(topic, partition);
         }
         self.count_partitions(0, list.count());
-        Ok(self.native.client.incremental_unassign(&list)?)
+        self.native.client.incremental_unassign(&list)?;
+        self.end_checks(list.elements().iter().map(|entry| (entry.topic(), entry.partition())))
     }
 
     /// What is ready, after waiting up to `timeout` if nothing is.
-    pub fn poll(&mut self, timeout: Duration) -> Vec<Run> {
+    pub fn poll(&mut self, timeout: Duration) -> anyhow::Result<Vec<Run>> {
+        if self.unchecked.is_empty() {
+            return Ok(self.take(timeout));
+        }
+        self.seek_unchecked()?;
+        let mut runs = self.take(timeout.min(SHORTEST_SEEK_DELAY.max(self.last_start.elapsed() / 2)));
+        // The seek fetches these again. A partition that has stopped gets no seek, so its reader must hear why.
+        for run in &mut runs {
+            if self.unchecked.contains_key(&(run.topic().into_owned(), run.partition())) {
+                run.messages.retain(|message| {
+                    matches!(message.notice(), Some(Notice::OutOfRange(_) | Notice::Truncated(_) | Notice::Trouble(_)))
+                });
+            }
+        }
+        runs.retain(|run| !run.messages.is_empty());
+        Ok(runs)
+    }
+
+    fn take(&mut self, timeout: Duration) -> Vec<Run> {
         let mut runs: Vec<Run> = Vec::new();
         // Asked for many with a timeout, librdkafka would wait until it had them all.
         for (millis, most) in [(0, BATCH), (timeout.as_millis() as i32, 1), (0, BATCH)] {
@@ -217,4 +312,13 @@ impl Fetcher {
         }
         Ok(())
     }
+}
+
+fn add_start(list: &mut TopicPartitionList, topic: &str, partition: i32, start: Start) -> anyhow::Result<()> {
+    list.add_partition(topic, partition).set_offset(Offset::Offset(start.offset))?;
+    if let Some(epoch) = start.leader_epoch {
+        // SAFETY: the list has the entry that was just added, at its end.
+        unsafe { sys::rd_kafka_topic_partition_set_leader_epoch((*list.ptr()).elems.add(list.count() - 1), epoch) };
+    }
+    Ok(())
 }

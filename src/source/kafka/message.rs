@@ -27,6 +27,9 @@ pub enum Notice {
     End,
     /// The offset is not in the partition any more, or not yet. Fetching has stopped.
     OutOfRange(String),
+    /// The partition's log has lost messages that were read, and parts from what was read at this offset. Fetching has
+    /// stopped.
+    Truncated(i64),
     /// A batch cannot be read, and librdkafka may go on after it.
     Corrupt(String),
     /// librdkafka will try again at the same offset.
@@ -98,6 +101,13 @@ impl Fetched {
         Some(unsafe { sys::rd_kafka_message_timestamp(self.0.as_ptr(), ptr::null_mut()) }).filter(|&millis| millis > 0)
     }
 
+    /// Counts the partition's leaders, up to the one that took this message. Old message formats have none.
+    #[inline]
+    pub fn leader_epoch(&self) -> Option<i32> {
+        // SAFETY: the message is valid.
+        Some(unsafe { sys::rd_kafka_message_leader_epoch(self.0.as_ptr()) }).filter(|&epoch| epoch >= 0)
+    }
+
     #[inline]
     pub fn notice(&self) -> Option<Notice> {
         let reason = || String::from_utf8_lossy(self.value().unwrap_or_default()).into_owned();
@@ -106,7 +116,9 @@ impl Fetched {
             Code::RD_KAFKA_RESP_ERR__PARTITION_EOF => Notice::End,
             Code::RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET
             | Code::RD_KAFKA_RESP_ERR__LOG_TRUNCATION
-            | Code::RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE => Notice::OutOfRange(reason()),
+            | Code::RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE => {
+                truncated_at(&reason()).map_or_else(|| Notice::OutOfRange(reason()), Notice::Truncated)
+            }
             Code::RD_KAFKA_RESP_ERR__BAD_MSG
             | Code::RD_KAFKA_RESP_ERR__BAD_COMPRESSION
             | Code::RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED
@@ -158,6 +170,13 @@ impl Drop for Fetched {
         // SAFETY: promised to `new`.
         unsafe { sys::rd_kafka_message_destroy(self.0.as_ptr()) }
     }
+}
+
+/// librdkafka has the broker's answer only in its text. The offset is -1 if the broker knows nothing of the epoch.
+#[cold]
+fn truncated_at(reason: &str) -> Option<i64> {
+    let (_, rest) = reason.split_once("broker end offset is ")?;
+    Some(rest.split(' ').next()?.parse::<i64>().ok()?.max(0))
 }
 
 #[inline(always)]

@@ -1,8 +1,9 @@
 //! Kafka, through librdkafka.
 //!
-//! Membership and fetching use separate clients. The member only learns which partitions are ours; the fetcher reads
-//! whichever it is told, from an exact offset. So a rebalance never disturbs the partitions that stay, and however long
-//! storage keeps the fetcher waiting, the member goes on polling.
+//! Membership, fetching and questions use a client each. The member only learns which partitions are ours; the fetcher
+//! reads whichever it is told, from an exact offset. So a rebalance never disturbs the partitions that stay, and however
+//! long storage keeps the fetcher waiting, the member goes on polling. Questions stay off the member's client because
+//! librdkafka abandons a join if a listing of topics comes back while it waits to assign partitions.
 
 mod client;
 mod cluster;
@@ -16,9 +17,13 @@ mod settings;
 mod throttle;
 
 pub use client::Change;
-pub use cluster::{Cluster, Offsets, Partitions, Point, by_topic};
-pub use fetcher::{Fetcher, Remote, Run};
-pub use member::Member;
+pub use cluster::{Cluster, Listing, Offsets, Partitions, Point, by_topic};
+pub use fetcher::{Fetcher, Remote, Run, Start};
+pub use member::{Member, MemberState};
 pub use message::{Fetched, Notice};
 pub use message::{KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
 pub use settings::Settings;
+
+/// The topics in which brokers keep their own records. No glob matches them.
+const INTERNAL_TOPICS: [&str; 4] =
+    ["__consumer_offsets", "__transaction_state", "__share_group_state", "__remote_log_metadata"];

@@ -1,15 +1,15 @@
 //! What librdkafka offers and its Rust wrapper does not.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::{self, NonNull};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use rdkafka::TopicPartitionList;
-use rdkafka::bindings as sys;
+use rdkafka::bindings::{self as sys, rd_kafka_admin_op_t as Operation, rd_kafka_resp_err_t as Code};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
 use super::client::Client;
 
@@ -56,40 +56,123 @@ pub fn commit<C: ConsumerContext>(consumer: &BaseConsumer<C>, offsets: &TopicPar
     }
 }
 
-/// The id of each topic that exists and has one. Brokers before 2.8 give none.
-pub fn topic_ids(client: &Client, topics: &[String], timeout: Duration) -> anyhow::Result<BTreeMap<String, String>> {
-    let names = topics.iter().map(|topic| CString::new(topic.as_str())).collect::<Result<Vec<_>, _>>()?;
-    let mut names: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
+/// Serves the errors and log lines of a client that nobody polls, which would otherwise pile up.
+pub fn serve_events(client: &Client) {
+    // SAFETY: the queue is freed while `client` lives.
+    let waiting = unsafe {
+        let queue = sys::rd_kafka_queue_get_consumer(client.client().native_ptr());
+        Owned::new(queue, sys::rd_kafka_queue_destroy).map_or(0, |queue| sys::rd_kafka_queue_length(queue.get()))
+    };
+    (0..waiting).for_each(|_| _ = client.poll(Duration::ZERO));
+}
+
+/// Makes one call of the admin API, and returns the event with its result.
+///
+/// # Safety
+/// `send` starts `operation` on the client, with the options and the queue that it is given.
+unsafe fn call_admin(
+    client: &Client,
+    operation: Operation,
+    timeout: Duration,
+    send: impl FnOnce(*mut sys::rd_kafka_t, *mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
+) -> anyhow::Result<Owned<sys::rd_kafka_event_t>> {
     let (handle, millis) = (client.client().native_ptr(), timeout.as_millis() as i32);
-    // SAFETY: each object is freed once, by its `Owned`, while `client` lives. The descriptions belong to `event`.
+    // SAFETY: each object is freed once, by its `Owned`, while `client` lives.
     unsafe {
         let queue = Owned::new(sys::rd_kafka_queue_new(handle), sys::rd_kafka_queue_destroy).context("no queue")?;
-        let collection = sys::rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), names.len());
-        let collection = Owned::new(collection, sys::rd_kafka_TopicCollection_destroy).context("no topic list")?;
-        let options =
-            sys::rd_kafka_AdminOptions_new(handle, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS);
+        let options = sys::rd_kafka_AdminOptions_new(handle, operation);
         let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy).context("no options")?;
         sys::rd_kafka_AdminOptions_set_request_timeout(options.get(), millis, ptr::null_mut(), 0);
-        sys::rd_kafka_DescribeTopics(handle, collection.get(), options.get(), queue.get());
-        let event = sys::rd_kafka_queue_poll(queue.get(), millis + 500);
+        send(handle, options.get(), queue.get());
+        // Finding the leaders and asking them may each take the whole timeout.
+        let event = sys::rd_kafka_queue_poll(queue.get(), 2 * millis + 500);
         let event = Owned::new(event, sys::rd_kafka_event_destroy).context("timed out")?;
-        if sys::rd_kafka_event_error(event.get()) != sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR {
-            bail!("{}", text(sys::rd_kafka_event_error_string(event.get())));
+        match sys::rd_kafka_event_error(event.get()) {
+            Code::RD_KAFKA_RESP_ERR_NO_ERROR => Ok(event),
+            code => Err(KafkaError::AdminOp(code.into()).into()),
         }
+    }
+}
+
+/// `None` if the broker gives topics no ids, as those before Kafka 2.8 do.
+pub fn topic_id(client: &Client, broker: i32, topic: &str, timeout: Duration) -> anyhow::Result<Option<String>> {
+    let name = CString::new(topic)?;
+    // SAFETY: librdkafka copies the name and the collection. The descriptions belong to `event`.
+    unsafe {
+        let topics = sys::rd_kafka_TopicCollection_of_topic_names([name.as_ptr()].as_mut_ptr(), 1);
+        let topics = Owned::new(topics, sys::rd_kafka_TopicCollection_destroy).context("no topic list")?;
+        let event =
+            call_admin(client, Operation::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, timeout, |handle, options, queue| {
+                // Any broker can answer, but librdkafka would wait for the controller, which a cluster need not name.
+                sys::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
+                sys::rd_kafka_DescribeTopics(handle, topics.get(), options, queue);
+            })?;
         let mut count = 0;
         let result = sys::rd_kafka_event_DescribeTopics_result(event.get());
         let descriptions = sys::rd_kafka_DescribeTopics_result_topics(result, &mut count);
-        let mut ids = BTreeMap::new();
-        for description in (0..count).map(|index| *descriptions.add(index)) {
-            let id = sys::rd_kafka_TopicDescription_topic_id(description);
-            let halves = [sys::rd_kafka_Uuid_most_significant_bits(id), sys::rd_kafka_Uuid_least_significant_bits(id)];
-            if halves != [0, 0] && sys::rd_kafka_TopicDescription_error(description).is_null() {
-                let name = text(sys::rd_kafka_TopicDescription_name(description)).into_owned();
-                // As Kafka's own tools print it.
-                let id = base64_simd::URL_SAFE_NO_PAD.encode_to_string(halves.map(i64::to_be_bytes).as_flattened());
-                ids.insert(name, id);
-            }
+        anyhow::ensure!(count == 1, "it described {count} topics instead of one");
+        let error = sys::rd_kafka_TopicDescription_error(*descriptions);
+        if !error.is_null() {
+            return Err(KafkaError::AdminOp(sys::rd_kafka_error_code(error).into()).into());
         }
-        Ok(ids)
+        let id = sys::rd_kafka_TopicDescription_topic_id(*descriptions);
+        let halves = [sys::rd_kafka_Uuid_most_significant_bits(id), sys::rd_kafka_Uuid_least_significant_bits(id)];
+        // As Kafka's own tools print it.
+        let printed = base64_simd::URL_SAFE_NO_PAD.encode_to_string(halves.map(i64::to_be_bytes).as_flattened());
+        Ok((halves != [0, 0]).then_some(printed))
+    }
+}
+
+/// What a partition's leader said. Both numbers are -1 if it has no such message.
+pub struct Listed {
+    pub offset: i64,
+    pub timestamp: i64,
+}
+
+/// A topic, a partition, and what came of asking it.
+type Answer = (String, i32, Result<Listed, RDKafkaErrorCode>);
+
+/// Each partition has an answer or an error of its own, unlike with the wrapper's call.
+pub fn list_offsets(
+    client: &Client,
+    partitions: &TopicPartitionList,
+    isolation: sys::rd_kafka_IsolationLevel_t,
+    timeout: Duration,
+) -> anyhow::Result<Vec<Answer>> {
+    /// What librdkafka leaves in the place of an answer that never came.
+    const UNANSWERED: i64 = sys::RD_KAFKA_OFFSET_INVALID as i64;
+    // SAFETY: librdkafka copies the list, and takes either level without an error. The results belong to `event`.
+    unsafe {
+        let event = call_admin(client, Operation::RD_KAFKA_ADMIN_OP_LISTOFFSETS, timeout, |handle, options, queue| {
+            sys::rd_kafka_AdminOptions_set_isolation_level(options, isolation);
+            sys::rd_kafka_ListOffsets(handle, partitions.ptr(), options, queue);
+        });
+        let event = match event {
+            Ok(event) => event,
+            // None of the partitions has a leader.
+            Err(error) if error.downcast_ref() == Some(&KafkaError::AdminOp(RDKafkaErrorCode::NoEnt)) => {
+                let entries = partitions.elements();
+                let leaderless = entries.iter().map(|entry| {
+                    (entry.topic().to_owned(), entry.partition(), Err(RDKafkaErrorCode::LeaderNotAvailable))
+                });
+                return Ok(leaderless.collect());
+            }
+            Err(error) => return Err(error),
+        };
+        let mut count = 0;
+        let results =
+            sys::rd_kafka_ListOffsets_result_infos(sys::rd_kafka_event_ListOffsets_result(event.get()), &mut count);
+        let answers = (0..count).map(|index| *results.add(index)).map(|result| {
+            let entry = &*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(result);
+            let answer = match (entry.err, entry.offset) {
+                (Code::RD_KAFKA_RESP_ERR_NO_ERROR, UNANSWERED) => Err(RDKafkaErrorCode::OperationTimedOut),
+                (Code::RD_KAFKA_RESP_ERR_NO_ERROR, offset) => {
+                    Ok(Listed { offset, timestamp: sys::rd_kafka_ListOffsetsResultInfo_timestamp(result) })
+                }
+                (code, _) => Err(code.into()),
+            };
+            (text(entry.topic).into_owned(), entry.partition, answer)
+        });
+        Ok(answers.collect())
     }
 }

@@ -5,16 +5,16 @@ use std::time::{Duration, Instant};
 
 use rdkafka::{Offset, TopicPartitionList};
 
-/// A commit fails during a rebalance, and is then sent again.
-const RETRY: Duration = Duration::from_secs(1);
+/// A commit fails during a rebalance, and is then sent again, after twice as long each time.
+const RETRY_DELAYS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(15));
 
 type Partition = (String, i32);
 
 #[derive(Default)]
 pub struct Reports {
     owned: BTreeSet<Partition>,
-    /// Each with the time at which it was last sent.
-    unconfirmed: BTreeMap<Partition, (i64, Option<Instant>)>,
+    /// Each with the time at which it was last sent, and how long to wait from then.
+    unconfirmed: BTreeMap<Partition, (i64, Option<(Instant, Duration)>)>,
 }
 
 impl Reports {
@@ -39,12 +39,18 @@ impl Reports {
     pub fn take_due(&mut self) -> TopicPartitionList {
         let mut list = TopicPartitionList::new();
         for ((topic, partition), (next, sent)) in &mut self.unconfirmed {
-            if sent.is_none_or(|sent| sent.elapsed() >= RETRY) {
-                *sent = Some(Instant::now());
+            if sent.is_none_or(|(time, delay)| time.elapsed() >= delay) {
+                let delay = sent.map_or(RETRY_DELAYS.0, |(_, delay)| RETRY_DELAYS.1.min(2 * delay));
+                *sent = Some((Instant::now(), delay));
                 let _ = list.add_partition(topic, *partition).set_offset(Offset::Offset(*next));
             }
         }
         list
+    }
+
+    /// Makes every report due, for a member that is about to leave.
+    pub fn hurry(&mut self) {
+        self.unconfirmed.values_mut().for_each(|(_, sent)| *sent = None);
     }
 
     pub fn confirm(&mut self, committed: &TopicPartitionList) {

@@ -17,7 +17,7 @@ const FIXED: [(&str, &str); 5] = [
     ("enable.partition.eof", "true"),
 ];
 
-const DEFAULTS: [(&str, &str); 12] = [
+const DEFAULTS: [(&str, &str); 11] = [
     ("client.id", "lakefeed"),
     ("check.crcs", "true"),
     // The built-in OpenSSL does not know where this system keeps its authorities.
@@ -28,7 +28,6 @@ const DEFAULTS: [(&str, &str); 12] = [
     ("reconnect.backoff.max.ms", "2000"),
     ("topic.metadata.refresh.interval.ms", "30000"),
     ("queued.min.messages", "20000"),
-    ("queued.max.messages.kbytes", "4096"),
     // librdkafka refuses a `fetch.max.bytes` below this, which means nothing else to a consumer.
     ("message.max.bytes", "65536"),
     ("receive.message.max.bytes", "134217728"),

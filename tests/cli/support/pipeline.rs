@@ -43,6 +43,15 @@ impl Pipeline {
         // The embedded broker takes the session timeout, less a second, over each rebalance.
         let properties = "'session.timeout.ms' = 2500, 'heartbeat.interval.ms' = 200, 'fetch.wait.max.ms' = 20, \
                           'topic.metadata.refresh.interval.ms' = 500";
+        self.write_settings(name, properties, settings);
+    }
+
+    /// With these of librdkafka's properties, and none that make the embedded broker quicker.
+    pub fn configure_with(&self, properties: &str, settings: &str) {
+        self.write_settings("shop", properties, settings);
+    }
+
+    fn write_settings(&self, name: &str, properties: &str, settings: &str) {
         let brokers = self.broker.address();
         let head = format!("name = '{name}'\nkafka.brokers = '{brokers}'\nkafka.properties = {{ {properties} }}\n");
         let text = head + "lake.url = 'lake'\nmetrics.listen = '127.0.0.1:0'\n" + settings;
@@ -82,10 +91,14 @@ impl Pipeline {
         };
     }
 
-    pub fn recreate(&self, topic: &str, partitions: i32) {
+    pub fn delete(&self, topic: &str) {
         let name = CString::new(topic).unwrap();
         // SAFETY: both pointers are valid for the call.
         unsafe { bindings::rd_kafka_mock_topic_delete(self.broker.native(), name.as_ptr()) };
+    }
+
+    pub fn recreate(&self, topic: &str, partitions: i32) {
+        self.delete(topic);
         self.broker.create_topic(topic, partitions).unwrap();
     }
 
@@ -204,6 +217,12 @@ impl Member {
             page.contains(phrase)
         });
         page
+    }
+
+    pub fn resident_mebibytes(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let kibibytes = status.split("VmRSS:").nth(1).unwrap().split_whitespace().next().unwrap();
+        kibibytes.parse::<u64>().unwrap() >> 10
     }
 
     pub fn signal(&self, signal: i32) {
