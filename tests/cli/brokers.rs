@@ -154,13 +154,13 @@ fn a_slow_listing_of_topics_does_not_make_a_member_join_twice() {
     pipeline.configure_with("'session.timeout.ms' = 10000", &ORDERS.replace("'orders'", "'o*'"));
     pipeline.send_ids("orders", 1, 0..10);
     let (broker, no_error) = (pipeline.broker.native(), Code::RD_KAFKA_RESP_ERR_NO_ERROR as i32);
-    // SAFETY: each call announces one pair of an error and a delay.
-    unsafe {
-        (0..100).for_each(|_| {
-            _ = bindings::rd_kafka_mock_broker_push_request_error_rtts(broker, 1, METADATA, 1, no_error, 100)
-        });
-        bindings::rd_kafka_mock_start_request_tracking(broker);
+    // A listing that is asked for along with the join comes back while the leader waits for its own metadata.
+    for (request, millis) in [(JOIN_GROUP, 150)].into_iter().chain([(METADATA, 300); 100]) {
+        // SAFETY: one pair of an error and a delay is announced, and follows.
+        unsafe { bindings::rd_kafka_mock_broker_push_request_error_rtts(broker, 1, request, 1, no_error, millis) };
     }
+    // SAFETY: the broker is alive.
+    unsafe { bindings::rd_kafka_mock_start_request_tracking(broker) };
     pipeline.land();
     // SAFETY: the array has `count` requests, and is freed once.
     let joins = unsafe {

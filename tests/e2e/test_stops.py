@@ -148,8 +148,8 @@ def test_a_topic_re_created_under_a_member_stops(kafka, lake, pipeline, topic, c
     "after", [range(20, 30), pytest.param(range(0), marks=pytest.mark.long)], ids=["in the middle", "at the end"]
 )
 def test_a_corrupt_batch_stops_its_topic(kafka, lake, pipeline, topic, after):
-    (segment,) = (kafka.data / f"{topic}-0").glob("*.log")
     kafka.produce(topic, rows(range(10)))
+    (segment,) = (kafka.data / f"{topic}-0").glob("*.log")
     kafka.produce(topic, rows(range(10, 20)))
     last_byte = segment.stat().st_size - 1
     kafka.produce(topic, rows(after))
