@@ -83,6 +83,8 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
+    // Else OpenSSL frees its state at exit, under threads of librdkafka that still use it, and they crash.
+    openssl_sys::init();
     let cli = Cli::parse();
     logs::start(&cli.logs);
     let failure = cli.command.execute().err().filter(|error| !is_closed_pipe(error));
