@@ -29,9 +29,6 @@ impl<'a> Framing<'a> {
         {
             return Ok(Self::Registered(id, bytes));
         }
-        if let Some(header) = if part == Part::Key { message.key_schema_header } else { message.value_schema_header } {
-            return Ok(Self::Registered(id_in_prefix(header)?.0, bytes));
-        }
         Self::of_bytes(bytes)
     }
 

@@ -13,9 +13,6 @@ pub struct Message<'a> {
     pub value: Option<&'a [u8]>,
     /// `None` if there are none.
     pub headers: Option<&'a dyn Headers>,
-    /// Confluent's two headers, for a caller that gives no `headers`.
-    pub key_schema_header: Option<&'a [u8]>,
-    pub value_schema_header: Option<&'a [u8]>,
     /// Set when `value` is one bare datum out of an Avro container file.
     pub container_schema: Option<&'a Arc<WriterSchema>>,
     pub topic: Option<&'a str>,

@@ -18,7 +18,6 @@ use crate::lake::catalog::Follower;
 use crate::lake::{AppendError, Base64, DeadLetter, Log, LogName, OpenBatch, Outcome, Span};
 use crate::normalize::{Message, Normalizer, PartitionMemory};
 use crate::pipeline::{Needs, Pipeline, definition, rules};
-use crate::source::kafka::{KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
 
 const EXAMPLES: u64 = 10;
 
@@ -195,13 +194,10 @@ impl Desk {
 
 fn message_of<'a>(letter: &'a DeadLetter<'_>) -> Message<'a> {
     let bytes = |stored: &'a Option<Base64<'_>>| stored.as_ref().map(|stored| &*stored.0);
-    let header =
-        |name: &str| letter.headers.iter().rfind(|header| header.name == name).and_then(|header| bytes(&header.value));
     Message {
         key: bytes(&letter.key),
         value: bytes(&letter.value),
-        key_schema_header: header(KEY_SCHEMA_HEADER),
-        value_schema_header: header(VALUE_SCHEMA_HEADER),
+        headers: Some(letter),
         topic: letter.topic.as_deref(),
         partition: letter.partition,
         offset: letter.offset,

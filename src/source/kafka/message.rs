@@ -9,9 +9,6 @@ use rdkafka::bindings::{self as sys, rd_kafka_resp_err_t as Code};
 use super::native::text;
 use crate::normalize::{Headers, Message};
 
-pub const KEY_SCHEMA_HEADER: &str = "__key_schema_id";
-pub const VALUE_SCHEMA_HEADER: &str = "__value_schema_id";
-
 const READ_AHEAD_BYTES: usize = 8 << 10;
 
 /// A message, or a [`Notice`] in its place among the partition's messages.

@@ -21,7 +21,6 @@ pub use cluster::{Cluster, Listing, Offsets, Partitions, Point, by_topic};
 pub use fetcher::{Fetcher, Remote, Run, Start};
 pub use member::{Member, MemberState};
 pub use message::{Fetched, Notice};
-pub use message::{KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
 pub use settings::Settings;
 
 /// The topics in which brokers keep their own records. No glob matches them.
