@@ -6,6 +6,7 @@ use super::coerce::Dialect;
 use super::decoder::{Decoder, Each, Payload};
 use super::encoding::Encoding;
 use super::framing::Framing;
+use super::limits::Allowance;
 use super::syntax::{Node, WriterSchema};
 use super::{Input, Message, Outcome, Part, Rules, Stop};
 
@@ -16,6 +17,7 @@ pub struct Context<'a> {
     pub arena: &'a Bump,
     pub decoder: &'a Decoder,
     pub message: &'a Message<'a>,
+    pub allowance: &'a Allowance,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

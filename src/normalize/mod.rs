@@ -72,7 +72,8 @@ impl Normalizer {
     /// With `memory` as `None` (files), there are no tombstones to pair.
     pub fn normalize(&mut self, message: &Message<'_>, memory: Option<&mut PartitionMemory>) -> Outcome<&Rows> {
         self.reset();
-        let context = Context { rules: &self.rules, arena: &self.arena, decoder: &self.decoder, message };
+        let allowance = &limits::Allowance::default();
+        let context = Context { rules: &self.rules, arena: &self.arena, decoder: &self.decoder, message, allowance };
         let outcome = match message.value.map_or(0, <[u8]>::len).max(message.key.map_or(0, <[u8]>::len)) {
             ..=limits::MESSAGE_BYTES => self.envelopes.open(&context, memory.as_deref(), &mut self.sink),
             _ => Err(Reason::Limit.because(format!("the message is larger than {} MiB", limits::MESSAGE_BYTES >> 20))),
@@ -96,7 +97,8 @@ impl Normalizer {
     /// The `truncate` row that ends a complete load, with the time and origin of `message`.
     pub fn truncate(&mut self, message: &Message<'_>) -> Outcome<&Rows> {
         self.reset();
-        let context = Context { rules: &self.rules, arena: &self.arena, decoder: &self.decoder, message };
+        let allowance = &limits::Allowance::default();
+        let context = Context { rules: &self.rules, arena: &self.arena, decoder: &self.decoder, message, allowance };
         self.sink.emit(&context, Change::new(Op::Truncate, syntax::Node::NULL, &encoding::Encoding::Untyped))?;
         Ok(&self.sink.rows)
     }

@@ -142,6 +142,33 @@ fn input_past_a_limit_is_refused() {
 }
 
 #[test]
+fn a_small_message_cannot_stand_for_endless_empty_fields() {
+    let names = || (0..1_000).map(|number| format!("column_{number}"));
+    let empties = |count| vec![json!({}); count];
+
+    let mut stream = Stream::new(Input::Records);
+    stream.rows(Value::Object(names().map(|name| (name, json!(1))).collect()));
+    assert_eq!(stream.rows(json!(empties(3))).len(), 3);
+    assert_eq!(stream.rejection(json!(empties(10_000))).reason, Reason::Limit);
+
+    let fields: Vec<_> = names().map(|name| field(&name, "int32", "")).collect();
+    let array = json!({"field": "a", "type": "array", "items": {"type": "struct", "fields": fields}});
+    let typed = |count| json!({"schema": {"type": "struct", "fields": [array]}, "payload": {"a": empties(count)}});
+    let mut stream = Stream::new(Input::Records);
+    assert_eq!(stream.rows(typed(3))[0]["a"].as_array().unwrap().len(), 3);
+    assert_eq!(stream.rejection(typed(10_000)).reason, Reason::Limit);
+    assert_eq!(stream.rejection(json!({"a": empties(10_000)})).reason, Reason::Limit);
+
+    let item = record("Item", &[(&"n".repeat(3_000), json!("null"))]);
+    for nested in [Nested::Typed, Nested::Json] {
+        let mut stream = Stream::with(Settings { nested, ..Settings::new(Input::Records) });
+        stream.register(1, &record("Row", &[("a", json!({"type": "array", "items": item}))]));
+        // An array of 32,768 items that take no bytes.
+        assert_eq!(reason(&mut stream, &framed(1, &[0x80, 0x80, 0x04, 0])).reason, Reason::Limit);
+    }
+}
+
+#[test]
 fn a_known_connect_schema_makes_no_payload_acceptable() {
     let wrapped = |payload: &str| format!(r#"{{"schema":{{"type":"struct","fields":[]}},"payload":{payload}}}"#);
     let deep = format!(r#"{{"z":{}{}}}"#, "[".repeat(99), "]".repeat(99));

@@ -21,6 +21,7 @@ pub use time::nanos_in;
 use self::cell::Cell;
 use super::binary::{put_bytes, put_long};
 use super::encoding::{Encoding, JdbcTime, Radix, is_sql_decimal};
+use super::limits::Allowance;
 use super::schema::{Basis, Field, Null, Slot, Type};
 use super::syntax::{Node, Value};
 
@@ -28,6 +29,8 @@ use super::syntax::{Node, Value};
 pub enum Fault {
     /// The column cannot hold the value, unless it may grow.
     Misfit(&'static str),
+    /// The message has used up its allowance.
+    TooLarge,
     /// The remaining faults are the settings' and would strike every message.
     NoUnit,
     NoDecimalForm,
@@ -94,6 +97,7 @@ impl Usage {
 
 pub struct Coercer<'a> {
     pub arena: &'a Bump,
+    pub allowance: &'a Allowance,
     pub dialect: &'a Dialect,
     /// `source_time_zone`, if it was given.
     pub zone: Option<&'a TimeZone>,
@@ -210,6 +214,12 @@ impl<'a> Coercer<'a> {
             (Null::Never, _) => return Err(REQUIRED),
         }
         Ok(())
+    }
+
+    /// Called for each member of a nested value, so that one past the allowance is refused before it fills memory.
+    #[inline]
+    fn check_size(&self) -> Coerced {
+        if self.allowance.covers(self.out.len(), self.arena.allocated_bytes()) { Ok(()) } else { Err(Fault::TooLarge) }
     }
 
     fn boolean(&mut self, cell: Cell<'_>) -> Coerced {

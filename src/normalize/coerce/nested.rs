@@ -6,6 +6,9 @@ use crate::normalize::encoding::Encoding;
 use crate::normalize::schema::{Record, Slot, derive};
 use crate::normalize::syntax::{Node, Value, same_text};
 
+/// What a field takes in JSON besides its name, if it is empty.
+const AROUND_NAME: &str = r#""":null,"#;
+
 impl<'a> Coercer<'a> {
     pub(super) fn record(&mut self, node: Node<'a>, encoding: &Encoding, record: &Record) -> Coerced {
         let node = match (node.value(), encoding.shape()) {
@@ -17,6 +20,8 @@ impl<'a> Coercer<'a> {
             }
             _ => return Err(WRONG_TYPE),
         };
+        self.allowance.count_names(record.fields.iter().map(|field| field.name.len() + AROUND_NAME.len()).sum());
+        self.check_size()?;
         let members = self.arena.alloc_slice_fill_copy(record.fields.len(), None);
         let mut guess = 0;
         for (index, member) in node.children().enumerate() {
@@ -61,6 +66,7 @@ impl<'a> Coercer<'a> {
             }
             let encoding = encoding.shape().map_or(encoding.item(), |shape| shape.member(child.key()));
             self.write(child, encoding, item, usage)?;
+            self.check_size()?;
         }
         self.long(0)
     }
@@ -72,8 +78,8 @@ impl<'a> Coercer<'a> {
         let start = self.out.len();
         for index in exact.into_iter().chain(0..branches.len()) {
             put_long(self.out, index as i64);
-            if self.write(node, encoding, &branches[index], usage).is_ok() {
-                return Ok(());
+            if let done @ (Ok(()) | Err(Fault::TooLarge)) = self.write(node, encoding, &branches[index], usage) {
+                return done;
             }
             self.out.truncate(start);
         }

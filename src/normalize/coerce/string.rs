@@ -131,6 +131,7 @@ impl<'a> Coercer<'a> {
         let is_array = node.is_array();
         self.out.push(if is_array { b'[' } else { b'{' });
         for (index, child) in node.children().enumerate() {
+            self.check_size()?;
             self.out.extend((index > 0).then_some(b','));
             if !is_array {
                 self.json_string(child.key())?;

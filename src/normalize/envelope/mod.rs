@@ -39,7 +39,8 @@ pub struct Envelopes {
 
 impl Envelopes {
     pub fn open<'a>(&'a self, context: &Context<'a>, memory: Option<&PartitionMemory>, sink: &mut Sink) -> Outcome<()> {
-        let Context { message, decoder, arena, rules } = *context;
+        let Context { message, decoder, arena, rules, allowance } = *context;
+        allowance.grant(message.value.or(message.key).map_or(0, <[u8]>::len));
         let Some(value) = message.value else { return tombstone::open(context, memory, &self.keys, sink) };
         let mut each = |document: Document<'a, '_>| match embedded_json(context, document) {
             None => self.open_document(context, document, memory, sink),

@@ -134,8 +134,8 @@ impl Sink {
         let cut_times = writer
             .write(bytes, time, row)
             .map_err(|(column, fault)| slow.explain(plan, column, cells[column], fault))?;
-        if bytes.len().max(context.arena.allocated_bytes()) > limits::WORKING_BYTES {
-            return Err(Reason::Limit.because("the message's rows take more than 1 GiB"));
+        if !context.allowance.covers(bytes.len(), context.arena.allocated_bytes()) {
+            return Err(Reason::Limit.because(limits::Allowance::EXCEEDED));
         }
         entries.push(Entry { table: index, bytes: start..bytes.len(), time });
         self.rows.cut_times += cut_times;

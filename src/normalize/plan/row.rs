@@ -19,8 +19,9 @@ impl RowWriter<'_, '_> {
     /// Returns how many times were cut, or the column at fault.
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>, time: i64, row: i64) -> Result<u64, (usize, Fault)> {
-        let Context { arena, rules, .. } = *self.context;
-        let mut coercer = Coercer { arena, dialect: self.change.dialect, zone: rules.zone.as_ref(), out, cut_times: 0 };
+        let Context { arena, rules, allowance, .. } = *self.context;
+        let mut coercer =
+            Coercer { arena, allowance, dialect: self.change.dialect, zone: rules.zone.as_ref(), out, cut_times: 0 };
         let mut is_complete = true;
         let columns = self.table.schema.fields().iter().zip(&self.plan.columns).zip(self.cells);
         for (index, ((field, column), cell)) in columns.enumerate() {

@@ -96,6 +96,7 @@ impl<'a> SlowPath<'_, 'a> {
                     detail,
                 }));
             }
+            Fault::TooLarge => return Reason::Limit.because(crate::normalize::limits::Allowance::EXCEEDED),
             Fault::NoUnit => format!(
                 "holds a time, but the source sends a bare number; say what it counts with `columns.{name}.from`: epoch-days, \
                  epoch-seconds, epoch-millis, epoch-micros, epoch-nanos, or time-millis or time-micros for a time of day"
