@@ -3,7 +3,7 @@
 //! Each loop that landing depends on holds a [`Watch`], and must renew it. Silence counts as being stuck, so a cause
 //! need not have been foreseen to be noticed.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -11,10 +11,10 @@ use parking_lot::Mutex;
 #[derive(Clone)]
 pub struct Watchdog {
     limit: Duration,
-    watched: Arc<Mutex<Vec<Weak<Mutex<Watched>>>>>,
+    watched: Arc<Mutex<Vec<Watch>>>,
 }
 
-/// Watching ends with the last clone.
+/// Dropping it does not end the watching, so a thread that has panicked is noticed too.
 #[derive(Clone)]
 pub struct Watch(Arc<Mutex<Watched>>);
 
@@ -43,23 +43,28 @@ impl Watchdog {
     pub fn watch(&self, name: impl Into<String>) -> Watch {
         let watched =
             Watched { name: name.into(), renewed: Instant::now(), allowance: Duration::ZERO, complaint: None };
-        let watched = Arc::new(Mutex::new(watched));
-        self.watched.lock().push(Arc::downgrade(&watched));
-        Watch(watched)
+        let watch = Watch(Arc::new(Mutex::new(watched)));
+        self.watched.lock().push(watch.clone());
+        watch
+    }
+
+    /// For a member whose parts have stopped because it is ending.
+    pub fn end_all(&self) {
+        self.watched.lock().clear();
     }
 
     /// A line for each part that is stuck at `now`.
     pub(super) fn stuck(&self, now: Instant) -> Vec<String> {
         let watched = self.watched.lock();
-        let line = |watched: Arc<Mutex<Watched>>| {
-            let Watched { name, renewed, allowance, complaint } = &*watched.lock();
+        let line = |watch: &Watch| {
+            let Watched { name, renewed, allowance, complaint } = &*watch.0.lock();
             let silence = now.saturating_duration_since(*renewed);
             if silence > self.limit.saturating_add(*allowance) {
                 return Some(format!("{name} has been stuck for {} s", silence.as_secs()));
             }
             complaint.as_ref().map(|complaint| format!("{name} is stuck: {complaint}"))
         };
-        watched.iter().filter_map(Weak::upgrade).filter_map(line).collect()
+        watched.iter().filter_map(line).collect()
     }
 }
 
@@ -77,6 +82,11 @@ impl Watch {
     /// Awaits something that is not this part's to bring about, such as the group's next decision.
     pub async fn idling<T>(&self, event: impl Future<Output = T>) -> T {
         self.allowing(Duration::MAX, event).await
+    }
+
+    /// For a part that has done its job.
+    pub fn end(self) {
+        self.allow(Duration::MAX);
     }
 
     pub fn complain(&self, complaint: Option<String>) {
@@ -116,7 +126,9 @@ mod tests {
         assert_eq!([stuck_in(2), stuck_in(4)], [0, 1]);
         drop(step);
         assert_eq!(stuck_in(2), 1);
-        drop(watch);
+        watch.end();
         assert_eq!(stuck_in(2), 0);
+        drop(watchdog.watch("a thread that has panicked"));
+        assert_eq!(stuck_in(2), 1);
     }
 }

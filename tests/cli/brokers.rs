@@ -134,6 +134,8 @@ fn an_offline_partition_holds_up_no_other() {
     pipeline.await_ids("orders", (0..20).step_by(2));
     pipeline.await_ids("other", 0..5);
 
+    assert_says(&pipeline.expect("audit", 1), &["orders cannot be audited: partition 1 is offline", "1 of 2 topics"]);
+
     pipeline.send("orders", 0, [r#"{"id":20}"#]);
     let topics = status(&pipeline);
     assert_eq!([&topics["orders"]["lag"], &topics["other"]["lag"]], [1, 0]);

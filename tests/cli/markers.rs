@@ -115,3 +115,18 @@ fn a_day_that_only_a_load_has_filled_is_marked_when_the_topic_has_passed_it() {
     pipeline.land();
     assert!(is_marked(&pipeline, "orders", MARCH_1 + DAY));
 }
+
+#[test]
+fn a_load_that_has_broken_off_gets_no_marker_until_one_ends() {
+    let pipeline = Pipeline::new(&[("orders", 1)], ORDERS);
+    fs::write(pipeline.home.path().join("a.json"), r#"{"id":1}"#).unwrap();
+    fs::write(pipeline.home.path().join("b.json"), "1\n".repeat(2000)).unwrap();
+    let convert = "convert --lake lake --table orders --set roll.age=1ns --as-of 2024-03-01T02:00:00Z a.json";
+    pipeline.expect(&format!("{convert} b.json"), 1);
+    pipeline.send_at("orders", MARCH_1 + DAY, r#"{"id":2}"#);
+    pipeline.land();
+    assert_eq!((pipeline.ids("orders"), is_marked(&pipeline, "orders", MARCH_1)), (vec![1, 2], false));
+    pipeline.expect(convert, 0);
+    pipeline.land();
+    assert!(is_marked(&pipeline, "orders", MARCH_1));
+}

@@ -58,8 +58,9 @@ impl Lake {
                 && let Some(mut log) = Log::open(&self.root, home).await?
             {
                 self.take_back_early_markers(&mut log).await?;
-                let limits = BTreeMap::from([(table.clone(), self.watermark_of_feeds(&feeds).await?)]);
-                while self.write_markers(&mut log, &limits).await? {}
+                let passed = self.watermark_of_feeds(&feeds).await?.filter(|_| !log.manifest().is_partial);
+                let limits = BTreeMap::from([(table.clone(), passed)]);
+                while self.write_markers(&mut log, &limits).await? && !log.manifest().is_partial {}
             }
         }
         Ok(homes.len())

@@ -37,6 +37,8 @@ pub struct Batch {
     pub cursor: Option<serde_json::Value>,
     /// Makes the new cursor from the log's and the batch's, where writers of different partitions share one.
     pub merge_cursors: fn(&serde_json::Value, &serde_json::Value) -> serde_json::Value,
+    /// Replaces [`Manifest::is_partial`].
+    pub is_partial: Option<bool>,
     /// Tells this batch from another with the same offsets, whose files may hold other rows.
     id: String,
     pub(in crate::lake) files: Vec<NewFile>,
@@ -79,6 +81,7 @@ impl Batch {
             epoch,
             spans,
             cursor: None,
+            is_partial: None,
             merge_cursors: |_, own| own.clone(),
             id: super::random_id().split_off(16),
             files: Vec::new(),
@@ -93,6 +96,7 @@ impl Batch {
         Self {
             files: self.files,
             cursor: self.cursor,
+            is_partial: self.is_partial,
             merge_cursors: self.merge_cursors,
             ..Self::new(epoch, self.spans)
         }
@@ -159,6 +163,7 @@ impl Batch {
         if let Some(cursor) = &self.cursor {
             manifest.cursor = (self.merge_cursors)(&manifest.cursor, cursor);
         }
+        manifest.is_partial = self.is_partial.unwrap_or(manifest.is_partial);
         manifest.totals += self.totals();
         manifest.batch = self.staged.clone();
         manifest.recent_batches.push(self.id.clone());

@@ -43,6 +43,9 @@ pub struct Manifest {
     /// A clock that was ahead may have closed them, and their markers are then taken back.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub marked_last: BTreeMap<String, i64>,
+    /// A load or a pull has landed a part of its input, so its directories get no markers yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_partial: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub connector: Option<Connector>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -114,7 +114,7 @@ pub fn load(setup: &Setup, lake: &Lake, inputs: &mut Inputs, complete: bool) -> 
         tally += engine.truncate(time, &load)?;
         load.state.lock().spans.insert(ending, Span::new(0, 1));
     }
-    load.state.lock().commit()?;
+    load.state.lock().finish()?;
     if complete && !is_whole {
         return Err(Exit::Rejected.because(format_args!(
             "this extract had {}, so it is not marked complete and no key is retired; the other rows are written. \
@@ -157,13 +157,21 @@ impl Cursor {
 }
 
 impl State {
-    fn commit(&mut self) -> anyhow::Result<()> {
+    fn finish(&mut self) -> anyhow::Result<()> {
+        self.commit(false)?;
+        // There may have been nothing left to commit.
+        self.landing
+            .with_log(async |log| log.amend(|manifest| std::mem::take(&mut manifest.is_partial)).await.map(drop))
+    }
+
+    fn commit(&mut self, is_partial: bool) -> anyhow::Result<()> {
         if self.spans.is_empty() {
             return Ok(());
         }
         let mut batch = self.landing.seal(self.loaded.epoch, std::mem::take(&mut self.spans))?;
         batch.cursor = Some(serde_json::to_value(&self.cursor)?);
         batch.merge_cursors = Cursor::merge;
+        batch.is_partial = Some(is_partial);
         loop {
             ensure!(batch.spans.keys().all(|&input| self.loaded.offset(input) == 0), ANOTHER_RUN);
             if self.landing.commit(&mut batch)? == Outcome::Committed {
@@ -224,6 +232,6 @@ impl Sink for Load {
         if tally.shows_a_table() {
             state.spans.insert(self.files[index], Span::new(0, 1 + tally.rejected as i64));
         }
-        if state.landing.is_due() { state.commit() } else { Ok(()) }
+        if state.landing.is_due() { state.commit(true) } else { Ok(()) }
     }
 }

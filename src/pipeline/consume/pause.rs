@@ -85,11 +85,11 @@ pub struct Attempts {
     has_end: bool,
     delays: ExponentialBackoff,
     /// Renewed by each failure: whoever is told of an outage is not stuck.
-    watch: Option<Watch>,
+    watch: Watch,
 }
 
 impl Attempts {
-    pub fn new(trouble: Trouble, service: Cause, has_end: bool, watch: Option<Watch>) -> Self {
+    pub fn new(trouble: Trouble, service: Cause, has_end: bool, watch: Watch) -> Self {
         Self { trouble, service, has_end, delays: backoff().build(), watch }
     }
 
@@ -108,7 +108,7 @@ impl Attempts {
             return Err(error.into());
         }
         self.trouble.report(if of_lake.is_some() { Cause::Lake } else { self.service }, &error);
-        self.watch.iter().for_each(Watch::renew);
+        self.watch.renew();
         tokio::time::sleep(self.delays.next().unwrap_or_default()).await;
         Ok(None)
     }

@@ -12,11 +12,11 @@ use tokio::task::JoinSet;
 use super::feed::Feeds;
 use super::keeper::{Keeper, Order};
 use super::pause::{Attempts, Pause, persist};
-use super::topic::Topic;
+use super::topic::{CALLS_ALLOWANCE, Topic};
 use super::{Shared, Stream, finish, survey};
 use crate::pipeline::{Pipeline, definition, rules};
 use crate::source::kafka::{Change, Fetcher, Listing, Member, MemberState, Partitions};
-use crate::telemetry::{Board, Cause, meters};
+use crate::telemetry::{Board, Cause, Watch, meters};
 
 /// How long a process that is told to stop waits for commits. Missing it loses nothing.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -71,10 +71,12 @@ pub async fn run(
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let mut stop = std::pin::pin!(stop);
+    let starting = board.watchdog.watch("starting");
     let (streams, ends) = tokio::select! {
-        prepared = prepare(&pipeline, &board, until_end) => prepared?,
+        prepared = starting.allowing(CALLS_ALLOWANCE, prepare(&pipeline, &board, &starting, until_end)) => prepared?,
         () = &mut stop => return interrupted(until_end),
     };
+    starting.end();
     let (news, mut inbox) = mpsc::unbounded_channel();
     let failed = |news: mpsc::UnboundedSender<News>| move |error| drop(news.send(News::Failed(error)));
     let fetch_bytes = (pipeline.lake.memory() / FETCH_SHARE).clamp(FETCH_BYTES.0, FETCH_BYTES.1);
@@ -117,6 +119,7 @@ pub async fn run(
     shared.member.leave();
     cores.shutdown_background();
     let _ = tokio::task::spawn_blocking(move || group.join()).await;
+    shared.board.watchdog.end_all();
     let is_finished = is_finished && committed.is_ok();
     if is_finished {
         finish::mark(&shared).await;
@@ -134,6 +137,7 @@ fn interrupted(until_end: bool) -> anyhow::Result<()> {
 async fn prepare(
     pipeline: &Pipeline,
     board: &Board,
+    watch: &Watch,
     until_end: bool,
 ) -> anyhow::Result<(Vec<Stream>, Option<Listing>)> {
     let mut streams = Vec::new();
@@ -142,7 +146,7 @@ async fn prepare(
         let rules = if until_end {
             prepare().await?
         } else {
-            let attempts = Attempts::new(board.trouble(None), Cause::Registry, false, None);
+            let attempts = Attempts::new(board.trouble(None), Cause::Registry, false, watch.clone());
             persist!(attempts, prepare()).map_err(|pause| crate::exit::Exit::Settings.because(pause))?
         };
         streams.push(Stream { rules, siblings: Default::default() });

@@ -124,6 +124,6 @@ impl Topic {
     }
 
     pub fn attempts(&self, service: Cause) -> Attempts {
-        Attempts::new(self.trouble(), service, self.shared.ends.is_some(), Some(self.watch.clone()))
+        Attempts::new(self.trouble(), service, self.shared.ends.is_some(), self.watch.clone())
     }
 }

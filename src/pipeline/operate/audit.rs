@@ -75,6 +75,10 @@ pub async fn audit(
         ))
     });
     let mut subjects: BTreeMap<_, _> = subjects.buffer_unordered(LOGS_AT_ONCE).try_collect().await?;
+    let ends = pipeline.cluster.available_offsets(topics, Point::End).await?;
+    for (topic, outage) in ends.outages() {
+        subjects.entry(topic.to_owned()).and_modify(|subject| subject.obstacle = Some(outage));
+    }
     let (mut reader, mut audits) = (Rereader::new(pipeline).await?, BTreeMap::new());
     note_truncations(pipeline, &mut reader, &mut subjects)?;
     count_rows(pipeline, &mut subjects, since).await?;

@@ -98,6 +98,7 @@ impl Puller<'_> {
             commits += 1;
             pages.landing(|landing| {
                 let mut batch = landing.seal(epoch, [(0, Span::new(commits - 1, commits))].into())?;
+                batch.is_partial = Some(cursor.unfinished.is_some());
                 batch.cursor = Some(cursor.stored());
                 ensure!(landing.commit(&mut batch)? == Outcome::Committed, ANOTHER_RUN);
                 Ok(())
