@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from harness.lakefeed import lakefeed
 from harness.process import wait_until
 
 
@@ -106,6 +107,8 @@ def test_writes_to_a_dead_datanode_leave_no_reservation_and_no_file(kafka, hdfs,
         send(2)
         attempts = 2 * len(topics)
         member.wait_until(lambda: hdfs.rpc_calls(lake.path)[calls:].count("create") > attempts, "repeated writes")
+        lakefeed("convert", "--input", "records", "-", "--lake", lake.url, "--table", "new", stdin="{}", code=69)
+        assert hdfs.call("GET", f"{lake.path}/_state/loads", "LISTSTATUS").json()["FileStatuses"]["FileStatus"] == []
         wait_until(lambda: hdfs.reserved_blocks() <= reserved, "the failed blocks to be abandoned", 30)
     finally:
         hdfs.datanode.start()

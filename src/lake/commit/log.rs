@@ -86,12 +86,20 @@ impl Log {
     async fn create(lake: &Location, home: &Location, topic_id: Option<String>) -> Result<()> {
         let draft = home.parent().unwrap_or_else(|| lake.clone()).join(&format!("~{}", random_id()));
         let directory = draft.join(&random_id());
-        for part in ["head", "manifests", "staging"] {
-            directory.join(part).make_directories(&Access::default()).await?;
+        let written = async {
+            for part in ["head", "manifests", "staging"] {
+                directory.join(part).make_directories(&Access::default()).await?;
+            }
+            let head = write_manifest(&directory, &Manifest::first(topic_id)).await?;
+            directory.join("head").join(&head).create(Content::empty(), &Access::default()).await?;
+            directory.join("head").sync_directory().await?;
+            Ok(())
+        };
+        if let Err(error) = written.await {
+            // Each attempt has a draft of its own. Once the rename has been tried it must stay, for that may yet succeed.
+            let _ = draft.delete_tree().await;
+            return Err(error);
         }
-        let head = write_manifest(&directory, &Manifest::first(topic_id)).await?;
-        directory.join("head").join(&head).create(Content::empty(), &Access::default()).await?;
-        directory.join("head").sync_directory().await?;
         match draft.rename(home).await {
             Err(error) if matches!(error.fault, Fault::AlreadyExists) => Ok(draft.delete_tree().await?),
             renamed => Ok(renamed?),
