@@ -134,7 +134,7 @@ class Kafka:
 
     def end_offsets(self, topic: str) -> dict[int, int]:
         with self._consumer("offsets") as consumer:
-            return {p: consumer.get_watermark_offsets(TopicPartition(topic, p), 30)[1] for p in self.partitions(topic)}
+            return {p: _watermarks(consumer, TopicPartition(topic, p))[1] for p in self.partitions(topic)}
 
     def group_offsets(self, group: str, topic: str) -> dict[int, int]:
         """What lag tools see."""
@@ -177,3 +177,16 @@ class Kafka:
 
     def _consumer(self, group: str) -> Consumer:
         return Consumer({"bootstrap.servers": self.brokers, "group.id": group, "enable.auto.commit": False})
+
+
+def _watermarks(consumer: Consumer, partition: TopicPartition) -> tuple[int, int]:
+    def once_led() -> tuple[int, int] | None:
+        try:
+            return consumer.get_watermark_offsets(partition, 30)
+        except KafkaException as error:
+            # The broker lists a new partition a moment before it leads it.
+            if error.args[0].code() == KafkaError.NOT_LEADER_FOR_PARTITION:
+                return None
+            raise
+
+    return wait_until(once_led, f"a leader of {partition.topic}")
