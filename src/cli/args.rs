@@ -1,5 +1,6 @@
 //! Arguments that several commands share.
 
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use crate::config::Config;
@@ -34,4 +35,22 @@ pub fn parse_time(text: &str) -> Result<i64, String> {
     crate::normalize::instant_millis(text, None).or_else(ago).ok_or_else(|| {
         "write a time like 2024-03-01 or 2024-03-01T10:00:00Z (UTC unless it says), or an age like 7d".into()
     })
+}
+
+/// As `parse_time`. A truncate in the future would hide every change until then.
+pub fn parse_past_time(text: &str) -> Result<i64, String> {
+    let time = parse_time(text)?;
+    let is_past = time <= jiff::Timestamp::now().as_millisecond();
+    if is_past { Ok(time) } else { Err("that time is in the future".into()) }
+}
+
+/// Asks whether to go on. Without a terminal the answer is no.
+pub fn confirm() -> io::Result<bool> {
+    if !io::stdin().is_terminal() {
+        return Ok(false);
+    }
+    eprint!("Carry out this plan? [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }

@@ -56,14 +56,19 @@ impl StreamArgs {
 
     /// The lake to commit to, if the arguments name one and a table.
     pub fn lake(&self, config: Option<&Config>) -> anyhow::Result<Option<Lake>> {
-        let configured = config.and_then(|config| config.lake().ok()).cloned();
-        let settings = match (&self.lake, configured) {
-            (Some(url), Some(settings)) => Some(lake::Settings { url: url.clone(), ..settings }),
-            (Some(url), None) => Some(lake::Settings::new(url)),
-            (None, settings) => settings,
-        };
-        settings.filter(|_| self.table.is_some()).as_ref().map(Lake::open).transpose().or_exit(Exit::Settings)
+        if self.table.is_some() { open_lake(self.lake.as_deref(), config) } else { Ok(None) }
     }
+}
+
+/// The lake at `url`, else that of the settings. Either is reached as the settings say.
+pub fn open_lake(url: Option<&str>, config: Option<&Config>) -> anyhow::Result<Option<Lake>> {
+    let configured = config.and_then(|config| config.lake().ok()).cloned();
+    let settings = match (url, configured) {
+        (Some(url), Some(settings)) => Some(lake::Settings { url: url.to_owned(), ..settings }),
+        (Some(url), None) => Some(lake::Settings::new(url)),
+        (None, settings) => settings,
+    };
+    settings.as_ref().map(Lake::open).transpose().or_exit(Exit::Settings)
 }
 
 /// Brings the metastore up to date, if the settings name one for this lake. The rows are committed either way.

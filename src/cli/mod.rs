@@ -15,6 +15,7 @@ mod offsets;
 mod pull;
 mod replay;
 mod report;
+mod retire;
 mod run;
 mod status;
 
@@ -59,6 +60,7 @@ enum Command {
     Audit(audit::Args),
     Offsets(offsets::Args),
     Replay(replay::Args),
+    Retire(retire::Args),
     Completions(completions::Args),
 }
 
@@ -77,6 +79,7 @@ impl Command {
             Self::Audit(args) => audit::execute(args),
             Self::Offsets(args) => offsets::execute(args),
             Self::Replay(args) => replay::execute(args),
+            Self::Retire(args) => retire::execute(args),
             Self::Completions(args) => completions::execute(args),
         }
     }

@@ -1,6 +1,6 @@
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 
-use super::args::{ConfigFile, Topics, parse_time};
+use super::args::{ConfigFile, Topics, confirm, parse_time};
 use super::grid::{self, or_dash};
 use super::report::Report;
 use crate::exit::Exit;
@@ -107,14 +107,4 @@ fn show(plans: &[Plan]) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-fn confirm() -> io::Result<bool> {
-    if !io::stdin().is_terminal() {
-        return Ok(false);
-    }
-    eprint!("Carry out this plan? [y/N] ");
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }

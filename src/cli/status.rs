@@ -79,8 +79,10 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         let head = ["TOPIC", "COMMITTED", "LAG", "ROWS", "DEAD LETTERS", "LAST COMMIT", "WATERMARK"];
         grid::print(&mut out, head, &rows.collect::<Vec<_>>())?;
     }
-    for (status, problem) in topics.iter().filter_map(|status| Some((status, status.problem.as_ref()?))) {
-        writeln!(out, "\n{}: {problem}", name(status))?;
+    for status in &topics {
+        for remark in status.problem.iter().chain(&status.notices) {
+            writeln!(out, "\n{}: {remark}", name(status))?;
+        }
     }
     outcome
 }
@@ -89,11 +91,13 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
 async fn gather(args: &Args) -> anyhow::Result<(Vec<TopicStatus>, anyhow::Result<()>)> {
     if let Some(path) = &args.config {
         let pipeline = Config::load(path)?.pipeline()?;
-        return match status::of_pipeline(&pipeline).await {
-            Ok(topics) => Ok((topics, Ok(()))),
-            Err(error) if error.is::<lake::Error>() => Err(error),
-            Err(error) => Ok((status::of_lake(&pipeline.lake, &pipeline.name).await?, Err(error))),
+        let (mut topics, outcome) = match status::of_pipeline(&pipeline).await {
+            Ok(topics) => (topics, Ok(())),
+            Err(error) if error.is::<lake::Error>() => return Err(error),
+            Err(error) => (status::of_lake(&pipeline.lake, &pipeline.name).await?, Err(error)),
         };
+        status::add_notices(&pipeline.lake, &format!("-c {}", pipeline.file), &mut topics).await?;
+        return Ok((topics, outcome));
     }
     let lake = Lake::open(&lake::Settings::new(args.lake.clone().unwrap_or_default())).or_exit(Exit::Usage)?;
     lake.root().stat().await.map_err(lake::Error::from)?;
@@ -101,6 +105,7 @@ async fn gather(args: &Args) -> anyhow::Result<(Vec<TopicStatus>, anyhow::Result
     for pipeline in lake.pipelines().await? {
         topics.extend(status::of_lake(&lake, &pipeline).await?);
     }
+    status::add_notices(&lake, &format!("--lake {}", lake.root()), &mut topics).await?;
     Ok((topics, Ok(())))
 }
 

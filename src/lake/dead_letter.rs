@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::storage::{Location, found};
 use super::{Lake, Result, stored};
-use crate::normalize::{Headers, Message, Rejection};
+use crate::normalize::{Headers, Message, Rejection, Stamp};
 
 /// The directory, and the table, that holds them.
 pub const DEAD_LETTERS: &str = "dead_letters";
@@ -26,6 +26,9 @@ pub struct DeadLetter<'a> {
     pub source: Option<String>,
     /// The message's own time, in epoch milliseconds.
     pub timestamp: i64,
+    /// The `meta_order` that its rows get when it is replayed, in epoch microseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order: Option<i64>,
     pub reason: String,
     pub column: Option<String>,
     pub detail: String,
@@ -56,6 +59,7 @@ impl<'a> DeadLetter<'a> {
             offset: message.offset,
             source: None,
             timestamp: message.time,
+            order: if let Stamp::Exactly(order) = message.stamp { order } else { None },
             reason: rejection.reason.label().to_owned(),
             column: rejection.column.clone(),
             detail: rejection.detail.clone(),

@@ -9,6 +9,7 @@ mod error;
 pub mod format;
 mod metadata;
 mod open;
+mod order;
 mod settings;
 pub mod storage;
 mod stored;
@@ -20,12 +21,11 @@ use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-pub use commit::{
-    Batch, CLOCK_SKEW_MILLIS, Connector, LeaderEpoch, Log, Manifest, Outcome, Partition, Progress, Span, Totals,
-};
+pub use commit::{Batch, Connector, LeaderEpoch, Log, Manifest, Outcome, Partition, Progress, Span, Totals};
 pub use dead_letter::*;
 pub use error::*;
 pub use open::{AppendError, OpenBatch};
+pub use order::RowPlace;
 pub use settings::*;
 pub use table::*;
 

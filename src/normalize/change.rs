@@ -42,6 +42,12 @@ pub struct Change<'a, 'e> {
     pub dialect: &'static Dialect,
     pub key: KeyNames<'a>,
     pub time: Option<i64>,
+    /// When the producer sent it, by the producer's own word, in epoch microseconds.
+    pub sent: Option<i64>,
+    /// It is the first row of a snapshot that was not taken bit by bit.
+    pub starts_snapshot: bool,
+    /// The producer declares no zero in place of a default that the database computes.
+    pub has_literal_defaults: bool,
     pub position: Option<&'a str>,
     /// The image is a whole document, so that a member it lacks is null.
     pub is_whole: bool,
@@ -101,6 +107,7 @@ pub struct Origin<'a> {
     pub partition: Option<i64>,
     pub offset: Option<i64>,
     pub row: Option<i64>,
+    pub order: Option<i64>,
 }
 
 impl Op {
@@ -135,6 +142,9 @@ impl<'a, 'e> Change<'a, 'e> {
             dialect: &PLAIN,
             key: KeyNames::Unknown,
             time: None,
+            sent: None,
+            starts_snapshot: false,
+            has_literal_defaults: false,
             position: None,
             is_whole: false,
             file_schema: None,

@@ -101,6 +101,10 @@ pub struct Shape {
     /// Unique in the process, so that a plan can be found by it.
     pub id: u64,
     pub members: Vec<(String, Encoding)>,
+    /// The name of the schema's record; empty if it has none.
+    pub name: String,
+    /// The members' declared defaults, spelled as their values are in JSON.
+    pub defaults: Vec<(String, serde_json::Value)>,
 }
 
 /// A type that a message states beside one value, as OData and MongoDB do. It counts where nothing is declared.
@@ -224,8 +228,16 @@ pub const fn is_sql_decimal(code: i64) -> bool {
 
 impl Shape {
     pub fn new(members: Vec<(String, Encoding)>) -> Arc<Self> {
+        Self::named("", members, Vec::new())
+    }
+
+    pub fn named(
+        name: &str,
+        members: Vec<(String, Encoding)>,
+        defaults: Vec<(String, serde_json::Value)>,
+    ) -> Arc<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        Arc::new(Self { id: NEXT.fetch_add(1, Ordering::Relaxed), members })
+        Arc::new(Self { id: NEXT.fetch_add(1, Ordering::Relaxed), members, name: name.to_owned(), defaults })
     }
 
     pub fn member(&self, name: &str) -> &Encoding {

@@ -22,6 +22,26 @@ pub struct Message<'a> {
     pub first_row: i32,
     /// `meta_time` in epoch milliseconds for a change that has no time of its own.
     pub time: i64,
+    /// Whether `time` is Kafka's timestamp, rather than a stand-in from our own clock.
+    pub is_timestamped: bool,
+    /// Our own clock, in epoch milliseconds. Without it any time of sending is believed.
+    pub now: Option<i64>,
+    pub stamp: Stamp,
+}
+
+/// How a message's rows get their `meta_order`.
+#[derive(Clone, Copy, Debug)]
+pub enum Stamp {
+    /// From their time of sending, but no lower than this stamp, nor than that of their partition's previous row.
+    After(Option<i64>),
+    /// They have this one. A dead letter of release 0.1.0 has none.
+    Exactly(Option<i64>),
+}
+
+impl Default for Stamp {
+    fn default() -> Self {
+        Self::After(None)
+    }
 }
 
 /// A Kafka message's headers, read where they lie.
@@ -60,4 +80,7 @@ pub struct PartitionMemory {
     /// Whether rows have gone to several tables, so that `table` says nothing about a tombstone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub mixed: bool,
+    /// The `meta_order` of the latest row or dead letter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order: Option<i64>,
 }

@@ -27,9 +27,10 @@ pub mod text;
 use std::sync::Arc;
 
 use bumpalo::Bump;
-pub use coerce::instant_millis;
+pub use coerce::{TextCoercer, instant_millis};
 pub use envelope::{Service, outline};
 pub use message::*;
+pub use plan::{CLOCK_SKEW_MILLIS, Stamps, stamp_of_extract};
 pub use rows::*;
 pub use rules::Rules;
 pub use settings::*;
@@ -63,7 +64,7 @@ impl Normalizer {
             arena: Bump::new(),
             decoder: Decoder::new(rules.clock(), rules.single_object.as_ref()),
             envelopes: Envelopes::default(),
-            sink: Sink::new(&rules),
+            sink: Sink::default(),
             rules,
         }
     }
@@ -72,6 +73,7 @@ impl Normalizer {
     /// With `memory` as `None` (files), there are no tombstones to pair.
     pub fn normalize(&mut self, message: &Message<'_>, memory: Option<&mut PartitionMemory>) -> Outcome<&Rows> {
         self.reset();
+        self.sink.rows.stamps = Stamps::after(memory.as_ref().and_then(|memory| memory.order), message);
         let allowance = &limits::Allowance::default();
         let context = Context { rules: &self.rules, arena: &self.arena, decoder: &self.decoder, message, allowance };
         let outcome = match message.value.map_or(0, <[u8]>::len).max(message.key.map_or(0, <[u8]>::len)) {
@@ -84,7 +86,12 @@ impl Normalizer {
         }
         match (&outcome, memory) {
             (Ok(()), Some(memory)) => self.remember(message, memory),
-            (Err(stop), Some(memory)) if matches!(**stop, Stop::Reject(_)) => memory.deleted_key = None,
+            (Err(stop), Some(memory)) if matches!(**stop, Stop::Reject(_)) => {
+                memory.deleted_key = None;
+                // A dead letter has a stamp too, so that `replay` can put its rows where they belonged.
+                let stamps = &mut self.sink.rows.stamps;
+                memory.order = stamps.first.and(stamps.latest).or_else(|| Some(stamps.next(message, None, None)));
+            }
             _ => {}
         }
         outcome?;
@@ -94,8 +101,9 @@ impl Normalizer {
         Ok(&self.sink.rows)
     }
 
-    /// The `truncate` row that ends a complete load, with the time and origin of `message`.
-    pub fn truncate(&mut self, message: &Message<'_>) -> Outcome<&Rows> {
+    /// The `truncate` row that retires all that was sent before `time`, and spares an extract of that time.
+    pub fn truncate(&mut self, time: i64) -> Outcome<&Rows> {
+        let message = &Message { time, stamp: Stamp::Exactly(Some(stamp_of_extract(time))), ..Message::default() };
         self.reset();
         let allowance = &limits::Allowance::default();
         let context = Context { rules: &self.rules, arena: &self.arena, decoder: &self.decoder, message, allowance };
@@ -116,8 +124,7 @@ impl Normalizer {
 
     /// The keys of `columns` that no message has matched so far.
     pub fn unmatched_columns(&self) -> Vec<String> {
-        let rules = self.rules.columns.iter().zip(&self.sink.matched);
-        rules.filter(|(_, is_matched)| !**is_matched).map(|(rule, _)| rule.column.clone()).collect()
+        self.rules.columns.iter().filter(|rule| !rule.has_matched()).map(|rule| rule.column.clone()).collect()
     }
 
     /// Gives back the memory that large messages have needed. The rows of the last one are lost.
@@ -142,6 +149,7 @@ impl Normalizer {
 
     fn remember(&self, message: &Message<'_>, memory: &mut PartitionMemory) {
         let rows = &self.sink.rows;
+        memory.order = rows.stamps.latest;
         if rows.skipped != Some(Skipped::Tombstone) {
             memory.deleted_key = if self.sink.last_op == Some(Op::Delete) { message.key_hash() } else { None };
         }

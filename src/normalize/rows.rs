@@ -18,6 +18,7 @@ pub struct Rows {
     /// tombstones, and changes whose producer left their time out, give none.
     pub source_time: Option<i64>,
     pub connector: ConnectorOfRows,
+    pub stamps: super::Stamps,
     /// How many values lost digits below their column's unit of time.
     pub cut_times: u64,
     /// If the message is an OData page: how many entities it holds, with those that give no row.

@@ -1,5 +1,7 @@
 //! A stream's settings, checked and compiled.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use anyhow::{Context as _, Result, bail, ensure};
 use jiff::tz::TimeZone;
 
@@ -38,7 +40,11 @@ pub(super) struct ColumnRule {
     pub from: Option<Encoding>,
     pub ty: Option<Type>,
     pub name: Option<String>,
-    pub drop: bool,
+    pub drop: Option<bool>,
+    pub was: Option<String>,
+    pub default: Option<String>,
+    /// Whether it has applied to a column of any of the stream's tables.
+    matched: AtomicBool,
 }
 
 impl Rules {
@@ -73,7 +79,7 @@ impl Rules {
         for (index, rule) in self.columns.iter().enumerate() {
             let column = &rule.column;
             let is_key = self.key.iter().any(|key| same_ignoring_case(key, column));
-            ensure!(!(rule.drop && is_key), "columns.{column}.drop: the column is part of `key`");
+            ensure!(!(rule.drops() && is_key), "columns.{column}.drop: the column is part of `key`");
             let same_name = |other: &&ColumnRule| {
                 other.name.as_ref().zip(rule.name.as_ref()).is_some_and(|(a, b)| a.eq_ignore_ascii_case(b))
             };
@@ -127,7 +133,26 @@ impl ColumnRule {
             );
             ensure!(!is_meta_name(name), "columns.{column}.name: {name} is one of lakefeed's own columns");
         }
-        Ok(Self { column, from: from.map(Encoding::configured), ty, name: settings.name, drop: settings.drop })
+        let ColumnSettings { name, drop, was, default, .. } = settings;
+        let default = default.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+        Ok(Self { column, from: from.map(Encoding::configured), ty, name, drop, was, default, matched: false.into() })
+    }
+
+    pub fn drops(&self) -> bool {
+        self.drop == Some(true)
+    }
+
+    /// Whether it says anything of how the column lands, rather than only of its past.
+    pub fn shapes_values(&self) -> bool {
+        self.from.is_some() || self.ty.is_some() || self.name.is_some() || self.drop.is_some()
+    }
+
+    pub fn note_match(&self) {
+        self.matched.store(true, Ordering::Relaxed);
+    }
+
+    pub fn has_matched(&self) -> bool {
+        self.matched.load(Ordering::Relaxed)
     }
 }
 

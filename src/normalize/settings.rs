@@ -69,8 +69,12 @@ pub struct ColumnSettings {
     #[serde(rename = "type")]
     pub ty: Option<String>,
     pub name: Option<String>,
-    #[serde(default)]
-    pub drop: bool,
+    /// `false` lands a column that the table has kept out so far.
+    pub drop: Option<bool>,
+    /// The source's earlier name for the column; empty to say that it had none.
+    pub was: Option<String>,
+    /// What the rows from before the column hold in it.
+    pub default: Option<serde_json::Value>,
 }
 
 /// An IANA time zone, or a fixed offset such as `+02:00`.

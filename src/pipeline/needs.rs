@@ -111,7 +111,16 @@ impl Needs {
                 }
             }
         };
-        Ok(fact?)
+        let fact = fact?;
+        if let (Need::Growth { from, to }, Fact::Table(stored)) = (need, &fact)
+            && stored == to
+        {
+            let known = from.as_ref().map_or(&[][..], |from| &from.history.possible_renames);
+            for rename in to.history.possible_renames.iter().filter(|rename| !known.contains(rename)) {
+                tracing::warn!("{}", rename.advice(&to.name));
+            }
+        }
+        Ok(fact)
     }
 
     /// Rides out a short outage.

@@ -133,7 +133,7 @@ impl SqlType {
     }
 }
 
-fn timestamp(ticks: &str, unit: Unit, dialect: Dialect) -> String {
+pub fn timestamp(ticks: &str, unit: Unit, dialect: Dialect) -> String {
     let per_second = unit.per_second();
     match (dialect, unit) {
         // Hive 4 refuses to cast a number to a time. This function takes a decimal, as seconds, and shifts nothing.

@@ -1,120 +1,151 @@
-//! The query behind `<table>_current`: the latest row of each key, over snapshots and changes together.
+//! The query behind `<table>_current`: the latest row of each key. `lake/order.rs` has the same order in Rust.
+//!
+//! A column that the latest row did not send comes from the latest row that did, though not from before a delete. Of
+//! the rows that left out the same columns only the latest can matter, so one `row_number` leaves a few for each key.
+//!
+//! A metastore on Derby takes 32,700 characters for a view, so whatever is written for each column is kept short.
 
-use super::columns::{Column, SqlType};
+use super::columns::Column;
 use super::{Dialect, sql};
+use crate::normalize::schema::Meta;
 
-const PLACE: &str = "CASE WHEN c.meta_op <> 'snapshot' THEN c.meta_position END";
-const SO_FAR: &str = "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW";
+/// The columns that the view has after the source's.
+pub const META_COLUMNS: [Meta; 2] = [Meta::Time, Meta::Missing];
 
-/// `changes` is the table's quoted name, and `columns` are those of the source. It ends with `meta_time`.
-pub fn query(changes: &str, columns: &[Column], key: &[String], dialect: Dialect) -> String {
-    let by_key = |table: &str| sql::join(key.iter().map(|column| format!("{table}.{}", sql::name(column))), ", ");
-    let others = || columns.iter().enumerate().filter(|(_, column)| !key.contains(&column.name));
-
-    // A truncate with a position retires the changes before it in the log. Everything else goes by time.
-    let surviving = format!(
-        "SELECT c.*,
-          max(CASE WHEN c.meta_op = 'snapshot' THEN c.meta_time END) OVER ({of_key}) AS meta_snapshot,
-          max(CASE WHEN c.meta_op = 'snapshot' AND c.meta_position IS NOT NULL THEN c.meta_time END)
-            OVER ({of_key}) AS meta_placed_snapshot,
-          max(CASE WHEN c.meta_op = 'snapshot' THEN c.meta_position END) OVER ({of_key}) AS meta_snapshot_position,
-          coalesce(max({PLACE}) OVER ({of_key}
-            ORDER BY c.meta_time, c.meta_offset, c.meta_row {SO_FAR}), '') AS meta_by_time,
-          coalesce(max(CASE WHEN c.meta_topic IS NOT NULL THEN {PLACE} END) OVER ({of_partition}
-            ORDER BY c.meta_offset, c.meta_row {SO_FAR}), '') AS meta_by_offset,
-          max(CASE WHEN c.meta_topic IS NOT NULL AND {PLACE} IS NOT NULL THEN c.meta_offset END)
-            OVER ({of_partition}) AS meta_last_placed
-        FROM {changes} c CROSS JOIN (
-          SELECT max({by_time}) AS latest,
-            max(CASE WHEN x.meta_position IS NULL THEN {by_time} END) AS timed,
-            max(CASE WHEN x.meta_position IS NOT NULL THEN {by_position} END) AS placed
-          FROM {changes} x WHERE x.meta_op = 'truncate') t
-        WHERE coalesce(c.meta_op, '') <> 'truncate' AND (t.latest.a IS NULL OR CASE
-          WHEN c.meta_op = 'snapshot' THEN c.meta_time >= t.latest.a
-          WHEN c.meta_position IS NULL THEN {after_latest}
-          ELSE {after_placed}
-            AND {after_timed} END)",
-        of_key = format!("PARTITION BY {}", by_key("c")),
-        of_partition = format!("PARTITION BY {}, c.meta_topic, c.meta_partition", by_key("c")),
-        by_time = truncate_order("meta_time"),
-        by_position = truncate_order("meta_position"),
-        after_latest = outlives("t.latest", "meta_time"),
-        after_placed = outlives("t.placed", "meta_position"),
-        after_timed = outlives("t.timed", "meta_time"),
-    );
-    // Some sources tell times in whole seconds, so a change also follows a snapshot by its position.
-    // A change without a position, such as a tombstone, takes that of the change before it in its Kafka partition.
-    // Its time is Kafka's, so that counts only where no change follows it there.
-    let ranked = format!(
-        "SELECT s.*, row_number() OVER (PARTITION BY {key} ORDER BY
-        CASE WHEN s.meta_op IS NULL THEN 0
-          WHEN s.meta_op = 'snapshot' THEN CASE WHEN s.meta_time < s.meta_snapshot THEN 1 ELSE 3 END
-          WHEN s.meta_placed_snapshot = s.meta_snapshot AND s.meta_position > s.meta_snapshot_position THEN 4
-          WHEN s.meta_time < s.meta_snapshot THEN 2 ELSE 4 END DESC,
-        CASE WHEN s.meta_position IS NOT NULL THEN s.meta_position
-          WHEN s.meta_offset < s.meta_last_placed THEN s.meta_by_offset
-          ELSE greatest(s.meta_by_offset, s.meta_by_time) END DESC,
-        CASE WHEN s.meta_position IS NULL THEN 1 ELSE 0 END DESC,
-        CASE WHEN s.meta_position IS NULL THEN s.meta_time END DESC,
-        coalesce(s.meta_offset, -1) DESC, coalesce(s.meta_row, -1) DESC) AS meta_rank
-      FROM (
-        {surviving}) s",
-        key = by_key("s")
-    );
-    // Each column comes from the latest row that sent it. Nothing is carried across a delete.
-    let senders = others().map(|(index, column)| {
-        format!(
-            ",\n      min(CASE WHEN r.meta_op = 'delete' OR find_in_set({}, coalesce(r.meta_missing, '')) = 0 \
-             THEN r.meta_rank END) OVER (PARTITION BY {}) AS meta_from_{index}",
-            sql::text(&column.name),
-            by_key("r")
-        )
-    });
-    let values = columns.iter().enumerate().map(|(index, column)| {
-        let name = sql::name(&column.name);
-        if key.contains(&column.name) {
-            return format!("f.{name}");
+/// `changes` is the typed view, `columns` are those of the source, and `is_stamped` tells whether it has `meta_order`.
+pub fn query(changes: &str, columns: &[Column], key: &[String], is_stamped: bool, dialect: Dialect) -> String {
+    // These names stand beside the source's columns, so they must differ from all of them.
+    let unused = |name: &str| {
+        let mut names = std::iter::successors(Some(name.to_owned()), |name| Some(format!("{name}_")));
+        names.find(|name| !columns.iter().any(|column| column.name.eq_ignore_ascii_case(name))).unwrap_or_default()
+    };
+    let [m, r, stamp, latest, deletes] = ["m", "r", "meta_stamp", "meta_latest", "meta_deletes"].map(unused);
+    let (carried, key) = match dialect {
+        Dialect::Spark => ("c.*".to_owned(), key.iter().map(|name| sql::name(name)).collect::<Vec<_>>()),
+        // Hive stores each `*` spelled out, so there the columns travel in one struct.
+        Dialect::Hive => {
+            let values = columns.iter().map(|column| format!("c.{}", sql::name(&column.name)));
+            let parts = key.iter().enumerate().map(|(index, name)| format!("c.{} AS k{index}", sql::name(name)));
+            let carried = format!(
+                "struct({},c.meta_time) AS s, {},\n        c.meta_op, c.meta_offset, c.meta_row, c.meta_partition, c.meta_topic",
+                sql::join(values, ","),
+                sql::join(parts, ", "),
+            );
+            (carried, (0..key.len()).map(|index| format!("k{index}")).collect())
         }
-        let value = format!("CASE WHEN f.meta_rank = f.meta_from_{index} THEN f.{name} END");
-        format!("{} AS {name}", only_value(&value, &column.ty, dialect))
-    });
-    format!(
-        "SELECT\n    {values},
-    max(CASE WHEN f.meta_rank = 1 THEN f.meta_time END) AS meta_time
+    };
+    let by_key = key.join(", ");
+    let order = [&stamp, "meta_offset", "meta_row", "meta_partition", "meta_topic"];
+    let latest_first = sql::join(order.map(|column| format!("{column} DESC NULLS LAST")), ", ");
+    let of_key = format!("PARTITION BY {by_key} ORDER BY {latest_first}");
+    let life = format!(
+        "SELECT * FROM (
+  SELECT b.*, row_number() OVER ({of_key}) AS {r},
+    count(if(meta_op = 'delete', 1, NULL)) OVER ({of_key} ROWS UNBOUNDED PRECEDING) AS {deletes}{first_missing}
   FROM (
-    SELECT r.*{senders}
+    SELECT a.*, row_number() OVER (PARTITION BY {by_key}, {m} ORDER BY {latest_first}) AS {latest}
     FROM (
-      {ranked}) r) f
-  WHERE coalesce(f.meta_op, '') <> 'delete'
-  GROUP BY {key}
-  HAVING min(f.meta_rank) = 1",
-        values = sql::join(values, ",\n    "),
-        senders = sql::join(senders, ""),
-        key = by_key("f"),
-    )
-}
-
-/// A struct that sorts truncates by `column`, then offset, then row.
-fn truncate_order(column: &str) -> String {
-    format!("named_struct('a', x.{column}, 'b', coalesce(x.meta_offset, -1), 'c', coalesce(x.meta_row, 0))")
-}
-
-/// Whether row `c` comes after such a truncate, or there is none. Hive cannot compare two structs.
-fn outlives(truncate: &str, column: &str) -> String {
-    let (t, offset) = (truncate, "coalesce(c.meta_offset, -1)");
-    format!(
-        "({t}.a IS NULL OR c.{column} > {t}.a OR (c.{column} = {t}.a AND \
-         ({offset} > {t}.b OR ({offset} = {t}.b AND c.meta_row >= {t}.c))))"
-    )
-}
-
-/// The one value of a group that is not null.
-fn only_value(value: &str, ty: &SqlType, dialect: Dialect) -> String {
-    match (dialect, ty) {
-        (Dialect::Spark, _) => format!("first({value}, true)"),
-        (Dialect::Hive, SqlType::Struct(_) | SqlType::Array(_) | SqlType::Map(_) | SqlType::Union(_)) => {
-            format!("collect_list({value})[0]")
-        }
-        (Dialect::Hive, _) => format!("max({value})"),
+      SELECT {carried}, {own_stamp} AS {stamp},
+        if(c.meta_op = 'delete', '', coalesce(c.meta_missing, '')) AS {m}
+      FROM {surviving}) a) b
+  WHERE {latest} = 1) d
+WHERE {deletes} = 0",
+        own_stamp = stamp_of("c", is_stamped),
+        surviving = surviving(changes, is_stamped),
+        first_missing = match dialect {
+            Dialect::Spark => String::new(),
+            Dialect::Hive => format!(",\n    first_value({m}) OVER ({of_key} ROWS UNBOUNDED PRECEDING) AS unsent"),
+        },
+    );
+    match dialect {
+        Dialect::Spark => gathered_in_spark(&life, columns, &key, &m, &r),
+        Dialect::Hive => gathered_in_hive(&life, columns, &by_key, &m, &r),
     }
+}
+
+/// A row of release 0.1.0 has no `meta_order`, and gets the one that its `meta_time` would give it.
+fn stamp_of(row: &str, is_stamped: bool) -> String {
+    let by_time = format!(
+        "if({row}.meta_op = 'snapshot' OR {row}.meta_offset IS NULL, {row}.meta_time - INTERVAL '0.000001' SECOND, \
+         {row}.meta_time)"
+    );
+    if is_stamped { format!("coalesce({row}.meta_order, {by_time})") } else { by_time }
+}
+
+/// The rows, as `c`, that the table's last truncate has not retired.
+fn surviving(changes: &str, is_stamped: bool) -> String {
+    let place = |row: &str| {
+        [
+            format!("coalesce({row}.meta_offset, -1)"),
+            format!("coalesce({row}.meta_row, -1)"),
+            format!("coalesce({row}.meta_topic, '')"),
+            format!("coalesce({row}.meta_partition, -1)"),
+        ]
+    };
+    let ([offset, row, topic, partition], [x_offset, x_row, x_topic, x_partition]) = (place("c"), place("x"));
+    let (stamp, x_stamp) = (stamp_of("c", is_stamped), stamp_of("x", is_stamped));
+    format!(
+        "{changes} c CROSS JOIN (
+        SELECT max(named_struct('stamp', {x_stamp},
+          'pos', coalesce(x.meta_position, ''), 'off', {x_offset}, 'num', {x_row},
+          'topic', {x_topic}, 'part', {x_partition}, 'changed', x.meta_time)) AS z
+        FROM {changes} x WHERE x.meta_op = 'truncate') t
+      WHERE coalesce(c.meta_op, '') <> 'truncate' AND CASE
+        WHEN t.z.stamp IS NULL THEN true
+        WHEN {stamp} <> t.z.stamp THEN {stamp} > t.z.stamp
+        WHEN c.meta_op IS NULL THEN false
+        WHEN {topic} = t.z.topic AND {partition} = t.z.part
+          THEN {offset} > t.z.off OR ({offset} = t.z.off AND {row} >= t.z.num)
+        WHEN c.meta_position IS NOT NULL AND t.z.pos <> '' THEN c.meta_position >= t.z.pos
+        ELSE c.meta_time >= t.z.changed END"
+    )
+}
+
+/// `life` has the rows of each key since its last delete, with their rank `r` and their unsent columns `m`.
+fn gathered_in_spark(life: &str, columns: &[Column], key: &[String], m: &str, r: &str) -> String {
+    let value = |column: &Column| match sql::name(&column.name) {
+        name if key.contains(&name) => name,
+        name => format!("min_by({name},if(find_in_set({},{m})=0,{r},NULL)){name}", sql::text(&column.name)),
+    };
+    format!(
+        "SELECT
+{},
+min_by(meta_time, {r}) AS meta_time,
+nullif(array_join(aggregate(collect_list(split({m}, ',')), split(min_by({m}, {r}), ','),
+  (`so far`, `next row`) -> array_intersect(`so far`, `next row`)), ','), '') AS meta_missing
+FROM ({life}) l
+GROUP BY {}",
+        sql::join(columns.iter().map(value), ",\n"),
+        key.join(", "),
+    )
+}
+
+/// Hive has no `min_by`. For each key, `h` lists the rows, latest first. `u` lists the columns that the latest row did
+/// not send and an earlier one did, and `i` has the place in `h` of the latest row and then of each of those.
+fn gathered_in_hive(life: &str, columns: &[Column], by_key: &str, m: &str, r: &str) -> String {
+    let value = |(index, column): (usize, &Column)| {
+        format!("h[i[find_in_set({},u)]].col{} {}", sql::text(&column.name), index + 1, sql::name(&column.name))
+    };
+    let by_rank = format!("PARTITION BY {by_key} ORDER BY {r}, n");
+    let all = format!("OVER ({by_rank} ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)");
+    format!(
+        "SELECT
+{values},
+h[0].col{time} AS meta_time,
+{missing} AS meta_missing
+FROM (
+  SELECT unsent, row_number() OVER ({by_rank}) AS place,
+    collect_list(s) {all} AS h,
+    collect_list(if(n = '' AND {r} > 1, NULL, {r} - 1)) {all} AS i,
+    concat_ws(',', collect_list(if(n = '', NULL, n)) {all}) AS u
+  FROM (
+    SELECT {by_key}, {r}, n, unsent, if(n = '', s, NULL) AS s
+    FROM ({life}) l
+    LATERAL VIEW explode(split(if(unsent = '', '', concat(',', unsent)), ',')) e AS n
+    WHERE n = '' OR find_in_set(n, {m}) = 0) f) g
+WHERE place = 1",
+        values = sql::join(columns.iter().enumerate().map(value), ",\n"),
+        time = columns.len() + 1,
+        missing = sql::tidied_list(&sql::without_names("unsent", "replace(u, ',', '|')")),
+    )
 }

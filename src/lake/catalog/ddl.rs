@@ -31,8 +31,7 @@ pub async fn ddl(lake: &Lake, options: &DdlOptions) -> Result<Vec<String>> {
         statements.extend(options.replace.then(|| format!("DROP TABLE IF EXISTS {name}")));
         statements.push(create_table(&name, &table, options.dialect));
         statements.extend(add_partitions(&name, &table.partition_keys, &table.partitions().await?));
-        // A table of the lake that has a view's name keeps it.
-        statements.extend(table.views.iter().filter(|view| !names.contains(&view.name)).map(|view| {
+        statements.extend(table.views.iter().map(|view| {
             let (name, owner) = (sql::qualified(database, &view.name), property(OWNER_PROPERTY, &table.location.url()));
             format!("CREATE OR REPLACE VIEW {name} TBLPROPERTIES ({owner}) AS\n{}", view.query)
         }));

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use percent_encoding::percent_decode_str;
 
 use super::columns::{Column, SqlType};
-use super::{Dialect, current, sql};
+use super::{Dialect, current, sql, typed};
 use crate::lake::format::Format;
 use crate::lake::storage::{Location, found};
 use crate::lake::{DEAD_LETTERS, Error, Lake, Result, TableRecord, hashed_name};
-use crate::normalize::schema::{Audience, Schema};
+use crate::normalize::schema::{Audience, Meta, Schema, Shown};
 
 /// Marks a table or view as lakefeed's, and holds the location of the table's files.
 pub const OWNER_PROPERTY: &str = "lakefeed.location";
@@ -57,19 +57,22 @@ impl Definition {
                 if is_plain { ("avro.schema.url", url) } else { ("avro.schema.literal", published) };
             definition.properties.insert(property.into(), value);
         }
-        let changes = sql::qualified(database, name);
-        let keys = definition.partition_keys.iter().map(|key| Column::plain(key, "string"));
-        let all: Vec<_> = definition.columns.iter().cloned().chain(keys).collect();
-        definition.views.push(View::new(format!("{name}_typed"), &all, &changes, dialect));
+        let shown = Shown::of(&schema);
+        let files = sql::qualified(database, name);
+        let (query, columns) = typed::query(&files, &shown, &definition.partition_keys, layout.encoding, dialect);
+        let typed = View { name: lake.view_name(name, "typed").await?, columns, query };
 
-        let has_key = !table.key.is_empty() && table.key.iter().all(|key| all.iter().any(|column| column.name == *key));
-        if table.schema.has_meta() && has_key {
-            let source = &definition.columns[..schema.source_fields().len()];
-            let query = current::query(&changes, source, &table.key, dialect);
-            let time = all.iter().filter(|column| column.name == "meta_time");
-            let columns: Vec<_> = source.iter().chain(time).cloned().collect();
-            definition.views.push(View::new(format!("{name}_current"), &columns, &format!("(\n  {query})"), dialect));
+        let (source, key) = (&typed.columns[..shown.schema.source_fields().len()], table.shown_key());
+        let has_key = !key.is_empty() && key.iter().all(|key| source.iter().any(|column| column.name == *key));
+        if schema.has_meta() && has_key {
+            let is_stamped = schema.meta_index(Meta::Order).is_some();
+            let query = current::query(&sql::qualified(database, &typed.name), source, &key, is_stamped, dialect);
+            let meta = current::META_COLUMNS.map(|meta| typed.columns[source.len() + meta as usize].clone());
+            let columns = source.iter().cloned().chain(meta).collect();
+            definition.views.push(View { name: lake.view_name(name, "current").await?, columns, query });
         }
+        // The other view reads this one, so it is declared first.
+        definition.views.insert(0, typed);
         Ok(Some(definition))
     }
 
@@ -111,15 +114,6 @@ pub fn partition_values(directory: &str) -> Vec<String> {
     values.map(|value| percent_decode_str(value).decode_utf8_lossy().into_owned()).collect()
 }
 
-impl View {
-    fn new(name: String, columns: &[Column], from: &str, dialect: Dialect) -> Self {
-        let (values, columns): (Vec<_>, Vec<_>) = columns.iter().map(|column| column.converted("v", dialect)).unzip();
-        let values =
-            values.iter().zip(&columns).map(|(value, column)| format!("{value} AS {}", sql::name(&column.name)));
-        Self { query: format!("SELECT\n  {}\nFROM {from} v", sql::join(values, ",\n  ")), name, columns }
-    }
-}
-
 fn dead_letter_columns() -> Vec<Column> {
     let plain = [
         ("version", "int"),
@@ -142,6 +136,15 @@ fn dead_letter_columns() -> Vec<Column> {
 }
 
 impl Lake {
+    /// `<table>_<kind>`, with `_view` after it for as long as a table of the lake has that name.
+    async fn view_name(&self, table: &str, kind: &str) -> Result<String> {
+        let mut name = format!("{table}_{kind}");
+        while self.describe(&name).await?.is_some() {
+            name.push_str("_view");
+        }
+        Ok(name)
+    }
+
     /// The names that a catalog gets tables for.
     pub(super) async fn catalog_names(&self) -> Result<Vec<String>> {
         Ok(self.table_names().await?.into_iter().chain([DEAD_LETTERS.to_owned()]).collect())

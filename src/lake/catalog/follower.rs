@@ -171,12 +171,13 @@ impl Worker {
         let mut new: Vec<_> =
             task.directories.iter().filter(|directory| !known.contains(*directory)).cloned().collect();
         if fingerprint != definition.fingerprint() || !new.is_empty() {
-            let held = loop {
+            let (held, views) = loop {
                 let held = self.define(metastore, &definition).await?;
+                let views = if held.is_some() { register::views(metastore, &definition).await } else { Ok(()) };
                 // Another member may have registered a later version, which this one has just written over.
                 match self.definition(name).await? {
                     Some(later) if later.fingerprint() != definition.fingerprint() => definition = later,
-                    _ => break held,
+                    _ => break (held, views),
                 }
             };
             if let Some(held) = held {
@@ -187,6 +188,8 @@ impl Worker {
                 }
                 register::partitions(metastore, &held, &new).await?;
             }
+            // A view that the metastore refuses must not keep the table's rows from its readers.
+            views?;
         }
         known.extend(task.directories.iter().cloned());
         self.registered.insert(name.to_owned(), (definition.fingerprint(), known));
@@ -204,9 +207,6 @@ impl Worker {
             );
             return Ok(None);
         };
-        for view in definition.views.iter().filter(|view| !self.names.contains(&view.name)) {
-            register::view(metastore, view, definition).await?;
-        }
         Ok(Some(held))
     }
 

@@ -8,7 +8,8 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use crate::lake::storage::{Content, Fault, found};
-use crate::lake::{CLOCK_SKEW_MILLIS, Feed, Lake, Log, LogName, Manifest, Result, state_name};
+use crate::lake::{Feed, Lake, Log, LogName, Manifest, Result, state_name};
+use crate::normalize::CLOCK_SKEW_MILLIS;
 
 const MARKER: &str = "_SUCCESS";
 /// A snapshot can leave thousands of markers due, and they must not hold up a commit, a rebalance or a stop.

@@ -12,6 +12,7 @@ mod metastore;
 mod register;
 mod sql;
 mod thrift;
+mod typed;
 
 use serde::Deserialize;
 

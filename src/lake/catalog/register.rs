@@ -53,7 +53,14 @@ pub async fn table(metastore: &mut Metastore, definition: &Definition, dialect: 
     Ok(is_same.then_some(held))
 }
 
-pub async fn view(metastore: &mut Metastore, view: &View, of: &Definition) -> Result<()> {
+pub async fn views(metastore: &mut Metastore, definition: &Definition) -> Result<()> {
+    for one in &definition.views {
+        view(metastore, one, definition).await.with_context(|| format!("cannot declare the view {}", one.name))?;
+    }
+    Ok(())
+}
+
+async fn view(metastore: &mut Metastore, view: &View, of: &Definition) -> Result<()> {
     let location = of.location.url();
     let wanted = Fields::default()
         .with(table::KIND, "VIRTUAL_VIEW")

@@ -21,6 +21,16 @@ pub fn text(text: &str) -> String {
     quoted + "'"
 }
 
+/// A list joined by commas, without the names that the expression `pattern` joins with `|`. Their commas stay.
+pub fn without_names(list: &str, pattern: &str) -> String {
+    format!("regexp_replace({list}, concat('(?<![^,])(', {pattern}, ')(?![^,])'), '')")
+}
+
+/// A list joined by commas, without its empty entries; null if it has no others.
+pub fn tidied_list(list: &str) -> String {
+    format!("nullif(regexp_replace({list}, '^,+|,(?![^,])', ''), '')")
+}
+
 pub fn join(items: impl IntoIterator<Item = String>, separator: &str) -> String {
     items.into_iter().collect::<Vec<_>>().join(separator)
 }

@@ -8,10 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::normalize::PartitionMemory;
 
 /// Raised only for a change that an earlier release must not write over.
-pub(super) const FORMAT_VERSION: u32 = 1;
-
-/// Clocks may differ by this much. A time that is further ahead of ours is wrong.
-pub const CLOCK_SKEW_MILLIS: i64 = 5 * 60 * 1000;
+pub(super) const FORMAT_VERSION: u32 = 2;
 
 /// A Kafka partition, or whatever else is read in order, such as a file known by a hash of its content.
 pub type Partition = i64;
@@ -195,6 +192,13 @@ impl Manifest {
 }
 
 impl Progress {
+    /// The memory to read on with. The rows of release 0.1.0 rank by `meta_time`, so the first stamp after them must
+    /// not be lower than that, even if the source's clock is ahead of the producer's.
+    pub fn resumed_memory(&self) -> PartitionMemory {
+        let unstamped = self.watermark.filter(|_| self.memory.table.is_some()).map(|time| time.saturating_mul(1_000));
+        PartitionMemory { order: self.memory.order.or(unstamped), ..self.memory.clone() }
+    }
+
     pub(super) fn at(offset: i64) -> Self {
         Self { start: offset, next: offset, read_at: Some(Timestamp::now().as_millisecond()), ..Self::default() }
     }

@@ -7,6 +7,7 @@ mod compress;
 mod java;
 mod json;
 mod settings;
+mod shown;
 
 use std::cell::RefCell;
 
@@ -15,6 +16,7 @@ use crate::normalize::schema::{Audience, Schema};
 
 pub use json::JsonPrinter;
 pub use settings::*;
+pub use shown::RowJoiner;
 
 /// How many bytes of rows make a good block. It is also Java's default.
 pub const BLOCK_BYTES: usize = 64_000;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::lake::storage::found;
 use crate::lake::{Lake, Result};
-use crate::normalize::schema::{Basis, Record, Schema, Table, Type};
+use crate::normalize::schema::{Basis, Record, Schema, SourceHistory, Table, Type};
 
 impl Lake {
     /// What a table without a record starts as: its published schema if there is one, else `derived`.
@@ -19,7 +19,9 @@ impl Lake {
         if schema.file_header.is_empty() {
             schema.file_header = derived.schema.file_header.clone();
         }
-        Ok(Arc::new(Table { schema, ..Table::clone(derived) }))
+        // The lists of columns name the fields of `derived`, which the published schema may have under other names.
+        let history = SourceHistory { declarations: Vec::new(), ..derived.history.clone() };
+        Ok(Arc::new(Table { schema, history, ..Table::clone(derived) }))
     }
 }
 

@@ -4,6 +4,7 @@
 mod calendar;
 mod cell;
 mod decimal;
+mod from_text;
 mod nested;
 pub mod number;
 mod parse_time;
@@ -15,6 +16,7 @@ use jiff::tz::TimeZone;
 
 pub use cell::{decode_base64, decode_hex, decode_latin1};
 pub use decimal::Digits;
+pub use from_text::TextCoercer;
 pub use parse_time::{EpochText, instant_millis};
 pub use time::nanos_in;
 
@@ -53,6 +55,8 @@ pub struct Dialect {
     pub epoch_text: EpochText,
     /// Times are in steps of 100 ns, as in SQL Server. That shows which counts of nanoseconds have overflowed.
     pub has_ticks: bool,
+    /// The source has no schema, so a type beside a value says nothing of the column's other values.
+    pub is_schemaless: bool,
     /// Members of a row's image that belong to the envelope.
     pub hides: fn(&str) -> bool,
 }
@@ -64,6 +68,7 @@ impl Dialect {
         blank_is_null: false,
         epoch_text: EpochText::DotNet,
         has_ticks: false,
+        is_schemaless: false,
         hides: |_| false,
     };
 }
@@ -95,7 +100,7 @@ impl Usage {
     }
 }
 
-pub struct Coercer<'a> {
+pub(super) struct Coercer<'a> {
     pub arena: &'a Bump,
     pub allowance: &'a Allowance,
     pub dialect: &'a Dialect,

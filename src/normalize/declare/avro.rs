@@ -1,7 +1,7 @@
 //! What an Avro schema says of its values: logical types, Connect's type names, and Sqoop's `sqlType`.
 
 use super::{json_parameter, semantic};
-use crate::normalize::encoding::{Clock, Decimal, Encoding, JdbcTime, Radix, is_sql_decimal};
+use crate::normalize::encoding::{Clock, Decimal, Encoding, JdbcTime, Radix, Shape, is_sql_decimal};
 use crate::normalize::limits;
 use crate::normalize::schema::Type;
 use crate::normalize::syntax::avro_schema::{AvroField, AvroSchema, AvroType, Kind, number};
@@ -63,7 +63,9 @@ impl Declarer<'_> {
             Kind::Bytes | Kind::Fixed(_) => Encoding::Bytes(Radix::Base64),
             Kind::String | Kind::Enum(_) => Encoding::Text,
             Kind::Record(fields) => {
-                Encoding::structure(fields.iter().map(|field| (field.source_name.clone(), self.field(field))).collect())
+                let members = fields.iter().map(|field| (field.source_name.clone(), self.field(field))).collect();
+                let defaults = fields.iter().filter_map(|it| Some((it.source_name.clone(), self.default(it)?)));
+                Encoding::Struct(Shape::named(&self.schema.types[index].name, members, defaults.collect()))
             }
             Kind::Array(item) => Encoding::Array(Box::new(self.any(*item))),
             Kind::Map(value) => Encoding::Map(Box::new(self.any(*value))),
@@ -73,6 +75,18 @@ impl Declarer<'_> {
                 _ => Encoding::Union(branches.iter().map(|&branch| self.any(branch)).collect()),
             },
         }
+    }
+
+    /// Avro spells the default of bytes with one character a byte, where JSON values have base64.
+    fn default(&self, field: &AvroField) -> Option<serde_json::Value> {
+        let ty = &self.schema.types[*self.schema.value_branches(field.ty).first()?];
+        let value =
+            field.attributes.get("default").filter(|it| !it.is_null()).or(ty.attributes.get("connect.default"))?;
+        if !matches!(ty.kind, Kind::Bytes | Kind::Fixed(_)) {
+            return Some(value.clone());
+        }
+        let bytes: Vec<u8> = value.as_str()?.chars().map(|c| u8::try_from(c).ok()).collect::<Option<_>>()?;
+        Some(base64_simd::STANDARD.encode_to_string(bytes).into())
     }
 
     fn field(&mut self, field: &AvroField) -> Encoding {

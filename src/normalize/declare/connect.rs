@@ -1,8 +1,8 @@
 //! The schema that Kafka Connect's JSON converter puts beside each payload.
 
 use super::{primitive, semantic};
-use crate::normalize::encoding::{Clock, Encoding};
-use crate::normalize::syntax::Node;
+use crate::normalize::encoding::{Clock, Encoding, Shape};
+use crate::normalize::syntax::{Node, Value};
 
 pub fn encoding(schema: Node<'_>, clock: Clock) -> Encoding {
     let parameter = |key: &str| {
@@ -17,7 +17,10 @@ pub fn encoding(schema: Node<'_>, clock: Clock) -> Encoding {
         "struct" => {
             let member =
                 |field: Node<'_>| (field.at("field").text().unwrap_or_default().to_owned(), encoding(field, clock));
-            Encoding::structure(schema.at("fields").children().map(member).collect())
+            let fields = schema.at("fields");
+            let name = schema.at("name").text().unwrap_or_default();
+            let defaults = fields.children().filter_map(default).collect();
+            Encoding::Struct(Shape::named(name, fields.children().map(member).collect(), defaults))
         }
         "array" => Encoding::Array(Box::new(inner("items"))),
         "map" if schema.at("keys").at("type").text() == Some("string") => Encoding::Map(Box::new(inner("values"))),
@@ -27,4 +30,14 @@ pub fn encoding(schema: Node<'_>, clock: Clock) -> Encoding {
         }
         name => primitive(name).unwrap_or(Encoding::Untyped),
     }
+}
+
+fn default(field: Node<'_>) -> Option<(String, serde_json::Value)> {
+    let value = match field.at("default").value() {
+        Value::Bool(value) => value.into(),
+        Value::Text(text) => text.into(),
+        Value::Number(digits) => digits.parse().ok()?,
+        _ => return None,
+    };
+    Some((field.at("field").text()?.to_owned(), value))
 }

@@ -49,6 +49,7 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, shapes: &Shap
         table: SourceTable { database: text("database"), table: text("table"), ..SourceTable::default() },
         key: KeyNames::Listed(root.at("pkNames")),
         time: epoch_in(root.at("es"), "es", Unit::Millis)?,
+        sent: root.at("ts").int().and_then(|millis| millis.checked_mul(1_000)),
         ..Change::new(op, Node::NULL, &encoding)
     };
     let rows = root.at("data");

@@ -62,7 +62,7 @@ fn row<'a>(context: &Context<'a>, document: Document<'a, '_>, keys: &KafkaKeys, 
         return sink.emit(context, own);
     }
     // `add.fields` need not include the operation.
-    let time = if has_marks { added_time(root, "__source_ts_") } else { None };
+    let time = if has_marks { added_micros(root, "__source_ts_").map(|micros| micros / 1_000) } else { None };
     keys.emit(context, Change { time, ..change }, KeyStyle::Unknown, sink)
 }
 
@@ -96,26 +96,28 @@ fn flattened<'a, 'e>(context: &Context<'a>, change: Change<'a, 'e>) -> Outcome<C
     } else {
         change
     };
+    let sent = added_micros(root, "__ts_");
     Ok(Change {
         op,
         table: if source.table.table.is_empty() { SourceTable::default() } else { source.table },
         dialect: &FLATTENED,
-        time: added_time(root, "__source_ts_").or_else(|| added_time(root, "__ts_")),
+        time: added_micros(root, "__source_ts_").or(sent).map(|micros| micros / 1_000),
+        sent,
         position: source.position(context.arena),
         ..change
     })
 }
 
-/// The added time whose name is `prefix` and a unit, in epoch milliseconds.
-fn added_time(root: Node<'_>, prefix: &str) -> Option<i64> {
+/// The added time whose name is `prefix` and a unit, in epoch microseconds.
+fn added_micros(root: Node<'_>, prefix: &str) -> Option<i64> {
     root.children().find_map(|member| {
-        let per_milli = match member.key().strip_prefix(prefix)? {
-            "ms" => 1,
-            "us" => 1_000,
-            "ns" => 1_000_000,
+        let micros = match member.key().strip_prefix(prefix)? {
+            "ms" => member.int()?.checked_mul(1_000)?,
+            "us" => member.int()?,
+            "ns" => member.int()? / 1_000,
             _ => return None,
         };
-        Some(member.int()? / per_milli).filter(|&time| time > 0)
+        Some(micros).filter(|&micros| micros >= 1_000)
     })
 }
 
@@ -125,7 +127,7 @@ fn own_row<'a, 'e>(context: &Context<'a>, change: Change<'a, 'e>) -> Outcome<Opt
     let op = Op::ALL.into_iter().find(|op| root.at("meta_op").text() == Some(op.name()));
     let (Some(op), Some(missing)) = (op, root.get("meta_missing")) else { return Ok(None) };
     let is_missing = |name| missing.text().is_some_and(|missing| missing.split(',').any(|known| known == name));
-    let time = root.at("meta_time");
+    let (time, order) = (root.at("meta_time"), root.at("meta_order"));
     let small = |name| root.at(name).int().filter(|&int| i32::try_from(int).is_ok());
     Ok(Some(Change {
         op,
@@ -143,6 +145,7 @@ fn own_row<'a, 'e>(context: &Context<'a>, change: Change<'a, 'e>) -> Outcome<Opt
             partition: small("meta_partition"),
             offset: root.at("meta_offset").int(),
             row: small("meta_row"),
+            order: order.int().or_else(|| Some(order.text()?.parse::<jiff::Timestamp>().ok()?.as_microsecond())),
         }),
         ..change
     }))

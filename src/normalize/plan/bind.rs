@@ -3,39 +3,14 @@
 use bumpalo::Bump;
 use foldhash::HashMap;
 
+use super::target::{Target, Targets};
+use super::{declarations, defaults};
 use crate::normalize::Rules;
 use crate::normalize::change::Change;
 use crate::normalize::coerce::Usage;
 use crate::normalize::encoding::{Encoding, Hint};
-use crate::normalize::schema::{Basis, Record, Table};
-use crate::normalize::syntax::{Node, same_text};
-
-pub enum Target {
-    Column(usize),
-    Dropped,
-    New,
-}
-
-/// Where the source column `name` goes, and its rule. `names` are those that came in the same row.
-pub fn target(record: &Record, rules: &Rules, name: &str, names: &[&str]) -> (Target, Option<usize>) {
-    let own = record.claim(name, names).filter(|&index| record.fields[index].basis != Basis::Meta);
-    let rule_index = rules.column(name, own.map(|index| &record.fields[index])).filter(|&rule| {
-        // Of `Id` and `ID` in one row, a rule for one is not for the other.
-        let column = rules.columns[rule].column.as_str();
-        column == name || !names.contains(&column)
-    });
-    let index = match rule_index.map(|rule| &rules.columns[rule]) {
-        Some(rule) if rule.drop => return (Target::Dropped, rule_index),
-        Some(rule) if let Some(new_name) = &rule.name => {
-            record.fields.iter().position(|field| field.name.eq_ignore_ascii_case(new_name))
-        }
-        _ => own.filter(|&index| !rules.gives_name(&record.fields[index].name)).or_else(|| {
-            let mut fields = record.fields.iter();
-            fields.position(|field| field.name != name && field.source_name() == name && !rules.gives_name(&field.name))
-        }),
-    };
-    (index.map_or(Target::New, Target::Column), rule_index)
-}
+use crate::normalize::schema::{Meta, Table};
+use crate::normalize::syntax::{Node, Value, same_text};
 
 pub struct Plan {
     members: Vec<Member>,
@@ -43,7 +18,12 @@ pub struct Plan {
     /// The member that came first in the previous row. The next row most likely has the same order.
     first: usize,
     pub columns: Vec<Column>,
+    /// Every field of the key's columns.
     pub key: Vec<usize>,
+    /// The `meta_version` of each row, if the table has that column.
+    pub version: Option<i64>,
+    /// The place of this shape's list of columns among the table's.
+    list: Option<usize>,
 }
 
 struct Member {
@@ -61,6 +41,10 @@ pub struct Column {
     pub usage: Usage,
     /// The settings drop its source or send it elsewhere, so it is null and never missing.
     pub is_retired: bool,
+    /// The other fields of the same column, if it has had successors.
+    pub siblings: Vec<usize>,
+    /// The value for rows of this shape, if the source added the column later with a default.
+    pub default: Option<Vec<u8>>,
 }
 
 /// The member that a row has for a column.
@@ -79,23 +63,45 @@ pub enum Unbound<'a> {
 impl Plan {
     pub fn new(table: &Table, rules: &Rules, change: &Change<'_, '_>) -> Self {
         let (record, fields) = (&table.schema.record, table.schema.source_fields());
+        let key = table.key.iter().filter_map(|name| record.index_of(name)).flat_map(|index| record.fields_of(index));
         let mut plan = Self {
             members: Vec::new(),
             by_name: HashMap::default(),
             first: 0,
             columns: Vec::new(),
-            key: table.key.iter().filter_map(|name| fields.iter().position(|field| field.name == *name)).collect(),
+            key: key.collect(),
+            version: table.schema.meta_index(Meta::Version).map(|_| table.schema.version()),
+            list: declarations::find(table, rules, change),
         };
-        for (index, field) in fields.iter().enumerate() {
-            let name = field.source_name();
-            let is_own = matches!(target(record, rules, name, &[]).0, Target::Column(column) if column == index);
-            plan.columns
-                .push(Column { usage: Usage::of(field), is_retired: !is_own && !rules.gives_name(&field.name) });
-            if is_own {
-                plan.member(table, rules, change, name, &[]);
+        let targets = plan.targets(table, rules);
+        let is_own = |index: usize| {
+            let name = fields[index].source_name();
+            let target = targets.find(name, &[], change.encoding.member(name)).0;
+            matches!(target, Target::Field(found) if record.first_of(found) == record.first_of(index))
+        };
+        let is_own: Vec<bool> = (0..fields.len()).map(is_own).collect();
+        let has_successors = fields.iter().any(|field| field.is_successor());
+        for (index, (field, default)) in fields.iter().zip(defaults::for_older_rows(table, plan.list)).enumerate() {
+            let mut siblings = if has_successors { record.fields_of(index) } else { vec![index] };
+            let is_retired = !siblings.iter().any(|&it| is_own[it]) && !rules.gives_name(field.first_name());
+            siblings.retain(|&sibling| sibling != index);
+            plan.columns.push(Column { usage: Usage::of(field), is_retired, siblings, default });
+            if is_own[index] {
+                plan.member(table, rules, change, field.source_name(), &[]);
             }
         }
         plan
+    }
+
+    fn targets<'t>(&self, table: &'t Table, rules: &'t Rules) -> Targets<'t> {
+        Targets { table, rules, declaration: self.list.map(|place| &table.history.declarations[place]) }
+    }
+
+    /// Whether a row has a value or a true null for the column that field `index` belongs to.
+    #[inline]
+    pub fn is_sent(&self, cells: &[Option<Bound<'_>>], index: usize) -> bool {
+        let has = |index: usize| cells[index].is_some_and(|bound| bound.node.value() != Value::Unsent);
+        has(index) || self.columns[index].siblings.iter().any(|&sibling| has(sibling))
     }
 
     /// Records that `table` needs no growth for this change's names and hints.
@@ -111,9 +117,9 @@ impl Plan {
         if let Some(&known) = self.by_name.get(name) {
             return known;
         }
-        let (found, rule) = target(&table.schema.record, rules, name, names);
+        let (found, rule) = self.targets(table, rules).find(name, names, change.encoding.member(name));
         let column = match found {
-            Target::Column(index) if !(change.dialect.hides)(name) => Some(index),
+            Target::Field(index) if !(change.dialect.hides)(name) => Some(index),
             _ => None,
         };
         let configured = rule.and_then(|rule| rules.columns[rule].from.as_ref());

@@ -1,10 +1,12 @@
 //! The slow path: the table as it must be to take a change.
 
-use super::bind::{Target, target};
+use super::columns::{self, Member, too_wide};
+use super::target::{Target, Targets};
+use super::{declarations, withheld};
 use crate::normalize::change::{Change, Context, KeyNames, Role};
-use crate::normalize::schema::evolve::Clash;
-use crate::normalize::schema::names::{is_meta_name, name_records};
-use crate::normalize::schema::{Basis, Field, META_COLUMNS, Record, Schema, Table, Type};
+use crate::normalize::encoding::Encoding;
+use crate::normalize::schema::names::name_records;
+use crate::normalize::schema::{Basis, Field, Meta, Schema, Table, Type};
 use crate::normalize::syntax::Value;
 use crate::normalize::{Outcome, Reason, Rules, Stop, limits};
 
@@ -30,50 +32,84 @@ pub fn new_table(name: String, origin: Option<String>, rules: &Rules, change: &C
     };
     let mut schema = configured.cloned().or_else(from_file).unwrap_or_else(|| Schema::empty(&name));
     schema.record.fields.retain(|field| !is_dropped(rules, field) && !(change.dialect.hides)(field.source_name()));
-    Table { name, schema, key: Vec::new(), origin }
+    Table { origin, ..Table::new(name, schema) }
 }
 
 fn is_dropped(rules: &Rules, field: &Field) -> bool {
-    rules.column(field.source_name(), Some(field)).is_some_and(|rule| rules.columns[rule].drop)
+    rules.column(field.source_name(), Some(field)).is_some_and(|rule| rules.columns[rule].drops())
 }
 
-/// `table` grown as far as it may. `matched` notes the `columns` rules that applied.
-pub fn grown(table: &Table, context: &Context<'_>, change: &Change<'_, '_>, matched: &mut [bool]) -> Outcome<Table> {
+/// `table` grown as far as it may for a change with the stamp `order`. It has no rows yet if `is_new`.
+pub fn grown<'a>(
+    before: &Table,
+    is_new: bool,
+    context: &Context<'a>,
+    change: &Change<'a, '_>,
+    order: i64,
+) -> Outcome<Table> {
     let rules = context.rules;
-    let has_meta = rules.meta || table.schema.has_meta();
-    let mut table = table.clone();
-    let source_columns = table.schema.source_fields().len();
-    table.schema.record.fields.truncate(source_columns);
+    let has_meta = rules.meta || before.schema.has_meta();
+    let mut table = before.clone();
+    let known_fields = before.schema.source_fields().len();
+    table.schema.record.fields.truncate(known_fields);
     if let Some(adopted) = rules.adopted.as_ref().filter(|_| change.table.role != Role::ForeignSet) {
         follow_batch_schema(&mut table, adopted, rules)?;
     }
-    let is_sent = add_columns(&mut table, rules, change, matched)?;
-    learn_key(&mut table, context, change)?;
+    let known_list = declarations::find(&table, rules, change);
+    let new_list = if known_list.is_none() { declarations::begin(&mut table, context, change, order) } else { None };
+    let is_sent = add_columns(&mut table, context, change, known_list.or(new_list), new_list.is_some())?;
+    declarations::follow_settings(&mut table, rules);
+    // Release 0.1.0 took a wrong key from some producers.
+    let may_change_key = before.schema.has_meta() && before.schema.meta_index(Meta::Order).is_none();
+    learn_key(&mut table, context, change, may_change_key)?;
+    note_snapshot(&mut table, is_new, change, order);
 
+    let mut version = table.schema.version();
     let record = &mut table.schema.record;
-    for (field, is_sent) in record.fields.iter_mut().zip(is_sent) {
+    let mut has_successor = vec![false; record.fields.len()];
+    for index in (0..record.fields.len()).filter(|&index| record.fields[index].is_successor()) {
+        has_successor[record.first_of(index)] = true;
+    }
+    for (index, (field, is_sent)) in record.fields.iter_mut().zip(is_sent).enumerate() {
         name_records(&mut field.slot.ty, &format!("{}__{}", record.name, field.name));
-        if has_meta && !is_sent {
+        if (has_meta && !is_sent) || has_successor[index] {
             field.allow_null();
         }
         // Two keys must never become one double.
         if field.basis == Basis::Inferred
             && matches!(field.slot.ty, Type::Long | Type::Null)
-            && table.key.contains(&field.name)
+            && table.key.iter().any(|key| key == field.first_name())
         {
             field.basis = Basis::Exact;
         }
+        // Earlier rows say nothing of a new column, but a document that lacked a field has none.
+        if index >= known_fields && !is_new && has_meta && (!change.is_whole || field.is_successor()) {
+            version += 1;
+            field.set_added(version);
+        }
     }
     if has_meta {
-        if let Some(field) = record.fields.iter().find(|field| is_meta_name(&field.name)) {
+        let is_taken =
+            |name: &str| Meta::ALL[..Meta::Order as usize].iter().any(|it| it.name().eq_ignore_ascii_case(name));
+        if let Some(field) = record.fields.iter().find(|field| is_taken(&field.name)) {
             return Err(halt(format!(
                 "table {} has a column {}, as lakefeed's meta columns do; set `meta = false`",
                 table.name, field.name
             )));
         }
-        record.fields.extend(META_COLUMNS.map(|(name, ty)| Field::new(name, ty, Basis::Meta)));
+        table.schema.add_meta();
     }
+    new_list.inspect(|&place| declarations::trim(&mut table, before, place));
     Ok(table)
+}
+
+fn note_snapshot(table: &mut Table, is_new: bool, change: &Change<'_, '_>, order: i64) {
+    let history = &mut table.history;
+    if is_new {
+        history.first_order = Some(order);
+    } else if change.starts_snapshot && history.first_order < Some(order) {
+        history.new_snapshot = history.new_snapshot.max(Some(order));
+    }
 }
 
 /// The batch layer's schema may have gained columns since the table adopted it.
@@ -83,102 +119,75 @@ fn follow_batch_schema(table: &mut Table, adopted: &Schema, rules: &Rules) -> Ou
         let same_name = record.fields.iter().position(|field| field.name == wanted.name);
         let Some(index) = same_name.or_else(|| record.position(wanted.source_name())) else {
             let mut field = wanted.clone();
-            field.attributes.shift_remove("default");
-            // Earlier files lack it, so it needs a null default.
-            if !matches!(field.slot.ty, Type::Null | Type::Union(_)) {
-                field.slot.null = crate::normalize::schema::Null::First;
-            }
+            field.make_optional();
             record.fields.push(field);
             continue;
         };
         let field = &mut record.fields[index];
-        let reads_batch_files = field.slot.ty.to_string() == wanted.slot.ty.to_string()
+        let is_nested = matches!(field.slot.ty, Type::Record(_) | Type::Array(_) | Type::Map(_));
+        let reads_batch_files = (is_nested && field.slot.ty.to_string() == wanted.slot.ty.to_string())
             || wanted.clone().configure(&field.slot.ty).is_ok()
             || field.configure(&wanted.slot.ty).is_ok();
         if field.name != wanted.name || !reads_batch_files {
             return Err(halt(format!(
                 "table {} has the column {} {} where `schema` has {} {}; land in a new `table`, or remove `schema`",
-                table.name, field.name, field.slot.ty, wanted.name, wanted.slot.ty
+                table.name,
+                field.name,
+                field.slot.ty.described(),
+                wanted.name,
+                wanted.slot.ty.described()
             )));
         }
     }
     Ok(())
 }
 
-/// Returns, for each column, whether the change has a value or a true null for it.
-fn add_columns(table: &mut Table, rules: &Rules, change: &Change<'_, '_>, matched: &mut [bool]) -> Outcome<Vec<bool>> {
-    let too_wide = || {
-        Reason::Limit.because(format!("the table or a record in it would have more than {} columns", limits::COLUMNS))
-    };
+/// Returns, for each field, whether the change has a value or a true null for it. `list` is the place of the change's
+/// list of columns among the table's.
+fn add_columns<'a>(
+    table: &mut Table,
+    context: &Context<'a>,
+    change: &Change<'a, '_>,
+    list: Option<usize>,
+    is_new_list: bool,
+) -> Outcome<Vec<bool>> {
     let mut members = change.encoding.members(change.image);
     members.retain(|(name, ..)| !(change.dialect.hides)(name));
     if members.len() > limits::COLUMNS {
         return Err(too_wide());
     }
     let names: Vec<&str> = members.iter().map(|(name, ..)| *name).collect();
-    let record = &mut table.schema.record;
-    let mut is_sent = vec![false; record.fields.len()];
+    withheld::check(table, context.rules, change, &names, list)?;
+    let (mut fields, mut is_sent) = (Vec::new(), Vec::new());
     for (name, declared, node) in members {
-        let (found, rule) = target(record, rules, name, &names);
-        rule.inspect(|&rule| matched[rule] = true);
-        let rule = rule.map(|rule| &rules.columns[rule]);
-        let index = match found {
-            Target::Dropped => continue,
-            Target::Column(index) => index,
-            Target::New if record.fields.len() >= limits::COLUMNS => return Err(too_wide()),
-            Target::New => {
-                record.fields.push(new_field(record, rules, name, rule.and_then(|rule| rule.name.as_deref())));
-                is_sent.push(false);
-                record.fields.len() - 1
-            }
-        };
+        let member = Member { name, declared, node };
+        let Some(index) = columns::fit(table, context, change, (member, &names), list)? else { continue };
+        fields.push((name, index));
+        is_sent.resize(table.schema.fields().len(), false);
         is_sent[index] = match node.value() {
             Value::Unsent => false,
             Value::Null => !change.op.removes() && node.key() == name,
             _ => true,
         };
-        let field = &mut record.fields[index];
-        let configured = rule.and_then(|rule| rule.ty.as_ref());
-        let encoding = rule.and_then(|rule| rule.from.as_ref()).unwrap_or(declared);
-        let fitted =
-            configured.map_or(Ok(()), |ty| field.configure(ty)).and_then(|()| rules.evolver.fit(field, encoding, node));
-        match fitted {
-            Ok(()) => {}
-            Err(Clash::TooManyFields) => return Err(too_wide()),
-            Err(Clash::Types { path, have, want }) => {
-                let who = if configured.is_some() { "the settings say" } else { "the source now sends" };
-                let mut text = format!(
-                    "column {}{path} of table {} is {have}, but {who} {want}; set `columns.{name}.name` to land it in a new column",
-                    field.name, table.name
-                );
-                if configured.is_none()
-                    && path.is_empty()
-                    && !matches!(*have, Type::Record(_) | Type::Array(_) | Type::Map(_))
-                {
-                    text += &format!(", or `columns.{name}.type = \"{have}\"` to keep the values that fit");
-                }
-                return Err(halt(text));
-            }
-        }
     }
+    if let Some(place) = list.filter(|_| is_new_list) {
+        declarations::finish(table, place, &fields);
+    }
+    is_sent.resize(table.schema.fields().len(), false);
     Ok(is_sent)
 }
 
-fn new_field(record: &Record, rules: &Rules, source: &str, renamed: Option<&str>) -> Field {
-    let field = |name: String| Field::new(name, Type::Null, Basis::Inferred);
-    match renamed {
-        Some(name) => field(name.to_owned()),
-        None => field(record.free_name(source, |name| is_meta_name(name) || rules.gives_name(name))).known_as(source),
-    }
-}
-
-fn learn_key(table: &mut Table, context: &Context<'_>, change: &Change<'_, '_>) -> Outcome<()> {
+fn learn_key(table: &mut Table, context: &Context<'_>, change: &Change<'_, '_>, may_change: bool) -> Outcome<()> {
     let (rules, record) = (context.rules, &table.schema.record);
-    let column = |name: &String| match target(record, rules, name, &[]).0 {
-        Target::Column(index) => Some(record.fields[index].name.clone()),
+    let targets = Targets { table, rules, declaration: None };
+    let first_name = |index: usize| record.fields[index].first_name().to_owned();
+    let column = |name: &String| match targets.find(name, &[], &Encoding::Untyped).0 {
+        Target::Field(index) => Some(first_name(index)),
         Target::Dropped => None,
-        Target::New => record.position(name).map(|index| record.fields[index].name.clone()),
+        Target::New => record.position(name).map(first_name),
     };
+    // `columns.NEW.was` may have joined a key's column to an earlier one.
+    let known: Vec<String> = table.key.iter().map(|key| record.index_of(key).map_or(key.clone(), first_name)).collect();
     let columns = |names: &[String]| names.iter().map(column).collect::<Option<Vec<_>>>().filter(|key| !key.is_empty());
     let configured = if change.table.role == Role::ForeignSet { &[][..] } else { &rules.key };
     let (key, who) = match columns(configured) {
@@ -194,9 +203,10 @@ fn learn_key(table: &mut Table, context: &Context<'_>, change: &Change<'_, '_>) 
             }
         },
     };
-    if table.key.is_empty() {
+    let is_same = key.len() == known.len() && key.iter().all(|column| known.contains(column));
+    if known.is_empty() || (may_change && configured.is_empty() && !is_same) {
         table.key = key;
-    } else if key.len() != table.key.len() || !key.iter().all(|column| table.key.contains(column)) {
+    } else if !is_same {
         return Err(halt(format!(
             "the key of table {} is {:?}, but {who} {key:?}; set `key = {:?}` to keep it, or land in a new `table`",
             table.name, table.key, table.key

@@ -2,48 +2,50 @@
 //! plan does not cover takes the slow path, which asks for the table to grow.
 
 mod bind;
+mod columns;
+mod declarations;
+mod defaults;
 mod grow;
 mod naming;
+mod order;
+mod renames;
 mod routes;
 mod row;
 mod slow;
+mod target;
+mod withheld;
 
 use std::sync::Arc;
 
 pub use naming::Naming;
+pub use order::{CLOCK_SKEW_MILLIS, Stamps, stamp_of_extract};
 
 use self::bind::{Bound, Plan};
 use self::grow::halt;
 use self::routes::{Found, Routes};
 use self::row::RowWriter;
 use self::slow::{Plans, SlowPath};
-use super::change::{Before, Change, Context, Op, SourceTable};
+use super::change::{Before, Change, Context, KeyNames, Op, SourceTable};
 use super::coerce::Digits;
 use super::rows::Entry;
 use super::schema::Table;
 use super::syntax::{Node, Value};
-use super::{Input, Need, Outcome, Reason, Rows, Rules, Skipped, limits};
+use super::{Input, Need, Outcome, Reason, Rows, Skipped, Stamp, limits};
 
 /// The years 1 to 9999, in epoch milliseconds.
 const CHANGE_TIMES: std::ops::Range<i64> = -62_135_596_800_000..253_402_300_800_000;
 
 /// Takes the changes that envelopes find, and holds their rows.
+#[derive(Default)]
 pub struct Sink {
     pub rows: Rows,
     pub last_op: Option<Op>,
-    /// For each `columns` rule, whether it has applied to any column.
-    pub matched: Vec<bool>,
     routes: Routes,
     /// For each of `rows.tables`.
     plans: Vec<Plans>,
 }
 
 impl Sink {
-    pub fn new(rules: &Rules) -> Self {
-        let matched = vec![false; rules.columns.len()];
-        Self { rows: Rows::default(), last_op: None, matched, routes: Routes::default(), plans: Vec::new() }
-    }
-
     pub fn learn(&mut self, table: Arc<Table>) {
         let index = self.routes.learn(&mut self.rows.tables, table);
         self.plans.resize_with(self.rows.tables.len(), Plans::default);
@@ -74,7 +76,8 @@ impl Sink {
         let source_name = |column: &String| {
             let renamed =
                 rules.columns.iter().find(|rule| rule.name.as_ref() == Some(column)).map(|rule| rule.column.as_str());
-            let field = table.schema.fields().iter().find(|field| field.name == *column);
+            // A renamed key goes by its newest name.
+            let field = table.schema.fields().iter().rfind(|field| field.first_name() == column);
             &*arena.alloc_str(renamed.or(field.map(|field| field.source_name())).unwrap_or(column))
         };
         let key = if table.key.is_empty() { &rules.key } else { &table.key };
@@ -94,17 +97,27 @@ impl Sink {
         if !CHANGE_TIMES.contains(&time) {
             return Err(Reason::Envelope.because("the time of the change is outside the years 1 to 9999"));
         }
+        let order = match (context.message.stamp, rules.as_of, change.origin) {
+            (Stamp::Exactly(stamp), ..) => stamp,
+            (_, Some(as_of), _) if change.op != Op::Truncate => Some(stamp_of_extract(as_of)),
+            (.., Some(origin)) => origin.order,
+            _ => Some(self.rows.stamps.next(context.message, change.sent, change.time)),
+        };
+        let stamp = order.unwrap_or(time * 1_000);
         let index = match self.routes.find(&self.rows.tables, context, &change.table)? {
             Found::Table(index) => index,
             Found::Absent(route) => {
                 let table = grow::new_table(route.name, route.origin, rules, &change);
-                let to = Arc::new(grow::grown(&table, context, &change, &mut self.matched)?);
+                let to = Arc::new(grow::grown(&table, true, context, &change, stamp)?);
                 return Err(Need::Growth { from: None, to }.into());
             }
         };
         let Rows { tables, bytes, entries, .. } = &mut self.rows;
         let table = &tables[index];
-        let mut slow = SlowPath { table, context, change: &change, matched: &mut self.matched };
+        let slow = SlowPath { table, context, change: &change, order: stamp };
+        if change.starts_snapshot {
+            slow.check()?;
+        }
         let plan = slow.plan(&mut self.plans[index])?;
         let cells = match plan.bind(context.arena, change.image) {
             Ok(cells) => cells,
@@ -120,19 +133,11 @@ impl Sink {
                 table.name
             )));
         }
-        let is_unsent = |&&column: &&usize| cells[column].is_none_or(|bound| bound.node.value() == Value::Unsent);
-        if change.op == Op::Delete
-            && let Some(&column) = plan.key.iter().find(is_unsent)
-        {
-            let column = &table.schema.fields()[column].name;
-            return Err(
-                Reason::Envelope.because(format!("the delete lacks the key column {column}, so it names no row"))
-            );
-        }
+        check_key(context, &change, table, plan, cells)?;
         let (start, row) = (bytes.len(), i64::from(context.message.first_row) + entries.len() as i64);
         let writer = RowWriter { context, change: &change, table, plan, cells };
         let cut_times = writer
-            .write(bytes, time, row)
+            .write(bytes, time, row, order)
             .map_err(|(column, fault)| slow.explain(plan, column, cells[column], fault))?;
         if !context.allowance.covers(bytes.len(), context.arena.allocated_bytes()) {
             return Err(Reason::Limit.because(limits::Allowance::EXCEEDED));
@@ -160,6 +165,29 @@ impl Sink {
         };
         self.emit(context, Change { op: Op::Delete, image: old, ..change })?;
         self.emit(context, Change { op: Op::Insert, image: new, ..change })
+    }
+}
+
+/// A row without its key would be folded with every other such row.
+#[inline]
+fn check_key(
+    context: &Context<'_>,
+    change: &Change<'_, '_>,
+    table: &Table,
+    plan: &Plan,
+    cells: &[Option<Bound<'_>>],
+) -> Outcome<()> {
+    let Some(&unsent) = plan.key.iter().find(|&&index| !plan.is_sent(cells, index)) else { return Ok(()) };
+    // Sparse JSON leaves out a null, which may be one part of a key. Any producer may choose any Kafka key.
+    let has_part = plan.key.iter().any(|&index| plan.is_sent(cells, index));
+    let is_guessed = matches!(change.key, KeyNames::PerhapsKafkaKey) && context.rules.key.is_empty();
+    match change.op {
+        Op::Truncate => Ok(()),
+        op if op != Op::Delete && (has_part || is_guessed || !table.schema.has_meta()) => Ok(()),
+        op => {
+            let (op, column) = (op.name(), &table.schema.fields()[unsent].name);
+            Err(Reason::Envelope.because(format!("the {op} lacks the key column {column}, so it names no row")))
+        }
     }
 }
 

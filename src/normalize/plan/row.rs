@@ -18,7 +18,7 @@ pub struct RowWriter<'r, 'a> {
 impl RowWriter<'_, '_> {
     /// Returns how many times were cut, or the column at fault.
     #[inline]
-    pub fn write(&self, out: &mut Vec<u8>, time: i64, row: i64) -> Result<u64, (usize, Fault)> {
+    pub fn write(&self, out: &mut Vec<u8>, time: i64, row: i64, order: Option<i64>) -> Result<u64, (usize, Fault)> {
         let Context { arena, rules, allowance, .. } = *self.context;
         let mut coercer =
             Coercer { arena, allowance, dialect: self.change.dialect, zone: rules.zone.as_ref(), out, cut_times: 0 };
@@ -28,6 +28,10 @@ impl RowWriter<'_, '_> {
             let written = match cell {
                 Some(bound) if !matches!(bound.node.value(), Value::Unsent) => {
                     coercer.write(bound.node, self.plan.encoding(*bound), &field.slot, column.usage)
+                }
+                None if let Some(default) = column.default.as_ref().filter(|_| !self.change.op.removes()) => {
+                    coercer.out.extend_from_slice(default);
+                    Ok(())
                 }
                 _ => {
                     is_complete = false;
@@ -39,6 +43,10 @@ impl RowWriter<'_, '_> {
         let cut_times = coercer.cut_times;
         if self.table.schema.has_meta() {
             self.meta(out, time, row, is_complete);
+            long(out, order);
+            if self.plan.version.is_some() {
+                long(out, self.plan.version);
+            }
         }
         Ok(cut_times)
     }
@@ -50,6 +58,7 @@ impl RowWriter<'_, '_> {
             partition: message.partition.map(i64::from),
             offset: message.offset,
             row: Some(row),
+            order: None,
         });
         text(out, Some(change.op.name()));
         long(out, Some(time));
@@ -72,10 +81,16 @@ impl RowWriter<'_, '_> {
         long(out, origin.row);
     }
 
+    /// All the fields of each column that the change does not tell.
     fn missing(&self) -> impl Iterator<Item = &Field> {
-        let columns = self.table.schema.fields().iter().zip(&self.plan.columns).zip(self.cells);
-        columns.filter_map(|((field, column), cell)| {
-            let is_missing = cell.map_or(!self.change.is_whole, |bound| matches!(bound.node.value(), Value::Unsent));
+        let columns = &self.plan.columns;
+        let is_unknown = |index: usize| match self.cells[index] {
+            Some(bound) => matches!(bound.node.value(), Value::Unsent),
+            None => !self.change.is_whole && (columns[index].default.is_none() || self.change.op.removes()),
+        };
+        let fields = self.table.schema.fields().iter().zip(columns).enumerate();
+        fields.filter_map(move |(index, (field, column))| {
+            let is_missing = is_unknown(index) && column.siblings.iter().all(|&sibling| is_unknown(sibling));
             (is_missing && !column.is_retired).then_some(field)
         })
     }

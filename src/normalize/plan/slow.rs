@@ -6,11 +6,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::bind::{Bound, Plan, Unbound};
+use super::columns::may_be_changed_number;
 use super::grow::{self, halt};
 use crate::normalize::change::{Change, Context};
 use crate::normalize::coerce::Fault;
 use crate::normalize::encoding::Encoding;
-use crate::normalize::schema::{Null, Table};
+use crate::normalize::schema::{Basis, Null, Table};
 use crate::normalize::syntax::Node;
 use crate::normalize::{Need, Outcome, Reason, Rejection, Stop};
 
@@ -24,14 +25,15 @@ pub struct SlowPath<'s, 'a> {
     pub table: &'s Arc<Table>,
     pub context: &'s Context<'a>,
     pub change: &'s Change<'a, 's>,
-    pub matched: &'s mut [bool],
+    /// The change's stamp.
+    pub order: i64,
 }
 
 impl<'a> SlowPath<'_, 'a> {
     /// Succeeds only if the table needs no growth for the change.
     #[cold]
-    fn check(&mut self) -> Outcome<()> {
-        let to = grow::grown(self.table, self.context, self.change, self.matched)?;
+    pub fn check(&self) -> Outcome<()> {
+        let to = grow::grown(self.table, false, self.context, self.change, self.order)?;
         if to == **self.table {
             Ok(())
         } else {
@@ -40,7 +42,7 @@ impl<'a> SlowPath<'_, 'a> {
     }
 
     #[inline]
-    pub fn plan<'p>(&mut self, plans: &'p mut Plans) -> Outcome<&'p mut Plan> {
+    pub fn plan<'p>(&self, plans: &'p mut Plans) -> Outcome<&'p mut Plan> {
         let change = self.change;
         let id = (change.encoding.shape().map_or(0, |shape| shape.id), std::ptr::from_ref(change.dialect).addr());
         if plans.len() > PLANS {
@@ -56,7 +58,7 @@ impl<'a> SlowPath<'_, 'a> {
     }
 
     #[cold]
-    pub fn bind(&mut self, plan: &mut Plan) -> Outcome<&'a mut [Option<Bound<'a>>]> {
+    pub fn bind(&self, plan: &mut Plan) -> Outcome<&'a mut [Option<Bound<'a>>]> {
         self.check()?;
         if plan.is_overgrown() {
             *plan = Plan::new(self.table, self.context.rules, self.change);
@@ -73,10 +75,17 @@ impl<'a> SlowPath<'_, 'a> {
     }
 
     #[cold]
-    pub fn explain(&mut self, plan: &Plan, column: usize, cell: Option<Bound<'_>>, fault: Fault) -> Box<Stop> {
+    pub fn explain(&self, plan: &Plan, column: usize, cell: Option<Bound<'_>>, fault: Fault) -> Box<Stop> {
         let field = &self.table.schema.fields()[column];
         let (name, ty, table) =
             (cell.map_or(field.source_name(), |bound| bound.node.key()), &field.slot.ty, &self.table.name);
+        let fault = match fault {
+            // One document says nothing of the next, so no setting would mend it.
+            Fault::NoUnit | Fault::NoMeaning if self.change.dialect.is_schemaless && field.basis != Basis::Fixed => {
+                Fault::Misfit("the value is of another type")
+            }
+            fault => fault,
+        };
         let way_out = match fault {
             Fault::Misfit(why) => {
                 // Trying this column alone keeps plain bad values off the slow path.
@@ -84,7 +93,7 @@ impl<'a> SlowPath<'_, 'a> {
                 let (encoding, node) =
                     cell.map_or((&Encoding::Untyped, Node::NULL), |bound| (plan.encoding(bound), bound.node));
                 let may_grow = self.context.rules.evolver.fit(&mut tried, encoding, node).is_err() || tried != *field;
-                if (may_grow || field.slot.null == Null::Never)
+                if (may_grow || may_be_changed_number(field, encoding, node) || field.slot.null == Null::Never)
                     && let Err(stop) = self.check()
                 {
                     return stop;
@@ -92,7 +101,7 @@ impl<'a> SlowPath<'_, 'a> {
                 let detail = format!("{why} (the column is {ty})");
                 return Box::new(Stop::Reject(Rejection {
                     reason: Reason::Value,
-                    column: Some(field.name.clone()),
+                    column: Some(if field.is_successor() { name.to_owned() } else { field.name.clone() }),
                     detail,
                 }));
             }

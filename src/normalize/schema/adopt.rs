@@ -34,6 +34,7 @@ impl Schema {
         let mut schema = Self::from_avro(avro)?;
         schema.file_header = batch.file_header.clone();
         schema.record.fields.truncate(schema.source_fields().len());
+        schema.record.fields.iter_mut().for_each(Field::unlink);
         // odata2avro writes names that Java's Avro refuses; that accepts any letter, as Sqoop does.
         let is_valid = |name: &str| {
             name.chars().all(|c| c.is_alphanumeric() || c == '_') && name.starts_with(|c: char| !c.is_ascii_digit())

@@ -1,8 +1,8 @@
 //! How a column's type starts and grows.
 
-use super::derive::{MAX_PRECISION, scalar_type};
+use super::derive::scalar_type;
 use super::{Basis, Field, Null, Record, Slot, Type, Unit};
-use crate::normalize::coerce::number::fits_double;
+use crate::normalize::coerce::number::{exact_double, fits_double};
 use crate::normalize::encoding::{Decimal, Encoding, Hint, Timestamp};
 use crate::normalize::syntax::Node;
 use crate::normalize::{Nested, limits};
@@ -65,7 +65,7 @@ impl Evolver {
             (_, None) => Ok(()),
             (have, Some(want)) => {
                 if *basis == Basis::Inferred && *have == Type::Long {
-                    if want == Type::Double || want == Type::Float {
+                    if want == Type::Double || want == Type::Float || is_short_fraction(sample) {
                         *have = Type::Double;
                     } else if sample.node.int().is_some_and(|int| !fits_double(int)) {
                         *basis = Basis::Exact;
@@ -121,6 +121,12 @@ impl Evolver {
     }
 }
 
+/// Whether the value is a decimal of no declared size that is no integer, and that a double gives back.
+fn is_short_fraction(sample: Sample<'_, '_>) -> bool {
+    let digits = sample.node.text().filter(|_| sample.node.token().hint == Hint::Decimal);
+    digits.is_some_and(|digits| digits.parse::<i64>().is_err() && exact_double(digits, Basis::Exact).is_ok())
+}
+
 fn clash(have: &Type, want: Type) -> Clash {
     Clash::Types { path: String::new(), have: Box::new(have.clone()), want: Box::new(want) }
 }
@@ -160,45 +166,39 @@ fn promote(have: &Type, basis: Basis, want: &Type, encoding: &Encoding) -> Optio
         ) => true,
         _ => false,
     };
-    match (have, want) {
-        _ if holds => Some(have.clone()),
-        (Type::Int, Type::Long) => Some(Type::Long),
-        (Type::Int | Type::Float, Type::Int | Type::Float | Type::Double) => Some(Type::Double),
-        (&Type::Decimal { precision, scale, fixed: None }, _) => {
-            let (whole_digits, wanted_scale) = match *want {
-                Type::Decimal { precision, scale, .. } => (precision - scale, scale),
-                Type::Int => (10, 0),
-                Type::Long => (19, 0),
-                _ => return None,
-            };
-            let precision = precision.max(whole_digits + scale);
-            (wanted_scale <= scale && precision <= MAX_PRECISION).then(|| Type::decimal(precision, scale))
-        }
-        _ => None,
+    if holds {
+        return Some(have.clone());
     }
+    let common = match have {
+        // The scale stays, since the bytes of earlier files count in it.
+        Type::Decimal { .. } => have.common_decimal(want).filter(|_| *want != Type::Boolean)?,
+        Type::Int | Type::Float if *want != Type::Boolean => have.common_with(want),
+        _ => return None,
+    };
+    have.widens_to(&common).then_some(common)
 }
 
 impl Field {
     /// Takes the type that the settings give, if the column's earlier values can be read as that.
     pub(in crate::normalize) fn configure(&mut self, want: &Type) -> Result<(), Clash> {
-        let is_safe = match (&self.slot.ty, want) {
-            (have, want) if have == want => true,
-            (Type::Null, _) => {
-                self.slot.null = Null::First;
-                true
-            }
-            (Type::Int, Type::Long) | (Type::Int | Type::Float, Type::Double) => true,
-            (Type::Long, Type::Double) => self.basis == Basis::Inferred,
-            (Type::Decimal { precision, scale, fixed: None }, Type::Decimal { precision: more, scale: same, .. }) => {
-                more >= precision && same == scale
-            }
-            _ => false,
-        };
-        if !is_safe {
-            return Err(clash(&self.slot.ty, want.clone()));
+        let have = &self.slot.ty;
+        let may_round = (have, want) == (&Type::Long, &Type::Double) && self.basis != Basis::Inferred;
+        if may_round || !have.widens_to(want) {
+            return Err(clash(have, want.clone()));
+        }
+        if *have == Type::Null && *want != Type::Null {
+            self.slot.null = Null::First;
         }
         (self.slot.ty, self.basis) = (want.clone(), Basis::Fixed);
         Ok(())
+    }
+
+    /// For a field that earlier files lack, which therefore needs null as its default.
+    pub(in crate::normalize) fn make_optional(&mut self) {
+        self.attributes.shift_remove("default");
+        if !matches!(self.slot.ty, Type::Null | Type::Union(_)) {
+            self.slot.null = Null::First;
+        }
     }
 
     /// Lets an adopted column be null. The batch layer's files still read under it.

@@ -137,31 +137,9 @@ impl Unit {
     }
 }
 
-/// The meta columns, in row order.
-pub const META_COLUMNS: [(&str, Type); 8] = [
-    ("meta_op", Type::String),
-    ("meta_time", Type::Timestamp { unit: Unit::Millis, local: false }),
-    ("meta_position", Type::String),
-    ("meta_missing", Type::String),
-    ("meta_topic", Type::String),
-    ("meta_partition", Type::Int),
-    ("meta_offset", Type::Long),
-    ("meta_row", Type::Int),
-];
-
 impl Schema {
     pub fn fields(&self) -> &[Field] {
         &self.record.fields
-    }
-
-    pub fn has_meta(&self) -> bool {
-        self.fields().last().is_some_and(|field| field.basis == Basis::Meta)
-    }
-
-    /// The columns that come from the source.
-    pub fn source_fields(&self) -> &[Field] {
-        let meta = if self.has_meta() { META_COLUMNS.len() } else { 0 };
-        &self.fields()[..self.fields().len().saturating_sub(meta)]
     }
 }
 
@@ -172,10 +150,13 @@ impl Record {
         named(str::eq).or_else(|| self.source_position(name)).or_else(|| named(str::eq_ignore_ascii_case))
     }
 
-    /// The field that a source means by `name`: by `columnName`, name or alias, then ignoring case.
+    /// The field that a source means by `name`: by `columnName`, name or alias, then ignoring case. Of several with
+    /// just that source name, it means the newest.
     pub(in crate::normalize) fn source_position(&self, name: &str) -> Option<usize> {
         let find = |test: &dyn Fn(&Field) -> bool| self.fields.iter().position(test);
-        find(&|field| field.source_name() == name)
+        self.fields
+            .iter()
+            .rposition(|field| field.source_name() == name)
             .or_else(|| find(&|field| field.basis == Basis::Fixed && field.names().any(|known| known == name)))
             .or_else(|| find(&|field| field.answers_to(name)))
     }
@@ -192,7 +173,10 @@ impl Field {
 
     /// The column's name in the source, which Sqoop and lakefeed both keep in `columnName`.
     pub fn source_name(&self) -> &str {
-        self.attributes.get("columnName").and_then(|name| name.as_str()).unwrap_or(&self.name)
+        if self.attributes.is_empty() {
+            return &self.name;
+        }
+        self.attribute(super::successors::SOURCE_NAME).or_else(|| self.attribute("columnName")).unwrap_or(&self.name)
     }
 
     /// Every name that the field answers to.
@@ -234,6 +218,22 @@ impl Slot {
 impl Type {
     pub const fn timestamp(unit: Unit) -> Self {
         Self::Timestamp { unit, local: false }
+    }
+
+    /// All that a reader sees of a type.
+    pub fn described(&self) -> String {
+        let list = |parts: Vec<String>| parts.join(", ");
+        match self {
+            Self::Record(record) => {
+                let fields = record.fields.iter().map(|field| format!("{}: {}", field.name, field.slot.ty.described()));
+                format!("record<{}>", list(fields.collect()))
+            }
+            Self::Array(item) => format!("array<{}>", item.ty.described()),
+            Self::Map(value) => format!("map<{}>", value.ty.described()),
+            Self::Union(branches) => format!("union<{}>", list(branches.iter().map(|it| it.ty.described()).collect())),
+            Self::Decimal { fixed: Some(fixed), .. } => format!("{self} on fixed({})", fixed.size),
+            _ => self.to_string(),
+        }
     }
 
     pub const fn decimal(precision: u8, scale: u8) -> Self {

@@ -1,6 +1,6 @@
 //! Names that Avro and Hive accept.
 
-use super::{Field, META_COLUMNS, Record, Type};
+use super::{Field, Meta, Record, Type};
 
 /// The name with `_` for each character that Avro refuses, and before a leading digit.
 pub fn avro_name(source: &str) -> String {
@@ -12,8 +12,7 @@ impl Record {
     /// A name for a new field that no other has, even to Hive, which ignores case.
     pub(in crate::normalize) fn free_name(&self, source: &str, also_taken: impl Fn(&str) -> bool) -> String {
         let base = avro_name(source);
-        let is_taken =
-            |name: &str| also_taken(name) || self.fields.iter().any(|field| field.name.eq_ignore_ascii_case(name));
+        let is_taken = |name: &str| also_taken(name) || self.fields.iter().any(|field| field.is_called(name));
         let mut name = base.clone();
         let mut number = 1;
         while is_taken(&name) {
@@ -25,10 +24,16 @@ impl Record {
 }
 
 pub fn is_meta_name(name: &str) -> bool {
-    META_COLUMNS.iter().any(|(meta, _)| meta.eq_ignore_ascii_case(name))
+    Meta::ALL.iter().any(|meta| meta.name().eq_ignore_ascii_case(name))
 }
 
 impl Field {
+    /// Whether the files or the views have this name for it, as Hive compares names.
+    fn is_called(&self, name: &str) -> bool {
+        self.name.eq_ignore_ascii_case(name)
+            || (!self.attributes.is_empty() && self.shown_name().eq_ignore_ascii_case(name))
+    }
+
     /// Records the source's name for the field, if it is not the field's own.
     pub(in crate::normalize) fn known_as(mut self, source: &str) -> Self {
         if self.name != source {

@@ -18,13 +18,9 @@ impl Schema {
         let Type::Record(mut record) = slot.ty else { bail!("the schema is not a record") };
         let header = record.attributes.shift_remove(HEADER);
         let file_header = header.map(serde_json::from_value).transpose()?.unwrap_or_default();
-        let first_meta = record.fields.len().saturating_sub(META_COLUMNS.len());
-        let trailing = &mut record.fields[first_meta..];
-        let found = trailing.iter().map(|field| (field.name.as_str(), &field.slot.ty));
-        if found.eq(META_COLUMNS.iter().map(|(name, ty)| (*name, ty))) {
-            trailing.iter_mut().for_each(|field| field.basis = Basis::Meta);
-        }
-        Ok(Self { record, file_header })
+        let mut schema = Self { record, file_header };
+        schema.recognise_meta();
+        Ok(schema)
     }
 }
 
@@ -43,7 +39,7 @@ impl Expander<'_> {
         let ty = match &avro.kind {
             Kind::Union(branches) => return self.union(branches, depth),
             Kind::Record(fields) => {
-                ensure!(fields.len() <= limits::COLUMNS + META_COLUMNS.len(), "more than {} columns", limits::COLUMNS);
+                ensure!(fields.len() <= limits::COLUMNS + Meta::ALL.len(), "more than {} columns", limits::COLUMNS);
                 let fields = fields.iter().map(|field| self.field(field, depth)).collect::<Result<_>>()?;
                 Type::Record(Record { name: avro.name.clone(), fields, attributes: std::mem::take(&mut attributes) })
             }

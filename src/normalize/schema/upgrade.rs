@@ -149,18 +149,13 @@ impl Step {
         let change = match (&from.ty, &to.ty) {
             (Type::Null, _) => return Self::null(to),
             (old, new) if old == new => Change::Same(old.clone()),
-            (Type::Int, Type::Long) => Change::Same(Type::Long),
-            (Type::Int | Type::Long, Type::Double) => Change::IntegerToDouble,
-            (Type::Float, Type::Double) => Change::FloatToDouble,
-            (Type::Decimal { precision, scale, fixed }, Type::Decimal { precision: p, scale: s, fixed: f })
-                if precision <= p && scale == s && fixed == f =>
-            {
-                Change::Same(from.ty.clone())
-            }
             (Type::Record(old), Type::Record(new)) => Change::Record(record_steps(old, new)?),
             (Type::Array(old), Type::Array(new)) => items(false, old, new)?,
             (Type::Map(old), Type::Map(new)) => items(true, old, new)?,
-            (old, new) => bail!("{old} cannot become {new}"),
+            (old, new) if !old.widens_to(new) => bail!("{old} cannot become {new}"),
+            (Type::Int | Type::Long, Type::Double) => Change::IntegerToDouble,
+            (Type::Float, Type::Double) => Change::FloatToDouble,
+            (old, _) => Change::Same(old.clone()),
         };
         ensure!(from.null == Null::Never || to.null != Null::Never, "it can no longer be null");
         Ok(Self::Value { from: from.null, to: to.null, change })

@@ -1,7 +1,8 @@
 //! Normalizes files on all cores, with the rows, order and schemas that one thread would give.
 //!
 //! Each thread takes the next chunk, converts it with the facts known so far, and waits for its turn to hand it over.
-//! Only the chunk whose turn it is may add a fact. A chunk that was converted without some fact is converted again.
+//! Only the chunk whose turn it is may add a fact. A chunk that was converted without some fact is converted again, and
+//! so is one whose first row has a lower `meta_order` than the last row before it.
 
 use std::sync::Arc;
 
@@ -58,6 +59,10 @@ pub struct Engine {
 pub(super) struct Shared {
     pub odata: bool,
     pub time: i64,
+    /// Our clock when the current run began.
+    pub now: i64,
+    /// The `meta_order` of all rows of the current run, if they are a page of a pull.
+    pub page_stamp: Option<i64>,
     pub facts: Mutex<Vec<Fact>>,
     needs: Needs,
     runtime: tokio::runtime::Handle,
@@ -85,6 +90,8 @@ pub(super) struct Turns {
 struct TurnState {
     chunk: u64,
     stopped: bool,
+    /// The place of the latest chunk's input, and the stamp of that input's latest row.
+    stamp: (usize, Option<i64>),
     /// Of the current input, and of those before it.
     input: Tally,
     tally: Tally,
@@ -96,7 +103,7 @@ impl Engine {
         let workers = (0..threads).map(|_| Worker::new(rules)).collect();
         let (odata, time) = (input == normalize::Input::OData, jiff::Timestamp::now().as_millisecond());
         Self {
-            shared: Shared { odata, time, facts: Mutex::default(), needs, runtime },
+            shared: Shared { odata, time, now: time, page_stamp: None, facts: Mutex::default(), needs, runtime },
             workers,
             next_message: 0,
             declared_schema: None,
@@ -105,6 +112,7 @@ impl Engine {
 
     /// Logs each rejection. What the engine learns of schemas stays for the next run.
     pub fn run(&mut self, inputs: &Inputs, sink: &impl Sink) -> anyhow::Result<Tally> {
+        self.shared.now = jiff::Timestamp::now().as_millisecond();
         let (shared, turns) = (&self.shared, Turns::default());
         let (odata, next_message) = (shared.odata, self.next_message);
         let reader = Mutex::new(Reader {
@@ -120,8 +128,9 @@ impl Engine {
             let stop_others = StopOnDrop(&turns);
             let mut chunk = Chunk::default();
             while let Some((number, index, end)) = { reader.lock().read(&mut chunk) } {
-                let job = Job { shared, turns: &turns, number, name: &inputs.files[index].name, sink };
-                let Some(Converted { share, tally, rejections, outcome }) = worker.convert(&job, &mut chunk) else {
+                let job = Job { shared, turns: &turns, number, input: index, name: &inputs.files[index].name, sink };
+                let Some(Converted { share, tally, rejections, stamps, outcome }) = worker.convert(&job, &mut chunk)
+                else {
                     return Ok(());
                 };
                 if !rejections.is_empty() {
@@ -135,7 +144,7 @@ impl Engine {
                 if ended {
                     sink.end_input(index, &input, chunk.next_message)?;
                 }
-                turns.pass(input, ended);
+                turns.pass(input, ended, (index, stamps.latest));
             }
             std::mem::forget(stop_others);
             anyhow::Ok(())
@@ -150,6 +159,11 @@ impl Engine {
         let mut reader = reader.lock();
         (self.next_message, self.declared_schema) = (reader.next_message, reader.declared_schema.take());
         Ok(std::mem::take(&mut turns.state.lock().tally))
+    }
+
+    /// Stamps the rows of the next runs as a page that was asked for at `time`.
+    pub(super) fn start_page(&mut self, time: jiff::Timestamp) {
+        self.shared.page_stamp = self.shared.page_stamp.max(Some(time.as_microsecond()));
     }
 
     /// The schema of the last run's first container.
@@ -172,15 +186,13 @@ impl Engine {
 
     /// Gives `sink` the row that ends a complete snapshot of this `time`.
     pub fn truncate(&mut self, time: i64, sink: &impl Sink) -> anyhow::Result<Tally> {
-        let job = Job { shared: &self.shared, turns: &Turns::default(), number: 0, name: "--complete", sink };
+        let job = Job { shared: &self.shared, turns: &Turns::default(), number: 0, input: 0, name: "--complete", sink };
         self.workers[0].truncate(&job, time)
     }
 
     /// A key of `columns` that no message has matched is likely a typo.
     pub fn warn_of_unmatched_columns(&self) {
-        let lists = self.workers.iter().map(Worker::unmatched_columns);
-        let unmatched = lists.reduce(|all, list| all.into_iter().filter(|key| list.contains(key)).collect());
-        for key in unmatched.into_iter().flatten().filter(|_| self.last_table().is_some()) {
+        for key in self.workers[0].unmatched_columns().into_iter().filter(|_| self.last_table().is_some()) {
             tracing::warn!("columns.{key} matches no column of the input");
         }
     }
@@ -232,8 +244,15 @@ impl Turns {
         !state.stopped
     }
 
-    fn pass(&self, input: Tally, ended: bool) {
+    /// The stamp of the latest row of an input that has been handed over.
+    pub fn stamp(&self, input: usize) -> Option<i64> {
+        let (latest_input, stamp) = self.state.lock().stamp;
+        stamp.filter(|_| latest_input == input)
+    }
+
+    fn pass(&self, input: Tally, ended: bool, stamp: (usize, Option<i64>)) {
         let mut state = self.state.lock();
+        state.stamp = stamp;
         state.chunk += 1;
         if ended {
             state.tally += input

@@ -10,7 +10,8 @@ use tokio::runtime::Handle;
 
 use super::coded;
 use crate::exit::{Exit, OrExit};
-use crate::lake::storage::{HdfsSettings, Location};
+use crate::lake::storage::{HdfsSettings, Location, found};
+use crate::normalize::schema::Schema;
 use crate::source::files::Bytes;
 
 pub struct Inputs {
@@ -56,6 +57,26 @@ impl Inputs {
         }
         anyhow::ensure!(!files.is_empty(), "there are no files in {}", arguments.join(", "));
         Ok(Self::of(files, runtime))
+    }
+
+    /// The files of a lake's table, which may have none.
+    pub fn under(directory: &Location, runtime: &Handle) -> anyhow::Result<Self> {
+        let files = found(runtime.block_on(directory.walk())).map_err(coded)?.into_iter().flatten();
+        let files = files.map(|(file, size)| Input { name: file.to_string(), size, content: Content::Stored(file) });
+        Ok(Self::of(files.collect(), runtime))
+    }
+
+    /// The schema that a lake has published for the table that the files are in, if they are in one.
+    pub fn published_schema(&self) -> anyhow::Result<Option<Schema>> {
+        let Some(Content::Stored(file)) = self.files.first().map(|file| &file.content) else { return Ok(None) };
+        let mut directories = std::iter::successors(file.parent(), Location::parent);
+        let table = directories.find(|directory| !directory.name().contains('='));
+        let Some((lake, table)) = table.as_ref().and_then(|table| table.parent().zip(Some(table.name()))) else {
+            return Ok(None);
+        };
+        let schema_file = lake.join(&format!("{table}.avsc"));
+        let text = found(self.runtime.block_on(schema_file.read())).map_err(coded)?;
+        Ok(text.and_then(|text| Schema::parse(str::from_utf8(&text).ok()?).ok()).filter(Schema::has_meta))
     }
 
     pub fn of(files: Vec<Input>, runtime: &Handle) -> Self {

@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::Sink;
-use crate::lake::format::{BLOCK_BYTES, Codec, Encoder, Encoding, Format};
-use crate::normalize::schema::{Audience, Table};
+use crate::lake::format::{BLOCK_BYTES, Codec, Encoder, Encoding, Format, RowJoiner};
+use crate::normalize::schema::{Audience, Shown, Table};
 use crate::normalize::{Rejection, Rows};
 
 /// Each row has the columns that its table has by then.
@@ -20,7 +20,7 @@ pub struct Lines<W> {
 /// An encoder for each version of each table.
 pub(super) struct Versions {
     encoding: Encoding,
-    /// Whether JSON rows are also kept as Avro, so that they can be encoded again.
+    /// Whether rows are also kept as the normalizer wrote them, so that they can be encoded again.
     keep_rows: bool,
     /// By the table's address, which stays its own while it is held here.
     known: Mutex<HashMap<usize, Known>>,
@@ -30,6 +30,8 @@ type Known = (Arc<Table>, Arc<Version>);
 
 pub(super) struct Version {
     pub table: Arc<Table>,
+    /// How to join the table's fields into the columns that are written, if they are not the same.
+    pub shown: Option<Arc<Shown>>,
     pub encoder: Encoder,
     pub keeper: Option<Encoder>,
     header_schema: serde_json::Value,
@@ -71,9 +73,19 @@ impl<W: Write + Send> Sink for Lines<W> {
     }
 }
 
+impl Version {
+    /// Appends one block of the output, made of `count` rows of the table.
+    pub fn encode_block(&self, rows: &[u8], count: usize, out: &mut Vec<u8>) -> anyhow::Result<()> {
+        let Some(shown) = &self.shown else { return Ok(self.encoder.encode_block(rows, count, out)?) };
+        let mut joined = Vec::with_capacity(rows.len());
+        RowJoiner::new(shown.clone()).put_rows(rows, count, &mut joined)?;
+        Ok(self.encoder.encode_block(&joined, count, out)?)
+    }
+}
+
 impl Versions {
     pub fn new(encoding: Encoding, keep_rows: bool) -> Self {
-        Self { encoding, keep_rows: keep_rows && encoding.format == Format::Json, known: Mutex::default() }
+        Self { encoding, keep_rows, known: Mutex::default() }
     }
 
     pub fn add(&self, blocks: &mut Blocks, rows: &Rows) -> anyhow::Result<()> {
@@ -95,7 +107,7 @@ impl Versions {
         let Some(table) = blocks.table.take() else { return Ok(()) };
         let (version, count) = (self.of(&table), std::mem::take(&mut blocks.count));
         let before = (blocks.encoded.len(), blocks.kept.len());
-        version.encoder.encode_block(&blocks.rows, count, &mut blocks.encoded)?;
+        version.encode_block(&blocks.rows, count, &mut blocks.encoded)?;
         if let Some(keeper) = &version.keeper {
             keeper.encode_block(&blocks.rows, count, &mut blocks.kept)?;
         }
@@ -114,10 +126,12 @@ impl Versions {
         let mut versions = known.values().map(|(_, version)| version);
         let same = versions.find(|version| version.table.name == table.name && version.header_schema == header_schema);
         let version = same.cloned().unwrap_or_else(|| {
-            let encoder = Encoder::new(self.encoding, &table.schema);
+            let shown = Some(Shown::of(&table.schema)).filter(|shown| !shown.is_as_stored()).map(Arc::new);
+            let encoder = Encoder::new(self.encoding, shown.as_ref().map_or(&table.schema, |shown| &shown.schema));
             let plain = Encoding { codec: Codec::None, ..Encoding::AVRO };
-            let keeper = self.keep_rows.then(|| Encoder::new(plain, &table.schema));
-            Arc::new(Version { table: table.clone(), encoder, keeper, header_schema })
+            let is_kept = self.keep_rows && (self.encoding.format == Format::Json || shown.is_some());
+            let keeper = is_kept.then(|| Encoder::new(plain, &table.schema));
+            Arc::new(Version { table: table.clone(), shown, encoder, keeper, header_schema })
         });
         known.insert(Arc::as_ptr(table).addr(), (table.clone(), version.clone()));
         version

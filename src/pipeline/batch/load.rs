@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::landing::{ANOTHER_RUN, Held, Landing};
-use super::{Inputs, NOT_A_TABLE, Setup, Sink, Tally, coded, counted};
+use super::{Engine, Inputs, NOT_A_TABLE, Setup, Sink, Tally, coded, counted};
 use crate::exit::Exit;
 use crate::lake::{self, DeadLetter, Lake, Log, LogName, Outcome, Partition, Span, Tables};
 use crate::normalize::{Input, Message, Rejection, Rows};
@@ -62,10 +62,8 @@ pub fn load(setup: &Setup, lake: &Lake, inputs: &mut Inputs, complete: bool) -> 
     let (mut engine, tables) = setup.engine_in(lake)?;
     let table = &setup.table()?;
     inputs.keep_pipes()?;
-    let log = runtime.block_on(lake.create_log(&LogName::Load { table }, None)).map_err(coded)?;
-    let loaded = runtime.block_on(Loaded::read(&log)).map_err(coded)?;
-    let mut cursor: Cursor =
-        Option::deserialize(&log.manifest().cursor).context("the load log is damaged")?.unwrap_or_default();
+    let mut load = Load::open(setup, lake, tables)?;
+    let State { loaded, cursor, .. } = load.state.get_mut();
     engine.next_message = cursor.messages;
     let mut is_part_loaded = false;
 
@@ -90,29 +88,16 @@ pub fn load(setup: &Setup, lake: &Lake, inputs: &mut Inputs, complete: bool) -> 
     let record = runtime.block_on(lake.describe(table)).map_err(coded)?;
     let has_changes = record.is_some_and(|record| !record.feeds.is_empty()) || cursor.changes;
     cursor.changes |= !is_extract && as_of.is_none();
-    let ending = partition(&hasher("complete", as_of));
-    let was_complete = loaded.offset(ending) > 0;
-    let load = Load {
-        files,
-        tables: tables.clone(),
-        refused_time: (is_extract && has_changes && as_of.is_none() && setup.normalizing.meta).then(|| engine.time()),
-        state: Mutex::new(State {
-            landing: Landing::new(log, tables, setup.stream.roll, runtime),
-            loaded,
-            spans: BTreeMap::new(),
-            cursor,
-            held_letters: Some(Vec::new()),
-        }),
-    };
+    load.files = files;
+    load.refused_time = (is_extract && has_changes && as_of.is_none() && setup.normalizing.meta).then(|| engine.time());
     inputs.show_progress();
     let mut tally = engine.run(inputs, &load)?;
     engine.warn_of_unmatched_columns();
 
     let is_whole = tally.rejected + rejected_before == 0;
     ensure!(!(complete && is_whole) || is_part_loaded || tally.shows_a_table(), NOT_A_TABLE);
-    if let Some(time) = as_of.filter(|_| complete && is_whole && !was_complete) {
-        tally += engine.truncate(time, &load)?;
-        load.state.lock().spans.insert(ending, Span::new(0, 1));
+    if let Some(time) = as_of.filter(|_| complete && is_whole) {
+        tally += load.end_with_truncate(&mut engine, time)?;
     }
     load.state.lock().finish()?;
     if complete && !is_whole {
@@ -123,6 +108,40 @@ pub fn load(setup: &Setup, lake: &Lake, inputs: &mut Inputs, complete: bool) -> 
         )));
     }
     Ok(tally)
+}
+
+/// Retires the rows of the table that were sent before `time`, unless that has been done.
+pub(super) fn truncate(setup: &Setup, lake: &Lake, time: i64) -> anyhow::Result<()> {
+    let (mut engine, tables) = setup.engine_in(lake)?;
+    let load = Load::open(setup, lake, tables)?;
+    load.end_with_truncate(&mut engine, time)?;
+    load.state.lock().finish()
+}
+
+impl Load {
+    fn open(setup: &Setup, lake: &Lake, tables: Tables) -> anyhow::Result<Self> {
+        let runtime = &setup.runtime;
+        let log = runtime.block_on(lake.create_log(&LogName::Load { table: &setup.table()? }, None)).map_err(coded)?;
+        let cursor = Option::deserialize(&log.manifest().cursor).context("the load log is damaged")?;
+        let state = State {
+            loaded: runtime.block_on(Loaded::read(&log)).map_err(coded)?,
+            landing: Landing::new(log, tables.clone(), setup.stream.roll, runtime),
+            spans: BTreeMap::new(),
+            cursor: cursor.unwrap_or_default(),
+            held_letters: Some(Vec::new()),
+        };
+        Ok(Self { files: Vec::new(), tables, refused_time: None, state: Mutex::new(state) })
+    }
+
+    fn end_with_truncate(&self, engine: &mut Engine, time: i64) -> anyhow::Result<Tally> {
+        let ending = partition(&hasher("complete", Some(time)));
+        if self.state.lock().loaded.offset(ending) > 0 {
+            return Ok(Tally::default());
+        }
+        let tally = engine.truncate(time, self)?;
+        self.state.lock().spans.insert(ending, Span::new(0, 1));
+        Ok(tally)
+    }
 }
 
 /// What goes into the hash is a stored format: a change would load every file again.

@@ -8,6 +8,7 @@ mod load;
 mod output;
 mod publish;
 mod pull;
+mod retire;
 mod tally;
 mod worker;
 
@@ -23,13 +24,14 @@ pub use load::load;
 pub use output::OutputFile;
 pub use publish::write_file;
 pub use pull::{PullOptions, pull};
+pub use retire::Retirement;
 pub use tally::{NOT_A_TABLE, Tally, counted};
 
 use super::{Needs, StreamSettings, rules};
 use crate::exit::Exit;
 use crate::lake::{self, Lake};
 use crate::normalize;
-use crate::normalize::schema::{Basis, Field, META_COLUMNS, Schema, Table};
+use crate::normalize::schema::{Schema, Table};
 use crate::source::registry::Registry;
 
 /// A stream's settings with all that they name, ready for a batch command.
@@ -58,9 +60,9 @@ impl Setup {
             let mut schema =
                 Schema { file_header: declared.file_header.clone(), ..Schema::parse(&declared.text).ok()? };
             if self.normalizing.meta && !schema.has_meta() {
-                schema.record.fields.extend(META_COLUMNS.map(|(name, ty)| Field::new(name, ty, Basis::Meta)));
+                schema.add_meta();
             }
-            Some(Arc::new(Table { name: schema.record.name.clone(), schema, key: Vec::new(), origin: None }))
+            Some(Arc::new(Table::new(schema.record.name.clone(), schema)))
         })
     }
 

@@ -13,7 +13,7 @@ use super::Sink;
 use super::lines::{Blocks, Version, Versions};
 use super::publish::{draft_for, publish};
 use crate::exit::Exit;
-use crate::lake::format::{Encoding, Format};
+use crate::lake::format::Encoding;
 use crate::lake::storage::Location;
 use crate::normalize::schema::{Record, Schema, Table, Upgrade};
 use crate::normalize::syntax::container::Container;
@@ -28,8 +28,8 @@ pub struct OutputFile {
 /// It is the finished file as long as the schema has not changed.
 struct Draft {
     file: File,
-    /// The rows as Avro blocks, if the file is not Avro itself.
-    kept: Option<File>,
+    /// The rows as the normalizer wrote them, in Avro blocks, where `file` has them in another form.
+    kept: File,
     segments: Vec<Segment>,
 }
 
@@ -43,7 +43,7 @@ struct Segment {
 impl OutputFile {
     pub fn create(target: Location, encoding: Encoding) -> anyhow::Result<Self> {
         let file = draft_for(&target)?;
-        let kept = (encoding.format == Format::Json).then(|| draft_for(&target)).transpose()?;
+        let kept = draft_for(&target)?;
         let draft = Mutex::new(Draft { file, kept, segments: Vec::new() });
         Ok(Self { target, versions: Versions::new(encoding, true), draft })
     }
@@ -102,9 +102,7 @@ impl Draft {
             }
         };
         self.file.write_all(encoded)?;
-        if let Some(file) = &mut self.kept {
-            file.write_all(kept)?;
-        }
+        self.kept.write_all(kept)?;
         let (end, kept_end) = (start + encoded.len() as u64, kept_start + kept.len() as u64);
         match self.segments.last_mut() {
             Some(last) if Arc::ptr_eq(&last.version, version) => (last.encoded.end, last.kept.end) = (end, kept_end),
@@ -125,15 +123,15 @@ impl Draft {
         let (mut rows, mut encoded) = (Vec::new(), Vec::new());
         for segment in &self.segments {
             let upgrade = Upgrade::new(&segment.version.table.schema, &table.schema)?;
-            let blocks = match (&segment.version.keeper, &self.kept) {
-                (Some(keeper), Some(kept)) => keeper.header().chain(part(kept, &segment.kept)?),
-                _ => segment.version.encoder.header().chain(part(&self.file, &segment.encoded)?),
+            let blocks = match &segment.version.keeper {
+                Some(keeper) => keeper.header().chain(part(&self.kept, &segment.kept)?),
+                None => segment.version.encoder.header().chain(part(&self.file, &segment.encoded)?),
             };
             let mut container = Container::open(BufReader::new(blocks))?;
             while let Some(mut block) = container.next_block()? {
                 let count = block.count;
                 upgrade.apply(block.datums()?, count, &mut rows)?;
-                encoder.encode_block(&rows, count, &mut encoded)?;
+                last.version.encode_block(&rows, count, &mut encoded)?;
                 file.write_all(&encoded)?;
                 rows.clear();
                 encoded.clear();
@@ -152,5 +150,5 @@ fn part<'a>(mut file: &'a File, range: &Range<u64>) -> io::Result<io::Take<&'a F
 fn no_columns() -> Arc<Table> {
     let record = Record { name: "records".into(), ..Record::default() };
     let schema = Schema { record, file_header: Default::default() };
-    Arc::new(Table { name: "records".into(), schema, key: Vec::new(), origin: None })
+    Arc::new(Table::new("records".into(), schema))
 }

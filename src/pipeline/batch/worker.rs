@@ -9,7 +9,7 @@ use super::engine::{Shared, Turns};
 use super::{Sink, Tally};
 use crate::exit::Exit;
 use crate::normalize::binary::Corrupt;
-use crate::normalize::{Message, Normalizer, Reason, Rejection, Rules, Stop};
+use crate::normalize::{Message, Normalizer, Reason, Rejection, Rules, Stamp, Stamps, Stop};
 use crate::source::files::{self, Chunk, Piece, Place};
 
 pub struct Worker {
@@ -23,7 +23,8 @@ pub struct Job<'a, S> {
     pub turns: &'a Turns,
     /// The chunk's place in the order.
     pub number: u64,
-    /// The name of its file.
+    /// The place of its file among the inputs, and that file's name.
+    pub input: usize,
     pub name: &'a str,
     pub sink: &'a S,
 }
@@ -32,6 +33,8 @@ pub struct Converted<S: Sink> {
     pub share: S::Share,
     pub tally: Tally,
     pub rejections: Vec<String>,
+    /// The stamps of the chunk's first row, and of its file's latest.
+    pub stamps: Stamps,
     /// After an error, the rest holds what came before it.
     pub outcome: anyhow::Result<()>,
 }
@@ -41,6 +44,7 @@ struct Attempt<'a, S: Sink> {
     worker: &'a mut Worker,
     job: &'a Job<'a, S>,
     made: Converted<S>,
+    is_in_turn: bool,
 }
 
 enum Interruption {
@@ -54,6 +58,15 @@ enum Interruption {
 enum Origin {
     Text(Place),
     Record(i64),
+}
+
+impl<S: Sink> Converted<S> {
+    /// In the chunk's turn: whether its rows have the stamps that they get after those of the chunks before it.
+    fn follows(&mut self, job: &Job<'_, S>) -> bool {
+        let earlier = job.turns.stamp(job.input);
+        self.stamps.latest = self.stamps.latest.max(earlier);
+        self.stamps.first.is_none_or(|first| Some(first) >= earlier)
+    }
 }
 
 impl Worker {
@@ -73,9 +86,10 @@ impl Worker {
                 share: S::Share::default(),
                 tally: Tally::default(),
                 rejections: Vec::new(),
+                stamps: Stamps { latest: job.turns.stamp(job.input), first: None },
                 outcome: Ok(()),
             };
-            let mut attempt = Attempt { worker: self, job, made };
+            let mut attempt = Attempt { worker: self, job, made, is_in_turn: false };
             let interruption = attempt.chunk(chunk).err();
             let mut made = attempt.made;
             made.outcome = job.sink.seal(&mut made.share);
@@ -85,7 +99,7 @@ impl Worker {
             if !job.turns.wait(job.number) {
                 return None;
             }
-            if self.is_current(job.shared) {
+            if self.is_current(job.shared) && made.follows(job) {
                 return Some(made);
             }
         }
@@ -96,7 +110,7 @@ impl Worker {
         let (mut share, mut tally) = (S::Share::default(), Tally::default());
         loop {
             self.catch_up(job.shared);
-            match self.normalizer.truncate(&Message { time, ..Message::default() }).map_err(|stop| *stop) {
+            match self.normalizer.truncate(time).map_err(|stop| *stop) {
                 Ok(rows) => {
                     tally.count(rows);
                     if let Some(why) = job.sink.add(&mut share, rows)? {
@@ -180,6 +194,7 @@ impl<S: Sink> Attempt<'_, S> {
             offset: Some(number),
             first_row,
             time: self.job.shared.time,
+            now: Some(self.job.shared.now),
             ..Message::default()
         }
     }
@@ -197,11 +212,14 @@ impl<S: Sink> Attempt<'_, S> {
     }
 
     fn normalize(&mut self, message: &Message<'_>, origin: Origin) -> Result<Option<Rejection>, Interruption> {
-        let Job { shared, turns, number, name, sink } = *self.job;
+        let Job { shared, turns, number, name, sink, .. } = *self.job;
         let place = || format!("{name}:{origin}");
         loop {
-            match self.worker.normalizer.normalize(message, None).map_err(|stop| *stop) {
+            let stamps = &mut self.made.stamps;
+            let stamp = shared.page_stamp.map_or(Stamp::After(stamps.latest), |stamp| Stamp::Exactly(Some(stamp)));
+            match self.worker.normalizer.normalize(&Message { stamp, ..*message }, None).map_err(|stop| *stop) {
                 Ok(rows) => {
+                    *stamps = Stamps { latest: rows.stamps.latest, first: stamps.first.or(rows.stamps.first) };
                     let refusal = sink.add(&mut self.made.share, rows).with_context(place)?;
                     if refusal.is_none() {
                         self.made.tally.count(rows);
@@ -211,8 +229,12 @@ impl<S: Sink> Attempt<'_, S> {
                 Err(Stop::Reject(rejection)) => return Ok(Some(rejection)),
                 Err(Stop::Halt(why)) => return Err(Exit::Settings.because(why).context(place()).into()),
                 Err(Stop::Need(need)) => {
-                    if !turns.wait(number) || !self.worker.is_current(shared) {
+                    if !turns.wait(number) || !self.worker.is_current(shared) || !self.made.follows(self.job) {
                         return Err(Interruption::Overtaken);
+                    }
+                    // A table records stamps, so it must not grow for a row whose stamp was a guess.
+                    if !std::mem::replace(&mut self.is_in_turn, true) {
+                        continue;
                     }
                     shared.meet(&need).with_context(place)?;
                     self.worker.catch_up(shared);

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::values::Meaning;
-use crate::normalize::schema::{Field, META_COLUMNS, Type, same_ignoring_case};
+use crate::normalize::schema::{Field, Meta, Type, same_ignoring_case};
 
 /// Every column that any file of a side has. The meta columns come first, whether they occur or not.
 pub struct Columns {
@@ -29,8 +29,8 @@ pub struct Pair {
 impl Columns {
     pub fn new() -> Self {
         let mut columns = Self { list: Vec::new(), by_name: HashMap::default() };
-        for (name, _) in &META_COLUMNS {
-            columns.add(name);
+        for meta in Meta::ALL {
+            columns.add(meta.name());
         }
         columns
     }
@@ -49,8 +49,8 @@ impl Columns {
         let index = self.add(&field.name);
         let (column, ty) = (&mut self.list[index], &field.slot.ty);
         column.meaning = column.meaning.max(Meaning::of(field));
-        if *ty != Type::Null && !column.types.iter().any(|known| fits(ty, known)) {
-            column.types.retain(|known| !fits(known, ty));
+        if *ty != Type::Null && !column.types.iter().any(|known| ty.widens_to(known)) {
+            column.types.retain(|known| !known.widens_to(ty));
             column.types.push(ty.clone());
         }
     }
@@ -66,7 +66,7 @@ impl Columns {
     }
 
     pub fn of_source(&self) -> impl Iterator<Item = (usize, &Column)> {
-        self.list.iter().enumerate().skip(META_COLUMNS.len())
+        self.list.iter().enumerate().skip(Meta::ALL.len())
     }
 }
 
@@ -97,39 +97,9 @@ pub fn pair([a, b]: [&Columns; 2], ignore: &[String]) -> Vec<Pair> {
 impl Column {
     fn difference(&self, other: &Self) -> Option<String> {
         let name = (self.name != other.name).then(|| format!("named {} in B", other.name));
-        let [a, b] = [self, other].map(|column| column.types.iter().map(describe).collect::<Vec<_>>().join(" and "));
+        let [a, b] =
+            [self, other].map(|column| column.types.iter().map(Type::described).collect::<Vec<_>>().join(" and "));
         let types = (a != b && !a.is_empty() && !b.is_empty()).then(|| format!("{a} in A, {b} in B"));
         name.into_iter().chain(types).reduce(|name, types| format!("{name}; {types}"))
-    }
-}
-
-/// Whether a table's column can grow from `narrow` to `wide`.
-fn fits(narrow: &Type, wide: &Type) -> bool {
-    match (narrow, wide) {
-        (Type::Null, _) | (Type::Int, Type::Long) | (Type::Int | Type::Long | Type::Float, Type::Double) => true,
-        (Type::Decimal { precision, scale, .. }, Type::Decimal { precision: p, scale: s, .. }) => {
-            precision <= p && scale == s
-        }
-        (Type::Array(narrow), Type::Array(wide)) | (Type::Map(narrow), Type::Map(wide)) => fits(&narrow.ty, &wide.ty),
-        (Type::Record(narrow), Type::Record(wide)) => narrow.fields.iter().all(|field| {
-            wide.fields.iter().any(|other| other.name == field.name && fits(&field.slot.ty, &other.slot.ty))
-        }),
-        _ => describe(narrow) == describe(wide),
-    }
-}
-
-/// All that a reader sees of a type.
-fn describe(ty: &Type) -> String {
-    let list = |parts: Vec<String>| parts.join(", ");
-    match ty {
-        Type::Record(record) => {
-            let fields = record.fields.iter().map(|field| format!("{}: {}", field.name, describe(&field.slot.ty)));
-            format!("record<{}>", list(fields.collect()))
-        }
-        Type::Array(item) => format!("array<{}>", describe(&item.ty)),
-        Type::Map(value) => format!("map<{}>", describe(&value.ty)),
-        Type::Union(branches) => format!("union<{}>", list(branches.iter().map(|slot| describe(&slot.ty)).collect())),
-        Type::Decimal { fixed: Some(fixed), .. } => format!("{ty} on fixed({})", fixed.size),
-        _ => ty.to_string(),
     }
 }

@@ -9,7 +9,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use crate::lake::{CLOCK_SKEW_MILLIS, Connector};
+use crate::lake::Connector;
+use crate::normalize::CLOCK_SKEW_MILLIS;
 use crate::normalize::Input;
 use crate::pipeline::Pipeline;
 

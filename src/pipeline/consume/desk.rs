@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering;
 use jiff::Timestamp;
 
 use super::topic::Topic;
-use crate::lake::{self, AppendError, CLOCK_SKEW_MILLIS, Connector, DeadLetter, Header, LeaderEpoch, OpenBatch, Span};
-use crate::normalize::{Message, Need, Normalizer, Reason, Rejection, Rows, Skipped, Stop};
+use crate::lake::{self, AppendError, Connector, DeadLetter, Header, LeaderEpoch, OpenBatch, Span};
+use crate::normalize::{CLOCK_SKEW_MILLIS, Message, Need, Normalizer, Reason, Rejection, Rows, Skipped, Stamp, Stop};
 use crate::source::kafka::{Fetched, Notice, Start};
 
 pub const REJECTIONS_IN_A_ROW: u32 = 1_000;
@@ -154,6 +154,7 @@ impl Desk {
                 },
             };
             if let Some(rejection) = &rejection {
+                let message = Message { stamp: Stamp::Exactly(span.memory.order), ..message };
                 reject(open, topic, fetched, &message, rejection, now, logged).map_err(Interruption::Broken)?;
             }
             span.to = offset + 1;

@@ -71,7 +71,8 @@ impl Session {
                 let progress = manifest.partitions.get(&partition.into()).cloned().unwrap_or_default();
                 // Retention may have taken the transaction markers after the last message, where the check would start.
                 let leader_epoch = progress.leader_epoch.filter(|it| Some(&it.offset) >= earliest.get(&partition));
-                let span = Span { memory: progress.memory, leader_epoch, ..Span::new(progress.next, progress.next) };
+                let span =
+                    Span { memory: progress.resumed_memory(), leader_epoch, ..Span::new(progress.next, progress.next) };
                 let end = topic.end(partition);
                 let needs_check = end.is_some() && progress.next > 0;
                 (partition, Cursor { span, end: end.unwrap_or(0), is_at_end: false, needs_check })

@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::{Translator, Verdict, stored};
 use crate::lake::catalog::Follower;
 use crate::lake::{AppendError, Base64, DeadLetter, Log, LogName, OpenBatch, Outcome, Span};
-use crate::normalize::{Message, Normalizer, PartitionMemory};
+use crate::normalize::{Message, Normalizer, PartitionMemory, Stamp};
 use crate::pipeline::{Needs, Pipeline, definition, rules};
 
 const EXAMPLES: u64 = 10;
@@ -202,6 +202,7 @@ fn message_of<'a>(letter: &'a DeadLetter<'_>) -> Message<'a> {
         partition: letter.partition,
         offset: letter.offset,
         time: letter.timestamp,
+        stamp: Stamp::Exactly(letter.order),
         ..Message::default()
     }
 }

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::lake::{Lake, LogName, Manifest};
+use crate::lake::{Lake, LogName, Manifest, TableRecord};
 use crate::pipeline::{Pipeline, consume};
 use crate::source::kafka::{Point, by_topic};
 
@@ -25,6 +25,8 @@ pub struct TopicStatus {
     pub files: u64,
     /// What keeps the topic, or some of its partitions, from going on.
     pub problem: Option<String>,
+    /// What only a person can decide about the tables that the topic feeds.
+    pub notices: Vec<String>,
     pub partitions: Vec<PartitionStatus>,
 }
 
@@ -63,6 +65,27 @@ pub async fn of_pipeline(pipeline: &Pipeline) -> anyhow::Result<Vec<TopicStatus>
     statuses.buffered(LOGS_AT_ONCE).try_collect().await
 }
 
+/// Adds the notices of each table to the topics that feed it. `lake_option` is how a command names this lake.
+pub async fn add_notices(lake: &Lake, lake_option: &str, topics: &mut [TopicStatus]) -> anyhow::Result<()> {
+    let records = stream::iter(lake.table_names().await?).map(|name| async move { lake.describe(&name).await });
+    let mut records = records.buffered(LOGS_AT_ONCE);
+    while let Some(record) = records.try_next().await? {
+        let Some(TableRecord { table, feeds, .. }) = record else { continue };
+        let (name, history) = (&table.name, &table.history);
+        let mut notices: Vec<String> = history.possible_renames.iter().map(|rename| rename.advice(name)).collect();
+        if let Some(time) = history.new_snapshot.and_then(|order| Timestamp::from_millisecond(order / 1_000).ok()) {
+            notices.push(format!(
+                "table {name} has had a new snapshot. If it was of the whole table, then once it has ended, retire the \
+                 rows that it did not repeat: lakefeed retire {lake_option} --table {name} --before {time}"
+            ));
+        }
+        let feeds_it =
+            |it: &TopicStatus| feeds.iter().any(|feed| feed.pipeline == it.pipeline && feed.topic == it.topic);
+        topics.iter_mut().filter(|topic| feeds_it(topic)).for_each(|topic| topic.notices.extend(notices.clone()));
+    }
+    Ok(())
+}
+
 impl TopicStatus {
     fn new(pipeline: &str, topic: String, manifest: Option<&Manifest>) -> Self {
         let time = |millis: Option<i64>| Timestamp::from_millisecond(millis?).ok();
@@ -85,6 +108,7 @@ impl TopicStatus {
             dead_letters: totals.dead_letters,
             files: totals.files,
             problem: manifest.and_then(recorded_pause),
+            notices: Vec::new(),
             partitions: partitions.collect(),
         }
     }

@@ -132,6 +132,7 @@ impl Fetched {
     /// The normalizer's view. `now` stands in for a missing timestamp.
     #[inline]
     pub fn message<'a>(&'a self, topic: &'a str, now: i64) -> Message<'a> {
+        let timestamp = self.timestamp();
         Message {
             key: self.key(),
             value: self.value(),
@@ -139,7 +140,9 @@ impl Fetched {
             topic: Some(topic),
             partition: Some(self.partition()),
             offset: Some(self.offset()),
-            time: self.timestamp().unwrap_or(now),
+            time: timestamp.unwrap_or(now),
+            is_timestamped: timestamp.is_some(),
+            now: Some(now),
             ..Message::default()
         }
     }

@@ -37,7 +37,7 @@ async fn add(world: World, lake: Lake, column: &str) {
 
 fn empty_table() -> Table {
     let schema = Schema { record: Record { name: "s".into(), ..Record::default() }, file_header: Default::default() };
-    Table { name: "s".into(), schema, key: Vec::new(), origin: None }
+    Table::new("s".into(), schema)
 }
 
 fn expect_published(world: &World, column: &str) {

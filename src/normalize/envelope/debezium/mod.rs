@@ -40,12 +40,13 @@ struct Members<'a> {
     source: Node<'a>,
     op: Node<'a>,
     sent: Node<'a>,
+    sent_micros: Node<'a>,
 }
 
 impl<'a> Members<'a> {
     #[inline]
     fn of(root: Node<'a>) -> Self {
-        let [mut before, mut after, mut source, mut op, mut sent] = [Node::NULL; 5];
+        let [mut before, mut after, mut source, mut op, mut sent, mut sent_micros] = [Node::NULL; 6];
         for member in root.children() {
             match member.key() {
                 "before" => before = member,
@@ -53,10 +54,11 @@ impl<'a> Members<'a> {
                 "source" => source = member,
                 "op" => op = member,
                 "ts_ms" => sent = member,
+                "ts_us" => sent_micros = member,
                 _ => {}
             }
         }
-        Self { before, after, source, op, sent }
+        Self { before, after, source, op, sent, sent_micros }
     }
 
     #[inline]
@@ -95,7 +97,7 @@ fn open_change<'a>(
     keys: &KafkaKeys,
     sink: &mut Sink,
 ) -> Outcome<()> {
-    let Members { before, after, source, sent, .. } = *members;
+    let Members { before, after, source, sent, sent_micros, .. } = *members;
     let source = Source::read(source);
     note_connector(&mut sink.rows.connector, &source, op);
     let (side, image) = match op {
@@ -111,6 +113,9 @@ fn open_change<'a>(
         key: KeyNames::KafkaKey,
         // Snapshots of embedded engines have a source time of 0.
         time: source.time.filter(|&time| time > 0).or_else(|| sent.int()),
+        sent: sent_micros.int().or_else(|| sent.int()?.checked_mul(1_000)),
+        starts_snapshot: op == Op::Snapshot && source.starts_snapshot(),
+        has_literal_defaults: matches!(source.connector, "mysql" | "mariadb"),
         position: source.position(context.arena),
         ..Change::new(op, image, encoding)
     };

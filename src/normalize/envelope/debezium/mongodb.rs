@@ -14,7 +14,7 @@ use crate::normalize::syntax::{JsonReader, Node, Value};
 use crate::normalize::{Outcome, Reason};
 
 pub static KEY: LazyLock<[String; 1]> = LazyLock::new(|| ["_id".to_owned()]);
-static DIALECT: Dialect = Dialect::PLAIN;
+static DIALECT: Dialect = Dialect { is_schemaless: true, ..Dialect::PLAIN };
 
 pub fn open<'a>(
     context: &Context<'a>,

@@ -43,6 +43,10 @@ impl<'a> Source<'a> {
         source
     }
 
+    pub fn starts_snapshot(&self) -> bool {
+        matches!(self.block.at("snapshot").text(), Some("first" | "first_in_data_collection"))
+    }
+
     /// Goes by the fields that are there, so that connectors built on these five are served too.
     #[inline]
     pub fn position(&self, arena: &'a Bump) -> Option<&'a str> {

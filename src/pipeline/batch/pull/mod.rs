@@ -147,6 +147,7 @@ impl Puller<'_> {
 
     fn page(&mut self, engine: &mut Engine, pages: &Pages, pass: &mut Pass) -> anyhow::Result<Page> {
         let name = format!("{} page {}", self.plan.query.entity_set(), pass.pages + 1);
+        engine.start_page(Timestamp::now());
         let (body, url) =
             self.fetch(pass).with_context(|| format!("{} page {}", self.options.address, pass.pages + 1))?;
         let not_a_page = || format!("{name} is not an OData page; the next pull will ask for it again");

@@ -79,7 +79,7 @@ impl Plan {
             ensure!(query.order_by.is_none() && query.top.is_none(), "--since goes with neither $orderby nor $top");
             let name = &property.name;
             ensure!(
-                !rule_of(name).is_some_and(|rule| rule.drop),
+                rule_of(name).is_none_or(|rule| rule.drop != Some(true)),
                 "--since needs the column {name}, which `columns` drops"
             );
             let sample = if property.edm.ends_with("Date") {
@@ -107,7 +107,7 @@ impl Plan {
         // A filter is made from a row's cells, so they must hold the service's values unchanged.
         let is_unchanged = |property: &SortProperty| {
             settings.schema.is_none()
-                && rule_of(&property.name).is_none_or(|rule| !rule.drop && rule.ty.is_none())
+                && rule_of(&property.name).is_none_or(|rule| rule.drop != Some(true) && rule.ty.is_none())
                 && (property.edm != "Edm.DateTime" || settings.source_time_zone.is_none())
         };
         let order = needed.iter().map(|name| sort_property(name).filter(is_unchanged)).collect::<Option<Vec<_>>>();

@@ -1,0 +1,62 @@
+//! `lakefeed retire`
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+
+use super::args::{confirm, parse_past_time};
+use super::batch::{open_lake, register};
+use super::report::Report;
+use crate::config::{self, Config};
+use crate::exit::Exit;
+use crate::normalize::Input;
+use crate::pipeline::batch::{Retirement, Setup, counted};
+
+/// Retire the current rows that a new full snapshot did not repeat
+///
+/// It shows how many current rows were last sent before the time, and then asks. No file is changed: the table gains
+/// one `truncate` row at that time. Members may keep running.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Example:
+  lakefeed retire -c shop.toml --table orders --before 2024-03-01T02:00:00Z")]
+pub struct Args {
+    /// The settings file
+    #[arg(short, long, value_name = "FILE", required_unless_present = "lake")]
+    config: Option<PathBuf>,
+    /// The lake: a directory or an hdfs:// URL
+    #[arg(long, value_name = "URL")]
+    lake: Option<String>,
+    /// The table, by its name in the lake
+    #[arg(long, value_name = "NAME")]
+    table: String,
+    /// When the snapshot began, as `lakefeed status` shows it
+    #[arg(long, value_name = "TIME", value_parser = parse_past_time)]
+    before: i64,
+    /// Do not ask. Without it and without a terminal, only the plan is shown
+    #[arg(short, long)]
+    yes: bool,
+}
+
+pub fn execute(args: Args) -> anyhow::Result<()> {
+    let runtime = super::runtime()?;
+    let config = args.config.as_deref().map(Config::load).transpose()?;
+    let lake = open_lake(args.lake.as_deref(), config.as_ref())?;
+    let lake = lake.ok_or_else(|| Exit::Usage.because("the settings name no lake; give one with --lake"))?;
+    // A truncate has no columns, so none of a stream's keys bear on it.
+    let stream = config::stream(None, Some(&args.table), Some(Input::Records), &[])?;
+    let setup = Setup::new(stream, None, runtime.handle())?;
+    let plan = Retirement::plan(&setup, &lake, args.before)?;
+    let (all, older) = (counted(plan.rows.all, "current row"), plan.rows.older);
+    let time = Timestamp::from_millisecond(args.before)?;
+    writeln!(Report, "{} has {all}. {older} of them were last sent before {time}, and would be retired.", args.table)?;
+    if !args.yes && !confirm()? {
+        eprintln!("Nothing was changed. Add --yes to carry out this plan.");
+        return Ok(());
+    }
+    plan.carry_out(&setup, &lake)?;
+    register(config.as_ref(), &lake, setup.table()?, runtime.handle());
+    eprintln!("Done.");
+    Ok(())
+}
