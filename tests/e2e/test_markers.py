@@ -81,7 +81,7 @@ def test_idle_after_closes_the_hours_of_a_stopped_producer(kafka, pipeline, lake
 
 
 def test_an_open_transaction_keeps_its_partition_from_being_idle(kafka, pipeline, lake):
-    topic = kafka.create_topic(partitions=2, config=FOREVER)
+    topic = kafka.create_topic(partitions=3, config=FOREVER)
     pipeline.stream(topic, "records", table="t", partition_by=["hour(meta_time, Europe/Berlin)"])
     early, late = (datetime.now(UTC) - timedelta(hours=hours) for hours in (5, 2))
     kafka.produce(topic, [record(early, 0), record(late, 1)])
@@ -92,10 +92,17 @@ def test_an_open_transaction_keeps_its_partition_from_being_idle(kafka, pipeline
     producer.flush(30)
     kafka.produce(topic, [record(early, 0)] * 100)
 
-    pipeline.run_until_end()
-    assert (len(lake.rows("t")), marked(lake)) == (2, set())
-    assert json.loads(lakefeed("status", "-c", pipeline.file(), "--json").stdout)[0]["lag"] == 101
+    def status():
+        return json.loads(lakefeed("status", "-c", pipeline.file(), "--json").stdout)[0]
+
+    def watermarks():
+        return [partition["watermark"] for partition in status()["partitions"]]
+
+    # Partition 2 is idle, and follows partition 1. Partition 0 has been read as far as it can be, and must not.
     member = pipeline.start()
+    member.wait_until(lambda: all(times := watermarks()) and times[2] == times[1], "the idle partition", 40)
+    assert watermarks()[0] < watermarks()[1]
+    assert (marked(lake), status()["lag"]) == (set(), 101)
     member.wait_until(lambda: member.metric("lakefeed_lag_messages") == 101, "the lag", 40)
 
     producer.commit_transaction(30)

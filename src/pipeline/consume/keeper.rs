@@ -250,7 +250,8 @@ impl Keeper {
         let pipeline = &topic.shared.pipeline;
         let look =
             async || pipeline.lake.peek(&pipeline.log_name(&topic.name)).await.ok().flatten().as_ref().map(place);
-        // Opening the topic again cannot clear these. They last until `lakefeed offsets`, or a restart with new settings.
+        // Opening the topic again cannot clear these. They last until `lakefeed offsets`, or a restart with new
+        // settings.
         let needs_new_offsets = matches!(cause, Cause::Schema | Cause::Rejections | Cause::Corrupt);
         let moved = async {
             let before = if needs_new_offsets { self.seen.as_ref().map(place) } else { look().await };

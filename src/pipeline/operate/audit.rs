@@ -26,7 +26,8 @@ pub struct TopicAudit {
     pub without_rows: u64,
     pub missing: Ranges,
     pub doubled: Ranges,
-    /// Offsets that were left out, because a truncated log, or a deleted topic of the same name, has rows with the same ones.
+    /// Offsets that were left out, because a truncated log, or a deleted topic of the same name, has rows with the same
+    /// ones.
     pub ambiguous: Ranges,
     /// Why the topic could not be audited.
     pub obstacle: Option<String>,

@@ -41,8 +41,8 @@ impl<'a> Rereader<'a> {
         self.needs.forget_tables();
     }
 
-    /// Asks whether Kafka still has the logs that were read. For each topic of which it does not, it returns a partition
-    /// and the offset at which that was truncated. It blocks its thread while it waits.
+    /// Asks whether Kafka still has the logs that were read. For each topic of which it does not, it returns a
+    /// partition and the offset at which that was truncated. It blocks its thread while it waits.
     pub fn find_truncations(
         &mut self,
         mut unchecked: BTreeMap<(String, i32), LeaderEpoch>,

@@ -193,8 +193,8 @@ impl Fetcher {
             }
         }
         self.count_partitions(list.count(), 0);
-        // A fetch before the seek could find the offset out of range, and stop the partition without saying where its log
-        // was truncated.
+        // A fetch before the seek could find the offset out of range, and stop the partition without saying where its
+        // log was truncated.
         if to_check.count() > 0 {
             self.native.client.pause(&to_check)?;
         }

@@ -1,9 +1,9 @@
 //! Kafka, through librdkafka.
 //!
 //! Membership, fetching and questions use a client each. The member only learns which partitions are ours; the fetcher
-//! reads whichever it is told, from an exact offset. So a rebalance never disturbs the partitions that stay, and however
-//! long storage keeps the fetcher waiting, the member goes on polling. Questions stay off the member's client because
-//! librdkafka abandons a join if a listing of topics comes back while it waits to assign partitions.
+//! reads whichever it is told, from an exact offset. So a rebalance never disturbs the partitions that stay, and
+//! however long storage keeps the fetcher waiting, the member goes on polling. Questions stay off the member's client
+//! because librdkafka abandons a join if a listing of topics comes back while it waits to assign partitions.
 
 mod client;
 mod cluster;
