@@ -56,8 +56,9 @@ fn status(pipeline: &Pipeline) -> BTreeMap<String, Value> {
 
 #[test]
 fn a_truncated_log_pauses_its_topic_until_offsets_are_set() {
-    // More new messages than were lost, as many, and fewer.
-    for new in [100..180, 100..150, 100..110] {
+    let all = [("audit", 1), ("run --until-end", 1), ("run --until-end", 1), ("status", 0)];
+    // More new messages than were lost, as many, and fewer. In the last case no member meets the truncation.
+    for (new, commands) in [(100..180, &all[..]), (100..150, &all), (100..110, &all), (100..180, &all[..1])] {
         let mut pipeline = pipeline_without_topic_ids(1);
         pipeline.send_ids("orders", 1, 0..100);
         pipeline.land();
@@ -67,7 +68,7 @@ fn a_truncated_log_pauses_its_topic_until_offsets_are_set() {
         pipeline.send_ids("orders", 1, new.clone());
 
         let advice = ["lost offsets 50 to 99 of partition 0", "--topic orders --partition 0 --to 50"];
-        for (command, code) in [("audit", 1), ("run --until-end", 1), ("run --until-end", 1), ("status", 0)] {
+        for &(command, code) in commands {
             assert_says(&pipeline.expect(command, code), &advice);
         }
         let plan = pipeline.expect("offsets --topic orders --partition 0 --to 50 --yes", 0);

@@ -80,8 +80,6 @@ impl Committer {
             let Some(progress) = manifest.partitions.get_mut(&id).filter(|_| is_unmoved) else { return false };
             progress.truncated_at = Some(at);
             progress.pause = Some(pause.text.clone());
-            let reused = manifest.reused.entry(id).or_default();
-            *reused = progress.next.max(*reused);
             true
         };
         topic.calling(async { persist!(topic.attempts(Cause::Lake), self.log.amend(note)).map(drop) }).await

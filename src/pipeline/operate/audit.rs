@@ -7,7 +7,7 @@ use std::ops::Range;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 
-use super::reread::Rereader;
+use super::reread::{Rereader, find_truncations};
 pub use super::tally::Ranges;
 use super::tally::{Held, Tally};
 use super::{Verdict, stored};
@@ -81,7 +81,7 @@ pub async fn audit(
         subjects.entry(topic.to_owned()).and_modify(|subject| subject.obstacle = Some(outage));
     }
     let (mut reader, mut audits) = (Rereader::new(pipeline).await?, BTreeMap::new());
-    note_truncations(pipeline, &mut reader, &mut subjects)?;
+    note_truncations(pipeline, &mut subjects)?;
     count_rows(pipeline, &mut subjects, since).await?;
     count_dead_letters(pipeline, &mut subjects, since).await?;
     for (topic, mut subject) in subjects {
@@ -95,26 +95,22 @@ pub async fn audit(
 }
 
 /// In a truncated partition, rows of the lost messages would pass for those of the new ones at the same offsets.
-fn note_truncations(
-    pipeline: &Pipeline,
-    reader: &mut Rereader<'_>,
-    subjects: &mut BTreeMap<String, Subject>,
-) -> anyhow::Result<()> {
+fn note_truncations(pipeline: &Pipeline, subjects: &mut BTreeMap<String, Subject>) -> anyhow::Result<()> {
     let (mut known, mut unchecked) = (BTreeMap::new(), BTreeMap::new());
     for (topic, subject) in subjects.iter().filter(|(_, subject)| subject.obstacle.is_none()) {
         for (&partition, progress) in &subject.manifest.partitions {
             let partition = i32::try_from(partition)?;
             match (progress.truncated_at, progress.leader_epoch) {
-                (Some(at), _) => drop(known.insert(topic.clone(), (partition, at))),
+                (Some(at), _) => drop(known.insert((topic.clone(), partition), at)),
                 (None, Some(last)) => drop(unchecked.insert((topic.clone(), partition), last)),
                 (None, None) => {}
             }
         }
     }
-    known.extend(reader.find_truncations(unchecked)?);
-    for (topic, subject) in subjects {
-        if let Some(&(partition, at)) = known.get(topic) {
-            subject.obstacle = Some(consume::truncated(pipeline, topic, &subject.manifest, partition, at).text);
+    known.extend(find_truncations(pipeline, unchecked)?);
+    for ((topic, partition), at) in known {
+        if let Some(subject) = subjects.get_mut(&topic) {
+            subject.obstacle = Some(consume::truncated(pipeline, &topic, &subject.manifest, partition, at).text);
         }
     }
     Ok(())

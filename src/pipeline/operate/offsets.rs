@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{bail, ensure};
 
+use super::reread::find_truncations;
 use crate::exit::Exit;
 use crate::lake::{Batch, Log, Manifest, Outcome, Partition, Span};
 use crate::normalize::PartitionMemory;
@@ -76,6 +77,9 @@ pub async fn plan(
     } else {
         manifest.add_partitions(partitions, &earliest);
     }
+    if matches!(target, Target::Offset(_)) && recreated.is_none() {
+        note_truncations(pipeline, topic, partitions, &mut manifest)?;
+    }
     let wanted = match target {
         Target::Earliest | Target::PastGap => earliest.clone(),
         Target::Latest => ends.clone(),
@@ -115,6 +119,23 @@ pub async fn plan(
     Ok(Plan { topic: topic.to_owned(), moves, is_recreated: recreated.is_some(), resets, others })
 }
 
+/// `audit` names an offset to go on from, also for a truncation that no member has met and recorded.
+fn note_truncations(
+    pipeline: &Pipeline,
+    topic: &str,
+    partitions: &BTreeSet<i32>,
+    manifest: &mut Manifest,
+) -> anyhow::Result<()> {
+    let unchecked = partitions.iter().filter_map(|&partition| {
+        let progress = manifest.partitions.get(&partition.into()).filter(|it| it.truncated_at.is_none())?;
+        Some(((topic.to_owned(), partition), progress.leader_epoch?))
+    });
+    for ((_, partition), at) in find_truncations(pipeline, unchecked.collect())? {
+        manifest.partitions.entry(partition.into()).or_default().truncated_at = Some(at);
+    }
+    Ok(())
+}
+
 impl Plan {
     pub async fn apply(&self, pipeline: &Pipeline) -> anyhow::Result<()> {
         let topic_id = pipeline.cluster.topic_id(&self.topic).await?;
@@ -125,6 +146,18 @@ impl Plan {
             moves.map(|(&partition, step)| (partition.into(), step.to)).collect()
         };
         skip_to(&mut log, &targets(true)).await?;
+        // The offsets that a truncation has freed get a second set of rows, which `audit` must not take for doubles.
+        log.amend(|manifest| {
+            let truncated = self.moves.iter().filter(|(_, step)| step.is_truncated);
+            let landed: Vec<(Partition, i64)> =
+                truncated.map(|(&id, _)| (id.into(), manifest.next(id.into()))).collect();
+            for &(partition, next) in &landed {
+                let reused = manifest.reused.entry(partition).or_default();
+                *reused = next.max(*reused);
+            }
+            !landed.is_empty()
+        })
+        .await?;
         if self.resets {
             let (epoch, mut offsets) = (log.manifest().epoch, targets(false));
             if self.is_recreated || log.manifest().partitions.is_empty() {

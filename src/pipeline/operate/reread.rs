@@ -41,37 +41,6 @@ impl<'a> Rereader<'a> {
         self.needs.forget_tables();
     }
 
-    /// Asks whether Kafka still has the logs that were read. For each topic of which it does not, it returns a
-    /// partition and the offset at which that was truncated. It blocks its thread while it waits.
-    pub fn find_truncations(
-        &mut self,
-        mut unchecked: BTreeMap<(String, i32), LeaderEpoch>,
-    ) -> anyhow::Result<BTreeMap<String, (i32, i64)>> {
-        let start = |last: &LeaderEpoch| Start { offset: last.offset, leader_epoch: Some(last.epoch) };
-        self.fetcher.start(unchecked.iter().map(|((topic, partition), last)| (&**topic, *partition, start(last))))?;
-        let (mut truncations, mut heard) = (BTreeMap::new(), Instant::now());
-        while let Some((topic, partition)) = unchecked.keys().next() {
-            if heard.elapsed() > SILENCE {
-                return Err(
-                    Exit::Unreachable.because(format_args!("topic {topic}: partition {partition} gives no answer"))
-                );
-            }
-            self.fetcher.serve_events()?;
-            for run in self.fetcher.poll(POLL)? {
-                let (place, notice) = ((run.topic().into_owned(), run.partition()), run.messages()[0].notice());
-                if matches!(notice, Some(Notice::Trouble(_))) || unchecked.remove(&place).is_none() {
-                    continue;
-                }
-                heard = Instant::now();
-                self.fetcher.stop([(&*place.0, place.1)])?;
-                if let Some(Notice::Truncated(at)) = notice {
-                    truncations.insert(place.0, (place.1, at));
-                }
-            }
-        }
-        Ok(truncations)
-    }
-
     /// Returns the keys of `columns` that no message matched. It blocks its thread while it waits for Kafka.
     pub async fn read(
         &mut self,
@@ -140,4 +109,37 @@ impl<'a> Rereader<'a> {
         }
         Ok(())
     }
+}
+
+/// Asks whether Kafka still has the logs that were read. It returns the offset at which each other one was truncated,
+/// and blocks its thread while it waits.
+pub fn find_truncations(
+    pipeline: &Pipeline,
+    mut unchecked: BTreeMap<(String, i32), LeaderEpoch>,
+) -> anyhow::Result<BTreeMap<(String, i32), i64>> {
+    if unchecked.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let mut fetcher = Fetcher::for_ranges(&pipeline.kafka, &pipeline.name)?;
+    let start = |last: &LeaderEpoch| Start { offset: last.offset, leader_epoch: Some(last.epoch) };
+    fetcher.start(unchecked.iter().map(|((topic, partition), last)| (&**topic, *partition, start(last))))?;
+    let (mut truncations, mut heard) = (BTreeMap::new(), Instant::now());
+    while let Some((topic, partition)) = unchecked.keys().next() {
+        if heard.elapsed() > SILENCE {
+            return Err(Exit::Unreachable.because(format_args!("topic {topic}: partition {partition} gives no answer")));
+        }
+        fetcher.serve_events()?;
+        for run in fetcher.poll(POLL)? {
+            let (place, notice) = ((run.topic().into_owned(), run.partition()), run.messages()[0].notice());
+            if matches!(notice, Some(Notice::Trouble(_))) || unchecked.remove(&place).is_none() {
+                continue;
+            }
+            heard = Instant::now();
+            fetcher.stop([(&*place.0, place.1)])?;
+            if let Some(Notice::Truncated(at)) = notice {
+                truncations.insert(place, at);
+            }
+        }
+    }
+    Ok(truncations)
 }
