@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::coerce::number::fits_double;
 use super::schema::Unit;
 use super::syntax::{Node, same_text};
 
@@ -189,6 +190,22 @@ impl Encoding {
         match self {
             Self::Array(item) | Self::Map(item) => item,
             _ => &Self::Untyped,
+        }
+    }
+
+    /// Whether `node` shows nothing that this encoding has not said already, so that no type can grow from it.
+    pub fn foretells(&self, node: Node<'_>) -> bool {
+        match self {
+            Self::Untyped => node.is_null() && node.token().hint == Hint::None,
+            Self::Long => node.int().is_none_or(fits_double),
+            Self::Struct(shape) => node.children().enumerate().all(|(index, member)| {
+                let is_member = |(name, _): &&(String, Self)| same_text(name, member.key());
+                let declared =
+                    shape.members.get(index).filter(is_member).or_else(|| shape.members.iter().find(is_member));
+                declared.is_some_and(|(_, encoding)| encoding.foretells(member))
+            }),
+            Self::Array(item) | Self::Map(item) => node.children().all(|child| item.foretells(child)),
+            _ => node.token().hint == Hint::None,
         }
     }
 

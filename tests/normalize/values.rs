@@ -193,3 +193,15 @@ fn a_zone_never_pushes_a_time_out_of_the_years_1_to_9999() {
         ],
     );
 }
+
+#[test]
+fn an_item_grows_its_array_by_whatever_its_schema_does_not_declare() {
+    let item = json!({"type": "struct", "fields": [field("n", "int32", ""), field("open", "any", "")]});
+    let fields = json!([{"field": "a", "type": "array", "items": item}]);
+    let mut stream = Stream::new(Input::Debezium);
+    let rows = stream.rows(typed_insert(fields, json!({"a": [{}, {"n": 1}, {"open": true}, {"late": "x"}]})));
+    let item = |n: Option<i32>, open: Option<bool>, late: Option<&str>| json!({"n": n, "open": open, "late": late});
+    let wanted =
+        [item(None, None, None), item(Some(1), None, None), item(None, Some(true), None), item(None, None, Some("x"))];
+    assert_rows(&rows, json!([{"a": wanted}]));
+}

@@ -55,7 +55,8 @@ impl Evolver {
         match (&mut slot.ty, scalar) {
             (Type::Record(record), scalar) if scalar.is_none() || !is_declared => self.fit_record(record, sample),
             (Type::Array(item) | Type::Map(item), scalar) if scalar.is_none() || !is_declared => {
-                let items = sample.node.children().chain([Node::NULL]);
+                // Fitting an item costs as much as all its declared fields, and the null fits those once for all.
+                let items = sample.node.children().filter(|node| !encoding.item().foretells(*node)).chain([Node::NULL]);
                 let sample = Sample { encoding: encoding.item(), depth: sample.depth + 1, ..sample };
                 items.into_iter().try_for_each(|node| self.fit_slot(item, basis, Sample { node, ..sample }))
             }
