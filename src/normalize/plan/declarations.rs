@@ -98,9 +98,11 @@ fn of_fields(record: &Record) -> Option<Declaration> {
         default: None,
         field: Some(field.name.clone()),
     };
-    let is_plain = |field: &Field| field.basis == Basis::Declared && !field.is_successor();
+    // A setting may have fixed a declared column's type. Inferred columns come in no order that the source vouches for.
+    let is_plain = |field: &Field| matches!(field.basis, Basis::Declared | Basis::Fixed) && !field.is_successor();
+    let has_declared = record.fields.iter().any(|field| field.basis == Basis::Declared);
     let columns = record.fields.iter().map(column).collect();
-    (!record.fields.is_empty() && record.fields.iter().all(is_plain)).then(|| Declaration {
+    (has_declared && record.fields.iter().all(is_plain)).then(|| Declaration {
         order: i64::MIN,
         columns,
         ..Declaration::default()
