@@ -14,3 +14,4 @@ mod run;
 mod scratch;
 mod stops;
 mod support;
+mod upgrade;
