@@ -6,7 +6,8 @@
 /// What the meta columns say of a row's place. Any of them is null in a file of the batch layer.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RowPlace<'a> {
-    pub is_snapshot: bool,
+    /// It is a snapshot row, or the truncate that ends a complete snapshot, which has no offset.
+    pub is_of_snapshot: bool,
     /// `meta_order`, in epoch microseconds.
     pub order: Option<i64>,
     /// `meta_time`, in epoch milliseconds.
@@ -19,11 +20,10 @@ pub struct RowPlace<'a> {
 }
 
 impl<'a> RowPlace<'a> {
-    /// A row of release 0.1.0 has no `meta_order`, and gets the one that its `meta_time` would give it. Snapshots, and
-    /// the truncate that ends a complete one, lose a tie as extracts do.
+    /// A row of release 0.1.0 has no `meta_order`, and gets the one that its `meta_time` would give it. Those of a
+    /// snapshot lose a tie, as an extract's do.
     fn stamp(&self) -> Option<i64> {
-        let is_extract = self.is_snapshot || self.offset.is_none();
-        self.order.or_else(|| Some(self.time?.saturating_mul(1_000).saturating_sub(is_extract.into())))
+        self.order.or_else(|| Some(self.time?.saturating_mul(1_000).saturating_sub(self.is_of_snapshot.into())))
     }
 
     /// A later row has a greater rank. The partition and the topic only make the order total.

@@ -88,8 +88,8 @@ fn a_change_log_is_folded_to_its_current_rows() {
     let mut unsent = change(5, "", "update", 6, Some("b"));
     (unsent["name"], unsent["meta_missing"]) = (Value::Null, json!("name"));
     let log = [
-        change(1, "position beats time", "update", 4, Some("b")),
-        change(1, "old", "insert", 5, Some("a")),
+        change(1, "a later time beats a higher position", "update", 5, Some("a")),
+        change(1, "old", "insert", 4, Some("b")),
         change(2, "old", "insert", 4, Some("a")),
         change(2, "old", "delete", 4, Some("b")),
         change(3, "old", "update", 4, Some("a")),
@@ -105,7 +105,7 @@ fn a_change_log_is_folded_to_its_current_rows() {
         change(8, "loaded with the truncate", "snapshot", 2, None),
     ];
     let current = [
-        (1, "position beats time"),
+        (1, "a later time beats a higher position"),
         (3, "later snapshot"),
         (4, "change at the snapshot's time"),
         (5, "not sent again"),
@@ -119,18 +119,33 @@ fn a_change_log_is_folded_to_its_current_rows() {
 }
 
 #[test]
-fn offsets_and_positions_settle_what_whole_seconds_cannot() {
+fn offsets_and_positions_settle_what_stamps_cannot() {
     let scratch = Scratch::new();
-    let row = |id: i64, op: &str, time: i64, offset: i64, position: Option<&str>| json!({ "id": id, "op": op, "meta_op": op, "meta_time": time, "meta_offset": offset, "meta_position": position });
+    let row = |id: i64, op: &str, order: i64, (partition, offset): (i64, i64), position: &str| {
+        json!({
+            "id": id, "op": op, "meta_op": op, "meta_time": 9000 - offset, "meta_order": order,
+            "meta_partition": partition, "meta_offset": offset, "meta_position": position,
+        })
+    };
     let log = [
-        row(1, "insert", 1000, 0, None),
-        row(0, "truncate", 1000, 1, None),
-        row(2, "insert", 1000, 2, None),
-        row(3, "snapshot", 2500, 3, Some("a")),
-        row(3, "update", 2000, 4, Some("b")),
+        row(1, "insert", 1000, (0, 0), "z"),
+        row(0, "truncate", 1000, (0, 1), "m"),
+        row(2, "insert", 1000, (0, 2), "a"),
+        row(3, "snapshot", 2500, (0, 3), "b"),
+        row(3, "update", 2500, (0, 4), "a"),
+        row(4, "insert", 1000, (1, 8), "l"),
+        row(5, "insert", 1000, (2, 0), "n"),
     ];
-    scratch.write("log.json", lines(&log)).write("now.json", r#"{"id":2,"op":"insert"} {"id":3,"op":"update"}"#);
+    let now = r#"{"id":2,"op":"insert"} {"id":3,"op":"update"} {"id":5,"op":"insert"}"#;
+    scratch.write("log.json", lines(&log)).write("now.json", now);
     scratch.run("compare log.json now.json --key id", 0);
+}
+
+#[test]
+fn a_key_that_is_null_in_every_row_is_an_error() {
+    let scratch = Scratch::new();
+    scratch.write("a.json", r#"{"id":null,"_id":1} {"id":null,"_id":2}"#);
+    scratch.run("compare a.json a.json --key id", 2).says("null in every row");
 }
 
 #[test]

@@ -65,7 +65,8 @@ fn check_finds_what_would_go_wrong() {
     pipeline.send("orders", 0, [r#"{"id":1,"total":2}"#]);
     pipeline.land();
     for (settings, complaint) in [
-        (format!("{ORDERS}columns.totl.drop = true"), "columns.totl matches no column; did you mean `total`?"),
+        (format!("{ORDERS}columns.totl.drop = true"), "column total of table orders is spelled almost like"),
+        (format!("{ORDERS}columns.totl.type = 'long'"), "columns.totl matches no column; did you mean `total`?"),
         (ORDERS.replace("orders", "ordres"), "no topic matches `ordres`; did you mean `orders`?"),
         (ORDERS.replace("records", "debezium"), "every message that was read is rejected"),
         (format!("{ORDERS}format = 'json'"), "table orders has format = avro"),

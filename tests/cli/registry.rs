@@ -45,23 +45,24 @@ fn alternating_schema_versions_lose_no_field_and_give_few_files() {
 }
 
 #[test]
-fn an_incompatible_change_pauses_that_topic_alone_until_the_settings_change() {
+fn a_column_that_may_be_protected_pauses_that_topic_alone_until_the_settings_change() {
     let (registry, first) = registry();
-    let changed = record(&[("id", "boolean")]);
+    let changed = record(&[("id", "long"), ("flag", "boolean")]);
     registry.register(2, &changed);
     let settings = format!("registry.url = '{}'\n{}", registry.url, ORDERS.replace("'orders'", "'o*'"));
-    let pipeline = Pipeline::new(&[("orders", 1), ("other", 1)], &settings);
-    pipeline.send("orders", 0, [first(1), framed(2, &encode(&Schema::parse(changed).unwrap(), json!({"id": true})))]);
+    let pipeline = Pipeline::new(&[("orders", 1), ("other", 1)], &format!("{settings}columns.flags.drop = true"));
+    let flagged = encode(&Schema::parse(changed).unwrap(), json!({"id": 2, "flag": true}));
+    pipeline.send("orders", 0, [first(1), framed(2, &flagged)]);
     let member = pipeline.start();
     let page = member.await_page("/readyz", "topic orders is paused");
-    assert_says(&page, &["offset 1", "long", "boolean", "columns.id.name"]);
+    assert_says(&page, &["offset 1", "columns.flags", "columns.flag.drop = false"]);
     pipeline.send("other", 0, (0..10).map(&first));
     pipeline.await_ids("other", 0..10);
     assert_eq!(pipeline.ids("orders"), [1]);
     member.stop();
 
     pipeline.expect("run --until-end", 78);
-    pipeline.configure("shop", &format!("{settings}columns.id.name = 'flag'"));
+    pipeline.configure("shop", &format!("{settings}columns.flag.drop = false"));
     pipeline.land();
     assert!(pipeline.rows("orders").iter().any(|row| row["flag"] == true));
     assert!(pipeline.files("dead_letters").is_empty());

@@ -40,11 +40,13 @@ def test_each_rule_of_order(engine, lake):
         [
             change("c", 1, 10, 1, "truncated", "x"),
             change("t", None, 11, 1),
-            # The log's order wins over the clock's, and an event sent again changes nothing.
+            # The order of sending wins over the clock's, and what is sent again ends as it did the first time.
             change("c", 2, 99, 9, "first", "long"),
             change("u", 2, 100, 8, "second", UNSENT),
             change("u", 2, 101, 8, None, UNSENT),
             change("c", 2, 99, 9, "first", "long"),
+            change("u", 2, 100, 8, "second", UNSENT),
+            change("u", 2, 101, 8, None, UNSENT),
             change("c", 3, 20, 2, "deleted", "x"),
             change("d", 3, 21, 3),
             change("c", 4, 22, 2, "first life", "old"),
@@ -73,9 +75,9 @@ def test_ties_that_coarse_or_foreign_clocks_leave(engine, lake, tmp_path):
     def land(table, rows):
         """Rows with meta columns keep them, so each case can be spelled out."""
         lines = []
-        for offset, (id, op, second, position) in enumerate(rows):
+        for offset, (id, op, second, sent, partition, position) in enumerate(rows):
             meta = {"op": op, "time": DAY.format(second), "position": position, "missing": None}
-            meta |= {"topic": "x", "partition": 0, "offset": offset, "row": 0}
+            meta |= {"topic": "x", "partition": partition, "offset": offset, "row": 0, "order": DAY.format(sent)}
             lines.append(json.dumps({"id": id, "v": offset, **{f"meta_{name}": meta[name] for name in meta}}))
         into = ("--lake", lake.url, "--table", table, "--set", 'key=["id"]')
         lakefeed("convert", "--input", "records", "-", *into, stdin="\n".join(lines))
@@ -86,15 +88,18 @@ def test_ties_that_coarse_or_foreign_clocks_leave(engine, lake, tmp_path):
         extract.write_text("\n".join(json.dumps({"id": id, "v": v}) for id, v in current.items()))
         lakefeed("compare", f"{lake.url}/{table}", extract, "--key", "id")
 
-    # A tombstone has Kafka's time and no position.
-    reinserted = [(1, "insert", 1, "10"), (1, "delete", 6, None), (1, "insert", 5, "30")]
-    deleted = [(2, "insert", 9, "31"), (2, "delete", 8, None)]
-    after_snapshot = [(3, "snapshot", 8, "40"), (3, "update", 7, "41")]
+    # Each row has its key, operation, time, stamp, partition and position. A tombstone has Kafka's time.
+    reinserted = [(1, "insert", 1, 1, 0, "10"), (1, "delete", 6, 6, 0, None), (1, "insert", 5, 6, 0, "30")]
+    deleted = [(2, "insert", 9, 9, 0, "31"), (2, "delete", 8, 9, 0, None)]
+    after_snapshot = [(3, "snapshot", 8, 9, 0, "40"), (3, "update", 7, 9, 0, "41")]
     land("placed", reinserted + deleted + after_snapshot)
-    land("timed", [(1, "insert", 5, None), (None, "truncate", 5, None), (2, "insert", 5, None)])
+    own_partition = [(1, "insert", 5, 5, 0, "9"), (None, "truncate", 5, 5, 0, "5"), (2, "insert", 5, 5, 0, "1")]
+    by_position = [(3, "insert", 5, 5, 1, "4"), (4, "insert", 5, 5, 1, "6")]
+    by_time = [(5, "insert", 4, 5, 2, None), (6, "insert", 5, 5, 2, None)]
+    land("timed", own_partition + by_position + by_time)
     engine.declare(lake.url)
     check("placed", {1: 2, 3: 6})
-    check("timed", {2: 2})
+    check("timed", {2: 2, 4: 4, 6: 6})
 
 
 EXTRACT = {

@@ -22,11 +22,14 @@ fn a_fraction_widens_a_long_unless_a_key_or_an_earlier_value_would_change() {
     stream.rows(json!({"id": 1, "small": 1, "big": 1}));
     stream.rows(json!({"id": 2, "big": 9_007_199_254_740_993_i64}));
     stream.gives(json!({"id": 3, "small": 0.5}), json!({"small": 0.5}));
-    assert_eq!(stream.rejection(json!({"id": 4, "big": 0.5})).column.unwrap(), "big");
-    assert_eq!(stream.rejection(json!({"id": 4.5})).column.unwrap(), "id");
-    assert_eq!(stream.rejection(r#"{"id":5,"small":12345678901234567.89}"#).column.unwrap(), "small");
+    stream.gives(json!({"id": 4, "big": 0.5}), json!({"big": null, "big_2": "0.5", "meta_missing": "small"}));
+    stream.gives(r#"{"id":5,"small":12345678901234567.89}"#, json!({"small_2": "12345678901234567.89"}));
     stream.gives(r#"{"id":6,"huge":18446744073709551616}"#, json!({"huge": "18446744073709551616"}));
-    assert_eq!(stream.types(), ["id long", "small double", "big long", "huge string"]);
+    stream.gives(r#"{"id":18446744073709551615}"#, json!({"id": null, "id_2": "18446744073709551615"}));
+    stream.gives(json!({"id": 4.5}), json!({"id_2": null, "id_3": "4.5"}));
+    assert_eq!(stream.types()[..3], ["id long", "small double", "big long"]);
+    assert_eq!(stream.types()[6], "id_2 decimal(38,0)");
+    assert_eq!(stream.shown(), ["id string", "small string", "big string", "huge string"]);
 }
 
 #[test]
@@ -89,33 +92,6 @@ fn safe_promotions_grow_the_column() {
 }
 
 #[test]
-fn any_other_change_halts_and_names_the_way_out() {
-    let time = |name: &str| field("a", "int64", &format!("io.debezium.time.{name}"));
-    for (first, second, types) in [
-        (field("a", "int32", ""), field("a", "string", ""), ["is int", "sends string"]),
-        (field("a", "int64", ""), field("a", "double", ""), ["is long", "sends double"]),
-        (field("a", "int64", ""), time("Timestamp"), ["is long", "sends timestamp-millis"]),
-        (time("Timestamp"), time("MicroTimestamp"), ["is timestamp-millis", "sends timestamp-micros"]),
-        (decimal_field("a", 10, 2), decimal_field("a", 12, 4), ["is decimal(10,2)", "sends decimal(12,4)"]),
-    ] {
-        let mut stream = Stream::new(Input::Debezium);
-        stream.rows(one(first, Value::Null));
-        stream.halts(one(second.clone(), Value::Null), &["column a", types[0], types[1], "columns.a.name"]);
-
-        let mut stream = stream
-            .restart(Settings { columns: columns(json!({"a": {"name": "b"}})), ..Settings::new(Input::Debezium) });
-        stream.gives(one(second, Value::Null), json!({"a": null, "b": null, "meta_missing": null}));
-    }
-}
-
-#[test]
-fn base64_kept_as_text_never_mixes_with_digits() {
-    let mut stream = Stream::new(Input::Debezium);
-    stream.rows(event("c", Value::Null, json!({"a": "B88="})));
-    stream.halts(one(decimal_field("a", 9, 2), json!("B88=")), &["is string", "decimal(9,2)"]);
-}
-
-#[test]
 fn records_grow_at_any_depth() {
     let lines = |fields: Value| json!({"field": "a", "type": "array", "items": {"type": "struct", "fields": fields}});
     let mut stream = Stream::new(Input::Debezium);
@@ -125,7 +101,8 @@ fn records_grow_at_any_depth() {
         one(grown, json!([{"new one": "x", "n": 1_i64 << 40}, null])),
         json!({"a": [{"n": 1_i64 << 40, "new_one": "x"}, null]}),
     );
-    stream.halts(one(lines(json!([field("n", "boolean", "")])), json!([])), &["column a.n", "long", "boolean"]);
+    let retyped = lines(json!([field("n", "boolean", "")]));
+    stream.gives(one(retyped, json!([{"n": true}])), json!({"a": null, "a_2": [{"n": true}]}));
 }
 
 fn from_table(database: &str, schema: &str, table: &str) -> Value {

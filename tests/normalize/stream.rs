@@ -8,7 +8,7 @@ use apache_avro::types::Value as Avro;
 use apache_avro::writer::datum::GenericDatumWriter;
 use lakefeed::lake::format::{JsonPrinter, JsonStyle};
 use lakefeed::normalize::binary::Reader;
-use lakefeed::normalize::schema::{Audience, Table};
+use lakefeed::normalize::schema::{Audience, Shown, Table};
 use lakefeed::normalize::*;
 use serde_json::{Value, json};
 
@@ -173,6 +173,12 @@ impl Stream {
     pub fn table(&self) -> &Table {
         assert_eq!(self.tables.len(), 1);
         self.tables.values().next().unwrap()
+    }
+
+    /// `name type` of each column that the views of the only table show.
+    pub fn shown(&self) -> Vec<String> {
+        let shown = Shown::of(&self.table().schema).schema;
+        shown.source_fields().iter().map(|field| format!("{} {}", field.name, field.slot.ty)).collect()
     }
 
     /// `name type` of each source column of the only table.

@@ -22,13 +22,11 @@ pub fn query(changes: &str, columns: &[Column], key: &[String], is_stamped: bool
     let [m, r, stamp, latest, deletes] = ["m", "r", "meta_stamp", "meta_latest", "meta_deletes"].map(unused);
     let (carried, key) = match dialect {
         Dialect::Spark => ("c.*".to_owned(), key.iter().map(|name| sql::name(name)).collect::<Vec<_>>()),
-        // Hive stores each `*` spelled out, so there the columns travel in one struct.
+        // Hive spells out each `SELECT *` in the text that it stores, so there the columns travel in one struct.
         Dialect::Hive => {
-            let values = columns.iter().map(|column| format!("c.{}", sql::name(&column.name)));
             let parts = key.iter().enumerate().map(|(index, name)| format!("c.{} AS k{index}", sql::name(name)));
             let carried = format!(
-                "struct({},c.meta_time) AS s, {},\n        c.meta_op, c.meta_offset, c.meta_row, c.meta_partition, c.meta_topic",
-                sql::join(values, ","),
+                "struct(c.*) AS s, {},\n        c.meta_op, c.meta_time, c.meta_offset, c.meta_row, c.meta_partition, c.meta_topic",
                 sql::join(parts, ", "),
             );
             (carried, (0..key.len()).map(|index| format!("k{index}")).collect())
@@ -66,8 +64,8 @@ WHERE {deletes} = 0",
 /// A row of release 0.1.0 has no `meta_order`, and gets the one that its `meta_time` would give it.
 fn stamp_of(row: &str, is_stamped: bool) -> String {
     let by_time = format!(
-        "if({row}.meta_op = 'snapshot' OR {row}.meta_offset IS NULL, {row}.meta_time - INTERVAL '0.000001' SECOND, \
-         {row}.meta_time)"
+        "if({row}.meta_op = 'snapshot' OR ({row}.meta_op = 'truncate' AND {row}.meta_offset IS NULL), \
+         {row}.meta_time - INTERVAL '0.000001' SECOND, {row}.meta_time)"
     );
     if is_stamped { format!("coalesce({row}.meta_order, {by_time})") } else { by_time }
 }
@@ -122,6 +120,8 @@ GROUP BY {}",
 
 /// Hive has no `min_by`. For each key, `h` lists the rows, latest first. `u` lists the columns that the latest row did
 /// not send and an earlier one did, and `i` has the place in `h` of the latest row and then of each of those.
+///
+/// Hive 4.0.1 loses a `WHERE` on these exploded names, so `is_sent` takes its place.
 fn gathered_in_hive(life: &str, columns: &[Column], by_key: &str, m: &str, r: &str) -> String {
     let value = |(index, column): (usize, &Column)| {
         format!("h[i[find_in_set({},u)]].col{} {}", sql::text(&column.name), index + 1, sql::name(&column.name))
@@ -131,21 +131,19 @@ fn gathered_in_hive(life: &str, columns: &[Column], by_key: &str, m: &str, r: &s
     format!(
         "SELECT
 {values},
-h[0].col{time} AS meta_time,
+meta_time,
 {missing} AS meta_missing
 FROM (
-  SELECT unsent, row_number() OVER ({by_rank}) AS place,
+  SELECT meta_time, unsent, row_number() OVER ({by_rank}) AS place,
     collect_list(s) {all} AS h,
-    collect_list(if(n = '' AND {r} > 1, NULL, {r} - 1)) {all} AS i,
-    concat_ws(',', collect_list(if(n = '', NULL, n)) {all}) AS u
+    collect_list(if(is_sent OR (n = '' AND {r} = 1), {r} - 1, NULL)) {all} AS i,
+    concat_ws(',', collect_list(if(is_sent, n, NULL)) {all}) AS u
   FROM (
-    SELECT {by_key}, {r}, n, unsent, if(n = '', s, NULL) AS s
+    SELECT {by_key}, {r}, meta_time, unsent, n, n <> '' AND find_in_set(n, {m}) = 0 AS is_sent, if(n = '', s, NULL) AS s
     FROM ({life}) l
-    LATERAL VIEW explode(split(if(unsent = '', '', concat(',', unsent)), ',')) e AS n
-    WHERE n = '' OR find_in_set(n, {m}) = 0) f) g
+    LATERAL VIEW explode(split(if(unsent = '', '', concat(',', unsent)), ',')) e AS n) f) g
 WHERE place = 1",
         values = sql::join(columns.iter().enumerate().map(value), ",\n"),
-        time = columns.len() + 1,
         missing = sql::tidied_list(&sql::without_names("unsent", "replace(u, ',', '|')")),
     )
 }

@@ -27,7 +27,7 @@ pub async fn ddl(lake: &Lake, options: &DdlOptions) -> Result<Vec<String>> {
     let mut statements = Vec::new();
     for name in names.iter().filter(|name| options.tables.is_empty() || options.tables.contains(name)) {
         let Some(table) = Definition::read(lake, name, database, options.dialect).await? else { continue };
-        let name = sql::qualified(database, name);
+        let name = sql::qualified(database, &table.name);
         statements.extend(options.replace.then(|| format!("DROP TABLE IF EXISTS {name}")));
         statements.push(create_table(&name, &table, options.dialect));
         statements.extend(add_partitions(&name, &table.partition_keys, &table.partitions().await?));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 
 use super::columns::{Column, SqlType};
@@ -14,9 +15,13 @@ use crate::normalize::schema::{Audience, Meta, Schema, Shown};
 /// Marks a table or view as lakefeed's, and holds the location of the table's files.
 pub const OWNER_PROPERTY: &str = "lakefeed.location";
 pub const JSON_SERDE: &str = "org.apache.hadoop.hive.serde2.JsonSerDe";
+/// What the names of a table's views end with.
+const TYPED: &str = "_typed";
+const CURRENT: &str = "_current";
 
 #[derive(Debug)]
 pub struct Definition {
+    /// The table's name in the catalog.
     pub name: String,
     pub location: Location,
     pub format: Format,
@@ -43,11 +48,13 @@ impl Definition {
         if name == DEAD_LETTERS {
             return Ok(Some(Self::new(name, location, Format::Json, dead_letter_columns(), vec!["dt".into()])));
         }
-        let Some(TableRecord { table, layout, .. }) = lake.describe(name).await? else { return Ok(None) };
+        let Some(TableRecord { table, layout, created_at, .. }) = lake.describe(name).await? else { return Ok(None) };
         let published = table.schema.to_avro(Audience::Reader).to_string();
         let schema = Schema::parse(&published).map_err(|error| Error::Internal(format!("{error:#}")))?;
         let columns = Column::all(schema.fields(), layout.encoding, dialect);
-        let mut definition = Self::new(name, location, layout.encoding.format, columns, layout.partition_by.keys());
+        let declared = lake.declared_name(name, created_at).await?;
+        let mut definition =
+            Self::new(&declared, location, layout.encoding.format, columns, layout.partition_by.keys());
 
         if definition.format == Format::Avro {
             // Hive reads this URL both as a URI and as a path, so nothing in it can be escaped.
@@ -58,9 +65,9 @@ impl Definition {
             definition.properties.insert(property.into(), value);
         }
         let shown = Shown::of(&schema);
-        let files = sql::qualified(database, name);
+        let files = sql::qualified(database, &declared);
         let (query, columns) = typed::query(&files, &shown, &definition.partition_keys, layout.encoding, dialect);
-        let typed = View { name: lake.view_name(name, "typed").await?, columns, query };
+        let typed = View { name: lake.view_name(name, created_at, TYPED).await?, columns, query };
 
         let (source, key) = (&typed.columns[..shown.schema.source_fields().len()], table.shown_key());
         let has_key = !key.is_empty() && key.iter().all(|key| source.iter().any(|column| column.name == *key));
@@ -69,7 +76,7 @@ impl Definition {
             let query = current::query(&sql::qualified(database, &typed.name), source, &key, is_stamped, dialect);
             let meta = current::META_COLUMNS.map(|meta| typed.columns[source.len() + meta as usize].clone());
             let columns = source.iter().cloned().chain(meta).collect();
-            definition.views.push(View { name: lake.view_name(name, "current").await?, columns, query });
+            definition.views.push(View { name: lake.view_name(name, created_at, CURRENT).await?, columns, query });
         }
         // The other view reads this one, so it is declared first.
         definition.views.insert(0, typed);
@@ -136,13 +143,22 @@ fn dead_letter_columns() -> Vec<Column> {
 }
 
 impl Lake {
-    /// `<table>_<kind>`, with `_view` after it for as long as a table of the lake has that name.
-    async fn view_name(&self, table: &str, kind: &str) -> Result<String> {
-        let mut name = format!("{table}_{kind}");
-        while self.describe(&name).await?.is_some() {
-            name.push_str("_view");
-        }
-        Ok(name)
+    /// A table and another's view may want one name, as `ledger_current` and the view of `ledger` do. Users query the
+    /// one that came first, so that keeps it. A view that came later has `_view` after its name.
+    async fn view_name(&self, table: &str, created_at: Option<Timestamp>, suffix: &str) -> Result<String> {
+        let name = format!("{table}{suffix}");
+        let is_taken = self.describe(&name).await?.is_some_and(|other| other.created_at <= created_at);
+        Ok(if is_taken { name + "_view" } else { name })
+    }
+
+    /// A table that came later than such a view has `_table` after its name.
+    async fn declared_name(&self, table: &str, created_at: Option<Timestamp>) -> Result<String> {
+        let viewed = [TYPED, CURRENT].iter().find_map(|suffix| table.strip_suffix(suffix));
+        let is_taken = match viewed.filter(|name| !name.is_empty()) {
+            Some(name) => self.describe(name).await?.is_some_and(|other| other.created_at < created_at),
+            None => false,
+        };
+        Ok(if is_taken { format!("{table}_table") } else { table.to_owned() })
     }
 
     /// The names that a catalog gets tables for.

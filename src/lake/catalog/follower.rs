@@ -182,7 +182,7 @@ impl Worker {
             };
             if let Some(held) = held {
                 if task.scan && !definition.partition_keys.is_empty() {
-                    let present = metastore.partition_names(name).await?;
+                    let present = metastore.partition_names(&definition.name).await?;
                     new = definition.partitions().await?;
                     new.retain(|directory| !present.contains(directory));
                 }

@@ -30,6 +30,9 @@ pub struct TableRecord {
     pub table: Arc<Table>,
     pub layout: Layout,
     pub feeds: Vec<Feed>,
+    /// Unknown for a table of release 0.1.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub created_at: Option<jiff::Timestamp>,
 }
 
 /// A topic, as one pipeline lands it.

@@ -105,6 +105,7 @@ impl Tables {
                     table: lake.first_version(to).await?,
                     layout: self.0.settings.layout()?,
                     feeds: vec![],
+                    created_at: Some(jiff::Timestamp::now()),
                 },
                 (None, None) => return Ok(Fact::NoTable(name.to_owned())),
             };

@@ -91,7 +91,7 @@ pub fn place<'a>(cells: &Cells<'a>) -> anyhow::Result<RowPlace<'a>> {
         cell(meta).map(|cell| parsed(cell).with_context(|| format!("a {} is not a time", meta.name()))).transpose()
     };
     Ok(RowPlace {
-        is_snapshot: is_op(cells, "snapshot"),
+        is_of_snapshot: is_op(cells, "snapshot") || (is_op(cells, "truncate") && cell(Meta::Offset).is_none()),
         order: time(Meta::Order, jiff::Timestamp::as_microsecond)?,
         time: time(Meta::Time, jiff::Timestamp::as_millisecond)?,
         position: unquoted(Meta::Position),
