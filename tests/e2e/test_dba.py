@@ -37,3 +37,9 @@ def outcome(request, tmp_path_factory, kafka, kafka_connect, hdfs, spark, old_me
 
 def test_on_spark_as_the_member_declared_it(outcome):
     assert_equal(read_view(outcome.spark, outcome.rows), outcome.rows)
+
+
+def test_on_hive_as_ddl_declares_it(outcome, hive):
+    engine = Engine.of_hive(hive)
+    engine.declare(outcome.lake.url)
+    assert_equal(read_view(engine, outcome.rows), outcome.rows)
