@@ -7,6 +7,7 @@ mod convert;
 mod current_rows;
 mod load;
 mod markers;
+mod names;
 mod odata_pages;
 mod operating;
 mod pull;

@@ -52,7 +52,7 @@ fn two_names_never_share_a_column() {
     stream.gives(json!({"a_b": 5, "ID": 6}), json!({"a_b": null, "a_b_2": 5, "Id": 6}));
     stream.gives(
         json!({"ID": 7, "Id": 8, "größe": 9, "grüße": 10}),
-        json!({"ID_2": 7, "Id": 8, "gr__e": 9, "gr__e_2": 10}),
+        json!({"ID_2": 7, "Id": 8, "gr_u00f6_u00df_e": 9, "gr_u00fc_u00df_e": 10}),
     );
     assert_eq!(stream.rejection(r#"{"Id":1,"Id":2}"#).column.unwrap(), "Id");
 }
@@ -114,18 +114,23 @@ fn tables_are_named_after_their_source_and_never_shared_by_accident() {
     let mut stream = Stream::new(Input::Debezium);
     stream.rows(from_table("Shop", "public", "order-lines"));
     assert_eq!(stream.table().name, "shop_public_order_lines");
-    stream.halts(
-        from_table("Shop", "public", "order_lines"),
-        &["Shop.public.order-lines", "Shop.public.order_lines", "`table`"],
-    );
+    let on_server = |server: &str| {
+        let mut change = from_table("Shop", "public", "items");
+        change["source"]["name"] = json!(server);
+        change
+    };
+    stream.rows(on_server("east"));
+    stream.halts(on_server("west"), &["Shop.public.items on east", "Shop.public.items on west", "`table`"]);
 
     let mut stream =
         Stream::with(Settings { table: Some("{schema}_{table}".into()), ..Settings::new(Input::Debezium) });
-    stream.rows(from_table("one", "a_b", "c"));
-    stream.rows(from_table("two", "a_b", "c"));
-    stream.halts(from_table("one", "a", "b_c"), &["a_b_c"]);
-    stream.halts(from_table("one", "dead", "letters"), &["reserved"]);
-    stream.halts(from_table("one", "../..", "x"), &["reserved"]);
+    let sources = [("one", "a_b", "c"), ("two", "a_b", "c"), ("one", "a", "b_c"), ("one", "../..", "x")];
+    for (database, schema, table) in sources {
+        stream.rows(from_table(database, schema, table));
+    }
+    let mut names: Vec<&str> = stream.tables.keys().map(String::as_str).collect();
+    names.sort_unstable();
+    assert_eq!(names, ["a_b_c", "a_b_c_bb2734ba", "t______x_8ea8b015"]);
 }
 
 #[test]

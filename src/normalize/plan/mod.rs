@@ -106,8 +106,8 @@ impl Sink {
         let stamp = order.unwrap_or(time * 1_000);
         let index = match self.routes.find(&self.rows.tables, context, &change.table)? {
             Found::Table(index) => index,
-            Found::Absent(route) => {
-                let table = grow::new_table(route.name, route.origin, rules, &change);
+            Found::Absent { name, origin } => {
+                let table = grow::new_table(name, origin, rules, &change);
                 let to = Arc::new(grow::grown(&table, true, context, &change, stamp)?);
                 return Err(Need::Growth { from: None, to }.into());
             }

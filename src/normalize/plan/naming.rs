@@ -3,9 +3,12 @@
 use anyhow::{Result, bail};
 
 use crate::normalize::change::{Role, SourceTable};
-use crate::normalize::{Outcome, Reason, Stop};
+use crate::normalize::schema::names::{spelled_in_ascii, with_hash};
+use crate::normalize::{Outcome, Reason};
 
 const LONGEST_NAME: usize = 120;
+/// In an origin, this stands between a table and its server.
+const ON_SERVER: &str = " on ";
 
 #[derive(Debug)]
 pub enum Naming {
@@ -23,8 +26,13 @@ pub enum Part {
     Topic,
 }
 
+/// The names that a source's table may have.
 pub struct Route {
+    /// The name that release 0.1.0 gave it, if that is another. No new table gets it.
+    pub former_name: Option<String>,
     pub name: String,
+    /// For when `name` is another source's.
+    pub spare_name: String,
     /// What the name was made from, before characters were replaced.
     pub origin: Option<String>,
 }
@@ -78,9 +86,13 @@ impl Naming {
         if source.role == Role::ForeignSet && !names_set {
             name.extend(["_", source.table]);
         }
-        let name =
-            table_name(&name).map_err(|why| Stop::Halt(format!("{why}; set `table` to another name or template")))?;
-        Ok(Route { name, origin })
+        let (own, source) = (own_name(&name), origin.as_deref().map_or("", without_server));
+        Ok(Route {
+            former_name: table_name(&name).ok().filter(|former| *former != own),
+            spare_name: with_hash(&own, &format!("{name}\n{source}"), LONGEST_NAME),
+            name: own,
+            origin,
+        })
     }
 }
 
@@ -94,7 +106,7 @@ fn by_default(source: &SourceTable<'_>, topic: Option<&str>) -> (String, Option<
         }
         _ if source.table.is_empty() => ("rows".to_owned(), None),
         _ if source.server.is_empty() => (qualified.clone(), Some(qualified)),
-        _ => (qualified.clone(), Some(format!("{qualified} on {}", source.server))),
+        _ => (qualified.clone(), Some(format!("{qualified}{ON_SERVER}{}", source.server))),
     }
 }
 
@@ -123,9 +135,26 @@ fn by_template(parts: &[Part], source: &SourceTable<'_>, topic: Option<&str>) ->
     Ok((name, Some(origin.join("."))))
 }
 
+/// The part of an origin that names a table.
+pub fn without_server(origin: &str) -> &str {
+    origin.rsplit_once(ON_SERVER).map_or(origin, |(table, _)| table)
+}
+
+/// A name that any source can have. One that would be reserved or too long ends in a hash of the source's.
+fn own_name(source: &str) -> String {
+    let name = lower_case_name(&spelled_in_ascii(source));
+    table_name(&name).unwrap_or_else(|_| {
+        let lead = if name.starts_with(|first| first != '_') { "" } else { "t" };
+        with_hash(&format!("{lead}{name}"), source, LONGEST_NAME)
+    })
+}
+
+fn lower_case_name(source: &str) -> String {
+    source.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' }).collect()
+}
+
 fn table_name(source: &str) -> Result<String, String> {
-    let name: String =
-        source.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' }).collect();
+    let name = lower_case_name(source);
     if name.is_empty() || name.len() > LONGEST_NAME {
         return Err(format!("a table name must have 1 to {LONGEST_NAME} characters"));
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::grow::halt;
-use super::naming::Route;
+use super::naming::{Route, without_server};
 use crate::normalize::change::{Context, Role, SourceTable};
 use crate::normalize::schema::Table;
 use crate::normalize::{Need, Outcome};
@@ -22,7 +22,7 @@ pub struct Routes {
 
 pub enum Found {
     Table(usize),
-    Absent(Route),
+    Absent { name: String, origin: Option<String> },
 }
 
 impl Routes {
@@ -69,22 +69,34 @@ impl Routes {
     }
 
     fn find_by_name(&mut self, tables: &[Arc<Table>], route: Route) -> Outcome<Found> {
-        let Some(index) = *self.by_name.get(&route.name).ok_or_else(|| Need::Table(route.name.clone()))? else {
-            return Ok(Found::Absent(route));
-        };
-        if let (Some(first), Some(second)) = (&tables[index].origin, &route.origin)
-            && first != second
-        {
-            return Err(halt(format!(
-                "table {0} holds {first}, and {second} would get the same name; set `table` to a template that keeps them \
-                 apart, such as \"{{topic}}_{{table}}\", or to \"{0}\" if they belong together",
-                route.name
-            )));
+        let Route { former_name, name, spare_name, origin } = route;
+        let candidates = former_name.iter().map(|name| (name, false)).chain([(&name, true), (&spare_name, true)]);
+        for (name, may_be_new) in candidates {
+            let index = match *self.by_name.get(name).ok_or_else(|| Need::Table(name.clone()))? {
+                Some(index) => index,
+                None if may_be_new => return Ok(Found::Absent { name: name.clone(), origin }),
+                None => continue,
+            };
+            match tables[index].origin.as_ref().zip(origin.as_ref()).filter(|(first, second)| first != second) {
+                None => return Ok(self.keep(index)),
+                // The table may have moved to that server, and a second one would leave the first stale unnoticed.
+                Some((first, second)) if without_server(first) == without_server(second) || *name == spare_name => {
+                    return Err(halt(format!(
+                        "table {name} holds {first}, and {second} would get the same name; set `table` to a template \
+                         that keeps them apart, such as \"{{topic}}_{{table}}\", or to \"{name}\" if they belong together"
+                    )));
+                }
+                Some(_) => {}
+            }
         }
+        unreachable!("the spare name is taken, created or refused")
+    }
+
+    fn keep(&mut self, index: usize) -> Found {
         if self.source.is_empty() {
             self.literal = Some(index);
         }
         self.by_source.insert(self.source.clone(), index);
-        Ok(Found::Table(index))
+        Found::Table(index)
     }
 }

@@ -106,7 +106,7 @@ impl Evolver {
                 Some(index) => index,
                 None if record.fields.len() >= limits::COLUMNS => return Err(Clash::TooManyFields),
                 None => {
-                    let field = Field::new(record.free_name(name, |_| false), Type::Null, Basis::Inferred);
+                    let field = Field::new(record.free_field_name(name, |_| false), Type::Null, Basis::Inferred);
                     record.fields.push(field.known_as(name));
                     record.fields.len() - 1
                 }
