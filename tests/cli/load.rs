@@ -211,3 +211,35 @@ fn files_never_take_a_mode_that_their_owner_cannot_read() {
         scratch.files("lake/parts").iter().all(|file| file.metadata().unwrap().permissions().mode() & 0o600 == 0o600)
     );
 }
+
+/// Runs `line` to its end, and gives the most memory that it was seen to hold, in MiB.
+fn peak_mebibytes(scratch: &Scratch, line: &str) -> u64 {
+    let (mut child, mut peak) = (scratch.command(line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap(), 0);
+    while child.try_wait().unwrap().is_none() {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+        let kibibytes = status.split("RssAnon:").nth(1).and_then(|rest| rest.split_whitespace().next());
+        peak = peak.max(kibibytes.map_or(0, |number| number.parse().unwrap()));
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    assert!(child.wait().unwrap().success(), "{line}");
+    peak >> 10
+}
+
+#[test]
+fn a_new_column_in_each_message_does_not_hold_every_version_of_the_table() {
+    const COLUMNS: usize = 300;
+    // Long names make a version large, so that few columns show the growth.
+    let name = |number: usize| format!("c{number:0>200}");
+    let scratch = Scratch::new();
+    scratch
+        .write("many", (0..COLUMNS).map(|number| format!("{}\n", json!({ name(number): number }))).collect::<String>());
+    for (output, written) in
+        [("", None), ("--out out.avro", Some("out.avro")), ("--lake lake --table parts", Some("lake/parts"))]
+    {
+        let peak = peak_mebibytes(&scratch, &format!("convert --input records --set meta=false many {output}"));
+        assert!(peak < 35, "{output}: {peak} MiB");
+        if let Some(rows) = written.map(|path| scratch.rows(path)) {
+            assert!((0..COLUMNS).all(|number| numbers(&rows, &name(number)) == [number as i64]), "{output}");
+        }
+    }
+}

@@ -6,6 +6,7 @@
 mod compress;
 mod java;
 mod json;
+mod past;
 mod settings;
 mod shown;
 
@@ -15,6 +16,7 @@ use crate::normalize::binary::{Corrupt, Reader, put_bytes, put_long};
 use crate::normalize::schema::{Audience, Schema};
 
 pub use json::JsonPrinter;
+pub use past::{FieldStore, PastVersion};
 pub use settings::*;
 pub use shown::RowJoiner;
 

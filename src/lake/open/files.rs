@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::spool::{Share, Spool, Tape};
-use crate::lake::format::BLOCK_BYTES;
+use crate::lake::format::{BLOCK_BYTES, FieldStore, PastVersion};
 use crate::lake::{Error, Result, Version};
 
 /// Plain JSON is several times as large as the rows that it is made of, so they wait as rows and are printed on their
@@ -20,6 +20,7 @@ pub(super) struct Files {
     /// The file of the previous row, which is most often that of the next.
     latest: usize,
     share: Share,
+    past_fields: FieldStore,
     pub size: Size,
     /// A directory's file that has this many bytes is followed by another.
     pub file_limit: u64,
@@ -53,7 +54,10 @@ pub(super) struct OpenFile {
 
 /// A place on a tape.
 pub(super) struct Block {
+    /// `None` for dead letters, and for encoded rows once their file has gone on to another version.
     pub version: Option<Arc<Version>>,
+    /// Stands for that version then, if the block is Avro.
+    pub past: Option<Arc<PastVersion>>,
     pub position: usize,
     pub length: usize,
     /// How many rows it is, if they have yet to be encoded.
@@ -73,6 +77,7 @@ impl Files {
             by_directory,
             latest: 0,
             share: Share::new(spool),
+            past_fields: FieldStore::default(),
             size,
             file_limit: u64::MAX,
         }
@@ -106,6 +111,7 @@ impl Files {
             self.end_block(self.latest, 2 * BLOCK_BYTES)?;
             let file = &mut self.open[self.latest];
             if is_new_version {
+                file.release_version(&self.past_fields);
                 (file.version, file.sampled) = (version.cloned(), (0, 0));
             }
         }
@@ -148,7 +154,7 @@ impl Files {
                     Ok((self.tape.write(block)?, block.len()))
                 })?,
             };
-            file.blocks.push(Block { version: file.version.clone(), position, length, bare_rows });
+            file.blocks.push(Block { version: file.version.clone(), past: None, position, length, bare_rows });
             let bytes = if bare_rows.is_some() { file.guess_size() } else { file.note_size(length) };
             file.records += std::mem::take(&mut file.pending_records) as u64;
             file.bytes += bytes;
@@ -165,6 +171,16 @@ impl Files {
 }
 
 impl OpenFile {
+    /// A file may see thousands of versions, each as large as the table is wide, so its blocks must not hold them.
+    fn release_version(&mut self, fields: &FieldStore) {
+        let Some(version) = self.version.take() else { return };
+        let past = fields.remember(&version.table.schema, &version.encoder).map(Arc::new);
+        let is_own = |block: &&mut Block| block.version.as_ref().is_some_and(|own| Arc::ptr_eq(own, &version));
+        for block in self.blocks.iter_mut().rev().take_while(is_own).filter(|block| block.bare_rows.is_none()) {
+            (block.version, block.past) = (None, past.clone());
+        }
+    }
+
     /// Whether the pending rows may go on the tape as they are.
     fn may_wait(&self) -> bool {
         let is_sample = self.sampled.0 == 0 || self.blocks.len().is_multiple_of(SAMPLED_BLOCKS);

@@ -1,7 +1,7 @@
 //! From blocks on tapes to whole files.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
+use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,11 +9,9 @@ use bytes::Bytes;
 use super::files::{Block, Files, OpenFile};
 use super::spool::Tape;
 use crate::lake::commit::{FileKind, NewFile};
-use crate::lake::format::Format;
+use crate::lake::format::FieldStore;
 use crate::lake::storage::Content;
 use crate::lake::{Result, Tables, Version};
-use crate::normalize::schema::Upgrade;
-use crate::normalize::syntax::container::Container;
 
 /// Blocks are uploaded in chunks of about this size.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -92,15 +90,19 @@ impl Chunks {
         while let Some((tape, block)) = self.file.blocks.get(self.next_block).filter(|_| chunk.len() < CHUNK_BYTES) {
             let Block { position, length, bare_rows, .. } = *block;
             self.scratch.clear();
-            match (&block.version, &self.file.version, bare_rows) {
-                (Some(version), _, Some(count)) => {
+            // An Avro file has one schema, while a line of JSON reads the same under a later one.
+            let superseded = block.version.as_ref().zip(self.file.version.as_ref());
+            let superseded = superseded.filter(|(old, new)| !Arc::ptr_eq(old, new));
+            let past = superseded.and_then(|(old, _)| FieldStore::default().remember(&old.table.schema, &old.encoder));
+            match (&block.version, bare_rows, past.as_ref().or(block.past.as_deref()), &self.file.version) {
+                (Some(version), Some(count), ..) => {
                     tape.read(position, length, &mut self.scratch)?;
                     version.encoder.encode_block(&self.scratch, count, &mut chunk).map_err(io::Error::other)?;
                 }
-                // An Avro file has one schema, while a line of JSON reads the same under a later one.
-                (Some(old), Some(new), _) if !Arc::ptr_eq(old, new) && new.layout.encoding.format == Format::Avro => {
+                (.., Some(past), Some(new)) => {
                     tape.read(position, length, &mut self.scratch)?;
-                    upgrade(&self.scratch, old, new, &mut chunk).map_err(io::Error::other)?;
+                    let encode = |rows: &[u8], count| Ok(new.encoder.encode_block(rows, count, &mut chunk)?);
+                    past.upgrade(self.scratch.as_slice(), &new.table.schema, encode).map_err(io::Error::other)?;
                 }
                 _ => tape.read(position, length, &mut chunk)?,
             }
@@ -108,15 +110,4 @@ impl Chunks {
         }
         Ok(chunk.into())
     }
-}
-
-fn upgrade(block: &[u8], old: &Version, new: &Version, out: &mut Vec<u8>) -> anyhow::Result<()> {
-    let upgrade = Upgrade::new(&old.table.schema, &new.table.schema)?;
-    let mut container = Container::open(old.encoder.header().chain(block))?;
-    while let Some(mut block) = container.next_block()? {
-        let (count, mut rows) = (block.count, Vec::new());
-        upgrade.apply(block.datums()?, count, &mut rows)?;
-        new.encoder.encode_block(&rows, count, out)?;
-    }
-    Ok(())
 }

@@ -21,7 +21,7 @@ const MOST_THREADS: usize = 16;
 
 /// Where rows go.
 pub trait Sink: Sync {
-    /// The output of one chunk. It may be dropped unused.
+    /// The output of one chunk, or of its part up to a change of a table. It may be dropped unused.
     type Share: Default;
 
     /// The bytes to read in place of a message that only links to some of its content.
@@ -63,7 +63,8 @@ pub(super) struct Shared {
     pub now: i64,
     /// The `meta_order` of all rows of the current run, if they are a page of a pull.
     pub page_stamp: Option<i64>,
-    pub facts: Mutex<Vec<Fact>>,
+    /// In the order in which they were learned. `None` for a version of a table that a later one has replaced.
+    pub facts: Mutex<Vec<Option<Fact>>>,
     needs: Needs,
     runtime: tokio::runtime::Handle,
 }
@@ -173,7 +174,7 @@ impl Engine {
 
     /// The latest version of the table that was last created or changed.
     pub(super) fn last_table(&self) -> Option<Arc<Table>> {
-        self.shared.facts.lock().iter().rev().find_map(|fact| match fact {
+        self.shared.facts.lock().iter().rev().flatten().find_map(|fact| match fact {
             Fact::Table(table) => Some(table.clone()),
             _ => None,
         })
@@ -201,7 +202,14 @@ impl Engine {
 impl Shared {
     pub fn meet(&self, need: &Need) -> anyhow::Result<()> {
         let fact = self.runtime.block_on(self.needs.meet_patiently(need))?;
-        self.facts.lock().push(fact);
+        let mut facts = self.facts.lock();
+        if let Fact::Table(new) = &fact
+            && let Some(old) =
+                facts.iter_mut().rfind(|old| matches!(old, Some(Fact::Table(old)) if old.name == new.name))
+        {
+            *old = None;
+        }
+        facts.push(Some(fact));
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::Sink;
-use crate::lake::format::{BLOCK_BYTES, Codec, Encoder, Encoding, Format, RowJoiner};
+use crate::lake::format::{BLOCK_BYTES, Codec, Encoder, Encoding, FieldStore, Format, PastVersion, RowJoiner};
 use crate::normalize::schema::{Audience, Shown, Table};
 use crate::normalize::{Rejection, Rows};
 
@@ -17,13 +17,14 @@ pub struct Lines<W> {
     out: Mutex<W>,
 }
 
-/// An encoder for each version of each table.
+/// An encoder for the version of each table that was last written.
 pub(super) struct Versions {
     encoding: Encoding,
     /// Whether rows are also kept as the normalizer wrote them, so that they can be encoded again.
     keep_rows: bool,
-    /// By the table's address, which stays its own while it is held here.
-    known: Mutex<HashMap<usize, Known>>,
+    /// By the table's name.
+    known: Mutex<HashMap<String, Known>>,
+    fields: FieldStore,
 }
 
 type Known = (Arc<Table>, Arc<Version>);
@@ -34,7 +35,17 @@ pub(super) struct Version {
     pub shown: Option<Arc<Shown>>,
     pub encoder: Encoder,
     pub keeper: Option<Encoder>,
+    /// `None` if its blocks are never encoded again.
+    pub blocks: Option<Arc<BlockFormat>>,
     header_schema: serde_json::Value,
+}
+
+/// As much of a version as its blocks need. There may be thousands, so it does not hold the table.
+pub(super) struct BlockFormat {
+    pub table: String,
+    /// Whether `past` reads the kept blocks, and not the encoded ones.
+    pub is_kept: bool,
+    pub past: PastVersion,
 }
 
 /// The blocks made of one chunk.
@@ -42,8 +53,10 @@ pub(super) struct Version {
 pub struct Blocks {
     pub(super) encoded: Vec<u8>,
     pub(super) kept: Vec<u8>,
-    /// Each block's version, and its length in `encoded` and in `kept`.
-    pub(super) lengths: Vec<(Arc<Version>, usize, usize)>,
+    /// Each block's format, and its length in `encoded` and in `kept`.
+    pub(super) lengths: Vec<(Arc<BlockFormat>, usize, usize)>,
+    /// The version of the last block.
+    pub(super) last: Option<Arc<Version>>,
     table: Option<Arc<Table>>,
     rows: Vec<u8>,
     count: usize,
@@ -85,7 +98,7 @@ impl Version {
 
 impl Versions {
     pub fn new(encoding: Encoding, keep_rows: bool) -> Self {
-        Self { encoding, keep_rows, known: Mutex::default() }
+        Self { encoding, keep_rows, known: Mutex::default(), fields: FieldStore::default() }
     }
 
     pub fn add(&self, blocks: &mut Blocks, rows: &Rows) -> anyhow::Result<()> {
@@ -112,28 +125,33 @@ impl Versions {
             keeper.encode_block(&blocks.rows, count, &mut blocks.kept)?;
         }
         blocks.rows.clear();
-        blocks.lengths.push((version, blocks.encoded.len() - before.0, blocks.kept.len() - before.1));
+        let (encoded, kept) = (blocks.encoded.len() - before.0, blocks.kept.len() - before.1);
+        blocks.lengths.extend(version.blocks.clone().map(|format| (format, encoded, kept)));
+        blocks.last = Some(version);
         Ok(())
     }
 
     /// Versions of a table that differ only in what no file shows share one.
     pub fn of(&self, table: &Arc<Table>) -> Arc<Version> {
         let mut known = self.known.lock();
-        if let Some((_, version)) = known.get(&Arc::as_ptr(table).addr()) {
+        let latest = known.get(&table.name);
+        if let Some((_, version)) = latest.filter(|(known, _)| Arc::ptr_eq(known, table)) {
             return version.clone();
         }
         let header_schema = table.schema.to_avro(Audience::File);
-        let mut versions = known.values().map(|(_, version)| version);
-        let same = versions.find(|version| version.table.name == table.name && version.header_schema == header_schema);
+        let same = latest.map(|(_, version)| version).filter(|version| version.header_schema == header_schema);
         let version = same.cloned().unwrap_or_else(|| {
             let shown = Some(Shown::of(&table.schema)).filter(|shown| !shown.is_as_stored()).map(Arc::new);
             let encoder = Encoder::new(self.encoding, shown.as_ref().map_or(&table.schema, |shown| &shown.schema));
             let plain = Encoding { codec: Codec::None, ..Encoding::AVRO };
             let is_kept = self.keep_rows && (self.encoding.format == Format::Json || shown.is_some());
             let keeper = is_kept.then(|| Encoder::new(plain, &table.schema));
-            Arc::new(Version { table: table.clone(), shown, encoder, keeper, header_schema })
+            let readable = self.keep_rows.then(|| keeper.as_ref().unwrap_or(&encoder));
+            let past = readable.and_then(|encoder| self.fields.remember(&table.schema, encoder));
+            let blocks = past.map(|past| Arc::new(BlockFormat { table: table.name.clone(), is_kept, past }));
+            Arc::new(Version { table: table.clone(), shown, encoder, keeper, blocks, header_schema })
         });
-        known.insert(Arc::as_ptr(table).addr(), (table.clone(), version.clone()));
+        known.insert(table.name.clone(), (table.clone(), version.clone()));
         version
     }
 }

@@ -9,7 +9,7 @@ use super::engine::{Shared, Turns};
 use super::{Sink, Tally};
 use crate::exit::Exit;
 use crate::normalize::binary::Corrupt;
-use crate::normalize::{Message, Normalizer, Reason, Rejection, Rules, Stamp, Stamps, Stop};
+use crate::normalize::{Message, Need, Normalizer, Reason, Rejection, Rules, Stamp, Stamps, Stop};
 use crate::source::files::{self, Chunk, Piece, Place};
 
 pub struct Worker {
@@ -129,7 +129,7 @@ impl Worker {
     fn catch_up(&mut self, shared: &Shared) {
         let facts = shared.facts.lock()[self.learned..].to_vec();
         self.learned += facts.len();
-        facts.into_iter().for_each(|fact| self.normalizer.learn(fact));
+        facts.into_iter().flatten().for_each(|fact| self.normalizer.learn(fact));
     }
 
     fn is_current(&self, shared: &Shared) -> bool {
@@ -235,6 +235,11 @@ impl<S: Sink> Attempt<'_, S> {
                     // A table records stamps, so it must not grow for a row whose stamp was a guess.
                     if !std::mem::replace(&mut self.is_in_turn, true) {
                         continue;
+                    }
+                    // Nothing can overtake these rows now. Held to the chunk's end, they would keep every version alive.
+                    if matches!(need, Need::Growth { .. }) && self.made.tally.rows > 0 {
+                        sink.seal(&mut self.made.share)?;
+                        sink.accept(std::mem::take(&mut self.made.share))?;
                     }
                     shared.meet(&need).with_context(place)?;
                     self.worker.catch_up(shared);
