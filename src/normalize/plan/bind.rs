@@ -24,6 +24,8 @@ pub struct Plan {
     pub version: Option<i64>,
     /// The place of this shape's list of columns among the table's.
     list: Option<usize>,
+    /// A row with a lower stamp moves that list back.
+    pub list_moves_below: i64,
 }
 
 struct Member {
@@ -64,6 +66,8 @@ impl Plan {
     pub fn new(table: &Table, rules: &Rules, change: &Change<'_, '_>) -> Self {
         let (record, fields) = (&table.schema.record, table.schema.source_fields());
         let key = table.key.iter().filter_map(|name| record.index_of(name)).flat_map(|index| record.fields_of(index));
+        let list = declarations::find(table, rules, change);
+        let list_moves_below = list.and_then(|place| table.history.declarations[place].moves_back_below());
         let mut plan = Self {
             members: Vec::new(),
             by_name: HashMap::default(),
@@ -71,7 +75,8 @@ impl Plan {
             columns: Vec::new(),
             key: key.collect(),
             version: table.schema.meta_index(Meta::Version).map(|_| table.schema.version()),
-            list: declarations::find(table, rules, change),
+            list,
+            list_moves_below: list_moves_below.unwrap_or(i64::MIN),
         };
         let targets = plan.targets(table, rules);
         let is_own = |index: usize| {
@@ -81,7 +86,9 @@ impl Plan {
         };
         let is_own: Vec<bool> = (0..fields.len()).map(is_own).collect();
         let has_successors = fields.iter().any(|field| field.is_successor());
-        for (index, (field, default)) in fields.iter().zip(defaults::for_older_rows(table, plan.list)).enumerate() {
+        for (index, (field, default)) in
+            fields.iter().zip(defaults::for_older_rows(table, list, rules.as_of)).enumerate()
+        {
             let mut siblings = if has_successors { record.fields_of(index) } else { vec![index] };
             let is_retired = !siblings.iter().any(|&it| is_own[it]) && !rules.gives_name(field.first_name());
             siblings.retain(|&sibling| sibling != index);

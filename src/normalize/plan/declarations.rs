@@ -3,6 +3,8 @@
 //! Partitions deliver old and new lists in any order. So a table keeps the lists sorted by when they were sent, and a
 //! new one is compared with the one before it and the one after it.
 
+use foldhash::HashSet;
+
 use super::defaults;
 use super::renames::{self, Renames};
 use super::target::{Target, Targets};
@@ -55,16 +57,51 @@ pub fn find(table: &Table, rules: &Rules, change: &Change<'_, '_>) -> Option<usi
     let source = source_name(&change.table);
     let has_ended = |index: usize| {
         let mut later = lists[index + 1..].iter().filter(|list| list.source == source && list.record == shape.name);
-        lists[index].source == source && later.any(|list| list.time.is_some() && list.time < change.time)
+        lists[index].source == source
+            && later.any(|list| lists[index].predates(list.time) && list.predates(change.time))
     };
     (0..lists.len()).find(|&index| is_same(&lists[index]) && !has_ended(index))
+}
+
+/// The first row that was seen with the list at `place` may have been an old one that was sent again. So a row with a
+/// lower stamp, `order`, moves the list back. Returns its new place.
+pub fn move_back(table: &mut Table, place: usize, order: i64) -> usize {
+    let lists = &mut table.history.declarations;
+    if lists[place].moves_back_below().is_none_or(|limit| order >= limit) {
+        return place;
+    }
+    let mut list = lists.remove(place);
+    list.order = order.max(list.time_in_micros().unwrap_or(order));
+    let new_place = lists[..place].partition_point(|known| known.order <= list.order);
+    lists.insert(new_place, list);
+    if new_place != place {
+        (0..table.history.declarations.len()).for_each(|place| link_renamed(table, place));
+        (0..table.history.declarations.len()).for_each(|place| note_defaults_and_names(table, place));
+    }
+    new_place
+}
+
+/// Links the fields of the columns that were renamed between the list at `place` and the one before it.
+fn link_renamed(table: &mut Table, place: usize) {
+    let Some(before) = neighbours(&table.history, place).0 else { return };
+    let (record, lists) = (&mut table.schema.record, &table.history.declarations);
+    let found = renames::between(&lists[before], &lists[place]);
+    for Rename { old, new } in &found.certain {
+        let field = |place: usize, name| record.index_of(lists[place].column(name)?.field.as_deref()?);
+        if let Some((old, new)) = field(before, old).zip(field(place, new))
+            && record.first_of(old) != record.first_of(new)
+        {
+            record.link(old, new);
+        }
+    }
+    note_renames(&mut table.history, [&found, &Renames::default()]);
 }
 
 /// Adds the list that `change` declares, and the fields that its renamed and re-added columns need. Returns its place.
 pub fn begin(table: &mut Table, context: &Context<'_>, change: &Change<'_, '_>, order: i64) -> Option<usize> {
     let shape = listed_shape(table, context.rules, change)?;
     if table.history.declarations.is_empty() {
-        table.history.declarations.extend(of_fields(&table.schema.record));
+        table.history.declarations.extend(of_fields(&table.schema.record, table.history.first_order));
     }
     let column = |(name, encoding): &(String, Encoding)| DeclaredColumn {
         name: name.clone(),
@@ -81,14 +118,16 @@ pub fn begin(table: &mut Table, context: &Context<'_>, change: &Change<'_, '_>, 
     };
     let has_ended_one = table.history.declarations.iter().any(|known| known.has_columns_of(&list));
     let lists = &mut table.history.declarations;
-    let place = if has_ended_one { lists.len() } else { lists.partition_point(|known| known.order <= order) };
+    // A list that the source has gone back to comes after those that ended it, whatever the clocks say.
+    let ended_by = lists.iter().rposition(|known| has_ended_one && known.predates(change.time));
+    let place = lists.partition_point(|known| known.order <= order).max(ended_by.map_or(0, |place| place + 1));
     lists.insert(place, list);
     bind_known_columns(table, context.rules, place);
     Some(place)
 }
 
 /// What a table that has no lists, because release 0.1.0 or an extract made it, shows of its source's columns.
-fn of_fields(record: &Record) -> Option<Declaration> {
+fn of_fields(record: &Record, first_order: Option<i64>) -> Option<Declaration> {
     let column = |field: &Field| DeclaredColumn {
         name: field.source_name().to_owned(),
         ty: match field.slot.ty {
@@ -103,7 +142,7 @@ fn of_fields(record: &Record) -> Option<Declaration> {
     let has_declared = record.fields.iter().any(|field| field.basis == Basis::Declared);
     let columns = record.fields.iter().map(column).collect();
     (has_declared && record.fields.iter().all(is_plain)).then(|| Declaration {
-        order: i64::MIN,
+        order: first_order.unwrap_or(i64::MIN),
         columns,
         ..Declaration::default()
     })
@@ -112,7 +151,8 @@ fn of_fields(record: &Record) -> Option<Declaration> {
 /// The places of the lists of the same kind of record just before and just after `place`.
 fn neighbours(history: &SourceHistory, place: usize) -> (Option<usize>, Option<usize>) {
     let lists = &history.declarations;
-    let is_alike = |&other: &usize| lists[other].record.is_empty() || lists[other].record == lists[place].record;
+    let own = &lists[place].record;
+    let is_alike = |&other: &usize| own.is_empty() || lists[other].record.is_empty() || lists[other].record == *own;
     ((0..place).rev().find(is_alike), (place + 1..lists.len()).find(is_alike))
 }
 
@@ -157,9 +197,12 @@ fn bind_known_columns(table: &mut Table, rules: &Rules, place: usize) {
             && rule.is_none_or(|rule| rules.columns[rule].name.is_none())
         {
             let is_taken = fields.iter().flatten().any(|&other| record.first_of(other) == record.first_of(index));
-            let had_it = |earlier: &Declaration| earlier.source == list.source && earlier.column(name).is_some();
             let was_dropped =
-                older.is_some_and(|older| older.source == list.source) && lists[..place].iter().any(had_it);
+                older.filter(|older| older.source == list.source && older.predates(list.time)).is_some_and(|older| {
+                    let had_it =
+                        |earlier: &&Declaration| earlier.source == list.source && earlier.column(name).is_some();
+                    lists[..place].iter().filter(had_it).any(|earlier| earlier.predates(older.time))
+                });
             if is_taken || was_dropped {
                 let record = &mut table.schema.record;
                 record.fields.push(new_field(record, rules, name));
@@ -190,6 +233,15 @@ fn renamed(table: &mut Table, rules: &Rules, index: usize, name: &str) -> usize 
     if let Some(known) = known.or(rules.gives_name(record.fields[index].first_name()).then_some(index)) {
         return known;
     }
+    // An extract may have brought the name before any list did. In a full history, it may be a forgotten list's.
+    let lists = &table.history.declarations;
+    let is_listed =
+        |field: &Field| lists.iter().flat_map(|list| &list.columns).any(|it| it.field.as_ref() == Some(&field.name));
+    let is_unlisted = |other: usize| !record.fields_of(other).into_iter().any(|it| is_listed(&record.fields[it]));
+    if let Some(other) = record.source_position(name).filter(|&other| lists.len() <= KEPT && is_unlisted(other)) {
+        record.link(index, other);
+        return other;
+    }
     let earlier = &record.fields[index];
     let mut field = new_field(record, rules, name).succeeding(earlier, name);
     (field.slot, field.basis) = (earlier.slot.clone(), earlier.basis);
@@ -207,28 +259,43 @@ pub fn new_field(record: &Record, rules: &Rules, source: &str) -> Field {
 
 /// Completes the list at `place`, once each of its columns has a field. `fields` has them by the source's names.
 pub fn finish(table: &mut Table, place: usize, fields: &[(&str, usize)]) {
-    let record = &mut table.schema.record;
+    let record = &table.schema.record;
     for column in &mut table.history.declarations[place].columns {
         let index = fields.iter().find(|(name, _)| *name == column.name);
         column.field = index.map(|&(_, index)| record.fields[index].name.clone());
     }
+    note_defaults_and_names(table, place);
+}
+
+fn note_defaults_and_names(table: &mut Table, place: usize) {
     let (before, after) = neighbours(&table.history, place);
-    let lists = &table.history.declarations;
+    let (record, lists) = (&mut table.schema.record, &table.history.declarations);
     for (older, newer) in [before.zip(Some(place)), Some(place).zip(after)].into_iter().flatten() {
         defaults::note_added(record, &lists[older], &lists[newer]);
     }
     let newest = std::iter::successors(Some(place), |&place| neighbours(&table.history, place).1).last();
-    name_columns(record, &lists[newest.unwrap_or(place)]);
+    let mut named = HashSet::default();
+    for place in std::iter::successors(newest, |&place| neighbours(&table.history, place).0) {
+        name_columns(record, &lists[place], Some(place) == newest, &mut named);
+    }
 }
 
-/// Gives each column the name that it has in the newest list. A column that the source no longer has gives its name up.
-fn name_columns(record: &mut Record, newest: &Declaration) {
-    let listed = newest.columns.iter().filter_map(|column| record.index_of(column.field.as_deref()?));
+/// Gives each column that is not yet `named` the name that it has in `list`. Only the newest list takes a name from
+/// another column, which the source then no longer has.
+fn name_columns(record: &mut Record, list: &Declaration, is_newest: bool, named: &mut HashSet<usize>) {
+    let listed = list.columns.iter().filter_map(|column| record.index_of(column.field.as_deref()?));
     for index in listed.collect::<Vec<_>>() {
         let first = record.first_of(index);
+        if !named.insert(first) {
+            continue;
+        }
         let source = record.fields[index].source_name().to_owned();
         // The oldest field of that name in the table has the spelling that Avro and Hive take.
         let name = record.fields.iter().find(|field| field.source_name() == source).map(|field| field.name.clone());
+        let is_shown = |name: &str| {
+            record.fields.iter().any(|it| !it.is_successor() && it.shown_name().eq_ignore_ascii_case(name))
+        };
+        let name = name.filter(|name| is_newest || !is_shown(name));
         if let Some(name) = name.filter(|name| name != record.fields[first].shown_name() && !is_meta_name(name)) {
             record.give_name(first, &name);
         }

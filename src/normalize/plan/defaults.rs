@@ -2,6 +2,7 @@
 
 use serde_json::Value as Json;
 
+use super::renames;
 use crate::normalize::binary::Reader;
 use crate::normalize::change::{Change, Context};
 use crate::normalize::coerce::{Coercer, Digits, TextCoercer, Usage};
@@ -82,13 +83,25 @@ pub fn note_added(record: &mut Record, older: &Declaration, newer: &Declaration)
     }
 }
 
-/// For each field, what a row of the list at `place` holds in it because a later list added the column.
-pub fn for_older_rows(table: &Table, place: Option<usize>) -> Vec<Option<Vec<u8>>> {
+/// For each field, what a row holds in it because a later list added the column. The row follows the list at `place`,
+/// or is from an extract that began at `as_of`.
+pub fn for_older_rows(table: &Table, place: Option<usize>, as_of: Option<i64>) -> Vec<Option<Vec<u8>>> {
     let (record, lists) = (&table.schema.record, &table.history.declarations);
     let value = |(index, field): (usize, &Field)| {
-        let (text, place) = (field.default_text()?, place?);
+        let text = field.default_text()?;
         let has_it = |list: &Declaration| list.columns.iter().any(|column| first_field(record, column) == Some(index));
-        (!has_it(&lists[place]) && lists[place + 1..].iter().any(has_it)).then(|| encoded(field, text))?
+        let is_older = match place {
+            Some(place) => {
+                let added = (place..lists.len()).find(|&later| has_it(&lists[later])).filter(|&added| added > place)?;
+                // A list that has not come yet may show a rename there, and the default would then hide the row's value.
+                let possible = renames::between(&lists[added - 1], &lists[added]).possible;
+                let is_it =
+                    |name: &str| lists[added].column(name).and_then(|it| first_field(record, it)) == Some(index);
+                !possible.iter().any(|rename| is_it(&rename.new))
+            }
+            None => as_of.is_some() && !lists.iter().find(|list| has_it(list))?.predates(as_of),
+        };
+        is_older.then(|| encoded(field, text))?
     };
     record.fields.iter().enumerate().map(value).collect()
 }

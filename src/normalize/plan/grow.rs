@@ -55,7 +55,8 @@ pub fn grown<'a>(
     if let Some(adopted) = rules.adopted.as_ref().filter(|_| change.table.role != Role::ForeignSet) {
         follow_batch_schema(&mut table, adopted, rules)?;
     }
-    let known_list = declarations::find(&table, rules, change);
+    let known_list =
+        declarations::find(&table, rules, change).map(|place| declarations::move_back(&mut table, place, order));
     let new_list = if known_list.is_none() { declarations::begin(&mut table, context, change, order) } else { None };
     let is_sent = add_columns(&mut table, context, change, known_list.or(new_list), new_list.is_some())?;
     declarations::follow_settings(&mut table, rules);

@@ -49,7 +49,12 @@ impl<'a> SlowPath<'_, 'a> {
             plans.clear();
         }
         Ok(match plans.entry(id) {
-            Entry::Occupied(plan) => plan.into_mut(),
+            Entry::Occupied(plan) => {
+                if self.order < plan.get().list_moves_below {
+                    self.check()?;
+                }
+                plan.into_mut()
+            }
             Entry::Vacant(place) => {
                 self.check()?;
                 place.insert(Plan::new(self.table, self.context.rules, change))

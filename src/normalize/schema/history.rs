@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::same_ignoring_case;
 
+/// MySQL gives up a wait for a row lock after 50 seconds, unless it is set otherwise.
+const LOCK_WAIT_MILLIS: i64 = 60_000;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SourceHistory {
@@ -24,7 +27,7 @@ pub struct SourceHistory {
 /// The columns that a source's schema listed for some time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Declaration {
-    /// The `meta_order` of the first row that was seen with it.
+    /// The `meta_order` of the first row that was seen with it. Earlier rows lower it, though not below `time`.
     pub order: i64,
     /// The source's time for that row, in epoch milliseconds, if it gave one.
     pub time: Option<i64>,
@@ -74,6 +77,23 @@ impl SourceHistory {
 }
 
 impl Declaration {
+    /// Whether the source surely had this list before it made a change at `time`. Two of its own times tell that only
+    /// if they are far apart, since a statement that waits for a lock has the time at which it began.
+    pub(in crate::normalize) fn predates(&self, time: Option<i64>) -> bool {
+        time.is_some_and(|time| {
+            self.order < time.saturating_mul(1_000) || self.time.is_some_and(|own| own + LOCK_WAIT_MILLIS < time)
+        })
+    }
+
+    /// The stamp below which a row lowers `order`. It need not go below `time`, when the source surely had the list.
+    pub(in crate::normalize) fn moves_back_below(&self) -> Option<i64> {
+        self.time_in_micros().filter(|&time| time < self.order).map(|_| self.order)
+    }
+
+    pub(in crate::normalize) fn time_in_micros(&self) -> Option<i64> {
+        Some(self.time?.saturating_mul(1_000))
+    }
+
     pub(in crate::normalize) fn has_columns_of(&self, other: &Self) -> bool {
         let is_same = |(own, other): (&DeclaredColumn, &DeclaredColumn)| own.name == other.name && own.ty == other.ty;
         self.record == other.record
