@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import convert, corners, report, streaming
+from bench import convert, corners, report, streaming, view
 from bench.measure import Result
 from harness.producers import ENCODINGS
 from harness.registry import Registry
@@ -35,9 +35,12 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--messages", type=int, default=500_000, help="in each topic and file (default: %(default)s)")
     parser.add_argument("--runs", type=int, default=3, help="to take the median of (default: %(default)s)")
     parser.add_argument("--out", type=Path, default=Path("target/bench"), help="for results (default: %(default)s)")
+    parser.add_argument("--view", action="store_true", help="measure only what the view of current rows costs Spark")
     args = parser.parse_args()
     if args.messages < 10_000 or args.runs < 1:
         parser.error("a measurement needs at least 10000 messages and one run")
+    if args.view:
+        args.sections = []
     if "convert" in args.sections and "odata2avro" in args.engines and not convert.can_install_odata2avro():
         parser.error("odata2avro needs Python 2.7: install micromamba, or leave it out of --engines")
     return args
@@ -87,6 +90,8 @@ def main() -> None:
         build("CONSUME_ONLY_BIN", "--bench", "consume_only")
     if "lakefeed" in args.engines:
         build("LAKEFEED_BIN", "--bin", "lakefeed")
+    if args.view:
+        return view.main()
     results: list[Result] = []
     with tempfile.TemporaryDirectory(prefix="lakefeed-bench-") as directory:
         for group in measure(args, Path(directory)):

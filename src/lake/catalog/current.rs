@@ -12,6 +12,12 @@ use crate::normalize::schema::Meta;
 /// The columns that the view has after the source's.
 pub const META_COLUMNS: [Meta; 2] = [Meta::Time, Meta::Missing];
 
+/// Names within the query. No column's name has a space.
+const STAMP: &str = "`meta stamp`";
+const GROUP: &str = "`meta group`";
+/// Spark takes the last truncate to this many groups of keys, which it can work on side by side.
+const KEY_GROUPS: usize = 4_096;
+
 /// `changes` is the typed view, `columns` are those of the source, and `is_stamped` tells whether it has `meta_order`.
 pub fn query(changes: &str, columns: &[Column], key: &[String], is_stamped: bool, dialect: Dialect) -> String {
     // These names stand beside the source's columns, so they must differ from all of them.
@@ -19,45 +25,49 @@ pub fn query(changes: &str, columns: &[Column], key: &[String], is_stamped: bool
         let mut names = std::iter::successors(Some(name.to_owned()), |name| Some(format!("{name}_")));
         names.find(|name| !columns.iter().any(|column| column.name.eq_ignore_ascii_case(name))).unwrap_or_default()
     };
-    let [m, r, stamp, latest, deletes] = ["m", "r", "meta_stamp", "meta_latest", "meta_deletes"].map(unused);
-    let (carried, key) = match dialect {
-        Dialect::Spark => ("c.*".to_owned(), key.iter().map(|name| sql::name(name)).collect::<Vec<_>>()),
-        // Hive spells out each `SELECT *` in the text that it stores, so there the columns travel in one struct.
-        Dialect::Hive => {
-            let parts = key.iter().enumerate().map(|(index, name)| format!("c.{} AS k{index}", sql::name(name)));
-            let carried = format!(
-                "struct(c.*) AS s, {},\n        c.meta_op, c.meta_time, c.meta_offset, c.meta_row, c.meta_partition, c.meta_topic",
-                sql::join(parts, ", "),
-            );
-            (carried, (0..key.len()).map(|index| format!("k{index}")).collect())
-        }
-    };
-    let by_key = key.join(", ");
-    let order = [&stamp, "meta_offset", "meta_row", "meta_partition", "meta_topic"];
-    let latest_first = sql::join(order.map(|column| format!("{column} DESC NULLS LAST")), ", ");
-    let of_key = format!("PARTITION BY {by_key} ORDER BY {latest_first}");
-    let life = format!(
-        "SELECT * FROM (
-  SELECT b.*, row_number() OVER ({of_key}) AS {r},
-    count(if(meta_op = 'delete', 1, NULL)) OVER ({of_key} ROWS UNBOUNDED PRECEDING) AS {deletes}{first_missing}
-  FROM (
-    SELECT a.*, row_number() OVER (PARTITION BY {by_key}, {m} ORDER BY {latest_first}) AS {latest}
-    FROM (
-      SELECT {carried}, {own_stamp} AS {stamp},
-        if(c.meta_op = 'delete', '', coalesce(c.meta_missing, '')) AS {m}
-      FROM {surviving}) a) b
-  WHERE {latest} = 1) d
-WHERE {deletes} = 0",
-        own_stamp = stamp_of("c", is_stamped),
-        surviving = surviving(changes, is_stamped),
-        first_missing = match dialect {
-            Dialect::Spark => String::new(),
-            Dialect::Hive => format!(",\n    first_value({m}) OVER ({of_key} ROWS UNBOUNDED PRECEDING) AS unsent"),
-        },
+    let (m, r) = (unused("m"), unused("r"));
+    let key: Vec<String> = key.iter().map(|name| sql::name(name)).collect();
+    let ranked = format!(
+        "{} AS {STAMP},\n        if(c.meta_op = 'delete', '', coalesce(c.meta_missing, '')) AS {m}",
+        stamp_of("c", is_stamped)
     );
     match dialect {
-        Dialect::Spark => gathered_in_spark(&life, columns, &key, &m, &r),
-        Dialect::Hive => gathered_in_hive(&life, columns, &by_key, &m, &r),
+        // A second scan for the last truncate would cost almost as much as all the rest. So truncates go through the
+        // first window, where only the last one is left, and that is copied to each group of keys.
+        Dialect::Spark => {
+            let by_key = key.join(", ");
+            let all = format!("SELECT c.*, {ranked}\n      FROM {changes} c");
+            let is_truncate = "meta_op <=> 'truncate'";
+            let latest = latest_of_each(&all, &format!("{by_key}, {m}, {is_truncate}"), Some(is_truncate));
+            let surviving = format!(
+                "SELECT * FROM (
+    SELECT *, max(if({is_truncate}, {place}, NULL)) OVER (PARTITION BY {GROUP}) AS `meta truncate`
+    FROM ({latest}) x
+    LATERAL VIEW explode(if({is_truncate}, sequence(0, {last}), array(pmod(hash({by_key}), {KEY_GROUPS})))) e AS {GROUP}) c
+  WHERE {survives}",
+                place = truncate_place(&format!("x.{STAMP}")),
+                last = KEY_GROUPS - 1,
+                survives = survives(&format!("c.{STAMP}"), "c.`meta truncate`"),
+            );
+            gathered_in_spark(&life(&surviving, &format!("{GROUP}, {by_key}"), &r, None), columns, &key, &m, &r)
+        }
+        // Hive spells out each `SELECT *` in the text that it stores, so there the columns travel in one struct.
+        Dialect::Hive => {
+            let by_key = sql::join((0..key.len()).map(|index| format!("k{index}")), ", ");
+            let surviving = format!(
+                "SELECT struct(c.*) AS s, {parts},
+        c.meta_op, c.meta_time, c.meta_offset, c.meta_row, c.meta_partition, c.meta_topic, {ranked}
+      FROM {changes} c CROSS JOIN (
+        SELECT max({place}) AS z
+        FROM {changes} x WHERE x.meta_op = 'truncate') t
+      WHERE {survives}",
+                parts = sql::join(key.iter().enumerate().map(|(index, name)| format!("c.{name} AS k{index}")), ", "),
+                place = truncate_place(&stamp_of("x", is_stamped)),
+                survives = survives(&stamp_of("c", is_stamped), "t.z"),
+            );
+            let latest = latest_of_each(&surviving, &format!("{by_key}, {m}"), None);
+            gathered_in_hive(&life(&latest, &by_key, &r, Some(&m)), columns, &by_key, &m, &r)
+        }
     }
 }
 
@@ -70,32 +80,67 @@ fn stamp_of(row: &str, is_stamped: bool) -> String {
     if is_stamped { format!("coalesce({row}.meta_order, {by_time})") } else { by_time }
 }
 
-/// The rows, as `c`, that the table's last truncate has not retired.
-fn surviving(changes: &str, is_stamped: bool) -> String {
-    let place = |row: &str| {
-        [
-            format!("coalesce({row}.meta_offset, -1)"),
-            format!("coalesce({row}.meta_row, -1)"),
-            format!("coalesce({row}.meta_topic, '')"),
-            format!("coalesce({row}.meta_partition, -1)"),
-        ]
-    };
-    let ([offset, row, topic, partition], [x_offset, x_row, x_topic, x_partition]) = (place("c"), place("x"));
-    let (stamp, x_stamp) = (stamp_of("c", is_stamped), stamp_of("x", is_stamped));
+/// The order of rows. With `is_truncate`, the rows that meet it are in the order of truncates instead.
+fn latest_first(is_truncate: Option<&str>) -> String {
+    let position = is_truncate.map(|is_truncate| format!("if({is_truncate}, meta_position, NULL)"));
+    let rest = ["meta_offset", "meta_row", "meta_partition", "meta_topic"];
+    let order = [STAMP].into_iter().chain(position.as_deref()).chain(rest);
+    sql::join(order.map(|column| format!("{column} DESC NULLS LAST")), ", ")
+}
+
+fn latest_of_each(rows: &str, group: &str, is_truncate: Option<&str>) -> String {
     format!(
-        "{changes} c CROSS JOIN (
-        SELECT max(named_struct('stamp', {x_stamp},
-          'pos', coalesce(x.meta_position, ''), 'off', {x_offset}, 'num', {x_row},
-          'topic', {x_topic}, 'part', {x_partition}, 'changed', x.meta_time)) AS z
-        FROM {changes} x WHERE x.meta_op = 'truncate') t
-      WHERE coalesce(c.meta_op, '') <> 'truncate' AND CASE
-        WHEN t.z.stamp IS NULL THEN true
-        WHEN {stamp} <> t.z.stamp THEN {stamp} > t.z.stamp
+        "SELECT * FROM (
+    SELECT a.*, row_number() OVER (PARTITION BY {group} ORDER BY {}) AS `meta latest`
+    FROM (
+      {rows}) a) b
+  WHERE `meta latest` = 1",
+        latest_first(is_truncate)
+    )
+}
+
+/// The rows of each key since its last delete, with their rank `r`. With `m`, they get the latest one's as `unsent`.
+fn life(rows: &str, by_key: &str, r: &str, m: Option<&str>) -> String {
+    let of_key = format!("PARTITION BY {by_key} ORDER BY {}", latest_first(None));
+    let unsent = m.map(|m| format!(",\n    first_value({m}) OVER ({of_key} ROWS UNBOUNDED PRECEDING) AS unsent"));
+    format!(
+        "SELECT * FROM (
+  SELECT y.*, row_number() OVER ({of_key}) AS {r},
+    count(if(meta_op = 'delete', 1, NULL)) OVER ({of_key} ROWS UNBOUNDED PRECEDING) AS `meta deletes`{}
+  FROM ({rows}) y) d
+WHERE `meta deletes` = 0",
+        unsent.unwrap_or_default()
+    )
+}
+
+/// A row's offset, row, topic and partition, none of them null.
+fn place_of(row: &str) -> [String; 4] {
+    [("offset", "-1"), ("row", "-1"), ("topic", "''"), ("partition", "-1")]
+        .map(|(column, none)| format!("coalesce({row}.meta_{column}, {none})"))
+}
+
+/// A struct for the truncate `x`, which is greatest for the last one.
+fn truncate_place(stamp: &str) -> String {
+    let [offset, row, topic, partition] = place_of("x");
+    format!(
+        "named_struct('stamp', {stamp},
+          'pos', coalesce(x.meta_position, ''), 'off', {offset}, 'num', {row},
+          'topic', {topic}, 'part', {partition}, 'changed', x.meta_time)"
+    )
+}
+
+/// Whether the row `c` is left after the truncate whose struct is `z`, which is null if there is none.
+fn survives(stamp: &str, z: &str) -> String {
+    let [offset, row, topic, partition] = place_of("c");
+    format!(
+        "coalesce(c.meta_op, '') <> 'truncate' AND CASE
+        WHEN {z}.stamp IS NULL THEN true
+        WHEN {stamp} <> {z}.stamp THEN {stamp} > {z}.stamp
         WHEN c.meta_op IS NULL THEN false
-        WHEN {topic} = t.z.topic AND {partition} = t.z.part
-          THEN {offset} > t.z.off OR ({offset} = t.z.off AND {row} >= t.z.num)
-        WHEN c.meta_position IS NOT NULL AND t.z.pos <> '' THEN c.meta_position >= t.z.pos
-        ELSE c.meta_time >= t.z.changed END"
+        WHEN {topic} = {z}.topic AND {partition} = {z}.part
+          THEN {offset} > {z}.off OR ({offset} = {z}.off AND {row} >= {z}.num)
+        WHEN c.meta_position IS NOT NULL AND {z}.pos <> '' THEN c.meta_position >= {z}.pos
+        ELSE c.meta_time >= {z}.changed END"
     )
 }
 
@@ -112,7 +157,7 @@ min_by(meta_time, {r}) AS meta_time,
 nullif(array_join(aggregate(collect_list(split({m}, ',')), split(min_by({m}, {r}), ','),
   (`so far`, `next row`) -> array_intersect(`so far`, `next row`)), ','), '') AS meta_missing
 FROM ({life}) l
-GROUP BY {}",
+GROUP BY {GROUP}, {}",
         sql::join(columns.iter().map(value), ",\n"),
         key.join(", "),
     )
