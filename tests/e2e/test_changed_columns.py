@@ -168,7 +168,9 @@ def test_nested_columns_that_change(engine, lake):
     tags = "tags" if engine.dialect == "spark" else "coalesce(CAST(tags.tags[0] AS string), tags.tags_2[0])"
     rows = engine.query(f"SELECT id, place.x AS x, place.y AS y, {tags} AS tags FROM $db.t_current ORDER BY id")
     wanted = ["[1]", None, '["a"]'] if engine.dialect == "spark" else ["1", None, "a"]
-    assert [tuple(it.values()) for it in rows] == list(zip([1, 2, 3], [1, 2, 3], [None, None, "z"], wanted, strict=True))
+    assert [tuple(it.values()) for it in rows] == list(
+        zip([1, 2, 3], [1, 2, 3], [None, None, "z"], wanted, strict=True)
+    )
 
 
 def wide(count):

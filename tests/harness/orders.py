@@ -112,6 +112,9 @@ def check_rows(
             raise AssertionError(f"message {n} of {count} has landed once too often")
         seen[n] = 1
         position = row.pop("meta_position", None)
+        # The peers of the benchmark write no stamp.
+        if row.pop("meta_order", "absent") is None:
+            raise AssertionError(f"message {n} has no stamp")
         if n < DISTINCT:
             positions[n] = position
         place = {"meta_topic": topic, "meta_partition": n % partitions, "meta_offset": n // partitions}

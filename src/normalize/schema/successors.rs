@@ -47,7 +47,8 @@ impl Field {
     }
 
     pub(super) fn attribute(&self, key: &str) -> Option<&str> {
-        self.attributes.get(key)?.as_str()
+        // A field has a few attributes at most, and this is asked for each pair of columns, so a scan beats a hash.
+        self.attributes.iter().find(|(known, _)| *known == key)?.1.as_str()
     }
 
     /// Makes this a successor in the column of `earlier`, for what the source calls `source_name`.
