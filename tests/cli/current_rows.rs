@@ -43,3 +43,19 @@ fn a_file_shows_one_column_for_each_of_the_sources() {
         assert_eq!(rows, [old, json!({"remark": "b", "n": "x", "channel": "shop", "more": 2, "meta_missing": null})]);
     }
 }
+
+#[test]
+fn directories_follow_their_column_through_a_rename_and_a_new_type() {
+    let scratch = Scratch::new();
+    let change = |name: &str, ty: &str, value: Value| {
+        let fields = json!([{"field": name, "type": ty, "optional": true}, {"field": "id", "type": "int32"}]);
+        let schema = json!({"type": "struct", "fields": fields});
+        json!({"schema": schema, "payload": {name: value, "id": 1}}).to_string() + "\n"
+    };
+    let changes =
+        [change("area", "int32", json!(1)), change("zone", "int32", json!(2)), change("zone", "string", json!("x"))];
+    scratch.write("in.json", changes.concat());
+    scratch.run(r#"convert --input records in.json --lake lake --table t --set partition_by=["area"]"#, 0);
+    let directories = scratch.files("lake/t").into_iter().map(|file| file.parent().unwrap().to_owned());
+    assert_eq!(directories.collect::<Vec<_>>(), ["1", "2", "x"].map(|it| scratch.path(&format!("lake/t/p_area={it}"))));
+}

@@ -131,6 +131,8 @@ fn a_rename_in_the_last_place_waits_for_the_settings() {
     assert_eq!(send(&mut stream, 3, "id b")["meta_missing"], Value::Null);
     assert_eq!(names(&stream), "id b");
     assert!(stream.table().history.possible_renames.is_empty());
+    send(&mut stream, 4, "id b a");
+    assert_eq!(names(&stream), "id b a");
 }
 
 #[test]

@@ -58,6 +58,23 @@ fn a_rejected_message_has_a_stamp_and_a_skipped_one_moves_none() {
 }
 
 #[test]
+fn only_a_table_without_stamps_takes_another_key_from_its_source() {
+    let value = event("c", Value::Null, json!({"id": 1, "shard": 2})).to_string();
+    let keyed = |key: &'static str| Message { key: Some(key.as_bytes()), ..message(value.as_bytes()) };
+    let mut stream = Stream::new(Input::Debezium);
+    stream.rows_of(&keyed(r#"{"id":1}"#));
+    let mut stream = stream.restart(Settings::new(Input::Debezium));
+    assert!(matches!(stream.send(&keyed(r#"{"id":1,"shard":2}"#)), Err(Stop::Halt(_))));
+
+    // Release 0.1.0 wrote no `meta_order`.
+    let table = std::sync::Arc::make_mut(stream.tables.values_mut().next().unwrap());
+    assert_eq!(table.schema.record.fields.pop().unwrap().name, "meta_order");
+    let mut stream = stream.restart(Settings::new(Input::Debezium));
+    stream.rows_of(&keyed(r#"{"id":1,"shard":2}"#));
+    assert_eq!(stream.table().key, ["id", "shard"]);
+}
+
+#[test]
 fn a_row_without_the_key_is_rejected() {
     let mut stream = Stream::with(Settings { key: vec!["a".into(), "b".into()], ..Settings::new(Input::Records) });
     assert!(stream.rejection(json!({"c": 1})).detail.contains("lacks a column of `key`"));

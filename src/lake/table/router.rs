@@ -25,8 +25,9 @@ pub struct Router(Vec<Step>);
 #[derive(Clone, Debug)]
 struct Step {
     level: Level,
-    /// The column's position in each record on the way to it.
-    path: Vec<usize>,
+    /// For each field that holds the column, its position in each record on the way to it. A row has a value in one
+    /// of them at most. There are none if the step goes by `meta_time`.
+    paths: Vec<Vec<usize>>,
     /// The latest day or hour, counted from 1970, and its directories.
     latest: (Option<i64>, String),
 }
@@ -52,8 +53,8 @@ impl Router {
             }
         }
         let step = |level: &Level| {
-            let path = level.column.as_ref().map_or(Ok(Vec::new()), |column| bind(record, column, level));
-            Ok(Step { level: level.clone(), path: path.map_err(unfit)?, latest: (None, String::new()) })
+            let paths = level.column.as_ref().map_or(Ok(Vec::new()), |column| bind(record, column, level));
+            Ok(Step { level: level.clone(), paths: paths.map_err(unfit)?, latest: (None, String::new()) })
         };
         partitioning.0.iter().map(step).collect::<Result<_>>().map(Self)
     }
@@ -61,11 +62,11 @@ impl Router {
     /// Appends the row's directories, each with a slash before it.
     pub fn route(&mut self, record: &Record, row: &[u8], time: i64, out: &mut String) -> Result<(), Unroutable> {
         for step in &mut self.0 {
-            let value = locate(record, &step.path, Reader(row))?;
+            let value = step.paths.iter().find_map(|path| locate(record, path, Reader(row)).transpose()).transpose()?;
             match &step.level.period {
                 Some((period, zone)) => {
                     let wall_clock = match value {
-                        _ if step.path.is_empty() => Some(wall_clock(time, zone)),
+                        _ if step.paths.is_empty() => Some(wall_clock(time, zone)),
                         Some((ty, reader)) => column_wall_clock(ty, reader, zone)?,
                         None => None,
                     };
@@ -84,7 +85,7 @@ impl Router {
 
     /// When the day or hour of a row with this `meta_time` ends, if the directories go by `meta_time`.
     pub fn period_end(&self, time: i64) -> Option<i64> {
-        let own_time = self.0.iter().filter(|step| step.path.is_empty());
+        let own_time = self.0.iter().filter(|step| step.paths.is_empty());
         let ends = own_time.filter_map(|step| {
             let (period, zone) = step.level.period.as_ref()?;
             let next = (wall_clock(time, zone).div_euclid(period.millis()) + 1).checked_mul(period.millis())?;
@@ -107,11 +108,30 @@ impl From<Corrupt> for Unroutable {
     }
 }
 
-fn bind(record: &Record, column: &str, level: &Level) -> Result<Vec<usize>, String> {
+/// The paths to the column and to its successors.
+fn bind(record: &Record, column: &str, level: &Level) -> Result<Vec<Vec<usize>>, String> {
     let mut path = Vec::new();
-    let Some(field) = find(record, column, &mut path) else {
+    if find(record, column, &mut path).is_none() {
         return Err(format!("it has no column `{column}`; check `partition_by`"));
-    };
+    }
+    let inner = column.split_once('.').filter(|_| path.len() > 1).map(|(_, inner)| inner);
+    let mut paths = Vec::new();
+    for index in record.fields_of(path[0]) {
+        let (mut path, outer) = (vec![index], &record.fields[index]);
+        let field = match (inner, &outer.slot.ty) {
+            (None, _) => Some(outer),
+            (Some(inner), Type::Record(nested)) => find(nested, inner, &mut path),
+            (Some(_), _) => None,
+        };
+        if let Some(field) = field {
+            check_type(field, column, level)?;
+            paths.push(path);
+        }
+    }
+    Ok(paths)
+}
+
+fn check_type(field: &Field, column: &str, level: &Level) -> Result<(), String> {
     let ty = &field.slot.ty;
     let fits = match (ty, &level.period) {
         (Type::Null | Type::String | Type::Date, _) | (Type::Timestamp { .. }, Some(_)) => true,
@@ -122,7 +142,7 @@ fn bind(record: &Record, column: &str, level: &Level) -> Result<Vec<usize>, Stri
         _ => false,
     };
     match (fits, ty, &level.period) {
-        (true, ..) => Ok(path),
+        (true, ..) => Ok(()),
         (_, _, Some(_)) => Err(format!("`{column}` is {ty}, not a time; give its unit with `columns.{column}.from`")),
         (_, Type::Timestamp { .. }, _) => Err(format!("`{column}` is a time; write `day({column})`")),
         _ => Err(format!("`{column}` is {ty}, which cannot name a directory")),

@@ -223,6 +223,9 @@ fn note_renames(history: &mut SourceHistory, found: [&Renames; 2]) {
         add(&mut history.renames, &renames.certain);
         add(&mut history.possible_renames, &renames.possible);
     }
+    // A list that comes late can settle what two others left in doubt.
+    let is_settled = |doubt: &Rename| history.renames.iter().any(|it| it.old == doubt.old || it.new == doubt.new);
+    history.possible_renames.retain(|doubt| !is_settled(doubt) || found.iter().any(|it| it.possible.contains(doubt)));
     history.possible_renames.drain(..history.possible_renames.len().saturating_sub(KEPT));
 }
 
@@ -324,7 +327,10 @@ pub fn follow_settings(table: &mut Table, rules: &Rules) {
         table.history.possible_renames.retain(|rename| !same_ignoring_case(&rename.new, &rule.column));
         let record = &mut table.schema.record;
         let Some((old, new)) = record.source_position(was).zip(record.source_position(&rule.column)) else { continue };
-        if !was.is_empty() && record.first_of(old) != record.first_of(new) {
+        // Once they are linked, a later column with the old name is another one.
+        let is_linked =
+            record.fields_of(new).iter().any(|&it| same_ignoring_case(record.fields[it].source_name(), was));
+        if !was.is_empty() && !is_linked {
             record.link(old, new);
         }
     }
