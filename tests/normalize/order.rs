@@ -32,6 +32,7 @@ fn the_producers_time_counts_first_then_kafkas_then_the_sources() {
     let first = |value: Value, timestamp| stamp(&mut Stream::new(Input::Debezium), &value, timestamp);
     assert_eq!(first(sent("ts_us", json!(1_709_288_130_400_123_i64)), kafka), "30.400123Z");
     assert_eq!(first(sent("ts_us", Value::Null), kafka), "30.400000Z");
+    assert_eq!(first(sent("ts_ms", json!(1_709_288_130_500.0)), kafka), "30.500000Z");
     assert_eq!(first(sent("ts_ms", Value::Null), kafka), "31.000000Z");
     assert_eq!(first(sent("ts_ms", Value::Null), None), "30.000000Z");
 }

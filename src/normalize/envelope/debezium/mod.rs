@@ -112,8 +112,8 @@ fn open_change<'a>(
         dialect: if source.connector == "sqlserver" { &SQL_SERVER } else { &DIALECT },
         key: KeyNames::KafkaKey,
         // Snapshots of embedded engines have a source time of 0.
-        time: source.time.filter(|&time| time > 0).or_else(|| sent.int()),
-        sent: sent_micros.int().or_else(|| sent.int()?.checked_mul(1_000)),
+        time: source.time.filter(|&time| time > 0).or_else(|| source::millis(sent)),
+        sent: sent_micros.int().or_else(|| source::millis(sent)?.checked_mul(1_000)),
         starts_snapshot: op == Op::Snapshot && source.starts_snapshot(),
         has_literal_defaults: matches!(source.connector, "mysql" | "mariadb"),
         position: source.position(context.arena),

@@ -3,7 +3,9 @@
 use bumpalo::Bump;
 
 use crate::normalize::change::SourceTable;
+use crate::normalize::envelope::epoch_in;
 use crate::normalize::envelope::position::{self, WIDE};
+use crate::normalize::schema::Unit;
 use crate::normalize::syntax::Node;
 
 pub struct Source<'a> {
@@ -34,7 +36,7 @@ impl<'a> Source<'a> {
                 "schema" => source.table.schema = text(),
                 "table" | "collection" => source.table.table = text(),
                 "connector" => source.connector = text(),
-                "ts_ms" => source.time = member.int(),
+                "ts_ms" => source.time = millis(member),
                 "lsn" => source.lsn = member,
                 "sequence" => source.sequence = member,
                 _ => {}
@@ -77,6 +79,12 @@ impl<'a> Source<'a> {
         }
         text("lcr_position")
     }
+}
+
+/// A tool that rewrites JSON may give a whole number a point.
+#[inline]
+pub fn millis(node: Node<'_>) -> Option<i64> {
+    epoch_in(node, "ts_ms", Unit::Millis).ok()?
 }
 
 #[inline]
