@@ -114,8 +114,12 @@ impl SqlType {
                     fields.iter().map(|field| field.converted(&value, dialect)).unzip();
                 let pairs =
                     fields.iter().zip(values).map(|(field, value)| format!("{}, {value}", sql::text(&field.name)));
-                let rebuilt =
-                    format!("CASE WHEN {value} IS NOT NULL THEN named_struct({}) END", sql::join(pairs, ", "));
+                let members = format!("named_struct({})", sql::join(pairs, ", "));
+                let rebuilt = match dialect {
+                    // Hive's vectorized CASE fails on a struct.
+                    Dialect::Hive => format!("array({members})[if({value} IS NULL, NULL, 0)]"),
+                    Dialect::Spark => format!("CASE WHEN {value} IS NOT NULL THEN {members} END"),
+                };
                 (rebuilt, Self::Struct(fields))
             }
             (Self::Array(item), Dialect::Spark) => {
