@@ -9,6 +9,7 @@ use crate::source::kafka::{Notice, Point, Start};
 use crate::telemetry::Cause;
 
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(30);
+const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 /// The stop for the batch that starts at `first`.
 pub async fn pause(topic: &Topic, partition: i32, first: i64, reason: &str) -> Pause {
@@ -28,17 +29,28 @@ pub async fn pause(topic: &Topic, partition: i32, first: i64, reason: &str) -> P
 /// A fetch at any offset starts with the whole batch that holds it, so bisection finds the first one outside.
 async fn end_of_batch(topic: &Topic, partition: i32, first: i64) -> Option<i64> {
     let (shared, partitions) = (&topic.shared, BTreeSet::from([partition]));
-    let ends = shared.pipeline.cluster.topic_offsets(&topic.name, &partitions, Point::End).await.ok()?;
+    let ends = loop {
+        match shared.pipeline.cluster.topic_offsets(&topic.name, &partitions, Point::End).await {
+            Ok(ends) => break ends,
+            Err(_) => tokio::time::sleep(RETRY_DELAY).await,
+        }
+    };
     let (mut inside, mut outside) = (first, *ends.get(&partition)?);
     while outside - inside > 1 {
         // Most batches are far shorter than the partition.
         let middle = inside + ((outside - inside) / 2).min((inside - first + 1) * 64);
         let delivery = shared.feeds.open(&topic.name, vec![(partition, Start::at(middle))]).next().await;
         let message = &delivery.run.messages()[0];
+        let mut should_wait = false;
         match message.notice() {
             Some(Notice::Corrupt(_)) if message.offset() <= first => inside = middle,
-            Some(Notice::Trouble(_) | Notice::OutOfRange(_) | Notice::Truncated(_)) => return None,
+            // These say nothing of the batch, so the same offset is asked for again, until the search times out.
+            Some(Notice::Trouble(_) | Notice::OutOfRange(_) | Notice::Truncated(_)) => should_wait = true,
             _ => outside = middle,
+        }
+        drop(delivery);
+        if should_wait {
+            tokio::time::sleep(RETRY_DELAY).await;
         }
     }
     Some(outside)

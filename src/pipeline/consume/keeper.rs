@@ -222,7 +222,7 @@ impl Keeper {
         if reads.count < FAILED_READS {
             return Ok(again);
         }
-        let truncated_at = match notice {
+        let truncated_at = match notice.clone() {
             Notice::Corrupt(reason) => return Err(corrupt::pause(topic, partition, offset, &reason).await),
             Notice::Truncated(at) => Some(at),
             // Without a leader epoch, all that shows is a log that is too short.
@@ -233,7 +233,7 @@ impl Keeper {
             }
         };
         let Some(at) = truncated_at.filter(|&at| at < next) else {
-            tracing::warn!(topic = &*topic.name, partition, "Kafka refuses offset {next}, and is asked again");
+            tracing::warn!(topic = &*topic.name, partition, ?notice, "Kafka refuses offset {next}, and is asked again");
             return Ok(again);
         };
         committer.note_truncation(partition, at).await?;
