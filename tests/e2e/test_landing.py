@@ -129,30 +129,31 @@ def test_alternating_schema_versions_lose_no_field_and_cut_no_files(kafka, regis
     assert len(registry.requests) == 2
 
 
-def test_an_incompatible_change_pauses_its_topic_alone(kafka, lake, pipeline, feed):
-    def message(kind, value):
-        schema = {"type": "struct", "fields": [{"field": "amount", "type": kind, "optional": True}]}
-        return json.dumps({"schema": schema, "payload": {"amount": value}}).encode()
+def test_a_new_type_goes_on_and_a_doubtful_column_pauses_its_topic_alone(kafka, lake, pipeline, feed):
+    def message(kind, value, name="amount"):
+        schema = {"type": "struct", "fields": [{"field": name, "type": kind, "optional": True}]}
+        return json.dumps({"schema": schema, "payload": {name: value}}).encode()
 
     orders, topic = feed(), kafka.create_topic()
-    pipeline.stream(topic, "records", table="events")
-    kafka.produce(topic, [message("int64", 1), message("bytes", "AP8=")])
+    pipeline.stream(topic, "records", table="events", columns={"snn": {"drop": True}})
+    kafka.produce(topic, [message("int64", 1), message("bytes", "AP8="), message("string", "secret", "ssn")])
     member = pipeline.start()
-    member.wait_until(lambda: "columns.amount.name" in member.output(), "the way out to be named", 60)
+    member.wait_until(lambda: "columns.ssn.drop" in member.output(), "the way out to be named", 60)
     orders.send(100)
     orders.wait_committed()
 
-    [line, *_] = [line for line in member.output().splitlines() if "columns.amount.name" in line]
-    assert "long" in line and "bytes" in line
+    [line, *_] = [line for line in member.output().splitlines() if "columns.ssn.drop" in line]
+    assert "offset 2" in line and "columns.snn" in line
     assert member.get("/healthz").ok
     member.stop()
     orders.check()
     assert lake.rows("dead_letters") == []
 
-    pipeline.settings["stream"][-1]["columns"] = {"amount": {"name": "amount_bytes"}}
+    pipeline.settings["stream"][-1]["columns"] = {"ssn": {"drop": True}}
     pipeline.run_until_end()
-    found = sorted((row["meta_offset"], row.get("amount"), row.get("amount_bytes")) for row in lake.rows("events"))
-    assert found == [(0, 1, None), (1, None, b"\0\xff")]
+    found = sorted((row["meta_offset"], row.get("amount"), row.get("amount_2")) for row in lake.rows("events"))
+    assert found == [(0, 1, None), (1, None, b"\0\xff"), (2, None, None)]
+    assert not any("ssn" in row for row in lake.rows("events"))
 
 
 def test_metrics_agree_with_kafka_and_the_lake(kafka, hdfs, lake, pipeline, feed):
