@@ -1,4 +1,4 @@
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 # --build-arg FEATURES=kafka-kerberos adds Kerberos for Kafka. Kerberos for HDFS is always there.
 ARG FEATURES=""
 RUN apt-get update && apt-get install -y --no-install-recommends libsasl2-dev
