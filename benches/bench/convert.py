@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from bench.measure import Cost, Jvm, Result, announce, repeat, run_process
-from harness import java, orders
+from harness import orders
 from harness.lake import decode
 from harness.lakefeed import binary
+from harness.process import cache
 from harness.producers import ATOM_NAMESPACES, Messages
 from harness.registry import Registry
 
@@ -117,7 +118,7 @@ def can_install_odata2avro() -> bool:
 
 def _install_odata2avro() -> Path:
     """It runs only on Python 2.7, which conda-forge still has."""
-    prefix = java.cache() / "odata2avro"
+    prefix = cache() / "odata2avro"
     program = prefix / "bin" / "odata2avro"
     if not program.exists():
         create = [

@@ -29,7 +29,7 @@ class Cost:
     wall_seconds: float
     peak_mib: float
 
-    def without(self, start_up: "Cost") -> "Cost":
+    def without(self, start_up: Cost) -> Cost:
         return Cost(self.cpu_seconds - start_up.cpu_seconds, self.wall_seconds - start_up.wall_seconds, self.peak_mib)
 
 
@@ -138,7 +138,7 @@ class Jvm:
     """A Java program that stays warm between jobs. It reads a job from each line, and prints `done` after it."""
 
     def __init__(self, program: str, main: str, args: Sequence[str], log: Path, conf: Path | None = None) -> None:
-        flags = [*java.FULL_SPEED, "-Xmx1g", "-Dfile.encoding=UTF-8", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+        flags = [*java.FULL_SPEED, "-Xmx1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
         command = java.command(JAVA / program, main, *args, flags=flags, conf=conf)
         environment = os.environ | {"SPARK_LOCAL_IP": "127.0.0.1"} | ({"HADOOP_CONF_DIR": str(conf)} if conf else {})
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

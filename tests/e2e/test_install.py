@@ -6,7 +6,7 @@ from pathlib import Path
 import fastavro
 import pytest
 
-from harness.java import cache
+from harness.process import cache
 
 ROOT = Path(__file__).parents[2]
 

@@ -9,7 +9,7 @@ import signal
 import sys
 import tempfile
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from harness import process
 from harness.apicurio import Apicurio
@@ -33,9 +33,6 @@ class Server(Protocol):
     def close(self) -> None: ...
 
 
-S = TypeVar("S", bound=Server)
-
-
 def serve(extras: list[str]) -> None:
     process.prefer_usual_ports = True
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
@@ -49,7 +46,7 @@ def serve(extras: list[str]) -> None:
             (root / name).mkdir()
             return root / name
 
-        def start(server: S) -> S:
+        def start[S: Server](server: S) -> S:
             stack.callback(server.close)
             server.wait_ready()
             return server

@@ -21,7 +21,8 @@ class Apicurio:
         subprocess.run(["tar", "-xzf", java.classpath("apicurio"), "-C", self.home], check=True)
         [runner] = self.home.glob("*-runner.jar")
         flags = ["-Xmx512m", f"-Dquarkus.http.host={HOST}", f"-Dquarkus.http.port={port}"]
-        self.process = Process(["java", *java.QUICK_START, *flags, "-jar", runner], directory / "apicurio.log")
+        command = [java.launcher("apicurio"), *java.QUICK_START, *flags, "-jar", str(runner)]
+        self.process = Process(command, directory / "apicurio.log")
 
     def wait_ready(self) -> None:
         self.process.wait_until(lambda: "Listening on" in self.process.output(), "Apicurio")

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import conda, java
+from harness import java
 from harness.kafka import Kafka
 from harness.mysql import Database
 from harness.process import HOST, Process, unique
@@ -43,8 +43,6 @@ def maxwell(
     }
     arguments = (f"--{name}={value}" for name, value in settings.items())
     command = java.command("maxwell", "com.zendesk.maxwell.Maxwell", *arguments, flags=["-Xmx256m"])
-    # It needs the Nashorn engine, which later releases of Java lack.
-    command[0] = str(conda.program("openjdk", "11", "java"))
     return _running(command, directory / "maxwell.log", kafka, topic, database)
 
 
@@ -52,7 +50,7 @@ def canal(
     directory: Path, kafka: Kafka, topic: str, database: Database
 ) -> contextlib.AbstractContextManager[BinlogReader]:
     arguments = [HOST, str(database.port), USER, PASSWORD, database.name, kafka.brokers, topic]
-    command = java.command("canal", "CanalToKafka", *arguments, flags=["-Xmx256m", "-Dfile.encoding=UTF-8"])
+    command = java.command("canal", "CanalToKafka", *arguments, flags=["-Xmx256m"])
     return _running(command, directory / "canal.log", kafka, topic, database)
 
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness.java import cache
+from harness.process import cache
 
 
 def program(package: str, version: str, name: str) -> Path:

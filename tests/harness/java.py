@@ -11,7 +11,19 @@ from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import escape
 
+from harness import conda
+from harness.process import cache
+
 PROGRAMS = Path(__file__).parent.parent / "java"
+RELEASE = 25
+# The programs that cannot run on RELEASE. All others use the `java` on PATH.
+OLDER_RELEASES = {
+    # Their Hadoop, 3.3.6 and 2.10.2, calls Subject.getSubject, which always throws from Java 24 on.
+    "hive": 17,
+    "sqoop": 17,
+    # It needs the Nashorn engine, which Java 15 removed.
+    "maxwell": 11,
+}
 QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
 # As later flags, these undo QUICK_START.
 FULL_SPEED = ["-XX:TieredStopAtLevel=4", "-XX:-UseSerialGC", "-XX:+UseParallelGC"]
@@ -24,6 +36,17 @@ OPEN_MODULES = [
 ]
 
 
+def launcher(program: str | Path) -> str:
+    """The `java` that runs a program."""
+    match OLDER_RELEASES.get(str(program)):
+        case None:
+            return "java"
+        case 17:
+            return f"{os.environ['LAKEFEED_JDK17']}/bin/java"
+        case release:
+            return str(conda.program("openjdk", str(release), "java"))
+
+
 @functools.cache
 def classpath(program: str | Path) -> str:
     """Fetches and compiles a directory under tests/java, or at an absolute path, unless the cache has it."""
@@ -34,11 +57,10 @@ def classpath(program: str | Path) -> str:
         jars = _fetch(pom, cache() / f"{directory.name}-{_digest([pom])}.classpath")
         if not sources:
             return jars
-        classes = cache() / f"{directory.name}-{_digest([pom, *sources])}"
+        release = OLDER_RELEASES.get(str(program), RELEASE)
+        classes = cache() / f"{directory.name}-java{release}-{_digest([pom, *sources])}"
         if not (classes / "ready").exists():
-            subprocess.run(
-                ["javac", "-proc:none", "-encoding", "UTF-8", "-cp", jars, "-d", classes, *sources], check=True
-            )
+            subprocess.run(["javac", f"--release={release}", "-cp", jars, "-d", classes, *sources], check=True)
             (classes / "ready").touch()
         return f"{classes}:{jars}"
 
@@ -48,7 +70,7 @@ def command(
 ) -> list[str]:
     """The command line for a main class. `conf` is a directory of settings to put first on the class path."""
     path = f"{conf}:{classpath(program)}" if conf else classpath(program)
-    return ["java", *QUICK_START, *OPEN_MODULES, *flags, "-cp", path, main, *map(str, args)]
+    return [launcher(program), *QUICK_START, *OPEN_MODULES, *flags, "-cp", path, main, *map(str, args)]
 
 
 def run(program: str | Path, main: str, *args: str | Path, flags: Sequence[str] = (), conf: Path | None = None) -> str:
@@ -69,14 +91,10 @@ def write_site_xml(path: Path, settings: Mapping[str, Any]) -> None:
     path.write_text(f"<configuration>\n{''.join(rows)}</configuration>\n")
 
 
-def cache() -> Path:
-    return Path(os.environ["LAKEFEED_CACHE"])
-
-
 def _fetch(pom: Path, listing: Path) -> str:
     if not (listing.exists() and all(Path(jar).exists() for jar in listing.read_text().split(":"))):
         print(f"Fetching the jars of {pom}", file=sys.stderr)
-        goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:build-classpath"
+        goal = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:build-classpath"
         subprocess.run(["mvn", "-B", "-q", "-f", pom, goal, f"-Dmdep.outputFile={listing}"], check=True)
     return listing.read_text()
 

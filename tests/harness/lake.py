@@ -1,12 +1,11 @@
 """Reads a lake on HDFS as a consumer of its files would."""
 
-import gzip
 import io
 import json
 from collections.abc import Iterator
+from compression import gzip, zstd
 from typing import Any, cast
 
-import cramjam
 import fastavro
 
 from harness.hdfs import Hdfs
@@ -46,5 +45,5 @@ def decode(name: str, data: bytes) -> Iterator[Row]:
     if name.endswith(".gz"):
         data = gzip.decompress(data)
     elif name.endswith(".zst"):
-        data = bytes(cramjam.zstd.decompress(data))
+        data = zstd.decompress(data)
     return map(json.loads, data.splitlines())

@@ -80,13 +80,13 @@ class MySql:
     def connect(self, name: str) -> Database:
         return Database(self.port, name)
 
-    def follow(self, primary: "MySql") -> None:
+    def follow(self, primary: MySql) -> None:
         """Makes this server a replica."""
         source = f"SOURCE_HOST = '{HOST}', SOURCE_PORT = {primary.port}, SOURCE_USER = 'root'"
         self._execute(f"CHANGE REPLICATION SOURCE TO {source}, SOURCE_AUTO_POSITION = 1, GET_SOURCE_PUBLIC_KEY = 1")
         self._execute("START REPLICA")
 
-    def take_over(self, primary: "MySql") -> None:
+    def take_over(self, primary: MySql) -> None:
         """Waits until this replica has all that its primary has, and kills the primary."""
         written = primary.log_status()["Executed_Gtid_Set"]
         caught_up = "SELECT 1 FROM DUAL WHERE GTID_SUBSET(%s, @@gtid_executed)"

@@ -1,6 +1,7 @@
 """Child processes, ports and waiting."""
 
 import contextlib
+import os
 import random
 import signal
 import socket
@@ -9,14 +10,18 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 HOST = "127.0.0.1"
 
 # Servers take their usual ports only when started by hand, so that tests never occupy them.
 prefer_usual_ports = False
 _ports_given: set[int] = set()
+
+
+def cache() -> Path:
+    """Where downloads are kept. Checkouts share it."""
+    return Path(os.environ["LAKEFEED_CACHE"])
 
 
 def unique(prefix: str) -> str:
@@ -42,7 +47,7 @@ def listening(port: int) -> bool:
         return probe.connect_ex((HOST, port)) == 0
 
 
-def wait_until(condition: Callable[[], T | None], what: str, seconds: float = 90, pause: float = 0.2) -> T:
+def wait_until[T](condition: Callable[[], T | None], what: str, seconds: float = 90, pause: float = 0.2) -> T:
     """Returns the first true value of `condition`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -75,7 +80,7 @@ class Process:
         """Since the last start."""
         return self.log.read_bytes()[self._log_start :].decode(errors="replace")
 
-    def wait_until(self, condition: Callable[[], T | None], what: str, seconds: float = 240) -> T:
+    def wait_until[T](self, condition: Callable[[], T | None], what: str, seconds: float = 240) -> T:
         """Fails at once, with the end of the log, if the process exits first."""
 
         def while_running() -> T | None:

@@ -12,8 +12,7 @@ from typing import Any
 import requests
 import yaml
 
-from harness.java import cache
-from harness.process import HOST, Process, free_port
+from harness.process import HOST, Process, cache, free_port
 
 
 def program(name: str) -> str:

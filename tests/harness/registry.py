@@ -43,7 +43,7 @@ class Registry:
             self._schemas.append(known)
         return int(known["id"])
 
-    def serializer(self, subject: str, schema: dict[str, Any]) -> "Serializer":
+    def serializer(self, subject: str, schema: dict[str, Any]) -> Serializer:
         return Serializer(self.register(subject, schema), schema)
 
     @contextlib.contextmanager

@@ -21,11 +21,11 @@ class Engine:
         self.database = re.sub(r"\W", "_", unique("db"))
 
     @classmethod
-    def of_hive(cls, hive: HiveServer) -> "Engine":
+    def of_hive(cls, hive: HiveServer) -> Engine:
         return cls("hive", hive.query, hive.metastore)
 
     @classmethod
-    def of_spark(cls, spark: SparkSession, metastore: Metastore) -> "Engine":
+    def of_spark(cls, spark: SparkSession, metastore: Metastore) -> Engine:
         # Spark shows an instant in its session's zone, and Hive shows UTC.
         spark.conf.set("spark.sql.session.timeZone", "UTC")
 

@@ -13,7 +13,7 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-clients</artifactId>
-      <version>3.9.0</version>
+      <version>4.4.0</version>
     </dependency>
   </dependencies>
 </project>

@@ -1,5 +1,5 @@
 <project xmlns="http://maven.apache.org/POM/4.0.0">
-  <!-- The metastore of Hive 2.3, with the libraries that Spark has chosen to run it on Java 17. -->
+  <!-- The metastore of Hive 2.3, with the libraries that Spark has chosen to run it on today's Java. -->
   <modelVersion>4.0.0</modelVersion>
   <groupId>lakefeed</groupId>
   <artifactId>metastore2</artifactId>
