@@ -33,8 +33,9 @@ fn main() -> Result<()> {
     consumer.assign(&assignment)?;
 
     for _ in 0..count.parse::<u64>()? {
-        let message =
-            consumer.poll(Duration::from_secs(60)).context("the topic has fewer messages than asked for")??;
+        let message = consumer
+            .poll(Duration::from_secs(60))
+            .context("the topic has fewer messages than asked for")??;
         black_box(message.payload());
     }
     Ok(())

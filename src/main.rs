@@ -9,7 +9,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     // If the thread cannot be started, the process works all the same.
-    let _ = std::thread::Builder::new().name("purge".into()).spawn(return_free_memory);
+    let _ = std::thread::Builder::new()
+        .name("purge".into())
+        .spawn(return_free_memory);
     lakefeed::cli::main()
 }
 

@@ -34,6 +34,7 @@ install_system_packages() {
     python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
     has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql)
     has openssl || missing+=(openssl)
+    pkg-config --exists openssl 2>/dev/null || missing+=(pkg-config libssl-dev)
     { has kinit && PATH=$PATH:/usr/sbin has kadmin.local; } || missing+=(krb5-kdc krb5-admin-server krb5-user)
     [[ -e /usr/include/sasl/sasl.h ]] || missing+=(libsasl2-dev libsasl2-modules-gssapi-mit)
     ((${#missing[@]})) || return 0

@@ -28,9 +28,18 @@ pub struct Topics {
 /// A date, a time, or how long ago, as epoch milliseconds.
 pub fn parse_time(text: &str) -> Result<i64, String> {
     let ago = || {
-        let span = text.trim_end_matches("ago").trim().parse::<jiff::Span>().ok()?;
+        let span = text
+            .trim_end_matches("ago")
+            .trim()
+            .parse::<jiff::Span>()
+            .ok()?;
         let now = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::UTC);
-        Some(now.checked_sub(span.abs()).ok()?.timestamp().as_millisecond())
+        Some(
+            now.checked_sub(span.abs())
+                .ok()?
+                .timestamp()
+                .as_millisecond(),
+        )
     };
     crate::normalize::instant_millis(text, None).or_else(ago).ok_or_else(|| {
         "write a time like 2024-03-01 or 2024-03-01T10:00:00Z (UTC unless it says), or an age like 7d".into()
@@ -41,7 +50,11 @@ pub fn parse_time(text: &str) -> Result<i64, String> {
 pub fn parse_past_time(text: &str) -> Result<i64, String> {
     let time = parse_time(text)?;
     let is_past = time <= jiff::Timestamp::now().as_millisecond();
-    if is_past { Ok(time) } else { Err("that time is in the future".into()) }
+    if is_past {
+        Ok(time)
+    } else {
+        Err("that time is in the future".into())
+    }
 }
 
 /// Asks whether to go on. Without a terminal the answer is no.

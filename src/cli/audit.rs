@@ -3,8 +3,8 @@ use std::io::{self, Write};
 use super::args::{ConfigFile, Topics, parse_time};
 use super::grid;
 use super::report::Report;
-use crate::pipeline::operate::audit::{Ranges, audit};
-use crate::pipeline::operate::pick_topics;
+use crate::inspect::audit::{Ranges, audit};
+use crate::inspect::pick_topics;
 
 const RANGES_SHOWN: usize = 20;
 
@@ -31,24 +31,39 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
     let audits = super::block_on(async {
         let pipeline = config.pipeline()?;
-        audit(&pipeline, &pick_topics(&pipeline, &args.topics.names).await?, args.since).await
+        audit(
+            &pipeline,
+            &pick_topics(&pipeline, &args.topics.names).await?,
+            args.since,
+        )
+        .await
     })?;
     let mut out = Report;
-    let rows = audits.iter().filter(|(_, audit)| audit.obstacle.is_none()).map(|(topic, it)| {
-        let [landed, dead_letters, without_rows] =
-            [it.landed, it.dead_letters, it.without_rows].map(|count| count.to_string());
-        [
-            topic.clone(),
-            landed,
-            dead_letters,
-            without_rows,
-            it.missing.count().to_string(),
-            it.doubled.count().to_string(),
-        ]
-    });
+    let rows = audits
+        .iter()
+        .filter(|(_, audit)| audit.obstacle.is_none())
+        .map(|(topic, it)| {
+            let [landed, dead_letters, without_rows] =
+                [it.landed, it.dead_letters, it.without_rows].map(|count| count.to_string());
+            [
+                topic.clone(),
+                landed,
+                dead_letters,
+                without_rows,
+                it.missing.count().to_string(),
+                it.doubled.count().to_string(),
+            ]
+        });
     grid::print(
         &mut out,
-        ["TOPIC", "LANDED", "DEAD LETTERS", "NO ROW", "MISSING", "DOUBLED"],
+        [
+            "TOPIC",
+            "LANDED",
+            "DEAD LETTERS",
+            "NO ROW",
+            "MISSING",
+            "DOUBLED",
+        ],
         &rows.collect::<Vec<_>>(),
     )?;
     let mut failed = 0;
@@ -64,20 +79,36 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         if let Some(obstacle) = &audit.obstacle {
             writeln!(out, "{topic} cannot be audited: {obstacle}")?;
         }
-        failed += usize::from(audit.missing.count() + audit.doubled.count() > 0 || audit.obstacle.is_some());
+        failed += usize::from(
+            audit.missing.count() + audit.doubled.count() > 0 || audit.obstacle.is_some(),
+        );
     }
-    anyhow::ensure!(failed == 0, "{failed} of {} topics did not pass", audits.len());
+    anyhow::ensure!(
+        failed == 0,
+        "{failed} of {} topics did not pass",
+        audits.len()
+    );
     Ok(())
 }
 
 fn list(out: &mut impl Write, topic: &str, what: &str, ranges: &Ranges) -> io::Result<()> {
     for (partition, ranges) in &ranges.0 {
-        let shown = ranges.iter().take(RANGES_SHOWN).map(|range| match range.end - 1 {
-            last if last == range.start => last.to_string(),
-            last => format!("{} to {last}", range.start),
-        });
-        let more = ranges.len().checked_sub(RANGES_SHOWN + 1).map(|more| format!("and {} more ranges", more + 1));
-        writeln!(out, "{topic}, partition {partition}, {what}: {}", shown.chain(more).collect::<Vec<_>>().join(", "))?;
+        let shown = ranges
+            .iter()
+            .take(RANGES_SHOWN)
+            .map(|range| match range.end - 1 {
+                last if last == range.start => last.to_string(),
+                last => format!("{} to {last}", range.start),
+            });
+        let more = ranges
+            .len()
+            .checked_sub(RANGES_SHOWN + 1)
+            .map(|more| format!("and {} more ranges", more + 1));
+        writeln!(
+            out,
+            "{topic}, partition {partition}, {what}: {}",
+            shown.chain(more).collect::<Vec<_>>().join(", ")
+        )?;
     }
     Ok(())
 }

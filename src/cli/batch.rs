@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use crate::config::{self, Config};
-use crate::exit::{Exit, OrExit};
-use crate::lake::catalog::{Follower, Scope};
-use crate::lake::{self, Lake};
+use crate::catalog::{Follower, Scope};
+use crate::config::Config;
+use crate::error::{ErrorKind, OrKind};
+use crate::lake::Lake;
 use crate::normalize::Input;
-use crate::pipeline::batch::Setup;
+use crate::pipeline::convert::Setup;
 use crate::source::http::Address;
 use crate::source::registry::Registry;
+use crate::{config, lake};
 
 const METASTORE_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -41,12 +42,20 @@ impl StreamArgs {
         self.config.as_deref().map(Config::load).transpose()
     }
 
-    pub fn setup(&self, config: Option<&Config>, input: Option<Input>, runtime: &Handle) -> anyhow::Result<Setup> {
+    pub fn setup(
+        &self,
+        config: Option<&Config>,
+        input: Option<Input>,
+        runtime: &Handle,
+    ) -> anyhow::Result<Setup> {
         let stream = config::stream(config, self.table.as_deref(), input, &self.sets)?;
-        let registry = match (&self.registry, config.and_then(|config| config.registry.as_ref())) {
+        let registry = match (
+            &self.registry,
+            config.and_then(|config| config.registry.as_ref()),
+        ) {
             (Some(url), _) => {
-                let address =
-                    Address::try_from(url.clone()).map_err(|why| Exit::Usage.because(format!("--registry: {why}")))?;
+                let address = Address::try_from(url.clone())
+                    .map_err(|why| ErrorKind::Usage.because(format!("--registry: {why}")))?;
                 Some(Registry::new(&address.into())?)
             }
             (None, settings) => settings.map(Registry::new).transpose()?,
@@ -56,7 +65,11 @@ impl StreamArgs {
 
     /// The lake to commit to, if the arguments name one and a table.
     pub fn lake(&self, config: Option<&Config>) -> anyhow::Result<Option<Lake>> {
-        if self.table.is_some() { open_lake(self.lake.as_deref(), config) } else { Ok(None) }
+        if self.table.is_some() {
+            open_lake(self.lake.as_deref(), config)
+        } else {
+            Ok(None)
+        }
     }
 }
 
@@ -64,21 +77,39 @@ impl StreamArgs {
 pub fn open_lake(url: Option<&str>, config: Option<&Config>) -> anyhow::Result<Option<Lake>> {
     let configured = config.and_then(|config| config.lake().ok()).cloned();
     let settings = match (url, configured) {
-        (Some(url), Some(settings)) => Some(lake::Settings { url: url.to_owned(), ..settings }),
+        (Some(url), Some(settings)) => Some(lake::Settings {
+            url: url.to_owned(),
+            ..settings
+        }),
         (Some(url), None) => Some(lake::Settings::new(url)),
         (None, settings) => settings,
     };
-    settings.as_ref().map(Lake::open).transpose().or_exit(Exit::Settings)
+    settings
+        .as_ref()
+        .map(Lake::open)
+        .transpose()
+        .or_kind(ErrorKind::Settings)
 }
 
 /// Brings the metastore up to date, if the settings name one for this lake. The rows are committed either way.
 pub fn register(config: Option<&Config>, lake: &Lake, table: String, runtime: &Handle) {
-    let is_its_lake =
-        |config: &&Config| config.lake().and_then(Lake::open).is_ok_and(|own| own.root().url() == lake.root().url());
-    let Some(hive) = config.filter(is_its_lake).and_then(|config| config.hive.clone()) else { return };
-    if !runtime
-        .block_on(async { Follower::spawn(lake.clone(), hive, Scope::Table(table)).drain(METASTORE_PATIENCE).await })
-    {
+    let is_its_lake = |config: &&Config| {
+        config
+            .lake()
+            .and_then(Lake::open)
+            .is_ok_and(|own| own.root().url() == lake.root().url())
+    };
+    let Some(hive) = config
+        .filter(is_its_lake)
+        .and_then(|config| config.hive.clone())
+    else {
+        return;
+    };
+    if !runtime.block_on(async {
+        Follower::spawn(lake.clone(), hive, Scope::Table(table))
+            .drain(METASTORE_PATIENCE)
+            .await
+    }) {
         tracing::warn!("the metastore is not up to date; the next run will catch up");
     }
 }

@@ -7,8 +7,8 @@ use anyhow::ensure;
 
 use super::report::Report;
 use crate::config::Config;
-use crate::pipeline::batch::Inputs;
-use crate::pipeline::compare::{Options, compare};
+use crate::inspect::compare::{Options, compare};
+use crate::pipeline::convert::Inputs;
 
 const EXAMPLES: &str = "\
 A side with meta columns is first folded to its current rows. Exits with 0 if the sides are the same, else 1.
@@ -41,13 +41,25 @@ pub struct Args {
 pub fn execute(args: Args) -> anyhow::Result<()> {
     let runtime = super::runtime()?;
     let config = args.config.as_deref().map(Config::load).transpose()?;
-    let hdfs = config.as_ref().map(Config::lake).transpose()?.map(|lake| lake.hdfs.clone()).unwrap_or_default();
+    let hdfs = config
+        .as_ref()
+        .map(Config::lake)
+        .transpose()?
+        .map(|lake| lake.hdfs.clone())
+        .unwrap_or_default();
     let find = |side: String| {
         let mut inputs = Inputs::find(&[side], &hdfs, runtime.handle())?;
         inputs.keep_pipes().map(|()| inputs)
     };
     let (a, b) = (find(args.a)?, find(args.b)?);
-    let report = compare([&a, &b], &Options { key: args.key, ignore: args.ignore, examples: args.examples })?;
+    let report = compare(
+        [&a, &b],
+        &Options {
+            key: args.key,
+            ignore: args.ignore,
+            examples: args.examples,
+        },
+    )?;
     write!(Report, "{report}")?;
     ensure!(report.is_same(), "the two sides differ");
     Ok(())

@@ -14,6 +14,11 @@ pub struct Args {
 
 pub fn execute(args: Args) -> anyhow::Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut super::Cli::command(), "lakefeed", &mut script);
+    clap_complete::generate(
+        args.shell,
+        &mut super::Cli::command(),
+        "lakefeed",
+        &mut script,
+    );
     Ok(io::stdout().write_all(&script)?)
 }

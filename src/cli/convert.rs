@@ -7,12 +7,12 @@ use bytesize::ByteSize;
 use jiff::Timestamp;
 
 use super::batch::{StreamArgs, register};
-use crate::exit::{Exit, OrExit};
+use crate::error::{ErrorKind, OrKind};
 use crate::lake::format::{Codec, Encoding, Format};
-use crate::lake::storage::Location;
 use crate::normalize::Input;
-use crate::pipeline::StreamSettings;
-use crate::pipeline::batch::{self, Engine, Inputs, Lines, OutputFile, Sink, Tally, counted};
+use crate::pipeline::convert::{Engine, Inputs, Lines, OutputFile, Sink, Tally, counted};
+use crate::pipeline::{StreamSettings, convert};
+use crate::storage::Location;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -47,34 +47,42 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let started = Instant::now();
     let runtime = super::runtime()?;
     let config = args.stream.config()?;
-    let mut setup = args.stream.setup(config.as_ref(), args.input, runtime.handle())?;
+    let mut setup = args
+        .stream
+        .setup(config.as_ref(), args.input, runtime.handle())?;
     setup.normalizing.as_of = args.as_of.map(Timestamp::as_millisecond);
     if args.as_of.is_some() && !setup.normalizing.meta {
-        return Err(Exit::Usage.because("--as-of goes into the meta columns, which `meta = false` leaves out"));
+        return Err(ErrorKind::Usage
+            .because("--as-of goes into the meta columns, which `meta = false` leaves out"));
     }
     let complete_at = setup.normalizing.as_of.filter(|_| args.complete);
     let hdfs = setup.stream.hdfs.clone();
     let mut inputs = Inputs::find(&args.files, &hdfs, runtime.handle())?;
-    let lake = if args.stream.lake.is_some() { args.stream.lake(config.as_ref())? } else { None };
+    let lake = if args.stream.lake.is_some() {
+        args.stream.lake(config.as_ref())?
+    } else {
+        None
+    };
     // A configured stream's format is that of its table, and says nothing about this output.
     let agreed = |encoding: Encoding| {
         match (&config, setup.stream.format, setup.stream.codec) {
         (None, format, codec) if format.is_some_and(|set| set != encoding.format) || codec.is_some_and(|set| set != encoding.codec) => {
-            Err(Exit::Usage.because("`format` or `codec` does not go with this output; choose it with --out FILE.avro, FILE.json.gz and so on"))
+            Err(ErrorKind::Usage.because("`format` or `codec` does not go with this output; choose it with --out FILE.avro, FILE.json.gz and so on"))
         }
         _ => Ok(encoding),
     }
     };
     let tally = match (lake, args.out.as_deref()) {
         (Some(lake), _) => {
-            let loaded = batch::load(&setup, &lake, &mut inputs, args.complete);
+            let loaded = convert::load(&setup, &lake, &mut inputs, args.complete);
             register(config.as_ref(), &lake, setup.table()?, runtime.handle());
             loaded?
         }
         (None, Some(out)) => {
-            let target = Location::open(out, &hdfs).or_exit(Exit::Usage)?;
+            let target = Location::open(out, &hdfs).or_kind(ErrorKind::Usage)?;
             if inputs.includes(&target) {
-                return Err(Exit::Usage.because(format_args!("--out {out} would replace one of the inputs")));
+                return Err(ErrorKind::Usage
+                    .because(format_args!("--out {out} would replace one of the inputs")));
             }
             let mut engine = setup.engine()?;
             let file = OutputFile::create(target, agreed(file_encoding(out, &setup.stream)?)?)?;
@@ -89,21 +97,40 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
             if !io::stdout().is_terminal() {
                 inputs.show_progress();
             }
-            let encoding = Encoding { json_style: setup.stream.json_style.unwrap_or_default(), ..Encoding::JSON };
-            write(&mut setup.engine()?, &inputs, &Lines::new(agreed(encoding)?, io::stdout()), complete_at)?
+            let encoding = Encoding {
+                json_style: setup.stream.json_style.unwrap_or_default(),
+                ..Encoding::JSON
+            };
+            write(
+                &mut setup.engine()?,
+                &inputs,
+                &Lines::new(agreed(encoding)?, io::stdout()),
+                complete_at,
+            )?
         }
     };
-    let (files, size) = (counted(inputs.files.len() as u64, "file"), ByteSize(inputs.bytes_read()));
-    tracing::info!("converted {files} ({size}) in {:.2} s: {tally}", started.elapsed().as_secs_f64());
+    let (files, size) = (
+        counted(inputs.files.len() as u64, "file"),
+        ByteSize(inputs.bytes_read()),
+    );
+    tracing::info!(
+        "converted {files} ({size}) in {:.2} s: {tally}",
+        started.elapsed().as_secs_f64()
+    );
     tally.verdict()
 }
 
-fn write(engine: &mut Engine, inputs: &Inputs, sink: &impl Sink, complete_at: Option<i64>) -> anyhow::Result<Tally> {
+fn write(
+    engine: &mut Engine,
+    inputs: &Inputs,
+    sink: &impl Sink,
+    complete_at: Option<i64>,
+) -> anyhow::Result<Tally> {
     let mut tally = engine.run(inputs, sink)?;
     engine.warn_of_unmatched_columns();
     match (complete_at, tally.rejected) {
         (None, _) => {}
-        (Some(_), 0) if !tally.shows_a_table() => anyhow::bail!(batch::NOT_A_TABLE),
+        (Some(_), 0) if !tally.shows_a_table() => anyhow::bail!(convert::NOT_A_TABLE),
         (Some(time), 0) => tally += engine.truncate(time, sink)?,
         (Some(_), _) => tracing::warn!("the extract had rejections, so it is not marked complete"),
     }
@@ -120,17 +147,28 @@ fn file_encoding(name: &str, stream: &StreamSettings) -> anyhow::Result<Encoding
     };
     let (format, codec) = match stem.rsplit_once('.') {
         Some((_, "json" | "jsonl" | "ndjson")) => (Format::Json, Some(codec)),
-        Some((_, "avro")) if codec == Codec::None => {
-            (Format::Avro, stream.codec.filter(|_| stream.format != Some(Format::Json)))
+        Some((_, "avro")) if codec == Codec::None => (
+            Format::Avro,
+            stream.codec.filter(|_| stream.format != Some(Format::Json)),
+        ),
+        _ => {
+            return Err(ErrorKind::Usage
+                .because("the name after --out must end in .avro, .json, .json.gz or .json.zst"));
         }
-        _ => return Err(Exit::Usage.because("the name after --out must end in .avro, .json, .json.gz or .json.zst")),
     };
-    Encoding::new(format, codec, stream.json_style.unwrap_or_default()).or_exit(Exit::Settings)
+    Encoding::new(format, codec, stream.json_style.unwrap_or_default()).or_kind(ErrorKind::Settings)
 }
 
 fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
-    let time: Timestamp = text.trim().parse().map_err(|_| "write a time with its zone, like 2024-03-01T02:00:00Z")?;
+    let time: Timestamp = text
+        .trim()
+        .parse()
+        .map_err(|_| "write a time with its zone, like 2024-03-01T02:00:00Z")?;
     // A snapshot from the future would hide every change until then.
     let is_past = time <= Timestamp::now() + jiff::SignedDuration::from_mins(5);
-    if is_past { Ok(time) } else { Err("that time is in the future") }
+    if is_past {
+        Ok(time)
+    } else {
+        Err("that time is in the future")
+    }
 }

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 
+use crate::catalog::{DdlOptions, Dialect, ddl};
 use crate::config::Config;
-use crate::exit::{Exit, OrExit};
-use crate::lake::catalog::{DdlOptions, Dialect, ddl};
-use crate::lake::{self, Lake};
+use crate::error::{ErrorKind, OrKind};
+use crate::lake;
+use crate::lake::Lake;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -44,16 +45,23 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let configured = config.as_ref().map(Config::lake).transpose()?.cloned();
     let mut settings = configured.unwrap_or_else(|| lake::Settings::new(""));
     settings.url = args.lake.unwrap_or(settings.url);
-    let lake = Lake::open(&settings).or_exit(Exit::Settings)?;
+    let lake = Lake::open(&settings).or_kind(ErrorKind::Settings)?;
 
     let hive = config.and_then(|config| config.hive);
     let options = DdlOptions {
-        dialect: args.dialect.or(hive.as_ref().map(|hive| hive.dialect)).unwrap_or_default(),
+        dialect: args
+            .dialect
+            .or(hive.as_ref().map(|hive| hive.dialect))
+            .unwrap_or_default(),
         database: args.database.or(hive.map(|hive| hive.database)),
         tables: args.tables,
         replace: args.replace,
     };
     let statements = super::runtime()?.block_on(ddl(&lake, &options))?;
-    ensure!(!statements.is_empty(), "{} has no tables yet; they appear with the first commit", lake.root());
+    ensure!(
+        !statements.is_empty(),
+        "{} has no tables yet; they appear with the first commit",
+        lake.root()
+    );
     Ok(writeln!(io::stdout(), "{};", statements.join(";\n\n"))?)
 }

@@ -24,7 +24,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::pipeline::exit_of;
+use crate::error::ErrorKind;
 use crate::telemetry::logs;
 
 const EXAMPLES: &str = "\
@@ -90,7 +90,11 @@ pub fn main() -> ExitCode {
     openssl_sys::init();
     let cli = Cli::parse();
     logs::start(&cli.logs);
-    let failure = cli.command.execute().err().filter(|error| !is_closed_pipe(error));
+    let failure = cli
+        .command
+        .execute()
+        .err()
+        .filter(|error| !is_closed_pipe(error));
     if let Some(error) = &failure {
         match cli.logs.log_format {
             logs::Format::Text => logs::write(format!("error: {error:#}\n")),
@@ -98,15 +102,37 @@ pub fn main() -> ExitCode {
         }
     }
     logs::flush();
-    ExitCode::from(failure.map_or(0, |error| exit_of(&error).map_or(1, |exit| exit as u8)))
+    ExitCode::from(failure.map_or(0, |error| exit_code(ErrorKind::of(&error))))
+}
+
+/// The codes above 2 are those of `sysexits.h`.
+fn exit_code(kind: ErrorKind) -> u8 {
+    match kind {
+        ErrorKind::Usage => 2,
+        ErrorKind::Rejected => 65,
+        ErrorKind::Unavailable(_) => 69,
+        ErrorKind::Settings | ErrorKind::Conflict => 78,
+        ErrorKind::StorageRefused
+        | ErrorKind::SpillFailed
+        | ErrorKind::DamagedState
+        | ErrorKind::Other => 1,
+    }
 }
 
 /// Whether the reader of stdout has gone, as `head` does. A broken connection to a server is an error like any other.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     let broken = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
-    let mut stdout = libc::pollfd { fd: libc::STDOUT_FILENO, events: 0, revents: 0 };
+    let mut stdout = libc::pollfd {
+        fd: libc::STDOUT_FILENO,
+        events: 0,
+        revents: 0,
+    };
     // SAFETY: `stdout` is one valid entry, and a timeout of zero does not block.
-    error.chain().filter_map(|cause| cause.downcast_ref()).any(broken) && unsafe { libc::poll(&mut stdout, 1, 0) } > 0
+    error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref())
+        .any(broken)
+        && unsafe { libc::poll(&mut stdout, 1, 0) } > 0
 }
 
 /// The runtime for storage and HTTP. Polling and normalizing have threads of their own.
@@ -114,7 +140,12 @@ pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     // Each thread keeps a heap of its own, and hundreds of topics would start one each.
-    builder.worker_threads(cores.min(4)).max_blocking_threads(32).thread_name("io").enable_all().build()
+    builder
+        .worker_threads(cores.min(4))
+        .max_blocking_threads(32)
+        .thread_name("io")
+        .enable_all()
+        .build()
 }
 
 /// It does not wait for calls that were given up on.

@@ -1,11 +1,12 @@
 //! `lakefeed odata2avro`
 
-use crate::exit::{Exit, OrExit};
+use crate::error::{ErrorKind, OrKind};
 use crate::lake::format::Format;
-use crate::lake::storage::{HdfsSettings, Location};
 use crate::normalize::Input;
-use crate::normalize::schema::Audience;
-use crate::pipeline::batch::{self, Inputs, OutputFile, Setup};
+use crate::pipeline::convert;
+use crate::pipeline::convert::{Inputs, OutputFile, Setup};
+use crate::storage::{HdfsSettings, Location};
+use crate::table::Audience;
 
 /// Turn an OData feed into an Avro file and its schema, without meta columns
 #[derive(Debug, clap::Args)]
@@ -31,12 +32,18 @@ pub struct Args {
 pub fn execute(args: Args) -> anyhow::Result<()> {
     let (runtime, hdfs) = (super::runtime()?, HdfsSettings::default());
     let sets = [vec!["meta=false".to_owned()], args.sets].concat();
-    let setup = Setup::new(crate::config::stream(None, None, Some(Input::OData), &sets)?, None, runtime.handle())?;
+    let setup = Setup::new(
+        crate::config::stream(None, None, Some(Input::OData), &sets)?,
+        None,
+        runtime.handle(),
+    )?;
     let mut inputs = Inputs::find(&[args.input], &hdfs, runtime.handle())?;
-    let schema = Location::open(&args.schema, &hdfs).or_exit(Exit::Usage)?;
-    let data = Location::open(&args.data, &hdfs).or_exit(Exit::Usage)?;
+    let schema = Location::open(&args.schema, &hdfs).or_kind(ErrorKind::Usage)?;
+    let data = Location::open(&args.data, &hdfs).or_kind(ErrorKind::Usage)?;
     if inputs.includes(&schema) || inputs.includes(&data) || schema.url() == data.url() {
-        return Err(Exit::Usage.because("name three different files: IN.xml OUT.avsc OUT.avro"));
+        return Err(
+            ErrorKind::Usage.because("name three different files: IN.xml OUT.avsc OUT.avro")
+        );
     }
 
     let mut engine = setup.engine()?;
@@ -49,7 +56,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     }
     let table = file.finish(setup.table_without_rows(&engine), runtime.handle())?;
     let text = format!("{:#}\n", table.schema.to_avro(Audience::Reader));
-    batch::write_file(&schema, text.as_bytes(), runtime.handle())?;
+    convert::write_file(&schema, text.as_bytes(), runtime.handle())?;
     tracing::info!("converted {tally}");
     tally.verdict()
 }

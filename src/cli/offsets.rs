@@ -1,11 +1,13 @@
 use std::io::{self, Write};
 
 use super::args::{ConfigFile, Topics, confirm, parse_time};
-use super::grid::{self, or_dash};
+use super::grid;
+use super::grid::or_dash;
 use super::report::Report;
-use crate::exit::Exit;
-use crate::pipeline::operate::offsets::{self, Plan, Target};
-use crate::pipeline::operate::pick_topics;
+use crate::error::ErrorKind;
+use crate::inspect::pick_topics;
+use crate::pipeline::offsets;
+use crate::pipeline::offsets::{Plan, Target};
 
 /// Choose where topics go on from
 ///
@@ -38,15 +40,21 @@ pub struct Args {
 }
 
 fn parse_target(text: &str) -> Result<Target, String> {
-    Ok(match (text.to_lowercase().as_str(), text.strip_prefix("group:"), text.parse()) {
-        ("earliest", ..) => Target::Earliest,
-        ("latest", ..) => Target::Latest,
-        (_, Some(group), _) if !group.is_empty() => Target::Group(group.to_owned()),
-        (.., Ok(offset @ 0..)) => Target::Offset(offset),
-        _ => Target::Time(
-            parse_time(text).map_err(|time| format!("write earliest, latest, an offset or group:NAME; or {time}"))?,
-        ),
-    })
+    Ok(
+        match (
+            text.to_lowercase().as_str(),
+            text.strip_prefix("group:"),
+            text.parse(),
+        ) {
+            ("earliest", ..) => Target::Earliest,
+            ("latest", ..) => Target::Latest,
+            (_, Some(group), _) if !group.is_empty() => Target::Group(group.to_owned()),
+            (.., Ok(offset @ 0..)) => Target::Offset(offset),
+            _ => Target::Time(parse_time(text).map_err(|time| {
+                format!("write earliest, latest, an offset or group:NAME; or {time}")
+            })?),
+        },
+    )
 }
 
 pub fn execute(args: Args) -> anyhow::Result<()> {
@@ -54,10 +62,18 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     super::block_on(async {
         let (pipeline, mut plans) = (config.pipeline()?, Vec::new());
         for (topic, mut partitions) in pick_topics(&pipeline, &args.topics.names).await? {
-            if let Some(partition) = args.partitions.iter().find(|partition| !partitions.contains(partition)) {
-                return Err(Exit::Usage.because(format_args!("{topic} has no partition {partition}")));
+            if let Some(partition) = args
+                .partitions
+                .iter()
+                .find(|partition| !partitions.contains(partition))
+            {
+                return Err(
+                    ErrorKind::Usage.because(format_args!("{topic} has no partition {partition}"))
+                );
             }
-            partitions.retain(|partition| args.partitions.is_empty() || args.partitions.contains(partition));
+            partitions.retain(|partition| {
+                args.partitions.is_empty() || args.partitions.contains(partition)
+            });
             plans.push(offsets::plan(&pipeline, &topic, &partitions, &target).await?);
         }
         plans.retain(|plan| !plan.moves.is_empty());
@@ -80,22 +96,47 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
 
 fn show(plans: &[Plan]) -> io::Result<()> {
     let mut out = Report;
-    let moves =
-        || plans.iter().flat_map(|plan| plan.moves.iter().map(move |(partition, step)| (plan, partition, step)));
+    let moves = || {
+        plans.iter().flat_map(|plan| {
+            plan.moves
+                .iter()
+                .map(move |(partition, step)| (plan, partition, step))
+        })
+    };
     let rows = moves().map(|(plan, partition, step)| {
-        let [repeated, skipped] = [step.repeated(), step.skipped()].map(|count| or_dash(step.from.and(Some(count))));
-        [plan.topic.clone(), partition.to_string(), or_dash(step.from), step.to.to_string(), repeated, skipped]
+        let [repeated, skipped] =
+            [step.repeated(), step.skipped()].map(|count| or_dash(step.from.and(Some(count))));
+        [
+            plan.topic.clone(),
+            partition.to_string(),
+            or_dash(step.from),
+            step.to.to_string(),
+            repeated,
+            skipped,
+        ]
     });
-    grid::print(&mut out, ["TOPIC", "PARTITION", "FROM", "TO", "DUPLICATES", "GAP"], &rows.collect::<Vec<_>>())?;
-    let (repeated, skipped) =
-        moves().fold((0, 0), |sums, (.., step)| (sums.0 + step.repeated(), sums.1 + step.skipped()));
+    grid::print(
+        &mut out,
+        ["TOPIC", "PARTITION", "FROM", "TO", "DUPLICATES", "GAP"],
+        &rows.collect::<Vec<_>>(),
+    )?;
+    let (repeated, skipped) = moves().fold((0, 0), |sums, (.., step)| {
+        (sums.0 + step.repeated(), sums.1 + step.skipped())
+    });
     writeln!(out)?;
     if moves().any(|(.., step)| step.from.is_some()) {
-        writeln!(out, "{repeated} offsets would land a second time, and {skipped} would never land.")?;
+        writeln!(
+            out,
+            "{repeated} offsets would land a second time, and {skipped} would never land."
+        )?;
     }
     for plan in plans {
         if plan.is_recreated {
-            writeln!(out, "{} was re-created, so the old topic's offsets are forgotten.", plan.topic)?;
+            writeln!(
+                out,
+                "{} was re-created, so the old topic's offsets are forgotten.",
+                plan.topic
+            )?;
         } else if plan.moves.values().any(|step| step.from.is_none()) {
             let unknown = plan.moves.values().filter(|step| step.from.is_none());
             let before: i64 = unknown.map(|step| step.to - step.first).sum();

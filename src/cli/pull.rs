@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::batch::{StreamArgs, register};
-use crate::exit::{Exit, OrExit};
+use crate::error::{ErrorKind, OrKind};
 use crate::normalize::Input;
-use crate::pipeline::batch::{self, PullOptions};
+use crate::pipeline::pull::PullOptions;
 use crate::source::Secret;
 use crate::source::http::{Access, Address};
 use crate::source::odata::Query;
@@ -60,40 +60,80 @@ pub struct Args {
 
 pub fn execute(args: Args) -> anyhow::Result<()> {
     let started = Instant::now();
-    let address = Address::try_from(args.url).map_err(|why| Exit::Usage.because(format_args!("the service: {why}")))?;
-    let mut query = Query::new(&address.url).or_exit(Exit::Usage)?;
+    let address = Address::try_from(args.url)
+        .map_err(|why| ErrorKind::Usage.because(format_args!("the service: {why}")))?;
+    let mut query = Query::new(&address.url).or_kind(ErrorKind::Usage)?;
     query.filters.extend(args.filter);
-    query.select.extend(args.select.iter().map(|name| name.trim().to_owned()));
+    query
+        .select
+        .extend(args.select.iter().map(|name| name.trim().to_owned()));
     query.top = args.top.or(query.top);
 
     let runtime = super::runtime()?;
     let config = args.stream.config()?;
     let lake = args.stream.lake(config.as_ref())?.ok_or_else(|| {
-        Exit::Usage.because("say where the rows go, with --table NAME and either --lake URL or -c FILE")
+        ErrorKind::Usage
+            .because("say where the rows go, with --table NAME and either --lake URL or -c FILE")
     })?;
-    let setup = args.stream.setup(config.as_ref(), Some(Input::OData), runtime.handle())?;
+    let setup = args
+        .stream
+        .setup(config.as_ref(), Some(Input::OData), runtime.handle())?;
     if args.complete && (query.top.is_some() || !setup.normalizing.meta) {
-        return Err(
-            Exit::Usage.because("--complete needs the whole set and the meta columns: no $top or `meta = false`")
-        );
+        return Err(ErrorKind::Usage.because(
+            "--complete needs the whole set and the meta columns: no $top or `meta = false`",
+        ));
     }
-    let secret = |name| std::env::var(name).ok().filter(|text| !text.is_empty()).map(Secret::from);
+    let secret = |name| {
+        std::env::var(name)
+            .ok()
+            .filter(|text| !text.is_empty())
+            .map(Secret::from)
+    };
     let (password, token) = match args.user {
         Some(_) => (secret("LAKEFEED_PASSWORD"), None),
         None => (None, secret("LAKEFEED_TOKEN")),
     };
-    let access = Access { username: args.user, password, token, ca_file: args.ca_file, ..Access::default() };
-    let Args { page_size, since, full, complete, patience, .. } = args;
-    let options = PullOptions { address, access, query, page_size, since, full, complete, patience };
+    let access = Access {
+        username: args.user,
+        password,
+        token,
+        ca_file: args.ca_file,
+        ..Access::default()
+    };
+    let Args {
+        page_size,
+        since,
+        full,
+        complete,
+        patience,
+        ..
+    } = args;
+    let options = PullOptions {
+        address,
+        access,
+        query,
+        page_size,
+        since,
+        full,
+        complete,
+        patience,
+    };
     let table = setup.table()?;
-    let pulled = batch::pull(setup, &lake, &options);
+    let pulled = crate::pipeline::pull::pull(setup, &lake, &options);
     register(config.as_ref(), &lake, table, runtime.handle());
     let tally = pulled?;
-    tracing::info!("pulled {} in {:.2} s: {tally}", options.address, started.elapsed().as_secs_f64());
+    tracing::info!(
+        "pulled {} in {:.2} s: {tally}",
+        options.address,
+        started.elapsed().as_secs_f64()
+    );
     tally.verdict()
 }
 
 fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
+    let duration = text
+        .parse::<jiff::SignedDuration>()
+        .ok()
+        .and_then(|duration| duration.try_into().ok());
     duration.ok_or("write a length of time, like 90s or 10m")
 }

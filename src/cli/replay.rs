@@ -2,8 +2,8 @@ use std::io::Write;
 
 use super::args::{ConfigFile, Topics};
 use super::report::Report;
-use crate::exit::Exit;
-use crate::pipeline::operate::replay::{Summary, replay};
+use crate::error::ErrorKind;
+use crate::pipeline::replay::{Summary, replay};
 
 /// Send dead letters through the normalizer again, after the settings are fixed
 ///
@@ -26,14 +26,31 @@ pub struct Args {
 
 pub fn execute(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
-    let Summary { replayed, rows, replayed_before, still_rejected, left_alone } = super::block_on(async {
+    let Summary {
+        replayed,
+        rows,
+        replayed_before,
+        still_rejected,
+        left_alone,
+    } = super::block_on(async {
         let pipeline = config.pipeline()?;
-        if let Some(topic) = args.topics.names.iter().find(|topic| pipeline.stream_of(topic).is_none()) {
-            return Err(Exit::Usage.because(format_args!("--topic {topic}: no stream reads it")));
+        if let Some(topic) = args
+            .topics
+            .names
+            .iter()
+            .find(|topic| pipeline.stream_of(topic).is_none())
+        {
+            return Err(
+                ErrorKind::Usage.because(format_args!("--topic {topic}: no stream reads it"))
+            );
         }
         replay(&pipeline, &args.topics.names, args.dry_run).await
     })?;
-    let verb = if args.dry_run { "would replay" } else { "replayed" };
+    let verb = if args.dry_run {
+        "would replay"
+    } else {
+        "replayed"
+    };
     writeln!(
         Report,
         "{verb} {replayed} dead letters into {rows} rows; {replayed_before} replayed before, {still_rejected} still \
@@ -41,6 +58,9 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     )?;
     match still_rejected {
         0 => Ok(()),
-        count => Err(Exit::Rejected.because(format_args!("{count} dead letters are still rejected"))),
+        count => {
+            Err(ErrorKind::Rejected
+                .because(format_args!("{count} dead letters are still rejected")))
+        }
     }
 }

@@ -8,10 +8,12 @@ use jiff::Timestamp;
 use super::args::{confirm, parse_past_time};
 use super::batch::{open_lake, register};
 use super::report::Report;
-use crate::config::{self, Config};
-use crate::exit::Exit;
+use crate::config;
+use crate::config::Config;
+use crate::error::ErrorKind;
 use crate::normalize::Input;
-use crate::pipeline::batch::{Retirement, Setup, counted};
+use crate::pipeline::convert::{Setup, counted};
+use crate::pipeline::retire::Retirement;
 
 /// Retire the current rows that a new full snapshot did not repeat
 ///
@@ -43,14 +45,20 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let runtime = super::runtime()?;
     let config = args.config.as_deref().map(Config::load).transpose()?;
     let lake = open_lake(args.lake.as_deref(), config.as_ref())?;
-    let lake = lake.ok_or_else(|| Exit::Usage.because("the settings name no lake; give one with --lake"))?;
+    let lake = lake.ok_or_else(|| {
+        ErrorKind::Usage.because("the settings name no lake; give one with --lake")
+    })?;
     // A truncate has no columns, so none of a stream's keys bear on it.
     let stream = config::stream(None, Some(&args.table), Some(Input::Records), &[])?;
     let setup = Setup::new(stream, None, runtime.handle())?;
     let plan = Retirement::plan(&setup, &lake, args.before)?;
     let (all, older) = (counted(plan.rows.all, "current row"), plan.rows.older);
     let time = Timestamp::from_millisecond(args.before)?;
-    writeln!(Report, "{} has {all}. {older} of them were last sent before {time}, and would be retired.", args.table)?;
+    writeln!(
+        Report,
+        "{} has {all}. {older} of them were last sent before {time}, and would be retired.",
+        args.table
+    )?;
     if !args.yes && !confirm()? {
         eprintln!("Nothing was changed. Add --yes to carry out this plan.");
         return Ok(());

@@ -39,7 +39,10 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
 }
 
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let mut signals = vec![signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    let mut signals = vec![
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    ];
     if !is_under_nohup() {
         signals.push(signal(SignalKind::hangup())?);
     }
@@ -66,6 +69,7 @@ fn is_under_nohup() -> bool {
     // SAFETY: all zeros are a valid `sigaction`, and without a new action the call only reads the current one.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }

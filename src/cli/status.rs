@@ -3,12 +3,15 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 
-use super::grid::{self, or_dash};
+use super::grid;
+use super::grid::or_dash;
 use super::report::Report;
 use crate::config::Config;
-use crate::exit::{Exit, OrExit};
-use crate::lake::{self, Lake};
-use crate::pipeline::operate::status::{self, TopicStatus};
+use crate::error::{ErrorKind, OrKind, Service};
+use crate::inspect::status;
+use crate::inspect::status::TopicStatus;
+use crate::lake;
+use crate::lake::Lake;
 
 /// Show each topic's committed offsets, lag, last commit, watermark and dead letters
 #[derive(Debug, clap::Args)]
@@ -45,7 +48,12 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     };
     let time = |time: Option<Timestamp>| or_dash(time.map(|time| format!("{time:.0}")));
     if args.partitions {
-        let rows = topics.iter().flat_map(|topic| topic.partitions.iter().map(move |partition| (topic, partition)));
+        let rows = topics.iter().flat_map(|topic| {
+            topic
+                .partitions
+                .iter()
+                .map(move |partition| (topic, partition))
+        });
         let rows = rows.map(|(topic, it)| {
             [
                 name(topic),
@@ -63,8 +71,11 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         )?;
     } else {
         let rows = topics.iter().map(|it| {
-            let committed =
-                it.partitions.iter().filter_map(|partition| partition.committed).reduce(|sum, next| sum + next);
+            let committed = it
+                .partitions
+                .iter()
+                .filter_map(|partition| partition.committed)
+                .reduce(|sum, next| sum + next);
             let (rows, dead_letters) = (it.rows.to_string(), it.dead_letters.to_string());
             [
                 name(it),
@@ -76,7 +87,15 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
                 time(it.watermark),
             ]
         });
-        let head = ["TOPIC", "COMMITTED", "LAG", "ROWS", "DEAD LETTERS", "LAST COMMIT", "WATERMARK"];
+        let head = [
+            "TOPIC",
+            "COMMITTED",
+            "LAG",
+            "ROWS",
+            "DEAD LETTERS",
+            "LAST COMMIT",
+            "WATERMARK",
+        ];
         grid::print(&mut out, head, &rows.collect::<Vec<_>>())?;
     }
     for status in &topics {
@@ -93,14 +112,35 @@ async fn gather(args: &Args) -> anyhow::Result<(Vec<TopicStatus>, anyhow::Result
         let pipeline = Config::load(path)?.pipeline()?;
         let (mut topics, outcome) = match status::of_pipeline(&pipeline).await {
             Ok(topics) => (topics, Ok(())),
-            Err(error) if error.is::<lake::Error>() => return Err(error),
-            Err(error) => (status::of_lake(&pipeline.lake, &pipeline.name).await?, Err(error)),
+            Err(error)
+                if matches!(
+                    ErrorKind::of(&error),
+                    ErrorKind::Unavailable(Service::Lake)
+                        | ErrorKind::StorageRefused
+                        | ErrorKind::DamagedState
+                ) =>
+            {
+                return Err(error);
+            }
+            Err(error) => (
+                status::of_lake(&pipeline.lake, &pipeline.name).await?,
+                Err(error),
+            ),
         };
-        status::add_notices(&pipeline.lake, &format!("-c {}", pipeline.file), &mut topics).await?;
+        status::add_notices(
+            &pipeline.lake,
+            &format!("-c {}", pipeline.file),
+            &mut topics,
+        )
+        .await?;
         return Ok((topics, outcome));
     }
-    let lake = Lake::open(&lake::Settings::new(args.lake.clone().unwrap_or_default())).or_exit(Exit::Usage)?;
-    lake.root().stat().await.map_err(lake::Error::from)?;
+    let lake = Lake::open(&lake::Settings::new(args.lake.clone().unwrap_or_default()))
+        .or_kind(ErrorKind::Usage)?;
+    lake.root()
+        .stat()
+        .await
+        .map_err(crate::error::Error::from)?;
     let mut topics = Vec::new();
     for pipeline in lake.pipelines().await? {
         topics.extend(status::of_lake(&lake, &pipeline).await?);

@@ -9,7 +9,7 @@ use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
 use super::expand::expand;
-use crate::exit::Exit;
+use crate::error::ErrorKind;
 use crate::lists::nearest;
 
 const SECTIONS: [&str; 6] = ["name", "kafka", "registry", "lake", "hive", "metrics"];
@@ -40,44 +40,73 @@ pub struct Document {
 
 impl Document {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let bytes = std::fs::read(path)
-            .map_err(|error| Exit::Settings.because(format_args!("cannot read {}: {error}", path.display())))?;
-        let text = String::from_utf8(bytes)
-            .map_err(|_| Exit::Settings.because(format_args!("{} is not UTF-8; save it as UTF-8", path.display())))?;
+        let bytes = std::fs::read(path).map_err(|error| {
+            ErrorKind::Settings.because(format_args!("cannot read {}: {error}", path.display()))
+        })?;
+        let text = String::from_utf8(bytes).map_err(|_| {
+            ErrorKind::Settings.because(format_args!(
+                "{} is not UTF-8; save it as UTF-8",
+                path.display()
+            ))
+        })?;
         Self::parse(path.display().to_string(), &text)
     }
 
     pub fn parse(origin: String, text: &str) -> anyhow::Result<Self> {
-        let mut document = Self { origin, text: text.trim_start_matches('\u{feff}').to_owned(), ..Self::default() };
+        let mut document = Self {
+            origin,
+            text: text.trim_start_matches('\u{feff}').to_owned(),
+            ..Self::default()
+        };
         // The parser's own rendering shows the line, which may hold a password.
         let mut root: Table = toml::from_str(&document.text).map_err(|error| {
             let line = document.line_at(error.span().map_or(0, |span| span.start));
-            Exit::Settings.because(format_args!("{}:{line}: not valid TOML: {}", document.origin, error.message()))
+            ErrorKind::Settings.because(format_args!(
+                "{}:{line}: not valid TOML: {}",
+                document.origin,
+                error.message()
+            ))
         })?;
         let mut faults = Vec::new();
         for (key, value) in &mut root {
             document.expand(value, &mut vec![key.as_str().into()], &mut faults);
         }
         if !faults.is_empty() {
-            return Err(Exit::Settings.because(faults.join("\n")));
+            return Err(ErrorKind::Settings.because(faults.join("\n")));
         }
         Ok(Self { root, ..document })
     }
 
     /// Settings that have no lines, such as those of `--set`.
     pub fn derive(&self, origin: &str, root: Table) -> Self {
-        Self { origin: origin.to_owned(), text: String::new(), root, expansions: self.expansions.clone() }
+        Self {
+            origin: origin.to_owned(),
+            text: String::new(),
+            root,
+            expansions: self.expansions.clone(),
+        }
     }
 
     fn expand(&mut self, value: &mut Value, path: &mut Vec<Step>, faults: &mut Vec<String>) {
         let children: Vec<(Step, &mut Value)> = match value {
-            Value::Table(table) => table.iter_mut().map(|(key, value)| (key.as_str().into(), value)).collect(),
-            Value::Array(items) => items.iter_mut().enumerate().map(|(at, item)| (Step::Index(at), item)).collect(),
+            Value::Table(table) => table
+                .iter_mut()
+                .map(|(key, value)| (key.as_str().into(), value))
+                .collect(),
+            Value::Array(items) => items
+                .iter_mut()
+                .enumerate()
+                .map(|(at, item)| (Step::Index(at), item))
+                .collect(),
             Value::String(text) => {
                 match expand(text, &|name| std::env::var(name).ok()) {
                     Ok(expanded) if expanded == *text => {}
-                    Ok(expanded) => self.expansions.push((expanded.clone(), std::mem::replace(text, expanded))),
-                    Err(error) => faults.push(format!("{:#}", self.fault(path, format_args!("{error:#}")))),
+                    Ok(expanded) => self
+                        .expansions
+                        .push((expanded.clone(), std::mem::replace(text, expanded))),
+                    Err(error) => {
+                        faults.push(format!("{:#}", self.fault(path, format_args!("{error:#}"))))
+                    }
                 }
                 return;
             }
@@ -108,7 +137,7 @@ impl Document {
             message = message.replace(&format!("{value:?}"), &format!("{written:?}"));
             message = message.replace(&format!("`{value}`"), &format!("`{written}`"));
         }
-        Exit::Settings.because(format_args!("{}: {message}", self.place(path)))
+        ErrorKind::Settings.because(format_args!("{}: {message}", self.place(path)))
     }
 
     pub fn place(&self, path: &[Step]) -> String {
@@ -122,7 +151,11 @@ impl Document {
             Step::Index(_) => None,
         });
         let keys = keys.collect::<Vec<_>>().join(".");
-        if keys.is_empty() { place } else { format!("{place}: {keys}") }
+        if keys.is_empty() {
+            place
+        } else {
+            format!("{place}: {keys}")
+        }
     }
 
     /// The line of the last step of `path` that the file has.
@@ -141,7 +174,12 @@ impl Document {
     }
 
     fn line_at(&self, offset: usize) -> usize {
-        1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+        1 + self
+            .text
+            .bytes()
+            .take(offset)
+            .filter(|&byte| byte == b'\n')
+            .count()
     }
 }
 
@@ -151,7 +189,9 @@ fn reword(message: &str) -> String {
     let noun = match message.split(" `").next() {
         Some("unknown field") => "key",
         Some("unknown variant") => "value",
-        Some("missing field") => return format!("the key `{}` is missing", quoted.next().unwrap_or_default()),
+        Some("missing field") => {
+            return format!("the key `{}` is missing", quoted.next().unwrap_or_default());
+        }
         _ if message.contains("unsigned duration") || message.contains("duration format") => {
             return "write a duration with its unit, like \"30s\", \"5m\" or \"24h\"".to_owned();
         }
@@ -170,10 +210,15 @@ fn reword(message: &str) -> String {
     let found = quoted.next().unwrap_or_default();
     let allowed: Vec<&str> = quoted.collect();
     if SECTIONS.contains(&found) && allowed.contains(&"topics") {
-        return format!("a key below `[[stream]]` belongs to the stream; move `{found}` above the first `[[stream]]`");
+        return format!(
+            "a key below `[[stream]]` belongs to the stream; move `{found}` above the first `[[stream]]`"
+        );
     }
     match nearest(found, allowed.iter().copied()) {
         Some(spelling) => format!("unknown {noun} `{found}`; did you mean `{spelling}`?"),
-        None => format!("unknown {noun} `{found}`; the {noun}s here are {}", allowed.join(", ")),
+        None => format!(
+            "unknown {noun} `{found}`; the {noun}s here are {}",
+            allowed.join(", ")
+        ),
     }
 }

@@ -24,7 +24,7 @@ pub struct Config {
     kafka: Option<kafka::Settings>,
     pub registry: Option<registry::Settings>,
     lake: Option<lake::Settings>,
-    pub hive: Option<lake::catalog::HiveSettings>,
+    pub hive: Option<crate::catalog::HiveSettings>,
     #[serde(default)]
     pub metrics: telemetry::Settings,
     #[serde(default, rename = "stream")]
@@ -44,16 +44,35 @@ impl Config {
     }
 
     fn from_document(document: Document) -> anyhow::Result<Self> {
-        if document.root.get("stream").is_some_and(toml::Value::is_table) {
+        if document
+            .root
+            .get("stream")
+            .is_some_and(toml::Value::is_table)
+        {
             return Err(document.fault(&["stream".into()], "write `[[stream]]`, with two brackets"));
         }
-        let mut config = Self { document: document.clone(), ..document.deserialize()? };
-        if config.name.as_deref().is_some_and(|name| !is_pipeline_name(name)) {
-            let rule = "use up to 200 letters, digits, `.`, `_` and `-`, and start with a letter or digit";
+        let mut config = Self {
+            document: document.clone(),
+            ..document.deserialize()?
+        };
+        if config
+            .name
+            .as_deref()
+            .is_some_and(|name| !is_pipeline_name(name))
+        {
+            let rule =
+                "use up to 200 letters, digits, `.`, `_` and `-`, and start with a letter or digit";
             return Err(document.fault(&["name".into()], rule));
         }
-        if config.kafka.as_ref().is_some_and(|kafka| kafka.brokers.concat().trim().is_empty()) {
-            return Err(document.fault(&["kafka".into(), "brokers".into()], "name a broker, like \"localhost:9092\""));
+        if config
+            .kafka
+            .as_ref()
+            .is_some_and(|kafka| kafka.brokers.concat().trim().is_empty())
+        {
+            return Err(document.fault(
+                &["kafka".into(), "brokers".into()],
+                "name a broker, like \"localhost:9092\"",
+            ));
         }
         if let Some(Err((key, problem))) = config.kafka.as_ref().map(kafka::Settings::check) {
             return Err(document.fault(&["kafka".into(), "properties".into(), key.into()], problem));
@@ -61,12 +80,18 @@ impl Config {
         for (index, stream) in config.streams.iter_mut().enumerate() {
             let path = ["stream".into(), Step::Index(index), "topics".into()];
             if let Some(topic) = stream.topics.iter().find(|topic| !is_topic_or_glob(topic)) {
-                let rule =
-                    "use letters, digits, `.`, `_` and `-`, with `*` and `?` as wildcards, one topic to an entry";
-                return Err(document.fault(&path, format_args!("`{topic}` is not a topic's name or a glob: {rule}")));
+                let rule = "use letters, digits, `.`, `_` and `-`, with `*` and `?` as wildcards, one topic to an entry";
+                return Err(document.fault(
+                    &path,
+                    format_args!("`{topic}` is not a topic's name or a glob: {rule}"),
+                ));
             }
             stream.place = document.place(&path[..2]);
-            stream.hdfs = config.lake.as_ref().map(|lake| lake.hdfs.clone()).unwrap_or_default();
+            stream.hdfs = config
+                .lake
+                .as_ref()
+                .map(|lake| lake.hdfs.clone())
+                .unwrap_or_default();
         }
         if let (Some(hive), Some(lake)) = (&mut config.hive, &config.lake) {
             hive.client = lake.hdfs.clone();
@@ -75,15 +100,21 @@ impl Config {
     }
 
     pub fn name(&self) -> anyhow::Result<&str> {
-        self.name.as_deref().ok_or_else(|| self.lacks("`name`, which names the pipeline and its consumer group"))
+        self.name
+            .as_deref()
+            .ok_or_else(|| self.lacks("`name`, which names the pipeline and its consumer group"))
     }
 
     pub fn kafka(&self) -> anyhow::Result<&kafka::Settings> {
-        self.kafka.as_ref().ok_or_else(|| self.lacks("a `[kafka]` section with `brokers`"))
+        self.kafka
+            .as_ref()
+            .ok_or_else(|| self.lacks("a `[kafka]` section with `brokers`"))
     }
 
     pub fn lake(&self) -> anyhow::Result<&lake::Settings> {
-        self.lake.as_ref().ok_or_else(|| self.lacks("a `[lake]` section with `url`"))
+        self.lake
+            .as_ref()
+            .ok_or_else(|| self.lacks("a `[lake]` section with `url`"))
     }
 
     /// Call it inside the runtime.
@@ -93,13 +124,22 @@ impl Config {
             return Err(self.lacks("a `[[stream]]` with `topics` and `input`"));
         }
         for (index, stream) in self.streams.iter().enumerate() {
-            let fault = |problem: &dyn Display| self.document.fault(&["stream".into(), Step::Index(index)], problem);
+            let fault = |problem: &dyn Display| {
+                self.document
+                    .fault(&["stream".into(), Step::Index(index)], problem)
+            };
             if stream.topics.is_empty() {
                 return Err(fault(&"the key `topics` is missing"));
             }
-            let is_taken = |topic: &&String| self.streams[..index].iter().any(|other| other.topics.contains(topic));
+            let is_taken = |topic: &&String| {
+                self.streams[..index]
+                    .iter()
+                    .any(|other| other.topics.contains(topic))
+            };
             if let Some(topic) = stream.topics.iter().find(is_taken) {
-                return Err(fault(&format_args!("an earlier stream already reads {topic}; a topic has one stream")));
+                return Err(fault(&format_args!(
+                    "an earlier stream already reads {topic}; a topic has one stream"
+                )));
             }
             stream.layout().layout().map_err(|error| fault(&error))?;
         }
@@ -108,16 +148,24 @@ impl Config {
             file: self.document.origin.clone(),
             kafka: kafka.clone(),
             cluster: kafka::Cluster::new(kafka, name)?,
-            registry: self.registry.as_ref().map(registry::Registry::new).transpose()?.map(Arc::new),
-            lake: lake::Lake::open(lake)
-                .map_err(|error| self.document.fault(&["lake".into(), "url".into()], format_args!("{error:#}")))?,
+            registry: self
+                .registry
+                .as_ref()
+                .map(registry::Registry::new)
+                .transpose()?
+                .map(Arc::new),
+            lake: lake::Lake::open(lake).map_err(|error| {
+                self.document
+                    .fault(&["lake".into(), "url".into()], format_args!("{error:#}"))
+            })?,
             hive: self.hive.clone(),
             streams: self.streams.clone(),
         })
     }
 
     fn lacks(&self, what: &str) -> anyhow::Error {
-        self.document.fault(&[], format_args!("this command needs {what}"))
+        self.document
+            .fault(&[], format_args!("this command needs {what}"))
     }
 }
 
@@ -125,11 +173,16 @@ impl Config {
 fn is_pipeline_name(name: &str) -> bool {
     name.len() <= 200
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 
 fn is_topic_or_glob(topic: &str) -> bool {
-    !topic.is_empty() && topic.chars().all(|c| c.is_ascii_alphanumeric() || "._-*?".contains(c))
+    !topic.is_empty()
+        && topic
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "._-*?".contains(c))
 }
 
 #[cfg(test)]

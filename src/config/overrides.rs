@@ -7,7 +7,7 @@ use wildmatch::WildMatch;
 
 use super::Config;
 use super::document::Document;
-use crate::exit::Exit;
+use crate::error::ErrorKind;
 use crate::normalize::Input;
 use crate::pipeline::StreamSettings;
 
@@ -19,7 +19,10 @@ pub fn stream(
     input: Option<Input>,
     sets: &[String],
 ) -> anyhow::Result<StreamSettings> {
-    let mut keys = config.map(|config| borrow(config, table)).transpose()?.unwrap_or_default();
+    let mut keys = config
+        .map(|config| borrow(config, table))
+        .transpose()?
+        .unwrap_or_default();
     if let Some(table) = table {
         keys.insert("table".into(), table.into());
     }
@@ -27,35 +30,71 @@ pub fn stream(
         keys.insert("input".into(), name.get_name().into());
     }
     for set in sets {
-        let (key, value) = set
-            .split_once('=')
-            .ok_or_else(|| Exit::Usage.because(format_args!("--set {set}: write KEY=VALUE, such as format=json")))?;
+        let (key, value) = set.split_once('=').ok_or_else(|| {
+            ErrorKind::Usage.because(format_args!(
+                "--set {set}: write KEY=VALUE, such as format=json"
+            ))
+        })?;
         insert(&mut keys, &key_path(key.trim()), parse_value(value));
     }
     if !keys.contains_key("input") {
-        return Err(Exit::Usage.because("name the producer with --input, such as --input debezium"));
+        return Err(
+            ErrorKind::Usage.because("name the producer with --input, such as --input debezium")
+        );
     }
     let blank = Document::default();
-    let stream = config.map_or(&blank, |config| &config.document).derive("--set", keys).deserialize()?;
-    let hdfs = config.and_then(|config| config.lake.as_ref()).map(|lake| lake.hdfs.clone()).unwrap_or_default();
-    Ok(StreamSettings { place: "settings".into(), hdfs, ..stream })
+    let stream = config
+        .map_or(&blank, |config| &config.document)
+        .derive("--set", keys)
+        .deserialize()?;
+    let hdfs = config
+        .and_then(|config| config.lake.as_ref())
+        .map(|lake| lake.hdfs.clone())
+        .unwrap_or_default();
+    Ok(StreamSettings {
+        place: "settings".into(),
+        hdfs,
+        ..stream
+    })
 }
 
 /// The keys of the stream that feeds `table`: the one that names it, else the only one that could.
 fn borrow(config: &Config, table: Option<&str>) -> anyhow::Result<Table> {
     let those = |test: &dyn Fn(&StreamSettings) -> bool| -> Vec<usize> {
-        (0..config.streams.len()).filter(|&index| test(&config.streams[index])).collect()
+        (0..config.streams.len())
+            .filter(|&index| test(&config.streams[index]))
+            .collect()
     };
     let candidates = match table {
         None => vec![those(&|_| true)],
         Some(table) => vec![
-            those(&|stream| stream.table.as_deref().is_some_and(|name| name.eq_ignore_ascii_case(table))),
-            those(&|stream| stream.table.as_deref().is_some_and(|template| could_give(template, table))),
-            those(&|stream| stream.table.is_none() && stream.topics.iter().any(|topic| suggests(topic, table))),
+            those(&|stream| {
+                stream
+                    .table
+                    .as_deref()
+                    .is_some_and(|name| name.eq_ignore_ascii_case(table))
+            }),
+            those(&|stream| {
+                stream
+                    .table
+                    .as_deref()
+                    .is_some_and(|template| could_give(template, table))
+            }),
+            those(&|stream| {
+                stream.table.is_none() && stream.topics.iter().any(|topic| suggests(topic, table))
+            }),
             those(&|stream| stream.table.is_none()),
         ],
     };
-    let keys = |index: usize| config.document.root.get("stream")?.get(index)?.as_table().cloned();
+    let keys = |index: usize| {
+        config
+            .document
+            .root
+            .get("stream")?
+            .get(index)?
+            .as_table()
+            .cloned()
+    };
     match (candidates.iter().find(|found| !found.is_empty()).map(Vec::as_slice), table) {
         (Some(&[index]), _) => Ok(keys(index).unwrap_or_default()),
         (None, _) if config.streams.is_empty() => Ok(Table::new()),
@@ -64,13 +103,15 @@ fn borrow(config: &Config, table: Option<&str>) -> anyhow::Result<Table> {
             &[],
             format_args!("several streams could feed the table {table}; give the right one `table = \"{table}\"`"),
         )),
-        (_, None) => Err(Exit::Usage.because("the settings have several streams; pick one with --table")),
+        (_, None) => Err(ErrorKind::Usage.because("the settings have several streams; pick one with --table")),
     }
 }
 
 fn could_give(template: &str, table: &str) -> bool {
     let parts = ["{database}", "{schema}", "{table}", "{topic}"];
-    let pattern = parts.iter().fold(template.to_lowercase(), |pattern, part| pattern.replace(part, "*"));
+    let pattern = parts.iter().fold(template.to_lowercase(), |pattern, part| {
+        pattern.replace(part, "*")
+    });
     WildMatch::new(&pattern).matches(&table.to_lowercase())
 }
 
@@ -81,13 +122,19 @@ fn suggests(topic: &str, table: &str) -> bool {
 
 /// A dotted TOML key; failing that, the parts between dots as they are, so that `columns.Größe.drop` needs no quotes.
 fn key_path(key: &str) -> Vec<String> {
-    let Ok(parsed) = format!("{key} = 0").parse::<Table>() else { return key.split('.').map(str::to_owned).collect() };
-    let entries = std::iter::successors(parsed.iter().next(), |(_, value)| value.as_table()?.iter().next());
+    let Ok(parsed) = format!("{key} = 0").parse::<Table>() else {
+        return key.split('.').map(str::to_owned).collect();
+    };
+    let entries = std::iter::successors(parsed.iter().next(), |(_, value)| {
+        value.as_table()?.iter().next()
+    });
     entries.map(|(name, _)| name.clone()).collect()
 }
 
 fn parse_value(text: &str) -> Value {
-    toml::de::ValueDeserializer::parse(text.trim()).and_then(Value::deserialize).unwrap_or_else(|_| text.into())
+    toml::de::ValueDeserializer::parse(text.trim())
+        .and_then(Value::deserialize)
+        .unwrap_or_else(|_| text.into())
 }
 
 fn insert(table: &mut Table, path: &[String], value: Value) {
@@ -95,7 +142,11 @@ fn insert(table: &mut Table, path: &[String], value: Value) {
         [] => {}
         [key] => drop(table.insert(key.clone(), value)),
         [key, rest @ ..] => {
-            let mut inner = table.get(key).and_then(Value::as_table).cloned().unwrap_or_default();
+            let mut inner = table
+                .get(key)
+                .and_then(Value::as_table)
+                .cloned()
+                .unwrap_or_default();
             insert(&mut inner, rest, value);
             table.insert(key.clone(), inner.into());
         }

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::exit::Exit;
+use crate::error::ErrorKind;
 use crate::lake::format::Format;
 use crate::normalize::Input;
 
@@ -16,37 +16,98 @@ input = 'debezium'
 ";
 
 fn complaint(text: &str) -> String {
-    let error = Config::parse("a.toml", text).err().expect("the settings are accepted");
-    assert_eq!(Exit::of(&error), Some(Exit::Settings));
+    let error = Config::parse("a.toml", text)
+        .err()
+        .expect("the settings are accepted");
+    assert_eq!(ErrorKind::of(&error), ErrorKind::Settings);
     format!("{error:#}")
 }
 
 #[test]
 fn errors_name_the_line_the_key_and_the_nearest_spelling() {
     for (from, to, expected) in [
-        ("brokers", "brokerz", "a.toml:3: kafka.brokerz: unknown key `brokerz`; did you mean `brokers`?"),
-        ("'debezium'", "'Debezium'", "a.toml:8: stream.input: unknown value `Debezium`; did you mean `debezium`?"),
-        ("input = 'debezium'", "", "a.toml:6: stream: the key `input` is missing"),
-        ("[[stream]]", "[stream]", "a.toml:6: stream: write `[[stream]]`"),
-        ("'shop.*'", "'^shop.+'", "a.toml:7: stream.topics: `^shop.+` is not a topic's name or a glob"),
-        ("'shop'", "'../shop'", "a.toml:1: name: use up to 200 letters"),
+        (
+            "brokers",
+            "brokerz",
+            "a.toml:3: kafka.brokerz: unknown key `brokerz`; did you mean `brokers`?",
+        ),
+        (
+            "'debezium'",
+            "'Debezium'",
+            "a.toml:8: stream.input: unknown value `Debezium`; did you mean `debezium`?",
+        ),
+        (
+            "input = 'debezium'",
+            "",
+            "a.toml:6: stream: the key `input` is missing",
+        ),
+        (
+            "[[stream]]",
+            "[stream]",
+            "a.toml:6: stream: write `[[stream]]`",
+        ),
+        (
+            "'shop.*'",
+            "'^shop.+'",
+            "a.toml:7: stream.topics: `^shop.+` is not a topic's name or a glob",
+        ),
+        (
+            "'shop'",
+            "'../shop'",
+            "a.toml:1: name: use up to 200 letters",
+        ),
         ("'lake'", "lake", "a.toml:5: not valid TOML"),
-        ("'lake'", "'${LAKEFEED_UNSET}'", "a.toml:5: lake.url: the environment variable LAKEFEED_UNSET is not set"),
-        ("input", "roll.age = 5\ninput", "a.toml:8: stream.roll.age: write a duration with its unit"),
-        ("input", "roll.age = '5'\ninput", "a.toml:8: stream.roll.age: write a duration with its unit"),
-        ("input", "roll.size = 128\ninput", "a.toml:8: stream.roll.size: write a size with its unit"),
-        ("input", "lake.memory = '1GiB'\ninput", "move `lake` above the first `[[stream]]`"),
-        ("'localhost:9092'", "''", "a.toml:3: kafka.brokers: name a broker"),
+        (
+            "'lake'",
+            "'${LAKEFEED_UNSET}'",
+            "a.toml:5: lake.url: the environment variable LAKEFEED_UNSET is not set",
+        ),
+        (
+            "input",
+            "roll.age = 5\ninput",
+            "a.toml:8: stream.roll.age: write a duration with its unit",
+        ),
+        (
+            "input",
+            "roll.age = '5'\ninput",
+            "a.toml:8: stream.roll.age: write a duration with its unit",
+        ),
+        (
+            "input",
+            "roll.size = 128\ninput",
+            "a.toml:8: stream.roll.size: write a size with its unit",
+        ),
+        (
+            "input",
+            "lake.memory = '1GiB'\ninput",
+            "move `lake` above the first `[[stream]]`",
+        ),
+        (
+            "'localhost:9092'",
+            "''",
+            "a.toml:3: kafka.brokers: name a broker",
+        ),
         (
             "[lake]",
             "properties.'enable.auto.commit' = true\n[lake]",
             "a.toml:4: kafka.properties.\"enable.auto.commit\"",
         ),
-        ("[lake]", "properties.'topic.auto.offset.reset' = 'latest'\n[lake]", "skip data silently"),
-        ("[lake]", "properties.'sesion.timeout.ms' = 1\n[lake]", "No such configuration property"),
+        (
+            "[lake]",
+            "properties.'topic.auto.offset.reset' = 'latest'\n[lake]",
+            "skip data silently",
+        ),
+        (
+            "[lake]",
+            "properties.'sesion.timeout.ms' = 1\n[lake]",
+            "No such configuration property",
+        ),
     ] {
         let text = SHOP.replace(from, to);
-        for text in [text.clone(), format!("\u{feff}{}", text.replace('\n', "\r\n"))] {
+        for text in [
+            text.clone(),
+            format!("\u{feff}{}", text.replace('\n', "\r\n")),
+        ] {
             assert!(complaint(&text).contains(expected), "{}", complaint(&text));
         }
     }
@@ -61,60 +122,135 @@ fn secrets_reach_no_error_and_no_debug_output() {
         "meta = '${LAKEFEED_UNSET:-hun}ter2'",
         "[kafka.properties]\nsasl.password = 'hunter2'",
     ] {
-        assert!(!complaint(&format!("{SHOP}{line}")).contains("hunter2"), "{line}");
+        assert!(
+            !complaint(&format!("{SHOP}{line}")).contains("hunter2"),
+            "{line}"
+        );
     }
-    for line in ["registry = 'https://ann:hunter2@r'", "hive = 'hunter2'", "stream = 'hunter2'", "name = 22222"] {
-        assert!(!complaint(line).contains("hunter2") && !complaint(line).contains("22222"), "{line}");
+    for line in [
+        "registry = 'https://ann:hunter2@r'",
+        "hive = 'hunter2'",
+        "stream = 'hunter2'",
+        "name = 22222",
+    ] {
+        assert!(
+            !complaint(line).contains("hunter2") && !complaint(line).contains("22222"),
+            "{line}"
+        );
     }
-    let keys =
-        "[registry]\nurl = 'http://ann:hunter2@r'\ntoken = 'hunter2'\n[kafka.properties]\n'sasl.password' = 'hunter2'";
+    let keys = "[registry]\nurl = 'http://ann:hunter2@r'\ntoken = 'hunter2'\n[kafka.properties]\n'sasl.password' = 'hunter2'";
     let config = Config::parse("a.toml", &format!("{SHOP}{keys}")).unwrap();
     assert!(!format!("{:?} {:?}", config.kafka, config.registry).contains("hunter2"));
 }
 
 #[test]
 fn set_goes_on_top_of_the_stream_that_feeds_the_table() {
-    let more =
-        "table = 'shop_{table}'\n[[stream]]\ntopics = 'erp'\ninput = 'odata'\ntable = 'parts'\ncolumns.a.drop = true";
+    let more = "table = 'shop_{table}'\n[[stream]]\ntopics = 'erp'\ninput = 'odata'\ntable = 'parts'\ncolumns.a.drop = true";
     let config = Config::parse("a.toml", &format!("{SHOP}{more}")).unwrap();
-    let sets = ["format=json", "key=[\"a\", \"b\"]", "columns.Größe.type=decimal(9,2)", "columns.\"x.y\".drop=true"];
+    let sets = [
+        "format=json",
+        "key=[\"a\", \"b\"]",
+        "columns.Größe.type=decimal(9,2)",
+        "columns.\"x.y\".drop=true",
+    ];
     let parts = stream(Some(&config), Some("parts"), None, &sets.map(String::from)).unwrap();
     assert_eq!(
         (parts.input, parts.format, parts.key),
-        (Input::OData, Some(Format::Json), vec!["a".into(), "b".into()])
+        (
+            Input::OData,
+            Some(Format::Json),
+            vec!["a".into(), "b".into()]
+        )
     );
-    assert_eq!(parts.columns.keys().collect::<Vec<_>>(), ["Größe", "a", "x.y"]);
+    assert_eq!(
+        parts.columns.keys().collect::<Vec<_>>(),
+        ["Größe", "a", "x.y"]
+    );
 
-    let orders = stream(Some(&config), Some("shop_orders"), Some(Input::Records), &[]).unwrap();
-    assert_eq!((orders.input, orders.table.as_deref()), (Input::Records, Some("shop_orders")));
+    let orders = stream(
+        Some(&config),
+        Some("shop_orders"),
+        Some(Input::Records),
+        &[],
+    )
+    .unwrap();
+    assert_eq!(
+        (orders.input, orders.table.as_deref()),
+        (Input::Records, Some("shop_orders"))
+    );
     assert!(stream(Some(&config), Some("nothing"), None, &[]).is_err());
     let misspelt = stream(None, None, Some(Input::Records), &["fromat=json".into()]).unwrap_err();
-    assert_eq!(misspelt.to_string(), "--set: fromat: unknown key `fromat`; did you mean `format`?");
+    assert_eq!(
+        misspelt.to_string(),
+        "--set: fromat: unknown key `fromat`; did you mean `format`?"
+    );
 }
 
 /// The keys of a section, as the complaint about an unknown one lists them.
 fn keys_of(header: &str) -> BTreeSet<String> {
-    let nested = if header.starts_with("[stream.") { "[[stream]]\n" } else { "" };
+    let nested = if header.starts_with("[stream.") {
+        "[[stream]]\n"
+    } else {
+        ""
+    };
     let complaint = complaint(&format!("{nested}{header}\nzzzzzzzz = 1"));
-    complaint.split_once("the keys here are ").expect(&complaint).1.split(", ").map(str::to_owned).collect()
+    complaint
+        .split_once("the keys here are ")
+        .expect(&complaint)
+        .1
+        .split(", ")
+        .map(str::to_owned)
+        .collect()
 }
 
 #[test]
 fn the_manual_lists_exactly_the_keys_of_each_section() {
     let manual = include_str!("../../docs/settings.md");
-    let sections = ["", "[kafka]", "[registry]", "[lake]", "[lake.hdfs]", "[hive]", "[metrics]", "[[stream]]"];
-    for header in sections.into_iter().chain(["[stream.roll]", "[stream.columns.NAME]"]) {
-        let title = if header.is_empty() { "## The top level\n".to_owned() } else { format!("## `{header}`\n") };
-        let section = manual.split_once(&title).expect(&title).1.split("\n#").next().unwrap();
-        let listed = section.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
-        assert_eq!(listed.map(str::to_owned).collect::<BTreeSet<_>>(), keys_of(header), "{header}");
+    let sections = [
+        "",
+        "[kafka]",
+        "[registry]",
+        "[lake]",
+        "[lake.hdfs]",
+        "[hive]",
+        "[metrics]",
+        "[[stream]]",
+    ];
+    for header in sections
+        .into_iter()
+        .chain(["[stream.roll]", "[stream.columns.NAME]"])
+    {
+        let title = if header.is_empty() {
+            "## The top level\n".to_owned()
+        } else {
+            format!("## `{header}`\n")
+        };
+        let section = manual
+            .split_once(&title)
+            .expect(&title)
+            .1
+            .split("\n#")
+            .next()
+            .unwrap();
+        let listed = section
+            .lines()
+            .filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+        assert_eq!(
+            listed.map(str::to_owned).collect::<BTreeSet<_>>(),
+            keys_of(header),
+            "{header}"
+        );
     }
 }
 
 #[test]
 fn the_examples_are_valid() {
-    let examples = [include_str!("../../config/minimal.toml"), include_str!("../../config/full.toml")];
-    let secured = include_str!("../../config/secured.toml").replace("${file:", "${LAKEFEED_UNSET:-");
+    let examples = [
+        include_str!("../../config/minimal.toml"),
+        include_str!("../../config/full.toml"),
+    ];
+    let secured =
+        include_str!("../../config/secured.toml").replace("${file:", "${LAKEFEED_UNSET:-");
     for text in examples.into_iter().chain([secured.as_str()]) {
         let config = Config::parse("example", text).unwrap();
         for stream in &config.streams {

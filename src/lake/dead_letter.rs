@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::storage::{Location, found};
-use super::{Lake, Result, stored};
+use super::{Lake, stored};
+use crate::error::Result;
 use crate::normalize::{Headers, Message, Rejection, Stamp};
+use crate::storage::{Location, found};
 
 /// The directory, and the table, that holds them.
 pub const DEAD_LETTERS: &str = "dead_letters";
@@ -59,7 +60,11 @@ impl<'a> DeadLetter<'a> {
             offset: message.offset,
             source: None,
             timestamp: message.time,
-            order: if let Stamp::Exactly(order) = message.stamp { order } else { None },
+            order: if let Stamp::Exactly(order) = message.stamp {
+                order
+            } else {
+                None
+            },
             reason: rejection.reason.label().to_owned(),
             column: rejection.column.clone(),
             detail: rejection.detail.clone(),
@@ -71,13 +76,22 @@ impl<'a> DeadLetter<'a> {
 
     /// Reads one line of `file`.
     pub fn parse(line: &[u8], file: &Location) -> Result<Self> {
-        stored::parse(line, FORMAT_VERSION, &format_args!("a dead letter in {file}"))
+        stored::parse(
+            line,
+            FORMAT_VERSION,
+            &format_args!("a dead letter in {file}"),
+        )
     }
 }
 
 impl Headers for DeadLetter<'_> {
     fn header(&self, index: usize) -> Option<(&[u8], Option<&[u8]>)> {
-        self.headers.get(index).map(|header| (header.name.as_bytes(), header.value.as_ref().map(|value| &*value.0)))
+        self.headers.get(index).map(|header| {
+            (
+                header.name.as_bytes(),
+                header.value.as_ref().map(|value| &*value.0),
+            )
+        })
     }
 }
 

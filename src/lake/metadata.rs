@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::storage::{Access, Content, Location, found};
-use super::{Lake, Result, hashed_name, state_name, stored};
+use super::{Lake, hashed_name, state_name, stored};
+use crate::error::Result;
 use crate::normalize::{Fact, Metadata};
+use crate::storage::{Access, Content, Location, found};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -23,7 +24,10 @@ impl Lake {
         let directory = self.metadata_directory(pipeline);
         directory.make_directories(&Access::default()).await?;
         for key in &metadata.keys {
-            let line = stored::to_line(&Kept { version: FORMAT_VERSION, metadata: metadata.clone() });
+            let line = stored::to_line(&Kept {
+                version: FORMAT_VERSION,
+                metadata: metadata.clone(),
+            });
             let draft = directory.join(&format!("~{}", uuid::Uuid::new_v4().simple()));
             draft.create(Content::of(line), &Access::default()).await?;
             draft.rename(&file_for(&directory, key)).await?;
@@ -35,10 +39,15 @@ impl Lake {
     /// Meets `Need::Metadata`.
     pub async fn recall(&self, pipeline: &str, key: &str) -> Result<Fact> {
         let file = file_for(&self.metadata_directory(pipeline), key);
-        let Some(bytes) = found(file.read().await)? else { return Ok(Fact::NoMetadata(key.to_owned())) };
+        let Some(bytes) = found(file.read().await)? else {
+            return Ok(Fact::NoMetadata(key.to_owned()));
+        };
         let Kept { metadata, .. } = stored::parse(&bytes, FORMAT_VERSION, &file)?;
         // Its other keys may have later metadata by now.
-        Ok(Fact::Metadata(Arc::new(Metadata { keys: vec![key.to_owned()], ..Arc::unwrap_or_clone(metadata) })))
+        Ok(Fact::Metadata(Arc::new(Metadata {
+            keys: vec![key.to_owned()],
+            ..Arc::unwrap_or_clone(metadata)
+        })))
     }
 
     fn metadata_directory(&self, pipeline: &str) -> Location {

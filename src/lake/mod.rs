@@ -2,35 +2,30 @@
 //!
 //! [`Tables`] keeps schemas, an [`OpenBatch`] gathers rows into files, and a [`Log`] commits them with their offsets.
 
-pub mod catalog;
-pub mod commit;
 mod dead_letter;
-mod error;
 pub mod format;
+mod markers;
 mod metadata;
 mod open;
-mod order;
+pub mod reader;
 mod settings;
-pub mod storage;
-mod stored;
+pub mod stored;
 mod table;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-
-pub use commit::{Batch, Connector, LeaderEpoch, Log, Manifest, Outcome, Partition, Progress, Span, Totals};
 pub use dead_letter::*;
-pub use error::*;
+use open::Spool;
 pub use open::{AppendError, OpenBatch};
-pub use order::RowPlace;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 pub use settings::*;
 pub use table::*;
 
-use open::Spool;
-use storage::{Access, Location, found};
+use crate::commit::{Log, Manifest};
+use crate::error::Result;
+use crate::storage::{Access, Location, found};
 
 /// The longest name that HDFS and local file systems take by default.
 const NAME_BYTES: usize = 255;
@@ -41,7 +36,7 @@ pub struct Lake {
     root: Location,
     spool: Arc<Spool>,
     table_turns: Arc<table::Turns>,
-    watermarks: Arc<catalog::Watermarks>,
+    watermarks: Arc<markers::Watermarks>,
 }
 
 /// Whose progress a log records.
@@ -71,13 +66,24 @@ impl Lake {
     /// Makes no call to the storage yet.
     pub fn open(settings: &Settings) -> anyhow::Result<Self> {
         anyhow::ensure!(!settings.url.trim().is_empty(), "the lake's URL is empty");
-        Ok(Self::at(Location::open(&settings.url, &settings.hdfs)?, settings))
+        Ok(Self::at(
+            Location::open(&settings.url, &settings.hdfs)?,
+            settings,
+        ))
     }
 
-    fn at(root: Location, settings: &Settings) -> Self {
-        let spill_dir = settings.spill_dir.clone().unwrap_or_else(std::env::temp_dir);
+    pub fn at(root: Location, settings: &Settings) -> Self {
+        let spill_dir = settings
+            .spill_dir
+            .clone()
+            .unwrap_or_else(std::env::temp_dir);
         let spool = Arc::new(Spool::new(settings.memory.as_u64() as usize, spill_dir));
-        Self { root, spool, table_turns: Arc::default(), watermarks: Arc::default() }
+        Self {
+            root,
+            spool,
+            table_turns: Arc::default(),
+            watermarks: Arc::default(),
+        }
     }
 
     pub fn root(&self) -> &Location {
@@ -109,7 +115,10 @@ impl Lake {
         let log = Log::open_or_create(&self.root, &self.home(name), topic_id).await?;
         if matches!(name, LogName::Topic { .. }) && log.manifest().seq == 0 {
             // So that its table can be declared before the first one comes.
-            self.root.join(DEAD_LETTERS).make_directory(&Access::PRIVATE_DIRECTORY).await?;
+            self.root
+                .join(DEAD_LETTERS)
+                .make_directory(&Access::PRIVATE_DIRECTORY)
+                .await?;
         }
         Ok(log)
     }
@@ -126,7 +135,8 @@ impl Lake {
 
     /// The topics that a pipeline has logs for.
     pub async fn topics(&self, pipeline: &str) -> Result<Vec<String>> {
-        self.names(&format!("pipelines/{}", state_name(pipeline))).await
+        self.names(&format!("pipelines/{}", state_name(pipeline)))
+            .await
     }
 
     fn state(&self, path: &str) -> Location {
@@ -135,30 +145,47 @@ impl Lake {
 
     fn home(&self, name: &LogName<'_>) -> Location {
         self.state(&match *name {
-            LogName::Topic { pipeline, topic } => format!("pipelines/{}/{}", state_name(pipeline), state_name(topic)),
+            LogName::Topic { pipeline, topic } => {
+                format!("pipelines/{}/{}", state_name(pipeline), state_name(topic))
+            }
             LogName::Load { table } => format!("loads/{}", state_name(table)),
-            LogName::Pull { table, source } => format!("pulls/{}/{}", state_name(table), hashed_name(source)),
-            LogName::Replay { pipeline, topic } => format!("replays/{}/{}", state_name(pipeline), state_name(topic)),
+            LogName::Pull { table, source } => {
+                format!("pulls/{}/{}", state_name(table), hashed_name(source))
+            }
+            LogName::Replay { pipeline, topic } => {
+                format!("replays/{}/{}", state_name(pipeline), state_name(topic))
+            }
         })
     }
 
     async fn names(&self, directory: &str) -> Result<Vec<String>> {
-        let entries = found(self.state(directory).list().await)?.into_iter().flatten();
+        let entries = found(self.state(directory).list().await)?
+            .into_iter()
+            .flatten();
         let logs = entries.filter(|entry| entry.is_directory && !entry.name.starts_with('~'));
-        let mut names: Vec<_> =
-            logs.map(|log| percent_decode_str(&log.name).decode_utf8_lossy().into_owned()).collect();
+        let mut names: Vec<_> = logs
+            .map(|log| {
+                percent_decode_str(&log.name)
+                    .decode_utf8_lossy()
+                    .into_owned()
+            })
+            .collect();
         names.sort_unstable();
         Ok(names)
     }
 }
 
 /// Any text as one name in a path. It never starts with `~`, which marks what is unfinished.
-fn state_name(text: &str) -> String {
+pub fn state_name(text: &str) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
-    let escaped = if matches!(text, "." | "..") { NON_ALPHANUMERIC } else { ESCAPED };
+    let escaped = if matches!(text, "." | "..") {
+        NON_ALPHANUMERIC
+    } else {
+        ESCAPED
+    };
     utf8_percent_encode(text, escaped).to_string()
 }
 
-fn hashed_name(text: &str) -> String {
+pub fn hashed_name(text: &str) -> String {
     blake3::hash(text.as_bytes()).to_hex()[..32].to_owned()
 }

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use super::storage::HdfsSettings;
+use crate::storage::HdfsSettings;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -25,7 +25,11 @@ pub struct Settings {
 
 /// A batch is committed when one of its files reaches `size`, or its first message `age`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table like { size = \"128MiB\", age = \"5m\" }")]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "a table like { size = \"128MiB\", age = \"5m\" }"
+)]
 pub struct Roll {
     #[serde(deserialize_with = "size")]
     pub size: ByteSize,
@@ -35,13 +39,21 @@ pub struct Roll {
 
 impl Settings {
     pub fn new(url: impl Into<String>) -> Self {
-        Self { url: url.into(), memory: default_memory(), spill_dir: None, hdfs: HdfsSettings::default() }
+        Self {
+            url: url.into(),
+            memory: default_memory(),
+            spill_dir: None,
+            hdfs: HdfsSettings::default(),
+        }
     }
 }
 
 impl Default for Roll {
     fn default() -> Self {
-        Self { size: ByteSize::mib(128), age: Duration::from_secs(300) }
+        Self {
+            size: ByteSize::mib(128),
+            age: Duration::from_secs(300),
+        }
     }
 }
 
@@ -51,7 +63,9 @@ fn default_memory() -> ByteSize {
 
 /// The unit is required: whoever writes 128 does not mean bytes.
 fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ByteSize, D::Error> {
-    let text = String::deserialize(deserializer).ok().filter(|text| text.ends_with(char::is_alphabetic));
+    let text = String::deserialize(deserializer)
+        .ok()
+        .filter(|text| text.ends_with(char::is_alphabetic));
     text.and_then(|text| text.parse().ok())
         .ok_or_else(|| D::Error::custom("write a size with its unit, like \"128MiB\""))
 }

@@ -5,26 +5,34 @@ use std::fmt::Display;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
-pub(super) fn to_line(value: &impl Serialize) -> Vec<u8> {
+pub fn to_line(value: &impl Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(value).expect("stored types have text or numbers for keys");
     line.push(b'\n');
     line
 }
 
-pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8], latest: u32, place: &dyn Display) -> Result<T> {
+pub fn parse<T: DeserializeOwned>(bytes: &[u8], latest: u32, place: &dyn Display) -> Result<T> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
     }
     // Only the position, since serde's own message can quote a value.
-    let damaged = |error: serde_json::Error| Error::State(format!("{place} is damaged at byte {}", error.column()));
+    let damaged = |error: serde_json::Error| {
+        Error::new(
+            ErrorKind::DamagedState,
+            format!("{place} is damaged at byte {}", error.column()),
+        )
+    };
     let Versioned { version } = serde_json::from_slice(bytes).map_err(damaged)?;
     if version > latest {
-        return Err(Error::State(format!(
-            "{place} has format version {version}, and this release knows only up to {latest}; upgrade lakefeed"
-        )));
+        return Err(Error::new(
+            ErrorKind::DamagedState,
+            format!(
+                "{place} has format version {version}, and this release knows only up to {latest}; upgrade lakefeed"
+            ),
+        ));
     }
     serde_json::from_slice(bytes).map_err(damaged)
 }

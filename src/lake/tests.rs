@@ -10,7 +10,10 @@ use serde_json::json;
 
 use super::format::Format;
 use super::*;
-use crate::normalize::{self, Input, Message, Need, Normalizer, Reason, Rejection, Rules, Stop};
+use crate::commit::{Outcome, Span, Totals};
+use crate::error::ErrorKind;
+use crate::normalize::{Input, Message, Need, Normalizer, Reason, Rejection, Rules, Stop};
+use crate::{normalize, storage};
 
 const HOUR: i64 = 3_600_000;
 const DAY: i64 = 24 * HOUR;
@@ -30,18 +33,41 @@ struct Writer {
 impl Fixture {
     fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let settings = Settings { memory: ByteSize::mib(1), ..Settings::new(directory.path().to_str().unwrap()) };
-        Self { lake: Lake::open(&settings).unwrap(), directory }
+        let settings = Settings {
+            memory: ByteSize::mib(1),
+            ..Settings::new(directory.path().to_str().unwrap())
+        };
+        Self {
+            lake: Lake::open(&settings).unwrap(),
+            directory,
+        }
     }
 
     fn tables(&self, pipeline: &str, topic: &str, partition_by: &[&str]) -> Tables {
-        let layout =
-            LayoutSettings { partition_by: Some(Partitioning::parse(partition_by).unwrap()), ..Default::default() };
-        self.lake.tables(Some(Feed { pipeline: pipeline.into(), topic: topic.into() }), layout)
+        let layout = LayoutSettings {
+            partition_by: Some(Partitioning::parse(partition_by).unwrap()),
+            ..Default::default()
+        };
+        self.lake.tables(
+            Some(Feed {
+                pipeline: pipeline.into(),
+                topic: topic.into(),
+            }),
+            layout,
+        )
     }
 
     async fn log(&self, topic: &str) -> Log {
-        self.lake.create_log(&LogName::Topic { pipeline: "p", topic }, None).await.unwrap()
+        self.lake
+            .create_log(
+                &LogName::Topic {
+                    pipeline: "p",
+                    topic,
+                },
+                None,
+            )
+            .await
+            .unwrap()
     }
 
     fn path(&self, path: &str) -> PathBuf {
@@ -50,25 +76,39 @@ impl Fixture {
 
     async fn files(&self) -> Vec<String> {
         let files = self.lake.root.join("t").walk().await.unwrap();
-        files.iter().map(|(file, _)| file.path().to_owned()).collect()
+        files
+            .iter()
+            .map(|(file, _)| file.path().to_owned())
+            .collect()
     }
 
     async fn directories(&self) -> Vec<String> {
         let table = self.path("t");
-        let directory =
-            |file: &String| Path::new(file).parent().unwrap().strip_prefix(&table).unwrap().display().to_string();
+        let directory = |file: &String| {
+            Path::new(file)
+                .parent()
+                .unwrap()
+                .strip_prefix(&table)
+                .unwrap()
+                .display()
+                .to_string()
+        };
         self.files().await.iter().map(directory).collect()
     }
 
     async fn column(&self, name: &str) -> Vec<Value> {
-        let rows = self
-            .files()
-            .await
-            .into_iter()
-            .flat_map(|file| apache_avro::Reader::new(std::fs::File::open(file).unwrap()).unwrap());
+        let rows =
+            self.files().await.into_iter().flat_map(|file| {
+                apache_avro::Reader::new(std::fs::File::open(file).unwrap()).unwrap()
+            });
         let cell = |row| {
-            let Ok(Value::Record(cells)) = row else { panic!("{row:?}") };
-            let Some((_, Value::Union(_, value))) = cells.into_iter().find(|cell| cell.0 == name) else { panic!() };
+            let Ok(Value::Record(cells)) = row else {
+                panic!("{row:?}")
+            };
+            let Some((_, Value::Union(_, value))) = cells.into_iter().find(|cell| cell.0 == name)
+            else {
+                panic!()
+            };
             *value
         };
         rows.map(cell).collect()
@@ -77,19 +117,36 @@ impl Fixture {
 
 impl Writer {
     fn new(tables: &Tables) -> Self {
-        let settings = normalize::Settings { table: Some("t".into()), ..normalize::Settings::new(Input::Records) };
+        let settings = normalize::Settings {
+            table: Some("t".into()),
+            ..normalize::Settings::new(Input::Records)
+        };
         let normalizer = Normalizer::new(Arc::new(Rules::new(settings).unwrap()));
-        Self { tables: tables.clone(), normalizer, open: tables.open_batch() }
+        Self {
+            tables: tables.clone(),
+            normalizer,
+            open: tables.open_batch(),
+        }
     }
 
     async fn write(&mut self, record: serde_json::Value, time: i64) -> Result<(), AppendError> {
         let value = record.to_string();
         loop {
-            let message = Message { value: Some(value.as_bytes()), time, ..Message::default() };
-            let fact = match self.normalizer.normalize(&message, None).map_err(|stop| *stop) {
+            let message = Message {
+                value: Some(value.as_bytes()),
+                time,
+                ..Message::default()
+            };
+            let fact = match self
+                .normalizer
+                .normalize(&message, None)
+                .map_err(|stop| *stop)
+            {
                 Ok(rows) => return self.open.append(rows),
                 Err(Stop::Need(Need::Table(name))) => self.tables.table(&name).await?,
-                Err(Stop::Need(Need::Growth { from, to })) => self.tables.grow(from.as_ref(), &to).await?,
+                Err(Stop::Need(Need::Growth { from, to })) => {
+                    self.tables.grow(from.as_ref(), &to).await?
+                }
                 Err(stop) => panic!("{stop:?}"),
             };
             self.normalizer.learn(fact);
@@ -98,8 +155,16 @@ impl Writer {
 
     async fn commit(&mut self, log: &mut Log, watermark: Option<i64>) -> Totals {
         let from = log.manifest().next(0);
-        let spans = BTreeMap::from([(0, Span { watermark, ..Span::new(from, from + 1) })]);
-        let mut batch = std::mem::replace(&mut self.open, self.tables.open_batch()).seal(0, spans).unwrap();
+        let spans = BTreeMap::from([(
+            0,
+            Span {
+                watermark,
+                ..Span::new(from, from + 1)
+            },
+        )]);
+        let mut batch = std::mem::replace(&mut self.open, self.tables.open_batch())
+            .seal(0, spans)
+            .unwrap();
         assert_eq!(log.commit(&mut batch).await.unwrap(), Outcome::Committed);
         batch.totals()
     }
@@ -114,11 +179,24 @@ async fn a_file_that_cannot_be_encoded_is_no_outage() {
     let lake = Fixture::new();
     let mut writer = Writer::new(&lake.tables("p", "a", &["day"]));
     writer.write(json!({"n": 1}), 0).await.unwrap();
-    let mut batch = writer.open.seal(0, BTreeMap::from([(0, Span::new(0, 1))])).unwrap();
-    let chunks = || Box::new(std::iter::once(Err(std::io::Error::other("a row is cut short"))));
-    batch.files[0].content = Box::new(move || storage::Content { size: 1, chunks: chunks() });
+    let mut batch = writer
+        .open
+        .seal(0, BTreeMap::from([(0, Span::new(0, 1))]))
+        .unwrap();
+    let chunks = || {
+        Box::new(std::iter::once(Err(std::io::Error::other(
+            "a row is cut short",
+        ))))
+    };
+    batch.files[0].content = Box::new(move || storage::Content {
+        size: 1,
+        chunks: chunks(),
+    });
     let error = lake.log("a").await.commit(&mut batch).await.unwrap_err();
-    assert!(!error.is_transient() && error.to_string().contains("a row is cut short"), "{error}");
+    assert!(
+        error.kind() == ErrorKind::Other && error.to_string().contains("a row is cut short"),
+        "{error}"
+    );
 }
 
 #[tokio::test]
@@ -127,25 +205,38 @@ async fn two_threads_and_a_schema_change_make_one_file() {
     let tables = lake.tables("p", "a", &["day"]);
     let (mut early, mut late) = (Writer::new(&tables), Writer::new(&tables));
     early.write(json!({"n": 1}), 0).await.unwrap();
-    late.write(json!({"n": 2.5, "note": "new"}), 0).await.unwrap();
+    late.write(json!({"n": 2.5, "note": "new"}), 0)
+        .await
+        .unwrap();
     early.write(json!({"n": 3}), 0).await.unwrap();
     early.open.absorb(late.open);
     early.commit(&mut lake.log("a").await, None).await;
 
     assert_eq!(lake.directories().await, ["dt=1970-01-01"]);
     assert_eq!(lake.column("n").await, [1.0, 3.0, 2.5].map(Value::Double));
-    assert_eq!(lake.column("note").await, [Value::Null, Value::Null, Value::String("new".into())]);
-    assert!(std::fs::read_to_string(lake.path("t.avsc")).unwrap().contains("note"));
+    assert_eq!(
+        lake.column("note").await,
+        [Value::Null, Value::Null, Value::String("new".into())]
+    );
+    assert!(
+        std::fs::read_to_string(lake.path("t.avsc"))
+            .unwrap()
+            .contains("note")
+    );
 }
 
 #[tokio::test]
 async fn plain_json_rolls_near_its_size_though_it_waits_as_rows() {
     const SIZE: u64 = 12 << 20;
     let lake = Fixture::new();
-    let layout = LayoutSettings { format: Some(Format::Json), ..Default::default() };
+    let layout = LayoutSettings {
+        format: Some(Format::Json),
+        ..Default::default()
+    };
     let (mut writer, mut sent) = (Writer::new(&lake.lake.tables(None, layout)), Vec::new());
     while !writer.open.is_full(SIZE) {
-        let mut row = json!({"n": sent.len(), "text": "a \"quoted\" word ".repeat(sent.len() % 40)});
+        let mut row =
+            json!({"n": sent.len(), "text": "a \"quoted\" word ".repeat(sent.len() % 40)});
         if sent.len() > 9_000 {
             (0..30).for_each(|n| row[format!("later{n}")] = true.into());
         }
@@ -168,13 +259,20 @@ async fn plain_json_rolls_near_its_size_though_it_waits_as_rows() {
 #[tokio::test]
 async fn many_open_files_stay_within_the_budget() {
     let lake = Fixture::new();
-    let (mut idle, mut busy) =
-        (Writer::new(&lake.tables("p", "a", &["day"])), Writer::new(&lake.tables("p", "b", &["day"])));
+    let (mut idle, mut busy) = (
+        Writer::new(&lake.tables("p", "a", &["day"])),
+        Writer::new(&lake.tables("p", "b", &["day"])),
+    );
     let mut random = fastrand::Rng::with_seed(1);
     for n in 0..8_000 {
-        let text: String = std::iter::repeat_with(|| random.alphanumeric()).take(500).collect();
+        let text: String = std::iter::repeat_with(|| random.alphanumeric())
+            .take(500)
+            .collect();
         let writer = if n < 600 { &mut idle } else { &mut busy };
-        writer.write(json!({"n": n, "text": text}), n % 100 * DAY).await.unwrap();
+        writer
+            .write(json!({"n": n, "text": text}), n % 100 * DAY)
+            .await
+            .unwrap();
         assert!(lake.lake.buffered().0 < (1 << 20) + 20_000);
     }
     assert!(lake.lake.buffered().1 > 2 << 20);
@@ -192,13 +290,33 @@ async fn many_open_files_stay_within_the_budget() {
 async fn directories_are_spelled_as_hive_does() {
     let lake = Fixture::new();
     let mut writer = Writer::new(&lake.tables("p", "a", &["Region", "hour(at, Asia/Kolkata)"]));
-    writer.write(json!({"region": "a/b: 100% é+}", "at": "2024-03-01T18:30:00Z"}), 0).await.unwrap();
-    writer.write(json!({"region": "", "at": "2024-03-01 23:00:00"}), 0).await.unwrap();
-    writer.write(json!({"region": "..", "at": null}), 0).await.unwrap();
-    let too_long = writer.write(json!({"region": "/".repeat(90), "at": null}), 0).await;
+    writer
+        .write(
+            json!({"region": "a/b: 100% é+}", "at": "2024-03-01T18:30:00Z"}),
+            0,
+        )
+        .await
+        .unwrap();
+    writer
+        .write(json!({"region": "", "at": "2024-03-01 23:00:00"}), 0)
+        .await
+        .unwrap();
+    writer
+        .write(json!({"region": "..", "at": null}), 0)
+        .await
+        .unwrap();
+    let too_long = writer
+        .write(json!({"region": "/".repeat(90), "at": null}), 0)
+        .await;
     writer.commit(&mut lake.log("a").await, None).await;
 
-    assert!(matches!(too_long, Err(AppendError::Reject(Rejection { reason: Reason::Limit, .. }))));
+    assert!(matches!(
+        too_long,
+        Err(AppendError::Reject(Rejection {
+            reason: Reason::Limit,
+            ..
+        }))
+    ));
     let expected = [
         "p_region=../dt=__HIVE_DEFAULT_PARTITION__/hr=__HIVE_DEFAULT_PARTITION__",
         "p_region=__HIVE_DEFAULT_PARTITION__/dt=2024-03-01/hr=23",
@@ -210,9 +328,12 @@ async fn directories_are_spelled_as_hive_does() {
 #[tokio::test]
 async fn settings_that_contradict_a_table_are_conflicts() {
     let lake = Fixture::new();
-    let conflict = async |tables: Tables, record| match Writer::new(&tables).write(record, 0).await {
-        Err(AppendError::Failed(Error::Conflict(message))) => message,
-        Err(AppendError::Failed(Error::Unfit(message))) => format!("this topic alone: {message}"),
+    let conflict = async |tables: Tables, record| match Writer::new(&tables).write(record, 0).await
+    {
+        Err(AppendError::Failed(error)) if error.kind() == ErrorKind::Conflict => error.to_string(),
+        Err(AppendError::Failed(error)) if error.kind() == ErrorKind::Settings => {
+            format!("this topic alone: {error}")
+        }
         other => panic!("{other:?}"),
     };
     assert!(
@@ -220,18 +341,60 @@ async fn settings_that_contradict_a_table_are_conflicts() {
             .await
             .contains("alone: cannot partition table t: it has no column `nmae`")
     );
-    assert!(conflict(lake.tables("p", "a", &["day(n)"]), json!({"n": 1})).await.contains("columns.n.from"));
-    Writer::new(&lake.tables("p", "a", &["hour"])).write(json!({"n": 1}), 0).await.unwrap();
+    assert!(
+        conflict(lake.tables("p", "a", &["day(n)"]), json!({"n": 1}))
+            .await
+            .contains("columns.n.from")
+    );
+    Writer::new(&lake.tables("p", "a", &["hour"]))
+        .write(json!({"n": 1}), 0)
+        .await
+        .unwrap();
 
-    let as_json = lake.lake.tables(None, LayoutSettings { format: Some(Format::Json), ..Default::default() });
-    assert!(conflict(as_json, json!({"n": 1})).await.contains("format = avro"));
-    assert!(conflict(lake.tables("p", "b", &["day"]), json!({"n": 1})).await.contains("partition_by"));
-    assert!(conflict(lake.tables("p", "a", &["hour"]), json!({"HR": 1})).await.contains("columns.HR.name"));
-    assert!(conflict(lake.tables("q", "a", &["hour"]), json!({"n": 1})).await.contains("lakefeed offsets"));
+    let as_json = lake.lake.tables(
+        None,
+        LayoutSettings {
+            format: Some(Format::Json),
+            ..Default::default()
+        },
+    );
+    assert!(
+        conflict(as_json, json!({"n": 1}))
+            .await
+            .contains("format = avro")
+    );
+    assert!(
+        conflict(lake.tables("p", "b", &["day"]), json!({"n": 1}))
+            .await
+            .contains("partition_by")
+    );
+    assert!(
+        conflict(lake.tables("p", "a", &["hour"]), json!({"HR": 1}))
+            .await
+            .contains("columns.HR.name")
+    );
+    assert!(
+        conflict(lake.tables("q", "a", &["hour"]), json!({"n": 1}))
+            .await
+            .contains("lakefeed offsets")
+    );
 
-    let mut log = lake.lake.create_log(&LogName::Topic { pipeline: "q", topic: "a" }, None).await.unwrap();
+    let mut log = lake
+        .lake
+        .create_log(
+            &LogName::Topic {
+                pipeline: "q",
+                topic: "a",
+            },
+            None,
+        )
+        .await
+        .unwrap();
     log.reset(0, &BTreeMap::from([(0, 1)]), None).await.unwrap();
-    Writer::new(&lake.tables("q", "a", &["hour"])).write(json!({"n": 1}), 0).await.unwrap();
+    Writer::new(&lake.tables("q", "a", &["hour"]))
+        .write(json!({"n": 1}), 0)
+        .await
+        .unwrap();
     let mut heir = Writer::new(&lake.lake.tables(None, LayoutSettings::default()));
     heir.write(json!({"n": 1}), 0).await.unwrap();
     heir.commit(&mut lake.log("c").await, None).await;
@@ -245,30 +408,55 @@ async fn files_take_their_tables_permissions_and_dead_letters_are_private() {
     std::fs::set_permissions(lake.path("t"), PermissionsExt::from_mode(0o770)).unwrap();
     let mut writer = Writer::new(&lake.tables("p", "a", &["day"]));
     writer.write(json!({"n": 1}), 0).await.unwrap();
-    let rejection = Rejection { reason: Reason::Malformed, column: None, detail: "not JSON".into() };
-    let letter =
-        DeadLetter::new(&Message { value: Some(b"\xff\n"), ..Message::default() }, &rejection, jiff::Timestamp::now());
+    let rejection = Rejection {
+        reason: Reason::Malformed,
+        column: None,
+        detail: "not JSON".into(),
+    };
+    let letter = DeadLetter::new(
+        &Message {
+            value: Some(b"\xff\n"),
+            ..Message::default()
+        },
+        &rejection,
+        jiff::Timestamp::now(),
+    );
     writer.open.reject(&letter).unwrap();
     let totals = writer.commit(&mut lake.log("a").await, None).await;
 
     assert_eq!((totals.rows, totals.dead_letters, totals.files), (1, 1, 2));
     let mode = |path: &str| lake.path(path).metadata().unwrap().mode() & 0o777;
     let file = lake.lake.dead_letter_files().await.unwrap().remove(0);
-    assert_eq!([mode("t/dt=1970-01-01"), mode(&lake.files().await[0])], [0o770, 0o660]);
+    assert_eq!(
+        [mode("t/dt=1970-01-01"), mode(&lake.files().await[0])],
+        [0o770, 0o660]
+    );
     assert_eq!([mode(DEAD_LETTERS), mode(file.path())], [0o700, 0o600]);
-    assert_eq!(DeadLetter::parse(&file.read().await.unwrap(), &file).unwrap(), letter);
+    assert_eq!(
+        DeadLetter::parse(&file.read().await.unwrap(), &file).unwrap(),
+        letter
+    );
 }
 
 #[tokio::test]
 async fn a_marker_waits_for_every_topic_and_for_a_repeated_hour() {
     let lake = Fixture::new();
     let hourly = ["hour(meta_time, Europe/Berlin)"];
-    let (mut a, mut b) = (Writer::new(&lake.tables("p", "a", &hourly)), Writer::new(&lake.tables("p", "b", &hourly)));
+    let (mut a, mut b) = (
+        Writer::new(&lake.tables("p", "a", &hourly)),
+        Writer::new(&lake.tables("p", "b", &hourly)),
+    );
     let (mut log_a, mut log_b) = (lake.log("a").await, lake.log("b").await);
     let start = millis("2024-10-27T02:00+02:00");
     let is_marked = async |log: &mut Log| {
         // As a new process would, which remembers no watermark.
-        Lake { watermarks: Arc::default(), ..lake.lake.clone() }.mark(log).await.unwrap();
+        Lake {
+            watermarks: Arc::default(),
+            ..lake.lake.clone()
+        }
+        .mark(log)
+        .await
+        .unwrap();
         lake.path("t/dt=2024-10-27/hr=02/_SUCCESS").exists()
     };
     a.write(json!({"n": 1}), start).await.unwrap();
@@ -289,7 +477,10 @@ async fn a_marker_waits_for_every_topic_and_for_a_repeated_hour() {
 #[tokio::test]
 async fn state_and_start_up_do_not_grow_with_commits() {
     let lake = Fixture::new();
-    let (mut writer, mut log) = (Writer::new(&lake.tables("p", "a", &[])), lake.log("a").await);
+    let (mut writer, mut log) = (
+        Writer::new(&lake.tables("p", "a", &[])),
+        lake.log("a").await,
+    );
     let mut costs = Vec::new();
     for commits in [17, 48] {
         for _ in 0..commits {
@@ -298,7 +489,10 @@ async fn state_and_start_up_do_not_grow_with_commits() {
         }
         let before = lake.lake.root.calls();
         lake.log("a").await;
-        costs.push((lake.lake.root.calls() - before, lake.lake.state("pipelines").walk().await.unwrap().len()));
+        costs.push((
+            lake.lake.root.calls() - before,
+            lake.lake.state("pipelines").walk().await.unwrap().len(),
+        ));
     }
     assert_eq!(costs[0], costs[1]);
 }
@@ -311,14 +505,17 @@ async fn a_deleted_state_stops_its_writers_even_if_made_again() {
     lake.log("a").await;
     assert!(matches!(
         zombie.amend(|manifest| manifest.add_partitions(&[0].into(), &[(0, 5)].into())).await,
-        Err(Error::State(_))
+        Err(error) if error.kind() == ErrorKind::DamagedState
     ));
 }
 
 #[tokio::test]
 async fn a_lost_state_does_not_narrow_the_published_schema() {
     let lake = Fixture::new();
-    Writer::new(&lake.tables("p", "a", &[])).write(json!({"n": 2.5, "old": "x"}), 0).await.unwrap();
+    Writer::new(&lake.tables("p", "a", &[]))
+        .write(json!({"n": 2.5, "old": "x"}), 0)
+        .await
+        .unwrap();
     std::fs::remove_dir_all(lake.path("_state")).unwrap();
     let mut writer = Writer::new(&lake.tables("p", "a", &[]));
     writer.write(json!({"n": 1, "new": true}), 0).await.unwrap();
@@ -326,14 +523,25 @@ async fn a_lost_state_does_not_narrow_the_published_schema() {
 
     assert_eq!(lake.column("n").await, [Value::Double(1.0)]);
     let published = std::fs::read_to_string(lake.path("t.avsc")).unwrap();
-    assert!(["\"old\"", "\"new\"", "\"double\""].iter().all(|word| published.contains(word)), "{published}");
+    assert!(
+        ["\"old\"", "\"new\"", "\"double\""]
+            .iter()
+            .all(|word| published.contains(word)),
+        "{published}"
+    );
 }
 
 #[tokio::test]
 async fn later_metadata_replaces_earlier_under_its_own_keys() {
-    let Fixture { lake, directory: _kept } = Fixture::new();
+    let Fixture {
+        lake,
+        directory: _kept,
+    } = Fixture::new();
     for (keys, json) in [(["orders", "v1"], "1"), (["orders", "v2"], "2")] {
-        let metadata = normalize::Metadata { keys: keys.map(String::from).into(), json: json.into() };
+        let metadata = normalize::Metadata {
+            keys: keys.map(String::from).into(),
+            json: json.into(),
+        };
         lake.remember("p", &Arc::new(metadata)).await.unwrap();
     }
     let recall = async |key| match lake.recall("p", key).await.unwrap() {
@@ -341,7 +549,11 @@ async fn later_metadata_replaces_earlier_under_its_own_keys() {
         _ => None,
     };
     assert_eq!(
-        [recall("orders").await, recall("v1").await, recall("v3").await],
+        [
+            recall("orders").await,
+            recall("v1").await,
+            recall("v3").await
+        ],
         [Some("2".into()), Some("1".into()), None]
     );
 }
@@ -352,7 +564,13 @@ fn the_first_format_opens_and_a_later_one_is_refused() {
         "partitions":{"-3":{"start":2,"next":9,"watermark":5,"deleted_key":18446744073709551615,"table":"t"}},
         "totals":{"rows":7},"unmarked":{"t/dt=2024-03-01":9},"batch":{"directory":"d","files":{"a":"t/a.avro"}}}"#;
     let manifest: Manifest = stored::parse(first.as_bytes(), 1, &"here").unwrap();
-    assert_eq!((manifest.next(-3), manifest.partitions[&-3].memory.deleted_key), (9, Some(u64::MAX)));
+    assert_eq!(
+        (
+            manifest.next(-3),
+            manifest.partitions[&-3].memory.deleted_key
+        ),
+        (9, Some(u64::MAX))
+    );
     let later = stored::parse::<Manifest>(br#"{"version":2}"#, 1, &"here").unwrap_err();
     assert!(later.to_string().contains("upgrade lakefeed"));
 }

@@ -111,7 +111,14 @@ pub struct Origin<'a> {
 }
 
 impl Op {
-    pub const ALL: [Self; 6] = [Self::Snapshot, Self::Insert, Self::Update, Self::Upsert, Self::Delete, Self::Truncate];
+    pub const ALL: [Self; 6] = [
+        Self::Snapshot,
+        Self::Insert,
+        Self::Update,
+        Self::Upsert,
+        Self::Delete,
+        Self::Truncate,
+    ];
 
     pub const fn name(self) -> &'static str {
         match self {
@@ -158,25 +165,40 @@ static PLAIN: Dialect = Dialect::PLAIN;
 impl<'a> Context<'a> {
     /// Calls `each` with the Kafka key, if there is one.
     pub fn key(&self, each: Each<'a, '_>) -> Outcome<()> {
-        let Some(key) = self.message.key else { return Ok(()) };
-        self.decoder.documents(self.arena, self.payload(Part::Key, key)?, each)
+        let Some(key) = self.message.key else {
+            return Ok(());
+        };
+        self.decoder
+            .documents(self.arena, self.payload(Part::Key, key)?, each)
     }
 
     /// `bytes` are that part of the message.
     #[inline]
     pub fn payload(&self, part: Part, bytes: &'a [u8]) -> Outcome<Payload<'a>> {
-        Ok(Payload { bytes, framing: Framing::of(self.message, part, bytes)?, part, topic: self.message.topic })
+        Ok(Payload {
+            bytes,
+            framing: Framing::of(self.message, part, bytes)?,
+            part,
+            topic: self.message.topic,
+        })
     }
 
     /// As `key`, for a caller that can do without one. Keys are often plain text or binary numbers, which name nothing.
     pub fn key_if_readable(&self, each: Each<'a, '_>) -> Outcome<()> {
         let has_schema = |part, bytes: Option<&'a [u8]>| {
-            bytes.map(|bytes| matches!(Framing::of(self.message, part, bytes), Ok(Framing::Registered(..))))
+            bytes.map(|bytes| {
+                matches!(
+                    Framing::of(self.message, part, bytes),
+                    Ok(Framing::Registered(..))
+                )
+            })
         };
         // A binary number may look like a schema's id. Beside a value that has none, only Debezium's key can be one.
         if self.rules.input != Input::Debezium
-            && (has_schema(Part::Key, self.message.key), has_schema(Part::Value, self.message.value))
-                == (Some(true), Some(false))
+            && (
+                has_schema(Part::Key, self.message.key),
+                has_schema(Part::Value, self.message.value),
+            ) == (Some(true), Some(false))
         {
             return Ok(());
         }
@@ -193,7 +215,13 @@ impl<'a> Context<'a> {
             (name, Input::OData) if super::envelope::is_change_marker(name) => None,
             (name, _) => Some((name, member)),
         };
-        Node::object(self.arena, key.as_object().unwrap_or(Node::NULL).children().filter_map(column))
+        Node::object(
+            self.arena,
+            key.as_object()
+                .unwrap_or(Node::NULL)
+                .children()
+                .filter_map(column),
+        )
     }
 }
 
@@ -203,10 +231,19 @@ impl KeyNames<'_> {
         match self {
             Self::Unknown => {}
             Self::Names(known) => names.extend_from_slice(known),
-            Self::Listed(list) => names.extend(list.children().filter_map(Node::text).map(str::to_owned)),
-            Self::Members(object) => names.extend(object.children().map(|member| member.key().to_owned())),
+            Self::Listed(list) => {
+                names.extend(list.children().filter_map(Node::text).map(str::to_owned))
+            }
+            Self::Members(object) => {
+                names.extend(object.children().map(|member| member.key().to_owned()))
+            }
             Self::KafkaKey | Self::PerhapsKafkaKey => context.key_if_readable(&mut |key| {
-                names.extend(context.key_columns(key.root).children().map(|member| member.key().to_owned()));
+                names.extend(
+                    context
+                        .key_columns(key.root)
+                        .children()
+                        .map(|member| member.key().to_owned()),
+                );
                 Ok(())
             })?,
         }

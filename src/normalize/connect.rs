@@ -24,10 +24,20 @@ impl Wrappers {
     /// What stands in the payload's place, if `bytes` begin and end as a known wrapper does.
     #[inline]
     pub fn recognise<'a>(&mut self, bytes: &'a [u8]) -> Option<(&'a [u8], Encoding)> {
-        let bytes = bytes.strip_suffix(b"\r\n").or(bytes.strip_suffix(b"\n")).unwrap_or(bytes);
-        let inside = |wrapper: &Wrapper| bytes.strip_prefix(&*wrapper.before)?.strip_suffix(&*wrapper.after);
-        let (index, payload) =
-            self.0.iter().enumerate().find_map(|(index, wrapper)| Some((index, inside(wrapper)?)))?;
+        let bytes = bytes
+            .strip_suffix(b"\r\n")
+            .or(bytes.strip_suffix(b"\n"))
+            .unwrap_or(bytes);
+        let inside = |wrapper: &Wrapper| {
+            bytes
+                .strip_prefix(&*wrapper.before)?
+                .strip_suffix(&*wrapper.after)
+        };
+        let (index, payload) = self
+            .0
+            .iter()
+            .enumerate()
+            .find_map(|(index, wrapper)| Some((index, inside(wrapper)?)))?;
         self.0[..=index].rotate_right(1);
         Some((payload, self.0[0].encoding.clone()))
     }
@@ -43,14 +53,30 @@ impl Wrappers {
     }
 
     fn remember(&mut self, schema: Node<'_>, text: &str, clock: Clock) -> Encoding {
-        let Some(payload) = member_range(text, "payload") else { return declare::connect::encoding(schema, clock) };
-        let (before, after) = (&text.as_bytes()[..payload.start], &text.as_bytes()[payload.end..]);
-        if let Some(known) = self.0.iter().find(|known| (&*known.before, &*known.after) == (before, after)) {
+        let Some(payload) = member_range(text, "payload") else {
+            return declare::connect::encoding(schema, clock);
+        };
+        let (before, after) = (
+            &text.as_bytes()[..payload.start],
+            &text.as_bytes()[payload.end..],
+        );
+        if let Some(known) = self
+            .0
+            .iter()
+            .find(|known| (&*known.before, &*known.after) == (before, after))
+        {
             return known.encoding.clone();
         }
         let encoding = declare::connect::encoding(schema, clock);
         self.0.truncate(MOST - 1);
-        self.0.insert(0, Wrapper { before: before.into(), after: after.into(), encoding: encoding.clone() });
+        self.0.insert(
+            0,
+            Wrapper {
+                before: before.into(),
+                after: after.into(),
+                encoding: encoding.clone(),
+            },
+        );
         encoding
     }
 }
@@ -75,7 +101,8 @@ impl InnerWrappers {
             self.known.clear();
         }
         let encoding = declare::connect::encoding(schema, clock);
-        self.known.insert(self.spelling[..].into(), encoding.clone());
+        self.known
+            .insert(self.spelling[..].into(), encoding.clone());
         Some((payload, encoding))
     }
 }
@@ -83,7 +110,8 @@ impl InnerWrappers {
 /// The schema and the payload, if `node` is a wrapper.
 #[inline]
 fn parts(node: Node<'_>) -> Option<(Node<'_>, Node<'_>)> {
-    pair(node, ("schema", "payload")).filter(|(schema, _)| schema.is_null() || schema.get("type").is_some())
+    pair(node, ("schema", "payload"))
+        .filter(|(schema, _)| schema.is_null() || schema.get("type").is_some())
 }
 
 /// The members of these names, if `node` has just those two, in either order.
@@ -91,7 +119,9 @@ fn parts(node: Node<'_>) -> Option<(Node<'_>, Node<'_>)> {
 pub fn pair<'a>(node: Node<'a>, names: (&str, &str)) -> Option<(Node<'a>, Node<'a>)> {
     let mut members = node.children();
     match (members.next(), members.next(), members.next()) {
-        (Some(one), Some(other), None) | (Some(other), Some(one), None) if (one.key(), other.key()) == names => {
+        (Some(one), Some(other), None) | (Some(other), Some(one), None)
+            if (one.key(), other.key()) == names =>
+        {
             Some((one, other))
         }
         _ => None,

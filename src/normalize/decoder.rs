@@ -10,7 +10,9 @@ use super::connect::{InnerWrappers, Wrappers, pair};
 use super::encoding::{Clock, Encoding};
 use super::framing::Framing;
 use super::syntax::{JsonReader, Node, Value, WriterSchema};
-use super::{BatchSchema, Need, Outcome, Part, Reason, RegisteredSchema, SchemaId, SchemaQuery, declare};
+use super::{
+    BatchSchema, Need, Outcome, Part, Reason, RegisteredSchema, SchemaId, SchemaQuery, declare,
+};
 
 #[derive(Clone, Copy)]
 pub struct Document<'a, 'e> {
@@ -52,8 +54,9 @@ struct Registered {
 
 impl Decoder {
     pub fn new(clock: Clock, configured: Option<&(u64, BatchSchema)>) -> Self {
-        let single_object = configured
-            .and_then(|(fingerprint, schema)| Some((*fingerprint, Registered::avro(schema.clone(), clock).ok()?)));
+        let single_object = configured.and_then(|(fingerprint, schema)| {
+            Some((*fingerprint, Registered::avro(schema.clone(), clock).ok()?))
+        });
         Self {
             clock,
             registered: HashMap::default(),
@@ -73,15 +76,24 @@ impl Decoder {
                 "schema {id} is Protobuf, which lakefeed does not read; have the producer send Avro or JSON"
             )),
             Some(RegisteredSchema::Json { text }) => serde_json::from_str(text)
-                .map(|json| Registered { avro: None, encoding: declare::json_schema::encoding(&json, self.clock) })
+                .map(|json| Registered {
+                    avro: None,
+                    encoding: declare::json_schema::encoding(&json, self.clock),
+                })
                 .map_err(|error| format!("schema {id} is not JSON: {error}")),
             Some(RegisteredSchema::Connect { text }) => JsonReader::from_text(&Bump::new(), text)
                 .only_value()
-                .map(|json| Registered { avro: None, encoding: declare::connect::encoding(json, self.clock) })
+                .map(|json| Registered {
+                    avro: None,
+                    encoding: declare::connect::encoding(json, self.clock),
+                })
                 .map_err(|_| format!("schema {id} is not JSON")),
             Some(RegisteredSchema::Avro { text, references }) => {
-                let source =
-                    BatchSchema { text: text.clone(), references: references.clone(), ..BatchSchema::default() };
+                let source = BatchSchema {
+                    text: text.clone(),
+                    references: references.clone(),
+                    ..BatchSchema::default()
+                };
                 Registered::avro(source, self.clock)
                     .map_err(|error| format!("schema {id} is not valid Avro: {error:#}"))
             }
@@ -99,7 +111,12 @@ impl Decoder {
     }
 
     /// Calls `each` with every top-level value of a Kafka key or value.
-    pub fn documents<'a>(&'a self, arena: &'a Bump, payload: Payload<'a>, each: Each<'a, '_>) -> Outcome<()> {
+    pub fn documents<'a>(
+        &'a self,
+        arena: &'a Bump,
+        payload: Payload<'a>,
+        each: Each<'a, '_>,
+    ) -> Outcome<()> {
         match payload.framing {
             Framing::Text => self.json(arena, payload, each),
             Framing::Registered(id, body) => {
@@ -129,10 +146,19 @@ impl Decoder {
     }
 
     /// A member of a document, which may bring a Connect schema of its own.
-    pub fn member<'a>(&self, node: Node<'a>, declared: &Encoding, each: Each<'a, '_>) -> Outcome<()> {
+    pub fn member<'a>(
+        &self,
+        node: Node<'a>,
+        declared: &Encoding,
+        each: Each<'a, '_>,
+    ) -> Outcome<()> {
         let unwrapped = self.inner_wrappers.borrow_mut().unwrap(node, self.clock);
         let (root, encoding) = unwrapped.unwrap_or_else(|| (node, declared.clone()));
-        each(Document { root, encoding: &encoding, file_schema: None })
+        each(Document {
+            root,
+            encoding: &encoding,
+            file_schema: None,
+        })
     }
 
     /// One datum out of an Avro file.
@@ -144,7 +170,11 @@ impl Decoder {
         each: Each<'a, '_>,
     ) -> Outcome<()> {
         let encoding = self.file_encoding(schema);
-        each(Document { root: schema.read(arena, bytes)?, encoding: &encoding, file_schema: Some(schema) })
+        each(Document {
+            root: schema.read(arena, bytes)?,
+            encoding: &encoding,
+            file_schema: Some(schema),
+        })
     }
 
     fn file_encoding(&self, schema: &Arc<WriterSchema>) -> Encoding {
@@ -157,22 +187,46 @@ impl Decoder {
             }
             return encoding.clone();
         }
-        file.insert((Arc::clone(schema), declare::avro::encoding(&schema.parsed, self.clock))).1.clone()
+        file.insert((
+            Arc::clone(schema),
+            declare::avro::encoding(&schema.parsed, self.clock),
+        ))
+        .1
+        .clone()
     }
 
     /// `None` if the schema is not required, and there is no registry.
     #[inline]
-    fn registered(&self, id: SchemaId, payload: &Payload<'_>, is_required: bool) -> Outcome<Option<&Registered>> {
+    fn registered(
+        &self,
+        id: SchemaId,
+        payload: &Payload<'_>,
+        is_required: bool,
+    ) -> Outcome<Option<&Registered>> {
         let Payload { part, topic, .. } = *payload;
         match self.registered.get(&(id, part)) {
-            Some(known) => known.as_ref().map(Some).map_err(|why| Reason::Schema.because(why)),
+            Some(known) => known
+                .as_ref()
+                .map(Some)
+                .map_err(|why| Reason::Schema.because(why)),
             None if self.absent.contains(&(id, part)) => {
                 Err(Reason::Schema.because(format!("the registry has no schema {id}")))
             }
             None if self.lacks_registry && !is_required => Ok(None),
             None => {
-                let subject = topic.map(|topic| format!("{topic}-{}", if part == Part::Key { "key" } else { "value" }));
-                Err(Need::Schema(SchemaQuery { id, part, subject, is_required }).into())
+                let subject = topic.map(|topic| {
+                    format!(
+                        "{topic}-{}",
+                        if part == Part::Key { "key" } else { "value" }
+                    )
+                });
+                Err(Need::Schema(SchemaQuery {
+                    id,
+                    part,
+                    subject,
+                    is_required,
+                })
+                .into())
             }
         }
     }
@@ -183,7 +237,11 @@ impl Decoder {
         if let Some((inner, encoding)) = known
             && let Some(Ok(root)) = JsonReader::for_member(arena, inner).map(JsonReader::only_value)
         {
-            return each(Document { root, encoding: &encoding, file_schema: None });
+            return each(Document {
+                root,
+                encoding: &encoding,
+                file_schema: None,
+            });
         }
         let mut reader = JsonReader::new(arena, payload.bytes)?;
         loop {
@@ -191,11 +249,18 @@ impl Decoder {
             let (root, encoding) = match apicurio_wrapper(root) {
                 Some((id, inner)) => {
                     let schema = self.registered(id, &payload, false)?;
-                    (inner, schema.map_or(Encoding::Untyped, |schema| schema.encoding.clone()))
+                    (
+                        inner,
+                        schema.map_or(Encoding::Untyped, |schema| schema.encoding.clone()),
+                    )
                 }
                 None => self.wrappers.borrow_mut().unwrap(root, text, self.clock),
             };
-            each(Document { root, encoding: &encoding, file_schema: None })?;
+            each(Document {
+                root,
+                encoding: &encoding,
+                file_schema: None,
+            })?;
             if reader.is_done() {
                 return Ok(());
             }
@@ -206,14 +271,18 @@ impl Decoder {
 /// The id and the payload of what Apicurio's `ExtJsonConverter` writes: `{"schemaId": 30, "payload": ..}`.
 #[inline]
 fn apicurio_wrapper(root: Node<'_>) -> Option<(SchemaId, Node<'_>)> {
-    let (id, payload) = pair(root, ("schemaId", "payload")).filter(|(id, _)| matches!(id.value(), Value::Number(_)))?;
+    let (id, payload) = pair(root, ("schemaId", "payload"))
+        .filter(|(id, _)| matches!(id.value(), Value::Number(_)))?;
     Some((SchemaId::Long(id.int()?.try_into().ok()?), payload))
 }
 
 impl Registered {
     fn avro(source: BatchSchema, clock: Clock) -> anyhow::Result<Self> {
         let schema = WriterSchema::parse(source)?;
-        Ok(Self { encoding: declare::avro::encoding(&schema.parsed, clock), avro: Some(schema) })
+        Ok(Self {
+            encoding: declare::avro::encoding(&schema.parsed, clock),
+            avro: Some(schema),
+        })
     }
 
     fn read<'a>(&'a self, arena: &'a Bump, body: &'a [u8], each: Each<'a, '_>) -> Outcome<()> {
@@ -221,6 +290,10 @@ impl Registered {
             Some(schema) => schema.read(arena, body)?,
             None => JsonReader::new(arena, body)?.only_value()?,
         };
-        each(Document { root, encoding: &self.encoding, file_schema: None })
+        each(Document {
+            root,
+            encoding: &self.encoding,
+            file_schema: None,
+        })
     }
 }

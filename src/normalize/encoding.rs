@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::coerce::number::fits_double;
-use super::schema::Unit;
 use super::syntax::{Node, same_text};
+use crate::table::{JdbcTime, Unit};
 
 /// Most encodings come in several carriers (a JSON number, text, Avro bytes); the token says which.
 #[derive(Clone, Debug)]
@@ -89,13 +89,6 @@ pub enum Clock {
     Utc,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum JdbcTime {
-    Date,
-    Time,
-    Timestamp,
-}
-
 /// The declared members of a struct.
 #[derive(Debug)]
 pub struct Shape {
@@ -134,26 +127,52 @@ pub enum Hint {
 
 impl Encoding {
     /// A decimal in digits, of no known size.
-    pub const DIGITS: Self = Self::Decimal(Decimal { precision: None, scale: None, base64: false });
-    pub const DATE_TEXT: Self = Self::Date { days: false, is_configured: false };
-    pub const EPOCH_DAYS: Self = Self::Date { days: true, is_configured: false };
+    pub const DIGITS: Self = Self::Decimal(Decimal {
+        precision: None,
+        scale: None,
+        base64: false,
+    });
+    pub const DATE_TEXT: Self = Self::Date {
+        days: false,
+        is_configured: false,
+    };
+    pub const EPOCH_DAYS: Self = Self::Date {
+        days: true,
+        is_configured: false,
+    };
     pub const TIMESTAMP_TEXT: Self = Self::timestamp_text(None, Clock::AsWritten);
 
     pub const fn timestamp_text(precision: Option<Unit>, clock: Clock) -> Self {
-        Self::Timestamp(Timestamp { count: None, precision, clock, is_configured: false })
+        Self::Timestamp(Timestamp {
+            count: None,
+            precision,
+            clock,
+            is_configured: false,
+        })
     }
 
     pub const fn epoch(unit: Unit, clock: Clock) -> Self {
-        Self::Timestamp(Timestamp { count: Some(unit), precision: Some(unit), clock, is_configured: false })
+        Self::Timestamp(Timestamp {
+            count: Some(unit),
+            precision: Some(unit),
+            clock,
+            is_configured: false,
+        })
     }
 
     pub const fn decimal(precision: u32, scale: i32) -> Self {
-        Self::Decimal(Decimal { precision: Some(precision), scale: Some(scale), base64: false })
+        Self::Decimal(Decimal {
+            precision: Some(precision),
+            scale: Some(scale),
+            base64: false,
+        })
     }
 
     /// The same encoding, as the settings give it rather than the source.
     pub fn configured(mut self) -> Self {
-        if let Self::Date { is_configured, .. } | Self::Timestamp(Timestamp { is_configured, .. }) = &mut self {
+        if let Self::Date { is_configured, .. } | Self::Timestamp(Timestamp { is_configured, .. }) =
+            &mut self
+        {
             *is_configured = true;
         }
         self
@@ -171,17 +190,28 @@ impl Encoding {
     }
 
     pub fn member(&self, name: &str) -> &Self {
-        self.shape().map_or(&Self::Untyped, |shape| shape.member(name))
+        self.shape()
+            .map_or(&Self::Untyped, |shape| shape.member(name))
     }
 
     /// The declared members, with their values where `node` has them, and then its other members.
     pub fn members<'s, 'a: 's>(&'s self, node: Node<'a>) -> Vec<(&'s str, &'s Self, Node<'a>)> {
-        let mut sent: foldhash::HashMap<&str, Node<'a>> = node.children().map(|child| (child.key(), child)).collect();
+        let mut sent: foldhash::HashMap<&str, Node<'a>> =
+            node.children().map(|child| (child.key(), child)).collect();
         let declared = self.shape().into_iter().flat_map(|shape| &shape.members);
         let mut members: Vec<_> = declared
-            .map(|(name, encoding)| (name.as_str(), encoding, sent.remove(name.as_str()).unwrap_or(Node::NULL)))
+            .map(|(name, encoding)| {
+                (
+                    name.as_str(),
+                    encoding,
+                    sent.remove(name.as_str()).unwrap_or(Node::NULL),
+                )
+            })
             .collect();
-        members.extend(node.children().filter_map(|child| Some((child.key(), self.item(), sent.remove(child.key())?))));
+        members.extend(
+            node.children()
+                .filter_map(|child| Some((child.key(), self.item(), sent.remove(child.key())?))),
+        );
         members
     }
 
@@ -200,11 +230,16 @@ impl Encoding {
             Self::Long => node.int().is_none_or(fits_double),
             Self::Struct(shape) => node.children().enumerate().all(|(index, member)| {
                 let is_member = |(name, _): &&(String, Self)| same_text(name, member.key());
-                let declared =
-                    shape.members.get(index).filter(is_member).or_else(|| shape.members.iter().find(is_member));
+                let declared = shape
+                    .members
+                    .get(index)
+                    .filter(is_member)
+                    .or_else(|| shape.members.iter().find(is_member));
                 declared.is_some_and(|(_, encoding)| encoding.foretells(member))
             }),
-            Self::Array(item) | Self::Map(item) => node.children().all(|child| item.foretells(child)),
+            Self::Array(item) | Self::Map(item) => {
+                node.children().all(|child| item.foretells(child))
+            }
             _ => node.token().hint == Hint::None,
         }
     }
@@ -214,7 +249,9 @@ impl Encoding {
     pub fn of(&self, node: Node<'_>) -> &Self {
         match self {
             Self::Untyped => node.token().hint.encoding(),
-            Self::Union(branches) => branches.get(usize::from(node.token().branch)).unwrap_or(&Self::Untyped),
+            Self::Union(branches) => branches
+                .get(usize::from(node.token().branch))
+                .unwrap_or(&Self::Untyped),
             declared => declared,
         }
     }
@@ -223,7 +260,11 @@ impl Encoding {
 impl Unit {
     /// The unit that holds this many fraction digits.
     pub const fn for_digits(digits: i64) -> Self {
-        if digits <= 3 { Self::Millis } else { Self::Micros }
+        if digits <= 3 {
+            Self::Millis
+        } else {
+            Self::Micros
+        }
     }
 }
 
@@ -254,7 +295,12 @@ impl Shape {
         defaults: Vec<(String, serde_json::Value)>,
     ) -> Arc<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        Arc::new(Self { id: NEXT.fetch_add(1, Ordering::Relaxed), members, name: name.to_owned(), defaults })
+        Arc::new(Self {
+            id: NEXT.fetch_add(1, Ordering::Relaxed),
+            members,
+            name: name.to_owned(),
+            defaults,
+        })
     }
 
     pub fn member(&self, name: &str) -> &Encoding {

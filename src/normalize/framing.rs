@@ -1,7 +1,8 @@
 //! What a Kafka key's or value's headers and first bytes say of how to read it.
 
-use super::syntax::{container, xml};
+use super::syntax::xml;
 use super::{Message, Outcome, Part, Reason, SchemaId};
+use crate::avro::container;
 
 /// Qlik's Avro envelope starts with this.
 pub const QLIK_MAGIC: &[u8] = b"atMSG";
@@ -56,7 +57,12 @@ fn id_in_headers(message: &Message<'_>, part: Part) -> Outcome<Option<SchemaId>>
     };
     let mut id = None;
     for (name, value) in message.headers() {
-        let number = || value.try_into().map(u64::from_be_bytes).map_err(|_| unknown());
+        let number = || {
+            value
+                .try_into()
+                .map(u64::from_be_bytes)
+                .map_err(|_| unknown())
+        };
         match name.strip_prefix(apicurio) {
             Some(b"globalId") => id = Some(SchemaId::Global(number()?)),
             Some(b"contentId") => id = Some(SchemaId::Content(number()?)),
@@ -75,13 +81,15 @@ fn id_in_headers(message: &Message<'_>, part: Part) -> Outcome<Option<SchemaId>>
 #[inline]
 fn id_in_prefix(bytes: &[u8]) -> Outcome<(SchemaId, &[u8])> {
     let framed = match bytes {
-        [0, rest @ ..] if rest.starts_with(&[0; 4]) => {
-            rest.split_first_chunk().map(|(id, body)| (SchemaId::Long(u64::from_be_bytes(*id)), body))
-        }
-        [0, rest @ ..] => rest.split_first_chunk().map(|(id, body)| (SchemaId::Id(u32::from_be_bytes(*id)), body)),
-        [1, rest @ ..] => {
-            rest.split_first_chunk().map(|(guid, body)| (SchemaId::Guid(uuid::Uuid::from_bytes(*guid)), body))
-        }
+        [0, rest @ ..] if rest.starts_with(&[0; 4]) => rest
+            .split_first_chunk()
+            .map(|(id, body)| (SchemaId::Long(u64::from_be_bytes(*id)), body)),
+        [0, rest @ ..] => rest
+            .split_first_chunk()
+            .map(|(id, body)| (SchemaId::Id(u32::from_be_bytes(*id)), body)),
+        [1, rest @ ..] => rest
+            .split_first_chunk()
+            .map(|(guid, body)| (SchemaId::Guid(uuid::Uuid::from_bytes(*guid)), body)),
         _ => None,
     };
     framed.ok_or_else(unknown)

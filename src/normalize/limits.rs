@@ -30,12 +30,14 @@ pub(super) struct Allowance {
 }
 
 impl Allowance {
-    pub const EXCEEDED: &str = "the message's rows would take over 64 MiB and over 512 times its size, or over 1 GiB";
+    pub const EXCEEDED: &str =
+        "the message's rows would take over 64 MiB and over 512 times its size, or over 1 GiB";
 
     /// Raises it by what this many bytes of input may take.
     #[inline]
     pub fn grant(&self, input_bytes: usize) {
-        self.granted.update(|granted| granted.saturating_add(input_bytes.saturating_mul(BYTES_PER_BYTE)));
+        self.granted
+            .update(|granted| granted.saturating_add(input_bytes.saturating_mul(BYTES_PER_BYTE)));
     }
 
     /// Counts the names of a nested record's fields. They take no room in Avro, but they do when it is printed as JSON.
@@ -46,6 +48,7 @@ impl Allowance {
 
     #[inline]
     pub fn covers(&self, row_bytes: usize, scratch_bytes: usize) -> bool {
-        (row_bytes + self.names.get()).max(scratch_bytes) <= self.granted.get().clamp(BASE_BYTES, WORKING_BYTES)
+        (row_bytes + self.names.get()).max(scratch_bytes)
+            <= self.granted.get().clamp(BASE_BYTES, WORKING_BYTES)
     }
 }

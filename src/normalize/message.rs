@@ -60,7 +60,9 @@ impl<'a> Message<'a> {
     /// The names and values of the headers that have a value, in order.
     pub(super) fn headers(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
         let headers = self.headers;
-        (0..).map_while(move |index| headers?.header(index)).filter_map(|(name, value)| Some((name, value?)))
+        (0..)
+            .map_while(move |index| headers?.header(index))
+            .filter_map(|(name, value)| Some((name, value?)))
     }
 
     pub(super) fn key_hash(&self) -> Option<u64> {

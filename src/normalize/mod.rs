@@ -3,7 +3,6 @@
 //! A message goes through `syntax` (bytes to a flat tape), `envelope` (tape to changes), `plan` (a change's members
 //! to a table's columns) and `coerce` (each value to its column's bytes).
 
-pub mod binary;
 mod change;
 mod coerce;
 mod connect;
@@ -12,13 +11,13 @@ mod decoder;
 mod encoding;
 mod envelope;
 mod framing;
+mod infer;
 pub mod limits;
 mod message;
 mod plan;
 mod rows;
 mod rules;
 pub mod scan;
-pub mod schema;
 mod settings;
 mod stop;
 pub mod syntax;
@@ -71,14 +70,35 @@ impl Normalizer {
 
     /// All of a message's rows, or none. `memory` moves on unless the answer is a need or a halt.
     /// With `memory` as `None` (files), there are no tombstones to pair.
-    pub fn normalize(&mut self, message: &Message<'_>, memory: Option<&mut PartitionMemory>) -> Outcome<&Rows> {
+    pub fn normalize(
+        &mut self,
+        message: &Message<'_>,
+        memory: Option<&mut PartitionMemory>,
+    ) -> Outcome<&Rows> {
         self.reset();
-        self.sink.rows.stamps = Stamps::after(memory.as_ref().and_then(|memory| memory.order), message);
+        self.sink.rows.stamps =
+            Stamps::after(memory.as_ref().and_then(|memory| memory.order), message);
         let allowance = &limits::Allowance::default();
-        let context = Context { rules: &self.rules, arena: &self.arena, decoder: &self.decoder, message, allowance };
-        let outcome = match message.value.map_or(0, <[u8]>::len).max(message.key.map_or(0, <[u8]>::len)) {
-            ..=limits::MESSAGE_BYTES => self.envelopes.open(&context, memory.as_deref(), &mut self.sink),
-            _ => Err(Reason::Limit.because(format!("the message is larger than {} MiB", limits::MESSAGE_BYTES >> 20))),
+        let context = Context {
+            rules: &self.rules,
+            arena: &self.arena,
+            decoder: &self.decoder,
+            message,
+            allowance,
+        };
+        let outcome = match message
+            .value
+            .map_or(0, <[u8]>::len)
+            .max(message.key.map_or(0, <[u8]>::len))
+        {
+            ..=limits::MESSAGE_BYTES => {
+                self.envelopes
+                    .open(&context, memory.as_deref(), &mut self.sink)
+            }
+            _ => Err(Reason::Limit.because(format!(
+                "the message is larger than {} MiB",
+                limits::MESSAGE_BYTES >> 20
+            ))),
         };
         // A topic goes on for long, and a schema that the registry lacked for this message may come before the next.
         if memory.is_some() && !matches!(&outcome, Err(stop) if matches!(**stop, Stop::Need(_))) {
@@ -90,7 +110,10 @@ impl Normalizer {
                 memory.deleted_key = None;
                 // A dead letter has a stamp too, so that `replay` can put its rows where they belonged.
                 let stamps = &mut self.sink.rows.stamps;
-                memory.order = stamps.first.and(stamps.latest).or_else(|| Some(stamps.next(message, None, None)));
+                memory.order = stamps
+                    .first
+                    .and(stamps.latest)
+                    .or_else(|| Some(stamps.next(message, None, None)));
             }
             _ => {}
         }
@@ -103,11 +126,28 @@ impl Normalizer {
 
     /// The `truncate` row that retires all that was sent before `time`, and spares an extract of that time.
     pub fn truncate(&mut self, time: i64) -> Outcome<&Rows> {
-        let message = &Message { time, stamp: Stamp::Exactly(Some(stamp_of_extract(time))), ..Message::default() };
+        let message = &Message {
+            time,
+            stamp: Stamp::Exactly(Some(stamp_of_extract(time))),
+            ..Message::default()
+        };
         self.reset();
         let allowance = &limits::Allowance::default();
-        let context = Context { rules: &self.rules, arena: &self.arena, decoder: &self.decoder, message, allowance };
-        self.sink.emit(&context, Change::new(Op::Truncate, syntax::Node::NULL, &encoding::Encoding::Untyped))?;
+        let context = Context {
+            rules: &self.rules,
+            arena: &self.arena,
+            decoder: &self.decoder,
+            message,
+            allowance,
+        };
+        self.sink.emit(
+            &context,
+            Change::new(
+                Op::Truncate,
+                syntax::Node::NULL,
+                &encoding::Encoding::Untyped,
+            ),
+        )?;
         Ok(&self.sink.rows)
     }
 
@@ -124,7 +164,12 @@ impl Normalizer {
 
     /// The keys of `columns` that no message has matched so far.
     pub fn unmatched_columns(&self) -> Vec<String> {
-        self.rules.columns.iter().filter(|rule| !rule.has_matched()).map(|rule| rule.column.clone()).collect()
+        self.rules
+            .columns
+            .iter()
+            .filter(|rule| !rule.has_matched())
+            .map(|rule| rule.column.clone())
+            .collect()
     }
 
     /// Gives back the memory that large messages have needed. The rows of the last one are lost.
@@ -133,7 +178,12 @@ impl Normalizer {
     }
 
     fn release_scratch_over(&mut self, bytes: usize) {
-        if self.arena.allocated_bytes().max(self.sink.rows.bytes.capacity()) > bytes {
+        if self
+            .arena
+            .allocated_bytes()
+            .max(self.sink.rows.bytes.capacity())
+            > bytes
+        {
             self.arena = Bump::new();
             self.sink.rows.bytes = Vec::new();
             self.sink.rows.entries = Vec::new();
@@ -151,13 +201,19 @@ impl Normalizer {
         let rows = &self.sink.rows;
         memory.order = rows.stamps.latest;
         if rows.skipped != Some(Skipped::Tombstone) {
-            memory.deleted_key = if self.sink.last_op == Some(Op::Delete) { message.key_hash() } else { None };
+            memory.deleted_key = if self.sink.last_op == Some(Op::Delete) {
+                message.key_hash()
+            } else {
+                None
+            };
         }
         if let Some(row) = rows.iter().next()
             && memory.table.as_deref() != Some(&row.table.name)
         {
             memory.mixed |= memory.table.is_some();
-            row.table.name.clone_into(memory.table.get_or_insert_default());
+            row.table
+                .name
+                .clone_into(memory.table.get_or_insert_default());
         }
     }
 }

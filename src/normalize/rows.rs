@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::schema::Table;
+use crate::table::Table;
 
 /// The rows of one message, in Avro's binary encoding.
 #[derive(Debug, Default)]
@@ -103,7 +103,13 @@ impl Rows {
 }
 
 impl Skipped {
-    pub const ALL: [Self; 5] = [Self::Heartbeat, Self::Transaction, Self::SchemaChange, Self::Tombstone, Self::Other];
+    pub const ALL: [Self; 5] = [
+        Self::Heartbeat,
+        Self::Transaction,
+        Self::SchemaChange,
+        Self::Tombstone,
+        Self::Other,
+    ];
 
     pub const fn label(self) -> &'static str {
         match self {

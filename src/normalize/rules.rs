@@ -7,13 +7,12 @@ use jiff::tz::TimeZone;
 
 use super::encoding::{Clock, Decimal, Encoding, Radix};
 use super::envelope::{Placeholder, Service};
+use super::infer::evolve::Evolver;
 use super::plan::Naming;
-use super::schema::derive::MAX_PRECISION;
-use super::schema::evolve::Evolver;
-use super::schema::names::{avro_name, is_meta_name};
-use super::schema::{Field, Schema, Type, Unit, same_ignoring_case};
-use super::syntax::avro_schema::without_comments;
 use super::{BatchSchema, ColumnSettings, Input, Settings};
+use crate::avro::schema::without_comments;
+use crate::table::names::{avro_name, is_meta_name};
+use crate::table::{Field, MAX_PRECISION, Schema, Type, Unit, same_ignoring_case};
 
 /// Shared by all of a stream's normalizers.
 #[derive(Debug)]
@@ -50,7 +49,10 @@ pub(super) struct ColumnRule {
 impl Rules {
     /// The error names the key at fault.
     pub fn new(settings: Settings) -> Result<Self> {
-        let columns = settings.columns.into_iter().map(|(column, settings)| ColumnRule::new(column, settings));
+        let columns = settings
+            .columns
+            .into_iter()
+            .map(|(column, settings)| ColumnRule::new(column, settings));
         let rules = Self {
             input: settings.input,
             naming: Naming::new(settings.table.as_deref()).context("table")?,
@@ -59,11 +61,27 @@ impl Rules {
             meta: settings.meta,
             as_of: settings.as_of,
             columns: columns.collect::<Result<_>>()?,
-            evolver: Evolver { timestamps: settings.timestamps, nested: settings.nested },
-            adopted: settings.schema.as_ref().map(Schema::from_batch).transpose().context("schema")?,
-            single_object: settings.schema.and_then(|schema| Some((fingerprint(&schema.text)?, schema))),
-            placeholder: Placeholder::new(settings.unavailable_value.as_deref()).context("unavailable_value")?,
-            service: settings.metadata.as_deref().map(Service::parse).transpose().context("metadata")?,
+            evolver: Evolver {
+                timestamps: settings.timestamps,
+                nested: settings.nested,
+            },
+            adopted: settings
+                .schema
+                .as_ref()
+                .map(Schema::from_batch)
+                .transpose()
+                .context("schema")?,
+            single_object: settings
+                .schema
+                .and_then(|schema| Some((fingerprint(&schema.text)?, schema))),
+            placeholder: Placeholder::new(settings.unavailable_value.as_deref())
+                .context("unavailable_value")?,
+            service: settings
+                .metadata
+                .as_deref()
+                .map(Service::parse)
+                .transpose()
+                .context("metadata")?,
             entity_set: settings.entity_set,
         };
         rules.check()?;
@@ -79,36 +97,64 @@ impl Rules {
         for (index, rule) in self.columns.iter().enumerate() {
             let column = &rule.column;
             let is_key = self.key.iter().any(|key| same_ignoring_case(key, column));
-            ensure!(!(rule.drops() && is_key), "columns.{column}.drop: the column is part of `key`");
+            ensure!(
+                !(rule.drops() && is_key),
+                "columns.{column}.drop: the column is part of `key`"
+            );
             let same_name = |other: &&ColumnRule| {
-                other.name.as_ref().zip(rule.name.as_ref()).is_some_and(|(a, b)| a.eq_ignore_ascii_case(b))
+                other
+                    .name
+                    .as_ref()
+                    .zip(rule.name.as_ref())
+                    .is_some_and(|(a, b)| a.eq_ignore_ascii_case(b))
             };
             if let Some(other) = self.columns[..index].iter().find(same_name) {
-                bail!("columns.{column}.name: columns.{} has the same name", other.column);
+                bail!(
+                    "columns.{column}.name: columns.{} has the same name",
+                    other.column
+                );
             }
         }
         if let Some((service, set)) = self.service.as_ref().zip(self.entity_set.as_ref()) {
-            ensure!(service.of_set(set).is_some(), "entity_set: `metadata` has no entity set {set}");
+            ensure!(
+                service.of_set(set).is_some(),
+                "entity_set: `metadata` has no entity set {set}"
+            );
         }
         Ok(())
     }
 
     /// How to read timestamps that Connect and Avro call instants.
     pub(super) fn clock(&self) -> Clock {
-        if matches!(self.input, Input::Records | Input::OData) { Clock::Utc } else { Clock::Wall }
+        if matches!(self.input, Input::Records | Input::OData) {
+            Clock::Utc
+        } else {
+            Clock::Wall
+        }
     }
 
     /// Whether a `name` setting reserves this column name.
     pub(super) fn gives_name(&self, name: &str) -> bool {
-        self.columns.iter().any(|rule| rule.name.as_ref().is_some_and(|given| given.eq_ignore_ascii_case(name)))
+        self.columns.iter().any(|rule| {
+            rule.name
+                .as_ref()
+                .is_some_and(|given| given.eq_ignore_ascii_case(name))
+        })
     }
 
     /// The rule for a source column, which may go by any name of the `field` that it lands in.
     pub(super) fn column(&self, name: &str, field: Option<&Field>) -> Option<usize> {
-        let find = |test: &dyn Fn(&str) -> bool| self.columns.iter().position(|rule| test(&rule.column));
-        find(&|column| column == name).or_else(|| find(&|column| same_ignoring_case(column, name))).or_else(|| {
-            find(&|column| field.is_some_and(|field| field.names().any(|known| same_ignoring_case(known, column))))
-        })
+        let find =
+            |test: &dyn Fn(&str) -> bool| self.columns.iter().position(|rule| test(&rule.column));
+        find(&|column| column == name)
+            .or_else(|| find(&|column| same_ignoring_case(column, name)))
+            .or_else(|| {
+                find(&|column| {
+                    field.is_some_and(|field| {
+                        field.names().any(|known| same_ignoring_case(known, column))
+                    })
+                })
+            })
     }
 }
 
@@ -122,20 +168,50 @@ fn fingerprint(schema: &str) -> Option<u64> {
 
 impl ColumnRule {
     fn new(column: String, settings: ColumnSettings) -> Result<Self> {
-        let from =
-            settings.from.as_deref().map(parse_from).transpose().with_context(|| format!("columns.{column}.from"))?;
-        let ty =
-            settings.ty.as_deref().map(parse_type).transpose().with_context(|| format!("columns.{column}.type"))?;
+        let from = settings
+            .from
+            .as_deref()
+            .map(parse_from)
+            .transpose()
+            .with_context(|| format!("columns.{column}.from"))?;
+        let ty = settings
+            .ty
+            .as_deref()
+            .map(parse_type)
+            .transpose()
+            .with_context(|| format!("columns.{column}.type"))?;
         if let Some(name) = &settings.name {
             ensure!(
                 avro_name(name) == *name,
                 "columns.{column}.name: Avro takes only letters, digits and `_`, and no digit first"
             );
-            ensure!(!is_meta_name(name), "columns.{column}.name: {name} is one of lakefeed's own columns");
+            ensure!(
+                !is_meta_name(name),
+                "columns.{column}.name: {name} is one of lakefeed's own columns"
+            );
         }
-        let ColumnSettings { name, drop, was, default, .. } = settings;
-        let default = default.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-        Ok(Self { column, from: from.map(Encoding::configured), ty, name, drop, was, default, matched: false.into() })
+        let ColumnSettings {
+            name,
+            drop,
+            was,
+            default,
+            ..
+        } = settings;
+        let default = default.map(|value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned)
+        });
+        Ok(Self {
+            column,
+            from: from.map(Encoding::configured),
+            ty,
+            name,
+            drop,
+            was,
+            default,
+            matched: false.into(),
+        })
     }
 
     pub fn drops(&self) -> bool {
@@ -158,14 +234,26 @@ impl ColumnRule {
 
 /// Settings may be typed in any case, and with spaces.
 fn squeeze(text: &str) -> String {
-    text.split_whitespace().collect::<String>().to_ascii_lowercase()
+    text.split_whitespace()
+        .collect::<String>()
+        .to_ascii_lowercase()
 }
 
 /// The numbers of `name(p,s)` or `name(p)`.
 fn size(text: &str, name: &str) -> Option<(u32, i32)> {
-    let inside = text.strip_prefix(name)?.strip_prefix('(')?.strip_suffix(')')?;
+    let inside = text
+        .strip_prefix(name)?
+        .strip_prefix('(')?
+        .strip_suffix(')')?;
     let (precision, scale) = inside.split_once(',').unwrap_or((inside, "0"));
-    Some((precision.parse::<u16>().ok().filter(|&digits| digits > 0)?.into(), scale.parse::<i16>().ok()?.into()))
+    Some((
+        precision
+            .parse::<u16>()
+            .ok()
+            .filter(|&digits| digits > 0)?
+            .into(),
+        scale.parse::<i16>().ok()?.into(),
+    ))
 }
 
 fn parse_from(written: &str) -> Result<Encoding> {
@@ -179,7 +267,11 @@ fn parse_from(written: &str) -> Result<Encoding> {
         }
     }
     if let Some((precision, scale)) = size(&text, "decimal-base64") {
-        return Ok(Encoding::Decimal(Decimal { precision: Some(precision), scale: Some(scale), base64: true }));
+        return Ok(Encoding::Decimal(Decimal {
+            precision: Some(precision),
+            scale: Some(scale),
+            base64: true,
+        }));
     }
     if let Some((precision, scale)) = size(&text, "decimal-text") {
         return Ok(Encoding::decimal(precision, scale));
@@ -220,9 +312,16 @@ fn parse_type(written: &str) -> Result<Type> {
         millis,
         micros,
     ];
-    let wanted = if text == "timestamp" { "timestamp-micros" } else { &text };
+    let wanted = if text == "timestamp" {
+        "timestamp-micros"
+    } else {
+        &text
+    };
     match types.iter().find(|ty| ty.to_string() == wanted) {
         Some(ty) => Ok(ty.clone()),
-        None => bail!("`{written}` is not one of {}, decimal(p,s)", types.map(|ty| ty.to_string()).join(", ")),
+        None => bail!(
+            "`{written}` is not one of {}, decimal(p,s)",
+            types.map(|ty| ty.to_string()).join(", ")
+        ),
     }
 }

@@ -52,9 +52,14 @@ pub fn holds(bytes: &[u8], byte: u8) -> bool {
         let mut lanes = [[0; 8]; 2];
         lanes[0][..N].copy_from_slice(bytes.first_chunk::<N>()?);
         lanes[1][..N].copy_from_slice(bytes.last_chunk::<N>()?);
-        Some(Lanes(u8x16::from_array(*lanes.as_flattened().first_chunk()?)))
+        Some(Lanes(u8x16::from_array(
+            *lanes.as_flattened().first_chunk()?,
+        )))
     }
-    match ends::<8>(bytes).or_else(|| ends::<4>(bytes)).filter(|_| bytes.len() <= 16 && byte != 0) {
+    match ends::<8>(bytes)
+        .or_else(|| ends::<4>(bytes))
+        .filter(|_| bytes.len() <= 16 && byte != 0)
+    {
         Some(lanes) => lanes.are(byte).any(),
         None => bytes.contains(&byte),
     }
@@ -63,9 +68,14 @@ pub fn holds(bytes: &[u8], byte: u8) -> bool {
 /// `bytes[..length].is_ascii()`, without a loop for a short text that has more bytes after it.
 #[inline(always)]
 pub fn starts_with_ascii(bytes: &[u8], length: usize) -> bool {
-    match bytes.first_chunk::<32>().filter(|_| length <= 32).map(|chunk| chunk.as_chunks().0) {
+    match bytes
+        .first_chunk::<32>()
+        .filter(|_| length <= 32)
+        .map(|chunk| chunk.as_chunks().0)
+    {
         Some(&[first, second]) => {
-            let top_bits = u8x16::from_array(first).to_bitmask() | u8x16::from_array(second).to_bitmask() << 16;
+            let top_bits = u8x16::from_array(first).to_bitmask()
+                | u8x16::from_array(second).to_bitmask() << 16;
             top_bits.trailing_zeros() as usize >= length
         }
         _ => bytes[..length].is_ascii(),
@@ -90,14 +100,27 @@ mod tests {
     fn runs_end_where_a_plain_search_says() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
-            let rare = |rng: &mut fastrand::Rng| if rng.u8(..12) == 0 { rng.u8(..) } else { rng.u8(b'0'..=b'9') };
+            let rare = |rng: &mut fastrand::Rng| {
+                if rng.u8(..12) == 0 {
+                    rng.u8(..)
+                } else {
+                    rng.u8(b'0'..=b'9')
+                }
+            };
             let bytes: Vec<u8> = (0..rng.usize(..50)).map(|_| rare(&mut rng)).collect();
-            let first = |stops: fn(&u8) -> bool| bytes.iter().position(stops).unwrap_or(bytes.len());
+            let first =
+                |stops: fn(&u8) -> bool| bytes.iter().position(stops).unwrap_or(bytes.len());
             let start = &bytes[..rng.usize(..=bytes.len())];
             assert_eq!(starts_with_ascii(&bytes, start.len()), start.is_ascii());
             assert_eq!(holds(&bytes, b'7'), bytes.contains(&b'7'));
-            assert_eq!(length(&bytes, Lanes::are_no_digits), first(|byte| !byte.is_ascii_digit()));
-            assert_eq!(length(&bytes, Lanes::need_json_escape), first(|byte| matches!(byte, ..b' ' | b'"' | b'\\')));
+            assert_eq!(
+                length(&bytes, Lanes::are_no_digits),
+                first(|byte| !byte.is_ascii_digit())
+            );
+            assert_eq!(
+                length(&bytes, Lanes::need_json_escape),
+                first(|byte| matches!(byte, ..b' ' | b'"' | b'\\'))
+            );
         }
     }
 }

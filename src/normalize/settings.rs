@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::schema::Unit;
+use crate::table::Unit;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -89,7 +89,11 @@ impl TryFrom<String> for Zone {
         jiff::fmt::temporal::DateTimeParser::new()
             .parse_time_zone(name.trim())
             .map(Self)
-            .map_err(|_| format!("`{name}` is not a time zone; write it like `Europe/Berlin`, `UTC` or `+02:00`"))
+            .map_err(|_| {
+                format!(
+                    "`{name}` is not a time zone; write it like `Europe/Berlin`, `UTC` or `+02:00`"
+                )
+            })
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Part;
-use super::schema::Table;
+use crate::table::Table;
 
 #[derive(Debug)]
 pub enum Stop {
@@ -45,7 +45,10 @@ pub enum Need {
     /// Answer with `Fact::Table`, or `Fact::NoTable` if it does not exist.
     Table(String),
     /// Store `to` if the table still is `from`. Either way, answer with the table as it then stands.
-    Growth { from: Option<Arc<Table>>, to: Arc<Table> },
+    Growth {
+        from: Option<Arc<Table>>,
+        to: Arc<Table>,
+    },
     /// Store this Qlik metadata under each of its keys, and answer with `Fact::Metadata`.
     Remember(Arc<Metadata>),
     /// Answer with `Fact::Metadata`, or `Fact::NoMetadata`. Without it a `required` message cannot be read,
@@ -113,7 +116,13 @@ pub struct Metadata {
 }
 
 impl Reason {
-    pub const ALL: [Self; 5] = [Self::Malformed, Self::Envelope, Self::Value, Self::Schema, Self::Limit];
+    pub const ALL: [Self; 5] = [
+        Self::Malformed,
+        Self::Envelope,
+        Self::Value,
+        Self::Schema,
+        Self::Limit,
+    ];
 
     pub const fn label(self) -> &'static str {
         match self {
@@ -127,7 +136,11 @@ impl Reason {
 
     #[cold]
     pub(super) fn because(self, detail: impl Into<String>) -> Box<Stop> {
-        Box::new(Stop::Reject(Rejection { reason: self, column: None, detail: detail.into() }))
+        Box::new(Stop::Reject(Rejection {
+            reason: self,
+            column: None,
+            detail: detail.into(),
+        }))
     }
 }
 

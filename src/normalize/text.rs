@@ -1,6 +1,6 @@
 //! Dates, times and decimals as text. Each function appends ASCII.
 
-use super::schema::Unit;
+use crate::table::Unit;
 
 pub const SECONDS_PER_DAY: i64 = 86_400;
 
@@ -9,7 +9,10 @@ const MONTH_AND_DAY: [[u8; 2]; 366] = {
     let (mut table, mut days) = ([[0; 2]; 366], 0);
     while days < 366 {
         let months = (5 * days + 2) / 153;
-        table[days] = [((months + 2) % 12 + 1) as u8, (days - (153 * months + 2) / 5 + 1) as u8];
+        table[days] = [
+            ((months + 2) % 12 + 1) as u8,
+            (days - (153 * months + 2) / 5 + 1) as u8,
+        ];
         days += 1;
     }
     table
@@ -29,13 +32,20 @@ pub fn put_padded(out: &mut Vec<u8>, value: u64, width: usize) {
 pub fn civil(days: i64) -> (i64, u8, u8) {
     // Years start in March here, so that a leap day is a year's last.
     let since_year_zero = days.saturating_add(719_468);
-    let (era, day_of_era) = (since_year_zero.div_euclid(146_097), since_year_zero.rem_euclid(146_097) as u32);
+    let (era, day_of_era) = (
+        since_year_zero.div_euclid(146_097),
+        since_year_zero.rem_euclid(146_097) as u32,
+    );
     // Counted in quarters of a day, centuries are all of one length, and so are the years in them.
     let quarters = 4 * day_of_era + 3;
     let (century, in_century) = (quarters / 146_097, (quarters % 146_097) | 3);
     let (year_of_century, day_of_year) = (in_century / 1_461, in_century % 1_461 / 4);
     let [month, day] = MONTH_AND_DAY[day_of_year as usize];
-    (era * 400 + i64::from(100 * century + year_of_century + u32::from(month <= 2)), month, day)
+    (
+        era * 400 + i64::from(100 * century + year_of_century + u32::from(month <= 2)),
+        month,
+        day,
+    )
 }
 
 /// The reverse of `civil`.
@@ -44,7 +54,9 @@ pub fn days(year: i16, month: u8, day: u8) -> i64 {
     // Whole eras are added, so that no year is negative.
     let year = (i32::from(year) + 83 * 400) as u32 - u32::from(month <= 2);
     let day_of_year = (153 * ((u32::from(month) + 9) % 12) + 2) / 5 + u32::from(day) - 1;
-    i64::from(365 * year + year / 4 - year / 100 + year / 400 + day_of_year) - 83 * 146_097 - 719_468
+    i64::from(365 * year + year / 4 - year / 100 + year / 400 + day_of_year)
+        - 83 * 146_097
+        - 719_468
 }
 
 /// A number below 100 as two digits, the first in the lower byte.
@@ -53,7 +65,8 @@ fn two_digits(value: u32) -> u64 {
     const PAIRS: [u16; 128] = {
         let (mut pairs, mut value) = ([0; 128], 0);
         while value < 100 {
-            pairs[value] = u16::from_le_bytes([b'0' + (value / 10) as u8, b'0' + (value % 10) as u8]);
+            pairs[value] =
+                u16::from_le_bytes([b'0' + (value / 10) as u8, b'0' + (value % 10) as u8]);
             value += 1;
         }
         pairs
@@ -97,7 +110,10 @@ fn put_clock(out: &mut Vec<u8>, seconds: u64) {
 #[inline]
 pub fn split_seconds(value: i64, unit: Unit) -> (i64, u32) {
     let split = |per_second: i64| {
-        (value.div_euclid(per_second), (value.rem_euclid(per_second) * (1_000_000_000 / per_second)) as u32)
+        (
+            value.div_euclid(per_second),
+            (value.rem_euclid(per_second) * (1_000_000_000 / per_second)) as u32,
+        )
     };
     // One arm a unit, so that each divides by a constant.
     match unit {
@@ -162,7 +178,11 @@ pub fn put_decimal(out: &mut Vec<u8>, unscaled: i128, scale: u8) {
 
 /// The integer `digits`, which may have a minus sign, times ten to the power of `-scale`.
 pub fn put_scaled(out: &mut Vec<u8>, digits: &str, scale: i32) {
-    let magnitude = digits.strip_prefix('-').inspect(|_| out.push(b'-')).unwrap_or(digits).as_bytes();
+    let magnitude = digits
+        .strip_prefix('-')
+        .inspect(|_| out.push(b'-'))
+        .unwrap_or(digits)
+        .as_bytes();
     let places = scale.unsigned_abs() as usize;
     if scale <= 0 {
         out.extend_from_slice(magnitude);
@@ -193,17 +213,32 @@ mod tests {
         for days in (-719_162..2_932_896).step_by(97).chain(-26_000..48_000) {
             let date = jiff::civil::date(1970, 1, 1) + jiff::Span::new().days(days);
             assert_eq!(text(|out| put_date(out, days)), date.to_string());
-            assert_eq!(super::days(date.year(), date.month() as u8, date.day() as u8), days);
+            assert_eq!(
+                super::days(date.year(), date.month() as u8, date.day() as u8),
+                days
+            );
         }
-        assert_eq!(text(|out| put_date(out, super::days(-44, 3, 15))), "-0044-03-15");
+        assert_eq!(
+            text(|out| put_date(out, super::days(-44, 3, 15))),
+            "-0044-03-15"
+        );
         assert_eq!(text(|out| put_date(out, 2_932_897)), "+10000-01-01");
     }
 
     #[test]
     fn times_keep_their_sign_and_fraction() {
-        assert_eq!(text(|out| put_timestamp(out, -1, Unit::Micros)), "1969-12-31T23:59:59.999999Z");
-        assert_eq!(text(|out| put_timestamp(out, 7, Unit::Millis)), "1970-01-01T00:00:00.007Z");
-        assert_eq!(text(|out| put_time(out, -3_020_399_500, Unit::Millis)), "-838:59:59.5");
+        assert_eq!(
+            text(|out| put_timestamp(out, -1, Unit::Micros)),
+            "1969-12-31T23:59:59.999999Z"
+        );
+        assert_eq!(
+            text(|out| put_timestamp(out, 7, Unit::Millis)),
+            "1970-01-01T00:00:00.007Z"
+        );
+        assert_eq!(
+            text(|out| put_time(out, -3_020_399_500, Unit::Millis)),
+            "-838:59:59.5"
+        );
         assert_eq!(text(|out| put_time(out, 600, Unit::Seconds)), "00:10:00");
     }
 

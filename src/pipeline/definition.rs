@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::StreamSettings;
-use crate::lake::catalog::{Follower, HiveSettings, Scope};
+use crate::catalog::{Follower, HiveSettings, Scope};
 use crate::lake::{Feed, Lake, LogName};
-use crate::source::kafka::{self, Cluster, Partitions};
+use crate::source::kafka;
+use crate::source::kafka::{Cluster, Partitions};
 use crate::source::registry::Registry;
 
 /// Making one calls no service.
@@ -36,19 +37,31 @@ impl Pipeline {
 
     /// The names and globs of all the streams.
     pub fn patterns(&self) -> Vec<&str> {
-        self.streams.iter().flat_map(|stream| &stream.topics).map(String::as_str).collect()
+        self.streams
+            .iter()
+            .flat_map(|stream| &stream.topics)
+            .map(String::as_str)
+            .collect()
     }
 
     pub fn log_name<'a>(&'a self, topic: &'a str) -> LogName<'a> {
-        LogName::Topic { pipeline: &self.name, topic }
+        LogName::Topic {
+            pipeline: &self.name,
+            topic,
+        }
     }
 
     pub fn feed(&self, topic: &str) -> Feed {
-        Feed { pipeline: self.name.clone(), topic: topic.to_owned() }
+        Feed {
+            pipeline: self.name.clone(),
+            topic: topic.to_owned(),
+        }
     }
 
     pub(super) fn spawn_follower(&self) -> Option<Follower> {
-        self.hive.clone().map(|hive| Follower::spawn(self.lake.clone(), hive, Scope::Pipeline(self.name.clone())))
+        self.hive.clone().map(|hive| {
+            Follower::spawn(self.lake.clone(), hive, Scope::Pipeline(self.name.clone()))
+        })
     }
 
     /// The start of the command that moves a topic.
@@ -62,6 +75,8 @@ pub(super) async fn drain(follower: Option<&Follower>, patience: Duration) {
     if let Some(follower) = follower
         && !follower.drain(patience).await
     {
-        tracing::warn!("the metastore is still behind the lake; the next `run` adds what is missing");
+        tracing::warn!(
+            "the metastore is still behind the lake; the next `run` adds what is missing"
+        );
     }
 }

@@ -2,20 +2,16 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
 use parking_lot::Mutex;
 
 use super::StreamSettings;
-use crate::exit::Exit;
+use crate::error::{ErrorKind, Retry, RetryPolicy};
 use crate::lake::{Feed, Lake, Tables};
-use crate::normalize::schema::Table;
 use crate::normalize::{Fact, Metadata, Need};
 use crate::source::registry::Registry;
+use crate::table::Table;
 
-/// How long a command with an end waits for a service.
-const PATIENCE: Duration = Duration::from_secs(30);
 /// Whose metadata it is when no pipeline reads it. No pipeline can have this name.
 const NO_PIPELINE: &str = "_files";
 
@@ -43,27 +39,48 @@ struct Known {
     metadata: HashMap<String, Arc<Metadata>>,
 }
 
-/// Short enough that work resumes within seconds of a recovery.
-pub(super) fn backoff() -> ExponentialBuilder {
-    let (first, longest) = (Duration::from_millis(100), Duration::from_secs(2));
-    ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).with_jitter().without_max_times()
-}
-
 impl Needs {
     pub fn in_memory(registry: Option<Arc<Registry>>) -> Self {
-        Self { registry, store: Store::Memory { known: Mutex::default(), behind: None } }
+        Self {
+            registry,
+            store: Store::Memory {
+                known: Mutex::default(),
+                behind: None,
+            },
+        }
     }
 
     /// Starts from what the lake holds, and keeps every change in memory.
     pub fn rehearsing(registry: Option<Arc<Registry>>, lake: &Lake, pipeline: &str) -> Self {
         let behind = Some((lake.clone(), pipeline.to_owned()));
-        Self { registry, store: Store::Memory { known: Mutex::default(), behind } }
+        Self {
+            registry,
+            store: Store::Memory {
+                known: Mutex::default(),
+                behind,
+            },
+        }
     }
 
-    pub fn in_lake(registry: Option<Arc<Registry>>, lake: &Lake, stream: &StreamSettings, feed: Option<Feed>) -> Self {
-        let pipeline = feed.as_ref().map_or(NO_PIPELINE, |feed| &feed.pipeline).to_owned();
+    pub fn in_lake(
+        registry: Option<Arc<Registry>>,
+        lake: &Lake,
+        stream: &StreamSettings,
+        feed: Option<Feed>,
+    ) -> Self {
+        let pipeline = feed
+            .as_ref()
+            .map_or(NO_PIPELINE, |feed| &feed.pipeline)
+            .to_owned();
         let tables = lake.tables(feed, stream.layout());
-        Self { registry, store: Store::Lake { lake: lake.clone(), pipeline, tables } }
+        Self {
+            registry,
+            store: Store::Lake {
+                lake: lake.clone(),
+                pipeline,
+                tables,
+            },
+        }
     }
 
     /// Where the rows must go, if these are the needs of a lake.
@@ -81,32 +98,53 @@ impl Needs {
         }
     }
 
-    /// One attempt. After [`Exit::Unreachable`], try again.
+    /// One attempt. After [`ErrorKind::Unavailable`], try again.
     pub async fn meet(&self, need: &Need) -> anyhow::Result<Fact> {
         if let Need::Schema(query) = need {
             return match &self.registry {
-                Some(registry) => {
-                    Ok(Fact::Schema(query.id, query.part, registry.schema(query.id, query.subject.as_deref()).await?))
-                }
-                None if query.is_required => Err(Exit::Settings
-                    .because(format_args!("a message needs schema {} from a registry; set `registry.url`", query.id))),
+                Some(registry) => Ok(Fact::Schema(
+                    query.id,
+                    query.part,
+                    registry.schema(query.id, query.subject.as_deref()).await?,
+                )),
+                None if query.is_required => Err(ErrorKind::Settings.because(format_args!(
+                    "a message needs schema {} from a registry; set `registry.url`",
+                    query.id
+                ))),
                 None => Ok(Fact::NoRegistry),
             };
         }
         let fact = match (&self.store, need) {
             (_, Need::Schema(_)) => unreachable!("the registry has answered"),
             (Store::Lake { tables, .. }, Need::Table(name)) => tables.table(name).await,
-            (Store::Lake { tables, .. }, Need::Growth { from, to }) => tables.grow(from.as_ref(), to).await,
-            (Store::Lake { lake, pipeline, .. }, Need::Remember(metadata)) => lake.remember(pipeline, metadata).await,
-            (Store::Lake { lake, pipeline, .. }, Need::Metadata { key, .. }) => lake.recall(pipeline, key).await,
+            (Store::Lake { tables, .. }, Need::Growth { from, to }) => {
+                tables.grow(from.as_ref(), to).await
+            }
+            (Store::Lake { lake, pipeline, .. }, Need::Remember(metadata)) => {
+                lake.remember(pipeline, metadata).await
+            }
+            (Store::Lake { lake, pipeline, .. }, Need::Metadata { key, .. }) => {
+                lake.recall(pipeline, key).await
+            }
             (Store::Memory { known, behind }, need) => {
                 let fact = known.lock().meet(need);
                 match (fact, behind) {
-                    (Fact::NoMetadata(key), Some((lake, pipeline))) => lake.recall(pipeline, &key).await,
-                    (Fact::NoTable(name), Some((lake, _))) => lake.describe(&name).await.map(|record| match record {
-                        Some(record) => Fact::Table(known.lock().tables.entry(name).or_insert(record.table).clone()),
-                        None => Fact::NoTable(name),
-                    }),
+                    (Fact::NoMetadata(key), Some((lake, pipeline))) => {
+                        lake.recall(pipeline, &key).await
+                    }
+                    (Fact::NoTable(name), Some((lake, _))) => {
+                        lake.describe(&name).await.map(|record| match record {
+                            Some(record) => Fact::Table(
+                                known
+                                    .lock()
+                                    .tables
+                                    .entry(name)
+                                    .or_insert(record.table)
+                                    .clone(),
+                            ),
+                            None => Fact::NoTable(name),
+                        })
+                    }
                     (fact, _) => Ok(fact),
                 }
             }
@@ -115,8 +153,15 @@ impl Needs {
         if let (Need::Growth { from, to }, Fact::Table(stored)) = (need, &fact)
             && stored == to
         {
-            let known = from.as_ref().map_or(&[][..], |from| &from.history.possible_renames);
-            for rename in to.history.possible_renames.iter().filter(|rename| !known.contains(rename)) {
+            let known = from
+                .as_ref()
+                .map_or(&[][..], |from| &from.history.possible_renames);
+            for rename in to
+                .history
+                .possible_renames
+                .iter()
+                .filter(|rename| !known.contains(rename))
+            {
                 tracing::warn!("{}", rename.advice(&to.name));
             }
         }
@@ -125,51 +170,50 @@ impl Needs {
 
     /// Rides out a short outage.
     pub async fn meet_patiently(&self, need: &Need) -> anyhow::Result<Fact> {
-        patiently(|| self.meet(need)).await
+        let mut retry = Retry::new(RetryPolicy::COMMAND);
+        loop {
+            match self.meet(need).await {
+                Ok(fact) => return Ok(fact),
+                Err(error) => retry.wait(error).await?,
+            }
+        }
     }
-}
-
-/// Repeats `attempt` for a while, as long as a service is unreachable.
-pub async fn patiently<T, F>(attempt: impl FnMut() -> F) -> anyhow::Result<T>
-where
-    F: Future<Output = anyhow::Result<T>>,
-{
-    let start = tokio::time::Instant::now();
-    attempt
-        .retry(backoff().build())
-        .when(|error| exit_of(error) == Some(Exit::Unreachable) && start.elapsed() < PATIENCE)
-        .notify(|error, _| tracing::warn!("waiting: {error:#}"))
-        .await
-}
-
-/// The exit code that an error was given, else the one that the lake's error in it stands for.
-pub fn exit_of(error: &anyhow::Error) -> Option<Exit> {
-    Exit::of(error).or_else(|| error.chain().find_map(|cause| cause.downcast_ref::<crate::lake::Error>()?.exit()))
 }
 
 impl Known {
     fn meet(&mut self, need: &Need) -> Fact {
         match need {
             Need::Schema(_) => Fact::NoRegistry,
-            Need::Table(name) => {
-                self.tables.get(name).cloned().map_or_else(|| Fact::NoTable(name.clone()), Fact::Table)
-            }
+            Need::Table(name) => self
+                .tables
+                .get(name)
+                .cloned()
+                .map_or_else(|| Fact::NoTable(name.clone()), Fact::Table),
             Need::Growth { from, to } => {
-                let table = self.tables.entry(to.name.clone()).or_insert_with(|| to.clone());
+                let table = self
+                    .tables
+                    .entry(to.name.clone())
+                    .or_insert_with(|| to.clone());
                 if from.as_ref() == Some(table) {
                     *table = to.clone();
                 }
                 Fact::Table(table.clone())
             }
             Need::Remember(metadata) => {
-                self.metadata.extend(metadata.keys.iter().map(|key| (key.clone(), metadata.clone())));
+                self.metadata.extend(
+                    metadata
+                        .keys
+                        .iter()
+                        .map(|key| (key.clone(), metadata.clone())),
+                );
                 Fact::Metadata(metadata.clone())
             }
             Need::Metadata { key, .. } => match self.metadata.get(key) {
                 // Its other keys may have later metadata by now.
-                Some(metadata) => {
-                    Fact::Metadata(Arc::new(Metadata { keys: vec![key.clone()], json: metadata.json.clone() }))
-                }
+                Some(metadata) => Fact::Metadata(Arc::new(Metadata {
+                    keys: vec![key.clone()],
+                    json: metadata.json.clone(),
+                })),
                 None => Fact::NoMetadata(key.clone()),
             },
         }

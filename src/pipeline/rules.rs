@@ -7,41 +7,76 @@ use anyhow::{Context, anyhow};
 use tokio::runtime::Handle;
 
 use super::StreamSettings;
-use crate::exit::{Exit, OrExit};
-use crate::lake::storage::{self, Fault, Location};
+use crate::avro::container::{Container, MAGIC};
+use crate::error::{ErrorKind, OrKind};
 use crate::normalize::limits::MESSAGE_BYTES;
-use crate::normalize::syntax::container::{Container, MAGIC};
 use crate::normalize::{BatchSchema, RegisteredSchema, Rules, Settings};
-use crate::source::http::{self, Access, Address};
+use crate::source::http;
+use crate::source::http::{Access, Address};
 use crate::source::registry::Registry;
+use crate::storage::Location;
 
 const SUBJECT_PREFIX: &str = "registry:";
 
-pub async fn prepare(stream: &StreamSettings, registry: Option<&Registry>) -> anyhow::Result<Arc<Rules>> {
+pub async fn prepare(
+    stream: &StreamSettings,
+    registry: Option<&Registry>,
+) -> anyhow::Result<Arc<Rules>> {
     compile(stream, load(stream, registry).await?)
 }
 
-pub async fn load(stream: &StreamSettings, registry: Option<&Registry>) -> anyhow::Result<Settings> {
+pub async fn load(
+    stream: &StreamSettings,
+    registry: Option<&Registry>,
+) -> anyhow::Result<Settings> {
     let mut settings = stream.normalizing();
-    let fault =
-        |key: &str, error: anyhow::Error| Exit::Settings.wrap(error).context(format!("{}: {key}", stream.place));
+    let fault = |key: &str, error: anyhow::Error| {
+        ErrorKind::Settings
+            .wrap(error)
+            .context(format!("{}: {key}", stream.place))
+    };
     if let Some(name) = &stream.schema {
-        settings.schema = Some(schema(name, stream, registry).await.map_err(|error| fault("schema", error))?);
+        settings.schema = Some(
+            schema(name, stream, registry)
+                .await
+                .map_err(|error| fault("schema", error))?,
+        );
     }
     if let Some(name) = &stream.metadata {
-        settings.metadata = Some(read(name, stream, whole).await.map_err(|error| fault("metadata", error))?);
+        settings.metadata = Some(
+            read(name, stream, whole)
+                .await
+                .map_err(|error| fault("metadata", error))?,
+        );
     }
     Ok(settings)
 }
 
 pub fn compile(stream: &StreamSettings, settings: Settings) -> anyhow::Result<Arc<Rules>> {
-    Rules::new(settings).map(Arc::new).with_context(|| stream.place.clone()).or_exit(Exit::Settings)
+    Rules::new(settings)
+        .map(Arc::new)
+        .with_context(|| stream.place.clone())
+        .or_kind(ErrorKind::Settings)
 }
 
-async fn schema(name: &str, stream: &StreamSettings, registry: Option<&Registry>) -> anyhow::Result<BatchSchema> {
-    let Some(subject) = name.strip_prefix(SUBJECT_PREFIX) else { return read(name, stream, schema_of_file).await };
-    match registry.context("a subject needs a `[registry]` section with `url`")?.subject(subject).await? {
-        RegisteredSchema::Avro { text, references } => Ok(BatchSchema { text, references, ..BatchSchema::default() }),
+async fn schema(
+    name: &str,
+    stream: &StreamSettings,
+    registry: Option<&Registry>,
+) -> anyhow::Result<BatchSchema> {
+    let Some(subject) = name.strip_prefix(SUBJECT_PREFIX) else {
+        return read(name, stream, schema_of_file).await;
+    };
+    match registry
+        .context("a subject needs a `[registry]` section with `url`")?
+        .subject(subject)
+        .await?
+    {
+        RegisteredSchema::Avro { text, references } => Ok(BatchSchema {
+            text,
+            references,
+            ..BatchSchema::default()
+        }),
         _ => Err(anyhow!("the subject {subject} is not an Avro schema")),
     }
 }
@@ -51,14 +86,24 @@ fn schema_of_file(input: &mut dyn BufRead) -> anyhow::Result<BatchSchema> {
     if input.fill_buf()?.starts_with(MAGIC) {
         return Ok(Container::open(input)?.schema().clone());
     }
-    let text = String::from_utf8(whole(input)?).context("it is neither an Avro file nor a schema in UTF-8")?;
-    Ok(BatchSchema { text: text.trim_start_matches('\u{feff}').to_owned(), ..BatchSchema::default() })
+    let text = String::from_utf8(whole(input)?)
+        .context("it is neither an Avro file nor a schema in UTF-8")?;
+    Ok(BatchSchema {
+        text: text.trim_start_matches('\u{feff}').to_owned(),
+        ..BatchSchema::default()
+    })
 }
 
 fn whole(input: &mut dyn BufRead) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    input.take(MESSAGE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    anyhow::ensure!(bytes.len() <= MESSAGE_BYTES, "it is larger than {} MiB", MESSAGE_BYTES >> 20);
+    input
+        .take(MESSAGE_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)?;
+    anyhow::ensure!(
+        bytes.len() <= MESSAGE_BYTES,
+        "it is larger than {} MiB",
+        MESSAGE_BYTES >> 20
+    );
     Ok(bytes)
 }
 
@@ -68,26 +113,22 @@ async fn read<T: Send + 'static>(
     stream: &StreamSettings,
     parse: fn(&mut dyn BufRead) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    if ["http:", "https:"].iter().any(|scheme| name.to_lowercase().starts_with(scheme)) {
+    if ["http:", "https:"]
+        .iter()
+        .any(|scheme| name.to_lowercase().starts_with(scheme))
+    {
         let address = Address::try_from(name.to_owned()).map_err(anyhow::Error::msg)?;
         let bytes = http::get(&address, &Access::default()).await?;
         return parse(&mut bytes.as_slice()).with_context(|| address.to_string());
     }
     let file = Location::open(name, &stream.hdfs)?;
-    let entry = file.stat().await.map_err(outage)?;
-    anyhow::ensure!(!entry.is_directory, "{file} is a directory; name one file in it");
+    let entry = file.stat().await?;
+    anyhow::ensure!(
+        !entry.is_directory,
+        "{file} is a directory; name one file in it"
+    );
     let runtime = Handle::current();
-    let parse = move || parse(&mut file.blocking_reader(runtime).map_err(outage)?).with_context(|| file.to_string());
-    tokio::task::spawn_blocking(parse).await?.map_err(|error| {
-        let stored = error.downcast_ref::<std::io::Error>().and_then(|error| error.get_ref()?.downcast_ref());
-        if stored.is_some_and(is_outage) { Exit::Unreachable.wrap(error) } else { error }
-    })
-}
-
-fn is_outage(error: &storage::Error) -> bool {
-    matches!(error.fault, Fault::Unavailable(_))
-}
-
-fn outage(error: storage::Error) -> anyhow::Error {
-    if is_outage(&error) { Exit::Unreachable.wrap(error) } else { error.into() }
+    let parse =
+        move || parse(&mut file.blocking_reader(runtime)?).with_context(|| file.to_string());
+    tokio::task::spawn_blocking(parse).await?
 }

@@ -7,13 +7,14 @@ use anyhow::Context;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-use crate::exit::{Exit, OrExit};
+use crate::error::{ErrorKind, OrKind};
 use crate::lake::format::{Codec, Encoding, Format, JsonStyle};
-use crate::lake::storage::HdfsSettings;
 use crate::lake::{LayoutSettings, Partitioning, Roll};
 use crate::lists::one_or_many;
-use crate::normalize::schema::Unit;
-use crate::normalize::{self, ColumnSettings, Input, Nested, Zone};
+use crate::normalize;
+use crate::normalize::{ColumnSettings, Input, Nested, Zone};
+use crate::storage::HdfsSettings;
+use crate::table::Unit;
 
 /// The keys of a table's layout stay `None` unless given, so that a writer can inherit the table's own.
 #[derive(Clone, Debug, Deserialize)]
@@ -29,7 +30,10 @@ pub struct StreamSettings {
     pub partition_by: Option<Partitioning>,
     #[serde(default)]
     pub roll: Roll,
-    #[serde(default, with = "jiff::fmt::serde::unsigned_duration::friendly::compact::optional")]
+    #[serde(
+        default,
+        with = "jiff::fmt::serde::unsigned_duration::friendly::compact::optional"
+    )]
     pub idle_after: Option<Duration>,
     pub schema: Option<String>,
     pub metadata: Option<String>,
@@ -56,21 +60,38 @@ impl StreamSettings {
     /// The stream that reads `topic`: the first to name it, else the first with a glob that matches.
     pub fn reader_of(streams: &[Self], topic: &str) -> Option<usize> {
         let first = |test: fn(&str, &str) -> bool| {
-            streams.iter().position(|stream| stream.topics.iter().any(|pattern| test(pattern, topic)))
+            streams
+                .iter()
+                .position(|stream| stream.topics.iter().any(|pattern| test(pattern, topic)))
         };
-        first(|name, topic| name == topic).or_else(|| first(|glob, topic| WildMatch::new(glob).matches(topic)))
+        first(|name, topic| name == topic)
+            .or_else(|| first(|glob, topic| WildMatch::new(glob).matches(topic)))
     }
 
     pub fn layout(&self) -> LayoutSettings {
-        let Self { format, codec, json_style, .. } = *self;
-        LayoutSettings { format, codec, json_style, partition_by: self.partition_by.clone() }
+        let Self {
+            format,
+            codec,
+            json_style,
+            ..
+        } = *self;
+        LayoutSettings {
+            format,
+            codec,
+            json_style,
+            partition_by: self.partition_by.clone(),
+        }
     }
 
     /// The encoding that the keys ask for, with `default` as the format if they name none.
     pub fn encoding(&self, default: Format) -> anyhow::Result<Encoding> {
-        Encoding::new(self.format.unwrap_or(default), self.codec, self.json_style.unwrap_or_default())
-            .with_context(|| self.place.clone())
-            .or_exit(Exit::Settings)
+        Encoding::new(
+            self.format.unwrap_or(default),
+            self.codec,
+            self.json_style.unwrap_or_default(),
+        )
+        .with_context(|| self.place.clone())
+        .or_kind(ErrorKind::Settings)
     }
 
     /// The normalizer's share, still without the content of `schema` and `metadata`.

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::Secret;
-use crate::exit::{Exit, OrExit};
+use crate::error::{ErrorKind, OrKind, Service};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
@@ -30,11 +30,17 @@ impl TryFrom<String> for Address {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let parsed = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let parsed = Url::parse(text.trim())
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
         let mut url = parsed.ok_or("not a URL like `https://host:8081`")?;
         let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
-        let login = (!url.username().is_empty() || url.password().is_some())
-            .then(|| (decode(url.username()), decode(url.password().unwrap_or_default()).into()));
+        let login = (!url.username().is_empty() || url.password().is_some()).then(|| {
+            (
+                decode(url.username()),
+                decode(url.password().unwrap_or_default()).into(),
+            )
+        });
         // These fail only for a URL with no host, and every http URL has one.
         let _ = (url.set_username(""), url.set_password(None));
         Ok(Self { url, login })
@@ -68,11 +74,18 @@ impl Access {
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(READ_TIMEOUT)
             .default_headers(
-                self.authorization(address)?.map(|value| (AUTHORIZATION, value)).into_iter().collect::<HeaderMap>(),
+                self.authorization(address)?
+                    .map(|value| (AUTHORIZATION, value))
+                    .into_iter()
+                    .collect::<HeaderMap>(),
             );
         if let Some(path) = &self.ca_file {
             let authorities = Certificate::from_pem_bundle(&read(path)?).unwrap_or_default();
-            ensure!(!authorities.is_empty(), "{} holds no PEM certificate", path.display());
+            ensure!(
+                !authorities.is_empty(),
+                "{} holds no PEM certificate",
+                path.display()
+            );
             builder = builder.tls_certs_merge(authorities);
         }
         match (&self.cert_file, &self.key_file) {
@@ -87,17 +100,24 @@ impl Access {
     }
 
     fn authorization(&self, address: &Address) -> anyhow::Result<Option<HeaderValue>> {
-        let basic =
-            |user: &str, password: &str| format!("Basic {}", STANDARD.encode_to_string(format!("{user}:{password}")));
+        let basic = |user: &str, password: &str| {
+            format!(
+                "Basic {}",
+                STANDARD.encode_to_string(format!("{user}:{password}"))
+            )
+        };
         let text = match (&self.token, &self.username, &self.password, &address.login) {
             (Some(token), None, None, _) => format!("Bearer {}", token.expose().trim()),
             (Some(_), ..) => bail!("give either a token, or a username and password"),
-            (None, Some(user), password, _) => basic(user, password.as_ref().map_or("", Secret::expose)),
+            (None, Some(user), password, _) => {
+                basic(user, password.as_ref().map_or("", Secret::expose))
+            }
             (None, None, Some(_), _) => bail!("a password needs a username"),
             (None, None, None, Some((user, password))) => basic(user, password.expose()),
             (None, None, None, None) => return Ok(None),
         };
-        let mut value = HeaderValue::try_from(text).context("the token has a character that HTTP does not allow")?;
+        let mut value = HeaderValue::try_from(text)
+            .context("the token has a character that HTTP does not allow")?;
         value.set_sensitive(true);
         Ok(Some(value))
     }
@@ -109,13 +129,31 @@ fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
 
 /// One whole document.
 pub async fn get(address: &Address, access: &Access) -> anyhow::Result<Vec<u8>> {
-    let client = access.client(address).or_exit(Exit::Settings)?.timeout(READ_TIMEOUT).build()?;
-    let fetch = async { client.get(address.url.clone()).send().await?.error_for_status()?.bytes().await };
+    let client = access
+        .client(address)
+        .or_kind(ErrorKind::Settings)?
+        .timeout(READ_TIMEOUT)
+        .build()?;
+    let fetch = async {
+        client
+            .get(address.url.clone())
+            .send()
+            .await?
+            .error_for_status()?
+            .bytes()
+            .await
+    };
     fetch.await.map(Vec::from).map_err(|error| {
-        let wrong =
-            error.status().is_some_and(|status| status.is_client_error() && !matches!(status.as_u16(), 408 | 429));
-        let exit = if wrong { Exit::Settings } else { Exit::Unreachable };
-        exit.wrap(error.without_url()).context(format!("cannot fetch {address}"))
+        let wrong = error.status().is_some_and(|status| {
+            status.is_client_error() && !matches!(status.as_u16(), 408 | 429)
+        });
+        let exit = if wrong {
+            ErrorKind::Settings
+        } else {
+            ErrorKind::Unavailable(Service::Http)
+        };
+        exit.wrap(error.without_url())
+            .context(format!("cannot fetch {address}"))
     })
 }
 
@@ -125,7 +163,9 @@ mod tests {
 
     #[test]
     fn credentials_in_a_url_are_sent_and_never_printed() {
-        let address = Address::try_from("https://ann:hunter%402@host:8081/sr/?key=hunter".to_owned()).unwrap();
+        let address =
+            Address::try_from("https://ann:hunter%402@host:8081/sr/?key=hunter".to_owned())
+                .unwrap();
         assert_eq!(address.to_string(), "https://host:8081/sr");
         assert!(!format!("{:?}", address.login).contains("hunter"));
         let header = Access::default().authorization(&address).unwrap().unwrap();

@@ -27,8 +27,13 @@ impl<'de> Deserialize<'de> for Secret {
             toml::Value::String(text) => Ok(text.into()),
             toml::Value::Integer(number) => Ok(number.to_string().into()),
             toml::Value::Boolean(flag) => Ok(flag.to_string().into()),
-            toml::Value::Table(_) => Err(D::Error::custom("expected text; a key with dots in it needs quotes")),
-            other => Err(D::Error::custom(format_args!("expected text, not {}", other.type_str()))),
+            toml::Value::Table(_) => Err(D::Error::custom(
+                "expected text; a key with dots in it needs quotes",
+            )),
+            other => Err(D::Error::custom(format_args!(
+                "expected text, not {}",
+                other.type_str()
+            ))),
         }
     }
 }

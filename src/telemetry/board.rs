@@ -46,7 +46,10 @@ impl Cause {
 
     /// Whether it needs a person. The others pass by themselves.
     const fn pauses(self) -> bool {
-        !matches!(self, Self::Kafka | Self::Lake | Self::Registry | Self::Metadata)
+        !matches!(
+            self,
+            Self::Kafka | Self::Lake | Self::Registry | Self::Metadata
+        )
     }
 }
 
@@ -93,7 +96,14 @@ impl Trouble {
         let mut state = self.board.state.lock();
         state.problems_seen += 1;
         let id = *self.id.get_or_insert(state.problems_seen);
-        state.problems.insert(id, Problem { topic: self.topic.clone(), cause, text: text.clone() });
+        state.problems.insert(
+            id,
+            Problem {
+                topic: self.topic.clone(),
+                cause,
+                text: text.clone(),
+            },
+        );
         drop(state);
         meters::count_error(cause);
         if cause.pauses() {
@@ -104,8 +114,16 @@ impl Trouble {
     }
 
     pub fn clear(&mut self) {
-        if let Some(problem) = self.id.take().and_then(|id| self.board.state.lock().problems.remove(&id)) {
-            tracing::info!(topic = self.topic.as_deref(), cause = problem.cause.label(), "recovered");
+        if let Some(problem) = self
+            .id
+            .take()
+            .and_then(|id| self.board.state.lock().problems.remove(&id))
+        {
+            tracing::info!(
+                topic = self.topic.as_deref(),
+                cause = problem.cause.label(),
+                "recovered"
+            );
         }
     }
 }
@@ -120,11 +138,18 @@ impl Drop for Trouble {
 
 impl Board {
     pub(super) fn new(stuck_after: Duration) -> Self {
-        Self { state: Arc::default(), watchdog: Watchdog::new(stuck_after) }
+        Self {
+            state: Arc::default(),
+            watchdog: Watchdog::new(stuck_after),
+        }
     }
 
     pub fn trouble(&self, topic: Option<&Arc<str>>) -> Trouble {
-        Trouble { board: self.clone(), topic: topic.cloned(), id: None }
+        Trouble {
+            board: self.clone(),
+            topic: topic.cloned(),
+            id: None,
+        }
     }
 
     pub fn set_joined(&self, joined: bool) {
@@ -136,7 +161,10 @@ impl Board {
     }
 
     pub fn set_position(&self, topic: &str, position: Position) {
-        self.state.lock().positions.insert(topic.to_owned(), position);
+        self.state
+            .lock()
+            .positions
+            .insert(topic.to_owned(), position);
     }
 
     pub fn topic_count(&self) -> usize {
@@ -149,12 +177,21 @@ impl Board {
 
     /// A partition that is left out keeps its last known end.
     pub fn set_ends(&self, topic: &str, ends: BTreeMap<i32, i64>) {
-        self.state.lock().ends.entry(topic.to_owned()).or_default().extend(ends);
+        self.state
+            .lock()
+            .ends
+            .entry(topic.to_owned())
+            .or_default()
+            .extend(ends);
     }
 
     /// Whether a problem of this topic, or of the whole member, is known.
     pub fn has_problem(&self, topic: &str) -> bool {
-        self.state.lock().problems.values().any(|problem| problem.topic.as_deref().is_none_or(|it| it == topic))
+        self.state
+            .lock()
+            .problems
+            .values()
+            .any(|problem| problem.topic.as_deref().is_none_or(|it| it == topic))
     }
 
     /// Why the member is not ready, a line for each reason.
@@ -179,39 +216,78 @@ impl Board {
         let ready = self.obstacles().is_empty();
         let state = self.state.lock();
         let mut gauge = |name: &str, samples: &mut dyn Iterator<Item = (String, f64)>| {
-            let _ = writeln!(page, "# HELP {name} {}\n# TYPE {name} gauge", meters::help(name));
+            let _ = writeln!(
+                page,
+                "# HELP {name} {}\n# TYPE {name} gauge",
+                meters::help(name)
+            );
             page.extend(samples.map(|(labels, value)| format!("{name}{labels} {value}\n")));
         };
-        let topics = || state.positions.iter().map(|(topic, position)| (format!("{{topic=\"{topic}\"}}"), position));
+        let topics = || {
+            state
+                .positions
+                .iter()
+                .map(|(topic, position)| (format!("{{topic=\"{topic}\"}}"), position))
+        };
         let partitions = || {
             state.positions.iter().flat_map(|(topic, position)| {
                 let ends = state.ends.get(topic);
                 position.committed.iter().map(move |(id, &next)| {
-                    (format!("{{topic=\"{topic}\",partition=\"{id}\"}}"), next, ends.and_then(|ends| ends.get(id)))
+                    (
+                        format!("{{topic=\"{topic}\",partition=\"{id}\"}}"),
+                        next,
+                        ends.and_then(|ends| ends.get(id)),
+                    )
                 })
             })
         };
         let problems = |pauses: bool| {
-            let matching = state.problems.values().filter(|problem| problem.cause.pauses() == pauses);
+            let matching = state
+                .problems
+                .values()
+                .filter(|problem| problem.cause.pauses() == pauses);
             let labels = matching.map(|Problem { topic, cause, .. }| {
-                (format!("{{topic=\"{}\",cause=\"{}\"}}", topic.as_deref().unwrap_or_default(), cause.label()), 1.0)
+                (
+                    format!(
+                        "{{topic=\"{}\",cause=\"{}\"}}",
+                        topic.as_deref().unwrap_or_default(),
+                        cause.label()
+                    ),
+                    1.0,
+                )
             });
             labels.collect::<BTreeMap<_, _>>().into_iter()
         };
         let now = Timestamp::now();
-        let age = |position: &Position| now.duration_since(position.committed_at).as_secs_f64().max(0.0);
-        gauge("lakefeed_ready", &mut [(String::new(), f64::from(ready))].into_iter());
+        let age = |position: &Position| {
+            now.duration_since(position.committed_at)
+                .as_secs_f64()
+                .max(0.0)
+        };
+        gauge(
+            "lakefeed_ready",
+            &mut [(String::new(), f64::from(ready))].into_iter(),
+        );
         gauge("lakefeed_paused", &mut problems(true));
         gauge("lakefeed_waiting", &mut problems(false));
-        gauge("lakefeed_committed_offset", &mut partitions().map(|(labels, next, _)| (labels, next as f64)));
+        gauge(
+            "lakefeed_committed_offset",
+            &mut partitions().map(|(labels, next, _)| (labels, next as f64)),
+        );
         gauge(
             "lakefeed_lag_messages",
-            &mut partitions().filter_map(|(labels, next, end)| Some((labels, (end? - next).max(0) as f64))),
+            &mut partitions()
+                .filter_map(|(labels, next, end)| Some((labels, (end? - next).max(0) as f64))),
         );
-        gauge("lakefeed_last_commit_age_seconds", &mut topics().map(|(labels, position)| (labels, age(position))));
+        gauge(
+            "lakefeed_last_commit_age_seconds",
+            &mut topics().map(|(labels, position)| (labels, age(position))),
+        );
         gauge(
             "lakefeed_watermark_timestamp_seconds",
-            &mut topics().filter_map(|(labels, position)| Some((labels, position.watermark? as f64 / 1000.0))),
+            &mut topics().filter_map(|(labels, position)| {
+                Some((labels, position.watermark? as f64 / 1000.0))
+            }),
         );
     }
 }

@@ -37,7 +37,13 @@ enum Queued {
 #[group(id = "logs")]
 pub struct Options {
     /// How to write logs, which go to stderr
-    #[arg(long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
+    #[arg(
+        long,
+        global = true,
+        value_enum,
+        default_value_t,
+        value_name = "FORMAT"
+    )]
     pub log_format: Format,
     /// The least severe level to log: error, warn, info or debug
     #[arg(long, global = true, default_value = "info", value_name = "LEVEL")]
@@ -55,39 +61,56 @@ pub fn start(options: &Options) {
     // Below warnings, libraries may log requests and their credentials.
     let libraries = options.log_level.min(LevelFilter::WARN);
     // The HDFS client dumps each failed try at a NameNode. If the last one fails too, we report it in words.
-    let tries = if options.log_level > LevelFilter::INFO { libraries } else { libraries.min(LevelFilter::ERROR) };
+    let tries = if options.log_level > LevelFilter::INFO {
+        libraries
+    } else {
+        libraries.min(LevelFilter::ERROR)
+    };
     let filter = Targets::new()
         .with_default(libraries)
         .with_target("hdfs_native::namenode::proxy", tries)
         .with_target("lakefeed", options.log_level);
-    let lines = Lines { format: options.log_format, repeats: Mutex::default() };
-    tracing_subscriber::registry().with(filter).with(lines).init();
+    let lines = Lines {
+        format: options.log_format,
+        repeats: Mutex::default(),
+    };
+    tracing_subscriber::registry()
+        .with(filter)
+        .with(lines)
+        .init();
 }
 
 /// From now on a thread of its own writes to stderr, so that a reader who has stopped holds up nothing else.
 /// Lines that find the queue full are dropped, and counted.
 pub fn write_in_background() -> io::Result<()> {
     let (queue, queued) = crossbeam_channel::bounded(QUEUED_LINES);
-    std::thread::Builder::new().name("log".into()).spawn(move || {
-        for entry in &queued {
-            match entry {
-                Queued::Line(line) => write_now(&line),
-                Queued::Flush(written) => drop(written),
+    std::thread::Builder::new()
+        .name("log".into())
+        .spawn(move || {
+            for entry in &queued {
+                match entry {
+                    Queued::Line(line) => write_now(&line),
+                    Queued::Flush(written) => drop(written),
+                }
+                if queued.is_empty()
+                    && let lines @ 1.. = DROPPED_LINES.swap(0, Ordering::Relaxed)
+                {
+                    tracing::warn!(
+                        lines,
+                        "dropped some of the log, because nothing was reading it"
+                    );
+                }
             }
-            if queued.is_empty()
-                && let lines @ 1.. = DROPPED_LINES.swap(0, Ordering::Relaxed)
-            {
-                tracing::warn!(lines, "dropped some of the log, because nothing was reading it");
-            }
-        }
-    })?;
+        })?;
     QUEUE.get_or_init(|| queue);
     Ok(())
 }
 
 /// `line` has its line end.
 pub fn write(line: String) {
-    let Some(queue) = QUEUE.get() else { return write_now(&line) };
+    let Some(queue) = QUEUE.get() else {
+        return write_now(&line);
+    };
     if queue.try_send(Queued::Line(line)).is_err() {
         DROPPED_LINES.fetch_add(1, Ordering::Relaxed);
     }
@@ -95,8 +118,15 @@ pub fn write(line: String) {
 
 /// Call it before the process ends.
 pub fn flush() {
-    let ((written, wait), deadline) = (crossbeam_channel::bounded(0), Instant::now() + FLUSH_TIMEOUT);
-    if QUEUE.get().is_some_and(|queue| queue.send_deadline(Queued::Flush(written), deadline).is_ok()) {
+    let ((written, wait), deadline) = (
+        crossbeam_channel::bounded(0),
+        Instant::now() + FLUSH_TIMEOUT,
+    );
+    if QUEUE.get().is_some_and(|queue| {
+        queue
+            .send_deadline(Queued::Flush(written), deadline)
+            .is_ok()
+    }) {
         let _ = wait.recv_deadline(deadline);
     }
 }
@@ -128,8 +158,14 @@ impl<S: Subscriber> Layer<S> for Lines {
         let line = match self.format {
             Format::Text => format!("{time} {level:<5} {entry}\n"),
             Format::Json => {
-                let head = [("time", time), ("level", level.as_str().to_lowercase()), ("message", entry.message)];
-                let head = head.into_iter().map(|(name, text)| (name.to_owned(), Value::from(text)));
+                let head = [
+                    ("time", time),
+                    ("level", level.as_str().to_lowercase()),
+                    ("message", entry.message),
+                ];
+                let head = head
+                    .into_iter()
+                    .map(|(name, text)| (name.to_owned(), Value::from(text)));
                 format!("{}\n", head.chain(entry.fields).collect::<Value>())
             }
         };
@@ -175,11 +211,17 @@ impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Names out of messages end up here, and must not forge a line or drive the terminal.
         for c in self.message.chars() {
-            if c.is_control() { write!(f, "{}", c.escape_default())? } else { f.write_char(c)? }
+            if c.is_control() {
+                write!(f, "{}", c.escape_default())?
+            } else {
+                f.write_char(c)?
+            }
         }
         for (name, value) in &self.fields {
             match value.as_str() {
-                Some(word) if word.bytes().all(|byte| byte.is_ascii_graphic()) => write!(f, " {name}={word}")?,
+                Some(word) if word.bytes().all(|byte| byte.is_ascii_graphic()) => {
+                    write!(f, " {name}={word}")?
+                }
                 _ => write!(f, " {name}={value}")?,
             }
         }
@@ -226,7 +268,10 @@ mod tests {
 
     #[test]
     fn a_message_cannot_forge_a_line() {
-        let entry = Entry { message: "column a\nERROR b".into(), fields: Map::new() };
+        let entry = Entry {
+            message: "column a\nERROR b".into(),
+            fields: Map::new(),
+        };
         assert_eq!(entry.to_string(), "column a\\nERROR b");
     }
 }

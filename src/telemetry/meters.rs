@@ -2,50 +2,119 @@
 
 use std::time::Duration;
 
-use metrics::{Counter, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
+use metrics::{
+    Counter, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
+};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
 use super::Cause;
 
-const COMMIT_BUCKETS: [f64; 12] = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0];
+const COMMIT_BUCKETS: [f64; 12] = [
+    0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0,
+];
 
 pub const METRICS: [(&str, &str); 27] = [
-    ("lakefeed_build_info", "Always 1, with the version as a label"),
+    (
+        "lakefeed_build_info",
+        "Always 1, with the version as a label",
+    ),
     ("lakefeed_ready", "1 if /readyz answers 200"),
     ("lakefeed_paused", "1 while a topic waits for a person"),
-    ("lakefeed_waiting", "1 while a topic or the member waits for a service"),
-    ("lakefeed_committed_offset", "The first offset that is not in the lake"),
-    ("lakefeed_lag_messages", "Offsets between the committed one and the partition's last message"),
-    ("lakefeed_last_commit_age_seconds", "Time since the topic's last commit"),
-    ("lakefeed_watermark_timestamp_seconds", "The source time that every partition has passed"),
-    ("lakefeed_messages_total", "Messages read, also those read again"),
-    ("lakefeed_message_bytes_total", "Bytes of the keys and values read"),
-    ("lakefeed_skipped_messages_total", "Messages read that give no row"),
-    ("lakefeed_rejected_messages_total", "Messages read that were rejected"),
-    ("lakefeed_cut_times_total", "Times that lost digits below their column's unit"),
+    (
+        "lakefeed_waiting",
+        "1 while a topic or the member waits for a service",
+    ),
+    (
+        "lakefeed_committed_offset",
+        "The first offset that is not in the lake",
+    ),
+    (
+        "lakefeed_lag_messages",
+        "Offsets between the committed one and the partition's last message",
+    ),
+    (
+        "lakefeed_last_commit_age_seconds",
+        "Time since the topic's last commit",
+    ),
+    (
+        "lakefeed_watermark_timestamp_seconds",
+        "The source time that every partition has passed",
+    ),
+    (
+        "lakefeed_messages_total",
+        "Messages read, also those read again",
+    ),
+    (
+        "lakefeed_message_bytes_total",
+        "Bytes of the keys and values read",
+    ),
+    (
+        "lakefeed_skipped_messages_total",
+        "Messages read that give no row",
+    ),
+    (
+        "lakefeed_rejected_messages_total",
+        "Messages read that were rejected",
+    ),
+    (
+        "lakefeed_cut_times_total",
+        "Times that lost digits below their column's unit",
+    ),
     ("lakefeed_rows_total", "Rows committed"),
-    ("lakefeed_late_rows_total", "Rows committed for a day or hour that the watermark had passed"),
+    (
+        "lakefeed_late_rows_total",
+        "Rows committed for a day or hour that the watermark had passed",
+    ),
     ("lakefeed_dead_letters_total", "Dead letters committed"),
     ("lakefeed_files_total", "Files committed"),
     ("lakefeed_file_bytes_total", "Bytes of the files committed"),
-    ("lakefeed_commits_total", "Batches committed, or found stale and read again"),
-    ("lakefeed_commit_duration_seconds", "Time to upload, commit and publish a batch"),
-    ("lakefeed_schema_changes_total", "Times that a topic created or grew a table"),
-    ("lakefeed_rebalances_total", "Times that the group gave or took partitions"),
-    ("lakefeed_buffered_bytes", "Bytes of open files, in memory and spilled to disk"),
-    ("lakefeed_storage_calls_total", "Calls to HDFS or the local file system"),
-    ("lakefeed_metastore_behind", "1 while the metastore lacks a table, a column or a partition"),
-    ("lakefeed_metastore_errors_total", "Failed attempts to update the metastore"),
+    (
+        "lakefeed_commits_total",
+        "Batches committed, or found stale and read again",
+    ),
+    (
+        "lakefeed_commit_duration_seconds",
+        "Time to upload, commit and publish a batch",
+    ),
+    (
+        "lakefeed_schema_changes_total",
+        "Times that a topic created or grew a table",
+    ),
+    (
+        "lakefeed_rebalances_total",
+        "Times that the group gave or took partitions",
+    ),
+    (
+        "lakefeed_buffered_bytes",
+        "Bytes of open files, in memory and spilled to disk",
+    ),
+    (
+        "lakefeed_storage_calls_total",
+        "Calls to HDFS or the local file system",
+    ),
+    (
+        "lakefeed_metastore_behind",
+        "1 while the metastore lacks a table, a column or a partition",
+    ),
+    (
+        "lakefeed_metastore_errors_total",
+        "Failed attempts to update the metastore",
+    ),
     ("lakefeed_errors_total", "Failed attempts and pauses"),
 ];
 
 pub(super) fn help(name: &str) -> &'static str {
-    METRICS.iter().find(|(known, _)| *known == name).map_or("", |(_, help)| help)
+    METRICS
+        .iter()
+        .find(|(known, _)| *known == name)
+        .map_or("", |(_, help)| help)
 }
 
 /// Until this is called, nothing is counted.
 pub(super) fn install() -> anyhow::Result<PrometheusHandle> {
-    let handle = PrometheusBuilder::new().set_buckets(&COMMIT_BUCKETS)?.install_recorder()?;
+    let handle = PrometheusBuilder::new()
+        .set_buckets(&COMMIT_BUCKETS)?
+        .install_recorder()?;
     for (name, help) in METRICS {
         match name {
             "lakefeed_commit_duration_seconds" => describe_histogram!(name, help),
@@ -99,8 +168,14 @@ impl TopicMeters {
         Self {
             messages: plain("lakefeed_messages_total"),
             message_bytes: plain("lakefeed_message_bytes_total"),
-            skipped: kinds.iter().map(|kind| with("lakefeed_skipped_messages_total", "kind", kind)).collect(),
-            rejected: reasons.iter().map(|reason| with("lakefeed_rejected_messages_total", "reason", reason)).collect(),
+            skipped: kinds
+                .iter()
+                .map(|kind| with("lakefeed_skipped_messages_total", "kind", kind))
+                .collect(),
+            rejected: reasons
+                .iter()
+                .map(|reason| with("lakefeed_rejected_messages_total", "reason", reason))
+                .collect(),
             cut_times: plain("lakefeed_cut_times_total"),
             rows: plain("lakefeed_rows_total"),
             late_rows: plain("lakefeed_late_rows_total"),
@@ -120,8 +195,15 @@ mod tests {
 
     #[test]
     fn the_manual_lists_exactly_these_metrics() {
-        let rows = include_str!("../../docs/metrics.md").lines().filter_map(|line| line.strip_prefix("| `"));
-        let listed = rows.filter_map(|row| row.split('`').next()).filter(|name| name.starts_with("lakefeed_"));
-        assert_eq!(listed.collect::<BTreeSet<_>>(), super::METRICS.map(|(name, _)| name).into());
+        let rows = include_str!("../../docs/metrics.md")
+            .lines()
+            .filter_map(|line| line.strip_prefix("| `"));
+        let listed = rows
+            .filter_map(|row| row.split('`').next())
+            .filter(|name| name.starts_with("lakefeed_"));
+        assert_eq!(
+            listed.collect::<BTreeSet<_>>(),
+            super::METRICS.map(|(name, _)| name).into()
+        );
     }
 }

@@ -21,7 +21,10 @@ pub use self::watchdog::{Watch, Watchdog};
 pub struct Settings {
     #[serde(default, deserialize_with = "address")]
     listen: Option<SocketAddr>,
-    #[serde(default, with = "jiff::fmt::serde::unsigned_duration::friendly::compact::optional")]
+    #[serde(
+        default,
+        with = "jiff::fmt::serde::unsigned_duration::friendly::compact::optional"
+    )]
     stuck_after: Option<Duration>,
 }
 
@@ -36,5 +39,7 @@ impl Settings {
 
 fn address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<SocketAddr>, D::Error> {
     let text = String::deserialize(deserializer)?.replace("localhost:", "127.0.0.1:");
-    text.parse().map(Some).map_err(|_| D::Error::custom("write an IP address and a port, like `127.0.0.1:9464`"))
+    text.parse()
+        .map(Some)
+        .map_err(|_| D::Error::custom("write an IP address and a port, like `127.0.0.1:9464`"))
 }

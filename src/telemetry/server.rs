@@ -1,6 +1,6 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
-use std::io::ErrorKind;
+use std::io;
 use std::time::{Duration, Instant};
 
 use axum::Router;
@@ -10,7 +10,7 @@ use axum::routing::get;
 use tokio::net::TcpListener;
 
 use super::{Board, Settings, meters};
-use crate::exit::Exit;
+use crate::error::ErrorKind;
 
 const UPKEEP: Duration = Duration::from_secs(5);
 
@@ -31,8 +31,10 @@ pub async fn start(settings: &Settings, board: Board) -> anyhow::Result<()> {
         board.render(&mut page);
         ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], page)
     };
-    let routes =
-        Router::new().route("/metrics", get(metrics)).route("/healthz", get(health)).route("/readyz", get(ready));
+    let routes = Router::new()
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(health))
+        .route("/readyz", get(ready));
     tokio::spawn(axum::serve(listener, routes.with_state(board)).into_future());
     Ok(())
 }
@@ -42,11 +44,11 @@ async fn bind(settings: &Settings) -> anyhow::Result<TcpListener> {
     match TcpListener::bind(address).await {
         Ok(listener) => Ok(listener),
         // A second member on one machine should start with the same few settings as the first.
-        Err(error) if error.kind() == ErrorKind::AddrInUse && settings.listen.is_none() => {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse && settings.listen.is_none() => {
             tracing::warn!("{address} is in use, so metrics take a free port; set `metrics.listen` to choose one");
             Ok(TcpListener::bind((address.ip(), 0)).await?)
         }
-        Err(error) => Err(Exit::Settings.because(format_args!(
+        Err(error) => Err(ErrorKind::Settings.because(format_args!(
             "metrics.listen: cannot listen on {address}: {error}; choose another port, or 0 for any free one"
         ))),
     }

@@ -32,7 +32,10 @@ struct Step<'a>(&'a Watch, Duration);
 
 impl Watchdog {
     pub(super) fn new(limit: Duration) -> Self {
-        Self { limit, watched: Arc::default() }
+        Self {
+            limit,
+            watched: Arc::default(),
+        }
     }
 
     /// How long a part may be silent.
@@ -41,8 +44,12 @@ impl Watchdog {
     }
 
     pub fn watch(&self, name: impl Into<String>) -> Watch {
-        let watched =
-            Watched { name: name.into(), renewed: Instant::now(), allowance: Duration::ZERO, complaint: None };
+        let watched = Watched {
+            name: name.into(),
+            renewed: Instant::now(),
+            allowance: Duration::ZERO,
+            complaint: None,
+        };
         let watch = Watch(Arc::new(Mutex::new(watched)));
         self.watched.lock().push(watch.clone());
         watch
@@ -57,12 +64,19 @@ impl Watchdog {
     pub(super) fn stuck(&self, now: Instant) -> Vec<String> {
         let watched = self.watched.lock();
         let line = |watch: &Watch| {
-            let Watched { name, renewed, allowance, complaint } = &*watch.0.lock();
+            let Watched {
+                name,
+                renewed,
+                allowance,
+                complaint,
+            } = &*watch.0.lock();
             let silence = now.saturating_duration_since(*renewed);
             if silence > self.limit.saturating_add(*allowance) {
                 return Some(format!("{name} has been stuck for {} s", silence.as_secs()));
             }
-            complaint.as_ref().map(|complaint| format!("{name} is stuck: {complaint}"))
+            complaint
+                .as_ref()
+                .map(|complaint| format!("{name} is stuck: {complaint}"))
         };
         watched.iter().filter_map(line).collect()
     }

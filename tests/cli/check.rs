@@ -21,17 +21,34 @@ fn settings_that_only_fit_the_messages_to_come_pass() {
     pipeline.send("orders", 0, [typed("int64", "", json!(5))]);
     pipeline.land();
     // The landed message has a bare number, which would pause the topic under these settings.
-    pipeline.configure("shop", &format!("{ORDERS}columns.at = {{ name = 'moment', type = 'timestamp' }}"));
+    pipeline.configure(
+        "shop",
+        &format!("{ORDERS}columns.at = {{ name = 'moment', type = 'timestamp' }}"),
+    );
     assert_says(&pipeline.expect("check", 78), &["offset 0", "bare number"]);
-    pipeline.send("orders", 0, [typed("string", "io.debezium.time.ZonedTimestamp", json!("2025-06-01T08:00:00Z"))]);
-    assert_says(&pipeline.expect("check", 0), &["1 messages read, 0 rejected", "2025-06-01T08:00:00"]);
+    pipeline.send(
+        "orders",
+        0,
+        [typed(
+            "string",
+            "io.debezium.time.ZonedTimestamp",
+            json!("2025-06-01T08:00:00Z"),
+        )],
+    );
+    assert_says(
+        &pipeline.expect("check", 0),
+        &["1 messages read, 0 rejected", "2025-06-01T08:00:00"],
+    );
     pipeline.land();
     assert_says(&pipeline.expect("check", 0), &["2025-06-01T08:00:00"]);
 }
 
 #[test]
 fn a_column_that_only_landed_messages_have_is_no_typo() {
-    let pipeline = Pipeline::new(&[("orders", 1)], &format!("{ORDERS}columns.secret.drop = true"));
+    let pipeline = Pipeline::new(
+        &[("orders", 1)],
+        &format!("{ORDERS}columns.secret.drop = true"),
+    );
     pipeline.send("orders", 0, [r#"{"id":1,"secret":2}"#]);
     pipeline.land();
     pipeline.send("orders", 0, [r#"{"id":2}"#]);

@@ -9,7 +9,10 @@ fn lines(rows: &[Value]) -> String {
 /// Converts one input twice, with other settings for each side.
 fn two_ways(scratch: &Scratch, a: &str, b: &str) {
     for settings in [a, b] {
-        scratch.run(&format!("convert --input records in.json --set meta=false {settings}"), 0);
+        scratch.run(
+            &format!("convert --input records in.json --set meta=false {settings}"),
+            0,
+        );
     }
 }
 
@@ -20,10 +23,23 @@ fn it_reports_missing_repeated_and_differing_rows() {
     let fields = r#"[{"name":"id","type":"long"},{"name":"name","type":"string"}]"#;
     scratch.write(
         "a.avro",
-        avro_file(fields, &[row(10, "x"), row(2, "y"), row(3, "same"), row(4, "a"), row(6, "")], "deflate"),
+        avro_file(
+            fields,
+            &[
+                row(10, "x"),
+                row(2, "y"),
+                row(3, "same"),
+                row(4, "a"),
+                row(6, ""),
+            ],
+            "deflate",
+        ),
     );
     scratch
-        .write("b/1.json", lines(&[row(3, "same"), row(4, "b"), row(6, "")]))
+        .write(
+            "b/1.json",
+            lines(&[row(3, "same"), row(4, "b"), row(6, "")]),
+        )
         .write("b/2.json", lines(&[row(5, ""), row(6, "")]));
     let wanted = r#"A: 5 rows in 1 file, 5 current
 B: 5 rows in 2 files, 4 current
@@ -39,13 +55,18 @@ Rows that differ: 1
     ID=4: "a" in A, "b" in B
 "#;
     assert_eq!(scratch.run("compare a.avro b --key ID", 1).stdout, wanted);
-    scratch.run("compare a.avro b --key number", 2).says("has only id, name");
+    scratch
+        .run("compare a.avro b --key number", 2)
+        .says("has only id, name");
 }
 
 #[test]
 fn columns_differ_by_name_scale_and_unit_even_where_values_agree() {
     let scratch = Scratch::new();
-    scratch.write("in.json", r#"{"id":1,"price":"12.5","at":"2024-03-01T10:00:00.12Z","name":"x","extra":1}"#);
+    scratch.write(
+        "in.json",
+        r#"{"id":1,"price":"12.5","at":"2024-03-01T10:00:00.12Z","name":"x","extra":1}"#,
+    );
     two_ways(
         &scratch,
         "--set columns.price.type=decimal(9,2) --set columns.at.type=timestamp-millis --out a.avro",
@@ -60,13 +81,19 @@ fn columns_differ_by_name_scale_and_unit_even_where_values_agree() {
 ";
     let report = scratch.run("compare a.avro b.avro --key id", 1).stdout;
     assert!(report.ends_with(wanted), "{report}");
-    scratch.run("compare a.avro b.avro --key id --ignore price,at,name,extra", 0);
+    scratch.run(
+        "compare a.avro b.avro --key id --ignore price,at,name,extra",
+        0,
+    );
 }
 
 #[test]
 fn avro_equals_the_json_made_of_it_in_every_style() {
     let scratch = Scratch::new();
-    scratch.write("in.json", r#"{"id":1,"price":"12.5","day":"2024-03-01","text":"€\n","size":1e7}"#);
+    scratch.write(
+        "in.json",
+        r#"{"id":1,"price":"12.5","day":"2024-03-01","text":"€\n","size":1e7}"#,
+    );
     let types = "--set columns.price.type=decimal(9,2) --set columns.day.type=date";
     for style in ["standard", "hadoop", "hadoop-1.8"] {
         two_ways(
@@ -88,7 +115,13 @@ fn a_change_log_is_folded_to_its_current_rows() {
     let mut unsent = change(5, "", "update", 6, Some("b"));
     (unsent["name"], unsent["meta_missing"]) = (Value::Null, json!("name"));
     let log = [
-        change(1, "a later time beats a higher position", "update", 5, Some("a")),
+        change(
+            1,
+            "a later time beats a higher position",
+            "update",
+            5,
+            Some("a"),
+        ),
         change(1, "old", "insert", 4, Some("b")),
         change(2, "old", "insert", 4, Some("a")),
         change(2, "old", "delete", 4, Some("b")),
@@ -111,11 +144,15 @@ fn a_change_log_is_folded_to_its_current_rows() {
         (5, "not sent again"),
         (8, "loaded with the truncate"),
     ];
-    scratch
-        .write("log.json", lines(&log))
-        .write("now.json", lines(&current.map(|(id, name)| json!({ "id": id, "name": name }))));
+    scratch.write("log.json", lines(&log)).write(
+        "now.json",
+        lines(&current.map(|(id, name)| json!({ "id": id, "name": name }))),
+    );
     let report = scratch.run("compare log.json now.json --key id", 0).stdout;
-    assert!(report.starts_with("A: 15 rows in 1 file, 5 current"), "{report}");
+    assert!(
+        report.starts_with("A: 15 rows in 1 file, 5 current"),
+        "{report}"
+    );
 }
 
 #[test]
@@ -137,7 +174,9 @@ fn offsets_and_positions_settle_what_stamps_cannot() {
         row(5, "insert", 1000, (2, 0), "n"),
     ];
     let now = r#"{"id":2,"op":"insert"} {"id":3,"op":"update"} {"id":5,"op":"insert"}"#;
-    scratch.write("log.json", lines(&log)).write("now.json", now);
+    scratch
+        .write("log.json", lines(&log))
+        .write("now.json", now);
     scratch.run("compare log.json now.json --key id", 0);
 }
 
@@ -145,23 +184,41 @@ fn offsets_and_positions_settle_what_stamps_cannot() {
 fn a_key_that_is_null_in_every_row_is_an_error() {
     let scratch = Scratch::new();
     scratch.write("a.json", r#"{"id":null,"_id":1} {"id":null,"_id":2}"#);
-    scratch.run("compare a.json a.json --key id", 2).says("null in every row");
+    scratch
+        .run("compare a.json a.json --key id", 2)
+        .says("null in every row");
 }
 
 #[test]
 fn an_empty_container_keeps_its_columns() {
     let scratch = Scratch::new();
     scratch
-        .write("a.avro", avro_file(r#"[{"name":"id","type":"long"}]"#, &[], "null"))
+        .write(
+            "a.avro",
+            avro_file(r#"[{"name":"id","type":"long"}]"#, &[], "null"),
+        )
         .write("none.avro", avro_file("[]", &[], "null"));
     scratch.run("convert --input records a.avro --out b.avro", 0);
     scratch.run("compare a.avro b.avro --key id", 0);
-    assert!(scratch.run("compare b.avro none.avro --key id", 1).stdout.contains("id: only in A"));
+    assert!(
+        scratch
+            .run("compare b.avro none.avro --key id", 1)
+            .stdout
+            .contains("id: only in A")
+    );
 }
 
 #[test]
 fn a_damaged_side_is_an_error_and_not_a_verdict() {
     let scratch = Scratch::new();
-    scratch.write("a.json", "{\"id\":1}\n").write("b.json", "{\"id\":1}\n{\"id\":");
-    assert_eq!(scratch.run("compare a.json b.json --key id", 1).says("b.json: line 2").stdout, "");
+    scratch
+        .write("a.json", "{\"id\":1}\n")
+        .write("b.json", "{\"id\":1}\n{\"id\":");
+    assert_eq!(
+        scratch
+            .run("compare a.json b.json --key id", 1)
+            .says("b.json: line 2")
+            .stdout,
+        ""
+    );
 }

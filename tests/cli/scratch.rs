@@ -31,7 +31,10 @@ impl Scratch {
     /// `line` is split at spaces.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_lakefeed"));
-        command.args(line.split_whitespace()).current_dir(self.0.path()).env("NO_PROXY", "*");
+        command
+            .args(line.split_whitespace())
+            .current_dir(self.0.path())
+            .env("NO_PROXY", "*");
         command
     }
 
@@ -47,8 +50,9 @@ impl Scratch {
             let Ok(entries) = fs::read_dir(path) else {
                 return path.exists().then(|| path.into()).into_iter().collect();
             };
-            let visible =
-                entries.flatten().filter(|entry| !entry.file_name().to_string_lossy().starts_with(['_', '.']));
+            let visible = entries
+                .flatten()
+                .filter(|entry| !entry.file_name().to_string_lossy().starts_with(['_', '.']));
             visible.flat_map(|entry| walk(&entry.path())).collect()
         }
         let mut files = walk(&self.path(name));
@@ -59,8 +63,14 @@ impl Scratch {
     /// The rows of those files. Avro is read by apache-avro.
     pub fn rows(&self, name: &str) -> Vec<Value> {
         let read = |path: &PathBuf| -> Vec<Value> {
-            if path.extension().is_some_and(|extension| extension == "avro") {
-                let reader = apache_avro::Reader::new(std::io::BufReader::new(fs::File::open(path).unwrap())).unwrap();
+            if path
+                .extension()
+                .is_some_and(|extension| extension == "avro")
+            {
+                let reader = apache_avro::Reader::new(std::io::BufReader::new(
+                    fs::File::open(path).unwrap(),
+                ))
+                .unwrap();
                 return reader.map(|row| row.unwrap().try_into().unwrap()).collect();
             }
             json_lines(&fs::read_to_string(path).unwrap())
@@ -72,7 +82,8 @@ impl Scratch {
 impl Done {
     #[track_caller]
     pub fn of(output: Output, code: i32) -> Self {
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert_eq!(output.status.code(), Some(code), "{stdout:.2000}{stderr}");
         Self { stdout, stderr }
     }
@@ -84,13 +95,19 @@ impl Done {
     /// Checks that stderr has this text.
     #[track_caller]
     pub fn says(&self, text: &str) -> &Self {
-        assert!(self.stderr.contains(text), "no {text:?} in:\n{}", self.stderr);
+        assert!(
+            self.stderr.contains(text),
+            "no {text:?} in:\n{}",
+            self.stderr
+        );
         self
     }
 }
 
 fn json_lines(text: &str) -> Vec<Value> {
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 /// One column of whole numbers.
@@ -100,12 +117,20 @@ pub fn numbers(rows: &[Value], column: &str) -> Vec<i64> {
 
 /// An Avro container of `rows`, written by apache-avro. `fields` is the JSON of the record's fields.
 pub fn avro_file(fields: &str, rows: &[Value], codec: &str) -> Vec<u8> {
-    let schema =
-        apache_avro::Schema::parse_str(&format!(r#"{{"type":"record","name":"t","fields":{fields}}}"#)).unwrap();
-    let mut writer = apache_avro::Writer::with_codec(&schema, Vec::new(), codec.parse().unwrap()).unwrap();
+    let schema = apache_avro::Schema::parse_str(&format!(
+        r#"{{"type":"record","name":"t","fields":{fields}}}"#
+    ))
+    .unwrap();
+    let mut writer =
+        apache_avro::Writer::with_codec(&schema, Vec::new(), codec.parse().unwrap()).unwrap();
     for row in rows {
         writer
-            .append_value(apache_avro::types::Value::try_from(row.clone()).unwrap().resolve(&schema).unwrap())
+            .append_value(
+                apache_avro::types::Value::try_from(row.clone())
+                    .unwrap()
+                    .resolve(&schema)
+                    .unwrap(),
+            )
             .unwrap();
     }
     writer.into_inner().unwrap()

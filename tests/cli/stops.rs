@@ -12,13 +12,26 @@ const FETCH: i16 = 1;
 
 #[test]
 fn a_thousand_rejections_pause_that_topic_and_a_restart_goes_on() {
-    let pipeline = Pipeline::new(&[("orders", 1), ("other", 1)], &ORDERS.replace("'orders'", "'o*'"));
+    let pipeline = Pipeline::new(
+        &[("orders", 1), ("other", 1)],
+        &ORDERS.replace("'orders'", "'o*'"),
+    );
     pipeline.send("orders", 0, ["{"; 1200]);
     pipeline.send_ids("orders", 1, 0..5);
     let member = pipeline.start();
     let page = member.await_page("/readyz", "topic orders is paused");
-    assert_says(&page, &["503", "1000 messages in a row", "lakefeed replay -c shop.toml"]);
-    assert_says(&member.get("/metrics"), &["lakefeed_paused{topic=\"orders\",cause=\"rejections\"} 1"]);
+    assert_says(
+        &page,
+        &[
+            "503",
+            "1000 messages in a row",
+            "lakefeed replay -c shop.toml",
+        ],
+    );
+    assert_says(
+        &member.get("/metrics"),
+        &["lakefeed_paused{topic=\"orders\",cause=\"rejections\"} 1"],
+    );
     pipeline.send_ids("other", 1, 0..5);
     pipeline.await_ids("other", 0..5);
     assert_eq!(pipeline.rows("dead_letters").len(), 1000);
@@ -37,13 +50,19 @@ fn retention_stops_the_topic_until_the_gap_is_accepted() {
     pipeline.send_ids("orders", 1, 10..30);
     pipeline.send_ids("orders", 1, 30..40);
     pipeline.expire("orders", 0, 30);
-    let advice = ["offsets 10 to 29 of partition 0", "lakefeed offsets -c shop.toml --topic orders --accept-gap"];
+    let advice = [
+        "offsets 10 to 29 of partition 0",
+        "lakefeed offsets -c shop.toml --topic orders --accept-gap",
+    ];
     assert_says(&pipeline.expect("run --until-end", 1), &advice);
     assert_says(&pipeline.expect("status", 0), &advice);
 
     let member = pipeline.start();
     assert_says(&member.await_page("/readyz", "paused"), &advice);
-    assert_says(&pipeline.expect("offsets --topic orders --accept-gap --yes", 0), &["20 would never land"]);
+    assert_says(
+        &pipeline.expect("offsets --topic orders --accept-gap --yes", 0),
+        &["20 would never land"],
+    );
     pipeline.await_ids("orders", (0..10).chain(30..40));
     member.await_page("/readyz", "200 OK");
     pipeline.expect("audit", 0);
@@ -60,7 +79,14 @@ fn a_recreated_topic_stops_even_if_it_has_grown_past_the_offset() {
     pipeline.send_ids("orders", 1, 100..130);
     member.signal(libc::SIGCONT);
     let page = member.await_page("/readyz", "paused");
-    assert_says(&page, &["re-created", "offset 10 of partition 0", "--topic orders --to earliest"]);
+    assert_says(
+        &page,
+        &[
+            "re-created",
+            "offset 10 of partition 0",
+            "--topic orders --to earliest",
+        ],
+    );
     assert_eq!(pipeline.ids("orders").len(), 10);
     pipeline.expect("offsets --to earliest --yes", 0);
     pipeline.await_ids("orders", (0..10).chain(100..130));
@@ -73,12 +99,19 @@ fn a_deleted_state_is_not_taken_for_a_first_start() {
     let member = pipeline.start();
     pipeline.await_ids("orders", 0..10);
     member.await_page("/metrics", "lakefeed_rows_total{topic=\"orders\"} 10");
-    fs::rename(pipeline.lake().join("_state"), pipeline.home.path().join("moved")).unwrap();
+    fs::rename(
+        pipeline.lake().join("_state"),
+        pipeline.home.path().join("moved"),
+    )
+    .unwrap();
     pipeline.send_ids("orders", 1, 10..20);
     member.await_page("/readyz", "--to group:shop");
     member.stop();
 
-    assert_says(&pipeline.expect("run --until-end", 1), &["has no commit log", "--to group:shop"]);
+    assert_says(
+        &pipeline.expect("run --until-end", 1),
+        &["has no commit log", "--to group:shop"],
+    );
     pipeline.expect("offsets --to group:shop --yes", 0);
     pipeline.land();
     pipeline.await_ids("orders", 0..20);
@@ -87,7 +120,10 @@ fn a_deleted_state_is_not_taken_for_a_first_start() {
 #[test]
 fn a_corrupt_batch_is_read_again_and_then_stops_the_topic() {
     let pipeline = Pipeline::new(&[("orders", 1)], ORDERS);
-    let (topic, corrupt) = (CString::new("orders").unwrap(), Code::RD_KAFKA_RESP_ERR_INVALID_MSG as i32);
+    let (topic, corrupt) = (
+        CString::new("orders").unwrap(),
+        Code::RD_KAFKA_RESP_ERR_INVALID_MSG as i32,
+    );
     let spoil_a_fetch = || {
         // SAFETY: one error is announced, and one follows.
         unsafe {
@@ -108,7 +144,11 @@ fn a_corrupt_batch_is_read_again_and_then_stops_the_topic() {
     (0..50).for_each(|_| spoil_a_fetch());
     assert_says(
         &pipeline.expect("run --until-end", 1),
-        &["the batch at offsets 10 to", "of partition 0 is corrupt", "--partition 0 --to"],
+        &[
+            "the batch at offsets 10 to",
+            "of partition 0 is corrupt",
+            "--partition 0 --to",
+        ],
     );
     pipeline.await_ids("orders", 0..10);
 }
@@ -121,7 +161,10 @@ fn a_second_pipeline_into_the_same_table_is_refused_until_its_start_is_set() {
     pipeline.send_ids("orders", 1, 10..20);
     pipeline.configure("renamed", ORDERS);
     for command in ["check", "run"] {
-        assert_says(&pipeline.expect(command, 78), &["pipeline shop has already landed topic orders"]);
+        assert_says(
+            &pipeline.expect(command, 78),
+            &["pipeline shop has already landed topic orders"],
+        );
     }
     pipeline.expect("offsets --to group:shop --yes", 0);
     pipeline.land();
@@ -130,8 +173,10 @@ fn a_second_pipeline_into_the_same_table_is_refused_until_its_start_is_set() {
 
 #[test]
 fn a_table_that_cannot_be_written_holds_up_no_other_and_recovers() {
-    let pipeline =
-        Pipeline::new(&[("orders", 2), ("other", 1)], &(ORDERS.replace("'orders'", "'o*'") + "roll.size = '64KiB'"));
+    let pipeline = Pipeline::new(
+        &[("orders", 2), ("other", 1)],
+        &(ORDERS.replace("'orders'", "'o*'") + "roll.size = '64KiB'"),
+    );
     fs::create_dir(pipeline.lake()).unwrap();
     fs::write(pipeline.lake().join("orders"), "in the way").unwrap();
     // More than may be on its way to the lanes.
@@ -154,7 +199,10 @@ fn a_broker_outage_is_reported_and_ridden_out() {
     pipeline.await_ids("orders", 0..10);
     // SAFETY: the broker outlives both calls.
     unsafe { bindings::rd_kafka_mock_broker_set_down(pipeline.broker.native(), 1) };
-    assert_says(&pipeline.expect("run --until-end", 69), &["Kafka at 127.0.0.1:", "refused"]);
+    assert_says(
+        &pipeline.expect("run --until-end", 69),
+        &["Kafka at 127.0.0.1:", "refused"],
+    );
     member.await_page("/readyz", "Kafka at 127.0.0.1:");
     assert_says(&member.get("/healthz"), &["200 OK"]);
     unsafe { bindings::rd_kafka_mock_broker_set_up(pipeline.broker.native(), 1) };

@@ -20,7 +20,10 @@ fn fixture(name: &str) -> String {
 }
 
 fn messages() -> Vec<Value> {
-    fixture("messages.json").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    fixture("messages.json")
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 fn copy_lake(from: &Path, to: &Path) {
@@ -40,20 +43,36 @@ fn copy_lake(from: &Path, to: &Path) {
 
 /// The lake, its settings and its topics, as they were when release 0.1.0 stopped.
 fn released() -> Pipeline {
-    let pipeline = Pipeline::new(&[(ORDERS, 2), ("clicks", 1), ("steps", 1)], &fixture("streams.toml"));
+    let pipeline = Pipeline::new(
+        &[(ORDERS, 2), ("clicks", 1), ("steps", 1)],
+        &fixture("streams.toml"),
+    );
     pipeline.broker.hide_topic_ids();
     copy_lake(&Path::new(FIXTURE).join("lake"), &pipeline.lake());
-    messages().iter().for_each(|message| send(&pipeline, message));
+    messages()
+        .iter()
+        .for_each(|message| send(&pipeline, message));
     pipeline
 }
 
 fn send(pipeline: &Pipeline, message: &Value) {
-    let [key, value] = ["key", "value"].map(|part| (!message[part].is_null()).then(|| message[part].to_string()));
+    let [key, value] =
+        ["key", "value"].map(|part| (!message[part].is_null()).then(|| message[part].to_string()));
     let record = BaseRecord::to(message["topic"].as_str().unwrap())
         .partition(message["partition"].as_i64().unwrap() as i32)
         .timestamp(message["timestamp"].as_i64().unwrap());
-    let (key, payload) = (key.as_deref().map(str::as_bytes), value.as_deref().map(str::as_bytes));
-    pipeline.broker.send(BaseRecord { key, payload, ..record }).unwrap();
+    let (key, payload) = (
+        key.as_deref().map(str::as_bytes),
+        value.as_deref().map(str::as_bytes),
+    );
+    pipeline
+        .broker
+        .send(BaseRecord {
+            key,
+            payload,
+            ..record
+        })
+        .unwrap();
     pipeline.broker.flush().unwrap();
 }
 
@@ -64,7 +83,8 @@ fn change(second: i64, op: &str, row: Value) -> Value {
     message["timestamp"] = json!(time + 5000);
     message["key"]["payload"]["id"] = row["id"].clone();
     let payload = &mut message["value"]["payload"];
-    (payload["op"], payload["ts_ms"], payload["after"]) = (json!(op), json!(time + 5000), Value::Null);
+    (payload["op"], payload["ts_ms"], payload["after"]) =
+        (json!(op), json!(time + 5000), Value::Null);
     (payload["source"]["ts_ms"], payload["source"]["lsn"]) = (json!(time), json!(100 + second));
     payload[if op == "d" { "before" } else { "after" }] = row;
     message
@@ -72,7 +92,11 @@ fn change(second: i64, op: &str, row: Value) -> Value {
 
 fn altered(mut message: Value, alter: impl Fn(&mut Vec<Value>)) -> Value {
     for image in 0..2 {
-        alter(message["value"]["schema"]["fields"][image]["fields"].as_array_mut().unwrap());
+        alter(
+            message["value"]["schema"]["fields"][image]["fields"]
+                .as_array_mut()
+                .unwrap(),
+        );
     }
     message
 }
@@ -100,29 +124,49 @@ fn assert_current(pipeline: &Pipeline, table: &str, source: &[Value]) {
     let lines: String = source.iter().map(|row| format!("{row}\n")).collect();
     fs::write(pipeline.home.path().join("source.json"), lines).unwrap();
     let mut compare = std::process::Command::new(env!("CARGO_BIN_EXE_lakefeed"));
-    compare.args(["compare", &format!("lake/{table}"), "source.json", "--key", "id"]).current_dir(&pipeline.home);
+    compare
+        .args([
+            "compare",
+            &format!("lake/{table}"),
+            "source.json",
+            "--key",
+            "id",
+        ])
+        .current_dir(&pipeline.home);
     let report = crate::scratch::Done::of(compare.output().unwrap(), 0).stdout;
-    assert_says(report.lines().next().unwrap(), &[&format!(", {} current", source.len())]);
+    assert_says(
+        report.lines().next().unwrap(),
+        &[&format!(", {} current", source.len())],
+    );
 }
 
 /// The audit's counts for a topic: landed, dead letters, no row, missing and doubled.
 fn audited(pipeline: &Pipeline, topic: &str) -> Vec<i64> {
     let report = pipeline.expect("audit", 0);
     let line = report.lines().find(|line| line.starts_with(topic)).unwrap();
-    line.split_whitespace().skip(1).map(|count| count.parse().unwrap()).collect()
+    line.split_whitespace()
+        .skip(1)
+        .map(|count| count.parse().unwrap())
+        .collect()
 }
 
 #[test]
 fn landing_goes_on_with_nothing_lost_or_doubled() {
     let pipeline = released();
     assert_says(&pipeline.expect("status", 0), &[ORDERS, "clicks", "steps"]);
-    assert_says(&pipeline.expect("ddl", 0), &["orders_current", "steps_current", "clicks"]);
+    assert_says(
+        &pipeline.expect("ddl", 0),
+        &["orders_current", "steps_current", "clicks"],
+    );
     assert_current(&pipeline, "orders", &released_orders());
 
     send(&pipeline, &change(30, "u", order(1, "shipped", 1, UNSENT)));
     send(&pipeline, &change(31, "d", json!({ "id": 6 })));
     send(&pipeline, &change(32, "u", order(9, "paid", 9, UNSENT)));
-    send(&pipeline, &change(33, "c", order(2, "placed again", 2, "new")));
+    send(
+        &pipeline,
+        &change(33, "c", order(2, "placed again", 2, "new")),
+    );
     pipeline.send("clicks", 0, [r#"{"id":3,"page":"page 3"}"#]);
     pipeline.send("steps", 0, [r#"{"id":1,"meta_order":1}"#]);
     pipeline.land();
@@ -136,16 +180,37 @@ fn landing_goes_on_with_nothing_lost_or_doubled() {
     source[7] = order(9, "paid", 9, "changed after the upgrade");
     assert_current(&pipeline, "orders", &source);
     // The source's own `meta_order` keeps its name in the files, has another in the views, and orders no rows.
-    assert_eq!(pipeline.rows("steps").iter().filter_map(|row| row["meta_order"].as_i64()).sum::<i64>(), 9 + 8 + 1);
-    assert_current(&pipeline, "steps", &[json!({ "id": 0, "meta_order_2": 9 }), json!({ "id": 1, "meta_order_2": 1 })]);
+    assert_eq!(
+        pipeline
+            .rows("steps")
+            .iter()
+            .filter_map(|row| row["meta_order"].as_i64())
+            .sum::<i64>(),
+        9 + 8 + 1
+    );
+    assert_current(
+        &pipeline,
+        "steps",
+        &[
+            json!({ "id": 0, "meta_order_2": 9 }),
+            json!({ "id": 1, "meta_order_2": 1 }),
+        ],
+    );
     assert_says(&pipeline.expect("status", 0), &[ORDERS, "clicks", "steps"]);
-    assert_says(&pipeline.expect("ddl", 0), &["orders_current", "`meta_order_2`"]);
+    assert_says(
+        &pipeline.expect("ddl", 0),
+        &["orders_current", "`meta_order_2`"],
+    );
 }
 
 #[test]
 fn an_extract_is_not_loaded_again() {
     let pipeline = released();
-    fs::write(pipeline.home.path().join("extract.json"), fixture("extract.json")).unwrap();
+    fs::write(
+        pipeline.home.path().join("extract.json"),
+        fixture("extract.json"),
+    )
+    .unwrap();
     let load = "convert --input records extract.json --table orders --lake lake --as-of 2024-03-01T00:00:10Z";
     assert_says(&pipeline.expect(load, 0), &["already loaded"]);
     assert_eq!(pipeline.rows("orders").len(), 14 + 2);
@@ -154,7 +219,10 @@ fn an_extract_is_not_loaded_again() {
 #[test]
 fn old_dead_letters_replay_once_into_their_old_places() {
     let pipeline = released();
-    pipeline.configure("shop", &fixture("streams.toml").replace(r#"type = "int""#, r#"type = "long""#));
+    pipeline.configure(
+        "shop",
+        &fixture("streams.toml").replace(r#"type = "int""#, r#"type = "long""#),
+    );
     for _ in 0..2 {
         pipeline.expect("replay", 0);
         assert_eq!(pipeline.rows("orders").len(), 14 + 2 + 2);
@@ -176,7 +244,10 @@ fn the_first_message_after_the_upgrade_may_rename_a_column() {
     };
     let mut source: Vec<Value> = released_orders().into_iter().map(renamed).collect();
     source[0]["state"] = json!("shipped");
-    send(&pipeline, &altered(change(30, "u", source[0].clone()), rename));
+    send(
+        &pipeline,
+        &altered(change(30, "u", source[0].clone()), rename),
+    );
     pipeline.land();
     assert_current(&pipeline, "orders", &source);
 }
@@ -184,10 +255,13 @@ fn the_first_message_after_the_upgrade_may_rename_a_column() {
 #[test]
 fn the_first_message_after_the_upgrade_may_add_a_column_with_a_default() {
     let pipeline = released();
-    let add =
-        |columns: &mut Vec<Value>| columns.push(json!({ "field": "region", "type": "string", "default": "north" }));
+    let add = |columns: &mut Vec<Value>| {
+        columns.push(json!({ "field": "region", "type": "string", "default": "north" }))
+    };
     let mut source = released_orders();
-    source.iter_mut().for_each(|row| row["region"] = json!("north"));
+    source
+        .iter_mut()
+        .for_each(|row| row["region"] = json!("north"));
     source[0]["region"] = json!("south");
     send(&pipeline, &altered(change(30, "u", source[0].clone()), add));
     pipeline.land();

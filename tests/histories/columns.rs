@@ -34,7 +34,13 @@ pub struct Column {
 }
 
 impl Kind {
-    pub const FIRST: [Self; 5] = [Self::Text, Self::Int, Self::Decimal2, Self::Millis, Self::Boolean];
+    pub const FIRST: [Self; 5] = [
+        Self::Text,
+        Self::Int,
+        Self::Decimal2,
+        Self::Millis,
+        Self::Boolean,
+    ];
 
     pub fn retyped(self) -> Option<Self> {
         match self {
@@ -60,7 +66,12 @@ impl Kind {
     }
 
     pub fn text(self, value: i64) -> String {
-        let time = |digits: usize| format!("{:.digits$}", jiff::Timestamp::from_microsecond(value).unwrap());
+        let time = |digits: usize| {
+            format!(
+                "{:.digits$}",
+                jiff::Timestamp::from_microsecond(value).unwrap()
+            )
+        };
         match self {
             Self::Text if value < 0 => format!("text{value}"),
             Self::Int | Self::Text | Self::Boolean | Self::Long => value.to_string(),
@@ -95,7 +106,11 @@ impl Kind {
 
     pub fn canal_json(self, value: i64) -> String {
         let text = self.text(value);
-        format!("\"{}\"", text.strip_suffix('Z').map_or(text.clone(), |time| time.replace('T', " ")))
+        format!(
+            "\"{}\"",
+            text.strip_suffix('Z')
+                .map_or(text.clone(), |time| time.replace('T', " "))
+        )
     }
 
     pub fn mysql_type(self) -> &'static str {
@@ -141,14 +156,20 @@ impl Column {
     }
 
     pub fn random(&self, rng: &mut Rng) -> Option<i64> {
-        let value = if self.kind == Kind::Boolean { rng.i64(0..2) } else { self.kind.random(rng) };
+        let value = if self.kind == Kind::Boolean {
+            rng.i64(0..2)
+        } else {
+            self.kind.random(rng)
+        };
         (!self.is_nullable() || rng.u8(..8) > 0).then_some(value)
     }
 }
 
 /// A JSON object of the columns for which `value` gives JSON text.
 pub fn object(columns: &[Column], value: impl Fn(&Column) -> Option<String>) -> String {
-    let members = columns.iter().filter_map(|column| Some(format!("\"{}\":{}", column.name, value(column)?)));
+    let members = columns
+        .iter()
+        .filter_map(|column| Some(format!("\"{}\":{}", column.name, value(column)?)));
     format!("{{{}}}", members.collect::<Vec<_>>().join(","))
 }
 

@@ -42,11 +42,41 @@ impl Event {
     /// The events that a stream of `producer` can show.
     pub fn all_of(producer: Producer) -> BTreeSet<Self> {
         use Event::*;
-        let mut all = BTreeSet::from([Insert, Update, Delete, Unsent, KeyChange, LockWait, CompressedTransaction]);
-        all.extend([SnapshotWithHeldChanges, Resend, ResendAcrossAlter, AddedPartition, RecreatedTopic, Rewind]);
-        all.extend([Extract, CompleteExtract, LossAndRetire, DeadLetter, Add, AddWithDefault, Drop]);
+        let mut all = BTreeSet::from([
+            Insert,
+            Update,
+            Delete,
+            Unsent,
+            KeyChange,
+            LockWait,
+            CompressedTransaction,
+        ]);
+        all.extend([
+            SnapshotWithHeldChanges,
+            Resend,
+            ResendAcrossAlter,
+            AddedPartition,
+            RecreatedTopic,
+            Rewind,
+        ]);
+        all.extend([
+            Extract,
+            CompleteExtract,
+            LossAndRetire,
+            DeadLetter,
+            Add,
+            AddWithDefault,
+            Drop,
+        ]);
         if producer != Producer::Maxwell {
-            all.extend([Truncate, Rename, RetypeDecimal, RetypeInt, RetypeMillis, RetypeBoolean]);
+            all.extend([
+                Truncate,
+                Rename,
+                RetypeDecimal,
+                RetypeInt,
+                RetypeMillis,
+                RetypeBoolean,
+            ]);
         }
         if producer.is_debezium() {
             all.extend([TruncateInOneMillisecond, FailOver, Tombstone]);
@@ -67,8 +97,14 @@ pub type Topic = Vec<Vec<Record>>;
 
 /// What an operator does beside the stream.
 pub enum Job {
-    Extract { as_of: i64, rows: Vec<String>, is_complete: bool },
-    Retire { before: i64 },
+    Extract {
+        as_of: i64,
+        rows: Vec<String>,
+        is_complete: bool,
+    },
+    Retire {
+        before: i64,
+    },
 }
 
 pub struct CurrentRow {

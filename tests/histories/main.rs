@@ -12,10 +12,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
+use lakefeed::inspect::compare::{Options, compare};
+use lakefeed::lake;
 use lakefeed::lake::format::Encoding;
-use lakefeed::lake::{self, Lake, LayoutSettings};
-use lakefeed::pipeline::batch::Inputs;
-use lakefeed::pipeline::compare::{Options, compare};
+use lakefeed::lake::{Lake, LayoutSettings};
+use lakefeed::pipeline::convert::Inputs;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
@@ -32,7 +33,11 @@ fn generate(producer: Producer, seed: u64) -> (History, Rng) {
 }
 
 fn encoding(seed: u64) -> Encoding {
-    if seed.is_multiple_of(2) { Encoding::AVRO } else { Encoding::JSON }
+    if seed.is_multiple_of(2) {
+        Encoding::AVRO
+    } else {
+        Encoding::JSON
+    }
 }
 
 /// Lands the history as the table `name`, and has `compare` hold it against the source's rows.
@@ -46,15 +51,31 @@ fn check(
     let (lake, name) = place;
     let landed = landing::land(history, name, rng)?;
     landed.write(lake, encoding)?;
-    let lines =
-        history.rows.iter().map(|row| object(&history.columns, |it| Some(cell(&row.values, it, Kind::json))) + "\n");
+    let lines = history.rows.iter().map(|row| {
+        object(&history.columns, |it| {
+            Some(cell(&row.values, it, Kind::json))
+        }) + "\n"
+    });
     let source = lake.join(format!("_{name}.json"));
     fs::write(&source, lines.collect::<String>())?;
 
-    let find = |path: &Path| Inputs::find(&[path.display().to_string()], &Default::default(), runtime.handle());
-    let options = Options { key: vec!["id".into()], ignore: history.dropped.clone(), examples: 5 };
+    let find = |path: &Path| {
+        Inputs::find(
+            &[path.display().to_string()],
+            &Default::default(),
+            runtime.handle(),
+        )
+    };
+    let options = Options {
+        key: vec!["id".into()],
+        ignore: history.dropped.clone(),
+        examples: 5,
+    };
     let report = compare([&find(&lake.join(name))?, &find(&source)?], &options)?;
-    ensure!(report.is_same(), "A is the lake and B is the source\n{report}");
+    ensure!(
+        report.is_same(),
+        "A is the lake and B is the source\n{report}"
+    );
     Ok(landed)
 }
 
@@ -62,15 +83,34 @@ fn current_rows_equal_the_source(producer: Producer) {
     let runtime = Runtime::new().unwrap();
     let (mut events, mut failures) = (BTreeSet::new(), Vec::new());
     for seed in 0..HISTORIES_PER_PRODUCER {
-        let ((mut history, mut rng), lake) = (generate(producer, seed), tempfile::tempdir().unwrap());
-        if let Err(error) = check(&mut history, &mut rng, (lake.path(), "t"), encoding(seed), &runtime) {
-            failures.push((history.steps.len(), format!("seed {seed}\n{}\n{error:#}", history.steps.join("\n"))));
+        let ((mut history, mut rng), lake) =
+            (generate(producer, seed), tempfile::tempdir().unwrap());
+        if let Err(error) = check(
+            &mut history,
+            &mut rng,
+            (lake.path(), "t"),
+            encoding(seed),
+            &runtime,
+        ) {
+            failures.push((
+                history.steps.len(),
+                format!("seed {seed}\n{}\n{error:#}", history.steps.join("\n")),
+            ));
         }
         events.extend(history.events);
     }
     failures.sort();
-    let shortest: Vec<&str> = failures.iter().take(3).map(|(_, text)| text.as_str()).collect();
-    assert!(failures.is_empty(), "{} histories end wrong. The shortest:\n\n{}", failures.len(), shortest.join("\n\n"));
+    let shortest: Vec<&str> = failures
+        .iter()
+        .take(3)
+        .map(|(_, text)| text.as_str())
+        .collect();
+    assert!(
+        failures.is_empty(),
+        "{} histories end wrong. The shortest:\n\n{}",
+        failures.len(),
+        shortest.join("\n\n")
+    );
     assert_eq!(events, Event::all_of(producer));
 }
 
@@ -99,23 +139,46 @@ fn maxwell() {
 #[test]
 fn sample_lake() {
     let (runtime, temporary) = (Runtime::new().unwrap(), tempfile::tempdir().unwrap());
-    let path = std::env::var_os("LAKEFEED_SAMPLE_LAKE").map_or(temporary.path().to_owned(), PathBuf::from);
+    let path =
+        std::env::var_os("LAKEFEED_SAMPLE_LAKE").map_or(temporary.path().to_owned(), PathBuf::from);
     let lake = Lake::open(&lake::Settings::new(path.to_str().unwrap())).unwrap();
     let (mut events, mut tables) = (BTreeSet::new(), serde_json::Map::new());
-    for (producer, first_seed) in Producer::ALL.into_iter().flat_map(|producer| [(producer, 0), (producer, 1)]) {
+    for (producer, first_seed) in Producer::ALL
+        .into_iter()
+        .flat_map(|producer| [(producer, 0), (producer, 1)])
+    {
         let worth = |&seed: &u64| {
             let history = generate(producer, seed).0;
             let has_missing = history.rows.iter().any(|row| !row.missing.is_empty());
-            (has_missing, history.events.difference(&events).count(), history.events.len() + history.rows.len())
+            (
+                has_missing,
+                history.events.difference(&events).count(),
+                history.events.len() + history.rows.len(),
+            )
         };
         let seed = (first_seed..200).step_by(2).max_by_key(worth).unwrap();
-        let (name, (mut history, mut rng)) = (format!("{producer:?}_{seed}").to_lowercase(), generate(producer, seed));
-        let landed = check(&mut history, &mut rng, (&path, &name), encoding(seed), &runtime).unwrap();
+        let (name, (mut history, mut rng)) = (
+            format!("{producer:?}_{seed}").to_lowercase(),
+            generate(producer, seed),
+        );
+        let landed = check(
+            &mut history,
+            &mut rng,
+            (&path, &name),
+            encoding(seed),
+            &runtime,
+        )
+        .unwrap();
 
         // The table's record publishes the schema itself.
         fs::remove_file(path.join(format!("{name}.avsc"))).unwrap();
-        let layout = LayoutSettings { format: Some(encoding(seed).format), ..LayoutSettings::default() };
-        runtime.block_on(lake.tables(None, layout).grow(None, &landed.table.unwrap())).unwrap();
+        let layout = LayoutSettings {
+            format: Some(encoding(seed).format),
+            ..LayoutSettings::default()
+        };
+        runtime
+            .block_on(lake.tables(None, layout).grow(None, &landed.table.unwrap()))
+            .unwrap();
         tables.insert(name, described(&history));
         events.extend(history.events);
     }
@@ -126,10 +189,18 @@ fn sample_lake() {
 fn described(history: &History) -> Value {
     let columns = history.columns.iter();
     let rows = history.rows.iter().map(|row| {
-        let values =
-            columns.clone().map(|it| (it.name.clone(), row.values[&it.number].map(|value| it.kind.text(value))));
+        let values = columns.clone().map(|it| {
+            (
+                it.name.clone(),
+                row.values[&it.number].map(|value| it.kind.text(value)),
+            )
+        });
         json!({"values": Value::from_iter(values), "missing": row.missing})
     });
-    let kinds = Value::from_iter(columns.clone().map(|column| (column.name.clone(), format!("{:?}", column.kind))));
+    let kinds = Value::from_iter(
+        columns
+            .clone()
+            .map(|column| (column.name.clone(), format!("{:?}", column.kind))),
+    );
     json!({"kinds": kinds, "dropped": history.dropped, "rows": Value::from_iter(rows)})
 }

@@ -52,8 +52,13 @@ pub struct Change {
 
 impl Definition {
     pub fn new(columns: Vec<Column>, made: usize) -> Rc<Self> {
-        let connect_fields = Value::from_iter(columns.iter().map(Column::connect_field)).to_string();
-        Rc::new(Self { columns, made, connect_fields })
+        let connect_fields =
+            Value::from_iter(columns.iter().map(Column::connect_field)).to_string();
+        Rc::new(Self {
+            columns,
+            made,
+            connect_fields,
+        })
     }
 }
 
@@ -64,12 +69,19 @@ impl Change {
 
     fn sent_columns(&self, spell: fn(Kind, i64) -> String) -> String {
         let is_sent = |column: &Column| !self.unsent.contains(&column.number);
-        object(&self.definition.columns, |column| is_sent(column).then(|| cell(&self.row, column, spell)))
+        object(&self.definition.columns, |column| {
+            is_sent(column).then(|| cell(&self.row, column, spell))
+        })
     }
 }
 
 impl Producer {
-    pub const ALL: [Self; 4] = [Self::DebeziumPostgres, Self::DebeziumMysql, Self::Canal, Self::Maxwell];
+    pub const ALL: [Self; 4] = [
+        Self::DebeziumPostgres,
+        Self::DebeziumMysql,
+        Self::Canal,
+        Self::Maxwell,
+    ];
 
     pub fn input(self) -> Input {
         match self {
@@ -84,10 +96,13 @@ impl Producer {
     }
 
     pub fn key(self, key: i64) -> Option<String> {
-        let schema = r#"{"type":"struct","name":"shop.t.Key","fields":[{"type":"int32","field":"id"}]}"#;
+        let schema =
+            r#"{"type":"struct","name":"shop.t.Key","fields":[{"type":"int32","field":"id"}]}"#;
         match self {
             Self::Canal => None,
-            Self::Maxwell => Some(format!(r#"{{"database":"shop","table":"t","pk.id":{key}}}"#)),
+            Self::Maxwell => Some(format!(
+                r#"{{"database":"shop","table":"t","pk.id":{key}}}"#
+            )),
             _ => Some(format!(r#"{{"schema":{schema},"payload":{{"id":{key}}}}}"#)),
         }
     }
@@ -103,14 +118,26 @@ impl Producer {
     /// A row as a batch job would extract it from this producer's database.
     pub fn extracted(self, definition: &Definition, row: &Row) -> String {
         if self == Self::Maxwell {
-            return object(&definition.columns, |column| Some(cell(row, column, Kind::json)));
+            return object(&definition.columns, |column| {
+                Some(cell(row, column, Kind::json))
+            });
         }
-        let payload = object(&definition.columns, |column| Some(cell(row, column, Kind::connect_json)));
-        format!(r#"{{"schema":{{"type":"struct","fields":{}}},"payload":{payload}}}"#, definition.connect_fields)
+        let payload = object(&definition.columns, |column| {
+            Some(cell(row, column, Kind::connect_json))
+        });
+        format!(
+            r#"{{"schema":{{"type":"struct","fields":{}}},"payload":{payload}}}"#,
+            definition.connect_fields
+        )
     }
 
     fn debezium(self, change: &Change, sent: i64) -> String {
-        let Change { definition, time, position, .. } = change;
+        let Change {
+            definition,
+            time,
+            position,
+            ..
+        } = change;
         let row = || {
             object(&definition.columns, |column| {
                 Some(if change.unsent.contains(&column.number) {
@@ -126,7 +153,9 @@ impl Producer {
             Op::Update => ("u", "false", null(), row()),
             Op::Delete => ("d", "false", row(), null()),
             Op::Truncate => ("t", "false", null(), null()),
-            Op::Snapshot { is_first } => ("r", if is_first { "first" } else { "true" }, null(), row()),
+            Op::Snapshot { is_first } => {
+                ("r", if is_first { "first" } else { "true" }, null(), row())
+            }
         };
         let place = if self == Self::DebeziumPostgres {
             format!(r#""connector":"postgresql","schema":"public","ts_ms":{time},"lsn":{position}"#)
@@ -140,14 +169,20 @@ impl Producer {
         let [old, new] = ["before", "after"].map(|side| {
             format!(r#"{{"type":"struct","name":"shop.t.Value","optional":true,"field":"{side}","fields":{fields}}}"#)
         });
-        let source = format!(r#"{{"name":"shop","db":"shop","table":"t","snapshot":"{snapshot}",{place}}}"#);
-        let payload = format!(r#"{{"before":{before},"after":{after},"source":{source},"op":"{op}","ts_ms":{sent}}}"#);
+        let source =
+            format!(r#"{{"name":"shop","db":"shop","table":"t","snapshot":"{snapshot}",{place}}}"#);
+        let payload = format!(
+            r#"{{"before":{before},"after":{after},"source":{source},"op":"{op}","ts_ms":{sent}}}"#
+        );
         format!(r#"{{"schema":{{"type":"struct","fields":[{old},{new}]}},"payload":{payload}}}"#)
     }
 }
 
 fn canal(change: &Change, sent: i64) -> String {
-    let head = format!(r#""id":1,"database":"shop","table":"t","es":{},"ts":{sent}"#, change.time / 1_000 * 1_000);
+    let head = format!(
+        r#""id":1,"database":"shop","table":"t","es":{},"ts":{sent}"#,
+        change.time / 1_000 * 1_000
+    );
     let op = match change.op {
         Op::Insert => "INSERT",
         Op::Update => "UPDATE",
@@ -155,10 +190,16 @@ fn canal(change: &Change, sent: i64) -> String {
         Op::Snapshot { .. } => "INIT",
         Op::Truncate => return format!(r#"{{{head},"type":"TRUNCATE","isDdl":true}}"#),
     };
-    let types = object(&change.definition.columns, |column| Some(format!("\"{}\"", column.kind.mysql_type())));
-    let old = change.old_key.map_or_else(|| "null".to_owned(), |key| format!(r#"[{{"id":"{key}"}}]"#));
+    let types = object(&change.definition.columns, |column| {
+        Some(format!("\"{}\"", column.kind.mysql_type()))
+    });
+    let old = change
+        .old_key
+        .map_or_else(|| "null".to_owned(), |key| format!(r#"[{{"id":"{key}"}}]"#));
     let row = change.sent_columns(Kind::canal_json);
-    format!(r#"{{{head},"type":"{op}","pkNames":["id"],"mysqlType":{types},"data":[{row}],"old":{old}}}"#)
+    format!(
+        r#"{{{head},"type":"{op}","pkNames":["id"],"mysqlType":{types},"data":[{row}],"old":{old}}}"#
+    )
 }
 
 fn maxwell(change: &Change) -> String {
@@ -169,7 +210,10 @@ fn maxwell(change: &Change) -> String {
         Op::Snapshot { .. } => "bootstrap-insert",
         Op::Truncate => unreachable!("Maxwell sends no truncates"),
     };
-    let old = change.old_key.map(|key| format!(r#","old":{{"id":{key}}}"#)).unwrap_or_default();
+    let old = change
+        .old_key
+        .map(|key| format!(r#","old":{{"id":{key}}}"#))
+        .unwrap_or_default();
     let (seconds, row) = (change.time / 1_000, change.sent_columns(Kind::json));
     format!(r#"{{"database":"shop","table":"t","type":"{op}","ts":{seconds},"data":{row}{old}}}"#)
 }

@@ -42,9 +42,25 @@ pub fn history(producer: Producer, rng: &mut Rng) -> History {
     allowed.retain(|event| *event <= Event::Unsent || rng.u8(..10) < share);
     let mut kinds = kinds(producer).to_vec();
     rng.shuffle(&mut kinds);
-    let name = |number| if number == KEY { "id".to_owned() } else { format!("c{number}") };
-    let column = |(number, kind)| Column { number, name: name(number), kind, default: None };
-    let columns: Vec<Column> = [Kind::Int].into_iter().chain(kinds).enumerate().map(column).collect();
+    let name = |number| {
+        if number == KEY {
+            "id".to_owned()
+        } else {
+            format!("c{number}")
+        }
+    };
+    let column = |(number, kind)| Column {
+        number,
+        name: name(number),
+        kind,
+        default: None,
+    };
+    let columns: Vec<Column> = [Kind::Int]
+        .into_iter()
+        .chain(kinds)
+        .enumerate()
+        .map(column)
+        .collect();
     let history = History {
         producer,
         topics: vec![(0..rng.usize(1..=3)).map(|_| Vec::new()).collect()],
@@ -76,7 +92,11 @@ pub fn history(producer: Producer, rng: &mut Rng) -> History {
 
 /// Without a schema, a decimal or a time would land as a plain number or text.
 fn kinds(producer: Producer) -> &'static [Kind] {
-    if producer == Producer::Maxwell { &[Kind::Text, Kind::Int, Kind::Text] } else { &Kind::FIRST }
+    if producer == Producer::Maxwell {
+        &[Kind::Text, Kind::Int, Kind::Text]
+    } else {
+        &Kind::FIRST
+    }
 }
 
 impl Source<'_> {
@@ -96,10 +116,14 @@ impl Source<'_> {
                 true
             }
             Event::RecreatedTopic => {
-                self.history.topics.push((0..self.rng.usize(1..=3)).map(|_| Vec::new()).collect());
+                self.history
+                    .topics
+                    .push((0..self.rng.usize(1..=3)).map(|_| Vec::new()).collect());
                 true
             }
-            Event::Extract | Event::CompleteExtract => self.extract(event == Event::CompleteExtract),
+            Event::Extract | Event::CompleteExtract => {
+                self.extract(event == Event::CompleteExtract)
+            }
             Event::LossAndRetire => self.lose_changes_and_retire(),
             _ if event >= Event::Rename => self.alter(event),
             // The others happen within a write, or while the topic is read.
@@ -129,7 +153,15 @@ impl Source<'_> {
     fn change(&mut self, op: Op, row: Row) -> Change {
         self.position += 10;
         let (definition, time, position) = (self.definition.clone(), self.now, self.position);
-        Change { op, definition, row, unsent: Vec::new(), old_key: None, time, position }
+        Change {
+            op,
+            definition,
+            row,
+            unsent: Vec::new(),
+            old_key: None,
+            time,
+            position,
+        }
     }
 
     fn write_and_send(&mut self) {
@@ -152,7 +184,12 @@ impl Source<'_> {
     }
 
     fn insert(&mut self, key: i64) {
-        let mut row: Row = self.definition.columns.iter().map(|it| (it.number, it.random(self.rng))).collect();
+        let mut row: Row = self
+            .definition
+            .columns
+            .iter()
+            .map(|it| (it.number, it.random(self.rng)))
+            .collect();
         row.insert(KEY, Some(key));
         self.table.insert(key, row.clone());
         self.history.events.insert(Event::Insert);
@@ -166,7 +203,10 @@ impl Source<'_> {
         for column in &self.definition.clone().columns[1..] {
             if self.rng.u8(..3) == 0 {
                 change.row.insert(column.number, column.random(self.rng));
-            } else if self.may_go_unsent(column) && old[&column.number].is_some() && self.happens(Event::Unsent, 2) {
+            } else if self.may_go_unsent(column)
+                && old[&column.number].is_some()
+                && self.happens(Event::Unsent, 2)
+            {
                 change.unsent.push(column.number);
             }
         }
@@ -177,7 +217,11 @@ impl Source<'_> {
         if other != key && !self.table.contains_key(&other) && self.happens(Event::KeyChange, 2) {
             change.row.insert(KEY, Some(other));
             if self.history.producer.is_debezium() {
-                self.waiting.push(Change { op: Op::Delete, row: old, ..change.clone() });
+                self.waiting.push(Change {
+                    op: Op::Delete,
+                    row: old,
+                    ..change.clone()
+                });
                 change.op = Op::Insert;
             } else {
                 change.old_key = Some(key);
@@ -189,7 +233,11 @@ impl Source<'_> {
 
     /// Maxwell declares no columns, so the table would never have one that no row has named.
     fn may_go_unsent(&self, column: &Column) -> bool {
-        let is_named = || self.told.values().any(|told| told.columns.contains(&column.number));
+        let is_named = || {
+            self.told
+                .values()
+                .any(|told| told.columns.contains(&column.number))
+        };
         column.kind == Kind::Text && (self.history.producer != Producer::Maxwell || is_named())
     }
 
@@ -204,7 +252,10 @@ impl Source<'_> {
     fn send(&mut self, change: &Change) {
         let (producer, time) = (self.history.producer, self.now);
         let topic = self.history.topics.last_mut().unwrap();
-        let partition = change.key().map_or_else(|| self.rng.usize(..topic.len()), |key| key as usize % topic.len());
+        let partition = change.key().map_or_else(
+            || self.rng.usize(..topic.len()),
+            |key| key as usize % topic.len(),
+        );
         let key = change.key().and_then(|key| producer.key(key));
         self.history.steps.push(format!(
             "sent at {} to {partition}/{}: {:?} of {:?} from {:?} at {}, without {:?}",
@@ -216,9 +267,17 @@ impl Source<'_> {
             change.time - START,
             change.unsent,
         ));
-        topic[partition].push(Record { key: key.clone(), value: Some(producer.value(change, time)), time });
+        topic[partition].push(Record {
+            key: key.clone(),
+            value: Some(producer.value(change, time)),
+            time,
+        });
         if change.op == Op::Delete && self.happens(Event::Tombstone, 1) {
-            self.history.topics.last_mut().unwrap()[partition].push(Record { key, value: None, time });
+            self.history.topics.last_mut().unwrap()[partition].push(Record {
+                key,
+                value: None,
+                time,
+            });
         }
         tell(&mut self.told, change);
     }
@@ -244,7 +303,9 @@ impl Source<'_> {
 
     fn compressed_transaction(&mut self) -> bool {
         (0..3).for_each(|_| self.write());
-        self.waiting.iter_mut().for_each(|change| (change.position, change.time) = (self.position, self.now));
+        self.waiting
+            .iter_mut()
+            .for_each(|change| (change.position, change.time) = (self.position, self.now));
         self.send_waiting();
         true
     }
@@ -257,7 +318,12 @@ impl Source<'_> {
                 self.write();
             }
             self.tick();
-            let change = self.change(Op::Snapshot { is_first: index == 0 }, row);
+            let change = self.change(
+                Op::Snapshot {
+                    is_first: index == 0,
+                },
+                row,
+            );
             self.send(&change);
         }
         let has_held_changes = !self.waiting.is_empty();
@@ -280,7 +346,11 @@ impl Source<'_> {
     /// It reads each key at another moment, and all its rows count as of its start.
     fn extract(&mut self, is_complete: bool) -> bool {
         let as_of = self.now + 1;
-        let mut told = if is_complete { BTreeMap::new() } else { self.told.clone() };
+        let mut told = if is_complete {
+            BTreeMap::new()
+        } else {
+            self.told.clone()
+        };
         let (mut rows, sent_before) = (Vec::new(), self.sent.len());
         for key in 0..KEYS {
             if self.rng.u8(..3) == 0 {
@@ -288,16 +358,29 @@ impl Source<'_> {
             }
             if let Some(row) = self.table.get(&key).cloned() {
                 rows.push(self.history.producer.extracted(&self.definition, &row));
-                tell(&mut told, &self.change(Op::Snapshot { is_first: false }, row));
+                tell(
+                    &mut told,
+                    &self.change(Op::Snapshot { is_first: false }, row),
+                );
             }
         }
-        self.sent[sent_before..].iter().for_each(|change| tell(&mut told, change));
+        self.sent[sent_before..]
+            .iter()
+            .for_each(|change| tell(&mut told, change));
         self.told = told;
         self.tick();
-        self.history.steps.push(format!("extract of {} rows as of {}", rows.len(), as_of - START));
+        self.history.steps.push(format!(
+            "extract of {} rows as of {}",
+            rows.len(),
+            as_of - START
+        ));
         // `convert` refuses to call a file without rows complete.
         let has_rows = !rows.is_empty();
-        self.history.jobs.extend(has_rows.then_some(Job::Extract { as_of, rows, is_complete }));
+        self.history.jobs.extend(has_rows.then_some(Job::Extract {
+            as_of,
+            rows,
+            is_complete,
+        }));
         has_rows
     }
 
@@ -325,46 +408,88 @@ impl Source<'_> {
             Event::Add | Event::AddWithDefault => {
                 let kind = *self.rng.choice(kinds(self.history.producer)).unwrap();
                 let default = (event == Event::AddWithDefault).then(|| kind.random(self.rng));
-                self.table.values_mut().for_each(|row| row.extend([(made, default)]));
-                columns.push(Column { number: made, name: format!("c{made}"), kind, default });
+                self.table
+                    .values_mut()
+                    .for_each(|row| row.extend([(made, default)]));
+                columns.push(Column {
+                    number: made,
+                    name: format!("c{made}"),
+                    kind,
+                    default,
+                });
                 made += 1;
             }
-            Event::Drop if count > 3 => self.history.dropped.push(columns.remove(self.rng.usize(1..count)).name),
+            Event::Drop if count > 3 => self
+                .history
+                .dropped
+                .push(columns.remove(self.rng.usize(1..count)).name),
             // In the last place, a rename cannot be told from a drop and an add.
             Event::Rename => columns[self.rng.usize(1..count - 1)].name.push('r'),
-            _ => match columns[1..].iter_mut().find(|column| Some(column.kind) == retyped) {
+            _ => match columns[1..]
+                .iter_mut()
+                .find(|column| Some(column.kind) == retyped)
+            {
                 Some(column) => column.kind = column.kind.retyped().unwrap(),
                 None => return false,
             },
         }
-        let spelled = columns.iter().map(|Column { name, kind, .. }| format!("{name}:{kind:?}"));
-        self.history.steps.push(format!("columns are now {}", spelled.collect::<Vec<_>>().join(" ")));
+        let spelled = columns
+            .iter()
+            .map(|Column { name, kind, .. }| format!("{name}:{kind:?}"));
+        self.history.steps.push(format!(
+            "columns are now {}",
+            spelled.collect::<Vec<_>>().join(" ")
+        ));
         self.definition = Definition::new(columns, made);
         true
     }
 
     fn finish(self) -> History {
-        let (columns, declares_defaults) = (self.definition.columns.clone(), self.history.producer.is_debezium());
+        let (columns, declares_defaults) = (
+            self.definition.columns.clone(),
+            self.history.producer.is_debezium(),
+        );
         let current = |(key, mut values): (i64, Row)| {
             let told = &self.told[&key];
             let has_default = |it: &Column| {
-                declares_defaults && it.default.is_some() && told.made.is_some_and(|made| made <= it.number)
+                declares_defaults
+                    && it.default.is_some()
+                    && told.made.is_some_and(|made| made <= it.number)
             };
-            let unknown: Vec<_> =
-                columns.iter().filter(|it| !told.columns.contains(&it.number) && !has_default(it)).collect();
+            let unknown: Vec<_> = columns
+                .iter()
+                .filter(|it| !told.columns.contains(&it.number) && !has_default(it))
+                .collect();
             values.extend(unknown.iter().map(|column| (column.number, None)));
-            CurrentRow { values, missing: unknown.iter().map(|column| column.name.clone()).collect() }
+            CurrentRow {
+                values,
+                missing: unknown.iter().map(|column| column.name.clone()).collect(),
+            }
         };
-        History { rows: self.table.into_iter().map(current).collect(), columns, ..self.history }
+        History {
+            rows: self.table.into_iter().map(current).collect(),
+            columns,
+            ..self.history
+        }
     }
 }
 
 fn tell(told: &mut BTreeMap<i64, Told>, change: &Change) {
-    let Some(key) = change.key() else { return told.clear() };
-    told.retain(|&other, _| Some(other) != change.old_key && (other != key || change.op != Op::Delete));
+    let Some(key) = change.key() else {
+        return told.clear();
+    };
+    told.retain(|&other, _| {
+        Some(other) != change.old_key && (other != key || change.op != Op::Delete)
+    });
     if change.op != Op::Delete {
         let (told, definition) = (told.entry(key).or_default(), &change.definition);
-        told.columns.extend(definition.columns.iter().map(|it| it.number).filter(|it| !change.unsent.contains(it)));
+        told.columns.extend(
+            definition
+                .columns
+                .iter()
+                .map(|it| it.number)
+                .filter(|it| !change.unsent.contains(it)),
+        );
         told.made = told.made.into_iter().chain([definition.made]).min();
     }
 }

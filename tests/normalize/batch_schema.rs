@@ -1,8 +1,8 @@
 //! Adopted schemas.
 
 use apache_avro::types::Value as Avro;
-use lakefeed::normalize::schema::Audience;
 use lakefeed::normalize::*;
+use lakefeed::table::Audience;
 use serde_json::{Value, json};
 
 use crate::stream::*;
@@ -12,7 +12,11 @@ fn sqoop(name: &str, ty: &str, sql_type: i32) -> Value {
 }
 
 fn adopting(fields: Value, input: Input, time_zone: &str) -> Stream {
-    Stream::with(Settings { schema: batch_schema(fields), source_time_zone: zone(time_zone), ..Settings::new(input) })
+    Stream::with(Settings {
+        schema: batch_schema(fields),
+        source_time_zone: zone(time_zone),
+        ..Settings::new(input)
+    })
 }
 
 pub fn container(schema: &str, rows: impl IntoIterator<Item = Avro>) -> Vec<u8> {
@@ -62,14 +66,22 @@ fn sqoops_longs_give_the_instants_that_the_same_text_gives() {
             &batch_schema(json!([sqoop("AT", "long", 93)])).unwrap().text,
             [Avro::try_from(json!({"AT": millis})).unwrap()],
         );
-        assert_eq!(stream.rows_of(&message(&file)), from_text, "{text} in {time_zone}");
+        assert_eq!(
+            stream.rows_of(&message(&file)),
+            from_text,
+            "{text} in {time_zone}"
+        );
     }
 }
 
 #[test]
 fn sqoops_conventions_are_kept() {
-    let fields =
-        json!([sqoop("D", "long", 91), sqoop("T", "long", 92), sqoop("S", "string", 93), sqoop("N", "string", 2)]);
+    let fields = json!([
+        sqoop("D", "long", 91),
+        sqoop("T", "long", 92),
+        sqoop("S", "string", 93),
+        sqoop("N", "string", 2)
+    ]);
     let source = json!([
         field("d", "int32", "io.debezium.time.Date"),
         field("t", "int64", "io.debezium.time.MicroTime"),
@@ -77,22 +89,35 @@ fn sqoops_conventions_are_kept() {
         field("n", "int32", ""),
         field("added", "int32", "io.debezium.time.Date"),
     ]);
-    let insert = typed_insert(source, json!({"d": 1, "t": 1_999, "s": 0, "n": 7, "added": 1}));
-    let wanted =
-        json!({"D": 82_800_000, "T": -3_599_999, "S": "1970-01-01 00:00:00.0", "N": "7", "added": "1970-01-02"});
+    let insert = typed_insert(
+        source,
+        json!({"d": 1, "t": 1_999, "s": 0, "n": 7, "added": 1}),
+    );
+    let wanted = json!({"D": 82_800_000, "T": -3_599_999, "S": "1970-01-01 00:00:00.0", "N": "7", "added": "1970-01-02"});
     adopting(fields.clone(), Input::Debezium, "Europe/Berlin").gives(&insert, wanted);
-    Stream::with(Settings { schema: batch_schema(fields), ..Settings::new(Input::Debezium) })
-        .halts(insert, &["column D", "source_time_zone"]);
+    Stream::with(Settings {
+        schema: batch_schema(fields),
+        ..Settings::new(Input::Debezium)
+    })
+    .halts(insert, &["column D", "source_time_zone"]);
 }
 
 #[test]
 fn a_time_never_lands_in_a_long_of_unknown_meaning() {
-    let insert = typed_insert(json!([field("at", "int64", "io.debezium.time.MicroTimestamp")]), json!({"at": 5}));
-    let settings =
-        Settings { schema: batch_schema(json!([{"name": "at", "type": "long"}])), ..Settings::new(Input::Debezium) };
+    let insert = typed_insert(
+        json!([field("at", "int64", "io.debezium.time.MicroTimestamp")]),
+        json!({"at": 5}),
+    );
+    let settings = Settings {
+        schema: batch_schema(json!([{"name": "at", "type": "long"}])),
+        ..Settings::new(Input::Debezium)
+    };
     Stream::with(settings.clone()).halts(&insert, &["column at", "columns.at.from"]);
-    Stream::with(Settings { columns: columns(json!({"at": {"from": "plain"}})), ..settings })
-        .gives(insert, json!({"at": 5}));
+    Stream::with(Settings {
+        columns: columns(json!({"at": {"from": "plain"}})),
+        ..settings
+    })
+    .gives(insert, json!({"at": 5}));
 }
 
 #[test]
@@ -104,29 +129,56 @@ fn odata2avros_columns_keep_their_text_and_their_unions() {
             r#"<d:At m:type="Edm.DateTime">2024-03-01T10:15</d:At><d:Sum m:type="Edm.Decimal">{sum}</d:Sum>"#
         )))
     };
-    stream.gives(page("19.90"), json!({"At": "2024-03-01T10:15", "N": null, "Sum": 19.9}));
-    assert_eq!(stream.rejection(page("12345678901234567.89")).column.unwrap(), "Sum");
+    stream.gives(
+        page("19.90"),
+        json!({"At": "2024-03-01T10:15", "N": null, "Sum": 19.9}),
+    );
     assert_eq!(
-        stream.table().schema.to_avro(Audience::Reader)["fields"].as_array().unwrap()[..3],
+        stream
+            .rejection(page("12345678901234567.89"))
+            .column
+            .unwrap(),
+        "Sum"
+    );
+    assert_eq!(
+        stream.table().schema.to_avro(Audience::Reader)["fields"]
+            .as_array()
+            .unwrap()[..3],
         fields.as_array().unwrap()[..]
     );
 }
 
 #[test]
 fn a_required_column_refuses_null_but_lets_a_delete_leave_it_out() {
-    let mut stream =
-        adopting(json!([{"name": "id", "type": "int"}, {"name": "note", "type": "string"}]), Input::Debezium, "UTC");
-    assert_eq!(stream.rejection(event("c", Value::Null, json!({"id": 1, "note": null}))).column.unwrap(), "note");
-    stream.gives(event("d", json!({"id": 1}), Value::Null), json!({"note": null, "meta_missing": "note"}));
+    let mut stream = adopting(
+        json!([{"name": "id", "type": "int"}, {"name": "note", "type": "string"}]),
+        Input::Debezium,
+        "UTC",
+    );
+    assert_eq!(
+        stream
+            .rejection(event("c", Value::Null, json!({"id": 1, "note": null})))
+            .column
+            .unwrap(),
+        "note"
+    );
+    stream.gives(
+        event("d", json!({"id": 1}), Value::Null),
+        json!({"note": null, "meta_missing": "note"}),
+    );
 }
 
 #[test]
 fn a_schema_that_contradicts_the_table_halts() {
     let mut stream = Stream::new(Input::Records);
     stream.rows(json!({"id": 1}));
-    let settings =
-        Settings { schema: batch_schema(json!([sqoop("ID", "string", 2)])), ..Settings::new(Input::Records) };
-    stream.restart(settings).halts(json!({"id": 2}), &["id long", "ID string"]);
+    let settings = Settings {
+        schema: batch_schema(json!([sqoop("ID", "string", 2)])),
+        ..Settings::new(Input::Records)
+    };
+    stream
+        .restart(settings)
+        .halts(json!({"id": 2}), &["id long", "ID string"]);
 }
 
 #[test]
@@ -136,9 +188,11 @@ fn a_schema_that_readers_would_refuse_is_not_adopted() {
         ..Settings::new(Input::Records)
     };
     assert!(Rules::new(schema(json!("int"))).is_ok());
-    for ty in
-        [json!({"type": "fixed", "name": ">", "size": 1}), json!(["int", "int", "null"]), json!(["null", "batch"])]
-    {
+    for ty in [
+        json!({"type": "fixed", "name": ">", "size": 1}),
+        json!(["int", "int", "null"]),
+        json!(["null", "batch"]),
+    ] {
         assert!(Rules::new(schema(ty.clone())).is_err(), "{ty}");
     }
 }
@@ -146,9 +200,13 @@ fn a_schema_that_readers_would_refuse_is_not_adopted() {
 #[test]
 fn sqoops_decimal_text_holds_only_digits() {
     let mut stream = adopting(json!([sqoop("N", "string", 2)]), Input::Records, "UTC");
-    for (sent, wanted) in
-        [("12.50", "12.50"), ("1e2", "100"), (r#""-1E-8""#, "-0.00000001"), (r#""0.00""#, "0.00"), (r#""NAN""#, "NaN")]
-    {
+    for (sent, wanted) in [
+        ("12.50", "12.50"),
+        ("1e2", "100"),
+        (r#""-1E-8""#, "-0.00000001"),
+        (r#""0.00""#, "0.00"),
+        (r#""NAN""#, "NaN"),
+    ] {
         stream.gives(format!(r#"{{"N":{sent}}}"#), json!({"N": wanted}));
     }
     for value in [json!("abc"), json!(true), json!({"a": 1})] {

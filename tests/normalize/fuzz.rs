@@ -14,7 +14,9 @@ use crate::same_rows::{producers, runner, source_row};
 use crate::stream::*;
 
 fn cases(usual: u64) -> u64 {
-    usual * std::env::var("LAKEFEED_FUZZ").map_or(1, |times| times.parse().expect("LAKEFEED_FUZZ is a number"))
+    usual
+        * std::env::var("LAKEFEED_FUZZ")
+            .map_or(1, |times| times.parse().expect("LAKEFEED_FUZZ is a number"))
 }
 
 const SPLINTERS: &[&[u8]] = &[
@@ -60,8 +62,10 @@ fn mutate(rng: &mut Rng, bytes: &mut Vec<u8>) {
         let start = rng.usize(..=bytes.len());
         let end = (start + rng.usize(..12)).min(bytes.len());
         // Replacing a whole value gets past the tokenizer, to the envelopes and the coercions.
-        let value_start =
-            bytes[start..].iter().position(|byte| b":>".contains(byte)).map_or(start, |colon| start + colon + 1);
+        let value_start = bytes[start..]
+            .iter()
+            .position(|byte| b":>".contains(byte))
+            .map_or(start, |colon| start + colon + 1);
         let value_end = bytes[value_start..]
             .iter()
             .position(|byte| b",}<".contains(byte))
@@ -101,7 +105,10 @@ fn damaged_messages_give_whole_rows_or_a_reason() {
             }
         }
     }
-    assert!(landed > 100 && refused > 100, "{landed} rows, {refused} refusals");
+    assert!(
+        landed > 100 && refused > 100,
+        "{landed} rows, {refused} refusals"
+    );
 }
 
 fn random_json(rng: &mut Rng, depth: u32) -> Value {
@@ -119,9 +126,16 @@ fn random_json(rng: &mut Rng, depth: u32) -> Value {
                 })
                 .collect::<String>()
         ),
-        5 => (0..rng.u32(..4)).map(|_| random_json(rng, depth - 1)).collect(),
+        5 => (0..rng.u32(..4))
+            .map(|_| random_json(rng, depth - 1))
+            .collect(),
         _ => (0..rng.u32(..4))
-            .map(|n| (format!("{}{n}", ["k\"", "", "é", "key"][n as usize]), random_json(rng, depth - 1)))
+            .map(|n| {
+                (
+                    format!("{}{n}", ["k\"", "", "é", "key"][n as usize]),
+                    random_json(rng, depth - 1),
+                )
+            })
             .collect(),
     }
 }
@@ -132,7 +146,12 @@ fn json_is_read_as_serde_json_reads_it() {
     for seed in 0..cases(2_000) {
         let mut rng = Rng::with_seed(seed);
         let value = random_json(&mut rng, 3);
-        let mut inner = if rng.bool() { format!("{value}") } else { format!("{value:#}") }.into_bytes();
+        let mut inner = if rng.bool() {
+            format!("{value}")
+        } else {
+            format!("{value:#}")
+        }
+        .into_bytes();
         let wrapped = |inner: &[u8]| [br#"{"a":["#, inner, b"]}"].concat();
         if rng.bool() {
             // The reader remembers this one's keys, and must not be misled by them.
@@ -140,12 +159,21 @@ fn json_is_read_as_serde_json_reads_it() {
             mutate(&mut rng, &mut inner);
         }
         let bytes = wrapped(&inner);
-        match (serde_json::from_slice::<Value>(&bytes), stream.send(&message(&bytes))) {
+        match (
+            serde_json::from_slice::<Value>(&bytes),
+            stream.send(&message(&bytes)),
+        ) {
             (Ok(wanted), Ok(rows)) => {
-                assert_eq!(serde_json::from_str::<Value>(rows[0].json["a"].as_str().unwrap()).unwrap(), wanted["a"])
+                assert_eq!(
+                    serde_json::from_str::<Value>(rows[0].json["a"].as_str().unwrap()).unwrap(),
+                    wanted["a"]
+                )
             }
             (Err(error), Ok(rows)) => {
-                assert!(error.to_string().contains("out of range") || rows.len() > 1, "seed {seed}: {error}")
+                assert!(
+                    error.to_string().contains("out of range") || rows.len() > 1,
+                    "seed {seed}: {error}"
+                )
             }
             (Ok(_), Err(stop)) => panic!("seed {seed}: {stop:?}"),
             (Err(_), Err(_)) => {}
@@ -183,22 +211,48 @@ fn xml_is_read_as_roxmltree_reads_it() {
     let (mut stream, mut compared) = (Stream::new(Input::OData), 0);
     for seed in 0..cases(2_000) {
         let mut rng = Rng::with_seed(seed);
-        let mut some = |parts: &[&str], most| (0..rng.u32(..most)).map(|_| parts[rng.usize(..parts.len())]).collect();
+        let mut some = |parts: &[&str], most| {
+            (0..rng.u32(..most))
+                .map(|_| parts[rng.usize(..parts.len())])
+                .collect()
+        };
         let (attributes, text, space): (String, String, String) =
             (some(&ATTRIBUTES, 3), some(&TEXTS, 5), some(&["\n"], 2));
-        let xml = feed(&entry(&format!("<d:a{attributes}>{text}</d:a{space}><d:b{attributes}/><d:c>end</d:c>")));
+        let xml = feed(&entry(&format!(
+            "<d:a{attributes}>{text}</d:a{space}><d:b{attributes}/><d:c>end</d:c>"
+        )));
         // Two attributes may have one name.
-        let Ok(document) = roxmltree::Document::parse(&xml) else { continue };
-        let element = document.descendants().find(|node| node.tag_name().name() == "a").unwrap();
-        let text: String = element.children().filter(|node| node.is_text()).filter_map(|node| node.text()).collect();
+        let Ok(document) = roxmltree::Document::parse(&xml) else {
+            continue;
+        };
+        let element = document
+            .descendants()
+            .find(|node| node.tag_name().name() == "a")
+            .unwrap();
+        let text: String = element
+            .children()
+            .filter(|node| node.is_text())
+            .filter_map(|node| node.text())
+            .collect();
         let is_null = element.attribute((METADATA, "null")).is_some();
         let or_null = |text: &str| if is_null { Value::Null } else { json!(text) };
         let row = &stream.rows(&xml)[0];
-        assert_eq!([&row["a"], &row["b"], &row["c"]], [&or_null(&text), &or_null(""), &json!("end")], "{xml}");
+        assert_eq!(
+            [&row["a"], &row["b"], &row["c"]],
+            [&or_null(&text), &or_null(""), &json!("end")],
+            "{xml}"
+        );
 
         let cut = &xml.as_bytes()[..rng.usize(..xml.len())];
-        assert!(stream.send(&message(cut)).is_err(), "{}", cut.escape_ascii());
-        assert_eq!(stream.rejection(xml.replace("</d:c>", "</d:cc>")).reason, Reason::Malformed);
+        assert!(
+            stream.send(&message(cut)).is_err(),
+            "{}",
+            cut.escape_ascii()
+        );
+        assert_eq!(
+            stream.rejection(xml.replace("</d:c>", "</d:cc>")).reason,
+            Reason::Malformed
+        );
         compared += 1;
     }
     assert!(compared > 1_000, "{compared}");
@@ -218,38 +272,69 @@ fn random_type(rng: &mut Rng, depth: u32, name: &str) -> RandomType {
         2 => leaf(json!("long"), |rng| rng.i64(..).into()),
         3 => leaf(json!("float"), |rng| (rng.f32() * 1e9).into()),
         4 => leaf(json!("double"), |rng| (rng.f64() - 0.5).into()),
-        5 => leaf(json!("string"), |rng| (0..rng.u32(..40)).map(|_| rng.char(..)).collect::<String>().into()),
-        6 => leaf(json!("bytes"), |rng| Avro::Bytes((0..rng.u32(..90)).map(|_| rng.u8(..)).collect())),
-        7 => {
-            leaf(json!({"type": "fixed", "name": name, "size": 2}), |rng| Avro::Fixed(2, vec![rng.u8(..), rng.u8(..)]))
-        }
-        8 => leaf(json!({"type": "enum", "name": name, "symbols": ["A", "B"]}), |rng| {
-            if rng.bool() { "A" } else { "B" }.into()
+        5 => leaf(json!("string"), |rng| {
+            (0..rng.u32(..40))
+                .map(|_| rng.char(..))
+                .collect::<String>()
+                .into()
         }),
-        9 => leaf(logical("int", "date"), |rng| Avro::Date(rng.i32(-9_000_000..9_000_000))),
-        10 => leaf(logical("long", "time-micros"), |rng| Avro::TimeMicros(rng.i64(0..86_400_000_000))),
-        11 => leaf(logical("long", "timestamp-nanos"), |rng| Avro::TimestampNanos(rng.i64(..))),
-        12 => leaf(logical("long", "local-timestamp-millis"), |rng| Avro::LocalTimestampMillis(rng.i64(..) >> 16)),
-        13 => leaf(json!(["string", "null", "long", "double"]), |rng| match rng.u32(..4) {
-            0 => "7".into(),
-            1 => Avro::Null,
-            2 => Avro::Long(7),
-            _ => Avro::Double(7.0),
+        6 => leaf(json!("bytes"), |rng| {
+            Avro::Bytes((0..rng.u32(..90)).map(|_| rng.u8(..)).collect())
         }),
+        7 => leaf(json!({"type": "fixed", "name": name, "size": 2}), |rng| {
+            Avro::Fixed(2, vec![rng.u8(..), rng.u8(..)])
+        }),
+        8 => leaf(
+            json!({"type": "enum", "name": name, "symbols": ["A", "B"]}),
+            |rng| if rng.bool() { "A" } else { "B" }.into(),
+        ),
+        9 => leaf(logical("int", "date"), |rng| {
+            Avro::Date(rng.i32(-9_000_000..9_000_000))
+        }),
+        10 => leaf(logical("long", "time-micros"), |rng| {
+            Avro::TimeMicros(rng.i64(0..86_400_000_000))
+        }),
+        11 => leaf(logical("long", "timestamp-nanos"), |rng| {
+            Avro::TimestampNanos(rng.i64(..))
+        }),
+        12 => leaf(logical("long", "local-timestamp-millis"), |rng| {
+            Avro::LocalTimestampMillis(rng.i64(..) >> 16)
+        }),
+        13 => leaf(
+            json!(["string", "null", "long", "double"]),
+            |rng| match rng.u32(..4) {
+                0 => "7".into(),
+                1 => Avro::Null,
+                2 => Avro::Long(7),
+                _ => Avro::Double(7.0),
+            },
+        ),
         kind @ 14..=17 => {
             let (ty, make) = random_type(rng, depth - 1, name);
             match kind {
                 14 => (
                     json!({"type": "array", "items": ty}),
-                    Box::new(move |rng| Avro::Array((0..rng.u32(..3)).map(|_| make(rng)).collect())),
+                    Box::new(move |rng| {
+                        Avro::Array((0..rng.u32(..3)).map(|_| make(rng)).collect())
+                    }),
                 ),
                 15 => (
                     json!({"type": "map", "values": ty}),
-                    Box::new(move |rng| Avro::Map((0..rng.u32(..3)).map(|n| (n.to_string(), make(rng))).collect())),
+                    Box::new(move |rng| {
+                        Avro::Map(
+                            (0..rng.u32(..3))
+                                .map(|n| (n.to_string(), make(rng)))
+                                .collect(),
+                        )
+                    }),
                 ),
                 _ if ty.is_array() => (ty, make),
                 _ => (
-                    if kind == 16 { json!(["null", ty]) } else { json!([ty, "null"]) },
+                    if kind == 16 {
+                        json!(["null", ty])
+                    } else {
+                        json!([ty, "null"])
+                    },
                     Box::new(move |rng| if rng.bool() { Avro::Null } else { make(rng) }),
                 ),
             }
@@ -260,12 +345,23 @@ fn random_type(rng: &mut Rng, depth: u32, name: &str) -> RandomType {
 
 fn random_record(rng: &mut Rng, depth: u32, name: &str) -> RandomType {
     let names = &["a", "b", "c", "d"][..rng.usize(1..=4)];
-    let (types, makers): (Vec<_>, Vec<_>) =
-        names.iter().map(|field| random_type(rng, depth, &format!("{name}{field}"))).unzip();
+    let (types, makers): (Vec<_>, Vec<_>) = names
+        .iter()
+        .map(|field| random_type(rng, depth, &format!("{name}{field}")))
+        .unzip();
     let make = move |rng: &mut Rng| {
-        Avro::Record(names.iter().zip(&makers).map(|(name, make)| ((*name).to_owned(), make(rng))).collect())
+        Avro::Record(
+            names
+                .iter()
+                .zip(&makers)
+                .map(|(name, make)| ((*name).to_owned(), make(rng)))
+                .collect(),
+        )
     };
-    (record(name, &names.iter().copied().zip(types).collect::<Vec<_>>()), Box::new(make))
+    (
+        record(name, &names.iter().copied().zip(types).collect::<Vec<_>>()),
+        Box::new(make),
+    )
 }
 
 #[test]
@@ -275,16 +371,37 @@ fn any_avro_file_comes_through_unchanged_and_any_registry_schema_lands() {
         let (schema, make) = random_record(&mut rng, 3, "R");
         let values: Vec<_> = (0..3).map(|_| make(&mut rng)).collect();
         let mut file = container(&schema.to_string(), values.clone());
-        let settings = Settings { meta: false, source_time_zone: zone("Asia/Tokyo"), ..Settings::new(Input::Records) };
-        let rows = Stream::with(settings).send(&message(&file)).unwrap_or_else(|stop| panic!("seed {seed}: {stop:?}"));
-        let wanted: Vec<_> = apache_avro::Reader::new(&file[..]).unwrap().map(Result::unwrap).collect();
-        assert_eq!(rows.iter().map(|row| Avro::Record(row.avro())).collect::<Vec<_>>(), wanted, "seed {seed}");
+        let settings = Settings {
+            meta: false,
+            source_time_zone: zone("Asia/Tokyo"),
+            ..Settings::new(Input::Records)
+        };
+        let rows = Stream::with(settings)
+            .send(&message(&file))
+            .unwrap_or_else(|stop| panic!("seed {seed}: {stop:?}"));
+        let wanted: Vec<_> = apache_avro::Reader::new(&file[..])
+            .unwrap()
+            .map(Result::unwrap)
+            .collect();
+        assert_eq!(
+            rows.iter()
+                .map(|row| Avro::Record(row.avro()))
+                .collect::<Vec<_>>(),
+            wanted,
+            "seed {seed}"
+        );
 
         let mut stream = Stream::new(Input::Records);
         stream.register(1, &schema);
         for value in values {
             let mut bytes = framed(1, &datum(&schema, value));
-            assert_eq!(stream.send(&message(&bytes)).unwrap_or_else(|stop| panic!("seed {seed}: {stop:?}")).len(), 1);
+            assert_eq!(
+                stream
+                    .send(&message(&bytes))
+                    .unwrap_or_else(|stop| panic!("seed {seed}: {stop:?}"))
+                    .len(),
+                1
+            );
             mutate(&mut rng, &mut bytes);
             drop(stream.send(&message(&bytes)));
         }

@@ -41,7 +41,10 @@ fn every_version_gives_the_same_row() {
     for payload in [atom, v2.to_string(), v4.to_string()] {
         stream.gives(payload, wanted.clone());
     }
-    assert_eq!((stream.versions, &stream.table().key), (1, &vec!["No".to_owned()]));
+    assert_eq!(
+        (stream.versions, &stream.table().key),
+        (1, &vec!["No".to_owned()])
+    );
 }
 
 #[test]
@@ -51,7 +54,15 @@ fn types_come_from_the_payload_where_there_is_no_metadata() {
         <d:D m:type="Edm.DateTime"/><d:E m:type="Edm.GeographyPoint"><g:Point xmlns:g="urn:gml">1 2</g:Point></d:E>"#;
     let wanted = json!({"A": [1], "B": {"C": "AP9B"}, "D": null, "E": r#"<g:Point xmlns:g="urn:gml">1 2</g:Point>"#});
     stream.gives(feed(&entry(properties)), wanted);
-    assert_eq!(stream.types(), ["A array<long>", "B record", "D timestamp-micros", "E string"]);
+    assert_eq!(
+        stream.types(),
+        [
+            "A array<long>",
+            "B record",
+            "D timestamp-micros",
+            "E string"
+        ]
+    );
 
     let mut stream = Stream::new(Input::OData);
     stream.gives(
@@ -64,26 +75,48 @@ fn types_come_from_the_payload_where_there_is_no_metadata() {
 #[test]
 fn keys_are_read_out_of_ids() {
     for (id, key, wanted) in [
-        ("http://h/s.svc/Parts('O''Neil (Jr), a/b')", "No", json!({"No": "O'Neil (Jr), a/b"})),
-        ("Lines(Doc=%27A%2F1%27,Pos=2L)", "", json!({"Doc": "A/1", "Pos": 2})),
+        (
+            "http://h/s.svc/Parts('O''Neil (Jr), a/b')",
+            "No",
+            json!({"No": "O'Neil (Jr), a/b"}),
+        ),
+        (
+            "Lines(Doc=%27A%2F1%27,Pos=2L)",
+            "",
+            json!({"Doc": "A/1", "Pos": 2}),
+        ),
         ("Bins(1)/Parts(guid'0a-1b')", "No", json!({"No": "0a-1b"})),
-        ("Days(datetime'2024-03-01T00%3A00')", "Day", json!({"Day": "2024-03-01T00:00:00.000000Z"})),
+        (
+            "Days(datetime'2024-03-01T00%3A00')",
+            "Day",
+            json!({"Day": "2024-03-01T00:00:00.000000Z"}),
+        ),
         ("http://h/Parts/7", "No", json!({"No": 7})),
         ("Parts/12d", "No", json!({"No": "12d"})),
         ("Parts/a%2Fb%3D", "No", json!({"No": "a/b="})),
         ("Parts/a%20(b)", "No", json!({"No": "a (b)"})),
         ("Parts(7)", "", json!({"odata_id": "Parts(7)"})),
     ] {
-        let key = if key.is_empty() { Vec::new() } else { vec![key.to_owned()] };
-        let mut stream = Stream::with(Settings { key, ..Settings::new(Input::OData) });
+        let key = if key.is_empty() {
+            Vec::new()
+        } else {
+            vec![key.to_owned()]
+        };
+        let mut stream = Stream::with(Settings {
+            key,
+            ..Settings::new(Input::OData)
+        });
         stream.gives(json!({"@removed": {}, "@id": id}), wanted);
     }
 }
 
 #[test]
 fn a_delta_keeps_other_entity_sets_out_of_the_table() {
-    let mut stream =
-        Stream::with(Settings { table: Some("parts".into()), key: vec!["No".into()], ..Settings::new(Input::OData) });
+    let mut stream = Stream::with(Settings {
+        table: Some("parts".into()),
+        key: vec!["No".into()],
+        ..Settings::new(Input::OData)
+    });
     let page = json!({"@odata.context": "http://h/$metadata#Parts/$delta", "@odata.count": 4, "@odata.deltaLink": "Parts?t=1", "value": [
         {"@odata.id": "Parts(7)", "Qty": 3},
         {"@odata.context": "#Parts/$link", "source": "Parts(7)", "target": "Bins(1)"},
@@ -91,8 +124,16 @@ fn a_delta_keeps_other_entity_sets_out_of_the_table() {
         {"@odata.context": "#Parts/$deletedEntity", "id": "Parts(8)", "reason": "deleted"},
     ]});
     let rows = stream.send(&message(page.to_string().as_bytes())).unwrap();
-    assert_eq!(rows.iter().map(|row| row.table.name.as_str()).collect::<Vec<_>>(), ["parts", "parts_bins", "parts"]);
-    assert_rows(&[rows[2].json.clone()], json!([{"No": 8, "meta_op": "delete", "meta_missing": "Qty"}]));
+    assert_eq!(
+        rows.iter()
+            .map(|row| row.table.name.as_str())
+            .collect::<Vec<_>>(),
+        ["parts", "parts_bins", "parts"]
+    );
+    assert_rows(
+        &[rows[2].json.clone()],
+        json!([{"No": 8, "meta_op": "delete", "meta_missing": "Qty"}]),
+    );
     assert_eq!(
         stream.links,
         Links {
@@ -108,20 +149,28 @@ fn a_delta_keeps_other_entity_sets_out_of_the_table() {
 fn sap_change_modes_decide_the_operation() {
     let change = |mode: &str, counter: &str| json!({"No": 1, "ODQ_CHANGEMODE": mode, "ODQ_ENTITYCNTR": counter});
     let page = json!({"d": {"results": [change("C", "1"), change("U", "-1"), change("U", "1"), change("D", "-1"), change("", "0"), {"No": 1, "RECORDMODE": "X"}]}});
-    let operations =
-        json!([{"meta_op": "insert"}, {"meta_op": "update"}, {"meta_op": "delete"}, {"meta_op": "upsert"}]);
+    let operations = json!([{"meta_op": "insert"}, {"meta_op": "update"}, {"meta_op": "delete"}, {"meta_op": "upsert"}]);
     assert_rows(&Stream::new(Input::OData).rows(page), operations);
 }
 
 #[test]
 fn xml_is_read_in_its_declared_encoding() {
     let document = |encoding: &str| {
-        format!("<?xml version=\"1.0\" encoding='{encoding}'?>\r\n<!-- x -->{}", feed(&entry("<d:A>é\r\n&#13;</d:A>")))
+        format!(
+            "<?xml version=\"1.0\" encoding='{encoding}'?>\r\n<!-- x -->{}",
+            feed(&entry("<d:A>é\r\n&#13;</d:A>"))
+        )
     };
     let latin1: Vec<u8> = document("ISO-8859-1").chars().map(|c| c as u8).collect();
-    let utf16: Vec<u8> = format!("\u{feff}{}", document("UTF-16")).encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let utf16: Vec<u8> = format!("\u{feff}{}", document("UTF-16"))
+        .encode_utf16()
+        .flat_map(u16::to_be_bytes)
+        .collect();
     for bytes in [latin1, utf16, document("utf-16").into_bytes()] {
-        assert_rows(&Stream::new(Input::OData).rows_of(&message(&bytes)), json!([{"A": "é\n\r"}]));
+        assert_rows(
+            &Stream::new(Input::OData).rows_of(&message(&bytes)),
+            json!([{"A": "é\n\r"}]),
+        );
     }
 }
 
@@ -129,18 +178,34 @@ fn xml_is_read_in_its_declared_encoding() {
 fn a_broken_page_gives_no_row() {
     let mut stream = Stream::new(Input::OData);
     let whole = feed(&entry("<d:A>1</d:A>"));
-    assert_eq!(stream.rejection(whole.replace("</feed>", "")).reason, Reason::Malformed);
     assert_eq!(
-        stream.rejection(format!(r#"<!DOCTYPE feed [<!ENTITY e "x">]>{}"#, whole.replace(">1<", ">&e;<"))).reason,
+        stream.rejection(whole.replace("</feed>", "")).reason,
+        Reason::Malformed
+    );
+    assert_eq!(
+        stream
+            .rejection(format!(
+                r#"<!DOCTYPE feed [<!ENTITY e "x">]>{}"#,
+                whole.replace(">1<", ">&e;<")
+            ))
+            .reason,
         Reason::Malformed
     );
     assert!(
         stream
-            .rejection(whole.replace("</feed>", "<m:error><m:message>Timeout</m:message></m:error></feed>"))
+            .rejection(whole.replace(
+                "</feed>",
+                "<m:error><m:message>Timeout</m:message></m:error></feed>"
+            ))
             .detail
             .contains("Timeout")
     );
-    assert!(stream.rejection(json!({"odata.error": {"message": {"value": "Denied"}}})).detail.contains("Denied"));
+    assert!(
+        stream
+            .rejection(json!({"odata.error": {"message": {"value": "Denied"}}}))
+            .detail
+            .contains("Denied")
+    );
 }
 
 #[test]
@@ -152,18 +217,42 @@ fn a_page_may_have_members_beside_its_entities() {
             .len(),
         2
     );
-    assert!(stream.rejection(json!({"value": [{"a": 1}], "error": {"message": "Timeout"}})).detail.contains("Timeout"));
+    assert!(
+        stream
+            .rejection(json!({"value": [{"a": 1}], "error": {"message": "Timeout"}}))
+            .detail
+            .contains("Timeout")
+    );
 }
 
 #[test]
 fn a_flaw_in_what_is_not_read_does_no_harm_unless_it_breaks_the_markup() {
-    let with = |other: &str| feed(&entry("<d:a>1</d:a>").replace("<content>", &format!("{other}<content>")));
+    let with = |other: &str| {
+        feed(&entry("<d:a>1</d:a>").replace("<content>", &format!("{other}<content>")))
+    };
     let mut stream = Stream::new(Input::OData);
-    for harmless in [r#"<title xmlns:x="u" a="&nbsp;">&nbsp;</title>"#, r#"<author xmlns:x="/?a&b" nowrap/>"#] {
+    for harmless in [
+        r#"<title xmlns:x="u" a="&nbsp;">&nbsp;</title>"#,
+        r#"<author xmlns:x="/?a&b" nowrap/>"#,
+    ] {
         stream.gives(with(harmless), json!({"a": "1"}));
     }
-    for broken in ["<title>R & D</title>", r#"<a"b></a"b>"#, "<title></titles>", "</x>"] {
-        assert_eq!(stream.rejection(with(broken)).reason, Reason::Malformed, "{broken}");
+    for broken in [
+        "<title>R & D</title>",
+        r#"<a"b></a"b>"#,
+        "<title></titles>",
+        "</x>",
+    ] {
+        assert_eq!(
+            stream.rejection(with(broken)).reason,
+            Reason::Malformed,
+            "{broken}"
+        );
     }
-    assert!(stream.rejection(with("<title>R & D</title>")).detail.contains("must be written `&amp;`"));
+    assert!(
+        stream
+            .rejection(with("<title>R & D</title>"))
+            .detail
+            .contains("must be written `&amp;`")
+    );
 }

@@ -16,8 +16,14 @@ fn stamp(stream: &mut Stream, value: &Value, timestamp: Option<i64>) -> String {
         now: Some(NOW),
         ..message(value.as_bytes())
     };
-    let order = stream.rows_of(&message)[0]["meta_order"].as_str().unwrap().to_owned();
-    order.strip_prefix("2024-03-01T10:15:").unwrap_or(&order).to_owned()
+    let order = stream.rows_of(&message)[0]["meta_order"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    order
+        .strip_prefix("2024-03-01T10:15:")
+        .unwrap_or(&order)
+        .to_owned()
 }
 
 fn sent(member: &str, time: Value) -> Value {
@@ -29,10 +35,17 @@ fn sent(member: &str, time: Value) -> Value {
 #[test]
 fn the_producers_time_counts_first_then_kafkas_then_the_sources() {
     let kafka = Some(1_709_288_131_000);
-    let first = |value: Value, timestamp| stamp(&mut Stream::new(Input::Debezium), &value, timestamp);
-    assert_eq!(first(sent("ts_us", json!(1_709_288_130_400_123_i64)), kafka), "30.400123Z");
+    let first =
+        |value: Value, timestamp| stamp(&mut Stream::new(Input::Debezium), &value, timestamp);
+    assert_eq!(
+        first(sent("ts_us", json!(1_709_288_130_400_123_i64)), kafka),
+        "30.400123Z"
+    );
     assert_eq!(first(sent("ts_us", Value::Null), kafka), "30.400000Z");
-    assert_eq!(first(sent("ts_ms", json!(1_709_288_130_500.0)), kafka), "30.500000Z");
+    assert_eq!(
+        first(sent("ts_ms", json!(1_709_288_130_500.0)), kafka),
+        "30.500000Z"
+    );
     assert_eq!(first(sent("ts_ms", Value::Null), kafka), "31.000000Z");
     assert_eq!(first(sent("ts_ms", Value::Null), None), "30.000000Z");
 }
@@ -41,9 +54,17 @@ fn the_producers_time_counts_first_then_kafkas_then_the_sources() {
 fn it_never_falls_and_a_time_from_the_future_does_not_raise_it() {
     let mut stream = Stream::new(Input::Debezium);
     let next_year = NOW + 365 * 86_400_000;
-    let times = [1_709_288_135_000, 1_709_288_132_000, next_year, 1_709_288_136_000];
+    let times = [
+        1_709_288_135_000,
+        1_709_288_132_000,
+        next_year,
+        1_709_288_136_000,
+    ];
     let stamps = times.map(|time| stamp(&mut stream, &sent("ts_ms", json!(time)), Some(time)));
-    assert_eq!(stamps, ["35.000000Z", "35.000000Z", "35.000000Z", "36.000000Z"]);
+    assert_eq!(
+        stamps,
+        ["35.000000Z", "35.000000Z", "35.000000Z", "36.000000Z"]
+    );
 }
 
 #[test]
@@ -61,11 +82,17 @@ fn a_rejected_message_has_a_stamp_and_a_skipped_one_moves_none() {
 #[test]
 fn only_a_table_without_stamps_takes_another_key_from_its_source() {
     let value = event("c", Value::Null, json!({"id": 1, "shard": 2})).to_string();
-    let keyed = |key: &'static str| Message { key: Some(key.as_bytes()), ..message(value.as_bytes()) };
+    let keyed = |key: &'static str| Message {
+        key: Some(key.as_bytes()),
+        ..message(value.as_bytes())
+    };
     let mut stream = Stream::new(Input::Debezium);
     stream.rows_of(&keyed(r#"{"id":1}"#));
     let mut stream = stream.restart(Settings::new(Input::Debezium));
-    assert!(matches!(stream.send(&keyed(r#"{"id":1,"shard":2}"#)), Err(Stop::Halt(_))));
+    assert!(matches!(
+        stream.send(&keyed(r#"{"id":1,"shard":2}"#)),
+        Err(Stop::Halt(_))
+    ));
 
     // Release 0.1.0 wrote no `meta_order`.
     let table = std::sync::Arc::make_mut(stream.tables.values_mut().next().unwrap());
@@ -77,10 +104,23 @@ fn only_a_table_without_stamps_takes_another_key_from_its_source() {
 
 #[test]
 fn a_row_without_the_key_is_rejected() {
-    let mut stream = Stream::with(Settings { key: vec!["a".into(), "b".into()], ..Settings::new(Input::Records) });
-    assert!(stream.rejection(json!({"c": 1})).detail.contains("lacks a column of `key`"));
+    let mut stream = Stream::with(Settings {
+        key: vec!["a".into(), "b".into()],
+        ..Settings::new(Input::Records)
+    });
+    assert!(
+        stream
+            .rejection(json!({"c": 1}))
+            .detail
+            .contains("lacks a column of `key`")
+    );
     stream.rows(json!({"a": 1, "b": 2}));
     stream.rows(json!({"a": 1}));
     stream.rows(json!({"a": 1, "b": 2, "c": 3}));
-    assert!(stream.rejection(json!({"c": 1})).detail.contains("lacks the key column a"));
+    assert!(
+        stream
+            .rejection(json!({"c": 1}))
+            .detail
+            .contains("lacks the key column a")
+    );
 }

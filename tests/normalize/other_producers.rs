@@ -1,7 +1,7 @@
 //! Qlik Replicate, GoldenGate, Maxwell and Canal.
 
 use apache_avro::types::Value as Avro;
-use lakefeed::normalize::binary::{put_bytes, put_long};
+use lakefeed::avro::binary::{put_bytes, put_long};
 use lakefeed::normalize::*;
 use serde_json::{Value, json};
 
@@ -30,16 +30,23 @@ pub fn qlik_envelope(kind: &str, schema: Option<&Value>, body: &[u8]) -> Vec<u8>
 }
 
 pub fn record(name: &str, fields: &[(&str, Value)]) -> Value {
-    let fields: Vec<_> = fields.iter().map(|(name, ty)| json!({"name": name, "type": ty})).collect();
+    let fields: Vec<_> = fields
+        .iter()
+        .map(|(name, ty)| json!({"name": name, "type": ty}))
+        .collect();
     json!({"type": "record", "name": name, "fields": fields})
 }
 
 /// The Avro schema of any JSON value made of objects, text and integers.
 fn schema_of(name: &str, value: &Value) -> Value {
     match value {
-        Value::Object(members) => {
-            record(name, &members.iter().map(|(key, value)| (key.as_str(), schema_of(key, value))).collect::<Vec<_>>())
-        }
+        Value::Object(members) => record(
+            name,
+            &members
+                .iter()
+                .map(|(key, value)| (key.as_str(), schema_of(key, value)))
+                .collect::<Vec<_>>(),
+        ),
         Value::String(_) => json!("string"),
         _ => json!("int"),
     }
@@ -49,42 +56,74 @@ fn schema_of(name: &str, value: &Value) -> Value {
 fn qlik_avro_is_read_with_metadata_that_outlives_the_process() {
     let data = record(
         "Data",
-        &[("ID", json!("int")), ("AMT", json!(["null", "string"])), ("NOTE", json!(["null", "string"]))],
+        &[
+            ("ID", json!("int")),
+            ("AMT", json!(["null", "string"])),
+            ("NOTE", json!(["null", "string"])),
+        ],
     );
     let headers = record(
         "Headers",
         &[
-            ("operation", json!({"type": "enum", "name": "Op", "symbols": ["INSERT", "UPDATE"]})),
+            (
+                "operation",
+                json!({"type": "enum", "name": "Op", "symbols": ["INSERT", "UPDATE"]}),
+            ),
             ("columnMask", json!("bytes")),
         ],
     );
     let schema = record("DataRecord", &[("data", data), ("headers", headers)]);
-    let metadata = qlik_metadata(&[("ID", "INT4", 0, 0), ("AMT", "NUMERIC", 9, 2), ("NOTE", "STRING", 0, 0)], &schema);
+    let metadata = qlik_metadata(
+        &[
+            ("ID", "INT4", 0, 0),
+            ("AMT", "NUMERIC", 9, 2),
+            ("NOTE", "STRING", 0, 0),
+        ],
+        &schema,
+    );
     let metadata_schema = schema_of("Metadata", &metadata);
     let mut stream = Stream::new(Input::Qlik);
-    stream.rows_of(&message(&qlik_envelope("MD", Some(&metadata_schema), &json_datum(&metadata_schema, metadata))));
+    stream.rows_of(&message(&qlik_envelope(
+        "MD",
+        Some(&metadata_schema),
+        &json_datum(&metadata_schema, metadata),
+    )));
     assert_eq!(stream.skipped, Some(Skipped::SchemaChange));
 
     let mut stream = stream.restart(Settings::new(Input::Qlik));
     let data = Avro::try_from(json!({"ID": 7, "AMT": "19.9", "NOTE": null})).unwrap();
-    let headers =
-        Avro::Record(vec![("operation".into(), "UPDATE".into()), ("columnMask".into(), Avro::Bytes(vec![3]))]);
-    let body = datum(&schema, Avro::Record(vec![("data".into(), data), ("headers".into(), headers)]));
+    let headers = Avro::Record(vec![
+        ("operation".into(), "UPDATE".into()),
+        ("columnMask".into(), Avro::Bytes(vec![3])),
+    ]);
+    let body = datum(
+        &schema,
+        Avro::Record(vec![("data".into(), data), ("headers".into(), headers)]),
+    );
     assert_rows(
         &stream.rows_of(&message(&qlik_envelope("DT", None, &body))),
         json!([{"ID": 7, "AMT": "19.90", "meta_missing": "NOTE"}]),
     );
-    assert_eq!((stream.table().name.as_str(), &stream.table().key), ("shop_cart", &vec!["ID".to_owned()]));
+    assert_eq!(
+        (stream.table().name.as_str(), &stream.table().key),
+        ("shop_cart", &vec!["ID".to_owned()])
+    );
 }
 
 #[test]
 fn qlik_json_without_an_envelope_finds_its_metadata() {
     for topic in ["shop.cart", "unrelated"] {
         let mut stream = Stream::new(Input::Qlik);
-        stream.rows(qlik_metadata(&[("ID", "INT4", 0, 0), ("RAW", "BYTES", 0, 0)], &Value::Null));
+        stream.rows(qlik_metadata(
+            &[("ID", "INT4", 0, 0), ("RAW", "BYTES", 0, 0)],
+            &Value::Null,
+        ));
         let update = json!({"data": {"ID": 8, "RAW": "00FF41"}, "beforeData": {"ID": 7, "RAW": null}, "headers": {"operation": "UPDATE"}});
         assert_rows(
-            &stream.rows_of(&Message { topic: Some(topic), ..message(update.to_string().as_bytes()) }),
+            &stream.rows_of(&Message {
+                topic: Some(topic),
+                ..message(update.to_string().as_bytes())
+            }),
             json!([{"ID": 7, "meta_op": "delete"}, {"ID": 8, "RAW": "AP9B", "meta_op": "insert"}]),
         );
     }
@@ -108,14 +147,20 @@ fn qlik_sections_may_be_flattened() {
         json!({"ID": 7, "operation": "DELETE", "changeSequence": "42"}),
     ] {
         let mut stream = Stream::new(Input::Qlik);
-        stream.gives(flat, json!({"ID": 7, "meta_op": "delete", "meta_position": "42"}));
+        stream.gives(
+            flat,
+            json!({"ID": 7, "meta_op": "delete", "meta_position": "42"}),
+        );
         assert_eq!(stream.types(), ["ID long"]);
     }
 }
 
 #[test]
 fn one_goldengate_message_may_hold_a_transaction_over_several_tables() {
-    let mut stream = Stream::with(Settings { source_time_zone: zone("+02:00"), ..Settings::new(Input::GoldenGate) });
+    let mut stream = Stream::with(Settings {
+        source_time_zone: zone("+02:00"),
+        ..Settings::new(Input::GoldenGate)
+    });
     let transaction = [
         json!({"table": "S.A", "op_type": "I", "op_ts": "2024-03-01 10:15:30.000412", "pos": "47", "after": {"ID": 1}}),
         json!({"table": "PDB.S.B", "op_type": "D", "pos": "00000000000000000048", "ID": 2}),
@@ -149,8 +194,10 @@ fn maxwell_overlays_old_values() {
     let mut send = |data: Value, old: Value| {
         let value =
             json!({"database": "d", "table": "t", "type": "update", "ts": 1, "data": data, "old": old}).to_string();
-        stream
-            .rows_of(&Message { key: Some(br#"{"database":"d","table":"t","pk.id":1}"#), ..message(value.as_bytes()) })
+        stream.rows_of(&Message {
+            key: Some(br#"{"database":"d","table":"t","pk.id":1}"#),
+            ..message(value.as_bytes())
+        })
     };
     assert_rows(
         &send(json!({"Id": 2, "a": "x"}), json!({"Id": 1})),
@@ -165,14 +212,26 @@ fn maxwell_overlays_old_values() {
 #[test]
 fn canal_types_come_from_the_declarations() {
     let cases = [
-        ("INT UNSIGNED ZEROFILL", "4294967295", json!(4_294_967_295_u32)),
-        ("bigint(20) unsigned", "18446744073709551615", json!("18446744073709551615")),
+        (
+            "INT UNSIGNED ZEROFILL",
+            "4294967295",
+            json!(4_294_967_295_u32),
+        ),
+        (
+            "bigint(20) unsigned",
+            "18446744073709551615",
+            json!("18446744073709551615"),
+        ),
         ("bit(1)", "1", json!(true)),
         ("enum('a,b','it''s')", "2", json!("it's")),
         ("enum('a')", "0", json!("")),
         ("set('x','y','z')", "5", json!("x,z")),
         ("time(1)", "-838:59:59.0", json!("-838:59:59")),
-        ("datetime(6)", "2024-03-01 10:15:30.000001", json!("2024-03-01T10:15:30.000001Z")),
+        (
+            "datetime(6)",
+            "2024-03-01 10:15:30.000001",
+            json!("2024-03-01T10:15:30.000001Z"),
+        ),
         ("date", "0000-00-00", Value::Null),
     ];
     let insert = |ty, value| json!({"database": "d", "table": "t", "type": "INSERT", "mysqlType": {"a": ty}, "data": [{"a": value}]});
@@ -180,7 +239,10 @@ fn canal_types_come_from_the_declarations() {
         Stream::new(Input::Canal).gives(insert(ty, value), json!({"a": wanted}));
     }
     assert_eq!(
-        Stream::new(Input::Canal).rejection(insert("datetime(3)", "2024-03-01 10:15:30.000001")).column.unwrap(),
+        Stream::new(Input::Canal)
+            .rejection(insert("datetime(3)", "2024-03-01 10:15:30.000001"))
+            .column
+            .unwrap(),
         "a"
     );
 }
@@ -197,16 +259,23 @@ fn canal_pairs_each_row_with_its_old_values_and_truncates() {
         json!({"database": "d", "table": "t", "type": "TRUNCATE", "isDdl": true}),
         json!({"meta_op": "truncate"}),
     );
-    assert_rows(&stream.rows(json!({"type": "ALTER", "isDdl": true})), json!([]));
+    assert_rows(
+        &stream.rows(json!({"type": "ALTER", "isDdl": true})),
+        json!([]),
+    );
 }
 
 #[test]
 fn a_delete_must_name_its_row() {
     let mut stream = Stream::new(Input::GoldenGate);
-    stream.rows(json!({"table": "S.T", "op_type": "I", "primary_keys": ["ID"], "after": {"ID": 1, "A": 2}}));
+    stream.rows(
+        json!({"table": "S.T", "op_type": "I", "primary_keys": ["ID"], "after": {"ID": 1, "A": 2}}),
+    );
     for before in [Value::Null, json!({"A": 2})] {
         assert_eq!(
-            stream.rejection(json!({"table": "S.T", "op_type": "D", "csn": "5", "before": before})).reason,
+            stream
+                .rejection(json!({"table": "S.T", "op_type": "D", "csn": "5", "before": before}))
+                .reason,
             Reason::Envelope
         );
     }
@@ -218,9 +287,13 @@ fn a_delete_must_name_its_row() {
 
 #[test]
 fn the_time_of_a_change_is_read_or_refused() {
-    let insert = |time: Value| json!({"table": "t", "type": "insert", "ts": time, "data": {"a": 1}});
+    let insert =
+        |time: Value| json!({"table": "t", "type": "insert", "ts": time, "data": {"a": 1}});
     let mut stream = Stream::new(Input::Maxwell);
-    stream.gives(insert(json!(1.5)), json!({"meta_time": "1970-01-01T00:00:01.500Z"}));
+    stream.gives(
+        insert(json!(1.5)),
+        json!({"meta_time": "1970-01-01T00:00:01.500Z"}),
+    );
     for time in [json!("soon"), json!(1_709_288_130_000_i64)] {
         assert_eq!(stream.rejection(insert(time)).reason, Reason::Envelope);
     }

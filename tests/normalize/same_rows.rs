@@ -10,7 +10,9 @@ use serde_json::{Map, Value, json};
 use crate::other_producers::{qlik_envelope, qlik_metadata, record};
 use crate::stream::*;
 
-const NAMES: [&str; 9] = ["id", "big", "ratio", "flag", "note", "raw", "total", "day", "at"];
+const NAMES: [&str; 9] = [
+    "id", "big", "ratio", "flag", "note", "raw", "total", "day", "at",
+];
 
 #[derive(Clone, Debug)]
 pub enum Cell {
@@ -29,7 +31,11 @@ pub enum Cell {
 pub type SourceRow = Vec<Option<Cell>>;
 
 pub fn runner(cases: u32) -> TestRunner {
-    let config = Config { cases, failure_persistence: None, ..Config::default() };
+    let config = Config {
+        cases,
+        failure_persistence: None,
+        ..Config::default()
+    };
     TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha))
 }
 
@@ -40,15 +46,26 @@ pub fn source_row() -> impl Strategy<Value = SourceRow> {
     let cells = [
         any::<i32>().prop_map(Cell::Int).boxed(),
         any::<i64>().prop_map(Cell::Long).boxed(),
-        (POSITIVE | NEGATIVE | NORMAL | SUBNORMAL | ZERO).prop_map(Cell::Double).boxed(),
+        (POSITIVE | NEGATIVE | NORMAL | SUBNORMAL | ZERO)
+            .prop_map(Cell::Double)
+            .boxed(),
         any::<bool>().prop_map(Cell::Flag).boxed(),
         text.prop_map(Cell::Text).boxed(),
-        prop::collection::vec(any::<u8>(), 0..70).prop_map(Cell::Bytes).boxed(),
-        (any::<i128>(), 0..=30_u32).prop_map(|(any, digits)| Cell::Decimal(any % 10_i128.pow(digits))).boxed(),
+        prop::collection::vec(any::<u8>(), 0..70)
+            .prop_map(Cell::Bytes)
+            .boxed(),
+        (any::<i128>(), 0..=30_u32)
+            .prop_map(|(any, digits)| Cell::Decimal(any % 10_i128.pow(digits)))
+            .boxed(),
         (-719_162..=2_932_896).prop_map(Cell::Date).boxed(),
-        (-62_135_596_800_000_000..253_402_000_000_000_000_i64).prop_map(Cell::Micros).boxed(),
+        (-62_135_596_800_000_000..253_402_000_000_000_000_i64)
+            .prop_map(Cell::Micros)
+            .boxed(),
     ];
-    cells.into_iter().map(|cell| prop::option::weighted(0.9, cell)).collect::<Vec<_>>()
+    cells
+        .into_iter()
+        .map(|cell| prop::option::weighted(0.9, cell))
+        .collect::<Vec<_>>()
 }
 
 fn base64(bytes: &[u8]) -> String {
@@ -72,8 +89,13 @@ impl Cell {
                     unscaled.abs() % 10_000
                 )
             }
-            Self::Date(days) => (jiff::civil::date(1970, 1, 1) + jiff::Span::new().days(*days)).to_string(),
-            Self::Micros(micros) => jiff::Timestamp::from_microsecond(*micros).unwrap().to_string().replace('Z', ""),
+            Self::Date(days) => {
+                (jiff::civil::date(1970, 1, 1) + jiff::Span::new().days(*days)).to_string()
+            }
+            Self::Micros(micros) => jiff::Timestamp::from_microsecond(*micros)
+                .unwrap()
+                .to_string()
+                .replace('Z', ""),
         }
     }
 
@@ -110,7 +132,16 @@ impl Cell {
 }
 
 fn object(row: &SourceRow, spell: impl Fn(&Cell) -> Value) -> Map<String, Value> {
-    NAMES.iter().zip(row).map(|(name, cell)| ((*name).to_owned(), cell.as_ref().map_or(Value::Null, &spell))).collect()
+    NAMES
+        .iter()
+        .zip(row)
+        .map(|(name, cell)| {
+            (
+                (*name).to_owned(),
+                cell.as_ref().map_or(Value::Null, &spell),
+            )
+        })
+        .collect()
 }
 
 fn avro_row(types: [Value; 3]) -> Value {
@@ -127,9 +158,16 @@ fn avro_row(types: [Value; 3]) -> Value {
 
 /// The row as apache-avro writes it: the bytes that every producer must give.
 fn expected(row: &SourceRow) -> Vec<u8> {
-    let fields =
-        NAMES.iter().zip(row).map(|(name, cell)| ((*name).to_owned(), cell.as_ref().map_or(Avro::Null, Cell::avro)));
-    datum(&avro_row([json!("bytes"), json!("int"), json!("long")]), Avro::Record(fields.collect()))
+    let fields = NAMES.iter().zip(row).map(|(name, cell)| {
+        (
+            (*name).to_owned(),
+            cell.as_ref().map_or(Avro::Null, Cell::avro),
+        )
+    });
+    datum(
+        &avro_row([json!("bytes"), json!("int"), json!("long")]),
+        Avro::Record(fields.collect()),
+    )
 }
 
 type Spell = dyn Fn(&SourceRow) -> Vec<u8>;
@@ -145,16 +183,37 @@ fn producer<M: Into<Vec<u8>>>(
     stream: Stream,
     message: impl Fn(&SourceRow) -> M + 'static,
 ) -> Producer {
-    Producer { name, stream, message: Box::new(move |row| message(row).into()) }
+    Producer {
+        name,
+        stream,
+        message: Box::new(move |row| message(row).into()),
+    }
 }
 
 /// For producers that declare nothing.
 fn configured(input: Input, from: &[(&str, &str)]) -> Stream {
-    let types = ["int", "long", "double", "boolean", "string", "bytes", "decimal(30,4)", "date", "timestamp"];
-    let mut settings: Map<_, _> =
-        NAMES.into_iter().zip(types).map(|(name, ty)| (name.to_owned(), json!({"type": ty}))).collect();
-    from.iter().for_each(|(name, from)| settings[*name]["from"] = json!(from));
-    Stream::with(Settings { columns: columns(settings.into()), ..Settings::new(input) })
+    let types = [
+        "int",
+        "long",
+        "double",
+        "boolean",
+        "string",
+        "bytes",
+        "decimal(30,4)",
+        "date",
+        "timestamp",
+    ];
+    let mut settings: Map<_, _> = NAMES
+        .into_iter()
+        .zip(types)
+        .map(|(name, ty)| (name.to_owned(), json!({"type": ty})))
+        .collect();
+    from.iter()
+        .for_each(|(name, from)| settings[*name]["from"] = json!(from));
+    Stream::with(Settings {
+        columns: columns(settings.into()),
+        ..Settings::new(input)
+    })
 }
 
 fn registered(input: Input, schema: &Value) -> Stream {
@@ -165,7 +224,11 @@ fn registered(input: Input, schema: &Value) -> Stream {
 
 fn debezium() -> Vec<Producer> {
     let plain = ["int32", "int64", "double", "boolean", "string", "bytes"];
-    let mut fields: Vec<_> = NAMES.iter().zip(plain).map(|(name, ty)| field(name, ty, "")).collect();
+    let mut fields: Vec<_> = NAMES
+        .iter()
+        .zip(plain)
+        .map(|(name, ty)| field(name, ty, ""))
+        .collect();
     fields.extend([
         decimal_field("total", 30, 4),
         field("day", "int32", "io.debezium.time.Date"),
@@ -178,19 +241,31 @@ fn debezium() -> Vec<Producer> {
     ]);
     let bare = configured(
         Input::Debezium,
-        &[("total", "decimal-base64(30,4)"), ("day", "epoch-days"), ("at", "epoch-micros")],
+        &[
+            ("total", "decimal-base64(30,4)"),
+            ("day", "epoch-days"),
+            ("at", "epoch-micros"),
+        ],
     );
     let (fields, flat) = (json!(fields), json!({"type": "struct", "fields": fields}));
     vec![
-        producer("Debezium with a schema", Stream::new(Input::Debezium), move |row| {
-            typed_insert(fields.clone(), object(row, Cell::connect).into()).to_string()
-        }),
+        producer(
+            "Debezium with a schema",
+            Stream::new(Input::Debezium),
+            move |row| typed_insert(fields.clone(), object(row, Cell::connect).into()).to_string(),
+        ),
         producer("Debezium, bare", bare, |row| {
-            format!("{:#}", event("c", Value::Null, object(row, Cell::connect).into()))
+            format!(
+                "{:#}",
+                event("c", Value::Null, object(row, Cell::connect).into())
+            )
         }),
         producer(
             "Debezium Avro",
-            registered(Input::Debezium, &record("Envelope", &[("after", row), ("op", json!("string"))])),
+            registered(
+                Input::Debezium,
+                &record("Envelope", &[("after", row), ("op", json!("string"))]),
+            ),
             |row| framed(1, &[&expected(row)[..], b"\x02c"].concat()),
         ),
         producer("Connect records", Stream::new(Input::Records), move |row| {
@@ -210,18 +285,37 @@ fn logical_row() -> Value {
 fn qlik() -> Vec<Producer> {
     let schema = record(
         "DataRecord",
-        &[("data", logical_row()), ("headers", record("Headers", &[("operation", json!("string"))]))],
+        &[
+            ("data", logical_row()),
+            (
+                "headers",
+                record("Headers", &[("operation", json!("string"))]),
+            ),
+        ],
     );
-    let types = ["INT4", "INT8", "REAL8", "BOOLEAN", "WSTRING", "BLOB", "NUMERIC", "DATE", "DATETIME"];
-    let columns: Vec<_> = NAMES.into_iter().zip(types).map(|(name, ty)| (name, ty, 30, 4)).collect();
+    let types = [
+        "INT4", "INT8", "REAL8", "BOOLEAN", "WSTRING", "BLOB", "NUMERIC", "DATE", "DATETIME",
+    ];
+    let columns: Vec<_> = NAMES
+        .into_iter()
+        .zip(types)
+        .map(|(name, ty)| (name, ty, 30, 4))
+        .collect();
     let described = || {
         let mut stream = Stream::new(Input::Qlik);
-        stream.rows(json!({"magic": "atMSG", "type": "MD", "message": qlik_metadata(&columns, &schema)}));
+        stream.rows(
+            json!({"magic": "atMSG", "type": "MD", "message": qlik_metadata(&columns, &schema)}),
+        );
         stream
     };
     let data = |row: &SourceRow| {
-        let spell =
-            |cell: &Cell| if let Cell::Bytes(bytes) = cell { json!(hex::encode_upper(bytes)) } else { cell.plain() };
+        let spell = |cell: &Cell| {
+            if let Cell::Bytes(bytes) = cell {
+                json!(hex::encode_upper(bytes))
+            } else {
+                cell.plain()
+            }
+        };
         json!({"data": object(row, spell), "headers": {"operation": "INSERT", "columnMask": "FF01"}})
     };
     let body = |row: &SourceRow| [&expected(row)[..], b"\x0cINSERT"].concat();
@@ -230,18 +324,30 @@ fn qlik() -> Vec<Producer> {
         producer("Qlik JSON envelope", described(), move |row| {
             json!({"magic": "atMSG", "messageSchemaId": "AB", "message": data(row)}).to_string()
         }),
-        producer("Qlik Avro envelope", described(), move |row| qlik_envelope("DT", None, &body(row))),
-        producer("Qlik registry Avro", registered(Input::Qlik, &schema), move |row| framed(1, &body(row))),
+        producer("Qlik Avro envelope", described(), move |row| {
+            qlik_envelope("DT", None, &body(row))
+        }),
+        producer(
+            "Qlik registry Avro",
+            registered(Input::Qlik, &schema),
+            move |row| framed(1, &body(row)),
+        ),
     ]
 }
 
 fn odata() -> Vec<Producer> {
-    const TYPES: [&str; 9] = ["Int32", "Int64", "Double", "Boolean", "String", "Binary", "Decimal", "Date", "DateTime"];
-    let declare = |(name, ty)| format!(r#"<Property Name="{name}" Type="Edm.{ty}" Precision="30" Scale="4"/>"#);
+    const TYPES: [&str; 9] = [
+        "Int32", "Int64", "Double", "Boolean", "String", "Binary", "Decimal", "Date", "DateTime",
+    ];
+    let declare = |(name, ty)| {
+        format!(r#"<Property Name="{name}" Type="Edm.{ty}" Precision="30" Scale="4"/>"#)
+    };
     let properties: String = NAMES.into_iter().zip(TYPES).map(declare).collect();
     let described = || {
         Stream::with(Settings {
-            metadata: service(&format!(r#"<EntityType Name="Part">{properties}</EntityType>"#)),
+            metadata: service(&format!(
+                r#"<EntityType Name="Part">{properties}</EntityType>"#
+            )),
             ..Settings::new(Input::OData)
         })
     };
@@ -253,7 +359,14 @@ fn odata() -> Vec<Producer> {
             ),
             None => format!(r#"<d:{name} m:type="Edm.{ty}" m:null="true"/>"#),
         };
-        feed(&entry(&NAMES.into_iter().zip(TYPES).zip(row).map(property).collect::<String>()))
+        feed(&entry(
+            &NAMES
+                .into_iter()
+                .zip(TYPES)
+                .zip(row)
+                .map(property)
+                .collect::<String>(),
+        ))
     };
     let sized = Stream::with(Settings {
         columns: columns(json!({"total": {"type": "decimal(30,4)"}})),
@@ -266,19 +379,39 @@ fn odata() -> Vec<Producer> {
             json!({"d": {"results": [object(row, |cell| json!(cell.text()))]}}).to_string()
         }),
         producer("OData v4 JSON", described(), |row| {
-            json!({"@odata.context": "$metadata#Parts", "value": [object(row, Cell::plain)]}).to_string()
+            json!({"@odata.context": "$metadata#Parts", "value": [object(row, Cell::plain)]})
+                .to_string()
         }),
     ]
 }
 
 fn canal(row: &SourceRow) -> String {
-    let types = ["int", "bigint", "double", "bit(1)", "text", "blob", "decimal(30,4)", "date", "datetime(6)"];
+    let types = [
+        "int",
+        "bigint",
+        "double",
+        "bit(1)",
+        "text",
+        "blob",
+        "decimal(30,4)",
+        "date",
+        "datetime(6)",
+    ];
     let spell = |cell: &Cell| match cell {
-        Cell::Bytes(bytes) => json!(bytes.iter().map(|&byte| char::from(byte)).collect::<String>()),
+        Cell::Bytes(bytes) => json!(
+            bytes
+                .iter()
+                .map(|&byte| char::from(byte))
+                .collect::<String>()
+        ),
         Cell::Flag(flag) => json!(u8::from(*flag).to_string()),
         _ => json!(cell.text()),
     };
-    let types: Map<_, _> = NAMES.into_iter().zip(types).map(|(name, ty)| (name.to_owned(), json!(ty))).collect();
+    let types: Map<_, _> = NAMES
+        .into_iter()
+        .zip(types)
+        .map(|(name, ty)| (name.to_owned(), json!(ty)))
+        .collect();
     json!({"database": "d", "table": "t", "type": "INSERT", "mysqlType": types, "data": [object(row, spell)]})
         .to_string()
 }
@@ -292,10 +425,19 @@ pub fn producers() -> Vec<Producer> {
         producer("GoldenGate", configured(Input::GoldenGate, &[]), |row| {
             json!({"table": "S.T", "op_type": "I", "after": object(row, Cell::plain)}).to_string()
         }),
-        producer("JSON records", configured(Input::Records, &[]), |row| json!(object(row, Cell::plain)).to_string()),
-        producer("Avro records", registered(Input::Records, &logical_row()), |row| framed(1, &expected(row))),
+        producer("JSON records", configured(Input::Records, &[]), |row| {
+            json!(object(row, Cell::plain)).to_string()
+        }),
+        producer(
+            "Avro records",
+            registered(Input::Records, &logical_row()),
+            |row| framed(1, &expected(row)),
+        ),
     ];
-    [debezium(), qlik(), odata(), others].into_iter().flatten().collect()
+    [debezium(), qlik(), odata(), others]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 #[test]
@@ -314,10 +456,20 @@ fn every_producer_and_syntax_gives_the_same_avro_row() {
     ];
     let check = |row: SourceRow| {
         let expected = expected(&row);
-        for Producer { name, stream, message: spell } in producers.borrow_mut().iter_mut() {
-            let rows =
-                stream.send(&message(&spell(&row))).map_err(|stop| TestCaseError::fail(format!("{name}: {stop:?}")))?;
-            prop_assert!(rows.len() == 1 && rows[0].bytes.starts_with(&expected), "{name}: {}", rows[0].json);
+        for Producer {
+            name,
+            stream,
+            message: spell,
+        } in producers.borrow_mut().iter_mut()
+        {
+            let rows = stream
+                .send(&message(&spell(&row)))
+                .map_err(|stop| TestCaseError::fail(format!("{name}: {stop:?}")))?;
+            prop_assert!(
+                rows.len() == 1 && rows[0].bytes.starts_with(&expected),
+                "{name}: {}",
+                rows[0].json
+            );
             prop_assert_eq!(stream.types(), types, "{}", name);
         }
         Ok(())

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::types::Value as Avro;
 use apache_avro::writer::datum::GenericDatumWriter;
+use lakefeed::avro::binary::Reader;
 use lakefeed::lake::format::{JsonPrinter, JsonStyle};
-use lakefeed::normalize::binary::Reader;
-use lakefeed::normalize::schema::{Audience, Shown, Table};
 use lakefeed::normalize::*;
+use lakefeed::table::{Audience, Shown, Table};
 use serde_json::{Value, json};
 
 pub const KAFKA_TIME: i64 = 1_700_000_000_000;
@@ -49,7 +49,9 @@ pub struct HeaderList<'a>(pub &'a [(&'a str, &'a [u8])]);
 
 impl Headers for HeaderList<'_> {
     fn header(&self, index: usize) -> Option<(&[u8], Option<&[u8]>)> {
-        self.0.get(index).map(|(name, value)| (name.as_bytes(), Some(*value)))
+        self.0
+            .get(index)
+            .map(|(name, value)| (name.as_bytes(), Some(*value)))
     }
 }
 
@@ -89,19 +91,32 @@ impl Stream {
 
     /// A new process over the same lake.
     pub fn restart(self, settings: Settings) -> Self {
-        Self { normalizer: Self::with(settings).normalizer, ..self }
+        Self {
+            normalizer: Self::with(settings).normalizer,
+            ..self
+        }
     }
 
     pub fn register(&mut self, id: u32, schema: &Value) {
-        self.registry
-            .insert(SchemaId::Id(id), RegisteredSchema::Avro { text: schema.to_string(), references: Vec::new() });
+        self.registry.insert(
+            SchemaId::Id(id),
+            RegisteredSchema::Avro {
+                text: schema.to_string(),
+                references: Vec::new(),
+            },
+        );
     }
 
     pub fn send(&mut self, message: &Message<'_>) -> Result<Vec<Landed>, Stop> {
         for _ in 0..1_000 {
-            let need = match self.normalizer.normalize(message, Some(&mut self.memory)).map_err(|stop| *stop) {
+            let need = match self
+                .normalizer
+                .normalize(message, Some(&mut self.memory))
+                .map_err(|stop| *stop)
+            {
                 Ok(rows) => {
-                    (self.skipped, self.links, self.cut_times) = (rows.skipped, rows.links.clone(), rows.cut_times);
+                    (self.skipped, self.links, self.cut_times) =
+                        (rows.skipped, rows.links.clone(), rows.cut_times);
                     return Ok(rows.iter().map(Landed::new).collect());
                 }
                 Err(Stop::Need(need)) => need,
@@ -115,25 +130,42 @@ impl Stream {
 
     fn meet(&mut self, need: Need) -> Fact {
         match need {
-            Need::Schema(query) if self.registry.is_empty() && !query.is_required => Fact::NoRegistry,
+            Need::Schema(query) if self.registry.is_empty() && !query.is_required => {
+                Fact::NoRegistry
+            }
             Need::Schema(SchemaQuery { id, part, .. }) => {
                 Fact::Schema(id, part, self.registry.get(&id).cloned().map(Arc::new))
             }
-            Need::Table(name) => self.tables.get(&name).cloned().map_or(Fact::NoTable(name), Fact::Table),
+            Need::Table(name) => self
+                .tables
+                .get(&name)
+                .cloned()
+                .map_or(Fact::NoTable(name), Fact::Table),
             Need::Growth { to, .. } => {
-                let stored: Arc<Table> = serde_json::from_value(serde_json::to_value(&to).unwrap()).unwrap();
-                assert_eq!(stored, to, "a table must come back from the lake as it went in");
+                let stored: Arc<Table> =
+                    serde_json::from_value(serde_json::to_value(&to).unwrap()).unwrap();
+                assert_eq!(
+                    stored, to,
+                    "a table must come back from the lake as it went in"
+                );
                 self.versions += 1;
                 self.tables.insert(to.name.clone(), to);
                 Fact::Table(stored)
             }
             Need::Remember(metadata) => {
-                self.metadata.extend(metadata.keys.iter().map(|key| (key.clone(), Arc::clone(&metadata))));
+                self.metadata.extend(
+                    metadata
+                        .keys
+                        .iter()
+                        .map(|key| (key.clone(), Arc::clone(&metadata))),
+                );
                 Fact::Metadata(metadata)
             }
-            Need::Metadata { key, .. } => {
-                self.metadata.get(&key).cloned().map_or(Fact::NoMetadata(key), Fact::Metadata)
-            }
+            Need::Metadata { key, .. } => self
+                .metadata
+                .get(&key)
+                .cloned()
+                .map_or(Fact::NoMetadata(key), Fact::Metadata),
         }
     }
 
@@ -144,7 +176,11 @@ impl Stream {
 
     #[track_caller]
     pub fn rows_of(&mut self, message: &Message<'_>) -> Vec<Value> {
-        self.send(message).unwrap().into_iter().map(|row| row.json).collect()
+        self.send(message)
+            .unwrap()
+            .into_iter()
+            .map(|row| row.json)
+            .collect()
     }
 
     /// The one row of the message must have at least these members.
@@ -165,7 +201,9 @@ impl Stream {
     #[track_caller]
     pub fn halts(&mut self, value: impl ToString, words: &[&str]) {
         match self.send(&message(value.to_string().as_bytes())) {
-            Err(Stop::Halt(text)) => assert!(words.iter().all(|word| text.contains(word)), "{text}"),
+            Err(Stop::Halt(text)) => {
+                assert!(words.iter().all(|word| text.contains(word)), "{text}")
+            }
             other => panic!("not halted: {other:?}"),
         }
     }
@@ -178,12 +216,21 @@ impl Stream {
     /// `name type` of each column that the views of the only table show.
     pub fn shown(&self) -> Vec<String> {
         let shown = Shown::of(&self.table().schema).schema;
-        shown.source_fields().iter().map(|field| format!("{} {}", field.name, field.slot.ty)).collect()
+        shown
+            .source_fields()
+            .iter()
+            .map(|field| format!("{} {}", field.name, field.slot.ty))
+            .collect()
     }
 
     /// `name type` of each source column of the only table.
     pub fn types(&self) -> Vec<String> {
-        self.table().schema.source_fields().iter().map(|field| format!("{} {}", field.name, field.slot.ty)).collect()
+        self.table()
+            .schema
+            .source_fields()
+            .iter()
+            .map(|field| format!("{} {}", field.name, field.slot.ty))
+            .collect()
     }
 }
 
@@ -207,9 +254,15 @@ impl Landed {
         apache_avro::Schema::parse(self.table.schema.to_avro(Audience::Reader)).unwrap();
         let schema = apache_avro::Schema::parse(self.table.schema.to_avro(Audience::File)).unwrap();
         let mut rest = &self.bytes[..];
-        let value = GenericDatumReader::builder(&schema).build().unwrap().read_value(&mut rest).unwrap();
+        let value = GenericDatumReader::builder(&schema)
+            .build()
+            .unwrap()
+            .read_value(&mut rest)
+            .unwrap();
         assert_eq!(rest, b"");
-        let Avro::Record(fields) = value else { panic!("not a record") };
+        let Avro::Record(fields) = value else {
+            panic!("not a record")
+        };
         fields
     }
 }
@@ -229,7 +282,11 @@ pub fn assert_rows(rows: &[Value], wanted: Value) {
 pub fn datum(schema: &Value, value: impl Into<Avro>) -> Vec<u8> {
     let schema = apache_avro::Schema::parse(schema.clone()).unwrap();
     let value = value.into().resolve(&schema).unwrap();
-    GenericDatumWriter::builder(&schema).build().unwrap().write_value_to_vec(value).unwrap()
+    GenericDatumWriter::builder(&schema)
+        .build()
+        .unwrap()
+        .write_value_to_vec(value)
+        .unwrap()
 }
 
 pub fn json_datum(schema: &Value, value: Value) -> Vec<u8> {
@@ -260,7 +317,8 @@ pub fn field(name: &str, ty: &str, semantic: &str) -> Value {
 }
 
 pub fn decimal_field(name: &str, precision: i32, scale: i32) -> Value {
-    let parameters = json!({"scale": scale.to_string(), "connect.decimal.precision": precision.to_string()});
+    let parameters =
+        json!({"scale": scale.to_string(), "connect.decimal.precision": precision.to_string()});
     json!({"field": name, "type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": parameters})
 }
 
@@ -272,7 +330,9 @@ pub fn feed(entries: &str) -> String {
 }
 
 pub fn entry(properties: &str) -> String {
-    format!("<entry><id>Parts(1)</id><content><m:properties>{properties}</m:properties></content></entry>")
+    format!(
+        "<entry><id>Parts(1)</id><content><m:properties>{properties}</m:properties></content></entry>"
+    )
 }
 
 pub fn service(types: &str) -> Option<Vec<u8>> {

@@ -8,11 +8,10 @@ use rdkafka::producer::BaseRecord;
 
 use self::samples::{ORDERS, PARTITIONS, PRODUCTS, Sample};
 use crate::config::Config;
-use crate::lake::storage::found;
-use crate::lake::{DEAD_LETTERS, DeadLetter, Lake};
+use crate::lake::{DEAD_LETTERS, DeadLetter, Lake, reader};
 use crate::pipeline::consume;
-use crate::pipeline::operate::stored;
 use crate::source::kafka::embedded::Broker;
+use crate::storage::found;
 
 const ROWS_SHOWN: usize = 3;
 
@@ -34,29 +33,59 @@ pub struct Args {
 pub fn execute(args: Args) -> anyhow::Result<()> {
     let lake = match args.lake {
         Some(directory) => directory,
-        None => tempfile::Builder::new().prefix("lakefeed-demo-").tempdir()?.keep(),
+        None => tempfile::Builder::new()
+            .prefix("lakefeed-demo-")
+            .tempdir()?
+            .keep(),
     };
     let broker = Broker::start()?;
     // With ids, a second demo into the same lake would find its topics re-created.
     broker.hide_topic_ids();
     let count = fill(&broker)?;
-    let settings = settings(broker.address(), lake.to_str().context("--lake must be UTF-8")?);
-    eprintln!("An embedded broker holds {count} messages, one of them cut off. The settings:\n\n{settings}");
+    let settings = settings(
+        broker.address(),
+        lake.to_str().context("--lake must be UTF-8")?,
+    );
+    eprintln!(
+        "An embedded broker holds {count} messages, one of them cut off. The settings:\n\n{settings}"
+    );
     let config = Config::parse("the demo's settings", &settings)?;
     super::block_on(async {
         let pipeline = config.pipeline()?;
         let lake = pipeline.lake.clone();
-        consume::run(pipeline, config.metrics.board(), true, std::future::pending()).await?;
+        consume::run(
+            pipeline,
+            config.metrics.board(),
+            true,
+            std::future::pending(),
+        )
+        .await?;
         show(&lake).await
     })
 }
 
 fn fill(broker: &Broker) -> anyhow::Result<usize> {
-    [ORDERS, PRODUCTS].into_iter().try_for_each(|topic| broker.create_topic(topic, PARTITIONS))?;
+    [ORDERS, PRODUCTS]
+        .into_iter()
+        .try_for_each(|topic| broker.create_topic(topic, PARTITIONS))?;
     let samples: Vec<Sample> = samples::samples().collect();
-    for Sample { topic, partition, key, value, time } in &samples {
-        let (key, payload) = (key.as_deref().map(str::as_bytes), value.as_deref().map(str::as_bytes));
-        broker.send(BaseRecord { key, payload, ..BaseRecord::to(topic).partition(*partition).timestamp(*time) })?;
+    for Sample {
+        topic,
+        partition,
+        key,
+        value,
+        time,
+    } in &samples
+    {
+        let (key, payload) = (
+            key.as_deref().map(str::as_bytes),
+            value.as_deref().map(str::as_bytes),
+        );
+        broker.send(BaseRecord {
+            key,
+            payload,
+            ..BaseRecord::to(topic).partition(*partition).timestamp(*time)
+        })?;
     }
     broker.flush()?;
     Ok(samples.len())
@@ -88,9 +117,12 @@ async fn show(lake: &Lake) -> anyhow::Result<()> {
     for table in ["orders", "products", DEAD_LETTERS] {
         let mut first_rows = Vec::new();
         writeln!(out)?;
-        for (file, size) in found(lake.root().join(table).walk().await)?.into_iter().flatten() {
+        for (file, size) in found(lake.root().join(table).walk().await)?
+            .into_iter()
+            .flatten()
+        {
             let mut count = 0;
-            stored::each_line(&file, |line| {
+            reader::each_line(&file, |line| {
                 count += 1;
                 if first_rows.len() < ROWS_SHOWN {
                     first_rows.push(match table {
@@ -102,12 +134,22 @@ async fn show(lake: &Lake) -> anyhow::Result<()> {
             })?;
             writeln!(out, "{file}  (rows: {count}, bytes: {size})")?;
         }
-        first_rows.iter().try_for_each(|row| writeln!(out, "  {row}"))?;
+        first_rows
+            .iter()
+            .try_for_each(|row| writeln!(out, "  {row}"))?;
     }
-    Ok(writeln!(out, "\nTo query these tables from Hive or Spark: lakefeed ddl --lake {}", lake.root())?)
+    Ok(writeln!(
+        out,
+        "\nTo query these tables from Hive or Spark: lakefeed ddl --lake {}",
+        lake.root()
+    )?)
 }
 
 fn describe(letter: &DeadLetter<'_>) -> String {
     let topic = letter.topic.as_deref().unwrap_or_default();
-    format!("{topic}, offset {}: {}", letter.offset.unwrap_or_default(), letter.detail)
+    format!(
+        "{topic}, offset {}: {}",
+        letter.offset.unwrap_or_default(),
+        letter.detail
+    )
 }

@@ -23,19 +23,32 @@ pub struct Sample {
 
 /// The same every time.
 pub fn samples() -> impl Iterator<Item = Sample> {
-    let cut_off =
-        Sample { value: Some(r#"{"op":"c","after":{"id":"#.into()), ..order_change(0, "c", Value::Null, Value::Null) };
-    (1..=ORDER_COUNT).flat_map(order_history).chain([cut_off]).chain((1..=40).map(product))
+    let cut_off = Sample {
+        value: Some(r#"{"op":"c","after":{"id":"#.into()),
+        ..order_change(0, "c", Value::Null, Value::Null)
+    };
+    (1..=ORDER_COUNT)
+        .flat_map(order_history)
+        .chain([cut_off])
+        .chain((1..=40).map(product))
 }
 
 /// Every order is placed, one in four is shipped, and one in fifty is deleted.
 fn order_history(id: i64) -> Vec<Sample> {
     let mut history = vec![order_change(id, "c", Value::Null, order(id, "placed"))];
     if id % 4 == 1 {
-        history.push(order_change(id, "u", order(id, "placed"), order(id, "shipped")));
+        history.push(order_change(
+            id,
+            "u",
+            order(id, "placed"),
+            order(id, "shipped"),
+        ));
     } else if id % 50 == 0 {
         history.push(order_change(id, "d", order(id, "placed"), Value::Null));
-        history.push(Sample { value: None, ..order_change(id, "d", Value::Null, Value::Null) });
+        history.push(Sample {
+            value: None,
+            ..order_change(id, "d", Value::Null, Value::Null)
+        });
     }
     history
 }
@@ -81,12 +94,22 @@ fn order_change(id: i64, op: &str, before: Value, after: Value) -> Sample {
         }},
     });
     let key = Some(json!({"id": id}).to_string());
-    Sample { topic: ORDERS, partition: id as i32 % PARTITIONS, key, value: Some(value.to_string()), time }
+    Sample {
+        topic: ORDERS,
+        partition: id as i32 % PARTITIONS,
+        key,
+        value: Some(value.to_string()),
+        time,
+    }
 }
 
 /// Atom and JSON take turns, as two clients of one service might send them.
 fn product(id: i64) -> Sample {
-    let (name, price, time) = (PRODUCT_NAMES[id as usize % PRODUCT_NAMES.len()], 12 + id, START_MILLIS + id * 60_000);
+    let (name, price, time) = (
+        PRODUCT_NAMES[id as usize % PRODUCT_NAMES.len()],
+        12 + id,
+        START_MILLIS + id * 60_000,
+    );
     let value = if id % 2 == 1 {
         format!(
             r#"<entry xmlns="http://www.w3.org/2005/Atom" xmlns:d="http://schemas.microsoft.com/ado/2007/08/dataservices"
@@ -102,5 +125,11 @@ fn product(id: i64) -> Sample {
         let (price, released) = (format!("{price}.50"), "/Date(1700000000000)/");
         json!({"d": {"__metadata": metadata, "ID": id, "Name": name, "Price": price, "Released": released}}).to_string()
     };
-    Sample { topic: PRODUCTS, partition: 0, key: None, value: Some(value), time }
+    Sample {
+        topic: PRODUCTS,
+        partition: 0,
+        key: None,
+        value: Some(value),
+        time,
+    }
 }

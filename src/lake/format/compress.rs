@@ -49,21 +49,28 @@ impl Compressors {
         let checksum = crc32fast::hash(input).to_be_bytes();
         let room = snap::raw::max_compress_len(input.len()) + checksum.len();
         self.scratch.resize(room.max(self.scratch.len()), 0);
-        let length = self.snappy.get_or_insert_with(snap::raw::Encoder::new).compress(input, &mut self.scratch)?;
+        let length = self
+            .snappy
+            .get_or_insert_with(snap::raw::Encoder::new)
+            .compress(input, &mut self.scratch)?;
         let block = &mut self.scratch[..length + checksum.len()];
         block[length..].copy_from_slice(&checksum);
         Ok(block)
     }
 
     fn deflate(&mut self, prefix: &[u8], input: &[u8]) -> io::Result<&[u8]> {
-        let deflate = self.deflate.get_or_insert_with(|| Compress::new(Compression::new(DEFLATE_LEVEL), false));
+        let deflate = self
+            .deflate
+            .get_or_insert_with(|| Compress::new(Compression::new(DEFLATE_LEVEL), false));
         deflate.reset();
         self.scratch.clear();
         self.scratch.extend_from_slice(prefix);
         loop {
             let rest = &input[deflate.total_in() as usize..];
             self.scratch.reserve(rest.len() + 1024);
-            if deflate.compress_vec(rest, &mut self.scratch, FlushCompress::Finish)? == Status::StreamEnd {
+            if deflate.compress_vec(rest, &mut self.scratch, FlushCompress::Finish)?
+                == Status::StreamEnd
+            {
                 return Ok(&self.scratch);
             }
         }
@@ -71,8 +78,10 @@ impl Compressors {
 
     fn gzip(&mut self, input: &[u8]) -> io::Result<&[u8]> {
         self.deflate(&GZIP_HEADER, input)?;
-        self.scratch.extend_from_slice(&crc32fast::hash(input).to_le_bytes());
-        self.scratch.extend_from_slice(&(input.len() as u32).to_le_bytes());
+        self.scratch
+            .extend_from_slice(&crc32fast::hash(input).to_le_bytes());
+        self.scratch
+            .extend_from_slice(&(input.len() as u32).to_le_bytes());
         Ok(&self.scratch)
     }
 
@@ -82,7 +91,8 @@ impl Compressors {
             unused => unused.insert(zstd::bulk::Compressor::new(ZSTD_LEVEL)?),
         };
         self.scratch.clear();
-        self.scratch.reserve(zstd::zstd_safe::compress_bound(input.len()));
+        self.scratch
+            .reserve(zstd::zstd_safe::compress_bound(input.len()));
         zstd.compress_to_buffer(input, &mut self.scratch)?;
         Ok(&self.scratch)
     }

@@ -8,14 +8,18 @@ use super::json::{put_escape, put_integer};
 pub fn put_string(out: &mut Vec<u8>, text: &[u8]) {
     out.push(b'"');
     let mut rest = text;
-    while let Some(at) = rest.iter().position(|byte| matches!(byte, ..0x20 | b'"' | b'\\' | 0x7f | 0xc2 | 0xe2)) {
+    while let Some(at) = rest
+        .iter()
+        .position(|byte| matches!(byte, ..0x20 | b'"' | b'\\' | 0x7f | 0xc2 | 0xe2))
+    {
         out.extend_from_slice(&rest[..at]);
         let (escaped, length) = match rest[at..] {
             [ascii @ ..0x80, ..] => (Some(u16::from(ascii)), 1),
             [0xc2, low @ 0x80..=0x9f, ..] => (Some(u16::from(low)), 2),
-            [0xe2, high @ 0x80..=0x83, low, ..] => {
-                (Some(0x2000 | (u16::from(high & 0x3f) << 6) | u16::from(low & 0x3f)), 3)
-            }
+            [0xe2, high @ 0x80..=0x83, low, ..] => (
+                Some(0x2000 | (u16::from(high & 0x3f) << 6) | u16::from(low & 0x3f)),
+                3,
+            ),
             _ => (None, 1),
         };
         match escaped {
@@ -60,7 +64,12 @@ pub fn put_float(out: &mut Vec<u8>, value: f64, shortest: &str) {
     }
     let mantissa = mantissa.trim_start_matches('-');
     let whole = mantissa.find('.').unwrap_or(mantissa.len());
-    let digits = || mantissa.trim_end_matches(['0', '.']).bytes().filter(u8::is_ascii_digit);
+    let digits = || {
+        mantissa
+            .trim_end_matches(['0', '.'])
+            .bytes()
+            .filter(u8::is_ascii_digit)
+    };
     let zeros = digits().take_while(|&digit| digit == b'0').count();
     if digits().count() == zeros + 1 {
         // Java prints two digits at least, and the closest two: the smallest double is 4.9E-324, not 5.0E-324.
@@ -74,5 +83,8 @@ pub fn put_float(out: &mut Vec<u8>, value: f64, shortest: &str) {
     out.push(b'.');
     out.extend(significant);
     out.push(b'E');
-    put_integer(out, exponent.parse().unwrap_or(0) + whole as i64 - zeros as i64 - 1);
+    put_integer(
+        out,
+        exponent.parse().unwrap_or(0) + whole as i64 - zeros as i64 - 1,
+    );
 }

@@ -1,10 +1,10 @@
 //! Avro rows as JSON text. The schema and the style are compiled into steps once.
 
 use super::{JsonStyle, java};
-use crate::normalize::binary::{Corrupt, Reader, unscaled};
-use crate::normalize::scan::{self, Lanes};
-use crate::normalize::schema::{Field, Null, Record, Slot, Type, Unit};
-use crate::normalize::text;
+use crate::avro::binary::{Corrupt, Reader, unscaled};
+use crate::normalize::scan::Lanes;
+use crate::normalize::{scan, text};
+use crate::table::{Field, Null, Record, Slot, Type, Unit};
 
 const SHORT: usize = 32;
 
@@ -52,7 +52,10 @@ enum Step {
 
 impl JsonPrinter {
     pub fn new(record: &Record, style: JsonStyle) -> Self {
-        Self { style, columns: members(record, style) }
+        Self {
+            style,
+            columns: members(record, style),
+        }
     }
 
     /// Takes one row off `reader`.
@@ -67,11 +70,21 @@ impl JsonPrinter {
     }
 
     /// Takes the value of one column off `reader`.
-    pub fn put_column(&self, column: usize, reader: &mut Reader<'_>, out: &mut Vec<u8>) -> Result<(), Corrupt> {
+    pub fn put_column(
+        &self,
+        column: usize,
+        reader: &mut Reader<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Corrupt> {
         self.put_cell(&self.columns[column].value, reader, out)
     }
 
-    fn put_record(&self, members: &[Member], reader: &mut Reader<'_>, out: &mut Vec<u8>) -> Result<(), Corrupt> {
+    fn put_record(
+        &self,
+        members: &[Member],
+        reader: &mut Reader<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Corrupt> {
         let mut local = *reader;
         out.push(b'{');
         for member in members {
@@ -84,8 +97,17 @@ impl JsonPrinter {
     }
 
     #[inline(always)]
-    fn put_cell(&self, cell: &Cell, reader: &mut Reader<'_>, out: &mut Vec<u8>) -> Result<(), Corrupt> {
-        match if cell.null.is_present(reader)? { &cell.step } else { &Step::Null } {
+    fn put_cell(
+        &self,
+        cell: &Cell,
+        reader: &mut Reader<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Corrupt> {
+        match if cell.null.is_present(reader)? {
+            &cell.step
+        } else {
+            &Step::Null
+        } {
             Step::Null => out.extend_from_slice(b"null"),
             Step::Integer => put_integer(out, reader.long()?),
             Step::String => {
@@ -102,11 +124,18 @@ impl JsonPrinter {
         Ok(())
     }
 
-    fn put_other(&self, step: &Step, reader: &mut Reader<'_>, out: &mut Vec<u8>) -> Result<(), Corrupt> {
+    fn put_other(
+        &self,
+        step: &Step,
+        reader: &mut Reader<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Corrupt> {
         let standard = self.style == JsonStyle::Standard;
         match step {
             Step::Null | Step::Integer | Step::String => unreachable!("put_cell prints these"),
-            Step::Boolean => out.extend_from_slice(if reader.boolean()? { b"true" } else { b"false" }),
+            Step::Boolean => {
+                out.extend_from_slice(if reader.boolean()? { b"true" } else { b"false" })
+            }
             Step::Float => self.put_float(out, reader.float()?),
             Step::Double => self.put_float(out, reader.double()?),
             Step::JavaString => java::put_string(out, reader.bytes()?),
@@ -129,19 +158,33 @@ impl JsonPrinter {
                 });
             }
             Step::Decimal { scale, size } => {
-                let bytes = if let Some(size) = size { reader.take(*size)? } else { reader.bytes()? };
+                let bytes = if let Some(size) = size {
+                    reader.take(*size)?
+                } else {
+                    reader.bytes()?
+                };
                 let value = unscaled(bytes).ok_or(Corrupt)?;
                 quoted(out, |out| text::put_decimal(out, value, *scale));
             }
-            Step::Enum(symbols) => put_string(out, symbols.get(reader.size()?).ok_or(Corrupt)?.as_bytes()),
+            Step::Enum(symbols) => {
+                put_string(out, symbols.get(reader.size()?).ok_or(Corrupt)?.as_bytes())
+            }
             Step::Record(members) => self.put_record(members, reader, out)?,
-            Step::Array(item) => self.put_items(*b"[]", reader, out, |reader, out| self.put_cell(item, reader, out))?,
+            Step::Array(item) => self.put_items(*b"[]", reader, out, |reader, out| {
+                self.put_cell(item, reader, out)
+            })?,
             Step::Map(value) => self.put_items(*b"{}", reader, out, |reader, out| {
-                (if standard { put_string } else { java::put_string })(out, reader.bytes()?);
+                (if standard {
+                    put_string
+                } else {
+                    java::put_string
+                })(out, reader.bytes()?);
                 put_separator(out, b':', self.style);
                 self.put_cell(value, reader, out)
             })?,
-            Step::Union(branches) => self.put_cell(branches.get(reader.size()?).ok_or(Corrupt)?, reader, out)?,
+            Step::Union(branches) => {
+                self.put_cell(branches.get(reader.size()?).ok_or(Corrupt)?, reader, out)?
+            }
         }
         Ok(())
     }
@@ -174,14 +217,18 @@ impl JsonPrinter {
             f64::INFINITY => out.extend_from_slice(b"\"Infinity\""),
             f64::NEG_INFINITY => out.extend_from_slice(b"\"-Infinity\""),
             _ if wide.is_nan() => out.extend_from_slice(b"\"NaN\""),
-            _ if self.style == JsonStyle::Standard => out.extend_from_slice(digits.format_finite(value).as_bytes()),
+            _ if self.style == JsonStyle::Standard => {
+                out.extend_from_slice(digits.format_finite(value).as_bytes())
+            }
             _ => java::put_float(out, wide, digits.format_finite(value)),
         }
     }
 
     fn put_bytes(&self, out: &mut Vec<u8>, bytes: &[u8]) {
         match self.style {
-            JsonStyle::Standard => quoted(out, |out| base64_simd::STANDARD.encode_append(bytes, out)),
+            JsonStyle::Standard => {
+                quoted(out, |out| base64_simd::STANDARD.encode_append(bytes, out))
+            }
             JsonStyle::Hadoop => java::put_bytes(out, bytes),
             JsonStyle::Hadoop18 => {
                 out.extend_from_slice(b"{\"bytes\": ");
@@ -202,7 +249,11 @@ fn members(record: &Record, style: JsonStyle) -> Vec<Member> {
         put_separator(&mut label, b':', style);
         let label_length = label.len();
         label.resize(label_length.max(SHORT), 0);
-        Member { label: label.into(), label_length, value: cell(&field.slot, style) }
+        Member {
+            label: label.into(),
+            label_length,
+            value: cell(&field.slot, style),
+        }
     };
     record.fields.iter().enumerate().map(member).collect()
 }
@@ -219,20 +270,34 @@ fn cell(slot: &Slot, style: JsonStyle) -> Cell {
         Type::String => Step::JavaString,
         Type::Date if standard => Step::Date,
         Type::Time(unit) if standard => Step::Time(*unit),
-        Type::Timestamp { unit, local } if standard => Step::Timestamp { unit: *unit, local: *local },
-        Type::Int | Type::Long | Type::Date | Type::Time(_) | Type::Timestamp { .. } => Step::Integer,
-        Type::Decimal { scale, fixed, .. } if standard => {
-            Step::Decimal { scale: *scale, size: fixed.as_ref().map(|fixed| fixed.size) }
+        Type::Timestamp { unit, local } if standard => Step::Timestamp {
+            unit: *unit,
+            local: *local,
+        },
+        Type::Int | Type::Long | Type::Date | Type::Time(_) | Type::Timestamp { .. } => {
+            Step::Integer
         }
-        Type::Fixed(fixed) | Type::Decimal { fixed: Some(fixed), .. } => Step::Fixed(fixed.size),
+        Type::Decimal { scale, fixed, .. } if standard => Step::Decimal {
+            scale: *scale,
+            size: fixed.as_ref().map(|fixed| fixed.size),
+        },
+        Type::Fixed(fixed)
+        | Type::Decimal {
+            fixed: Some(fixed), ..
+        } => Step::Fixed(fixed.size),
         Type::Bytes | Type::Decimal { .. } => Step::Bytes,
         Type::Enum { symbols, .. } => Step::Enum(symbols.clone()),
         Type::Record(record) => Step::Record(members(record, style)),
         Type::Array(item) => Step::Array(Box::new(cell(item, style))),
         Type::Map(value) => Step::Map(Box::new(cell(value, style))),
-        Type::Union(branches) => Step::Union(branches.iter().map(|branch| cell(branch, style)).collect()),
+        Type::Union(branches) => {
+            Step::Union(branches.iter().map(|branch| cell(branch, style)).collect())
+        }
     };
-    Cell { null: slot.null, step }
+    Cell {
+        null: slot.null,
+        step,
+    }
 }
 
 fn put_separator(out: &mut Vec<u8>, separator: u8, style: JsonStyle) {
@@ -296,6 +361,8 @@ pub(super) fn put_escape(out: &mut Vec<u8>, unit: u16) {
     };
     out.extend_from_slice(&[b'\\', letter]);
     if letter == b'u' {
-        out.extend([12, 8, 4, 0].map(|shift| b"0123456789ABCDEF"[usize::from((unit >> shift) & 0xf)]));
+        out.extend(
+            [12, 8, 4, 0].map(|shift| b"0123456789ABCDEF"[usize::from((unit >> shift) & 0xf)]),
+        );
     }
 }

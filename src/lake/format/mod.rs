@@ -12,13 +12,13 @@ mod shown;
 
 use std::cell::RefCell;
 
-use crate::normalize::binary::{Corrupt, Reader, put_bytes, put_long};
-use crate::normalize::schema::{Audience, Schema};
-
 pub use json::JsonPrinter;
 pub use past::{FieldStore, PastVersion};
 pub use settings::*;
 pub use shown::RowJoiner;
+
+use crate::avro::binary::{Corrupt, Reader, put_bytes, put_long};
+use crate::table::{Audience, Schema};
 
 /// How many bytes of rows make a good block. It is also Java's default.
 pub const BLOCK_BYTES: usize = 64_000;
@@ -55,11 +55,19 @@ impl Encoder {
         match encoding.format {
             Format::Avro => {
                 let sync = uuid::Uuid::new_v4().into_bytes();
-                Self { codec, header: avro_header(schema, codec, &sync), body: Body::Avro { sync } }
+                Self {
+                    codec,
+                    header: avro_header(schema, codec, &sync),
+                    body: Body::Avro { sync },
+                }
             }
             Format::Json => {
                 let printer = JsonPrinter::new(&schema.record, encoding.json_style);
-                Self { codec, header: Vec::new(), body: Body::Json(printer) }
+                Self {
+                    codec,
+                    header: Vec::new(),
+                    body: Body::Json(printer),
+                }
             }
         }
     }
@@ -75,7 +83,12 @@ impl Encoder {
     }
 
     /// Appends one block, made of the `count` rows that lie end to end in `rows`.
-    pub fn encode_block(&self, rows: &[u8], count: usize, out: &mut Vec<u8>) -> Result<(), EncodeError> {
+    pub fn encode_block(
+        &self,
+        rows: &[u8],
+        count: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<(), EncodeError> {
         if count == 0 {
             return Ok(());
         }
@@ -85,24 +98,37 @@ impl Encoder {
                 put_bytes(out, block);
                 out.extend_from_slice(sync);
             })?,
-            Body::Json(printer) if self.codec == Codec::None => put_lines(printer, rows, count, out)?,
+            Body::Json(printer) if self.codec == Codec::None => {
+                put_lines(printer, rows, count, out)?
+            }
             Body::Json(printer) => LINES.with_borrow_mut(|lines| -> Result<(), EncodeError> {
                 lines.clear();
                 lines.shrink_to(compress::KEPT_SCRATCH_BYTES);
                 put_lines(printer, rows, count, lines)?;
-                Ok(compress::with_compressed(self.codec, lines, |block| out.extend_from_slice(block))?)
+                Ok(compress::with_compressed(self.codec, lines, |block| {
+                    out.extend_from_slice(block)
+                })?)
             })?,
         }
         Ok(())
     }
 }
 
-fn put_lines(printer: &JsonPrinter, rows: &[u8], count: usize, out: &mut Vec<u8>) -> Result<(), Corrupt> {
+fn put_lines(
+    printer: &JsonPrinter,
+    rows: &[u8],
+    count: usize,
+    out: &mut Vec<u8>,
+) -> Result<(), Corrupt> {
     let mut reader = Reader(rows);
     for _ in 0..count {
         printer.put_line(&mut reader, out)?;
     }
-    if reader.0.is_empty() { Ok(()) } else { Err(Corrupt) }
+    if reader.0.is_empty() {
+        Ok(())
+    } else {
+        Err(Corrupt)
+    }
 }
 
 fn avro_header(schema: &Schema, codec: Codec, sync: &[u8; 16]) -> Vec<u8> {
@@ -113,10 +139,16 @@ fn avro_header(schema: &Schema, codec: Codec, sync: &[u8; 16]) -> Vec<u8> {
         Codec::Deflate | Codec::Gzip => "deflate",
     };
     let text = schema.to_avro(Audience::File).to_string();
-    let extra = schema.file_header.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+    let extra = schema
+        .file_header
+        .iter()
+        .map(|(key, value)| (key.as_str(), value.as_str()));
     let mut header = b"Obj\x01".to_vec();
     put_long(&mut header, 2 + extra.len() as i64);
-    for (key, value) in [("avro.schema", text.as_str()), ("avro.codec", codec)].into_iter().chain(extra) {
+    for (key, value) in [("avro.schema", text.as_str()), ("avro.codec", codec)]
+        .into_iter()
+        .chain(extra)
+    {
         put_bytes(&mut header, key.as_bytes());
         put_bytes(&mut header, value.as_bytes());
     }

@@ -11,8 +11,8 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::{Body, Codec, Encoder, avro_header};
-use crate::normalize::schema::{Field, Record, Schema, Upgrade};
-use crate::normalize::syntax::container::Container;
+use crate::avro::container::Container;
+use crate::table::{Field, Record, Schema, Upgrade};
 
 #[derive(Clone, Default)]
 pub struct FieldStore(Arc<Mutex<StoredFields>>);
@@ -33,7 +33,9 @@ pub struct PastVersion {
 impl FieldStore {
     /// For the blocks that `encoder` makes of rows of `schema`. `None` if they are JSON.
     pub fn remember(&self, schema: &Schema, encoder: &Encoder) -> Option<PastVersion> {
-        let Body::Avro { sync } = encoder.body else { return None };
+        let Body::Avro { sync } = encoder.body else {
+            return None;
+        };
         let (mut stored, mut runs) = (self.0.lock(), Vec::<Range<usize>>::new());
         for field in schema.fields() {
             let place = stored.place_of(field);
@@ -42,18 +44,27 @@ impl FieldStore {
                 _ => runs.push(place..place + 1),
             }
         }
-        Some(PastVersion { store: self.clone(), runs, codec: encoder.codec, sync })
+        Some(PastVersion {
+            store: self.clone(),
+            runs,
+            codec: encoder.codec,
+            sync,
+        })
     }
 }
 
 impl StoredFields {
     fn place_of(&mut self, field: &Field) -> usize {
         let places = self.places_by_name.entry(field.name.clone()).or_default();
-        places.iter().copied().rfind(|&place| self.fields[place] == *field).unwrap_or_else(|| {
-            places.push(self.fields.len());
-            self.fields.push(field.clone());
-            self.fields.len() - 1
-        })
+        places
+            .iter()
+            .copied()
+            .rfind(|&place| self.fields[place] == *field)
+            .unwrap_or_else(|| {
+                places.push(self.fields.len());
+                self.fields.push(field.clone());
+                self.fields.len() - 1
+            })
     }
 }
 
@@ -66,8 +77,14 @@ impl PastVersion {
         mut take: impl FnMut(&[u8], usize) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let from = self.schema(&to.record.name);
-        let (upgrade, header) = (Upgrade::new(&from, to)?, avro_header(&from, self.codec, &self.sync));
-        let (mut container, mut rows) = (Container::open(BufReader::new(header.chain(blocks)))?, Vec::new());
+        let (upgrade, header) = (
+            Upgrade::new(&from, to)?,
+            avro_header(&from, self.codec, &self.sync),
+        );
+        let (mut container, mut rows) = (
+            Container::open(BufReader::new(header.chain(blocks)))?,
+            Vec::new(),
+        );
         while let Some(mut block) = container.next_block()? {
             let count = block.count;
             rows.clear();
@@ -79,9 +96,18 @@ impl PastVersion {
 
     fn schema(&self, name: &str) -> Schema {
         let stored = self.store.0.lock();
-        let fields = self.runs.iter().flat_map(|run| &stored.fields[run.clone()]).cloned().collect();
+        let fields = self
+            .runs
+            .iter()
+            .flat_map(|run| &stored.fields[run.clone()])
+            .cloned()
+            .collect();
         Schema {
-            record: Record { name: name.to_owned(), fields, ..Record::default() },
+            record: Record {
+                name: name.to_owned(),
+                fields,
+                ..Record::default()
+            },
             file_header: Default::default(),
         }
     }

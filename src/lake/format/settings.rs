@@ -45,20 +45,41 @@ pub struct Encoding {
 }
 
 impl Encoding {
-    pub const AVRO: Self = Self { format: Format::Avro, codec: Codec::Snappy, json_style: JsonStyle::Standard };
-    pub const JSON: Self = Self { format: Format::Json, codec: Codec::None, json_style: JsonStyle::Standard };
+    pub const AVRO: Self = Self {
+        format: Format::Avro,
+        codec: Codec::Snappy,
+        json_style: JsonStyle::Standard,
+    };
+    pub const JSON: Self = Self {
+        format: Format::Json,
+        codec: Codec::None,
+        json_style: JsonStyle::Standard,
+    };
 
     /// Without a codec, Avro takes snappy and JSON stays uncompressed.
-    pub fn new(format: Format, codec: Option<Codec>, json_style: JsonStyle) -> anyhow::Result<Self> {
+    pub fn new(
+        format: Format,
+        codec: Option<Codec>,
+        json_style: JsonStyle,
+    ) -> anyhow::Result<Self> {
         match (format, codec) {
             (Format::Avro, Some(Codec::Gzip)) => {
-                anyhow::bail!("codec: Avro files take `snappy`, `deflate`, `zstd` or `none`, not `gzip`")
+                anyhow::bail!(
+                    "codec: Avro files take `snappy`, `deflate`, `zstd` or `none`, not `gzip`"
+                )
             }
             (Format::Json, Some(codec @ (Codec::Snappy | Codec::Deflate))) => {
                 anyhow::bail!("codec: JSON files take `gzip`, `zstd` or `none`, not `{codec}`")
             }
-            (Format::Avro, _) => Ok(Self { codec: codec.unwrap_or(Codec::Snappy), ..Self::AVRO }),
-            (Format::Json, _) => Ok(Self { format, codec: codec.unwrap_or(Codec::None), json_style }),
+            (Format::Avro, _) => Ok(Self {
+                codec: codec.unwrap_or(Codec::Snappy),
+                ..Self::AVRO
+            }),
+            (Format::Json, _) => Ok(Self {
+                format,
+                codec: codec.unwrap_or(Codec::None),
+                json_style,
+            }),
         }
     }
 

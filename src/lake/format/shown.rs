@@ -7,9 +7,9 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 
 use super::{JsonPrinter, JsonStyle, java};
-use crate::normalize::binary::{Corrupt, Reader, put_bytes};
-use crate::normalize::schema::{Meta, Null, Shown, Type};
+use crate::avro::binary::{Corrupt, Reader, put_bytes};
 use crate::normalize::{TextCoercer, Zone};
+use crate::table::{Meta, Null, Shown, Type};
 
 #[derive(Debug)]
 pub struct RowJoiner {
@@ -26,11 +26,16 @@ pub struct RowJoiner {
 
 impl RowJoiner {
     pub fn new(shown: Arc<Shown>) -> Self {
-        let zone =
-            |sources: &Vec<usize>| Zone::try_from(shown.stored.fields()[sources[0]].date_zone()?.to_owned()).ok();
+        let zone = |sources: &Vec<usize>| {
+            Zone::try_from(shown.stored.fields()[sources[0]].date_zone()?.to_owned()).ok()
+        };
         Self {
             printer: JsonPrinter::new(&shown.stored.record, JsonStyle::Standard),
-            zones: shown.sources.iter().map(|sources| Some(zone(sources)?.0)).collect(),
+            zones: shown
+                .sources
+                .iter()
+                .map(|sources| Some(zone(sources)?.0))
+                .collect(),
             shown,
             coercer: TextCoercer::default(),
             values: Vec::new(),
@@ -40,17 +45,25 @@ impl RowJoiner {
     }
 
     /// Appends the `count` stored rows that lie end to end in `rows`, as they are shown.
-    pub fn put_rows(&mut self, rows: &[u8], count: usize, out: &mut Vec<u8>) -> Result<(), Corrupt> {
+    pub fn put_rows(
+        &mut self,
+        rows: &[u8],
+        count: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Corrupt> {
         let (shown, mut rest) = (self.shown.clone(), rows);
-        let [missing, version] = [Meta::Missing, Meta::Version].map(|meta| shown.stored.meta_index(meta));
+        let [missing, version] =
+            [Meta::Missing, Meta::Version].map(|meta| shown.stored.meta_index(meta));
         for _ in 0..count {
             let row = self.split(&mut rest)?;
-            let value =
-                |values: &[Option<Range<usize>>], field: Option<usize>| Some(Reader(&row[values[field?].clone()?]));
+            let value = |values: &[Option<Range<usize>>], field: Option<usize>| {
+                Some(Reader(&row[values[field?].clone()?]))
+            };
             let version = value(&self.values, version).map_or(Ok(0), |mut value| value.long())?;
             for (column, sources) in shown.sources.iter().enumerate() {
                 if Some(sources[0]) == missing {
-                    let named = value(&self.values, missing).map_or(Ok(&[][..]), |mut value| value.bytes())?;
+                    let named = value(&self.values, missing)
+                        .map_or(Ok(&[][..]), |mut value| value.bytes())?;
                     match self.missing(str::from_utf8(named).map_err(|_| Corrupt)?, version) {
                         [] => out.push(0),
                         names => {
@@ -63,7 +76,11 @@ impl RowJoiner {
                 }
             }
         }
-        if rest.is_empty() { Ok(()) } else { Err(Corrupt) }
+        if rest.is_empty() {
+            Ok(())
+        } else {
+            Err(Corrupt)
+        }
     }
 
     /// Takes one row off `rest`, and notes where its values lie.
@@ -74,30 +91,49 @@ impl RowJoiner {
             let mut value = reader;
             let is_present = field.slot.is_present(&mut value)?;
             field.slot.skip(&mut reader)?;
-            self.values.push(is_present.then(|| rest.len() - value.0.len()..rest.len() - reader.0.len()));
+            self.values
+                .push(is_present.then(|| rest.len() - value.0.len()..rest.len() - reader.0.len()));
         }
         rest.split_off(..rest.len() - reader.0.len()).ok_or(Corrupt)
     }
 
-    fn put_column(&mut self, column: usize, row: &[u8], version: i64, out: &mut Vec<u8>) -> Result<(), Corrupt> {
+    fn put_column(
+        &mut self,
+        column: usize,
+        row: &[u8],
+        version: i64,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Corrupt> {
         let slot = &self.shown.schema.fields()[column].slot;
         let mut sources = self.shown.sources[column].iter().rev();
-        let Some((field, range)) = sources.find_map(|&field| Some((field, self.values[field].clone()?))) else {
+        let Some((field, range)) =
+            sources.find_map(|&field| Some((field, self.values[field].clone()?)))
+        else {
             if !self.put_default(column, version, out)? {
                 let null = self.shown.schema.fields()[column].slot.null;
-                out.extend((null != Null::Never).then_some(if null == Null::First { 0 } else { 2 }));
+                out.extend((null != Null::Never).then_some(if null == Null::First {
+                    0
+                } else {
+                    2
+                }));
             }
             return Ok(());
         };
         if self.is_as_stored(column, field) {
-            out.extend((slot.null != Null::Never).then_some(if slot.null == Null::First { 2 } else { 0 }));
+            out.extend(
+                (slot.null != Null::Never).then_some(if slot.null == Null::First { 2 } else { 0 }),
+            );
             out.extend_from_slice(&row[range]);
             return Ok(());
         }
         let index_length = usize::from(self.shown.stored.fields()[field].slot.null != Null::Never);
         let mut json = std::mem::take(&mut self.scratch);
         json.clear();
-        self.printer.put_column(field, &mut Reader(&row[range.start - index_length..]), &mut json)?;
+        self.printer.put_column(
+            field,
+            &mut Reader(&row[range.start - index_length..]),
+            &mut json,
+        )?;
         let converted = self.put_converted(column, field, &json, out);
         self.scratch = json;
         converted
@@ -105,7 +141,10 @@ impl RowJoiner {
 
     /// Whether the column shows a field's values with the bytes that they have in the files.
     pub fn is_as_stored(&self, column: usize, field: usize) -> bool {
-        let types = (&self.shown.stored.fields()[field].slot.ty, &self.shown.schema.fields()[column].slot.ty);
+        let types = (
+            &self.shown.stored.fields()[field].slot.ty,
+            &self.shown.schema.fields()[column].slot.ty,
+        );
         self.shown.sources[column].len() == 1 || types.0.is_written_like(types.1)
     }
 
@@ -127,27 +166,45 @@ impl RowJoiner {
     }
 
     /// Appends the column's default if a row of this `meta_version` is older than the column, and tells whether it was.
-    pub fn put_default(&mut self, column: usize, version: i64, out: &mut Vec<u8>) -> Result<bool, Corrupt> {
+    pub fn put_default(
+        &mut self,
+        column: usize,
+        version: i64,
+        out: &mut Vec<u8>,
+    ) -> Result<bool, Corrupt> {
         let first = self.shown.sources[column][0];
         if self.shown.stored.fields()[first].added() <= version {
             return Ok(false);
         }
         let shown = self.shown.clone();
         let field = &shown.stored.fields()[first];
-        field.default_text().map_or(Ok(false), |text| self.put_text(column, &field.slot.ty, text, out).map(|()| true))
+        field.default_text().map_or(Ok(false), |text| {
+            self.put_text(column, &field.slot.ty, text, out)
+                .map(|()| true)
+        })
     }
 
     /// The `meta_missing` that is shown for a row with this `meta_missing` and `meta_version`.
     pub fn missing(&mut self, named: &str, version: i64) -> &[u8] {
         self.scratch.clear();
-        self.shown.put_missing(named, version, &mut self.is_named, &mut self.scratch);
+        self.shown
+            .put_missing(named, version, &mut self.is_named, &mut self.scratch);
         &self.scratch
     }
 
-    fn put_text(&mut self, column: usize, from: &Type, text: &str, out: &mut Vec<u8>) -> Result<(), Corrupt> {
+    fn put_text(
+        &mut self,
+        column: usize,
+        from: &Type,
+        text: &str,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Corrupt> {
         let slot = &self.shown.schema.fields()[column].slot;
         let text = respelled(text, from, &slot.ty).ok_or(Corrupt)?;
-        self.coercer.write(&text, slot, self.zones[column].as_ref(), out).then_some(()).ok_or(Corrupt)
+        self.coercer
+            .write(&text, slot, self.zones[column].as_ref(), out)
+            .then_some(())
+            .ok_or(Corrupt)
     }
 }
 
@@ -170,7 +227,11 @@ fn respelled<'a>(text: &'a str, from: &Type, to: &Type) -> Option<Cow<'a, str>> 
         },
         (Type::Timestamp { .. }, Type::String) => {
             let time = text.trim_end_matches('Z');
-            let time = if time.contains('.') { time.trim_end_matches('0').trim_end_matches('.') } else { time };
+            let time = if time.contains('.') {
+                time.trim_end_matches('0').trim_end_matches('.')
+            } else {
+                time
+            };
             time.replace('T', " ").into()
         }
         _ => text.into(),

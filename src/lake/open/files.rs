@@ -6,8 +6,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::spool::{Share, Spool, Tape};
+use crate::error::{Error, Result};
+use crate::lake::Version;
 use crate::lake::format::{BLOCK_BYTES, FieldStore, PastVersion};
-use crate::lake::{Error, Result, Version};
 
 /// Plain JSON is several times as large as the rows that it is made of, so they wait as rows and are printed on their
 /// way out. One block in this many is printed at once, which tells how large the others will be.
@@ -95,12 +96,18 @@ impl Files {
         version: Option<&Arc<Version>>,
         period_end: impl FnOnce() -> Option<i64>,
     ) -> Result<usize> {
-        if self.open.get(self.latest).is_none_or(|file| file.directory != directory) {
+        if self
+            .open
+            .get(self.latest)
+            .is_none_or(|file| file.directory != directory)
+        {
             let known = self.by_directory.get(directory).copied();
             self.latest = known.unwrap_or_else(|| self.add(directory, period_end()));
         }
         if self.open[self.latest].bytes >= self.file_limit {
-            let OpenFile { number, period_end, .. } = self.open[self.latest];
+            let OpenFile {
+                number, period_end, ..
+            } = self.open[self.latest];
             self.end_block(self.latest, 0)?;
             self.latest = self.add(directory, period_end);
             self.open[self.latest].number = number + 1;
@@ -133,8 +140,13 @@ impl Files {
     }
 
     fn add(&mut self, directory: &str, period_end: Option<i64>) -> usize {
-        self.by_directory.insert(directory.to_owned(), self.open.len());
-        self.open.push(OpenFile { directory: directory.to_owned(), period_end, ..OpenFile::default() });
+        self.by_directory
+            .insert(directory.to_owned(), self.open.len());
+        self.open.push(OpenFile {
+            directory: directory.to_owned(),
+            period_end,
+            ..OpenFile::default()
+        });
         self.size.files += 1;
         self.open.len() - 1
     }
@@ -149,13 +161,26 @@ impl Files {
                 Some(version) => ENCODED.with_borrow_mut(|block| -> Result<_> {
                     block.clear();
                     block.shrink_to(16 * BLOCK_BYTES);
-                    let encoded = version.encoder.encode_block(&file.pending, file.pending_records, block);
-                    encoded.map_err(|error| Error::Internal(error.to_string()))?;
+                    let encoded =
+                        version
+                            .encoder
+                            .encode_block(&file.pending, file.pending_records, block);
+                    encoded.map_err(|error| Error::bug(error.to_string()))?;
                     Ok((self.tape.write(block)?, block.len()))
                 })?,
             };
-            file.blocks.push(Block { version: file.version.clone(), past: None, position, length, bare_rows });
-            let bytes = if bare_rows.is_some() { file.guess_size() } else { file.note_size(length) };
+            file.blocks.push(Block {
+                version: file.version.clone(),
+                past: None,
+                position,
+                length,
+                bare_rows,
+            });
+            let bytes = if bare_rows.is_some() {
+                file.guess_size()
+            } else {
+                file.note_size(length)
+            };
             file.records += std::mem::take(&mut file.pending_records) as u64;
             file.bytes += bytes;
             self.size.largest_file = self.size.largest_file.max(file.bytes);
@@ -173,10 +198,25 @@ impl Files {
 impl OpenFile {
     /// A file may see thousands of versions, each as large as the table is wide, so its blocks must not hold them.
     fn release_version(&mut self, fields: &FieldStore) {
-        let Some(version) = self.version.take() else { return };
-        let past = fields.remember(&version.table.schema, &version.encoder).map(Arc::new);
-        let is_own = |block: &&mut Block| block.version.as_ref().is_some_and(|own| Arc::ptr_eq(own, &version));
-        for block in self.blocks.iter_mut().rev().take_while(is_own).filter(|block| block.bare_rows.is_none()) {
+        let Some(version) = self.version.take() else {
+            return;
+        };
+        let past = fields
+            .remember(&version.table.schema, &version.encoder)
+            .map(Arc::new);
+        let is_own = |block: &&mut Block| {
+            block
+                .version
+                .as_ref()
+                .is_some_and(|own| Arc::ptr_eq(own, &version))
+        };
+        for block in self
+            .blocks
+            .iter_mut()
+            .rev()
+            .take_while(is_own)
+            .filter(|block| block.bare_rows.is_none())
+        {
             (block.version, block.past) = (None, past.clone());
         }
     }
@@ -184,7 +224,11 @@ impl OpenFile {
     /// Whether the pending rows may go on the tape as they are.
     fn may_wait(&self) -> bool {
         let is_sample = self.sampled.0 == 0 || self.blocks.len().is_multiple_of(SAMPLED_BLOCKS);
-        !is_sample && self.version.as_ref().is_some_and(|version| version.encoder.expands())
+        !is_sample
+            && self
+                .version
+                .as_ref()
+                .is_some_and(|version| version.encoder.expands())
     }
 
     /// Most of what printing adds is names, so it goes by rows rather than by bytes.

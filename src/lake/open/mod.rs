@@ -8,17 +8,16 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use files::{Files, Size};
 use foldhash::HashMap;
 use parking_lot::Mutex;
-
 pub(super) use spool::Spool;
 
-use super::{
-    Batch, DEAD_LETTERS, DeadLetter, Error, Partition, Result, Router, Span, Tables, Unroutable, Version, stored,
-};
-use crate::normalize::schema::Table;
+use super::{DEAD_LETTERS, DeadLetter, Router, Tables, Unroutable, Version, stored};
+use crate::commit::{Batch, Partition, Span};
+use crate::error::{Error, Result};
 use crate::normalize::{Rejection, Row, Rows};
-use files::{Files, Size};
+use crate::table::Table;
 
 /// A batch spread over many directories is full at this many times the size of one file.
 const FULL_FILES: u64 = 8;
@@ -62,7 +61,16 @@ impl OpenBatch {
         let files = Arc::new(Mutex::new(Files::new(spool)));
         spool.register(&files);
         let (absorbed, targets, by_table, routes, directories) = Default::default();
-        Self { tables, spool: spool.clone(), files, absorbed, targets, by_table, routes, directories }
+        Self {
+            tables,
+            spool: spool.clone(),
+            files,
+            absorbed,
+            targets,
+            by_table,
+            routes,
+            directories,
+        }
     }
 
     /// For a batch that cannot roll when it is full: a directory gets another file after each `bytes`.
@@ -84,9 +92,12 @@ impl OpenBatch {
         self.route(rows())?;
         let mut files = self.files.lock();
         for (row, (target, directory, file)) in rows().zip(&mut self.routes) {
-            let Target { version, router, .. } = &self.targets[*target];
-            *file =
-                files.prepare(&self.directories[directory.clone()], Some(version), || router.period_end(row.time))?;
+            let Target {
+                version, router, ..
+            } = &self.targets[*target];
+            *file = files.prepare(&self.directories[directory.clone()], Some(version), || {
+                router.period_end(row.time)
+            })?;
         }
         for (row, (.., file)) in rows().zip(&self.routes) {
             files.push(*file, row.bytes);
@@ -103,7 +114,11 @@ impl OpenBatch {
         self.routes.clear();
         self.directories.clear();
         for row in rows {
-            if self.targets.get(target).is_none_or(|target| !Arc::ptr_eq(&target.table, row.table)) {
+            if self
+                .targets
+                .get(target)
+                .is_none_or(|target| !Arc::ptr_eq(&target.table, row.table))
+            {
                 target = self.target_for(row.table)?;
             }
             let start = self.directories.len();
@@ -116,7 +131,9 @@ impl OpenBatch {
             ) {
                 Ok(()) => self.routes.push((target, start..self.directories.len(), 0)),
                 Err(Unroutable::Rejected(rejection)) => return Err(AppendError::Reject(rejection)),
-                Err(Unroutable::Corrupt) => return Err(Error::Internal("a row does not match its table".into()).into()),
+                Err(Unroutable::Corrupt) => {
+                    return Err(Error::bug("a row does not match its table").into());
+                }
             }
         }
         Ok(())
@@ -148,9 +165,16 @@ impl OpenBatch {
 
     /// 1 when full. Batches that are going to be joined are full when their sum is.
     pub fn fullness(&self, file_size: u64) -> f64 {
-        let Size { largest_file, bytes, blocks, files } = self.size();
+        let Size {
+            largest_file,
+            bytes,
+            blocks,
+            files,
+        } = self.size();
         let by_size = largest_file.max(bytes / FULL_FILES) as f64 / file_size.max(1) as f64;
-        by_size.max(blocks as f64 / MOST_BLOCKS as f64).max(files as f64 / MOST_FILES as f64)
+        by_size
+            .max(blocks as f64 / MOST_BLOCKS as f64)
+            .max(files as f64 / MOST_FILES as f64)
     }
 
     /// Closes the files, as the outcome of `spans`. After an error, read those offsets again.
@@ -170,12 +194,14 @@ impl OpenBatch {
     }
 
     fn size(&self) -> Size {
-        self.parts().map(|part| part.lock().size).fold(Size::default(), |sum, part| Size {
-            largest_file: sum.largest_file + part.largest_file,
-            bytes: sum.bytes + part.bytes,
-            blocks: sum.blocks + part.blocks,
-            files: sum.files + part.files,
-        })
+        self.parts()
+            .map(|part| part.lock().size)
+            .fold(Size::default(), |sum, part| Size {
+                largest_file: sum.largest_file + part.largest_file,
+                bytes: sum.bytes + part.bytes,
+                blocks: sum.blocks + part.blocks,
+                files: sum.files + part.files,
+            })
     }
 
     fn target_for(&mut self, table: &Arc<Table>) -> Result<usize> {
@@ -184,10 +210,16 @@ impl OpenBatch {
             return Ok(index);
         }
         let version = self.tables.version_of(table)?;
-        let target = Target { table: table.clone(), router: version.router.clone(), version };
+        let target = Target {
+            table: table.clone(),
+            router: version.router.clone(),
+            version,
+        };
         if let Some(index) = known {
             if self.routes.iter().any(|route| route.0 == index) {
-                return Err(Error::Internal("one message has rows of two versions of a table".into()));
+                return Err(Error::bug(
+                    "one message has rows of two versions of a table",
+                ));
             }
             self.targets[index] = target;
             return Ok(index);

@@ -7,13 +7,14 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
 use super::files::Files;
-use crate::lake::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 const PAGE_BYTES: usize = 256 << 10;
 /// Open files give none of this much away: with less, even small ones would be spilled.
@@ -57,7 +58,15 @@ pub(super) struct Share {
 impl Spool {
     pub fn new(budget: usize, directory: PathBuf) -> Self {
         let (pending, kept, batches, file, pages) = Default::default();
-        Self { half_budget: (budget / 2).into(), pending, kept, batches, directory, file, pages }
+        Self {
+            half_budget: (budget / 2).into(),
+            pending,
+            kept,
+            batches,
+            directory,
+            file,
+            pages,
+        }
     }
 
     pub fn budget(&self) -> usize {
@@ -65,14 +74,20 @@ impl Spool {
     }
 
     pub fn set_aside(&self, bytes: usize) {
-        let left = self.budget().saturating_sub(bytes).max(self.budget().min(LEAST_BUDGET));
+        let left = self
+            .budget()
+            .saturating_sub(bytes)
+            .max(self.budget().min(LEAST_BUDGET));
         self.half_budget.store(left / 2, Relaxed);
     }
 
     pub fn usage(&self) -> (u64, u64) {
         let pages = self.pages.lock();
         let spilled = (pages.count - pages.free.len() as u64) * PAGE_BYTES as u64;
-        ((self.pending.load(Relaxed) + self.kept.load(Relaxed)) as u64, spilled)
+        (
+            (self.pending.load(Relaxed) + self.kept.load(Relaxed)) as u64,
+            spilled,
+        )
     }
 
     pub(super) fn register(&self, batch: &Arc<Mutex<Files>>) {
@@ -89,9 +104,17 @@ impl Spool {
         if self.pending.load(Relaxed) <= half_budget {
             return Ok(());
         }
-        let mut batches: Vec<_> = self.batches.lock().iter().filter_map(Weak::upgrade).collect();
+        let mut batches: Vec<_> = self
+            .batches
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect();
         batches.sort_by_cached_key(|batch| batch.lock().pending_bytes());
-        while let Some(batch) = batches.pop().filter(|_| self.pending.load(Relaxed) > half_budget / 4 * 3) {
+        while let Some(batch) = batches
+            .pop()
+            .filter(|_| self.pending.load(Relaxed) > half_budget / 4 * 3)
+        {
             batch.lock().flush()?;
         }
         Ok(())
@@ -99,7 +122,11 @@ impl Spool {
 
     fn keep(&self, bytes: usize) -> bool {
         let half_budget = self.half_budget.load(Relaxed);
-        self.kept.try_update(Relaxed, Relaxed, |kept| Some(kept + bytes).filter(|sum| *sum <= half_budget)).is_ok()
+        self.kept
+            .try_update(Relaxed, Relaxed, |kept| {
+                Some(kept + bytes).filter(|sum| *sum <= half_budget)
+            })
+            .is_ok()
     }
 
     fn take_page(&self) -> u64 {
@@ -113,7 +140,9 @@ impl Spool {
     fn return_page(&self, position: u64) {
         let mut pages = self.pages.lock();
         pages.free.push(position);
-        if pages.free.len() as u64 == pages.count && self.file.get().is_some_and(|file| file.set_len(0).is_ok()) {
+        if pages.free.len() as u64 == pages.count
+            && self.file.get().is_some_and(|file| file.set_len(0).is_ok())
+        {
             *pages = Pages::default();
         }
     }
@@ -131,17 +160,22 @@ impl Spool {
 
 impl Tape {
     pub fn new(spool: &Arc<Spool>) -> Self {
-        Self { spool: spool.clone(), pages: Vec::new(), length: 0 }
+        Self {
+            spool: spool.clone(),
+            pages: Vec::new(),
+            length: 0,
+        }
     }
 
     /// Returns where the bytes start. After an error the tape is as long as it was.
     pub fn write(&mut self, mut bytes: &[u8]) -> Result<usize> {
         let mut end = self.length;
-        while let Some(part) =
-            bytes.split_off(..bytes.len().min(PAGE_BYTES - end % PAGE_BYTES)).filter(|part| !part.is_empty())
+        while let Some(part) = bytes
+            .split_off(..bytes.len().min(PAGE_BYTES - end % PAGE_BYTES))
+            .filter(|part| !part.is_empty())
         {
             let written = self.write_within_page(end, part);
-            written.map_err(|cause| Error::Spill { directory: self.spool.directory.display().to_string(), cause })?;
+            written.map_err(|cause| Error::new(ErrorKind::SpillFailed, format_args!("cannot spill open files to {}: {cause}; make room there, or set `lake.spill_dir`", self.spool.directory.display())))?;
             end += part.len();
         }
         Ok(std::mem::replace(&mut self.length, end))
@@ -150,15 +184,22 @@ impl Tape {
     fn write_within_page(&mut self, position: usize, bytes: &[u8]) -> io::Result<()> {
         let (index, within) = (position / PAGE_BYTES, position % PAGE_BYTES);
         if index == self.pages.len() {
-            let in_memory = self.spool.keep(PAGE_BYTES).then(|| Page::Memory(Vec::with_capacity(PAGE_BYTES)));
-            self.pages.push(in_memory.unwrap_or_else(|| Page::Disk(self.spool.take_page())));
+            let in_memory = self
+                .spool
+                .keep(PAGE_BYTES)
+                .then(|| Page::Memory(Vec::with_capacity(PAGE_BYTES)));
+            self.pages
+                .push(in_memory.unwrap_or_else(|| Page::Disk(self.spool.take_page())));
         }
         match &mut self.pages[index] {
             Page::Memory(page) => {
                 page.truncate(within);
                 page.extend_from_slice(bytes);
             }
-            Page::Disk(page) => self.spool.file()?.write_all_at(bytes, *page + within as u64)?,
+            Page::Disk(page) => self
+                .spool
+                .file()?
+                .write_all_at(bytes, *page + within as u64)?,
         }
         Ok(())
     }
@@ -173,7 +214,9 @@ impl Tape {
                 Page::Disk(page) => {
                     let start = out.len();
                     out.resize(start + length, 0);
-                    self.spool.file()?.read_exact_at(&mut out[start..], page + within as u64)?;
+                    self.spool
+                        .file()?
+                        .read_exact_at(&mut out[start..], page + within as u64)?;
                 }
             }
             position += length;
@@ -195,7 +238,10 @@ impl Drop for Tape {
 
 impl Share {
     pub fn new(spool: &Arc<Spool>) -> Self {
-        Self { spool: spool.clone(), bytes: 0 }
+        Self {
+            spool: spool.clone(),
+            bytes: 0,
+        }
     }
 
     /// Notes that a buffer's capacity went from `before` to `after`.
@@ -203,7 +249,9 @@ impl Share {
     pub fn resize(&mut self, before: usize, after: usize) {
         if before != after {
             self.bytes = self.bytes + after - before;
-            self.spool.pending.fetch_add(after.wrapping_sub(before), Relaxed);
+            self.spool
+                .pending
+                .fetch_add(after.wrapping_sub(before), Relaxed);
         }
     }
 }

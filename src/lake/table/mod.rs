@@ -10,17 +10,18 @@ mod writer;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-
 pub use layout::*;
+use parking_lot::Mutex;
 pub use partition_by::*;
-pub(super) use router::*;
+pub(crate) use router::*;
+use serde::{Deserialize, Serialize};
 pub use writer::*;
 
-use super::storage::Location;
-use super::{DEAD_LETTERS, Error, Lake, Log, Manifest, NAME_BYTES, Result, state_name};
-use crate::normalize::schema::Table;
+use super::{DEAD_LETTERS, Lake, NAME_BYTES, state_name};
+use crate::commit::{Log, Manifest};
+use crate::error::{Error, ErrorKind, Result};
+use crate::storage::Location;
+use crate::table::Table;
 
 const SCHEMA_SUFFIX: &str = ".avsc";
 
@@ -69,8 +70,12 @@ impl Lake {
 
 impl TableRecord {
     fn of(manifest: &Manifest, name: &str) -> Result<Option<Self>> {
-        Option::deserialize(&manifest.cursor)
-            .map_err(|error| Error::State(format!("the record of table {name} in `_state` is damaged: {error}")))
+        Option::deserialize(&manifest.cursor).map_err(|error| {
+            Error::new(
+                ErrorKind::DamagedState,
+                format!("the record of table {name} in `_state` is damaged: {error}"),
+            )
+        })
     }
 }
 
@@ -98,5 +103,8 @@ fn check_name(name: &str) -> Result<()> {
     } else {
         return Ok(());
     };
-    Err(Error::Unfit(format!("a table cannot be called `{name}`: {cause}; choose another with `table`")))
+    Err(Error::new(
+        ErrorKind::Settings,
+        format!("a table cannot be called `{name}`: {cause}; choose another with `table`"),
+    ))
 }

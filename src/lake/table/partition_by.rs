@@ -40,69 +40,121 @@ impl Partitioning {
         }
         let partitioning = Self(levels);
         let keys = partitioning.keys();
-        match keys.iter().enumerate().find(|(index, key)| keys[..*index].contains(key)) {
-            Some((_, key)) => Err(format!("two entries make directories called `{key}`; name one, like `other=day`")),
+        match keys
+            .iter()
+            .enumerate()
+            .find(|(index, key)| keys[..*index].contains(key))
+        {
+            Some((_, key)) => Err(format!(
+                "two entries make directories called `{key}`; name one, like `other=day`"
+            )),
             None => Ok(partitioning),
         }
     }
 
     /// The names of the partition columns, outermost first.
     pub fn keys(&self) -> Vec<String> {
-        self.0.iter().flat_map(|level| [Some(level.key.clone()), level.hour_key()]).flatten().collect()
+        self.0
+            .iter()
+            .flat_map(|level| [Some(level.key.clone()), level.hour_key()])
+            .flatten()
+            .collect()
     }
 }
 
 impl Level {
     fn parse(entry: &str) -> Result<Self, String> {
-        let (key, rule) = entry.split_once('=').map_or((None, entry), |(key, rule)| (Some(key.trim()), rule));
+        let (key, rule) = entry
+            .split_once('=')
+            .map_or((None, entry), |(key, rule)| (Some(key.trim()), rule));
         let rule = rule.trim();
-        let (function, arguments) = rule.strip_suffix(')').and_then(|call| call.split_once('(')).unwrap_or((rule, ""));
+        let (function, arguments) = rule
+            .strip_suffix(')')
+            .and_then(|call| call.split_once('('))
+            .unwrap_or((rule, ""));
         let (column, zone) = arguments.split_once(',').unwrap_or((arguments, "UTC"));
         let period = match function.trim().to_ascii_lowercase().as_str() {
             "day" => Some(Period::Day),
             "hour" => Some(Period::Hour),
             // For a column that is itself called `day` or `hour`.
-            "column" if !arguments.trim().is_empty() => return Self::of_column(key, arguments.trim()),
+            "column" if !arguments.trim().is_empty() => {
+                return Self::of_column(key, arguments.trim());
+            }
             _ => None,
         };
         let Some(period) = period else {
             if rule.is_empty() || rule.contains('(') {
-                return Err(format!("`{entry}` is not `day`, `hour`, a column, or like `day(created_at, Asia/Tokyo)`"));
+                return Err(format!(
+                    "`{entry}` is not `day`, `hour`, a column, or like `day(created_at, Asia/Tokyo)`"
+                ));
             }
             return Self::of_column(key, rule);
         };
-        let column = Some(column.trim()).filter(|column| !matches!(*column, "" | META_TIME)).map(str::to_owned);
+        let column = Some(column.trim())
+            .filter(|column| !matches!(*column, "" | META_TIME))
+            .map(str::to_owned);
         let Zone(zone) = Zone::try_from(zone.to_owned())?;
-        Ok(Self { key: checked_key(key.unwrap_or("dt"))?, column, period: Some((period, zone)) })
+        Ok(Self {
+            key: checked_key(key.unwrap_or("dt"))?,
+            column,
+            period: Some((period, zone)),
+        })
     }
 
     /// The key is not the column's own name: Hive refuses a partition column that the files hold too.
     fn of_column(key: Option<&str>, column: &str) -> Result<Self, String> {
-        let derived = format!("p_{}", column.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"));
-        Ok(Self { key: checked_key(key.unwrap_or(&derived))?, column: Some(column.to_owned()), period: None })
+        let derived = format!(
+            "p_{}",
+            column.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
+        );
+        Ok(Self {
+            key: checked_key(key.unwrap_or(&derived))?,
+            column: Some(column.to_owned()),
+            period: None,
+        })
     }
 
     pub fn hour_key(&self) -> Option<String> {
-        let key = || if self.key == "dt" { "hr".to_owned() } else { format!("{}_hr", self.key) };
+        let key = || {
+            if self.key == "dt" {
+                "hr".to_owned()
+            } else {
+                format!("{}_hr", self.key)
+            }
+        };
         matches!(self.period, Some((Period::Hour, _))).then(key)
     }
 
     fn as_day(&self) -> Self {
-        Self { period: self.period.clone().map(|(_, zone)| (Period::Day, zone)), ..self.clone() }
+        Self {
+            period: self.period.clone().map(|(_, zone)| (Period::Day, zone)),
+            ..self.clone()
+        }
     }
 }
 
 fn checked_key(key: &str) -> Result<String, String> {
-    let is_plain = key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    if is_plain && key.starts_with(|first: char| first.is_ascii_alphabetic()) && key.len() <= KEY_BYTES {
+    let is_plain = key
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if is_plain
+        && key.starts_with(|first: char| first.is_ascii_alphabetic())
+        && key.len() <= KEY_BYTES
+    {
         return Ok(key.to_ascii_lowercase());
     }
-    Err(format!("`{key}` cannot name a partition: use a letter, then letters, digits or `_`, {KEY_BYTES} at most"))
+    Err(format!(
+        "`{key}` cannot name a partition: use a letter, then letters, digits or `_`, {KEY_BYTES} at most"
+    ))
 }
 
 impl Default for Partitioning {
     fn default() -> Self {
-        Self(vec![Level { key: "dt".into(), column: None, period: Some((Period::Day, TimeZone::UTC)) }])
+        Self(vec![Level {
+            key: "dt".into(),
+            column: None,
+            period: Some((Period::Day, TimeZone::UTC)),
+        }])
     }
 }
 
@@ -110,15 +162,30 @@ impl Default for Partitioning {
 impl fmt::Display for Level {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let column = self.column.as_deref().unwrap_or(META_TIME);
-        let Some((period, zone)) = &self.period else { return write!(f, "{}=column({column})", self.key) };
-        let zone = jiff::fmt::temporal::DateTimePrinter::new().time_zone_to_string(zone).map_err(|_| fmt::Error)?;
-        write!(f, "{}={}({column}, {zone})", self.key, if *period == Period::Day { "day" } else { "hour" })
+        let Some((period, zone)) = &self.period else {
+            return write!(f, "{}=column({column})", self.key);
+        };
+        let zone = jiff::fmt::temporal::DateTimePrinter::new()
+            .time_zone_to_string(zone)
+            .map_err(|_| fmt::Error)?;
+        write!(
+            f,
+            "{}={}({column}, {zone})",
+            self.key,
+            if *period == Period::Day {
+                "day"
+            } else {
+                "hour"
+            }
+        )
     }
 }
 
 impl fmt::Display for Partitioning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.0.iter().map(Level::to_string)).finish()
+        f.debug_list()
+            .entries(self.0.iter().map(Level::to_string))
+            .finish()
     }
 }
 
@@ -145,8 +212,14 @@ mod tests {
             (&[], &[]),
             (&["Day"], &["dt"]),
             (&["day", "hour"], &["dt", "hr"]),
-            (&["Address.Country", "hour"], &["p_address_country", "dt", "hr"]),
-            (&["day", "made = hour(created_at, Europe/Berlin)"], &["dt", "made", "made_hr"]),
+            (
+                &["Address.Country", "hour"],
+                &["p_address_country", "dt", "hr"],
+            ),
+            (
+                &["day", "made = hour(created_at, Europe/Berlin)"],
+                &["dt", "made", "made_hr"],
+            ),
             (&["day(meta_time, +05:30)"], &["dt"]),
             (&["column(day)"], &["p_day"]),
         ];
@@ -157,7 +230,10 @@ mod tests {
             assert_eq!(Partitioning::deserialize(stored).unwrap(), partitioning);
         }
         let stored = serde_json::to_value(Partitioning::default()).unwrap();
-        assert_eq!(Partitioning::deserialize(stored).unwrap(), Partitioning::default());
+        assert_eq!(
+            Partitioning::deserialize(stored).unwrap(),
+            Partitioning::default()
+        );
     }
 
     #[test]
@@ -169,7 +245,10 @@ mod tests {
             (&["_hidden=day"], "cannot name a partition"),
         ];
         for (entries, message) in cases {
-            assert!(Partitioning::parse(entries).unwrap_err().contains(message), "{entries:?}");
+            assert!(
+                Partitioning::parse(entries).unwrap_err().contains(message),
+                "{entries:?}"
+            );
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::lake::storage::found;
-use crate::lake::{Lake, Result};
-use crate::normalize::schema::{Basis, Record, Schema, SourceHistory, Table, Type};
+use crate::error::Result;
+use crate::lake::Lake;
+use crate::storage::found;
+use crate::table::{Basis, Record, Schema, SourceHistory, Table, Type};
 
 impl Lake {
     /// What a table without a record starts as: its published schema if there is one, else `derived`.
@@ -12,7 +13,9 @@ impl Lake {
         let text = found(self.schema_file(&derived.name).read().await)?;
         let published = text.and_then(|text| Schema::parse(str::from_utf8(&text).ok()?).ok());
         // One that differs in its meta columns is the batch layer's, which only the `schema` key adopts.
-        let Some(mut schema) = published.filter(|schema| schema.has_meta() == derived.schema.has_meta()) else {
+        let Some(mut schema) =
+            published.filter(|schema| schema.has_meta() == derived.schema.has_meta())
+        else {
             return Ok(derived.clone());
         };
         restore_bases(&mut schema.record, Some(&derived.schema.record));
@@ -20,15 +23,27 @@ impl Lake {
             schema.file_header = derived.schema.file_header.clone();
         }
         // The lists of columns name the fields of `derived`, which the published schema may have under other names.
-        let history = SourceHistory { declarations: Vec::new(), ..derived.history.clone() };
-        Ok(Arc::new(Table { schema, history, ..Table::clone(derived) }))
+        let history = SourceHistory {
+            declarations: Vec::new(),
+            ..derived.history.clone()
+        };
+        Ok(Arc::new(Table {
+            schema,
+            history,
+            ..Table::clone(derived)
+        }))
     }
 }
 
 /// A published schema does not say why its columns have their types, so that comes from the message at hand.
 fn restore_bases(record: &mut Record, derived: Option<&Record>) {
-    for field in record.fields.iter_mut().filter(|field| field.basis != Basis::Meta) {
-        let known = derived.and_then(|derived| derived.fields.iter().find(|known| known.name == field.name));
+    for field in record
+        .fields
+        .iter_mut()
+        .filter(|field| field.basis != Basis::Meta)
+    {
+        let known = derived
+            .and_then(|derived| derived.fields.iter().find(|known| known.name == field.name));
         field.basis = match known.map_or(Basis::Declared, |known| known.basis) {
             // Earlier files may hold a long that a double would change.
             Basis::Inferred if field.slot.ty == Type::Long => Basis::Exact,

@@ -7,10 +7,11 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
 use super::partition_by::{Level, Partitioning, Period};
-use crate::lake::{Error, NAME_BYTES, Result};
-use crate::normalize::binary::{Corrupt, Reader, unscaled};
-use crate::normalize::schema::{Field, Record, Table, Type};
+use crate::avro::binary::{Corrupt, Reader, unscaled};
+use crate::error::{Error, ErrorKind, Result};
+use crate::lake::NAME_BYTES;
 use crate::normalize::{Reason, Rejection, text};
+use crate::table::{Field, Record, Table, Type};
 
 /// Where Hive puts rows whose value is null or empty.
 pub const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -40,10 +41,19 @@ pub enum Unroutable {
 
 impl Router {
     pub fn new(partitioning: &Partitioning, table: &Table) -> Result<Self> {
-        let unfit = |cause: String| Error::Unfit(format!("cannot partition table {}: {cause}", table.name));
+        let unfit = |cause: String| {
+            Error::new(
+                ErrorKind::Settings,
+                format!("cannot partition table {}: {cause}", table.name),
+            )
+        };
         let record = &table.schema.record;
         for key in partitioning.keys() {
-            if let Some(field) = record.fields.iter().find(|field| field.name.eq_ignore_ascii_case(&key)) {
+            if let Some(field) = record
+                .fields
+                .iter()
+                .find(|field| field.name.eq_ignore_ascii_case(&key))
+            {
                 return Err(unfit(format!(
                     "its column `{}` would be hidden by the directories `{key}=`; rename it with `columns.{}.name`, \
                      or name a new table's directories like `partition_by = [\"landed=day\"]`",
@@ -53,16 +63,38 @@ impl Router {
             }
         }
         let step = |level: &Level| {
-            let paths = level.column.as_ref().map_or(Ok(Vec::new()), |column| bind(record, column, level));
-            Ok(Step { level: level.clone(), paths: paths.map_err(unfit)?, latest: (None, String::new()) })
+            let paths = level
+                .column
+                .as_ref()
+                .map_or(Ok(Vec::new()), |column| bind(record, column, level));
+            Ok(Step {
+                level: level.clone(),
+                paths: paths.map_err(unfit)?,
+                latest: (None, String::new()),
+            })
         };
-        partitioning.0.iter().map(step).collect::<Result<_>>().map(Self)
+        partitioning
+            .0
+            .iter()
+            .map(step)
+            .collect::<Result<_>>()
+            .map(Self)
     }
 
     /// Appends the row's directories, each with a slash before it.
-    pub fn route(&mut self, record: &Record, row: &[u8], time: i64, out: &mut String) -> Result<(), Unroutable> {
+    pub fn route(
+        &mut self,
+        record: &Record,
+        row: &[u8],
+        time: i64,
+        out: &mut String,
+    ) -> Result<(), Unroutable> {
         for step in &mut self.0 {
-            let value = step.paths.iter().find_map(|path| locate(record, path, Reader(row)).transpose()).transpose()?;
+            let value = step
+                .paths
+                .iter()
+                .find_map(|path| locate(record, path, Reader(row)).transpose())
+                .transpose()?;
             match &step.level.period {
                 Some((period, zone)) => {
                     let wall_clock = match value {
@@ -88,9 +120,16 @@ impl Router {
         let own_time = self.0.iter().filter(|step| step.paths.is_empty());
         let ends = own_time.filter_map(|step| {
             let (period, zone) = step.level.period.as_ref()?;
-            let next = (wall_clock(time, zone).div_euclid(period.millis()) + 1).checked_mul(period.millis())?;
+            let next = (wall_clock(time, zone).div_euclid(period.millis()) + 1)
+                .checked_mul(period.millis())?;
             // An hour that the clock repeats ends with its second round.
-            Some(zone.to_ambiguous_timestamp(civil(next - 1)?).later().ok()?.as_millisecond() + 1)
+            Some(
+                zone.to_ambiguous_timestamp(civil(next - 1)?)
+                    .later()
+                    .ok()?
+                    .as_millisecond()
+                    + 1,
+            )
         });
         ends.min()
     }
@@ -114,7 +153,10 @@ fn bind(record: &Record, column: &str, level: &Level) -> Result<Vec<Vec<usize>>,
     if find(record, column, &mut path).is_none() {
         return Err(format!("it has no column `{column}`; check `partition_by`"));
     }
-    let inner = column.split_once('.').filter(|_| path.len() > 1).map(|(_, inner)| inner);
+    let inner = column
+        .split_once('.')
+        .filter(|_| path.len() > 1)
+        .map(|(_, inner)| inner);
     let mut paths = Vec::new();
     for index in record.fields_of(path[0]) {
         let (mut path, outer) = (vec![index], &record.fields[index]);
@@ -136,15 +178,25 @@ fn check_type(field: &Field, column: &str, level: &Level) -> Result<(), String> 
     let fits = match (ty, &level.period) {
         (Type::Null | Type::String | Type::Date, _) | (Type::Timestamp { .. }, Some(_)) => true,
         (Type::Long, Some(_)) => field.is_jdbc_instant(),
-        (Type::Boolean | Type::Int | Type::Long | Type::Double | Type::Decimal { .. } | Type::Enum { .. }, None) => {
-            true
-        }
+        (
+            Type::Boolean
+            | Type::Int
+            | Type::Long
+            | Type::Double
+            | Type::Decimal { .. }
+            | Type::Enum { .. },
+            None,
+        ) => true,
         _ => false,
     };
     match (fits, ty, &level.period) {
         (true, ..) => Ok(()),
-        (_, _, Some(_)) => Err(format!("`{column}` is {ty}, not a time; give its unit with `columns.{column}.from`")),
-        (_, Type::Timestamp { .. }, _) => Err(format!("`{column}` is a time; write `day({column})`")),
+        (_, _, Some(_)) => Err(format!(
+            "`{column}` is {ty}, not a time; give its unit with `columns.{column}.from`"
+        )),
+        (_, Type::Timestamp { .. }, _) => {
+            Err(format!("`{column}` is a time; write `day({column})`"))
+        }
         _ => Err(format!("`{column}` is {ty}, which cannot name a directory")),
     }
 }
@@ -170,7 +222,9 @@ fn locate<'a>(
     path: &[usize],
     mut row: Reader<'a>,
 ) -> Result<Option<(&'a Type, Reader<'a>)>, Corrupt> {
-    let Some((&position, rest)) = path.split_first() else { return Ok(None) };
+    let Some((&position, rest)) = path.split_first() else {
+        return Ok(None);
+    };
     for field in &record.fields[..position] {
         field.slot.skip(&mut row)?;
     }
@@ -184,29 +238,49 @@ fn locate<'a>(
 
 /// What a clock in `zone` shows at `time`, both in milliseconds from 1970.
 fn wall_clock(time: i64, zone: &TimeZone) -> i64 {
-    let limit = if time < 0 { Timestamp::MIN } else { Timestamp::MAX };
+    let limit = if time < 0 {
+        Timestamp::MIN
+    } else {
+        Timestamp::MAX
+    };
     let offset = zone.to_offset(Timestamp::from_second(time.div_euclid(1000)).unwrap_or(limit));
     time.saturating_add(i64::from(offset.seconds()) * 1000)
 }
 
 /// A date, or a time without an offset, stays as it is whatever the zone.
-fn column_wall_clock(ty: &Type, mut value: Reader<'_>, zone: &TimeZone) -> Result<Option<i64>, Corrupt> {
+fn column_wall_clock(
+    ty: &Type,
+    mut value: Reader<'_>,
+    zone: &TimeZone,
+) -> Result<Option<i64>, Corrupt> {
     Ok(match ty {
         Type::Date => Some(value.long()?.saturating_mul(DAY)),
         Type::Timestamp { unit, local } => {
-            let time = value.long()?.div_euclid(unit.per_second()).saturating_mul(1000);
+            let time = value
+                .long()?
+                .div_euclid(unit.per_second())
+                .saturating_mul(1000);
             Some(if *local { time } else { wall_clock(time, zone) })
         }
-        Type::String => str::from_utf8(value.bytes()?).ok().and_then(|text| match text.parse::<Timestamp>() {
-            Ok(time) => Some(wall_clock(time.as_millisecond(), zone)),
-            Err(_) => text.parse::<DateTime>().ok().map(|time| time.duration_since(EPOCH).as_millis() as i64),
-        }),
+        Type::String => {
+            str::from_utf8(value.bytes()?)
+                .ok()
+                .and_then(|text| match text.parse::<Timestamp>() {
+                    Ok(time) => Some(wall_clock(time.as_millisecond(), zone)),
+                    Err(_) => text
+                        .parse::<DateTime>()
+                        .ok()
+                        .map(|time| time.duration_since(EPOCH).as_millis() as i64),
+                })
+        }
         _ => Some(wall_clock(value.long()?, zone)),
     })
 }
 
 fn civil(wall_clock: i64) -> Option<DateTime> {
-    EPOCH.checked_add(SignedDuration::from_millis(wall_clock)).ok()
+    EPOCH
+        .checked_add(SignedDuration::from_millis(wall_clock))
+        .ok()
 }
 
 fn put_period(level: &Level, time: Option<DateTime>, out: &mut String) {
@@ -222,7 +296,11 @@ fn put_period(level: &Level, time: Option<DateTime>, out: &mut String) {
     };
 }
 
-fn put_column(level: &Level, value: Option<(&Type, Reader<'_>)>, out: &mut String) -> Result<(), Unroutable> {
+fn put_column(
+    level: &Level,
+    value: Option<(&Type, Reader<'_>)>,
+    out: &mut String,
+) -> Result<(), Unroutable> {
     out.push('/');
     let name = out.len();
     out.extend([&level.key, "="]);
@@ -235,7 +313,11 @@ fn put_column(level: &Level, value: Option<(&Type, Reader<'_>)>, out: &mut Strin
     }
     if out.len() - name > NAME_BYTES {
         let detail = format!("the value makes a directory name of more than {NAME_BYTES} bytes");
-        return Err(Unroutable::Rejected(Rejection { reason: Reason::Limit, column: level.column.clone(), detail }));
+        return Err(Unroutable::Rejected(Rejection {
+            reason: Reason::Limit,
+            column: level.column.clone(),
+            detail,
+        }));
     }
     Ok(())
 }
@@ -244,13 +326,17 @@ fn put_value(ty: &Type, mut value: Reader<'_>, out: &mut String) -> Result<(), C
     let _ = match ty {
         Type::Boolean => write!(out, "{}", value.boolean()?),
         Type::Double => write!(out, "{}", value.double()?),
-        Type::Date => {
-            civil(value.long()?.saturating_mul(DAY)).map(Date::from).map_or(Ok(()), |day| write!(out, "{day}"))
-        }
+        Type::Date => civil(value.long()?.saturating_mul(DAY))
+            .map(Date::from)
+            .map_or(Ok(()), |day| write!(out, "{day}")),
         Type::Enum { symbols, .. } => out.write_str(symbols.get(value.size()?).ok_or(Corrupt)?),
         Type::String => put_escaped(str::from_utf8(value.bytes()?).map_err(|_| Corrupt)?, out),
         Type::Decimal { scale, fixed, .. } => {
-            let bytes = if let Some(fixed) = fixed { value.take(fixed.size)? } else { value.bytes()? };
+            let bytes = if let Some(fixed) = fixed {
+                value.take(fixed.size)?
+            } else {
+                value.bytes()?
+            };
             let number = unscaled(bytes).ok_or(Corrupt)?;
             put_ascii(out, |ascii| text::put_decimal(ascii, number, *scale))
         }

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Feed, Layout, LayoutSettings, Router, TableRecord, check_name, schema_path};
-use crate::lake::commit::{FileKind, NewFile};
+use crate::commit::{Batch, FileKind, Log, NewFile, Outcome, Partition, Span};
+use crate::error::{Error, ErrorKind, Result};
 use crate::lake::format::Encoder;
-use crate::lake::storage::{Content, found};
-use crate::lake::{Batch, Error, Lake, Log, LogName, OpenBatch, Outcome, Partition, Result, Span};
+use crate::lake::{Lake, LogName, OpenBatch};
 use crate::normalize::Fact;
-use crate::normalize::schema::{Audience, Table};
+use crate::storage::{Content, found};
+use crate::table::{Audience, Table};
 
 /// The one partition of a table's log.
 const VERSION: Partition = 0;
@@ -38,21 +39,33 @@ pub(in crate::lake) struct Version {
 
 impl Lake {
     pub fn tables(&self, feed: Option<Feed>, settings: LayoutSettings) -> Tables {
-        Tables(Arc::new(Shared { lake: self.clone(), feed, settings, latest: Mutex::default() }))
+        Tables(Arc::new(Shared {
+            lake: self.clone(),
+            feed,
+            settings,
+            latest: Mutex::default(),
+        }))
     }
 
     /// A second pipeline would land a topic from its start again, unless someone has chosen where it starts.
     pub async fn admit(&self, feed: &Feed, record: &TableRecord) -> Result<()> {
         let Feed { pipeline, topic } = feed;
-        if let Some(other) = record.feeds.iter().find(|other| other.topic == *topic && !record.feeds.contains(feed)) {
+        if let Some(other) = record
+            .feeds
+            .iter()
+            .find(|other| other.topic == *topic && !record.feeds.contains(feed))
+        {
             let manifest = self.peek(&LogName::Topic { pipeline, topic }).await?;
             if manifest.is_none_or(|manifest| manifest.epoch == 0) {
-                return Err(Error::Conflict(format!(
-                    "pipeline {other} has already landed topic {topic} in table {}, and pipeline {pipeline} would \
+                return Err(Error::new(
+                    ErrorKind::Conflict,
+                    format!(
+                        "pipeline {other} has already landed topic {topic} in table {}, and pipeline {pipeline} would \
                      double its rows; set `name = \"{other}\"`, or choose where to start with `lakefeed offsets`",
-                    record.table.name,
-                    other = other.pipeline,
-                )));
+                        record.table.name,
+                        other = other.pipeline,
+                    ),
+                ));
             }
         }
         Ok(())
@@ -76,16 +89,25 @@ impl Tables {
 
     pub(in crate::lake) fn latest(&self, name: &str) -> Result<Arc<Version>> {
         let latest = self.0.latest.lock().get(name).cloned();
-        latest.ok_or_else(|| Error::Internal(format!("rows came for table {name} before it was stored")))
+        latest.ok_or_else(|| Error::bug(format!("rows came for table {name} before it was stored")))
     }
 
     /// A thread may still follow an earlier version than the latest.
     pub(in crate::lake) fn version_of(&self, table: &Arc<Table>) -> Result<Arc<Version>> {
         let latest = self.latest(&table.name)?;
-        if latest.table == *table { Ok(latest) } else { Version::new(table.clone(), latest.layout.clone()) }
+        if latest.table == *table {
+            Ok(latest)
+        } else {
+            Version::new(table.clone(), latest.layout.clone())
+        }
     }
 
-    async fn settle(&self, name: &str, from: Option<&Arc<Table>>, to: Option<&Arc<Table>>) -> Result<Fact> {
+    async fn settle(
+        &self,
+        name: &str,
+        from: Option<&Arc<Table>>,
+        to: Option<&Arc<Table>>,
+    ) -> Result<Fact> {
         check_name(name)?;
         let lake = &self.0.lake;
         let _turn = lake.table_turns.take(name).await;
@@ -94,12 +116,20 @@ impl Tables {
             (Some(log), ..) => log,
             (None, None, None) => return Ok(Fact::NoTable(name.to_owned())),
             (None, None, Some(_)) => Log::open_or_create(&lake.root, &home, None).await?,
-            (None, Some(_), _) => return Err(Error::State(format!("the record of table {name} is gone from {home}"))),
+            (None, Some(_), _) => {
+                return Err(Error::new(
+                    ErrorKind::DamagedState,
+                    format!("the record of table {name} is gone from {home}"),
+                ));
+            }
         };
         loop {
             let stored = TableRecord::of(log.manifest(), name)?;
             let mut record = match (stored.clone(), to) {
-                (Some(record), Some(to)) if from == Some(&record.table) => TableRecord { table: to.clone(), ..record },
+                (Some(record), Some(to)) if from == Some(&record.table) => TableRecord {
+                    table: to.clone(),
+                    ..record
+                },
                 (Some(record), _) => record,
                 (None, Some(to)) => TableRecord {
                     table: lake.first_version(to).await?,
@@ -109,9 +139,13 @@ impl Tables {
                 },
                 (None, None) => return Ok(Fact::NoTable(name.to_owned())),
             };
-            let version = Version::new(record.table.clone(), self.0.settings.inherit(name, &record.layout)?)?;
+            let version = Version::new(
+                record.table.clone(),
+                self.0.settings.inherit(name, &record.layout)?,
+            )?;
             self.join(&mut record).await?;
-            let is_current = stored.as_ref() == Some(&record) && found(lake.schema_file(name).stat().await)?.is_some();
+            let is_current = stored.as_ref() == Some(&record)
+                && found(lake.schema_file(name).stat().await)?.is_some();
             if is_current {
                 return Ok(Fact::Table(self.keep(version)));
             }
@@ -124,7 +158,14 @@ impl Tables {
     }
 
     async fn join(&self, record: &mut TableRecord) -> Result<()> {
-        let Some(feed) = self.0.feed.as_ref().filter(|feed| !record.feeds.contains(feed)) else { return Ok(()) };
+        let Some(feed) = self
+            .0
+            .feed
+            .as_ref()
+            .filter(|feed| !record.feeds.contains(feed))
+        else {
+            return Ok(());
+        };
         self.0.lake.admit(feed, record).await?;
         record.feeds.push(feed.clone());
         Ok(())
@@ -133,7 +174,9 @@ impl Tables {
     /// An unchanged version keeps its encoder, so that blocks from all threads fit into one file as they are.
     fn keep(&self, version: Arc<Version>) -> Arc<Table> {
         let mut versions = self.0.latest.lock();
-        let latest = versions.entry(version.table.name.clone()).or_insert(version.clone());
+        let latest = versions
+            .entry(version.table.name.clone())
+            .or_insert(version.clone());
         if latest.table != version.table {
             *latest = version;
         }
@@ -144,16 +187,28 @@ impl Tables {
 impl Version {
     fn new(table: Arc<Table>, layout: Layout) -> Result<Arc<Self>> {
         let router = Router::new(&layout.partition_by, &table)?;
-        Ok(Arc::new(Self { encoder: Encoder::new(layout.encoding, &table.schema), router, table, layout }))
+        Ok(Arc::new(Self {
+            encoder: Encoder::new(layout.encoding, &table.schema),
+            router,
+            table,
+            layout,
+        }))
     }
 }
 
 impl TableRecord {
     /// Each version has one copy of its schema, which publishing consumes. So no stale writer can put an old one back.
     fn to_batch(&self, epoch: u64, version: i64) -> Result<Batch> {
-        let schema = bytes::Bytes::from(format!("{:#}\n", self.table.schema.to_avro(Audience::Reader)));
-        let mut batch = Batch::new(epoch, BTreeMap::from([(VERSION, Span::new(version, version + 1))]));
-        batch.cursor = Some(serde_json::to_value(self).map_err(|error| Error::Internal(error.to_string()))?);
+        let schema = bytes::Bytes::from(format!(
+            "{:#}\n",
+            self.table.schema.to_avro(Audience::Reader)
+        ));
+        let mut batch = Batch::new(
+            epoch,
+            BTreeMap::from([(VERSION, Span::new(version, version + 1))]),
+        );
+        batch.cursor =
+            Some(serde_json::to_value(self).map_err(|error| Error::bug(error.to_string()))?);
         batch.files.push(NewFile {
             path: schema_path(&self.table.name),
             kind: FileKind::Schema,

@@ -3,7 +3,8 @@
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use jiff::{Timestamp, civil};
 
-use crate::normalize::text::{self, SECONDS_PER_DAY};
+use crate::normalize::text;
+use crate::normalize::text::SECONDS_PER_DAY;
 
 /// 0001-01-01 and 9999-12-31, which stand for the infinities.
 pub const FIRST_DAY: i64 = -719_162;
@@ -23,12 +24,23 @@ pub struct Moment {
 }
 
 impl Moment {
-    pub const EARLIEST: Self = Self { seconds: FIRST_DAY * SECONDS_PER_DAY, nanos: 0, zoneless: false };
-    pub const LATEST: Self =
-        Self { seconds: (LAST_DAY + 1) * SECONDS_PER_DAY - 1, nanos: 999_999_000, zoneless: false };
+    pub const EARLIEST: Self = Self {
+        seconds: FIRST_DAY * SECONDS_PER_DAY,
+        nanos: 0,
+        zoneless: false,
+    };
+    pub const LATEST: Self = Self {
+        seconds: (LAST_DAY + 1) * SECONDS_PER_DAY - 1,
+        nanos: 999_999_000,
+        zoneless: false,
+    };
 
     pub fn midnight(days: i64) -> Self {
-        Self { seconds: days.saturating_mul(SECONDS_PER_DAY), nanos: 0, zoneless: true }
+        Self {
+            seconds: days.saturating_mul(SECONDS_PER_DAY),
+            nanos: 0,
+            zoneless: true,
+        }
     }
 
     pub fn is_infinite(self) -> bool {
@@ -38,8 +50,13 @@ impl Moment {
     /// A repeated wall-clock time takes the later instant, and a skipped one moves forward.
     #[inline]
     pub fn instant(self, zone: Option<&TimeZone>) -> i64 {
-        let Some(zone) = zone.filter(|_| self.zoneless) else { return self.seconds };
-        let offset = match zone.to_ambiguous_timestamp(Offset::UTC.to_datetime(nearest(self.seconds))).offset() {
+        let Some(zone) = zone.filter(|_| self.zoneless) else {
+            return self.seconds;
+        };
+        let offset = match zone
+            .to_ambiguous_timestamp(Offset::UTC.to_datetime(nearest(self.seconds)))
+            .offset()
+        {
             AmbiguousOffset::Unambiguous { offset } => offset,
             AmbiguousOffset::Gap { before, .. } => before,
             AmbiguousOffset::Fold { after, .. } => after,
@@ -48,8 +65,11 @@ impl Moment {
     }
 
     pub fn wall(self, zone: Option<&TimeZone>) -> i64 {
-        let Some(zone) = zone.filter(|_| !self.zoneless && !self.is_infinite()) else { return self.seconds };
-        self.seconds.saturating_add(zone.to_offset(nearest(self.seconds)).seconds().into())
+        let Some(zone) = zone.filter(|_| !self.zoneless && !self.is_infinite()) else {
+            return self.seconds;
+        };
+        self.seconds
+            .saturating_add(zone.to_offset(nearest(self.seconds)).seconds().into())
     }
 
     /// The seconds that `java.sql.Timestamp` counts for this time in a JVM of this zone.
@@ -58,21 +78,36 @@ impl Moment {
         if instant >= JAVA_RULES_START {
             return instant;
         }
-        let calendar_shift = julian_lead(self.seconds.div_euclid(SECONDS_PER_DAY)).saturating_mul(SECONDS_PER_DAY);
-        let offset = if self.zoneless { standard_offset(zone) } else { 0 };
-        self.seconds.saturating_add(calendar_shift).saturating_sub(offset)
+        let calendar_shift =
+            julian_lead(self.seconds.div_euclid(SECONDS_PER_DAY)).saturating_mul(SECONDS_PER_DAY);
+        let offset = if self.zoneless {
+            standard_offset(zone)
+        } else {
+            0
+        };
+        self.seconds
+            .saturating_add(calendar_shift)
+            .saturating_sub(offset)
     }
 
     /// The time that `java.sql.Timestamp` means by these seconds. It is the instant itself from 1900 on.
     pub fn from_java(seconds: i64, nanos: u32, zone: &TimeZone) -> Self {
         if seconds >= JAVA_RULES_START {
-            return Self { seconds, nanos, zoneless: false };
+            return Self {
+                seconds,
+                nanos,
+                zoneless: false,
+            };
         }
         let julian = seconds.saturating_add(standard_offset(zone));
         let day = julian.div_euclid(SECONDS_PER_DAY);
         // The lead belongs to the Gregorian day, which the Julian day only comes close to.
         let lead = julian_lead(day - julian_lead(day));
-        Self { seconds: julian.saturating_sub(lead.saturating_mul(SECONDS_PER_DAY)), nanos, zoneless: true }
+        Self {
+            seconds: julian.saturating_sub(lead.saturating_mul(SECONDS_PER_DAY)),
+            nanos,
+            zoneless: true,
+        }
     }
 }
 
@@ -83,7 +118,11 @@ pub fn days_from_epoch(date: civil::Date) -> i64 {
 
 /// For looking up a zone's rules, which do not change outside the library's range.
 fn nearest(seconds: i64) -> Timestamp {
-    Timestamp::from_second(seconds).unwrap_or(if seconds < 0 { Timestamp::MIN } else { Timestamp::MAX })
+    Timestamp::from_second(seconds).unwrap_or(if seconds < 0 {
+        Timestamp::MIN
+    } else {
+        Timestamp::MAX
+    })
 }
 
 /// The zone's present offset without daylight saving, from a January and a July under its standing rules.

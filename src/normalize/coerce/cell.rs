@@ -5,8 +5,9 @@ use bumpalo::Bump;
 
 use super::calendar::Moment;
 use super::{Coerced, Coercer, Fault, WRONG_TYPE, number};
-use crate::normalize::encoding::{Encoding, JdbcTime, Radix};
+use crate::normalize::encoding::{Encoding, Radix};
 use crate::normalize::syntax::{Node, Value};
+use crate::table::JdbcTime;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Cell<'a> {
@@ -49,14 +50,24 @@ impl<'a> Coercer<'a> {
             (Encoding::Int | Encoding::Long, Value::Number(digits) | Value::Text(digits)) => {
                 Cell::Int(number::parse_integer(digits)?)
             }
-            (Encoding::Untyped | Encoding::Float | Encoding::Double, Value::Float(float)) => Cell::Float(float),
-            (Encoding::Untyped | Encoding::Float | Encoding::Double, Value::Double(double)) => Cell::Double(double),
+            (Encoding::Untyped | Encoding::Float | Encoding::Double, Value::Float(float)) => {
+                Cell::Float(float)
+            }
+            (Encoding::Untyped | Encoding::Float | Encoding::Double, Value::Double(double)) => {
+                Cell::Double(double)
+            }
             (Encoding::Double, Value::Number(digits) | Value::Text(digits)) => {
                 Cell::Double(number::parse_float(digits)?)
             }
             (Encoding::Untyped | Encoding::Bytes(_), Value::Bytes(bytes)) => Cell::Bytes(bytes),
             (Encoding::Decimal(decimal), value) => self.decode_decimal(value, *decimal)?,
-            (Encoding::Date { days, is_configured }, _) => self.decode_date(node, *days, *is_configured)?,
+            (
+                Encoding::Date {
+                    days,
+                    is_configured,
+                },
+                _,
+            ) => self.decode_date(node, *days, *is_configured)?,
             (Encoding::Timestamp(timestamp), _) => self.decode_timestamp(node, *timestamp)?,
             _ => self.decode_rare(node, encoding)?,
         })
@@ -69,33 +80,52 @@ impl<'a> Coercer<'a> {
             _ => Err(WRONG_TYPE),
         };
         Ok(match (encoding, node.value()) {
-            (Encoding::Boolean, Value::Number(text) | Value::Text(text)) => Cell::Bool(parse_boolean(text)?),
-            (Encoding::Float, Value::Number(digits) | Value::Text(digits)) => Cell::Float(number::parse_float(digits)?),
-            (Encoding::WrappedUnsigned, _) => {
-                Cell::Decimal { unscaled: (node.int().ok_or(WRONG_TYPE)? as u64).into(), scale: 0 }
+            (Encoding::Boolean, Value::Number(text) | Value::Text(text)) => {
+                Cell::Bool(parse_boolean(text)?)
             }
+            (Encoding::Float, Value::Number(digits) | Value::Text(digits)) => {
+                Cell::Float(number::parse_float(digits)?)
+            }
+            (Encoding::WrappedUnsigned, _) => Cell::Decimal {
+                unscaled: (node.int().ok_or(WRONG_TYPE)? as u64).into(),
+                scale: 0,
+            },
             (Encoding::Bytes(radix), _) => Cell::Bytes(binary(*radix)?),
             (Encoding::Bits(length), _) => self.bits(binary(Radix::Base64)?, *length)?,
             (Encoding::VariableDecimal, Value::Object) => self.decode_variable_decimal(node)?,
             (Encoding::Time(unit), _) => self.decode_time(node, *unit)?,
             (Encoding::Duration, _) => self.decode_duration(node)?,
             (Encoding::Jdbc(kind), Value::Int(millis)) => Cell::Jdbc(*kind, millis),
-            (Encoding::Text, Value::Bool(value)) => Cell::Text(if value { "true" } else { "false" }),
+            (Encoding::Text, Value::Bool(value)) => {
+                Cell::Text(if value { "true" } else { "false" })
+            }
             (Encoding::Json, _)
             | (Encoding::Untyped | Encoding::Text, Value::Object | Value::Array)
             | (Encoding::Struct(_) | Encoding::Map(_), Value::Object)
             | (Encoding::Struct(_) | Encoding::Array(_), Value::Array) => Cell::Nested,
-            (Encoding::Labels { labels, set }, Value::Text(text)) => Cell::Text(self.labels(text, labels, *set)?),
-            _ => return Err(Fault::Misfit("the value is not of the type that the source declares")),
+            (Encoding::Labels { labels, set }, Value::Text(text)) => {
+                Cell::Text(self.labels(text, labels, *set)?)
+            }
+            _ => {
+                return Err(Fault::Misfit(
+                    "the value is not of the type that the source declares",
+                ));
+            }
         })
     }
 
     fn labels(&self, text: &'a str, labels: &[String], set: bool) -> Coerced<&'a str> {
         const UNKNOWN: Fault = Fault::Misfit("the value is not one of the declared labels");
-        let Ok(number) = text.parse::<i128>().map(|number| number as u64) else { return Ok(text) };
+        let Ok(number) = text.parse::<i128>().map(|number| number as u64) else {
+            return Ok(text);
+        };
         if !set {
-            let Some(index) = number.checked_sub(1) else { return Ok("") };
-            return Ok(self.arena.alloc_str(labels.get(index as usize).ok_or(UNKNOWN)?));
+            let Some(index) = number.checked_sub(1) else {
+                return Ok("");
+            };
+            return Ok(self
+                .arena
+                .alloc_str(labels.get(index as usize).ok_or(UNKNOWN)?));
         }
         let mut joined = bumpalo::collections::String::new_in(self.arena);
         for bit in (0..64).filter(|bit| number >> bit & 1 == 1) {
@@ -108,10 +138,18 @@ impl<'a> Coercer<'a> {
     /// Up to 64 bits are a number, as Maxwell and Canal send them. More are bytes, the first bit first.
     fn bits(&self, little_endian: &[u8], length: u32) -> Coerced<Cell<'a>> {
         if length > 64 {
-            return Ok(Cell::Bytes(self.arena.alloc_slice_fill_iter(little_endian.iter().rev().copied())));
+            return Ok(Cell::Bytes(
+                self.arena
+                    .alloc_slice_fill_iter(little_endian.iter().rev().copied()),
+            ));
         }
-        let shift = |value: i128, byte: &u8| (value >> 56 == 0).then(|| value << 8 | i128::from(*byte));
-        let unscaled = little_endian.iter().rev().try_fold(0, shift).ok_or(number::OUT_OF_RANGE)?;
+        let shift =
+            |value: i128, byte: &u8| (value >> 56 == 0).then(|| value << 8 | i128::from(*byte));
+        let unscaled = little_endian
+            .iter()
+            .rev()
+            .try_fold(0, shift)
+            .ok_or(number::OUT_OF_RANGE)?;
         Ok(Cell::Decimal { unscaled, scale: 0 })
     }
 }
@@ -128,7 +166,9 @@ pub fn decode_bytes<'a>(arena: &'a Bump, text: &str, radix: Radix) -> Coerced<&'
     match radix {
         Radix::Base64 => decode_base64(arena, text).ok_or(Fault::Misfit("the value is not base64")),
         Radix::Hex => decode_hex(arena, text).ok_or(Fault::Misfit("the value is not hexadecimal")),
-        Radix::Latin1 => decode_latin1(arena, text).ok_or(Fault::Misfit("the value is not one character a byte")),
+        Radix::Latin1 => {
+            decode_latin1(arena, text).ok_or(Fault::Misfit("the value is not one character a byte"))
+        }
     }
 }
 
@@ -155,7 +195,9 @@ pub fn decode_base64<'a>(arena: &'a Bump, text: &str) -> Option<&'a [u8]> {
             other => other,
         };
     }
-    base64_simd::forgiving_decode_inplace(buffer).ok().map(|decoded| &*decoded)
+    base64_simd::forgiving_decode_inplace(buffer)
+        .ok()
+        .map(|decoded| &*decoded)
 }
 
 pub fn decode_hex<'a>(arena: &'a Bump, text: &str) -> Option<&'a [u8]> {

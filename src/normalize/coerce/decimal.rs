@@ -1,9 +1,10 @@
 //! Decimals: rescaled exactly or not at all.
 
 use super::cell::{Cell, decode_bytes};
-use super::number::{self, NOT_A_NUMBER, OUT_OF_RANGE};
-use super::{Coerced, Coercer, Fault, WRONG_TYPE};
-use crate::normalize::binary::{self, begin_prefixed, end_prefixed, put_bytes};
+use super::number::{NOT_A_NUMBER, OUT_OF_RANGE};
+use super::{Coerced, Coercer, Fault, WRONG_TYPE, number};
+use crate::avro::binary;
+use crate::avro::binary::{begin_prefixed, end_prefixed, put_bytes};
 use crate::normalize::encoding::{Decimal, Radix};
 use crate::normalize::syntax::{Node, Value};
 use crate::normalize::{limits, text};
@@ -31,7 +32,9 @@ pub struct Digits<'a> {
 
 impl<'a> Digits<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
-        let take_digits = |text: &'a [u8]| text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
+        let take_digits = |text: &'a [u8]| {
+            text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count())
+        };
         let (negative, rest) = match text.as_bytes().trim_ascii() {
             [b'-', rest @ ..] => (true, rest),
             [b'+', rest @ ..] | rest => (false, rest),
@@ -40,11 +43,20 @@ impl<'a> Digits<'a> {
         let (fraction, rest) = rest.strip_prefix(b".").map_or((&[][..], rest), take_digits);
         let exponent = match rest {
             [] => 0,
-            [b'e' | b'E', exponent @ ..] => str::from_utf8(exponent).ok()?.parse::<i16>().ok()?.into(),
+            [b'e' | b'E', exponent @ ..] => {
+                str::from_utf8(exponent).ok()?.parse::<i16>().ok()?.into()
+            }
             _ => return None,
         };
         let count = whole.len() + fraction.len();
-        (1..=limits::DECIMAL_DIGITS).contains(&count).then_some(Self { negative, whole, fraction, exponent })
+        (1..=limits::DECIMAL_DIGITS)
+            .contains(&count)
+            .then_some(Self {
+                negative,
+                whole,
+                fraction,
+                exponent,
+            })
     }
 
     fn scale(self) -> i32 {
@@ -52,7 +64,10 @@ impl<'a> Digits<'a> {
     }
 
     fn all(self) -> impl DoubleEndedIterator<Item = u8> + Clone {
-        self.whole.iter().chain(self.fraction).map(|digit| digit - b'0')
+        self.whole
+            .iter()
+            .chain(self.fraction)
+            .map(|digit| digit - b'0')
     }
 
     fn trailing_zeros(self) -> usize {
@@ -61,7 +76,9 @@ impl<'a> Digits<'a> {
 
     /// The digits without leading and trailing zeros.
     pub fn significant(self) -> impl Iterator<Item = u8> {
-        self.all().take(self.whole.len() + self.fraction.len() - self.trailing_zeros()).skip_while(|&digit| digit == 0)
+        self.all()
+            .take(self.whole.len() + self.fraction.len() - self.trailing_zeros())
+            .skip_while(|&digit| digit == 0)
     }
 
     /// Whether `other` spells the same number.
@@ -70,7 +87,8 @@ impl<'a> Digits<'a> {
         Digits::parse(other).is_some_and(|other| {
             let is_zero = self.significant().next().is_none();
             self.significant().eq(other.significant())
-                && (is_zero || (self.negative, last_place(self)) == (other.negative, last_place(other)))
+                && (is_zero
+                    || (self.negative, last_place(self)) == (other.negative, last_place(other)))
         })
     }
 
@@ -78,12 +96,25 @@ impl<'a> Digits<'a> {
     pub fn unscaled(self, scale: i32) -> Coerced<i128> {
         let count = self.whole.len() + self.fraction.len();
         let (magnitude, own_scale) = if count <= 18 {
-            (i128::from(self.all().fold(0, |value: u64, digit| value * 10 + u64::from(digit))), self.scale())
+            (
+                i128::from(
+                    self.all()
+                        .fold(0, |value: u64, digit| value * 10 + u64::from(digit)),
+                ),
+                self.scale(),
+            )
         } else {
             let shift = |value: i128, digit| value.checked_mul(10)?.checked_add(i128::from(digit));
-            (self.significant().try_fold(0, shift).ok_or(OUT_OF_RANGE)?, self.scale() - self.trailing_zeros() as i32)
+            (
+                self.significant().try_fold(0, shift).ok_or(OUT_OF_RANGE)?,
+                self.scale() - self.trailing_zeros() as i32,
+            )
         };
-        rescale(if self.negative { -magnitude } else { magnitude }, own_scale, scale)
+        rescale(
+            if self.negative { -magnitude } else { magnitude },
+            own_scale,
+            scale,
+        )
     }
 }
 
@@ -94,9 +125,14 @@ pub fn rescale(unscaled: i128, from: i32, to: i32) -> Coerced<i128> {
     }
     let factor = POWERS_OF_TEN.get(from.abs_diff(to) as usize);
     if to > from {
-        factor.and_then(|factor| unscaled.checked_mul(*factor)).ok_or(OUT_OF_RANGE)
+        factor
+            .and_then(|factor| unscaled.checked_mul(*factor))
+            .ok_or(OUT_OF_RANGE)
     } else {
-        factor.filter(|&factor| unscaled % factor == 0).map(|factor| unscaled / factor).ok_or(TOO_FINE)
+        factor
+            .filter(|&factor| unscaled % factor == 0)
+            .map(|factor| unscaled / factor)
+            .ok_or(TOO_FINE)
     }
 }
 
@@ -111,7 +147,12 @@ impl<'a> Coercer<'a> {
             (Value::Text(text) | Value::Number(text), scale) => match Digits::parse(text) {
                 // At its declared scale, 19.9 is written 19.90, as it is when it comes as bytes.
                 Some(digits) => Ok(scale
-                    .and_then(|scale| Some(Cell::Decimal { unscaled: digits.unscaled(scale).ok()?, scale }))
+                    .and_then(|scale| {
+                        Some(Cell::Decimal {
+                            unscaled: digits.unscaled(scale).ok()?,
+                            scale,
+                        })
+                    })
                     .unwrap_or(Cell::Digits(text.trim_ascii()))),
                 None => number::special(text).map(Cell::Double).ok_or(NOT_A_NUMBER),
             },
@@ -123,14 +164,27 @@ impl<'a> Coercer<'a> {
     }
 
     pub(super) fn decode_variable_decimal(&self, node: Node<'a>) -> Coerced<Cell<'a>> {
-        let scale = node.at("scale").int().and_then(|scale| i32::try_from(scale).ok()).ok_or(WRONG_TYPE)?;
-        self.decode_decimal(node.at("value").value(), Decimal { precision: None, scale: Some(scale), base64: true })
+        let scale = node
+            .at("scale")
+            .int()
+            .and_then(|scale| i32::try_from(scale).ok())
+            .ok_or(WRONG_TYPE)?;
+        self.decode_decimal(
+            node.at("value").value(),
+            Decimal {
+                precision: None,
+                scale: Some(scale),
+                base64: true,
+            },
+        )
     }
 
     #[inline]
     fn twos_complement(&self, bytes: &[u8], scale: i32) -> Coerced<Cell<'a>> {
         // A byte holds more than two digits.
-        if scale.unsigned_abs() as usize > limits::DECIMAL_DIGITS || bytes.len() > limits::DECIMAL_DIGITS / 2 {
+        if scale.unsigned_abs() as usize > limits::DECIMAL_DIGITS
+            || bytes.len() > limits::DECIMAL_DIGITS / 2
+        {
             return Err(Fault::Misfit("the value has more digits than the limit"));
         }
         match binary::unscaled(bytes) {
@@ -138,8 +192,14 @@ impl<'a> Coercer<'a> {
             None if bytes.is_empty() => Err(NOT_A_NUMBER),
             None => {
                 let mut digits = Vec::new();
-                text::put_scaled(&mut digits, &num_bigint::BigInt::from_signed_bytes_be(bytes).to_string(), scale);
-                Ok(Cell::Digits(self.arena.alloc_str(&String::from_utf8_lossy(&digits))))
+                text::put_scaled(
+                    &mut digits,
+                    &num_bigint::BigInt::from_signed_bytes_be(bytes).to_string(),
+                    scale,
+                );
+                Ok(Cell::Digits(
+                    self.arena.alloc_str(&String::from_utf8_lossy(&digits)),
+                ))
             }
         }
     }
@@ -149,7 +209,9 @@ impl<'a> Coercer<'a> {
         let mut buffer = zmij::Buffer::new();
         let written = match cell {
             Cell::Loose(_) if self.dialect.opaque_decimals => return Err(Fault::NoDecimalForm),
-            Cell::Digits(text) | Cell::Number(text) | Cell::Loose(text) | Cell::Text(text) => Some(text),
+            Cell::Digits(text) | Cell::Number(text) | Cell::Loose(text) | Cell::Text(text) => {
+                Some(text)
+            }
             Cell::Double(double) if double.is_finite() => Some(buffer.format(double)),
             Cell::Float(float) if float.is_finite() => Some(buffer.format(float)),
             Cell::Int(_) | Cell::Decimal { .. } | Cell::Float(_) | Cell::Double(_) => None,
@@ -158,12 +220,23 @@ impl<'a> Coercer<'a> {
         let start = begin_prefixed(self.out);
         match written.map(|text| (text, Digits::parse(text))) {
             None => self.text(cell)?,
-            Some((text, None)) => self.text(Cell::Double(number::special(text).ok_or(NOT_A_NUMBER)?))?,
+            Some((text, None)) => {
+                self.text(Cell::Double(number::special(text).ok_or(NOT_A_NUMBER)?))?
+            }
             Some((_, Some(digits))) => {
                 let mut unscaled = bumpalo::collections::String::new_in(self.arena);
                 unscaled.extend(digits.negative.then_some('-'));
-                let leading_zeros = digits.all().take_while(|&digit| digit == 0).count().min(digits.all().count() - 1);
-                unscaled.extend(digits.all().skip(leading_zeros).map(|digit| char::from(b'0' + digit)));
+                let leading_zeros = digits
+                    .all()
+                    .take_while(|&digit| digit == 0)
+                    .count()
+                    .min(digits.all().count() - 1);
+                unscaled.extend(
+                    digits
+                        .all()
+                        .skip(leading_zeros)
+                        .map(|digit| char::from(b'0' + digit)),
+                );
                 text::put_scaled(self.out, &unscaled, digits.scale());
             }
         }
@@ -172,28 +245,56 @@ impl<'a> Coercer<'a> {
     }
 
     #[inline]
-    pub(super) fn decimal(&mut self, cell: Cell<'_>, precision: u8, scale: u8, fixed: Option<usize>) -> Coerced {
-        let from_text = |text: &str| Digits::parse(text).ok_or(NOT_A_NUMBER)?.unscaled(scale.into());
+    pub(super) fn decimal(
+        &mut self,
+        cell: Cell<'_>,
+        precision: u8,
+        scale: u8,
+        fixed: Option<usize>,
+    ) -> Coerced {
+        let from_text = |text: &str| {
+            Digits::parse(text)
+                .ok_or(NOT_A_NUMBER)?
+                .unscaled(scale.into())
+        };
         let unscaled = match cell {
-            Cell::Decimal { unscaled, scale: own } => rescale(unscaled, own, scale.into())?,
+            Cell::Decimal {
+                unscaled,
+                scale: own,
+            } => rescale(unscaled, own, scale.into())?,
             Cell::Int(int) => rescale(int.into(), 0, scale.into())?,
             Cell::Loose(_) if self.dialect.opaque_decimals => return Err(Fault::NoDecimalForm),
-            Cell::Digits(text) | Cell::Number(text) | Cell::Loose(text) | Cell::Text(text) => from_text(text)?,
+            Cell::Digits(text) | Cell::Number(text) | Cell::Loose(text) | Cell::Text(text) => {
+                from_text(text)?
+            }
             Cell::Float(float) => from_text(zmij::Buffer::new().format(float))?,
             Cell::Double(double) => from_text(zmij::Buffer::new().format(double))?,
             _ => return Err(WRONG_TYPE),
         };
-        if POWERS_OF_TEN.get(usize::from(precision)).is_some_and(|&limit| unscaled.unsigned_abs() >= limit as u128) {
+        if POWERS_OF_TEN
+            .get(usize::from(precision))
+            .is_some_and(|&limit| unscaled.unsigned_abs() >= limit as u128)
+        {
             return Err(Fault::Misfit("the value has more digits than the column"));
         }
-        let sign_bits = if unscaled < 0 { unscaled.leading_ones() } else { unscaled.leading_zeros() };
+        let sign_bits = if unscaled < 0 {
+            unscaled.leading_ones()
+        } else {
+            unscaled.leading_zeros()
+        };
         let shortest = &unscaled.to_be_bytes()[(sign_bits as usize - 1) / 8..];
         let Some(size) = fixed else {
             put_bytes(self.out, shortest);
             return Ok(());
         };
-        let padding = size.checked_sub(shortest.len()).filter(|_| size <= 64).ok_or(OUT_OF_RANGE)?;
-        self.out.resize(self.out.len() + padding, if unscaled < 0 { 0xff } else { 0 });
+        let padding = size
+            .checked_sub(shortest.len())
+            .filter(|_| size <= 64)
+            .ok_or(OUT_OF_RANGE)?;
+        self.out.resize(
+            self.out.len() + padding,
+            if unscaled < 0 { 0xff } else { 0 },
+        );
         self.raw(shortest)
     }
 }

@@ -6,20 +6,38 @@ use jiff::tz::TimeZone;
 use super::{Coercer, Dialect, Usage};
 use crate::normalize::encoding::{Encoding, Hint};
 use crate::normalize::limits::Allowance;
-use crate::normalize::schema::{Basis, Slot};
 use crate::normalize::syntax::{Node, Value};
+use crate::table::{Basis, Slot};
 
 #[derive(Debug, Default)]
 pub struct TextCoercer(Bump);
 
 impl TextCoercer {
     /// Appends the value that `text` spells as in standard JSON. Returns false if `slot` cannot hold it.
-    pub fn write(&mut self, text: &str, slot: &Slot, zone: Option<&TimeZone>, out: &mut Vec<u8>) -> bool {
+    pub fn write(
+        &mut self,
+        text: &str,
+        slot: &Slot,
+        zone: Option<&TimeZone>,
+        out: &mut Vec<u8>,
+    ) -> bool {
         self.0.reset();
         let (arena, allowance) = (&self.0, &Allowance::default());
-        let usage = Usage { basis: Basis::Fixed, jdbc_time: None, is_jdbc_instant: false, sql_decimal: false };
+        let usage = Usage {
+            basis: Basis::Fixed,
+            jdbc_time: None,
+            is_jdbc_instant: false,
+            sql_decimal: false,
+        };
         let node = Node::scalar(arena, Value::Text(text), Hint::None);
-        let mut coercer = Coercer { arena, allowance, dialect: &Dialect::PLAIN, zone, out, cut_times: 0 };
+        let mut coercer = Coercer {
+            arena,
+            allowance,
+            dialect: &Dialect::PLAIN,
+            zone,
+            out,
+            cut_times: 0,
+        };
         coercer.write(node, &Encoding::Untyped, slot, usage).is_ok()
     }
 }

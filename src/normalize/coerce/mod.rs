@@ -12,20 +12,19 @@ mod string;
 mod time;
 
 use bumpalo::Bump;
-use jiff::tz::TimeZone;
-
 pub use cell::{decode_base64, decode_hex, decode_latin1};
 pub use decimal::Digits;
 pub use from_text::TextCoercer;
+use jiff::tz::TimeZone;
 pub use parse_time::{EpochText, instant_millis};
 pub use time::nanos_in;
 
 use self::cell::Cell;
-use super::binary::{put_bytes, put_long};
-use super::encoding::{Encoding, JdbcTime, Radix, is_sql_decimal};
+use super::encoding::{Encoding, Radix, is_sql_decimal};
 use super::limits::Allowance;
-use super::schema::{Basis, Field, Null, Slot, Type};
 use super::syntax::{Node, Value};
+use crate::avro::binary::{put_bytes, put_long};
+use crate::table::{Basis, Field, JdbcTime, Null, Slot, Type};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -112,12 +111,20 @@ pub(super) struct Coercer<'a> {
 
 impl<'a> Coercer<'a> {
     #[inline(always)]
-    pub fn write(&mut self, node: Node<'a>, encoding: &Encoding, slot: &Slot, usage: Usage) -> Coerced {
+    pub fn write(
+        &mut self,
+        node: Node<'a>,
+        encoding: &Encoding,
+        slot: &Slot,
+        usage: Usage,
+    ) -> Coerced {
         let encoding = encoding.of(node);
         // Most values are already what their column holds.
         match (node.value(), encoding, &slot.ty) {
             (Value::Null, ..) => self.null(slot),
-            (Value::Text(text), Encoding::Text | Encoding::Untyped, Type::String) if usage.is_plain() => {
+            (Value::Text(text), Encoding::Text | Encoding::Untyped, Type::String)
+                if usage.is_plain() =>
+            {
                 self.present(slot);
                 put_bytes(self.out, text.as_bytes());
                 Ok(())
@@ -128,7 +135,8 @@ impl<'a> Coercer<'a> {
                 Type::Int | Type::Long,
             ) if usage.is_plain()
                 && let Some(int) = node.int()
-                && (i32::try_from(int).is_ok() || (matches!(slot.ty, Type::Long) && number::fits_double(int))) =>
+                && (i32::try_from(int).is_ok()
+                    || (matches!(slot.ty, Type::Long) && number::fits_double(int))) =>
             {
                 self.present(slot);
                 self.long(int)
@@ -142,7 +150,13 @@ impl<'a> Coercer<'a> {
     }
 
     #[inline(never)]
-    fn convert(&mut self, node: Node<'a>, encoding: &Encoding, slot: &Slot, usage: Usage) -> Coerced {
+    fn convert(
+        &mut self,
+        node: Node<'a>,
+        encoding: &Encoding,
+        slot: &Slot,
+        usage: Usage,
+    ) -> Coerced {
         let mut cell = match self.decode(node, encoding) {
             Ok(cell) => cell,
             Err(_) if self.dialect.blank_is_null && node.is_blank() => Cell::Null,
@@ -165,7 +179,8 @@ impl<'a> Coercer<'a> {
             Type::Null => Err(Fault::Misfit("the column has no type yet")),
             Type::Boolean => self.boolean(cell),
             Type::Int => {
-                let int = i32::try_from(number::integer(cell, usage.basis)?).map_err(|_| number::OUT_OF_RANGE)?;
+                let int = i32::try_from(number::integer(cell, usage.basis)?)
+                    .map_err(|_| number::OUT_OF_RANGE)?;
                 self.long(int.into())
             }
             Type::Long => match usage.jdbc_time {
@@ -179,15 +194,24 @@ impl<'a> Coercer<'a> {
             Type::Date => self.date(cell),
             Type::Time(unit) => self.time_of_day(cell, *unit),
             Type::Timestamp { unit, local } => self.timestamp(cell, *unit, *local, usage.basis),
-            Type::Decimal { precision, scale, fixed } => {
-                self.decimal(cell, *precision, *scale, fixed.as_ref().map(|fixed| fixed.size))
-            }
+            Type::Decimal {
+                precision,
+                scale,
+                fixed,
+            } => self.decimal(
+                cell,
+                *precision,
+                *scale,
+                fixed.as_ref().map(|fixed| fixed.size),
+            ),
             Type::Fixed(fixed) => match self.binary(cell)? {
                 bytes if bytes.len() == fixed.size => self.raw(bytes),
                 _ => Err(Fault::Misfit("the value has another length")),
             },
             Type::Enum { symbols, .. } => {
-                let index = symbols.iter().position(|symbol| node.value() == Value::Text(symbol));
+                let index = symbols
+                    .iter()
+                    .position(|symbol| node.value() == Value::Text(symbol));
                 self.long(index.ok_or(Fault::Misfit("the value is not one of the symbols"))? as i64)
             }
             Type::Record(record) => self.record(node, encoding, record),
@@ -214,7 +238,13 @@ impl<'a> Coercer<'a> {
             (Null::Second, _) => self.out.push(2),
             (Null::Never, Type::Null) => {}
             (Null::Never, Type::Union(branches)) => {
-                put_long(self.out, branches.iter().position(|branch| branch.ty == Type::Null).ok_or(REQUIRED)? as i64);
+                put_long(
+                    self.out,
+                    branches
+                        .iter()
+                        .position(|branch| branch.ty == Type::Null)
+                        .ok_or(REQUIRED)? as i64,
+                );
             }
             (Null::Never, _) => return Err(REQUIRED),
         }
@@ -224,7 +254,14 @@ impl<'a> Coercer<'a> {
     /// Called for each member of a nested value, so that one past the allowance is refused before it fills memory.
     #[inline]
     fn check_size(&self) -> Coerced {
-        if self.allowance.covers(self.out.len(), self.arena.allocated_bytes()) { Ok(()) } else { Err(Fault::TooLarge) }
+        if self
+            .allowance
+            .covers(self.out.len(), self.arena.allocated_bytes())
+        {
+            Ok(())
+        } else {
+            Err(Fault::TooLarge)
+        }
     }
 
     fn boolean(&mut self, cell: Cell<'_>) -> Coerced {

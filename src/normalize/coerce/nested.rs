@@ -1,48 +1,69 @@
 //! Records, arrays, maps and unions.
 
 use super::{Coerced, Coercer, Fault, Usage, WRONG_TYPE};
-use crate::normalize::binary::{put_bytes, put_long};
+use crate::avro::binary::{put_bytes, put_long};
 use crate::normalize::encoding::Encoding;
-use crate::normalize::schema::{Record, Slot, derive};
+use crate::normalize::infer::derive;
 use crate::normalize::syntax::{Node, Value, same_text};
+use crate::table::{Record, Slot};
 
 /// What a field takes in JSON besides its name, if it is empty.
 const AROUND_NAME: &str = r#""":null,"#;
 
 impl<'a> Coercer<'a> {
-    pub(super) fn record(&mut self, node: Node<'a>, encoding: &Encoding, record: &Record) -> Coerced {
+    pub(super) fn record(
+        &mut self,
+        node: Node<'a>,
+        encoding: &Encoding,
+        record: &Record,
+    ) -> Coerced {
         let node = match (node.value(), encoding.shape()) {
             (Value::Object, _) => node,
             // Connect's JSON writes a map entry whose key is not text as a pair.
             (Value::Array, Some(shape)) if node.children().count() == shape.members.len() => {
-                let names = shape.members.iter().map(|(name, _)| &*self.arena.alloc_str(name));
+                let names = shape
+                    .members
+                    .iter()
+                    .map(|(name, _)| &*self.arena.alloc_str(name));
                 Node::object(self.arena, names.zip(node.children()))
             }
             _ => return Err(WRONG_TYPE),
         };
-        self.allowance.count_names(record.fields.iter().map(|field| field.name.len() + AROUND_NAME.len()).sum());
+        self.allowance.count_names(
+            record
+                .fields
+                .iter()
+                .map(|field| field.name.len() + AROUND_NAME.len())
+                .sum(),
+        );
         self.check_size()?;
         let members = self.arena.alloc_slice_fill_copy(record.fields.len(), None);
         let mut guess = 0;
         for (index, member) in node.children().enumerate() {
             let field = match record.fields.get(guess) {
                 Some(field) if same_text(field.source_name(), member.key()) => guess,
-                _ => record
-                    .source_position(member.key())
-                    .ok_or(Fault::Misfit("the value has a member that the column lacks"))?,
+                _ => record.source_position(member.key()).ok_or(Fault::Misfit(
+                    "the value has a member that the column lacks",
+                ))?,
             };
             if members[field].replace((index, member)).is_some() {
                 return Err(Fault::Misfit("the value has a member twice"));
             }
             guess = field + 1;
         }
-        record.fields.iter().zip(members).try_for_each(|(field, member)| match *member {
-            None => self.null(&field.slot),
-            Some((index, member)) => {
-                let encoding = encoding.shape().map_or(encoding.item(), |shape| shape.member_near(member.key(), index));
-                self.write(member, encoding, &field.slot, Usage::of(field))
-            }
-        })
+        record
+            .fields
+            .iter()
+            .zip(members)
+            .try_for_each(|(field, member)| match *member {
+                None => self.null(&field.slot),
+                Some((index, member)) => {
+                    let encoding = encoding.shape().map_or(encoding.item(), |shape| {
+                        shape.member_near(member.key(), index)
+                    });
+                    self.write(member, encoding, &field.slot, Usage::of(field))
+                }
+            })
     }
 
     /// An array, or a map if `carrier` is an object.
@@ -64,7 +85,9 @@ impl<'a> Coercer<'a> {
             if !node.is_array() {
                 put_bytes(self.out, child.key().as_bytes());
             }
-            let encoding = encoding.shape().map_or(encoding.item(), |shape| shape.member(child.key()));
+            let encoding = encoding
+                .shape()
+                .map_or(encoding.item(), |shape| shape.member(child.key()));
             self.write(child, encoding, item, usage)?;
             self.check_size()?;
         }
@@ -72,13 +95,23 @@ impl<'a> Coercer<'a> {
     }
 
     /// The branch of the value's own type, else the first that holds it.
-    pub(super) fn union(&mut self, node: Node<'a>, encoding: &Encoding, branches: &[Slot], usage: Usage) -> Coerced {
+    pub(super) fn union(
+        &mut self,
+        node: Node<'a>,
+        encoding: &Encoding,
+        branches: &[Slot],
+        usage: Usage,
+    ) -> Coerced {
         let own = derive::scalar_type(encoding, node);
-        let exact = branches.iter().position(|branch| Some(&branch.ty) == own.as_ref());
+        let exact = branches
+            .iter()
+            .position(|branch| Some(&branch.ty) == own.as_ref());
         let start = self.out.len();
         for index in exact.into_iter().chain(0..branches.len()) {
             put_long(self.out, index as i64);
-            if let done @ (Ok(()) | Err(Fault::TooLarge)) = self.write(node, encoding, &branches[index], usage) {
+            if let done @ (Ok(()) | Err(Fault::TooLarge)) =
+                self.write(node, encoding, &branches[index], usage)
+            {
                 return done;
             }
             self.out.truncate(start);

@@ -8,14 +8,25 @@ use jiff::tz::TimeZone;
 use super::calendar::{FIRST_DAY, Moment, days_from_epoch};
 use super::cell::Cell;
 use super::{Coerced, Fault};
-use crate::normalize::schema::Unit;
 use crate::normalize::text::{SECONDS_PER_DAY, split_seconds};
+use crate::table::Unit;
 
-const NOT_A_TIMESTAMP: Fault = Fault::Misfit("the value is not a date or time in ISO 8601 order (2024-03-01 10:15:30)");
+const NOT_A_TIMESTAMP: Fault =
+    Fault::Misfit("the value is not a date or time in ISO 8601 order (2024-03-01 10:15:30)");
 const NOT_A_TIME: Fault = Fault::Misfit("the value is not a time of day");
 
 /// What the last digit of a fraction is worth, for fractions of one to nine digits.
-const NANOS_PER_STEP: [u32; 9] = [100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1_000, 100, 10, 1];
+const NANOS_PER_STEP: [u32; 9] = [
+    100_000_000,
+    10_000_000,
+    1_000_000,
+    100_000,
+    10_000,
+    1_000,
+    100,
+    10,
+    1,
+];
 
 /// Who wrote `/Date(1709287200000+0100)/`, which means something else from each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +46,10 @@ pub fn instant_millis(text: &str, zone: Option<&TimeZone>) -> Option<i64> {
         Cell::Date(days) => Moment::midnight(days),
         _ => return None,
     };
-    moment.instant(zone).checked_mul(1_000)?.checked_add((moment.nanos / 1_000_000).into())
+    moment
+        .instant(zone)
+        .checked_mul(1_000)?
+        .checked_add((moment.nanos / 1_000_000).into())
 }
 
 /// A `Cell::Date` or a `Cell::Timestamp`; `Cell::Null` for MySQL's dates with a zero month or day.
@@ -64,26 +78,50 @@ pub fn date(text: &str, writer: EpochText) -> Coerced<Cell<'static>> {
 fn usual(text: &[u8]) -> Option<Cell<'static>> {
     let digit = |byte: u8| Some(byte.wrapping_sub(b'0')).filter(|&digit| digit <= 9);
     let pair = |tens, ones| Some((digit(tens)? * 10 + digit(ones)?) as i8);
-    let &[c1, c2, y1, y2, b'-', m1, m2, b'-', d1, d2, ref rest @ ..] = text else { return None };
-    let year = i16::from(pair(c1, c2)?) * 100 + i16::from(pair(y1, y2)?);
-    let days = days_from_epoch(Date::new(year, pair(m1, m2)?, pair(d1, d2)?).ok()?);
-    let &[b'T' | b' ', h1, h2, b':', m1, m2, b':', s1, s2, ref rest @ ..] = rest else {
-        return rest.is_empty().then_some(Cell::Date(days));
-    };
-    let (hour @ ..24, minute @ ..60, second @ ..60) = (pair(h1, h2)?, pair(m1, m2)?, pair(s1, s2)?) else {
+    let &[c1, c2, y1, y2, b'-', m1, m2, b'-', d1, d2, ref rest @ ..] = text else {
         return None;
     };
-    let (rest, zoneless) = rest.strip_suffix(b"Z").map_or((rest, true), |rest| (rest, false));
+    let year = i16::from(pair(c1, c2)?) * 100 + i16::from(pair(y1, y2)?);
+    let days = days_from_epoch(Date::new(year, pair(m1, m2)?, pair(d1, d2)?).ok()?);
+    let &[
+        b'T' | b' ',
+        h1,
+        h2,
+        b':',
+        m1,
+        m2,
+        b':',
+        s1,
+        s2,
+        ref rest @ ..,
+    ] = rest
+    else {
+        return rest.is_empty().then_some(Cell::Date(days));
+    };
+    let (hour @ ..24, minute @ ..60, second @ ..60) = (pair(h1, h2)?, pair(m1, m2)?, pair(s1, s2)?)
+    else {
+        return None;
+    };
+    let (rest, zoneless) = rest
+        .strip_suffix(b"Z")
+        .map_or((rest, true), |rest| (rest, false));
     let nanos = match rest {
         [] => 0,
         [b'.', fraction @ ..] => {
             let worth = NANOS_PER_STEP.get(fraction.len().checked_sub(1)?)?;
-            fraction.iter().try_fold(0, |steps, &byte| Some(steps * 10 + u32::from(digit(byte)?)))? * worth
+            fraction
+                .iter()
+                .try_fold(0, |steps, &byte| Some(steps * 10 + u32::from(digit(byte)?)))?
+                * worth
         }
         _ => return None,
     };
     let clock = i64::from(hour) * 3_600 + i64::from(minute) * 60 + i64::from(second);
-    Some(Cell::Timestamp(Moment { seconds: days * SECONDS_PER_DAY + clock, nanos, zoneless }))
+    Some(Cell::Timestamp(Moment {
+        seconds: days * SECONDS_PER_DAY + clock,
+        nanos,
+        zoneless,
+    }))
 }
 
 fn other(text: &str, writer: EpochText) -> Coerced<Cell<'static>> {
@@ -92,23 +130,33 @@ fn other(text: &str, writer: EpochText) -> Coerced<Cell<'static>> {
     }
     // The library would read 1709280130 as the year 1709.
     if text.len() > 8 && text.as_bytes()[..9].iter().all(u8::is_ascii_digit) {
-        return Err(if text.bytes().all(|byte| byte.is_ascii_digit()) { Fault::NoUnit } else { NOT_A_TIMESTAMP });
+        return Err(if text.bytes().all(|byte| byte.is_ascii_digit()) {
+            Fault::NoUnit
+        } else {
+            NOT_A_TIMESTAMP
+        });
     }
-    iso(text.as_bytes()).or_else(|| unusual(text)).ok_or(NOT_A_TIMESTAMP)
+    iso(text.as_bytes())
+        .or_else(|| unusual(text))
+        .ok_or(NOT_A_TIMESTAMP)
 }
 
 #[inline]
 fn iso(text: &[u8]) -> Option<Cell<'static>> {
     let pieces = Pieces::parse(text).ok()?;
     let days = days_from_epoch(pieces.date());
-    let Some(time) = pieces.time() else { return Some(Cell::Date(days)) };
+    let Some(time) = pieces.time() else {
+        return Some(Cell::Date(days));
+    };
     let offset = pieces.to_numeric_offset();
     if offset.is_none() && pieces.time_zone_annotation().is_some() {
         return None;
     }
-    let clock = i64::from(time.hour()) * 3_600 + i64::from(time.minute()) * 60 + i64::from(time.second());
+    let clock =
+        i64::from(time.hour()) * 3_600 + i64::from(time.minute()) * 60 + i64::from(time.second());
     Some(Cell::Timestamp(Moment {
-        seconds: days * SECONDS_PER_DAY + clock - offset.map_or(0, |offset| i64::from(offset.seconds())),
+        seconds: days * SECONDS_PER_DAY + clock
+            - offset.map_or(0, |offset| i64::from(offset.seconds())),
         nanos: time.subsec_nanosecond() as u32,
         zoneless: offset.is_none(),
     }))
@@ -133,11 +181,15 @@ fn unusual(text: &str) -> Option<Cell<'static>> {
     let mut text = ArrayVec::<u8, 64>::try_from(text.as_bytes()).ok()?;
     let mut year_end = 4;
     if text.first() == Some(&b'-') && text.get(5) == Some(&b'-') {
-        text.try_insert(1, b'0').and_then(|()| text.try_insert(1, b'0')).ok()?;
+        text.try_insert(1, b'0')
+            .and_then(|()| text.try_insert(1, b'0'))
+            .ok()?;
         year_end = 7;
     }
     for separator in [year_end, year_end + 3] {
-        *text.get_mut(separator).filter(|byte| b"-/.:".contains(byte))? = b'-';
+        *text
+            .get_mut(separator)
+            .filter(|byte| b"-/.:".contains(byte))? = b'-';
     }
     let date_end = year_end + 6;
     match &mut text.get_mut(date_end..)? {
@@ -146,10 +198,17 @@ fn unusual(text: &str) -> Option<Cell<'static>> {
         _ => {}
     }
     if let Some(point) = text.iter().position(|&byte| byte == b'.') {
-        let digits = text[point + 1..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let digits = text[point + 1..]
+            .iter()
+            .take_while(|byte| byte.is_ascii_digit())
+            .count();
         text.drain(point + 1 + digits.min(9)..point + 1 + digits);
     }
-    if let Some(space) = text.iter().rposition(|&byte| byte == b' ').filter(|&space| space > date_end) {
+    if let Some(space) = text
+        .iter()
+        .rposition(|&byte| byte == b' ')
+        .filter(|&space| space > date_end)
+    {
         text.remove(space);
         if text[space..] == *b"UTC" {
             text.truncate(space);
@@ -161,8 +220,12 @@ fn unusual(text: &str) -> Option<Cell<'static>> {
 
 /// MySQL takes `2024-00-00` and `2024-03-00` unless its mode forbids them. They name no day.
 fn has_zero_part(text: &[u8]) -> bool {
-    let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2, ref rest @ ..] = text else { return false };
-    [y1, y2, y3, y4, m1, m2, d1, d2].iter().all(u8::is_ascii_digit)
+    let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2, ref rest @ ..] = text else {
+        return false;
+    };
+    [y1, y2, y3, y4, m1, m2, d1, d2]
+        .iter()
+        .all(u8::is_ascii_digit)
         && matches!(rest, [] | [b' ' | b'T' | b':' | b'Z', ..])
         && [[m1, m2], [d1, d2]].contains(b"00")
 }
@@ -171,7 +234,10 @@ fn has_zero_part(text: &[u8]) -> bool {
 fn epoch_text(text: &str) -> Option<(i64, Option<i64>)> {
     let inner = text.strip_prefix("/Date(")?.strip_suffix(")/")?;
     let (millis, suffix) = match inner.rfind(['+', '-']).filter(|&sign| sign > 0) {
-        Some(sign) => (&inner[..sign], Some(inner[sign..].parse::<i16>().ok()?.into())),
+        Some(sign) => (
+            &inner[..sign],
+            Some(inner[sign..].parse::<i16>().ok()?.into()),
+        ),
         None => (inner, None),
     };
     Some((millis.parse().ok()?, suffix))
@@ -185,10 +251,22 @@ fn epoch_moment(millis: i64, suffix: Option<i64>, writer: EpochText) -> Moment {
         0 => false,
         _ => writer == EpochText::Sap,
     };
-    let seconds = if is_julian { Moment::from_java(seconds, nanos, &TimeZone::UTC).seconds } else { seconds };
+    let seconds = if is_julian {
+        Moment::from_java(seconds, nanos, &TimeZone::UTC).seconds
+    } else {
+        seconds
+    };
     match writer {
-        EpochText::DotNet => Moment { seconds, nanos, zoneless: false },
-        _ => Moment { seconds: seconds - suffix.unwrap_or(0) * 60, nanos, zoneless: suffix.is_none() },
+        EpochText::DotNet => Moment {
+            seconds,
+            nanos,
+            zoneless: false,
+        },
+        _ => Moment {
+            seconds: seconds - suffix.unwrap_or(0) * 60,
+            nanos,
+            zoneless: suffix.is_none(),
+        },
     }
 }
 
@@ -196,28 +274,46 @@ fn epoch_moment(millis: i64, suffix: Option<i64>, writer: EpochText) -> Moment {
 pub fn time_of_day(text: &str) -> Coerced<i64> {
     let text = text.trim_ascii();
     let (sign, unsigned) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
-    let nanos = if unsigned.starts_with('P') { duration(unsigned) } else { clock(unsigned) };
+    let nanos = if unsigned.starts_with('P') {
+        duration(unsigned)
+    } else {
+        clock(unsigned)
+    };
     nanos.map(|nanos| sign * nanos).ok_or(NOT_A_TIME)
 }
 
 fn duration(text: &str) -> Option<i64> {
     let span: jiff::Span = text.parse().ok()?;
-    i64::try_from(span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.as_nanos()).ok()
+    i64::try_from(
+        span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+            .ok()?
+            .as_nanos(),
+    )
+    .ok()
 }
 
 fn clock(text: &str) -> Option<i64> {
     let text = text.strip_suffix('Z').unwrap_or(text);
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let number = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_digit()).then(|| digits.parse::<u32>().ok())?;
+    let number = |digits: &str| {
+        digits
+            .bytes()
+            .all(|byte| byte.is_ascii_digit())
+            .then(|| digits.parse::<u32>().ok())?
+    };
     let mut parts = whole.splitn(3, ':');
     let (hours, minutes) = (number(parts.next()?)?, number(parts.next()?)?);
-    let seconds = parts.next().map_or(fraction.is_empty().then_some(0), number)?;
+    let seconds = parts
+        .next()
+        .map_or(fraction.is_empty().then_some(0), number)?;
     if minutes > 59 || seconds > 59 || !fraction.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
     }
     let digits = fraction.bytes().chain(std::iter::repeat(b'0')).take(9);
     let nanos = digits.fold(0, |nanos, digit| nanos * 10 + i64::from(digit - b'0'));
-    (i64::from(hours) * 3_600 + i64::from(minutes * 60 + seconds)).checked_mul(1_000_000_000)?.checked_add(nanos)
+    (i64::from(hours) * 3_600 + i64::from(minutes * 60 + seconds))
+        .checked_mul(1_000_000_000)?
+        .checked_add(nanos)
 }
 
 #[cfg(test)]
@@ -236,7 +332,12 @@ mod tests {
                 text[at] = rng.choice(*b"00112233456789 -:.TZ+/").unwrap();
             }
             if let Some(cell) = usual(&text) {
-                assert_eq!(format!("{:?}", Some(cell)), format!("{:?}", iso(&text)), "{}", text.escape_ascii());
+                assert_eq!(
+                    format!("{:?}", Some(cell)),
+                    format!("{:?}", iso(&text)),
+                    "{}",
+                    text.escape_ascii()
+                );
                 read += 1;
             }
         }

@@ -3,15 +3,22 @@
 use super::calendar::Moment;
 use super::cell::Cell;
 use super::{Coerced, Coercer, Fault, Usage};
-use crate::normalize::binary::{begin_prefixed, end_prefixed, put_bytes};
-use crate::normalize::encoding::{Encoding, JdbcTime};
-use crate::normalize::schema::{Basis, Unit};
+use crate::avro::binary::{begin_prefixed, end_prefixed, put_bytes};
+use crate::normalize::encoding::Encoding;
 use crate::normalize::syntax::{Node, Value};
-use crate::normalize::text::{self, SECONDS_PER_DAY};
+use crate::normalize::text;
+use crate::normalize::text::SECONDS_PER_DAY;
+use crate::table::{Basis, JdbcTime, Unit};
 
 impl<'a> Coercer<'a> {
     #[inline(always)]
-    pub(super) fn string(&mut self, cell: Cell<'a>, node: Node<'a>, encoding: &Encoding, usage: Usage) -> Coerced {
+    pub(super) fn string(
+        &mut self,
+        cell: Cell<'a>,
+        node: Node<'a>,
+        encoding: &Encoding,
+        usage: Usage,
+    ) -> Coerced {
         match cell {
             _ if usage.sql_decimal => self.decimal_text(cell),
             Cell::Text(text) | Cell::Loose(text) | Cell::Number(text) | Cell::Digits(text)
@@ -24,11 +31,19 @@ impl<'a> Coercer<'a> {
         }
     }
 
-    fn formatted(&mut self, cell: Cell<'a>, node: Node<'a>, encoding: &Encoding, usage: Usage) -> Coerced {
+    fn formatted(
+        &mut self,
+        cell: Cell<'a>,
+        node: Node<'a>,
+        encoding: &Encoding,
+        usage: Usage,
+    ) -> Coerced {
         let start = begin_prefixed(self.out);
         match (usage.jdbc_time, node.value()) {
             (Some(kind), _) => self.java_text(cell, kind)?,
-            (None, Value::Text(text)) if stays_as_sent(cell, text, usage.basis) => self.raw(text.as_bytes())?,
+            (None, Value::Text(text)) if stays_as_sent(cell, text, usage.basis) => {
+                self.raw(text.as_bytes())?
+            }
             (None, _) if matches!(cell, Cell::Nested) => self.json(node, encoding)?,
             (None, _) => self.text(cell)?,
         }
@@ -48,12 +63,16 @@ impl<'a> Coercer<'a> {
             Cell::Float(float) => return self.text(Cell::Double(float.into())),
             Cell::Double(f64::INFINITY) => out.extend_from_slice(b"Infinity"),
             Cell::Double(f64::NEG_INFINITY) => out.extend_from_slice(b"-Infinity"),
-            Cell::Double(double) => out.extend_from_slice(zmij::Buffer::new().format(double).as_bytes()),
+            Cell::Double(double) => {
+                out.extend_from_slice(zmij::Buffer::new().format(double).as_bytes())
+            }
             Cell::Number(text) | Cell::Loose(text) | Cell::Text(text) | Cell::Digits(text) => {
                 out.extend_from_slice(text.as_bytes());
             }
             Cell::Bytes(bytes) => base64_simd::STANDARD.encode_append(bytes, out),
-            Cell::Decimal { unscaled, scale } => text::put_scaled(out, itoa::Buffer::new().format(unscaled), scale),
+            Cell::Decimal { unscaled, scale } => {
+                text::put_scaled(out, itoa::Buffer::new().format(unscaled), scale)
+            }
             Cell::Date(days) => text::put_date(out, days),
             Cell::Time(nanos) => {
                 self.cut_times += u64::from(nanos % 1_000 != 0);
@@ -71,13 +90,19 @@ impl<'a> Coercer<'a> {
     fn date_and_time(&mut self, seconds: i64, nanos: u32, separator: u8) {
         text::put_date(self.out, seconds.div_euclid(SECONDS_PER_DAY));
         self.out.push(separator);
-        text::put_time(self.out, seconds.rem_euclid(SECONDS_PER_DAY) * 1_000_000_000 + i64::from(nanos), Unit::Nanos);
+        text::put_time(
+            self.out,
+            seconds.rem_euclid(SECONDS_PER_DAY) * 1_000_000_000 + i64::from(nanos),
+            Unit::Nanos,
+        );
     }
 
     /// What Sqoop writes for a time column that was mapped to a string.
     fn java_text(&mut self, cell: Cell<'a>, kind: JdbcTime) -> Coerced {
         let moment = match (cell, kind) {
-            (Cell::Text(_) | Cell::Loose(_), _) | (Cell::Date(_), JdbcTime::Date) | (_, JdbcTime::Time) => {
+            (Cell::Text(_) | Cell::Loose(_), _)
+            | (Cell::Date(_), JdbcTime::Date)
+            | (_, JdbcTime::Time) => {
                 return self.text(cell);
             }
             _ => self.moment(cell)?,
@@ -100,7 +125,9 @@ impl<'a> Coercer<'a> {
         match (node.value(), encoding) {
             (Value::Text(text), Encoding::Untyped) => self.json_string(text),
             // NaN and Infinity need quotes.
-            (Value::Number(digits), Encoding::Untyped) if !digits.ends_with(['N', 'y']) => self.raw(digits.as_bytes()),
+            (Value::Number(digits), Encoding::Untyped) if !digits.ends_with(['N', 'y']) => {
+                self.raw(digits.as_bytes())
+            }
             (Value::Object | Value::Array, Encoding::Untyped) => self.json_children(node, encoding),
             _ => self.typed_json(node, encoding),
         }
@@ -117,9 +144,11 @@ impl<'a> Coercer<'a> {
             cell => {
                 self.out.push(b'"');
                 self.text(match cell {
-                    Cell::Timestamp(moment) => {
-                        Cell::Timestamp(Moment { seconds: moment.instant(self.zone), zoneless: false, ..moment })
-                    }
+                    Cell::Timestamp(moment) => Cell::Timestamp(Moment {
+                        seconds: moment.instant(self.zone),
+                        zoneless: false,
+                        ..moment
+                    }),
                     other => other,
                 })?;
                 self.raw(b"\"")
@@ -137,19 +166,29 @@ impl<'a> Coercer<'a> {
                 self.json_string(child.key())?;
                 self.out.push(b':');
             }
-            self.json(child, encoding.shape().map_or(encoding.item(), |shape| shape.member_near(child.key(), index)))?;
+            self.json(
+                child,
+                encoding.shape().map_or(encoding.item(), |shape| {
+                    shape.member_near(child.key(), index)
+                }),
+            )?;
         }
         self.raw(if is_array { b"]" } else { b"}" })
     }
 
     #[inline]
     fn json_string(&mut self, text: &str) -> Coerced {
-        if text.len() <= 16 && text.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
+        if text.len() <= 16
+            && text
+                .bytes()
+                .all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\')
+        {
             self.out.push(b'"');
             self.out.extend_from_slice(text.as_bytes());
             return self.raw(b"\"");
         }
-        serde_json::to_writer(&mut *self.out, text).map_err(|_| Fault::Misfit("the value cannot be written as JSON"))
+        serde_json::to_writer(&mut *self.out, text)
+            .map_err(|_| Fault::Misfit("the value cannot be written as JSON"))
     }
 }
 

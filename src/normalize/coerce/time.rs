@@ -9,26 +9,36 @@ use super::cell::Cell;
 use super::decimal::Digits;
 use super::number::OUT_OF_RANGE;
 use super::{Coerced, Coercer, EpochText, Fault, WRONG_TYPE, parse_time};
-use crate::normalize::encoding::{Clock, JdbcTime, Timestamp};
-use crate::normalize::schema::{Basis, Unit};
+use crate::normalize::encoding::{Clock, Timestamp};
 use crate::normalize::syntax::{Node, Value};
 use crate::normalize::text::{SECONDS_PER_DAY, split_seconds};
+use crate::table::{Basis, JdbcTime, Unit};
 
 const NANOS: i64 = 1_000_000_000;
 
-const OTHER_UNIT: Fault =
-    Fault::Misfit("the value is outside the years 1 to 9999, so the source does not count what `from` says");
+const OTHER_UNIT: Fault = Fault::Misfit(
+    "the value is outside the years 1 to 9999, so the source does not count what `from` says",
+);
 
 impl<'a> Coercer<'a> {
     #[inline]
-    pub(super) fn decode_date(&self, node: Node<'a>, days: bool, is_configured: bool) -> Coerced<Cell<'a>> {
+    pub(super) fn decode_date(
+        &self,
+        node: Node<'a>,
+        days: bool,
+        is_configured: bool,
+    ) -> Coerced<Cell<'a>> {
         Ok(Cell::Date(match node.int().filter(|_| days) {
             // What PostgreSQL's infinite dates wrap around to in Debezium.
             Some(-2_147_472_692 | 2_146_033_979) => LAST_DAY,
             Some(-2_147_472_691) => FIRST_DAY,
-            Some(days) if is_configured && !(FIRST_DAY..=LAST_DAY).contains(&days) => return Err(OTHER_UNIT),
+            Some(days) if is_configured && !(FIRST_DAY..=LAST_DAY).contains(&days) => {
+                return Err(OTHER_UNIT);
+            }
             Some(days) => days,
-            None if days && let Some(count) = fractional(node, 0) => i64::try_from(count?).map_err(|_| OUT_OF_RANGE)?,
+            None if days && let Some(count) = fractional(node, 0) => {
+                i64::try_from(count?).map_err(|_| OUT_OF_RANGE)?
+            }
             None => match spelled_out(node, self.dialect.epoch_text)? {
                 Cell::Timestamp(moment) => whole_day(moment)?,
                 other => return Ok(other),
@@ -37,30 +47,62 @@ impl<'a> Coercer<'a> {
     }
 
     #[inline]
-    pub(super) fn decode_timestamp(&self, node: Node<'a>, encoding: Timestamp) -> Coerced<Cell<'a>> {
-        let Timestamp { count, clock, is_configured, .. } = encoding;
+    pub(super) fn decode_timestamp(
+        &self,
+        node: Node<'a>,
+        encoding: Timestamp,
+    ) -> Coerced<Cell<'a>> {
+        let Timestamp {
+            count,
+            clock,
+            is_configured,
+            ..
+        } = encoding;
         let Some((unit, count)) = count.and_then(|unit| Some((unit, node.int()?))) else {
             if let Some(nanos) = count.and_then(|unit| nanos_in(node, unit)) {
-                let (seconds, nanos) =
-                    nanos.map(|nanos| (nanos.div_euclid(NANOS.into()), nanos.rem_euclid(NANOS.into()) as u32))?;
+                let (seconds, nanos) = nanos.map(|nanos| {
+                    (
+                        nanos.div_euclid(NANOS.into()),
+                        nanos.rem_euclid(NANOS.into()) as u32,
+                    )
+                })?;
                 let seconds = i64::try_from(seconds).map_err(|_| OUT_OF_RANGE)?;
                 if is_configured && !is_near_calendar(seconds) {
                     return Err(OTHER_UNIT);
                 }
-                return Ok(Cell::Timestamp(Moment { seconds, nanos, zoneless: clock != Clock::Utc }));
+                return Ok(Cell::Timestamp(Moment {
+                    seconds,
+                    nanos,
+                    zoneless: clock != Clock::Utc,
+                }));
             }
-            return Ok(Cell::Timestamp(match spelled_out(node, self.dialect.epoch_text)? {
-                Cell::Date(days) => Moment::midnight(days),
-                Cell::Timestamp(moment) if count.is_none() && clock != Clock::AsWritten && !moment.is_infinite() => {
-                    Moment { zoneless: clock == Clock::Wall, ..moment }
-                }
-                other => return Ok(other),
-            }));
+            return Ok(Cell::Timestamp(
+                match spelled_out(node, self.dialect.epoch_text)? {
+                    Cell::Date(days) => Moment::midnight(days),
+                    Cell::Timestamp(moment)
+                        if count.is_none()
+                            && clock != Clock::AsWritten
+                            && !moment.is_infinite() =>
+                    {
+                        Moment {
+                            zoneless: clock == Clock::Wall,
+                            ..moment
+                        }
+                    }
+                    other => return Ok(other),
+                },
+            ));
         };
         // PostgreSQL's infinities, as Debezium counts them.
-        let infinite = if unit == Unit::Nanos { i64::MAX } else { 9_223_372_036_825 * unit.per_second() };
+        let infinite = if unit == Unit::Nanos {
+            i64::MAX
+        } else {
+            9_223_372_036_825 * unit.per_second()
+        };
         Ok(Cell::Timestamp(match split_seconds(count, unit) {
-            (seconds, _) if is_configured && !is_near_calendar(seconds) && !is_infinity(count, unit) => {
+            (seconds, _)
+                if is_configured && !is_near_calendar(seconds) && !is_infinity(count, unit) =>
+            {
                 return Err(OTHER_UNIT);
             }
             _ if count >= infinite => Moment::LATEST,
@@ -71,13 +113,19 @@ impl<'a> Coercer<'a> {
             {
                 moment
             }
-            (seconds, nanos) => Moment { seconds, nanos, zoneless: clock != Clock::Utc },
+            (seconds, nanos) => Moment {
+                seconds,
+                nanos,
+                zoneless: clock != Clock::Utc,
+            },
         }))
     }
 
     pub(super) fn decode_time(&self, node: Node<'a>, unit: Option<Unit>) -> Coerced<Cell<'a>> {
         Ok(Cell::Time(match (unit.zip(node.int()), node.value()) {
-            (Some((unit, count)), _) => count.checked_mul(NANOS / unit.per_second()).ok_or(OUT_OF_RANGE)?,
+            (Some((unit, count)), _) => count
+                .checked_mul(NANOS / unit.per_second())
+                .ok_or(OUT_OF_RANGE)?,
             (None, _) if let Some(nanos) = unit.and_then(|unit| nanos_in(node, unit)) => {
                 i64::try_from(nanos?).map_err(|_| OUT_OF_RANGE)?
             }
@@ -90,13 +138,20 @@ impl<'a> Coercer<'a> {
 
     pub(super) fn decode_duration(&self, node: Node<'a>) -> Coerced<Cell<'a>> {
         let text = match (node.int(), node.value()) {
-            (Some(micros), _) => bumpalo::format!(in self.arena, "{}", jiff::SignedDuration::from_micros(micros)),
+            (Some(micros), _) => {
+                bumpalo::format!(in self.arena, "{}", jiff::SignedDuration::from_micros(micros))
+            }
             (None, Value::Object) => {
-                let [years, months, days, hours, minutes, seconds, nanos] =
-                    ["years", "months", "days", "hours", "minutes", "seconds", "nanos"].map(|name| part(node, name));
+                let [years, months, days, hours, minutes, seconds, nanos] = [
+                    "years", "months", "days", "hours", "minutes", "seconds", "nanos",
+                ]
+                .map(|name| part(node, name));
                 let total = i128::from(seconds) * i128::from(NANOS) + i128::from(nanos);
-                let (sign, whole, nanos) =
-                    (if total < 0 { "-" } else { "" }, total.abs() / 1_000_000_000, total.abs() % 1_000_000_000);
+                let (sign, whole, nanos) = (
+                    if total < 0 { "-" } else { "" },
+                    total.abs() / 1_000_000_000,
+                    total.abs() % 1_000_000_000,
+                );
                 let mut text = bumpalo::format!(
                     in self.arena, "P{}Y{}M{}DT{}H{}M{}{}.{:09}", years, months, days, hours, minutes, sign, whole, nanos
                 );
@@ -123,10 +178,13 @@ impl<'a> Coercer<'a> {
                 let moment = Moment::from_java(seconds, nanos, self.stated_zone()?);
                 Ok(match kind {
                     JdbcTime::Timestamp => Cell::Timestamp(moment),
-                    JdbcTime::Date => Cell::Date(moment.wall(self.zone).div_euclid(SECONDS_PER_DAY)),
-                    JdbcTime::Time => {
-                        Cell::Time(moment.wall(self.zone).rem_euclid(SECONDS_PER_DAY) * NANOS + i64::from(nanos))
+                    JdbcTime::Date => {
+                        Cell::Date(moment.wall(self.zone).div_euclid(SECONDS_PER_DAY))
                     }
+                    JdbcTime::Time => Cell::Time(
+                        moment.wall(self.zone).rem_euclid(SECONDS_PER_DAY) * NANOS
+                            + i64::from(nanos),
+                    ),
                 })
             }
             _ => Err(WRONG_TYPE),
@@ -152,7 +210,13 @@ impl<'a> Coercer<'a> {
     }
 
     #[inline]
-    pub(super) fn timestamp(&mut self, cell: Cell<'a>, unit: Unit, local: bool, basis: Basis) -> Coerced {
+    pub(super) fn timestamp(
+        &mut self,
+        cell: Cell<'a>,
+        unit: Unit,
+        local: bool,
+        basis: Basis,
+    ) -> Coerced {
         let moment = self.moment(cell)?;
         // A source that declares milliseconds and sends more must not lose them silently.
         if unit == Unit::Millis
@@ -160,9 +224,15 @@ impl<'a> Coercer<'a> {
             && moment.nanos % 1_000_000 >= 1_000
             && moment != Moment::LATEST
         {
-            return Err(Fault::Misfit("the value is finer than the column's milliseconds"));
+            return Err(Fault::Misfit(
+                "the value is finer than the column's milliseconds",
+            ));
         }
-        let seconds = if local { moment.wall(self.zone) } else { moment.instant(self.zone) };
+        let seconds = if local {
+            moment.wall(self.zone)
+        } else {
+            moment.instant(self.zone)
+        };
         // The first and the last day stand for "never", and a zone must not push them into years that readers refuse.
         let Moment { seconds, nanos, .. } = match seconds.div_euclid(SECONDS_PER_DAY) {
             day if day == FIRST_DAY - 1 => Moment::EARLIEST,
@@ -178,11 +248,19 @@ impl<'a> Coercer<'a> {
             (Cell::Jdbc(_, millis), _) => return self.long(millis),
             (_, JdbcTime::Time) => {
                 let (seconds, nanos) = split_seconds(self.clock(cell)?, Unit::Nanos);
-                Moment { seconds, nanos, zoneless: true }
+                Moment {
+                    seconds,
+                    nanos,
+                    zoneless: true,
+                }
             }
             _ => self.moment(cell)?,
         };
-        self.count(moment.java_seconds(self.stated_zone()?), moment.nanos, Unit::Millis)
+        self.count(
+            moment.java_seconds(self.stated_zone()?),
+            moment.nanos,
+            Unit::Millis,
+        )
     }
 
     #[inline]
@@ -234,7 +312,11 @@ fn is_near_calendar(seconds: i64) -> bool {
 fn is_infinity(count: i64, unit: Unit) -> bool {
     let is_at_end = |count: u64| (9_223_372_036_825_000_000..=1 << 63).contains(&count);
     let to_micros = (1_000_000 / unit.per_second()).max(1) as u64;
-    is_at_end(count.unsigned_abs()) || count.unsigned_abs().checked_mul(to_micros).is_some_and(is_at_end)
+    is_at_end(count.unsigned_abs())
+        || count
+            .unsigned_abs()
+            .checked_mul(to_micros)
+            .is_some_and(is_at_end)
 }
 
 /// 64 bits of nanoseconds span the years 1677 to 2262, and Debezium long let other times wrap around. Gives the
@@ -246,7 +328,16 @@ fn before_overflow(count: i64, has_ticks: bool) -> Option<Moment> {
     /// The times that stand for "always" and "never", the latter to each usual number of digits.
     const ENDS: [i128; 8] = {
         let Range { start, end } = YEARS;
-        [start, end - DAY, end - 1_000_000_000, end - 3_000_000, end - 1_000_000, end - 1_000, end - 100, end - 1]
+        [
+            start,
+            end - DAY,
+            end - 1_000_000_000,
+            end - 3_000_000,
+            end - 1_000_000,
+            end - 1_000,
+            end - 100,
+            end - 1,
+        ]
     };
     let nanos = if has_ticks && count % 100 != 0 {
         // Within those years, only one number of turns gives a whole number of ticks.
@@ -256,8 +347,15 @@ fn before_overflow(count: i64, has_ticks: bool) -> Option<Moment> {
     } else {
         ENDS.into_iter().find(|&end| end as i64 == count)
     }?;
-    let (seconds, nanos) = (nanos.div_euclid(NANOS.into()) as i64, nanos.rem_euclid(NANOS.into()) as u32);
-    Some(Moment { seconds, nanos, zoneless: true })
+    let (seconds, nanos) = (
+        nanos.div_euclid(NANOS.into()) as i64,
+        nanos.rem_euclid(NANOS.into()) as u32,
+    );
+    Some(Moment {
+        seconds,
+        nanos,
+        zoneless: true,
+    })
 }
 
 /// The nanoseconds in a count of `unit` that has a fraction; `None` if the value is no number.
@@ -270,7 +368,9 @@ fn fractional(node: Node<'_>, scale: i32) -> Option<Coerced<i128>> {
     match node.value() {
         Value::Number(text) => unscaled(text).or(Some(Err(OUT_OF_RANGE))),
         Value::Text(text) => unscaled(text),
-        Value::Double(double) => unscaled(zmij::Buffer::new().format(double)).or(Some(Err(OUT_OF_RANGE))),
+        Value::Double(double) => {
+            unscaled(zmij::Buffer::new().format(double)).or(Some(Err(OUT_OF_RANGE)))
+        }
         _ => None,
     }
 }
@@ -300,13 +400,22 @@ fn date_parts(node: Node<'_>) -> Coerced<Cell<'static>> {
         Some("NEGATIVE_INFINITY") => return Ok(Cell::Timestamp(Moment::EARLIEST)),
         _ => {}
     }
-    let [Some(year), Some(month), Some(day)] = ["year", "month", "day"].map(|name| node.at(name).int()) else {
+    let [Some(year), Some(month), Some(day)] =
+        ["year", "month", "day"].map(|name| node.at(name).int())
+    else {
         return Err(WRONG_TYPE);
     };
     if month == 0 || day == 0 {
         return Ok(Cell::Null);
     }
-    let date = || jiff::civil::Date::new(year.try_into().ok()?, month.try_into().ok()?, day.try_into().ok()?).ok();
+    let date = || {
+        jiff::civil::Date::new(
+            year.try_into().ok()?,
+            month.try_into().ok()?,
+            day.try_into().ok()?,
+        )
+        .ok()
+    };
     let days = days_from_epoch(date().ok_or(OUT_OF_RANGE)?);
     if node.get("hour").is_none() {
         return Ok(Cell::Date(days));
@@ -314,12 +423,18 @@ fn date_parts(node: Node<'_>) -> Coerced<Cell<'static>> {
     let (clock, nanos) = split_seconds(clock_parts(node)?, Unit::Nanos);
     let offset = node.at("offsetSeconds").int();
     let seconds = (days * SECONDS_PER_DAY + clock).saturating_sub(offset.unwrap_or(0));
-    Ok(Cell::Timestamp(Moment { seconds, nanos, zoneless: offset.is_none() }))
+    Ok(Cell::Timestamp(Moment {
+        seconds,
+        nanos,
+        zoneless: offset.is_none(),
+    }))
 }
 
 fn clock_parts(node: Node<'_>) -> Coerced<i64> {
-    let [hour, minute, second, nanos] = ["hour", "minute", "second", "nanos"].map(|name| i128::from(part(node, name)));
-    i64::try_from((hour * 3_600 + minute * 60 + second) * i128::from(NANOS) + nanos).map_err(|_| OUT_OF_RANGE)
+    let [hour, minute, second, nanos] =
+        ["hour", "minute", "second", "nanos"].map(|name| i128::from(part(node, name)));
+    i64::try_from((hour * 3_600 + minute * 60 + second) * i128::from(NANOS) + nanos)
+        .map_err(|_| OUT_OF_RANGE)
 }
 
 fn part(node: Node<'_>, name: &str) -> i64 {

@@ -1,14 +1,20 @@
 //! What an Avro schema says of its values: logical types, Connect's type names, and Sqoop's `sqlType`.
 
 use super::{json_parameter, semantic};
-use crate::normalize::encoding::{Clock, Decimal, Encoding, JdbcTime, Radix, Shape, is_sql_decimal};
+use crate::avro::schema::{AvroField, AvroSchema, AvroType, Kind, number};
+use crate::normalize::encoding::{Clock, Decimal, Encoding, Radix, Shape, is_sql_decimal};
 use crate::normalize::limits;
-use crate::normalize::schema::Type;
-use crate::normalize::syntax::avro_schema::{AvroField, AvroSchema, AvroType, Kind, number};
+use crate::table::{JdbcTime, Type};
 
 /// `clock` is for timestamps that Avro calls instants: CDC producers put wall-clock times in them.
 pub fn encoding(schema: &AvroSchema, clock: Clock) -> Encoding {
-    Declarer { schema, clock, open: Vec::new(), budget: limits::SCHEMA_TYPES }.any(schema.root)
+    Declarer {
+        schema,
+        clock,
+        open: Vec::new(),
+        budget: limits::SCHEMA_TYPES,
+    }
+    .any(schema.root)
 }
 
 struct Declarer<'a> {
@@ -40,14 +46,24 @@ impl Declarer<'_> {
             Some(Encoding::Decimal(Decimal { scale: None, .. })) | None => {}
             known => return known,
         }
-        if let (Some("decimal"), Kind::Bytes | Kind::Fixed(_)) = (avro.text("logicalType"), &avro.kind) {
-            let precision = avro.number("precision").and_then(|digits| u32::try_from(digits).ok());
+        if let (Some("decimal"), Kind::Bytes | Kind::Fixed(_)) =
+            (avro.text("logicalType"), &avro.kind)
+        {
+            let precision = avro
+                .number("precision")
+                .and_then(|digits| u32::try_from(digits).ok());
             let scale = i32::try_from(avro.number("scale").unwrap_or(0)).ok();
-            return Some(Encoding::Decimal(Decimal { precision, scale, base64: true }));
+            return Some(Encoding::Decimal(Decimal {
+                precision,
+                scale,
+                base64: true,
+            }));
         }
         Some(match avro.temporal_type()? {
             Type::Time(unit) => Encoding::Time(Some(unit)),
-            Type::Timestamp { unit, local } => Encoding::epoch(unit, if local { Clock::Wall } else { self.clock }),
+            Type::Timestamp { unit, local } => {
+                Encoding::epoch(unit, if local { Clock::Wall } else { self.clock })
+            }
             _ => Encoding::EPOCH_DAYS,
         })
     }
@@ -63,9 +79,18 @@ impl Declarer<'_> {
             Kind::Bytes | Kind::Fixed(_) => Encoding::Bytes(Radix::Base64),
             Kind::String | Kind::Enum(_) => Encoding::Text,
             Kind::Record(fields) => {
-                let members = fields.iter().map(|field| (field.source_name.clone(), self.field(field))).collect();
-                let defaults = fields.iter().filter_map(|it| Some((it.source_name.clone(), self.default(it)?)));
-                Encoding::Struct(Shape::named(&self.schema.types[index].name, members, defaults.collect()))
+                let members = fields
+                    .iter()
+                    .map(|field| (field.source_name.clone(), self.field(field)))
+                    .collect();
+                let defaults = fields
+                    .iter()
+                    .filter_map(|it| Some((it.source_name.clone(), self.default(it)?)));
+                Encoding::Struct(Shape::named(
+                    &self.schema.types[index].name,
+                    members,
+                    defaults.collect(),
+                ))
             }
             Kind::Array(item) => Encoding::Array(Box::new(self.any(*item))),
             Kind::Map(value) => Encoding::Map(Box::new(self.any(*value))),
@@ -80,19 +105,28 @@ impl Declarer<'_> {
     /// Avro spells the default of bytes with one character a byte, where JSON values have base64.
     fn default(&self, field: &AvroField) -> Option<serde_json::Value> {
         let ty = &self.schema.types[*self.schema.value_branches(field.ty).first()?];
-        let value =
-            field.attributes.get("default").filter(|it| !it.is_null()).or(ty.attributes.get("connect.default"))?;
+        let value = field
+            .attributes
+            .get("default")
+            .filter(|it| !it.is_null())
+            .or(ty.attributes.get("connect.default"))?;
         if !matches!(ty.kind, Kind::Bytes | Kind::Fixed(_)) {
             return Some(value.clone());
         }
-        let bytes: Vec<u8> = value.as_str()?.chars().map(|c| u8::try_from(c).ok()).collect::<Option<_>>()?;
+        let bytes: Vec<u8> = value
+            .as_str()?
+            .chars()
+            .map(|c| u8::try_from(c).ok())
+            .collect::<Option<_>>()?;
         Some(base64_simd::STANDARD.encode_to_string(bytes).into())
     }
 
     fn field(&mut self, field: &AvroField) -> Encoding {
         let sql_type = field.attributes.get("sqlType").and_then(number);
         match (self.any(field.ty), sql_type) {
-            (Encoding::Long, Some(code)) => JdbcTime::from_sql_type(code).map_or(Encoding::Long, Encoding::Jdbc),
+            (Encoding::Long, Some(code)) => {
+                JdbcTime::from_sql_type(code).map_or(Encoding::Long, Encoding::Jdbc)
+            }
             (Encoding::Text, Some(code)) if is_sql_decimal(code) => Encoding::DIGITS,
             (encoding, _) => encoding,
         }

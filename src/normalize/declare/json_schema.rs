@@ -7,7 +7,12 @@ use crate::normalize::encoding::{Clock, Encoding};
 use crate::normalize::limits;
 
 pub fn encoding(schema: &Json, clock: Clock) -> Encoding {
-    Declarer { root: schema, clock, budget: limits::SCHEMA_TYPES }.any(schema, 0)
+    Declarer {
+        root: schema,
+        clock,
+        budget: limits::SCHEMA_TYPES,
+    }
+    .any(schema, 0)
 }
 
 struct Declarer<'a> {
@@ -24,7 +29,9 @@ impl<'a> Declarer<'a> {
         }
         self.budget -= 1;
         if let Some(reference) = schema["$ref"].as_str() {
-            let target = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer));
+            let target = reference
+                .strip_prefix('#')
+                .and_then(|pointer| self.root.pointer(pointer));
             return target.map_or(Encoding::Untyped, |target| self.any(target, depth + 1));
         }
         if let Some(choices) = schema["oneOf"].as_array().or(schema["anyOf"].as_array()) {
@@ -32,14 +39,20 @@ impl<'a> Declarer<'a> {
             return choice.map_or(Encoding::Untyped, |choice| self.any(choice, depth + 1));
         }
         let parameter = |key: &str| json_parameter(schema.get("connect.parameters"), key);
-        semantic(schema["title"].as_str().unwrap_or_default(), parameter, self.clock)
-            .or_else(|| primitive(schema["connect.type"].as_str()?))
-            .unwrap_or_else(|| self.plain(schema, depth + 1))
+        semantic(
+            schema["title"].as_str().unwrap_or_default(),
+            parameter,
+            self.clock,
+        )
+        .or_else(|| primitive(schema["connect.type"].as_str()?))
+        .unwrap_or_else(|| self.plain(schema, depth + 1))
     }
 
     fn plain(&mut self, schema: &'a Json, depth: usize) -> Encoding {
         let name = match &schema["type"] {
-            Json::Array(names) => only(names.iter().filter(|name| *name != "null")).and_then(Json::as_str),
+            Json::Array(names) => {
+                only(names.iter().filter(|name| *name != "null")).and_then(Json::as_str)
+            }
             name => name.as_str(),
         };
         match (name.unwrap_or_default(), schema["format"].as_str()) {
@@ -48,12 +61,18 @@ impl<'a> Declarer<'a> {
             ("string", _) => Encoding::Text,
             ("boolean", _) => Encoding::Boolean,
             ("integer", _) => Encoding::Long,
-            ("array", _) if schema["items"].is_object() => Encoding::Array(Box::new(self.any(&schema["items"], depth))),
+            ("array", _) if schema["items"].is_object() => {
+                Encoding::Array(Box::new(self.any(&schema["items"], depth)))
+            }
             ("object", _) => match schema["properties"].as_object() {
                 Some(properties) => {
                     let mut properties: Vec<_> = properties.iter().collect();
-                    properties.sort_by_key(|(_, property)| property["connect.index"].as_u64().unwrap_or(u64::MAX));
-                    let member = |(name, property): (&String, &'a Json)| (name.clone(), self.any(property, depth));
+                    properties.sort_by_key(|(_, property)| {
+                        property["connect.index"].as_u64().unwrap_or(u64::MAX)
+                    });
+                    let member = |(name, property): (&String, &'a Json)| {
+                        (name.clone(), self.any(property, depth))
+                    };
                     Encoding::structure(properties.into_iter().map(member).collect())
                 }
                 None if schema["additionalProperties"].is_object() => {

@@ -6,19 +6,28 @@ pub mod json_schema;
 pub mod mysql;
 
 use super::encoding::{Clock, Decimal, Encoding};
-use super::schema::Unit;
+use crate::table::Unit;
 
 /// What a Kafka Connect or Debezium type name says, whichever converter carried it.
 /// `connect_clock` is for Connect's own `Timestamp`, which is an instant unless a CDC producer wrote it.
-fn semantic(name: &str, parameter: impl Fn(&str) -> Option<String>, connect_clock: Clock) -> Option<Encoding> {
+fn semantic(
+    name: &str,
+    parameter: impl Fn(&str) -> Option<String>,
+    connect_clock: Clock,
+) -> Option<Encoding> {
     let number = |key| parameter(key)?.parse::<i32>().ok();
-    let short = ["org.apache.kafka.connect.data.", "io.debezium.time.", "io.debezium.data."]
-        .into_iter()
-        .find_map(|package| name.strip_prefix(package));
+    let short = [
+        "org.apache.kafka.connect.data.",
+        "io.debezium.time.",
+        "io.debezium.data.",
+    ]
+    .into_iter()
+    .find_map(|package| name.strip_prefix(package));
     let Some(short) = short else {
         // With `bigint.unsigned.handling.mode=long`, 2^64-1 arrives as -1.
-        let is_unsigned =
-            parameter("__debezium.source.column.type")?.to_ascii_uppercase().starts_with("BIGINT UNSIGNED");
+        let is_unsigned = parameter("__debezium.source.column.type")?
+            .to_ascii_uppercase()
+            .starts_with("BIGINT UNSIGNED");
         return is_unsigned.then_some(Encoding::WrappedUnsigned);
     };
     Some(match short {
@@ -42,7 +51,9 @@ fn semantic(name: &str, parameter: impl Fn(&str) -> Option<String>, connect_cloc
         "MicroTimestamp" => Encoding::epoch(Unit::Micros, Clock::Wall),
         "NanoTimestamp" => Encoding::epoch(Unit::Nanos, Clock::Wall),
         "IsoTimestamp" => Encoding::timestamp_text(None, Clock::Wall),
-        "ZonedTimestamp" | "StructuredTimestamp" | "StructuredZonedTimestamp" => Encoding::TIMESTAMP_TEXT,
+        "ZonedTimestamp" | "StructuredTimestamp" | "StructuredZonedTimestamp" => {
+            Encoding::TIMESTAMP_TEXT
+        }
         "MicroDuration" | "StructuredDuration" => Encoding::Duration,
         _ => return None,
     })
@@ -51,7 +62,11 @@ fn semantic(name: &str, parameter: impl Fn(&str) -> Option<String>, connect_cloc
 /// A parameter out of `connect.parameters`, where the Avro and JSON Schema converters put them.
 fn json_parameter(parameters: Option<&serde_json::Value>, key: &str) -> Option<String> {
     let value = parameters?.get(key)?;
-    Some(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+    Some(
+        value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned),
+    )
 }
 
 /// The encoding of one of Connect's primitive types.

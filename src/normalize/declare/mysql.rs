@@ -1,18 +1,29 @@
 //! MySQL column declarations, as Canal sends them: `decimal(9,2) unsigned`.
 
 use crate::normalize::encoding::{Clock, Encoding, Radix};
-use crate::normalize::schema::Unit;
+use crate::table::Unit;
 
 /// With `omits_sizes`, a bare `datetime` may have any number of fraction digits.
 pub fn encoding(declaration: &str, omits_sizes: bool) -> Encoding {
-    let name = declaration.trim().split(['(', ' ']).next().unwrap_or_default().to_ascii_lowercase();
-    let arguments =
-        declaration.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')')).map_or("", |(inside, _)| inside);
+    let name = declaration
+        .trim()
+        .split(['(', ' '])
+        .next()
+        .unwrap_or_default()
+        .to_ascii_lowercase();
+    let arguments = declaration
+        .split_once('(')
+        .and_then(|(_, rest)| rest.rsplit_once(')'))
+        .map_or("", |(inside, _)| inside);
     let argument = |index| arguments.split(',').nth(index)?.trim().parse::<u16>().ok();
-    let is_unsigned = ["unsigned", "zerofill"].iter().any(|word| declaration.to_ascii_lowercase().contains(word));
+    let is_unsigned = ["unsigned", "zerofill"]
+        .iter()
+        .any(|word| declaration.to_ascii_lowercase().contains(word));
     match name.as_str() {
         "int" | "integer" if is_unsigned => Encoding::Long,
-        "tinyint" | "smallint" | "mediumint" | "int" | "integer" | "year" | "bool" | "boolean" => Encoding::Int,
+        "tinyint" | "smallint" | "mediumint" | "int" | "integer" | "year" | "bool" | "boolean" => {
+            Encoding::Int
+        }
         "bigint" if !is_unsigned => Encoding::Long,
         "bigint" | "serial" => Encoding::decimal(20, 0),
         "bit" => match argument(0) {
@@ -20,7 +31,9 @@ pub fn encoding(declaration: &str, omits_sizes: bool) -> Encoding {
             None | Some(..64) => Encoding::Long,
             Some(_) => Encoding::decimal(20, 0),
         },
-        "float" if argument(1).is_some() || argument(0).is_none_or(|bits| bits <= 24) => Encoding::Float,
+        "float" if argument(1).is_some() || argument(0).is_none_or(|bits| bits <= 24) => {
+            Encoding::Float
+        }
         "float" | "double" | "real" => Encoding::Double,
         "decimal" | "numeric" | "dec" | "fixed" => match argument(0) {
             Some(precision) => Encoding::decimal(precision.into(), argument(1).unwrap_or(0).into()),
@@ -33,12 +46,15 @@ pub fn encoding(declaration: &str, omits_sizes: bool) -> Encoding {
             let digits = argument(0).unwrap_or(if omits_sizes { 6 } else { 0 });
             Encoding::timestamp_text(Some(Unit::for_digits(digits.into())), Clock::AsWritten)
         }
-        "enum" | "set" if arguments.contains('\'') => {
-            Encoding::Labels { labels: labels(arguments).into(), set: name == "set" }
+        "enum" | "set" if arguments.contains('\'') => Encoding::Labels {
+            labels: labels(arguments).into(),
+            set: name == "set",
+        },
+        "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "geometry"
+        | "point" | "linestring" | "polygon" | "multipoint" | "multilinestring"
+        | "multipolygon" | "geometrycollection" | "geomcollection" => {
+            Encoding::Bytes(Radix::Latin1)
         }
-        "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "geometry" | "point"
-        | "linestring" | "polygon" | "multipoint" | "multilinestring" | "multipolygon" | "geometrycollection"
-        | "geomcollection" => Encoding::Bytes(Radix::Latin1),
         _ => Encoding::Text,
     }
 }

@@ -11,9 +11,9 @@ use crate::normalize::declare::mysql;
 use crate::normalize::decoder::Document;
 use crate::normalize::encoding::Encoding;
 use crate::normalize::plan::Sink;
-use crate::normalize::schema::Unit;
 use crate::normalize::syntax::Node;
 use crate::normalize::{Outcome, Reason, Skipped};
+use crate::table::Unit;
 
 const MOST_SHAPES: usize = 4_096;
 
@@ -21,7 +21,12 @@ const MOST_SHAPES: usize = 4_096;
 #[derive(Default)]
 pub struct Shapes(RefCell<HashMap<Box<[u8]>, Encoding>>);
 
-pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, shapes: &Shapes, sink: &mut Sink) -> Outcome<()> {
+pub fn open<'a>(
+    context: &Context<'a>,
+    document: Document<'a, '_>,
+    shapes: &Shapes,
+    sink: &mut Sink,
+) -> Outcome<()> {
     let root = document.root;
     let text = |member| root.at(member).text().unwrap_or_default();
     let op = match text("type") {
@@ -38,7 +43,9 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, shapes: &Shap
     };
     let tidb = root.at("_tidb");
     // The key is all that a delete needs.
-    if op != Op::Delete && (tidb.at("onlyHandleKey").is_true() || tidb.at("claimCheckLocation").text().is_some()) {
+    if op != Op::Delete
+        && (tidb.at("onlyHandleKey").is_true() || tidb.at("claimCheckLocation").text().is_some())
+    {
         return Err(Reason::Envelope.because(
             "the row was too large for Kafka, so TiCDC sent only its key (`onlyHandleKey` or `claimCheckLocation`); raise \
              max-message-bytes, and set large-message-handle-option to none",
@@ -46,10 +53,17 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, shapes: &Shap
     }
     let encoding = shapes.get(context, root.at("mysqlType"), omits_sizes(root));
     let change = Change {
-        table: SourceTable { database: text("database"), table: text("table"), ..SourceTable::default() },
+        table: SourceTable {
+            database: text("database"),
+            table: text("table"),
+            ..SourceTable::default()
+        },
         key: KeyNames::Listed(root.at("pkNames")),
         time: epoch_in(root.at("es"), "es", Unit::Millis)?,
-        sent: root.at("ts").int().and_then(|millis| millis.checked_mul(1_000)),
+        sent: root
+            .at("ts")
+            .int()
+            .and_then(|millis| millis.checked_mul(1_000)),
         ..Change::new(op, Node::NULL, &encoding)
     };
     let rows = root.at("data");
@@ -60,18 +74,32 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, shapes: &Shap
         return Err(Reason::Envelope.because("`data` is not an array of rows"));
     }
     sink.skip(Skipped::Other)?;
-    let old = root.at("old").children().chain(std::iter::repeat(Node::NULL));
-    rows.children()
-        .zip(old)
-        .try_for_each(|(image, old)| sink.emit(context, Change { image, before: Before::Changed(old), ..change }))
+    let old = root
+        .at("old")
+        .children()
+        .chain(std::iter::repeat(Node::NULL));
+    rows.children().zip(old).try_for_each(|(image, old)| {
+        sink.emit(
+            context,
+            Change {
+                image,
+                before: Before::Changed(old),
+                ..change
+            },
+        )
+    })
 }
 
 /// Canal gives each type its size, and the tools that imitate it do not. TiCDC is known by its batch number, which is
 /// always 0, and any other by a fraction of a second that its type does not declare.
 fn omits_sizes(root: Node<'_>) -> bool {
-    let is_bare = |ty: &str| ty.eq_ignore_ascii_case("datetime") || ty.eq_ignore_ascii_case("timestamp");
+    let is_bare =
+        |ty: &str| ty.eq_ignore_ascii_case("datetime") || ty.eq_ignore_ascii_case("timestamp");
     let rows = root.at("data");
-    let has_fraction = |name| rows.children().any(|row| row.at(name).text().is_some_and(|time| time.contains('.')));
+    let has_fraction = |name| {
+        rows.children()
+            .any(|row| row.at(name).text().is_some_and(|time| time.contains('.')))
+    };
     root.at("id").int() == Some(0)
         || root
             .at("mysqlType")
@@ -81,7 +109,11 @@ fn omits_sizes(root: Node<'_>) -> bool {
 
 impl Shapes {
     fn get(&self, context: &Context<'_>, types: Node<'_>, omits_sizes: bool) -> Encoding {
-        let columns = || types.children().map(|column| (column.key(), column.text().unwrap_or_default()));
+        let columns = || {
+            types
+                .children()
+                .map(|column| (column.key(), column.text().unwrap_or_default()))
+        };
         let mut key = ArenaVec::with_capacity_in(512, context.arena);
         key.push(omits_sizes.into());
         for part in columns().flat_map(<[&str; 2]>::from) {
@@ -95,7 +127,12 @@ impl Shapes {
         if shapes.len() >= MOST_SHAPES {
             shapes.clear();
         }
-        let members = columns().map(|(name, declaration)| (name.to_owned(), mysql::encoding(declaration, omits_sizes)));
-        shapes.entry(key[..].into()).or_insert(Encoding::structure(members.collect())).clone()
+        let members = columns().map(|(name, declaration)| {
+            (name.to_owned(), mysql::encoding(declaration, omits_sizes))
+        });
+        shapes
+            .entry(key[..].into())
+            .or_insert(Encoding::structure(members.collect()))
+            .clone()
     }
 }

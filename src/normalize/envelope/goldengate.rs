@@ -13,21 +13,36 @@ use crate::normalize::syntax::{Node, avro_json};
 /// Avro cannot leave a field out, so GoldenGate flags `X` as not sent with `X_isMissing`.
 const MISSING: &str = "_isMissing";
 
-static ROW_MODEL: Dialect = Dialect { hides: |name| is_metadata(name) || name.ends_with(MISSING), ..Dialect::PLAIN };
-static FLAGGED: Dialect = Dialect { hides: |name| name.ends_with(MISSING), ..Dialect::PLAIN };
+static ROW_MODEL: Dialect = Dialect {
+    hides: |name| is_metadata(name) || name.ends_with(MISSING),
+    ..Dialect::PLAIN
+};
+static FLAGGED: Dialect = Dialect {
+    hides: |name| name.ends_with(MISSING),
+    ..Dialect::PLAIN
+};
 
 /// In the row model, columns stand beside these.
 fn is_metadata(name: &str) -> bool {
-    matches!(name, "table" | "op_type" | "op_ts" | "current_ts" | "pos" | "primary_keys" | "tokens")
+    matches!(
+        name,
+        "table" | "op_type" | "op_ts" | "current_ts" | "pos" | "primary_keys" | "tokens"
+    )
 }
 
 pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Sink) -> Outcome<()> {
-    let Document { mut root, encoding, .. } = document;
+    let Document {
+        mut root, encoding, ..
+    } = document;
     let is_wrapped = |member| avro_json::wraps_record(member) || avro_json::wraps_scalar(member);
     if encoding.shape().is_none() && root.children().any(is_wrapped) {
         root = avro_json::unwrap(context.arena, root);
     }
-    let op = match root.at("op_type").text().ok_or_else(|| not_from("GoldenGate", "`op_type`"))? {
+    let op = match root
+        .at("op_type")
+        .text()
+        .ok_or_else(|| not_from("GoldenGate", "`op_type`"))?
+    {
         "I" | "INSERT" => Op::Insert,
         "U" | "K" | "UPDATE" => Op::Update,
         "D" | "DELETE" => Op::Delete,
@@ -38,19 +53,29 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
     let (before, after) = (root.at("before"), root.at("after"));
     let is_row_model = root.get("before").is_none()
         && root.get("after").is_none()
-        && root.children().any(|member| !member.is_null() && !is_metadata(member.key()));
+        && root
+            .children()
+            .any(|member| !member.is_null() && !is_metadata(member.key()));
     let mut change = match op {
         Op::Truncate => Change::new(op, Node::NULL, encoding.member("after")),
-        _ if is_row_model => Change { dialect: &ROW_MODEL, ..Change::new(op, root, encoding) },
+        _ if is_row_model => Change {
+            dialect: &ROW_MODEL,
+            ..Change::new(op, root, encoding)
+        },
         Op::Delete => Change::new(op, before, encoding.member("before")),
-        _ => Change { before: Before::Row(before), ..Change::new(op, after, encoding.member("after")) },
+        _ => Change {
+            before: Before::Row(before),
+            ..Change::new(op, after, encoding.member("after"))
+        },
     };
     // A truncate has no row, but it too must not make columns of the flags that its schema declares.
     let declares_flags = || {
-        encoding
-            .member("after")
-            .shape()
-            .is_some_and(|shape| shape.members.iter().any(|(name, _)| name.ends_with(MISSING)))
+        encoding.member("after").shape().is_some_and(|shape| {
+            shape
+                .members
+                .iter()
+                .any(|(name, _)| name.ends_with(MISSING))
+        })
     };
     if has_flags(change.image) || (op == Op::Truncate && declares_flags()) {
         change.image = without_flags(context.arena, change.image);
@@ -60,21 +85,40 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
     let mut names = root.at("table").text().unwrap_or_default().rsplitn(3, '.');
     let [table, schema, database] = std::array::from_fn(|_| names.next().unwrap_or_default());
     let trail = root.at("pos");
-    let padded = || Some(position::numbers(context.arena, &[(u64::try_from(trail.int()?).ok()?, position::WIDE)]));
+    let padded = || {
+        Some(position::numbers(
+            context.arena,
+            &[(u64::try_from(trail.int()?).ok()?, position::WIDE)],
+        ))
+    };
     sink.emit(
         context,
         Change {
-            table: SourceTable { database, schema, table, ..SourceTable::default() },
+            table: SourceTable {
+                database,
+                schema,
+                table,
+                ..SourceTable::default()
+            },
             key: KeyNames::Listed(root.at("primary_keys")),
-            time: time_in(root.at("op_ts").text(), "op_ts", context.rules.zone.as_ref())?,
-            position: trail.text().filter(|digits| digits.len() >= position::WIDE).or_else(padded),
+            time: time_in(
+                root.at("op_ts").text(),
+                "op_ts",
+                context.rules.zone.as_ref(),
+            )?,
+            position: trail
+                .text()
+                .filter(|digits| digits.len() >= position::WIDE)
+                .or_else(padded),
             ..change
         },
     )
 }
 
 fn has_flags(image: Node<'_>) -> bool {
-    let first = image.children().find_map(|member| member.key().strip_suffix(MISSING));
+    let first = image
+        .children()
+        .find_map(|member| member.key().strip_suffix(MISSING));
     first.is_some_and(|column| image.get(column).is_some())
 }
 
@@ -83,10 +127,21 @@ fn without_flags<'a>(arena: &'a Bump, image: Node<'a>) -> Node<'a> {
     if image.is_null() {
         return image;
     }
-    let flagged = image.children().filter(|flag| flag.is_true()).filter_map(|flag| flag.key().strip_suffix(MISSING));
+    let flagged = image
+        .children()
+        .filter(|flag| flag.is_true())
+        .filter_map(|flag| flag.key().strip_suffix(MISSING));
     let mut flagged = bumpalo::collections::Vec::from_iter_in(flagged, arena);
     flagged.sort_unstable();
-    let columns = image.children().filter(|column| !column.key().ends_with(MISSING));
-    let cell = |column: Node<'a>| if flagged.binary_search(&column.key()).is_ok() { Node::UNSENT } else { column };
+    let columns = image
+        .children()
+        .filter(|column| !column.key().ends_with(MISSING));
+    let cell = |column: Node<'a>| {
+        if flagged.binary_search(&column.key()).is_ok() {
+            Node::UNSENT
+        } else {
+            column
+        }
+    };
     Node::object(arena, columns.map(|column| (column.key(), cell(column))))
 }

@@ -44,7 +44,10 @@ pub struct KafkaKeys {
 impl KafkaKeys {
     pub fn key<'a>(&self, context: &Context<'a>, document: Document<'a, '_>) -> Key<'a> {
         if !yugabyte::has_cells(document.root) {
-            return Key { root: document.root, encoding: document.encoding.clone() };
+            return Key {
+                root: document.root,
+                encoding: document.encoding.clone(),
+            };
         }
         Key {
             root: yugabyte::values(context.arena, document.root, Op::Insert),
@@ -56,7 +59,10 @@ impl KafkaKeys {
     pub fn read<'a>(&self, context: &Context<'a>) -> Outcome<Option<Key<'a>>> {
         let mut key = None;
         context.key_if_readable(&mut |document| {
-            key = document.root.as_object().map(|_| self.key(context, document));
+            key = document
+                .root
+                .as_object()
+                .map(|_| self.key(context, document));
             Ok(())
         })?;
         Ok(key)
@@ -71,9 +77,14 @@ impl KafkaKeys {
         style: KeyStyle,
         sink: &mut Sink,
     ) -> Outcome<()> {
-        let Some(bytes) = context.message.key else { return sink.emit(context, change) };
+        let Some(bytes) = context.message.key else {
+            return sink.emit(context, change);
+        };
         let length = 1 << (bytes.len() % 128);
-        if self.redundant_lengths.get() & length != 0 && !self.have_added.get() && change.op != Op::Delete {
+        if self.redundant_lengths.get() & length != 0
+            && !self.have_added.get()
+            && change.op != Op::Delete
+        {
             return sink.emit(context, change);
         }
         self.complete(context, change, style, sink)?;
@@ -92,7 +103,8 @@ impl KafkaKeys {
         let Some(mut key) = self.read(context)?.filter(|_| row.as_object().is_some()) else {
             return sink.emit(context, change);
         };
-        let is_flattened_document = style == KeyStyle::Unknown && is_flattened_document(context, &change, &key, sink)?;
+        let is_flattened_document =
+            style == KeyStyle::Unknown && is_flattened_document(context, &change, &key, sink)?;
         let is_mongodb = is_flattened_document || style == KeyStyle::MongoDb;
         if is_mongodb {
             key = mongodb::key(arena, &key, is_flattened_document, &self.shapes);
@@ -101,14 +113,18 @@ impl KafkaKeys {
             change.is_whole = change.op != Op::Delete;
             self.have_added.set(true);
         }
-        let is_routed = key.root.children().any(|member| member.key().starts_with(ROUTER_PREFIX));
+        let is_routed = key
+            .root
+            .children()
+            .any(|member| member.key().starts_with(ROUTER_PREFIX));
         if is_mongodb || is_routed {
             change.key = KeyNames::Members(key.root);
         }
         let lacking = || key.root.children().filter(|member| !has(row, member.key()));
         // Anyone may have chosen a record's key, and one that shares no member with it need not be its identity.
-        let is_unrelated =
-            style == KeyStyle::Unknown && !is_mongodb && lacking().count() == key.root.children().count();
+        let is_unrelated = style == KeyStyle::Unknown
+            && !is_mongodb
+            && lacking().count() == key.root.children().count();
         if lacking().next().is_none() || is_unrelated {
             return sink.emit(context, change);
         }
@@ -116,7 +132,12 @@ impl KafkaKeys {
         // They stand first, so that a column that the source adds later is still the last.
         let completed = |image: Node<'a>| {
             let lacking = lacking().filter(|member| !has(image, member.key()));
-            Node::object(arena, lacking.chain(image.children()).map(|member| (member.key(), member)))
+            Node::object(
+                arena,
+                lacking
+                    .chain(image.children())
+                    .map(|member| (member.key(), member)),
+            )
         };
         if let Before::Row(before) = change.before
             && before.as_object().is_some()
@@ -124,20 +145,46 @@ impl KafkaKeys {
             change.before = Before::Row(completed(before));
         }
         let encoding = self.with_key_columns(change.encoding, &key.encoding);
-        sink.emit(context, Change { image: completed(row), encoding: &encoding, ..change })
+        sink.emit(
+            context,
+            Change {
+                image: completed(row),
+                encoding: &encoding,
+                ..change
+            },
+        )
     }
 
     fn with_key_columns(&self, row: &Encoding, key: &Encoding) -> Encoding {
-        let Some((row, key)) = row.shape().zip(key.shape()) else { return row.clone() };
-        self.shapes.get(Derivation::WithKeyColumns { row: row.id, key: key.id }, || {
-            let is_declared = |name: &str| row.members.iter().any(|(known, _)| known.eq_ignore_ascii_case(name));
-            key.members.iter().filter(|(name, _)| !is_declared(name)).chain(&row.members).cloned().collect()
-        })
+        let Some((row, key)) = row.shape().zip(key.shape()) else {
+            return row.clone();
+        };
+        self.shapes.get(
+            Derivation::WithKeyColumns {
+                row: row.id,
+                key: key.id,
+            },
+            || {
+                let is_declared = |name: &str| {
+                    row.members
+                        .iter()
+                        .any(|(known, _)| known.eq_ignore_ascii_case(name))
+                };
+                key.members
+                    .iter()
+                    .filter(|(name, _)| !is_declared(name))
+                    .chain(&row.members)
+                    .cloned()
+                    .collect()
+            },
+        )
     }
 }
 
 pub fn has(image: Node<'_>, name: &str) -> bool {
-    image.children().any(|member| member.key().eq_ignore_ascii_case(name))
+    image
+        .children()
+        .any(|member| member.key().eq_ignore_ascii_case(name))
 }
 
 /// Whether the key's `id` is the row's `_id`, as `ExtractNewDocumentState` leaves them.
@@ -147,15 +194,16 @@ fn is_flattened_document<'a>(
     key: &Key<'a>,
     sink: &mut Sink,
 ) -> Outcome<bool> {
-    let Some(id) = key.root.get("id") else { return Ok(false) };
+    let Some(id) = key.root.get("id") else {
+        return Ok(false);
+    };
     let holds_id = |name| change.image.get(name).map(|column| column.same_value(id));
     match (holds_id("_id"), holds_id("id")) {
         (Some(true), None | Some(false)) => Ok(true),
         // The row alone does not tell: it has the id twice, or it is a delete that has no document.
         (Some(true), Some(true)) => Ok(!sink.key_of(context, &change.table)?.contains(&"id")),
-        (None, None) if change.op == Op::Delete => {
-            Ok(mongodb::has_marks(change.image) || sink.key_of(context, &change.table)?.contains(&"_id"))
-        }
+        (None, None) if change.op == Op::Delete => Ok(mongodb::has_marks(change.image)
+            || sink.key_of(context, &change.table)?.contains(&"_id")),
         _ => Ok(false),
     }
 }

@@ -4,9 +4,9 @@ use super::{epoch_in, not_from, position, unknown_operation};
 use crate::normalize::change::{Before, Change, Context, KeyNames, Op, SourceTable};
 use crate::normalize::decoder::Document;
 use crate::normalize::plan::Sink;
-use crate::normalize::schema::Unit;
 use crate::normalize::syntax::Node;
 use crate::normalize::{Outcome, Skipped};
+use crate::table::Unit;
 
 pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Sink) -> Outcome<()> {
     let root = document.root;
@@ -18,25 +18,41 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
         "delete" => Op::Delete,
         "bootstrap-insert" => Op::Snapshot,
         "bootstrap-start" | "bootstrap-complete" => return sink.skip(Skipped::Other),
-        ddl if ddl.starts_with("table-") || ddl.starts_with("database-") => return sink.skip(Skipped::SchemaChange),
+        ddl if ddl.starts_with("table-") || ddl.starts_with("database-") => {
+            return sink.skip(Skipped::SchemaChange);
+        }
         _ => return Err(unknown_operation("type")),
     };
     let (mut image, old) = (root.at("data"), root.at("old"));
     // With `output_nulls=false`, a column that was set to null shows only among the old values.
-    let cleared = || old.children().filter(|member| root.at("data").get(member.key()).is_none());
+    let cleared = || {
+        old.children()
+            .filter(|member| root.at("data").get(member.key()).is_none())
+    };
     if image.as_object().is_some() && !is_subsequence(old, image) && cleared().next().is_some() {
         let sent = image.children().map(|member| (member.key(), member));
-        image = Node::object(context.arena, sent.chain(cleared().map(|member| (member.key(), Node::NULL))));
+        image = Node::object(
+            context.arena,
+            sent.chain(cleared().map(|member| (member.key(), Node::NULL))),
+        );
     }
     let binlog = text("position").rsplit_once(':');
     sink.emit(
         context,
         Change {
-            table: SourceTable { database: text("database"), table: text("table"), ..SourceTable::default() },
+            table: SourceTable {
+                database: text("database"),
+                table: text("table"),
+                ..SourceTable::default()
+            },
             before: Before::Changed(old),
-            key: root.get("primary_key_columns").map_or(KeyNames::KafkaKey, KeyNames::Listed),
+            key: root
+                .get("primary_key_columns")
+                .map_or(KeyNames::KafkaKey, KeyNames::Listed),
             time: epoch_in(root.at("ts"), "ts", Unit::Seconds)?,
-            position: binlog.and_then(|(file, offset)| position::binlog(context.arena, file, offset.parse().ok()?, 0)),
+            position: binlog.and_then(|(file, offset)| {
+                position::binlog(context.arena, file, offset.parse().ok()?, 0)
+            }),
             ..Change::new(op, image, document.encoding.member("data"))
         },
     )
@@ -45,5 +61,6 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
 /// Whether `all` has the names of `some` in the same order, as it usually does; one pass tells.
 fn is_subsequence(some: Node<'_>, all: Node<'_>) -> bool {
     let mut rest = all.children();
-    some.children().all(|member| rest.any(|other| other.key() == member.key()))
+    some.children()
+        .all(|member| rest.any(|other| other.key() == member.key()))
 }

@@ -17,17 +17,17 @@ use std::sync::Arc;
 pub use debezium::Placeholder;
 pub use odata::{Service, is_change_marker, outline};
 
-use super::binary::Reader;
 use super::change::Context;
 use super::coerce::{decode_base64, instant_millis, nanos_in};
 use super::decoder::{Document, Payload};
 use super::encoding::Encoding;
 use super::framing::Framing;
 use super::plan::Sink;
-use super::schema::Unit;
-use super::syntax::container::Container;
 use super::syntax::{Node, Value, WriterSchema};
 use super::{Input, Message, Outcome, Part, PartitionMemory, Reason, Skipped, Stop};
+use crate::avro::binary::Reader;
+use crate::avro::container::Container;
+use crate::table::Unit;
 
 /// What envelopes keep between messages.
 #[derive(Default)]
@@ -38,15 +38,35 @@ pub struct Envelopes {
 }
 
 impl Envelopes {
-    pub fn open<'a>(&'a self, context: &Context<'a>, memory: Option<&PartitionMemory>, sink: &mut Sink) -> Outcome<()> {
-        let Context { message, decoder, arena, rules, allowance } = *context;
+    pub fn open<'a>(
+        &'a self,
+        context: &Context<'a>,
+        memory: Option<&PartitionMemory>,
+        sink: &mut Sink,
+    ) -> Outcome<()> {
+        let Context {
+            message,
+            decoder,
+            arena,
+            rules,
+            allowance,
+        } = *context;
         allowance.grant(message.value.or(message.key).map_or(0, <[u8]>::len));
-        let Some(value) = message.value else { return tombstone::open(context, memory, &self.keys, sink) };
+        let Some(value) = message.value else {
+            return tombstone::open(context, memory, &self.keys, sink);
+        };
         let mut each = |document: Document<'a, '_>| match embedded_json(context, document) {
             None => self.open_document(context, document, memory, sink),
             Some(bytes) => {
-                let payload = Payload { bytes, framing: Framing::Text, part: Part::Value, topic: message.topic };
-                decoder.documents(arena, payload, &mut |document| self.open_document(context, document, memory, sink))
+                let payload = Payload {
+                    bytes,
+                    framing: Framing::Text,
+                    part: Part::Value,
+                    topic: message.topic,
+                };
+                decoder.documents(arena, payload, &mut |document| {
+                    self.open_document(context, document, memory, sink)
+                })
             }
         };
         if let Some(schema) = message.container_schema {
@@ -92,8 +112,19 @@ impl Envelopes {
             let mut rest = Reader(block.datums().map_err(damaged)?);
             for _ in 0..count {
                 let value = Some(rest.take(schema.datum_length(rest.0)?)?);
-                let message = Message { value, container_schema: Some(&schema), ..*context.message };
-                self.open(&Context { message: &message, ..*context }, None, sink)?;
+                let message = Message {
+                    value,
+                    container_schema: Some(&schema),
+                    ..*context.message
+                };
+                self.open(
+                    &Context {
+                        message: &message,
+                        ..*context
+                    },
+                    None,
+                    sink,
+                )?;
             }
         }
         Ok(())
@@ -114,16 +145,24 @@ fn embedded_json<'a>(context: &Context<'a>, document: Document<'a, '_>) -> Optio
 
 #[cold]
 fn not_from(producer: &str, lacks: &str) -> Box<Stop> {
-    Reason::Envelope.because(format!("not a message of {producer}: it has no {lacks}; check the `input` setting"))
+    Reason::Envelope.because(format!(
+        "not a message of {producer}: it has no {lacks}; check the `input` setting"
+    ))
 }
 
 #[cold]
 fn unknown_operation(member: &str) -> Box<Stop> {
-    Reason::Envelope.because(format!("`{member}` is not an operation that lakefeed knows"))
+    Reason::Envelope.because(format!(
+        "`{member}` is not an operation that lakefeed knows"
+    ))
 }
 
 /// A time that an envelope has as text, in epoch milliseconds. One that cannot be read is an error, not absent.
-fn time_in(text: Option<&str>, member: &str, zone: Option<&jiff::tz::TimeZone>) -> Outcome<Option<i64>> {
+fn time_in(
+    text: Option<&str>,
+    member: &str,
+    zone: Option<&jiff::tz::TimeZone>,
+) -> Outcome<Option<i64>> {
     let parse = |text| instant_millis(text, zone).ok_or_else(|| not_a_time(member));
     text.map(parse).transpose()
 }
@@ -137,7 +176,8 @@ fn epoch_in(node: Node<'_>, member: &str, unit: Unit) -> Outcome<Option<i64>> {
     let millis = match node.int() {
         Some(count) if unit == Unit::Millis => Some(count),
         Some(count) if unit == Unit::Seconds => count.checked_mul(1_000),
-        _ => nanos_in(node, unit).and_then(|nanos| i64::try_from(nanos.ok()?.div_euclid(1_000_000)).ok()),
+        _ => nanos_in(node, unit)
+            .and_then(|nanos| i64::try_from(nanos.ok()?.div_euclid(1_000_000)).ok()),
     };
     millis.map(Some).ok_or_else(|| not_a_time(member))
 }

@@ -1,68 +1,125 @@
 //! Plain rows, Debezium's flattened rows, and the rows that lakefeed itself wrote.
 
-use super::debezium::{self, mongodb};
+use super::debezium::mongodb;
 use super::kafka_key::{KafkaKeys, KeyStyle};
-use super::time_in;
+use super::{debezium, time_in};
 use crate::normalize::change::{Change, Context, KeyNames, Op, Origin, SourceTable};
 use crate::normalize::coerce::Dialect;
 use crate::normalize::decoder::Document;
 use crate::normalize::plan::Sink;
-use crate::normalize::schema::Type;
-use crate::normalize::schema::names::is_meta_name;
 use crate::normalize::syntax::{Node, avro_json};
 use crate::normalize::{Outcome, Reason, Skipped};
+use crate::table::Type;
+use crate::table::names::is_meta_name;
 
 /// What `add.fields` adds and the meta columns take over. Any other added field stays a column.
 static FLATTENED: Dialect = Dialect {
     opaque_decimals: true,
     hides: |name| {
-        let field = name.strip_prefix("__").map(|field| field.strip_prefix("source_").unwrap_or(field));
+        let field = name
+            .strip_prefix("__")
+            .map(|field| field.strip_prefix("source_").unwrap_or(field));
         matches!(
             field,
-            Some("op" | "deleted" | "ts_ms" | "db" | "schema" | "table" | "lsn" | "sequence" | "file" | "pos" | "row")
+            Some(
+                "op" | "deleted"
+                    | "ts_ms"
+                    | "db"
+                    | "schema"
+                    | "table"
+                    | "lsn"
+                    | "sequence"
+                    | "file"
+                    | "pos"
+                    | "row"
+            )
         )
     },
     ..Dialect::PLAIN
 };
 
-static OWN: Dialect = Dialect { hides: is_meta_name, ..Dialect::PLAIN };
+static OWN: Dialect = Dialect {
+    hides: is_meta_name,
+    ..Dialect::PLAIN
+};
 
-pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, keys: &KafkaKeys, sink: &mut Sink) -> Outcome<()> {
+pub fn open<'a>(
+    context: &Context<'a>,
+    document: Document<'a, '_>,
+    keys: &KafkaKeys,
+    sink: &mut Sink,
+) -> Outcome<()> {
     if !document.root.is_array() {
         return row(context, document, keys, sink);
     }
     sink.skip(Skipped::Other)?;
     let encoding = document.encoding.item();
-    document
-        .root
-        .children()
-        .try_for_each(|root| row(context, Document { root, encoding, file_schema: None }, keys, sink))
+    document.root.children().try_for_each(|root| {
+        row(
+            context,
+            Document {
+                root,
+                encoding,
+                file_schema: None,
+            },
+            keys,
+            sink,
+        )
+    })
 }
 
 pub fn is_flattened(root: Node<'_>) -> bool {
-    root.children().any(|member| matches!(member.key(), "__op" | "__deleted"))
+    root.children()
+        .any(|member| matches!(member.key(), "__op" | "__deleted"))
 }
 
-fn row<'a>(context: &Context<'a>, document: Document<'a, '_>, keys: &KafkaKeys, sink: &mut Sink) -> Outcome<()> {
-    let Document { mut root, encoding, file_schema } = document;
+fn row<'a>(
+    context: &Context<'a>,
+    document: Document<'a, '_>,
+    keys: &KafkaKeys,
+    sink: &mut Sink,
+) -> Outcome<()> {
+    let Document {
+        mut root,
+        encoding,
+        file_schema,
+    } = document;
     if root.as_object().is_none() {
         return Err(Reason::Envelope.because("a record must be an object"));
     }
-    let has_marks = root.children().any(|member| matches!(member.key().as_bytes(), [b'_', b'_', ..] | b"meta_row"));
+    let has_marks = root
+        .children()
+        .any(|member| matches!(member.key().as_bytes(), [b'_', b'_', ..] | b"meta_row"));
     if encoding.shape().is_none() && is_avro_json(context, root, has_marks) {
         root = avro_json::unwrap(context.arena, root);
     }
-    let change = Change { key: KeyNames::PerhapsKafkaKey, file_schema, ..Change::new(Op::Upsert, root, encoding) };
+    let change = Change {
+        key: KeyNames::PerhapsKafkaKey,
+        file_schema,
+        ..Change::new(Op::Upsert, root, encoding)
+    };
     if has_marks && is_flattened(root) {
-        return debezium::emit_row(context, flattened(context, change)?, KeyStyle::Unknown, keys, sink);
+        return debezium::emit_row(
+            context,
+            flattened(context, change)?,
+            KeyStyle::Unknown,
+            keys,
+            sink,
+        );
     }
-    let image = root.amend(context.arena, |_, member| context.rules.placeholder.is(member).then_some(Node::UNSENT));
+    let image = root.amend(context.arena, |_, member| {
+        context.rules.placeholder.is(member).then_some(Node::UNSENT)
+    });
     let change = Change { image, ..change };
     if has_marks && let Some(own) = own_row(context, change)? {
         return sink.emit(context, own);
     }
     // `add.fields` need not include the operation.
-    let time = if has_marks { added_micros(root, "__source_ts_").map(|micros| micros / 1_000) } else { None };
+    let time = if has_marks {
+        added_micros(root, "__source_ts_").map(|micros| micros / 1_000)
+    } else {
+        None
+    };
     keys.emit(context, Change { time, ..change }, KeyStyle::Unknown, sink)
 }
 
@@ -73,17 +130,24 @@ fn is_avro_json(context: &Context<'_>, root: Node<'_>, has_marks: bool) -> bool 
     let adopted = context.rules.adopted.as_ref().map(|schema| &schema.record);
     let is_scalar = |name: &str| {
         let field = adopted.and_then(|record| record.fields.get(record.source_position(name)?));
-        (FLATTENED.hides)(name) || field.is_some_and(|field| !matches!(field.slot.ty, Type::Record(_) | Type::Map(_)))
+        (FLATTENED.hides)(name)
+            || field.is_some_and(|field| !matches!(field.slot.ty, Type::Record(_) | Type::Map(_)))
     };
     (has_marks || adopted.is_some())
-        && root.children().any(|member| avro_json::wraps_scalar(member) && is_scalar(member.key()))
+        && root
+            .children()
+            .any(|member| avro_json::wraps_scalar(member) && is_scalar(member.key()))
 }
 
 fn flattened<'a, 'e>(context: &Context<'a>, change: Change<'a, 'e>) -> Outcome<Change<'a, 'e>> {
     let root = change.image;
-    let added = root.children().filter_map(|member| Some((member.key().strip_prefix("__")?, member)));
-    let fields =
-        Node::object(context.arena, added.map(|(name, member)| (name.strip_prefix("source_").unwrap_or(name), member)));
+    let added = root
+        .children()
+        .filter_map(|member| Some((member.key().strip_prefix("__")?, member)));
+    let fields = Node::object(
+        context.arena,
+        added.map(|(name, member)| (name.strip_prefix("source_").unwrap_or(name), member)),
+    );
     let op = match fields.at("op").text() {
         _ if fields.at("deleted").is_true() => Op::Delete,
         Some(letter) => debezium::operation(letter)?,
@@ -91,17 +155,28 @@ fn flattened<'a, 'e>(context: &Context<'a>, change: Change<'a, 'e>) -> Outcome<C
     };
     let source = debezium::Source::read(fields);
     // Where there is a Kafka key, that tells a document of MongoDB.
-    let change = if context.message.key.is_none() && root.get("_id").is_some() && mongodb::has_marks(root) {
-        Change { key: KeyNames::Names(&*mongodb::KEY), is_whole: op != Op::Delete, ..change }
-    } else {
-        change
-    };
+    let change =
+        if context.message.key.is_none() && root.get("_id").is_some() && mongodb::has_marks(root) {
+            Change {
+                key: KeyNames::Names(&*mongodb::KEY),
+                is_whole: op != Op::Delete,
+                ..change
+            }
+        } else {
+            change
+        };
     let sent = added_micros(root, "__ts_");
     Ok(Change {
         op,
-        table: if source.table.table.is_empty() { SourceTable::default() } else { source.table },
+        table: if source.table.table.is_empty() {
+            SourceTable::default()
+        } else {
+            source.table
+        },
         dialect: &FLATTENED,
-        time: added_micros(root, "__source_ts_").or(sent).map(|micros| micros / 1_000),
+        time: added_micros(root, "__source_ts_")
+            .or(sent)
+            .map(|micros| micros / 1_000),
         sent,
         position: source.position(context.arena),
         ..change
@@ -122,13 +197,28 @@ fn added_micros(root: Node<'_>, prefix: &str) -> Option<i64> {
 }
 
 /// A row of a lakefeed table keeps its meta columns, so that converting a table never revives its deleted rows.
-fn own_row<'a, 'e>(context: &Context<'a>, change: Change<'a, 'e>) -> Outcome<Option<Change<'a, 'e>>> {
+fn own_row<'a, 'e>(
+    context: &Context<'a>,
+    change: Change<'a, 'e>,
+) -> Outcome<Option<Change<'a, 'e>>> {
     let root = change.image;
-    let op = Op::ALL.into_iter().find(|op| root.at("meta_op").text() == Some(op.name()));
-    let (Some(op), Some(missing)) = (op, root.get("meta_missing")) else { return Ok(None) };
-    let is_missing = |name| missing.text().is_some_and(|missing| missing.split(',').any(|known| known == name));
+    let op = Op::ALL
+        .into_iter()
+        .find(|op| root.at("meta_op").text() == Some(op.name()));
+    let (Some(op), Some(missing)) = (op, root.get("meta_missing")) else {
+        return Ok(None);
+    };
+    let is_missing = |name| {
+        missing
+            .text()
+            .is_some_and(|missing| missing.split(',').any(|known| known == name))
+    };
     let (time, order) = (root.at("meta_time"), root.at("meta_order"));
-    let small = |name| root.at(name).int().filter(|&int| i32::try_from(int).is_ok());
+    let small = |name| {
+        root.at(name)
+            .int()
+            .filter(|&int| i32::try_from(int).is_ok())
+    };
     Ok(Some(Change {
         op,
         image: match op {
@@ -138,14 +228,25 @@ fn own_row<'a, 'e>(context: &Context<'a>, change: Change<'a, 'e>) -> Outcome<Opt
             }),
         },
         dialect: &OWN,
-        time: time.int().map_or_else(|| time_in(time.text(), "meta_time", None), |millis| Ok(Some(millis)))?,
+        time: time.int().map_or_else(
+            || time_in(time.text(), "meta_time", None),
+            |millis| Ok(Some(millis)),
+        )?,
         position: root.at("meta_position").text(),
         origin: Some(Origin {
             topic: root.at("meta_topic").text(),
             partition: small("meta_partition"),
             offset: root.at("meta_offset").int(),
             row: small("meta_row"),
-            order: order.int().or_else(|| Some(order.text()?.parse::<jiff::Timestamp>().ok()?.as_microsecond())),
+            order: order.int().or_else(|| {
+                Some(
+                    order
+                        .text()?
+                        .parse::<jiff::Timestamp>()
+                        .ok()?
+                        .as_microsecond(),
+                )
+            }),
         }),
         ..change
     }))

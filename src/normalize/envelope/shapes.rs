@@ -20,11 +20,18 @@ pub enum Derivation {
 pub struct DerivedShapes(RefCell<HashMap<Derivation, Encoding>>);
 
 impl DerivedShapes {
-    pub fn get(&self, derivation: Derivation, members: impl FnOnce() -> Vec<(String, Encoding)>) -> Encoding {
+    pub fn get(
+        &self,
+        derivation: Derivation,
+        members: impl FnOnce() -> Vec<(String, Encoding)>,
+    ) -> Encoding {
         let mut shapes = self.0.borrow_mut();
         if shapes.len() >= MOST {
             shapes.clear();
         }
-        shapes.entry(derivation).or_insert_with(|| Encoding::Struct(Shape::new(members()))).clone()
+        shapes
+            .entry(derivation)
+            .or_insert_with(|| Encoding::Struct(Shape::new(members())))
+            .clone()
     }
 }

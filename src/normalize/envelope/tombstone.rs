@@ -1,6 +1,7 @@
 //! A Kafka message with no value.
 
-use super::debezium::{self, mongodb};
+use super::debezium;
+use super::debezium::mongodb;
 use super::kafka_key::{KafkaKeys, Key, has};
 use crate::normalize::change::{Change, Context, KeyNames, Op, Role, SourceTable};
 use crate::normalize::encoding::{Encoding, Hint};
@@ -15,7 +16,9 @@ pub fn open<'a>(
     keys: &KafkaKeys,
     sink: &mut Sink,
 ) -> Outcome<()> {
-    let Some((key, memory)) = context.message.key.zip(memory) else { return sink.skip(Skipped::Tombstone) };
+    let Some((key, memory)) = context.message.key.zip(memory) else {
+        return sink.skip(Skipped::Tombstone);
+    };
     if memory.deleted_key == context.message.key_hash() {
         return sink.skip(Skipped::Tombstone);
     }
@@ -26,26 +29,40 @@ pub fn open<'a>(
     });
     let mut key = match (read, documents.pop(), documents.is_empty()) {
         (Ok(()), Some(document), true) => document,
-        (Err(stop), ..) if !matches!(&*stop, Stop::Reject(why) if why.reason == Reason::Malformed) => return Err(stop),
+        (Err(stop), ..) if !matches!(&*stop, Stop::Reject(why) if why.reason == Reason::Malformed) =>
+        {
+            return Err(stop);
+        }
         _ => {
             let text = plain_text(context, key).ok_or_else(|| {
-                Reason::Envelope.because("the key of the tombstone is not JSON, registry Avro or plain text")
+                Reason::Envelope
+                    .because("the key of the tombstone is not JSON, registry Avro or plain text")
             })?;
-            Key { root: Node::scalar(context.arena, Value::Text(text), Hint::None), encoding: Encoding::Untyped }
+            Key {
+                root: Node::scalar(context.arena, Value::Text(text), Hint::None),
+                encoding: Encoding::Untyped,
+            }
         }
     };
     let (input, table) = (context.rules.input, table(context, key.root, memory, sink)?);
     let known_key = sink.key_of(context, &table)?;
-    if known_key.contains(&"_id") && !known_key.contains(&"id") && !has(key.root, "_id") && has(key.root, "id") {
+    if known_key.contains(&"_id")
+        && !known_key.contains(&"id")
+        && !has(key.root, "_id")
+        && has(key.root, "id")
+    {
         key = mongodb::key(context.arena, &key, input != Input::Debezium, &keys.shapes);
     }
     let root = key.root;
-    let mut change = Change { table, ..Change::new(Op::Delete, context.key_columns(root), &key.encoding) };
+    let mut change = Change {
+        table,
+        ..Change::new(Op::Delete, context.key_columns(root), &key.encoding)
+    };
     if root.as_object().is_none() {
         let [column] = known_key else {
-            return Err(
-                Reason::Envelope.because("the key of the tombstone is one bare value, so `key` must name one column")
-            );
+            return Err(Reason::Envelope.because(
+                "the key of the tombstone is one bare value, so `key` must name one column",
+            ));
         };
         change.image = Node::object(context.arena, [(*column, root)]);
     } else if input == Input::Debezium {
@@ -58,7 +75,9 @@ pub fn open<'a>(
         change.key = KeyNames::Unknown;
     }
     if change.image.size() == 1 || !known_key.iter().all(|name| has(change.image, name)) {
-        return Err(Reason::Envelope.because("the key of the tombstone lacks the table's key columns"));
+        return Err(
+            Reason::Envelope.because("the key of the tombstone lacks the table's key columns")
+        );
     }
     sink.emit(context, change)
 }
@@ -66,12 +85,24 @@ pub fn open<'a>(
 /// Connect's string converter writes keys as they are, and a struct as `Struct{id=7}`. Control characters show
 /// that the key is a binary number.
 fn plain_text<'a>(context: &Context<'a>, key: &'a [u8]) -> Option<&'a str> {
-    context.payload(Part::Key, key).ok().filter(|key| !matches!(key.framing, Framing::Registered(..)))?;
-    let is_binary = key.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
-    str::from_utf8(key).ok().filter(|text| !is_binary && !text.starts_with('{') && !text.starts_with("Struct{"))
+    context
+        .payload(Part::Key, key)
+        .ok()
+        .filter(|key| !matches!(key.framing, Framing::Registered(..)))?;
+    let is_binary = key
+        .iter()
+        .any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
+    str::from_utf8(key)
+        .ok()
+        .filter(|text| !is_binary && !text.starts_with('{') && !text.starts_with("Struct{"))
 }
 
-fn table<'a>(context: &Context<'a>, key: Node<'a>, memory: &PartitionMemory, sink: &Sink) -> Outcome<SourceTable<'a>> {
+fn table<'a>(
+    context: &Context<'a>,
+    key: Node<'a>,
+    memory: &PartitionMemory,
+    sink: &Sink,
+) -> Outcome<SourceTable<'a>> {
     let text = |member| key.at(member).text().unwrap_or_default();
     // Compaction may leave a tombstone first in its partition; the topic's other partitions then show the table.
     match (memory.table.as_deref().or_else(|| sink.only_table()), context.rules.input) {

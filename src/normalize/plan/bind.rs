@@ -9,8 +9,8 @@ use crate::normalize::Rules;
 use crate::normalize::change::Change;
 use crate::normalize::coerce::Usage;
 use crate::normalize::encoding::{Encoding, Hint};
-use crate::normalize::schema::{Meta, Table};
 use crate::normalize::syntax::{Node, Value, same_text};
+use crate::table::{Meta, Table};
 
 pub struct Plan {
     members: Vec<Member>,
@@ -65,16 +65,24 @@ pub enum Unbound<'a> {
 impl Plan {
     pub fn new(table: &Table, rules: &Rules, change: &Change<'_, '_>) -> Self {
         let (record, fields) = (&table.schema.record, table.schema.source_fields());
-        let key = table.key.iter().filter_map(|name| record.index_of(name)).flat_map(|index| record.fields_of(index));
+        let key = table
+            .key
+            .iter()
+            .filter_map(|name| record.index_of(name))
+            .flat_map(|index| record.fields_of(index));
         let list = declarations::find(table, rules, change);
-        let list_moves_below = list.and_then(|place| table.history.declarations[place].moves_back_below());
+        let list_moves_below =
+            list.and_then(|place| table.history.declarations[place].moves_back_below());
         let mut plan = Self {
             members: Vec::new(),
             by_name: HashMap::default(),
             first: 0,
             columns: Vec::new(),
             key: key.collect(),
-            version: table.schema.meta_index(Meta::Version).map(|_| table.schema.version()),
+            version: table
+                .schema
+                .meta_index(Meta::Version)
+                .map(|_| table.schema.version()),
             list,
             list_moves_below: list_moves_below.unwrap_or(i64::MIN),
         };
@@ -86,13 +94,25 @@ impl Plan {
         };
         let is_own: Vec<bool> = (0..fields.len()).map(is_own).collect();
         let has_successors = fields.iter().any(|field| field.is_successor());
-        for (index, (field, default)) in
-            fields.iter().zip(defaults::for_older_rows(table, list, rules.as_of)).enumerate()
+        for (index, (field, default)) in fields
+            .iter()
+            .zip(defaults::for_older_rows(table, list, rules.as_of))
+            .enumerate()
         {
-            let mut siblings = if has_successors { record.fields_of(index) } else { vec![index] };
-            let is_retired = !siblings.iter().any(|&it| is_own[it]) && !rules.gives_name(field.first_name());
+            let mut siblings = if has_successors {
+                record.fields_of(index)
+            } else {
+                vec![index]
+            };
+            let is_retired =
+                !siblings.iter().any(|&it| is_own[it]) && !rules.gives_name(field.first_name());
             siblings.retain(|&sibling| sibling != index);
-            plan.columns.push(Column { usage: Usage::of(field), is_retired, siblings, default });
+            plan.columns.push(Column {
+                usage: Usage::of(field),
+                is_retired,
+                siblings,
+                default,
+            });
             if is_own[index] {
                 plan.member(table, rules, change, field.source_name(), &[]);
             }
@@ -101,14 +121,23 @@ impl Plan {
     }
 
     fn targets<'t>(&self, table: &'t Table, rules: &'t Rules) -> Targets<'t> {
-        Targets { table, rules, declaration: self.list.map(|place| &table.history.declarations[place]) }
+        Targets {
+            table,
+            rules,
+            declaration: self.list.map(|place| &table.history.declarations[place]),
+        }
     }
 
     /// Whether a row has a value or a true null for the column that field `index` belongs to.
     #[inline]
     pub fn is_sent(&self, cells: &[Option<Bound<'_>>], index: usize) -> bool {
-        let has = |index: usize| cells[index].is_some_and(|bound| bound.node.value() != Value::Unsent);
-        has(index) || self.columns[index].siblings.iter().any(|&sibling| has(sibling))
+        let has =
+            |index: usize| cells[index].is_some_and(|bound| bound.node.value() != Value::Unsent);
+        has(index)
+            || self.columns[index]
+                .siblings
+                .iter()
+                .any(|&sibling| has(sibling))
     }
 
     /// Records that `table` needs no growth for this change's names and hints.
@@ -120,19 +149,36 @@ impl Plan {
         }
     }
 
-    fn member(&mut self, table: &Table, rules: &Rules, change: &Change<'_, '_>, name: &str, names: &[&str]) -> usize {
+    fn member(
+        &mut self,
+        table: &Table,
+        rules: &Rules,
+        change: &Change<'_, '_>,
+        name: &str,
+        names: &[&str],
+    ) -> usize {
         if let Some(&known) = self.by_name.get(name) {
             return known;
         }
-        let (found, rule) = self.targets(table, rules).find(name, names, change.encoding.member(name));
+        let (found, rule) =
+            self.targets(table, rules)
+                .find(name, names, change.encoding.member(name));
         let column = match found {
             Target::Field(index) if !(change.dialect.hides)(name) => Some(index),
             _ => None,
         };
         let configured = rule.and_then(|rule| rules.columns[rule].from.as_ref());
-        let encoding = configured.unwrap_or_else(|| change.encoding.member(name)).clone();
+        let encoding = configured
+            .unwrap_or_else(|| change.encoding.member(name))
+            .clone();
         let next = self.members.len() + 1;
-        self.members.push(Member { name: name.into(), column, encoding, checked_hints: hint_bit(Hint::None), next });
+        self.members.push(Member {
+            name: name.into(),
+            column,
+            encoding,
+            checked_hints: hint_bit(Hint::None),
+            next,
+        });
         self.by_name.insert(name.into(), self.members.len() - 1);
         self.members.len() - 1
     }
@@ -144,20 +190,34 @@ impl Plan {
 
     /// The image's member for each column.
     #[inline]
-    pub fn bind<'a>(&mut self, arena: &'a Bump, image: Node<'a>) -> Result<&'a mut [Option<Bound<'a>>], Unbound<'a>> {
+    pub fn bind<'a>(
+        &mut self,
+        arena: &'a Bump,
+        image: Node<'a>,
+    ) -> Result<&'a mut [Option<Bound<'a>>], Unbound<'a>> {
         let cells = arena.alloc_slice_fill_copy(self.columns.len(), None);
         let (mut previous, mut guess) = (None, self.first);
         for node in image.children() {
             let (index, member) = match self.members.get(guess) {
                 Some(member) if same_text(&member.name, node.key()) => (guess, member),
-                _ => self.look_up(previous, node.key()).ok_or(Unbound::Unchecked)?,
+                _ => self
+                    .look_up(previous, node.key())
+                    .ok_or(Unbound::Unchecked)?,
             };
             (previous, guess) = (Some(index), member.next);
-            let Some(column) = member.column else { continue };
+            let Some(column) = member.column else {
+                continue;
+            };
             if member.checked_hints & hint_bit(node.token().hint) == 0 {
                 return Err(Unbound::Unchecked);
             }
-            if cells[column].replace(Bound { node, member: index }).is_some() {
+            if cells[column]
+                .replace(Bound {
+                    node,
+                    member: index,
+                })
+                .is_some()
+            {
                 return Err(Unbound::Twice(node.key()));
             }
         }

@@ -5,17 +5,19 @@
 
 use foldhash::HashSet;
 
-use super::defaults;
-use super::renames::{self, Renames};
+use super::renames::Renames;
 use super::target::{Target, Targets};
+use super::{defaults, renames};
 use crate::normalize::Rules;
 use crate::normalize::change::{Change, Context, SourceTable};
 use crate::normalize::encoding::{Encoding, Shape};
-use crate::normalize::schema::derive::scalar_type;
-use crate::normalize::schema::names::is_meta_name;
-use crate::normalize::schema::{Basis, Declaration, DeclaredColumn, Field, Record, Rename, Table, Type};
-use crate::normalize::schema::{SourceHistory, same_ignoring_case};
+use crate::normalize::infer::derive::scalar_type;
 use crate::normalize::syntax::Node;
+use crate::table::names::is_meta_name;
+use crate::table::{
+    Basis, Declaration, DeclaredColumn, Field, Record, Rename, SourceHistory, Table, Type,
+    same_ignoring_case,
+};
 
 /// How many lists, and how many possible renames, a table keeps.
 const KEPT: usize = 16;
@@ -30,7 +32,10 @@ fn listed_shape<'e>(table: &Table, rules: &Rules, change: &Change<'_, 'e>) -> Op
     (!is_document && !is_key && !is_extract).then_some(shape)
 }
 
-fn members<'s>(shape: &'s Shape, change: &Change<'_, '_>) -> impl Iterator<Item = &'s (String, Encoding)> + use<'s> {
+fn members<'s>(
+    shape: &'s Shape,
+    change: &Change<'_, '_>,
+) -> impl Iterator<Item = &'s (String, Encoding)> + use<'s> {
     let hides = change.dialect.hides;
     shape.members.iter().filter(move |(name, _)| !hides(name))
 }
@@ -47,7 +52,9 @@ fn source_name(table: &SourceTable<'_>) -> String {
 pub fn find(table: &Table, rules: &Rules, change: &Change<'_, '_>) -> Option<usize> {
     let shape = listed_shape(table, rules, change)?;
     let lists = &table.history.declarations;
-    let columns: Vec<_> = members(shape, change).map(|(name, encoding)| (name, type_name(encoding))).collect();
+    let columns: Vec<_> = members(shape, change)
+        .map(|(name, encoding)| (name, type_name(encoding)))
+        .collect();
     let is_same = |list: &Declaration| {
         let listed = list.columns.iter().map(|column| (&column.name, &column.ty));
         list.record == shape.name && listed.eq(columns.iter().map(|(name, ty)| (*name, ty)))
@@ -56,7 +63,9 @@ pub fn find(table: &Table, rules: &Rules, change: &Change<'_, '_>) -> Option<usi
     // list that it had before, which is a change like any other.
     let source = source_name(&change.table);
     let has_ended = |index: usize| {
-        let mut later = lists[index + 1..].iter().filter(|list| list.source == source && list.record == shape.name);
+        let mut later = lists[index + 1..]
+            .iter()
+            .filter(|list| list.source == source && list.record == shape.name);
         lists[index].source == source
             && later.any(|list| lists[index].predates(list.time) && list.predates(change.time))
     };
@@ -67,7 +76,10 @@ pub fn find(table: &Table, rules: &Rules, change: &Change<'_, '_>) -> Option<usi
 /// lower stamp, `order`, moves the list back. Returns its new place.
 pub fn move_back(table: &mut Table, place: usize, order: i64) -> usize {
     let lists = &mut table.history.declarations;
-    if lists[place].moves_back_below().is_none_or(|limit| order >= limit) {
+    if lists[place]
+        .moves_back_below()
+        .is_none_or(|limit| order >= limit)
+    {
         return place;
     }
     let mut list = lists.remove(place);
@@ -76,18 +88,22 @@ pub fn move_back(table: &mut Table, place: usize, order: i64) -> usize {
     lists.insert(new_place, list);
     if new_place != place {
         (0..table.history.declarations.len()).for_each(|place| link_renamed(table, place));
-        (0..table.history.declarations.len()).for_each(|place| note_defaults_and_names(table, place));
+        (0..table.history.declarations.len())
+            .for_each(|place| note_defaults_and_names(table, place));
     }
     new_place
 }
 
 /// Links the fields of the columns that were renamed between the list at `place` and the one before it.
 fn link_renamed(table: &mut Table, place: usize) {
-    let Some(before) = neighbours(&table.history, place).0 else { return };
+    let Some(before) = neighbours(&table.history, place).0 else {
+        return;
+    };
     let (record, lists) = (&mut table.schema.record, &table.history.declarations);
     let found = renames::between(&lists[before], &lists[place]);
     for Rename { old, new } in &found.certain {
-        let field = |place: usize, name| record.index_of(lists[place].column(name)?.field.as_deref()?);
+        let field =
+            |place: usize, name| record.index_of(lists[place].column(name)?.field.as_deref()?);
         if let Some((old, new)) = field(before, old).zip(field(place, new))
             && record.first_of(old) != record.first_of(new)
         {
@@ -98,10 +114,18 @@ fn link_renamed(table: &mut Table, place: usize) {
 }
 
 /// Adds the list that `change` declares, and the fields that its renamed and re-added columns need. Returns its place.
-pub fn begin(table: &mut Table, context: &Context<'_>, change: &Change<'_, '_>, order: i64) -> Option<usize> {
+pub fn begin(
+    table: &mut Table,
+    context: &Context<'_>,
+    change: &Change<'_, '_>,
+    order: i64,
+) -> Option<usize> {
     let shape = listed_shape(table, context.rules, change)?;
     if table.history.declarations.is_empty() {
-        table.history.declarations.extend(of_fields(&table.schema.record, table.history.first_order));
+        table
+            .history
+            .declarations
+            .extend(of_fields(&table.schema.record, table.history.first_order));
     }
     let column = |(name, encoding): &(String, Encoding)| DeclaredColumn {
         name: name.clone(),
@@ -116,11 +140,19 @@ pub fn begin(table: &mut Table, context: &Context<'_>, change: &Change<'_, '_>, 
         source: source_name(&change.table),
         columns: members(shape, change).map(column).collect(),
     };
-    let has_ended_one = table.history.declarations.iter().any(|known| known.has_columns_of(&list));
+    let has_ended_one = table
+        .history
+        .declarations
+        .iter()
+        .any(|known| known.has_columns_of(&list));
     let lists = &mut table.history.declarations;
     // A list that the source has gone back to comes after those that ended it, whatever the clocks say.
-    let ended_by = lists.iter().rposition(|known| has_ended_one && known.predates(change.time));
-    let place = lists.partition_point(|known| known.order <= order).max(ended_by.map_or(0, |place| place + 1));
+    let ended_by = lists
+        .iter()
+        .rposition(|known| has_ended_one && known.predates(change.time));
+    let place = lists
+        .partition_point(|known| known.order <= order)
+        .max(ended_by.map_or(0, |place| place + 1));
     lists.insert(place, list);
     bind_known_columns(table, context.rules, place);
     Some(place)
@@ -138,8 +170,13 @@ fn of_fields(record: &Record, first_order: Option<i64>) -> Option<Declaration> {
         field: Some(field.name.clone()),
     };
     // A setting may have fixed a declared column's type. Inferred columns come in no order that the source vouches for.
-    let is_plain = |field: &Field| matches!(field.basis, Basis::Declared | Basis::Fixed) && !field.is_successor();
-    let has_declared = record.fields.iter().any(|field| field.basis == Basis::Declared);
+    let is_plain = |field: &Field| {
+        matches!(field.basis, Basis::Declared | Basis::Fixed) && !field.is_successor()
+    };
+    let has_declared = record
+        .fields
+        .iter()
+        .any(|field| field.basis == Basis::Declared);
     let columns = record.fields.iter().map(column).collect();
     (has_declared && record.fields.iter().all(is_plain)).then(|| Declaration {
         order: first_order.unwrap_or(i64::MIN),
@@ -152,32 +189,72 @@ fn of_fields(record: &Record, first_order: Option<i64>) -> Option<Declaration> {
 fn neighbours(history: &SourceHistory, place: usize) -> (Option<usize>, Option<usize>) {
     let lists = &history.declarations;
     let own = &lists[place].record;
-    let is_alike = |&other: &usize| own.is_empty() || lists[other].record.is_empty() || lists[other].record == *own;
-    ((0..place).rev().find(is_alike), (place + 1..lists.len()).find(is_alike))
+    let is_alike = |&other: &usize| {
+        own.is_empty() || lists[other].record.is_empty() || lists[other].record == *own
+    };
+    (
+        (0..place).rev().find(is_alike),
+        (place + 1..lists.len()).find(is_alike),
+    )
 }
 
 fn bind_known_columns(table: &mut Table, rules: &Rules, place: usize) {
     let lists = table.history.declarations.clone();
     let (before, after) = neighbours(&table.history, place);
-    let (list, older, newer) = (&lists[place], before.map(|index| &lists[index]), after.map(|index| &lists[index]));
-    let since_older = older.map(|older| renames::between(older, list)).unwrap_or_default();
-    let until_newer = newer.map(|newer| renames::between(list, newer)).unwrap_or_default();
+    let (list, older, newer) = (
+        &lists[place],
+        before.map(|index| &lists[index]),
+        after.map(|index| &lists[index]),
+    );
+    let since_older = older
+        .map(|older| renames::between(older, list))
+        .unwrap_or_default();
+    let until_newer = newer
+        .map(|newer| renames::between(list, newer))
+        .unwrap_or_default();
     note_renames(&mut table.history, [&since_older, &until_newer]);
 
-    let names: Vec<&str> = list.columns.iter().map(|column| column.name.as_str()).collect();
+    let names: Vec<&str> = list
+        .columns
+        .iter()
+        .map(|column| column.name.as_str())
+        .collect();
     let mut fields: Vec<Option<usize>> = Vec::new();
     for &name in &names {
         // The same column in a neighbour: under the name that it has there, unless that name is another column's.
-        let in_older = since_older.certain.iter().find(|it| it.new == name).map(|it| it.old.as_str()).or_else(|| {
-            Some(name).filter(|name| !since_older.certain.iter().any(|it| same_ignoring_case(&it.old, name)))
-        });
-        let in_newer = until_newer.certain.iter().find(|it| it.old == name).map(|it| it.new.as_str()).or_else(|| {
-            Some(name).filter(|name| !until_newer.certain.iter().any(|it| same_ignoring_case(&it.new, name)))
-        });
+        let in_older = since_older
+            .certain
+            .iter()
+            .find(|it| it.new == name)
+            .map(|it| it.old.as_str())
+            .or_else(|| {
+                Some(name).filter(|name| {
+                    !since_older
+                        .certain
+                        .iter()
+                        .any(|it| same_ignoring_case(&it.old, name))
+                })
+            });
+        let in_newer = until_newer
+            .certain
+            .iter()
+            .find(|it| it.old == name)
+            .map(|it| it.new.as_str())
+            .or_else(|| {
+                Some(name).filter(|name| {
+                    !until_newer
+                        .certain
+                        .iter()
+                        .any(|it| same_ignoring_case(&it.new, name))
+                })
+            });
         let record = &table.schema.record;
         let field_in = |list: Option<&Declaration>, name: Option<&str>| {
             let column = list?.column(name?)?;
-            Some((record.index_of(column.field.as_deref()?)?, column.name.clone()))
+            Some((
+                record.index_of(column.field.as_deref()?)?,
+                column.name.clone(),
+            ))
         };
         let (from_older, from_newer) = (field_in(older, in_older), field_in(newer, in_newer));
         if let (Some((older, _)), Some((newer, _))) = (&from_older, &from_newer)
@@ -186,22 +263,39 @@ fn bind_known_columns(table: &mut Table, rules: &Rules, place: usize) {
             table.schema.record.link(*older, *newer);
         }
         fields.push(from_older.or(from_newer).map(|(index, known_as)| {
-            if same_ignoring_case(&known_as, name) { index } else { renamed(table, rules, index, name) }
+            if same_ignoring_case(&known_as, name) {
+                index
+            } else {
+                renamed(table, rules, index, name)
+            }
         }));
     }
 
     for (position, &name) in names.iter().enumerate() {
         let record = &table.schema.record;
-        let by_name = Targets { table, rules, declaration: None }.find(name, &names, &Encoding::Untyped);
+        let by_name = Targets {
+            table,
+            rules,
+            declaration: None,
+        }
+        .find(name, &names, &Encoding::Untyped);
         if let (None, (Target::Field(index), rule)) = (fields[position], by_name)
             && rule.is_none_or(|rule| rules.columns[rule].name.is_none())
         {
-            let is_taken = fields.iter().flatten().any(|&other| record.first_of(other) == record.first_of(index));
-            let was_dropped =
-                older.filter(|older| older.source == list.source && older.predates(list.time)).is_some_and(|older| {
-                    let had_it =
-                        |earlier: &&Declaration| earlier.source == list.source && earlier.column(name).is_some();
-                    lists[..place].iter().filter(had_it).any(|earlier| earlier.predates(older.time))
+            let is_taken = fields
+                .iter()
+                .flatten()
+                .any(|&other| record.first_of(other) == record.first_of(index));
+            let was_dropped = older
+                .filter(|older| older.source == list.source && older.predates(list.time))
+                .is_some_and(|older| {
+                    let had_it = |earlier: &&Declaration| {
+                        earlier.source == list.source && earlier.column(name).is_some()
+                    };
+                    lists[..place]
+                        .iter()
+                        .filter(had_it)
+                        .any(|earlier| earlier.predates(older.time))
                 });
             if is_taken || was_dropped {
                 let record = &mut table.schema.record;
@@ -216,7 +310,11 @@ fn bind_known_columns(table: &mut Table, rules: &Rules, place: usize) {
 
 fn note_renames(history: &mut SourceHistory, found: [&Renames; 2]) {
     let add = |known: &mut Vec<Rename>, some: &[Rename]| {
-        let new: Vec<Rename> = some.iter().filter(|rename| !known.contains(rename)).cloned().collect();
+        let new: Vec<Rename> = some
+            .iter()
+            .filter(|rename| !known.contains(rename))
+            .cloned()
+            .collect();
         known.extend(new);
     };
     for renames in found {
@@ -224,31 +322,63 @@ fn note_renames(history: &mut SourceHistory, found: [&Renames; 2]) {
         add(&mut history.possible_renames, &renames.possible);
     }
     // A list that comes late can settle what two others left in doubt.
-    let is_settled = |doubt: &Rename| history.renames.iter().any(|it| it.old == doubt.old || it.new == doubt.new);
-    history.possible_renames.retain(|doubt| !is_settled(doubt) || found.iter().any(|it| it.possible.contains(doubt)));
-    history.possible_renames.drain(..history.possible_renames.len().saturating_sub(KEPT));
+    let is_settled = |doubt: &Rename| {
+        history
+            .renames
+            .iter()
+            .any(|it| it.old == doubt.old || it.new == doubt.new)
+    };
+    history
+        .possible_renames
+        .retain(|doubt| !is_settled(doubt) || found.iter().any(|it| it.possible.contains(doubt)));
+    history
+        .possible_renames
+        .drain(..history.possible_renames.len().saturating_sub(KEPT));
 }
 
 /// The field that takes the column of field `index` while the source calls it `name`.
 fn renamed(table: &mut Table, rules: &Rules, index: usize, name: &str) -> usize {
     let record = &mut table.schema.record;
-    let known = record.fields_of(index).into_iter().rfind(|&other| record.fields[other].source_name() == name);
-    if let Some(known) = known.or(rules.gives_name(record.fields[index].first_name()).then_some(index)) {
+    let known = record
+        .fields_of(index)
+        .into_iter()
+        .rfind(|&other| record.fields[other].source_name() == name);
+    if let Some(known) = known.or(rules
+        .gives_name(record.fields[index].first_name())
+        .then_some(index))
+    {
         return known;
     }
     // An extract may have brought the name before any list did. In a full history, it may be a forgotten list's.
     let lists = &table.history.declarations;
-    let is_listed =
-        |field: &Field| lists.iter().flat_map(|list| &list.columns).any(|it| it.field.as_ref() == Some(&field.name));
-    let is_unlisted = |other: usize| !record.fields_of(other).into_iter().any(|it| is_listed(&record.fields[it]));
-    if let Some(other) = record.source_position(name).filter(|&other| lists.len() <= KEPT && is_unlisted(other)) {
+    let is_listed = |field: &Field| {
+        lists
+            .iter()
+            .flat_map(|list| &list.columns)
+            .any(|it| it.field.as_ref() == Some(&field.name))
+    };
+    let is_unlisted = |other: usize| {
+        !record
+            .fields_of(other)
+            .into_iter()
+            .any(|it| is_listed(&record.fields[it]))
+    };
+    if let Some(other) = record
+        .source_position(name)
+        .filter(|&other| lists.len() <= KEPT && is_unlisted(other))
+    {
         record.link(index, other);
         return other;
     }
     let earlier = &record.fields[index];
     let mut field = new_field(record, rules, name).succeeding(earlier, name);
     (field.slot, field.basis) = (earlier.slot.clone(), earlier.basis);
-    field.attributes.extend(earlier.attributes.get("sqlType").map(|code| ("sqlType".to_owned(), code.clone())));
+    field.attributes.extend(
+        earlier
+            .attributes
+            .get("sqlType")
+            .map(|code| ("sqlType".to_owned(), code.clone())),
+    );
     field.make_optional();
     record.fields.push(field);
     record.fields.len() - 1
@@ -273,10 +403,14 @@ pub fn finish(table: &mut Table, place: usize, fields: &[(&str, usize)]) {
 fn note_defaults_and_names(table: &mut Table, place: usize) {
     let (before, after) = neighbours(&table.history, place);
     let (record, lists) = (&mut table.schema.record, &table.history.declarations);
-    for (older, newer) in [before.zip(Some(place)), Some(place).zip(after)].into_iter().flatten() {
+    for (older, newer) in [before.zip(Some(place)), Some(place).zip(after)]
+        .into_iter()
+        .flatten()
+    {
         defaults::note_added(record, &lists[older], &lists[newer]);
     }
-    let newest = std::iter::successors(Some(place), |&place| neighbours(&table.history, place).1).last();
+    let newest =
+        std::iter::successors(Some(place), |&place| neighbours(&table.history, place).1).last();
     let mut named = HashSet::default();
     for place in std::iter::successors(newest, |&place| neighbours(&table.history, place).0) {
         name_columns(record, &lists[place], Some(place) == newest, &mut named);
@@ -285,8 +419,16 @@ fn note_defaults_and_names(table: &mut Table, place: usize) {
 
 /// Gives each column that is not yet `named` the name that it has in `list`. Only the newest list takes a name from
 /// another column, which the source then no longer has.
-fn name_columns(record: &mut Record, list: &Declaration, is_newest: bool, named: &mut HashSet<usize>) {
-    let listed = list.columns.iter().filter_map(|column| record.index_of(column.field.as_deref()?));
+fn name_columns(
+    record: &mut Record,
+    list: &Declaration,
+    is_newest: bool,
+    named: &mut HashSet<usize>,
+) {
+    let listed = list
+        .columns
+        .iter()
+        .filter_map(|column| record.index_of(column.field.as_deref()?));
     for index in listed.collect::<Vec<_>>() {
         let first = record.first_of(index);
         if !named.insert(first) {
@@ -294,12 +436,21 @@ fn name_columns(record: &mut Record, list: &Declaration, is_newest: bool, named:
         }
         let source = record.fields[index].source_name().to_owned();
         // The oldest field of that name in the table has the spelling that Avro and Hive take.
-        let name = record.fields.iter().find(|field| field.source_name() == source).map(|field| field.name.clone());
+        let name = record
+            .fields
+            .iter()
+            .find(|field| field.source_name() == source)
+            .map(|field| field.name.clone());
         let is_shown = |name: &str| {
-            record.fields.iter().any(|it| !it.is_successor() && it.shown_name().eq_ignore_ascii_case(name))
+            record
+                .fields
+                .iter()
+                .any(|it| !it.is_successor() && it.shown_name().eq_ignore_ascii_case(name))
         };
         let name = name.filter(|name| is_newest || !is_shown(name));
-        if let Some(name) = name.filter(|name| name != record.fields[first].shown_name() && !is_meta_name(name)) {
+        if let Some(name) =
+            name.filter(|name| name != record.fields[first].shown_name() && !is_meta_name(name))
+        {
             record.give_name(first, &name);
         }
     }
@@ -314,7 +465,9 @@ pub fn trim(table: &mut Table, before: &Table, place: usize) {
     }
     if table.schema == before.schema && history.renames == before.history.renames {
         history.declarations.remove(place);
-        history.possible_renames.clone_from(&before.history.possible_renames);
+        history
+            .possible_renames
+            .clone_from(&before.history.possible_renames);
     } else {
         history.declarations.remove(usize::from(place == 0));
     }
@@ -324,12 +477,22 @@ pub fn trim(table: &mut Table, before: &Table, place: usize) {
 pub fn follow_settings(table: &mut Table, rules: &Rules) {
     for rule in &rules.columns {
         let Some(was) = &rule.was else { continue };
-        table.history.possible_renames.retain(|rename| !same_ignoring_case(&rename.new, &rule.column));
+        table
+            .history
+            .possible_renames
+            .retain(|rename| !same_ignoring_case(&rename.new, &rule.column));
         let record = &mut table.schema.record;
-        let Some((old, new)) = record.source_position(was).zip(record.source_position(&rule.column)) else { continue };
+        let Some((old, new)) = record
+            .source_position(was)
+            .zip(record.source_position(&rule.column))
+        else {
+            continue;
+        };
         // Once they are linked, a later column with the old name is another one.
-        let is_linked =
-            record.fields_of(new).iter().any(|&it| same_ignoring_case(record.fields[it].source_name(), was));
+        let is_linked = record
+            .fields_of(new)
+            .iter()
+            .any(|&it| same_ignoring_case(record.fields[it].source_name(), was));
         if !was.is_empty() && !is_linked {
             record.link(old, new);
         }

@@ -3,29 +3,49 @@
 use serde_json::Value as Json;
 
 use super::renames;
-use crate::normalize::binary::Reader;
+use crate::avro::binary::Reader;
 use crate::normalize::change::{Change, Context};
 use crate::normalize::coerce::{Coercer, Digits, TextCoercer, Usage};
 use crate::normalize::encoding::{Hint, Shape};
-use crate::normalize::schema::derive::scalar_type;
-use crate::normalize::schema::{Basis, Declaration, DeclaredColumn, Field, Record, Table, Type, Unit};
+use crate::normalize::infer::derive::scalar_type;
 use crate::normalize::syntax::{Node, Value};
 use crate::normalize::{Input, text};
+use crate::table::{Basis, Declaration, DeclaredColumn, Field, Record, Table, Type, Unit};
 
 /// The default that `shape` declares for a column, as text, unless it may stand for one that the database computes.
-pub fn constant(context: &Context<'_>, change: &Change<'_, '_>, shape: &Shape, name: &str) -> Option<String> {
+pub fn constant(
+    context: &Context<'_>,
+    change: &Change<'_, '_>,
+    shape: &Shape,
+    name: &str,
+) -> Option<String> {
     let text = as_text(context, change, shape, name)?;
     let is_debezium = context.rules.input == Input::Debezium || shape.name.ends_with(".Value");
-    let is_stand_in = is_debezium && (is_epoch(shape, name, &text) || (!change.has_literal_defaults && is_zero(&text)));
+    let is_stand_in = is_debezium
+        && (is_epoch(shape, name, &text) || (!change.has_literal_defaults && is_zero(&text)));
     (!is_stand_in).then_some(text)
 }
 
 fn declared<'s>(shape: &'s Shape, name: &str) -> Option<&'s Json> {
-    shape.defaults.iter().find(|(column, _)| column == name).map(|(_, value)| value)
+    shape
+        .defaults
+        .iter()
+        .find(|(column, _)| column == name)
+        .map(|(_, value)| value)
 }
 
-fn as_text(context: &Context<'_>, change: &Change<'_, '_>, shape: &Shape, name: &str) -> Option<String> {
-    let Context { arena, rules, allowance, .. } = *context;
+fn as_text(
+    context: &Context<'_>,
+    change: &Change<'_, '_>,
+    shape: &Shape,
+    name: &str,
+) -> Option<String> {
+    let Context {
+        arena,
+        rules,
+        allowance,
+        ..
+    } = *context;
     let value = match declared(shape, name)? {
         Json::Bool(value) => Value::Bool(*value),
         Json::Number(number) => Value::Number(arena.alloc_str(&number.to_string())),
@@ -35,15 +55,35 @@ fn as_text(context: &Context<'_>, change: &Change<'_, '_>, shape: &Shape, name: 
     let (node, encoding) = (Node::scalar(arena, value, Hint::None), shape.member(name));
     // A timestamp goes through its own type, which applies `source_time_zone`.
     let is_timestamp = matches!(scalar_type(encoding, node)?, Type::Timestamp { .. });
-    let field =
-        Field::new("", if is_timestamp { Type::timestamp(Unit::Micros) } else { Type::String }, Basis::Declared);
+    let field = Field::new(
+        "",
+        if is_timestamp {
+            Type::timestamp(Unit::Micros)
+        } else {
+            Type::String
+        },
+        Basis::Declared,
+    );
     let mut bytes = Vec::new();
     let (dialect, zone) = (change.dialect, rules.zone.as_ref());
-    let mut coercer = Coercer { arena, allowance, dialect, zone, out: &mut bytes, cut_times: 0 };
-    coercer.write(node, encoding, &field.slot, Usage::of(&field)).ok()?;
+    let mut coercer = Coercer {
+        arena,
+        allowance,
+        dialect,
+        zone,
+        out: &mut bytes,
+        cut_times: 0,
+    };
+    coercer
+        .write(node, encoding, &field.slot, Usage::of(&field))
+        .ok()?;
 
     let mut reader = Reader(&bytes);
-    field.slot.is_present(&mut reader).ok().filter(|&is_present| is_present)?;
+    field
+        .slot
+        .is_present(&mut reader)
+        .ok()
+        .filter(|&is_present| is_present)?;
     let mut spelled = Vec::new();
     if is_timestamp {
         text::put_timestamp(&mut spelled, reader.long().ok()?, Unit::Micros);
@@ -55,17 +95,37 @@ fn as_text(context: &Context<'_>, change: &Change<'_, '_>, shape: &Shape, name: 
 
 /// Every connector declares the start of 1970 for `now()` and its like.
 fn is_epoch(shape: &Shape, name: &str, text: &str) -> bool {
-    let is_time = matches!(scalar_type(shape.member(name), Node::NULL), Some(Type::Date | Type::Timestamp { .. }));
-    is_time && (text.starts_with("1970-01-01") || declared(shape, name).is_some_and(|value| value == 0))
+    let is_time = matches!(
+        scalar_type(shape.member(name), Node::NULL),
+        Some(Type::Date | Type::Timestamp { .. })
+    );
+    is_time
+        && (text.starts_with("1970-01-01") || declared(shape, name).is_some_and(|value| value == 0))
 }
 
 /// On PostgreSQL, Debezium declares the type's zero for any function, so a constant zero cannot be told from one.
 fn is_zero(text: &str) -> bool {
-    const ZEROS: [&str; 8] =
-        ["", "false", "{}", "[]", "00:00:00", "00:00:00Z", "PT0S", "00000000-0000-0000-0000-000000000000"];
-    const USERS: [&str; 6] =
-        ["CURRENT_USER", "CURRENT_ROLE", "CURRENT_SCHEMA", "CURRENT_CATALOG", "SESSION_USER", "USER"];
-    ZEROS.contains(&text) || USERS.contains(&text) || Digits::parse(text).is_some_and(|digits| digits.equals("0"))
+    const ZEROS: [&str; 8] = [
+        "",
+        "false",
+        "{}",
+        "[]",
+        "00:00:00",
+        "00:00:00Z",
+        "PT0S",
+        "00000000-0000-0000-0000-000000000000",
+    ];
+    const USERS: [&str; 6] = [
+        "CURRENT_USER",
+        "CURRENT_ROLE",
+        "CURRENT_SCHEMA",
+        "CURRENT_CATALOG",
+        "SESSION_USER",
+        "USER",
+    ];
+    ZEROS.contains(&text)
+        || USERS.contains(&text)
+        || Digits::parse(text).is_some_and(|digits| digits.equals("0"))
 }
 
 fn first_field(record: &Record, column: &DeclaredColumn) -> Option<usize> {
@@ -75,28 +135,53 @@ fn first_field(record: &Record, column: &DeclaredColumn) -> Option<usize> {
 /// Records the defaults of the columns that `newer` has and `older` lacks. A later `SET DEFAULT` changes no row, so
 /// only the first list that has a column counts.
 pub fn note_added(record: &mut Record, older: &Declaration, newer: &Declaration) {
-    let known: foldhash::HashSet<usize> = older.columns.iter().filter_map(|it| first_field(record, it)).collect();
+    let known: foldhash::HashSet<usize> = older
+        .columns
+        .iter()
+        .filter_map(|it| first_field(record, it))
+        .collect();
     for column in &newer.columns {
-        let Some(first) = first_field(record, column).filter(|first| !known.contains(first)) else { continue };
+        let Some(first) = first_field(record, column).filter(|first| !known.contains(first)) else {
+            continue;
+        };
         let field = &mut record.fields[first];
-        field.set_default(column.default.as_deref().filter(|text| encoded(field, text).is_some()));
+        field.set_default(
+            column
+                .default
+                .as_deref()
+                .filter(|text| encoded(field, text).is_some()),
+        );
     }
 }
 
 /// For each field, what a row holds in it because a later list added the column. The row follows the list at `place`,
 /// or is from an extract that began at `as_of`.
-pub fn for_older_rows(table: &Table, place: Option<usize>, as_of: Option<i64>) -> Vec<Option<Vec<u8>>> {
+pub fn for_older_rows(
+    table: &Table,
+    place: Option<usize>,
+    as_of: Option<i64>,
+) -> Vec<Option<Vec<u8>>> {
     let (record, lists) = (&table.schema.record, &table.history.declarations);
     let value = |(index, field): (usize, &Field)| {
         let text = field.default_text()?;
-        let has_it = |list: &Declaration| list.columns.iter().any(|column| first_field(record, column) == Some(index));
+        let has_it = |list: &Declaration| {
+            list.columns
+                .iter()
+                .any(|column| first_field(record, column) == Some(index))
+        };
         let is_older = match place {
             Some(place) => {
-                let added = (place..lists.len()).find(|&later| has_it(&lists[later])).filter(|&added| added > place)?;
+                let added = (place..lists.len())
+                    .find(|&later| has_it(&lists[later]))
+                    .filter(|&added| added > place)?;
                 // A list that has not come yet may show a rename there, and the default would then hide the row's value.
                 let possible = renames::between(&lists[added - 1], &lists[added]).possible;
-                let is_it =
-                    |name: &str| lists[added].column(name).and_then(|it| first_field(record, it)) == Some(index);
+                let is_it = |name: &str| {
+                    lists[added]
+                        .column(name)
+                        .and_then(|it| first_field(record, it))
+                        == Some(index)
+                };
                 !possible.iter().any(|rename| is_it(&rename.new))
             }
             None => as_of.is_some() && !lists.iter().find(|list| has_it(list))?.predates(as_of),
@@ -109,5 +194,7 @@ pub fn for_older_rows(table: &Table, place: Option<usize>, as_of: Option<i64>) -
 /// `None` if the field cannot hold it.
 pub fn encoded(field: &Field, text: &str) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
-    TextCoercer::default().write(text, &field.slot, None, &mut bytes).then_some(bytes)
+    TextCoercer::default()
+        .write(text, &field.slot, None, &mut bytes)
+        .then_some(bytes)
 }

@@ -28,9 +28,9 @@ use self::slow::{Plans, SlowPath};
 use super::change::{Before, Change, Context, KeyNames, Op, SourceTable};
 use super::coerce::Digits;
 use super::rows::Entry;
-use super::schema::Table;
 use super::syntax::{Node, Value};
 use super::{Input, Need, Outcome, Reason, Rows, Skipped, Stamp, limits};
+use crate::table::Table;
 
 /// The years 1 to 9999, in epoch milliseconds.
 const CHANGE_TIMES: std::ops::Range<i64> = -62_135_596_800_000..253_402_300_800_000;
@@ -48,7 +48,8 @@ pub struct Sink {
 impl Sink {
     pub fn learn(&mut self, table: Arc<Table>) {
         let index = self.routes.learn(&mut self.rows.tables, table);
-        self.plans.resize_with(self.rows.tables.len(), Plans::default);
+        self.plans
+            .resize_with(self.rows.tables.len(), Plans::default);
         self.plans[index].clear();
     }
 
@@ -67,20 +68,39 @@ impl Sink {
     }
 
     /// The source's names for the key of its table, as far as the settings or the lake know it.
-    pub fn key_of<'a>(&mut self, context: &Context<'a>, source: &SourceTable<'_>) -> Outcome<&'a [&'a str]> {
+    pub fn key_of<'a>(
+        &mut self,
+        context: &Context<'a>,
+        source: &SourceTable<'_>,
+    ) -> Outcome<&'a [&'a str]> {
         let (arena, rules) = (context.arena, context.rules);
         let Found::Table(index) = self.routes.find(&self.rows.tables, context, source)? else {
             return Ok(arena.alloc_slice_fill_iter(rules.key.iter().map(String::as_str)));
         };
         let table = &self.rows.tables[index];
         let source_name = |column: &String| {
-            let renamed =
-                rules.columns.iter().find(|rule| rule.name.as_ref() == Some(column)).map(|rule| rule.column.as_str());
+            let renamed = rules
+                .columns
+                .iter()
+                .find(|rule| rule.name.as_ref() == Some(column))
+                .map(|rule| rule.column.as_str());
             // A renamed key goes by its newest name.
-            let field = table.schema.fields().iter().rfind(|field| field.first_name() == column);
-            &*arena.alloc_str(renamed.or(field.map(|field| field.source_name())).unwrap_or(column))
+            let field = table
+                .schema
+                .fields()
+                .iter()
+                .rfind(|field| field.first_name() == column);
+            &*arena.alloc_str(
+                renamed
+                    .or(field.map(|field| field.source_name()))
+                    .unwrap_or(column),
+            )
         };
-        let key = if table.key.is_empty() { &rules.key } else { &table.key };
+        let key = if table.key.is_empty() {
+            &rules.key
+        } else {
+            &table.key
+        };
         Ok(arena.alloc_slice_fill_iter(key.iter().map(source_name)))
     }
 
@@ -91,20 +111,33 @@ impl Sink {
         }
         if rules.as_of.is_some() && change.op != Op::Truncate {
             (change.time, change.position) = (rules.as_of, None);
-            change.op = if change.op.removes() { change.op } else { Op::Snapshot };
+            change.op = if change.op.removes() {
+                change.op
+            } else {
+                Op::Snapshot
+            };
         }
         let time = change.time.unwrap_or(context.message.time);
         if !CHANGE_TIMES.contains(&time) {
-            return Err(Reason::Envelope.because("the time of the change is outside the years 1 to 9999"));
+            return Err(
+                Reason::Envelope.because("the time of the change is outside the years 1 to 9999")
+            );
         }
         let order = match (context.message.stamp, rules.as_of, change.origin) {
             (Stamp::Exactly(stamp), ..) => stamp,
             (_, Some(as_of), _) if change.op != Op::Truncate => Some(stamp_of_extract(as_of)),
             (.., Some(origin)) => origin.order,
-            _ => Some(self.rows.stamps.next(context.message, change.sent, change.time)),
+            _ => Some(
+                self.rows
+                    .stamps
+                    .next(context.message, change.sent, change.time),
+            ),
         };
         let stamp = order.unwrap_or(time * 1_000);
-        let index = match self.routes.find(&self.rows.tables, context, &change.table)? {
+        let index = match self
+            .routes
+            .find(&self.rows.tables, context, &change.table)?
+        {
             Found::Table(index) => index,
             Found::Absent { name, origin } => {
                 let table = grow::new_table(name, origin, rules, &change);
@@ -112,9 +145,19 @@ impl Sink {
                 return Err(Need::Growth { from: None, to }.into());
             }
         };
-        let Rows { tables, bytes, entries, .. } = &mut self.rows;
+        let Rows {
+            tables,
+            bytes,
+            entries,
+            ..
+        } = &mut self.rows;
         let table = &tables[index];
-        let slow = SlowPath { table, context, change: &change, order: stamp };
+        let slow = SlowPath {
+            table,
+            context,
+            change: &change,
+            order: stamp,
+        };
         if change.starts_snapshot {
             slow.check()?;
         }
@@ -134,22 +177,39 @@ impl Sink {
             )));
         }
         check_key(context, &change, table, plan, cells)?;
-        let (start, row) = (bytes.len(), i64::from(context.message.first_row) + entries.len() as i64);
-        let writer = RowWriter { context, change: &change, table, plan, cells };
+        let (start, row) = (
+            bytes.len(),
+            i64::from(context.message.first_row) + entries.len() as i64,
+        );
+        let writer = RowWriter {
+            context,
+            change: &change,
+            table,
+            plan,
+            cells,
+        };
         let cut_times = writer
             .write(bytes, time, row, order)
             .map_err(|(column, fault)| slow.explain(plan, column, cells[column], fault))?;
-        if !context.allowance.covers(bytes.len(), context.arena.allocated_bytes()) {
+        if !context
+            .allowance
+            .covers(bytes.len(), context.arena.allocated_bytes())
+        {
             return Err(Reason::Limit.because(limits::Allowance::EXCEEDED));
         }
-        entries.push(Entry { table: index, bytes: start..bytes.len(), time });
+        entries.push(Entry {
+            table: index,
+            bytes: start..bytes.len(),
+            time,
+        });
         self.rows.cut_times += cut_times;
         // Where changes have times of their own, the Kafka timestamp of one that has none says nothing of the source.
-        let vouched = if matches!(rules.input, Input::Records | Input::OData) && change.op != Op::Delete {
-            Some(time)
-        } else {
-            change.time
-        };
+        let vouched =
+            if matches!(rules.input, Input::Records | Input::OData) && change.op != Op::Delete {
+                Some(time)
+            } else {
+                change.time
+            };
         self.rows.source_time = self.rows.source_time.max(vouched);
         self.last_op = Some(change.op);
         Ok(())
@@ -159,12 +219,29 @@ impl Sink {
     #[cold]
     fn replace<'a>(&mut self, context: &Context<'a>, change: Change<'a, '_>) -> Outcome<()> {
         let (old, new) = match change.before {
-            Before::Changed(changed) => (changed.filled_from(context.arena, change.image), change.image),
+            Before::Changed(changed) => (
+                changed.filled_from(context.arena, change.image),
+                change.image,
+            ),
             // The new key has no earlier row to take the unsent values from.
             Before::Row(row) => (row, change.image.filled_from(context.arena, row)),
         };
-        self.emit(context, Change { op: Op::Delete, image: old, ..change })?;
-        self.emit(context, Change { op: Op::Insert, image: new, ..change })
+        self.emit(
+            context,
+            Change {
+                op: Op::Delete,
+                image: old,
+                ..change
+            },
+        )?;
+        self.emit(
+            context,
+            Change {
+                op: Op::Insert,
+                image: new,
+                ..change
+            },
+        )
     }
 }
 
@@ -177,16 +254,21 @@ fn check_key(
     plan: &Plan,
     cells: &[Option<Bound<'_>>],
 ) -> Outcome<()> {
-    let Some(&unsent) = plan.key.iter().find(|&&index| !plan.is_sent(cells, index)) else { return Ok(()) };
+    let Some(&unsent) = plan.key.iter().find(|&&index| !plan.is_sent(cells, index)) else {
+        return Ok(());
+    };
     // Sparse JSON leaves out a null, which may be one part of a key. Any producer may choose any Kafka key.
     let has_part = plan.key.iter().any(|&index| plan.is_sent(cells, index));
-    let is_guessed = matches!(change.key, KeyNames::PerhapsKafkaKey) && context.rules.key.is_empty();
+    let is_guessed =
+        matches!(change.key, KeyNames::PerhapsKafkaKey) && context.rules.key.is_empty();
     match change.op {
         Op::Truncate => Ok(()),
         op if op != Op::Delete && (has_part || is_guessed || !table.schema.has_meta()) => Ok(()),
         op => {
             let (op, column) = (op.name(), &table.schema.fields()[unsent].name);
-            Err(Reason::Envelope.because(format!("the {op} lacks the key column {column}, so it names no row")))
+            Err(Reason::Envelope.because(format!(
+                "the {op} lacks the key column {column}, so it names no row"
+            )))
         }
     }
 }
@@ -197,7 +279,9 @@ fn changes_key<'a>(plan: &Plan, cells: &mut [Option<Bound<'a>>], before: Before<
     let has_value = |bound: &Bound<'_>| !matches!(bound.node.value(), Value::Null | Value::Unsent);
     let mut is_changed = false;
     for &column in plan.key.iter().filter(|_| !before.is_null()) {
-        let Some(old) = plan.find(before, column).filter(has_value) else { continue };
+        let Some(old) = plan.find(before, column).filter(has_value) else {
+            continue;
+        };
         match cells[column].filter(|new| new.node.value() != Value::Unsent) {
             Some(new) => is_changed |= !same_key(old.node, new.node),
             None => cells[column] = Some(old),
@@ -208,7 +292,9 @@ fn changes_key<'a>(plan: &Plan, cells: &mut [Option<Bound<'a>>], before: Before<
 
 fn same_key(old: Node<'_>, new: Node<'_>) -> bool {
     match (old.value(), new.value()) {
-        (Value::Number(old), Value::Number(new)) => old == new || Digits::parse(old).is_some_and(|old| old.equals(new)),
+        (Value::Number(old), Value::Number(new)) => {
+            old == new || Digits::parse(old).is_some_and(|old| old.equals(new))
+        }
         _ => old.same_value(new),
     }
 }

@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 
 use crate::normalize::change::{Role, SourceTable};
-use crate::normalize::schema::names::{spelled_in_ascii, with_hash};
 use crate::normalize::{Outcome, Reason};
+use crate::table::names::{spelled_in_ascii, with_hash};
 
 const LONGEST_NAME: usize = 120;
 /// In an origin, this stands between a table and its server.
@@ -39,20 +39,28 @@ pub struct Route {
 
 impl Naming {
     pub fn new(setting: Option<&str>) -> Result<Self> {
-        let Some(mut rest) = setting else { return Ok(Self::Default) };
+        let Some(mut rest) = setting else {
+            return Ok(Self::Default);
+        };
         if !rest.contains(['{', '}']) {
-            return table_name(rest).map(Self::Literal).map_err(anyhow::Error::msg);
+            return table_name(rest)
+                .map(Self::Literal)
+                .map_err(anyhow::Error::msg);
         }
         let mut parts = Vec::new();
         while let Some((text, field)) = rest.split_once('{') {
-            let Some((field, after)) = field.split_once('}') else { bail!("a `{{` has no `}}`") };
+            let Some((field, after)) = field.split_once('}') else {
+                bail!("a `{{` has no `}}`")
+            };
             parts.push(Part::Text(text.to_owned()));
             parts.push(match field.to_ascii_lowercase().as_str() {
                 "database" => Part::Database,
                 "schema" => Part::Schema,
                 "table" => Part::Table,
                 "topic" => Part::Topic,
-                _ => bail!("{{{field}}} is not one of {{database}}, {{schema}}, {{table}}, {{topic}}"),
+                _ => bail!(
+                    "{{{field}}} is not one of {{database}}, {{schema}}, {{table}}, {{topic}}"
+                ),
             });
             rest = after;
         }
@@ -64,7 +72,11 @@ impl Naming {
     }
 
     pub fn literal(&self) -> Option<&str> {
-        if let Self::Literal(name) = self { Some(name) } else { None }
+        if let Self::Literal(name) = self {
+            Some(name)
+        } else {
+            None
+        }
     }
 
     pub fn needs_only_topic(&self) -> bool {
@@ -86,7 +98,10 @@ impl Naming {
         if source.role == Role::ForeignSet && !names_set {
             name.extend(["_", source.table]);
         }
-        let (own, source) = (own_name(&name), origin.as_deref().map_or("", without_server));
+        let (own, source) = (
+            own_name(&name),
+            origin.as_deref().map_or("", without_server),
+        );
         Ok(Route {
             former_name: table_name(&name).ok().filter(|former| *former != own),
             spare_name: with_hash(&own, &format!("{name}\n{source}"), LONGEST_NAME),
@@ -97,23 +112,41 @@ impl Naming {
 }
 
 fn by_default(source: &SourceTable<'_>, topic: Option<&str>) -> (String, Option<String>) {
-    let parts = [source.database, source.schema, source.table].into_iter().filter(|part| !part.is_empty());
+    let parts = [source.database, source.schema, source.table]
+        .into_iter()
+        .filter(|part| !part.is_empty());
     let qualified = parts.collect::<Vec<_>>().join(".");
     match (topic, source.role) {
-        (Some(topic), Role::Table) if source.table.is_empty() => (topic.to_owned(), Some(topic.to_owned())),
-        (Some(topic), Role::EntitySet | Role::ForeignSet) => {
-            (topic.to_owned(), (!qualified.is_empty()).then_some(qualified))
+        (Some(topic), Role::Table) if source.table.is_empty() => {
+            (topic.to_owned(), Some(topic.to_owned()))
         }
+        (Some(topic), Role::EntitySet | Role::ForeignSet) => (
+            topic.to_owned(),
+            (!qualified.is_empty()).then_some(qualified),
+        ),
         _ if source.table.is_empty() => ("rows".to_owned(), None),
         _ if source.server.is_empty() => (qualified.clone(), Some(qualified)),
-        _ => (qualified.clone(), Some(format!("{qualified}{ON_SERVER}{}", source.server))),
+        _ => (
+            qualified.clone(),
+            Some(format!("{qualified}{ON_SERVER}{}", source.server)),
+        ),
     }
 }
 
-fn by_template(parts: &[Part], source: &SourceTable<'_>, topic: Option<&str>) -> Outcome<(String, Option<String>)> {
+fn by_template(
+    parts: &[Part],
+    source: &SourceTable<'_>,
+    topic: Option<&str>,
+) -> Outcome<(String, Option<String>)> {
     let (mut name, mut origin) = (String::new(), Vec::new());
     // MySQL has one level above a table, which goes by both names.
-    let or = |first: &str, second: &str| if first.is_empty() { second.to_owned() } else { first.to_owned() };
+    let or = |first: &str, second: &str| {
+        if first.is_empty() {
+            second.to_owned()
+        } else {
+            first.to_owned()
+        }
+    };
     for part in parts {
         let (field, value) = match part {
             Part::Text(text) => {
@@ -126,8 +159,9 @@ fn by_template(parts: &[Part], source: &SourceTable<'_>, topic: Option<&str>) ->
             Part::Topic => ("topic", topic.unwrap_or_default().to_owned()),
         };
         if value.is_empty() {
-            return Err(Reason::Envelope
-                .because(format!("the `table` setting uses {{{field}}}, which the message does not give")));
+            return Err(Reason::Envelope.because(format!(
+                "the `table` setting uses {{{field}}}, which the message does not give"
+            )));
         }
         name.push_str(&value);
         origin.push(value);
@@ -137,26 +171,43 @@ fn by_template(parts: &[Part], source: &SourceTable<'_>, topic: Option<&str>) ->
 
 /// The part of an origin that names a table.
 pub fn without_server(origin: &str) -> &str {
-    origin.rsplit_once(ON_SERVER).map_or(origin, |(table, _)| table)
+    origin
+        .rsplit_once(ON_SERVER)
+        .map_or(origin, |(table, _)| table)
 }
 
 /// A name that any source can have. One that would be reserved or too long ends in a hash of the source's.
 fn own_name(source: &str) -> String {
     let name = lower_case_name(&spelled_in_ascii(source));
     table_name(&name).unwrap_or_else(|_| {
-        let lead = if name.starts_with(|first| first != '_') { "" } else { "t" };
+        let lead = if name.starts_with(|first| first != '_') {
+            ""
+        } else {
+            "t"
+        };
         with_hash(&format!("{lead}{name}"), source, LONGEST_NAME)
     })
 }
 
 fn lower_case_name(source: &str) -> String {
-    source.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' }).collect()
+    source
+        .chars()
+        .map(|c| {
+            if c.is_ascii_alphanumeric() {
+                c.to_ascii_lowercase()
+            } else {
+                '_'
+            }
+        })
+        .collect()
 }
 
 fn table_name(source: &str) -> Result<String, String> {
     let name = lower_case_name(source);
     if name.is_empty() || name.len() > LONGEST_NAME {
-        return Err(format!("a table name must have 1 to {LONGEST_NAME} characters"));
+        return Err(format!(
+            "a table name must have 1 to {LONGEST_NAME} characters"
+        ));
     }
     // Readers skip directories that start with `_`.
     if name.starts_with('_') || name == "dead_letters" {

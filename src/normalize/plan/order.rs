@@ -21,16 +21,25 @@ impl Stamps {
     /// The stamp of the next row. `sent` is the producer's own time of sending, in microseconds, and `changed` is the
     /// source's time of the change, in milliseconds.
     #[inline]
-    pub(in crate::normalize) fn next(&mut self, message: &Message<'_>, sent: Option<i64>, changed: Option<i64>) -> i64 {
+    pub(in crate::normalize) fn next(
+        &mut self,
+        message: &Message<'_>,
+        sent: Option<i64>,
+        changed: Option<i64>,
+    ) -> i64 {
         // One time from the future would put every later row of its partition there.
-        let limit = message.now.map_or(i64::MAX, |now| micros(now + CLOCK_SKEW_MILLIS));
+        let limit = message
+            .now
+            .map_or(i64::MAX, |now| micros(now + CLOCK_SKEW_MILLIS));
         let is_credible = |time: &i64| (1..=limit).contains(time);
         let timestamp = message.is_timestamped.then_some(message.time);
         let own = sent
             .filter(is_credible)
             .or_else(|| timestamp.map(micros).filter(is_credible))
             .or_else(|| Some(micros(changed.unwrap_or(message.time))).filter(is_credible));
-        let stamp = own.max(self.latest).unwrap_or_else(|| micros(message.now.unwrap_or(0)));
+        let stamp = own
+            .max(self.latest)
+            .unwrap_or_else(|| micros(message.now.unwrap_or(0)));
         self.latest = Some(stamp);
         self.first.get_or_insert(stamp);
         stamp
@@ -38,8 +47,15 @@ impl Stamps {
 
     /// For a message that follows a row with the stamp `previous`, or the one that the message itself names.
     pub(in crate::normalize) fn after(previous: Option<i64>, message: &Message<'_>) -> Self {
-        let named = if let Stamp::After(stamp) = message.stamp { stamp } else { None };
-        Self { latest: previous.max(named), first: None }
+        let named = if let Stamp::After(stamp) = message.stamp {
+            stamp
+        } else {
+            None
+        };
+        Self {
+            latest: previous.max(named),
+            first: None,
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Finds the renames between two lists of columns that a source has declared.
 
-use crate::normalize::schema::{Declaration, DeclaredColumn, Rename, same_ignoring_case};
+use crate::table::{Declaration, DeclaredColumn, Rename, same_ignoring_case};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Renames {
@@ -14,12 +14,18 @@ pub fn between(older: &Declaration, newer: &Declaration) -> Renames {
     let (old, new) = (source_columns(older), source_columns(newer));
     let mut renames = Renames::default();
     let (mut old_start, mut new_start) = (0, 0);
-    for (old_end, new_end) in unmoved(old, new).into_iter().chain([(old.len(), new.len())]) {
+    for (old_end, new_end) in unmoved(old, new)
+        .into_iter()
+        .chain([(old.len(), new.len())])
+    {
         let (gone, come) = (&old[old_start..old_end], &new[new_start..new_end]);
         // New columns come last, so there a drop and an add take each other's place.
         let is_last = old_end == old.len();
         for (gone_column, come_column) in gone.iter().zip(come) {
-            let rename = Rename { old: gone_column.name.clone(), new: come_column.name.clone() };
+            let rename = Rename {
+                old: gone_column.name.clone(),
+                new: come_column.name.clone(),
+            };
             let is_same_type = gone_column.ty == come_column.ty;
             let is_new_name = older.column(&come_column.name).is_none();
             if is_same_type && is_new_name && !is_last && gone.len() == come.len() {
@@ -35,16 +41,27 @@ pub fn between(older: &Declaration, newer: &Declaration) -> Renames {
 
 /// Without the fields that Debezium's transforms append, which would hide that a column is the last.
 fn source_columns(declaration: &Declaration) -> &[DeclaredColumn] {
-    let appended = declaration.columns.iter().rev().take_while(|column| column.name.starts_with("__")).count();
+    let appended = declaration
+        .columns
+        .iter()
+        .rev()
+        .take_while(|column| column.name.starts_with("__"))
+        .count();
     &declaration.columns[..declaration.columns.len() - appended]
 }
 
 /// The places in both lists of the most columns that have kept their order. Of two columns that have passed each
 /// other, the one that now comes first has stayed, since new columns come last.
 fn unmoved(old: &[DeclaredColumn], new: &[DeclaredColumn]) -> Vec<(usize, usize)> {
-    let place_in_old = |name: &str| old.iter().position(|column| same_ignoring_case(&column.name, name));
-    let shared: Vec<(usize, usize)> =
-        new.iter().enumerate().filter_map(|(place, column)| Some((place_in_old(&column.name)?, place))).collect();
+    let place_in_old = |name: &str| {
+        old.iter()
+            .position(|column| same_ignoring_case(&column.name, name))
+    };
+    let shared: Vec<(usize, usize)> = new
+        .iter()
+        .enumerate()
+        .filter_map(|(place, column)| Some((place_in_old(&column.name)?, place)))
+        .collect();
     // For each shared column, the length of the longest ordered run that starts with it.
     let mut lengths = vec![1; shared.len()];
     for start in (0..shared.len()).rev() {
@@ -70,15 +87,27 @@ mod tests {
     fn list(text: &str) -> Declaration {
         let column = |word: &str| {
             let (name, ty) = word.split_once(':').unwrap_or((word, "string"));
-            DeclaredColumn { name: name.into(), ty: ty.into(), default: None, field: None }
+            DeclaredColumn {
+                name: name.into(),
+                ty: ty.into(),
+                default: None,
+                field: None,
+            }
         };
-        Declaration { columns: text.split(' ').map(column).collect(), ..Declaration::default() }
+        Declaration {
+            columns: text.split(' ').map(column).collect(),
+            ..Declaration::default()
+        }
     }
 
     #[test]
     fn a_rename_is_certain_only_in_the_same_inner_place_with_the_same_type() {
-        let spelled =
-            |renames: &[Rename]| renames.iter().map(|it| format!("{}>{}", it.old, it.new)).collect::<String>();
+        let spelled = |renames: &[Rename]| {
+            renames
+                .iter()
+                .map(|it| format!("{}>{}", it.old, it.new))
+                .collect::<String>()
+        };
         for (older, newer, certain, possible) in [
             ("id a z", "id b z", "a>b", ""),
             ("a b z", "c d z y", "a>cb>d", ""),
@@ -94,7 +123,11 @@ mod tests {
             ("id a z", "id A z", "", ""),
         ] {
             let found = between(&list(older), &list(newer));
-            assert_eq!([spelled(&found.certain), spelled(&found.possible)], [certain, possible], "{older} to {newer}");
+            assert_eq!(
+                [spelled(&found.certain), spelled(&found.possible)],
+                [certain, possible],
+                "{older} to {newer}"
+            );
         }
     }
 }

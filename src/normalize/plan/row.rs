@@ -1,11 +1,11 @@
 //! One row's bytes: the columns in schema order, then the meta columns.
 
 use super::bind::{Bound, Plan};
-use crate::normalize::binary::{put_bytes, put_long, put_prefixed};
+use crate::avro::binary::{put_bytes, put_long, put_prefixed};
 use crate::normalize::change::{Change, Context, Origin};
 use crate::normalize::coerce::{Coercer, Fault};
-use crate::normalize::schema::{Field, Table};
 use crate::normalize::syntax::Value;
+use crate::table::{Field, Table};
 
 pub struct RowWriter<'r, 'a> {
     pub context: &'r Context<'a>,
@@ -18,18 +18,48 @@ pub struct RowWriter<'r, 'a> {
 impl RowWriter<'_, '_> {
     /// Returns how many times were cut, or the column at fault.
     #[inline]
-    pub fn write(&self, out: &mut Vec<u8>, time: i64, row: i64, order: Option<i64>) -> Result<u64, (usize, Fault)> {
-        let Context { arena, rules, allowance, .. } = *self.context;
-        let mut coercer =
-            Coercer { arena, allowance, dialect: self.change.dialect, zone: rules.zone.as_ref(), out, cut_times: 0 };
+    pub fn write(
+        &self,
+        out: &mut Vec<u8>,
+        time: i64,
+        row: i64,
+        order: Option<i64>,
+    ) -> Result<u64, (usize, Fault)> {
+        let Context {
+            arena,
+            rules,
+            allowance,
+            ..
+        } = *self.context;
+        let mut coercer = Coercer {
+            arena,
+            allowance,
+            dialect: self.change.dialect,
+            zone: rules.zone.as_ref(),
+            out,
+            cut_times: 0,
+        };
         let mut is_complete = true;
-        let columns = self.table.schema.fields().iter().zip(&self.plan.columns).zip(self.cells);
+        let columns = self
+            .table
+            .schema
+            .fields()
+            .iter()
+            .zip(&self.plan.columns)
+            .zip(self.cells);
         for (index, ((field, column), cell)) in columns.enumerate() {
             let written = match cell {
-                Some(bound) if !matches!(bound.node.value(), Value::Unsent) => {
-                    coercer.write(bound.node, self.plan.encoding(*bound), &field.slot, column.usage)
-                }
-                None if let Some(default) = column.default.as_ref().filter(|_| !self.change.op.removes()) => {
+                Some(bound) if !matches!(bound.node.value(), Value::Unsent) => coercer.write(
+                    bound.node,
+                    self.plan.encoding(*bound),
+                    &field.slot,
+                    column.usage,
+                ),
+                None if let Some(default) = column
+                    .default
+                    .as_ref()
+                    .filter(|_| !self.change.op.removes()) =>
+                {
                     coercer.out.extend_from_slice(default);
                     Ok(())
                 }
@@ -65,7 +95,11 @@ impl RowWriter<'_, '_> {
         text(out, change.position);
         let mut missing = self.missing();
         // A truncate has no columns to send.
-        let first = if is_complete || change.image.is_null() { None } else { missing.next() };
+        let first = if is_complete || change.image.is_null() {
+            None
+        } else {
+            missing.next()
+        };
         if let Some(first) = branch(out, first) {
             put_prefixed(out, |out| {
                 out.extend_from_slice(first.name.as_bytes());
@@ -86,11 +120,15 @@ impl RowWriter<'_, '_> {
         let columns = &self.plan.columns;
         let is_unknown = |index: usize| match self.cells[index] {
             Some(bound) => matches!(bound.node.value(), Value::Unsent),
-            None => !self.change.is_whole && (columns[index].default.is_none() || self.change.op.removes()),
+            None => {
+                !self.change.is_whole
+                    && (columns[index].default.is_none() || self.change.op.removes())
+            }
         };
         let fields = self.table.schema.fields().iter().zip(columns).enumerate();
         fields.filter_map(move |(index, (field, column))| {
-            let is_missing = is_unknown(index) && column.siblings.iter().all(|&sibling| is_unknown(sibling));
+            let is_missing =
+                is_unknown(index) && column.siblings.iter().all(|&sibling| is_unknown(sibling));
             (is_missing && !column.is_retired).then_some(field)
         })
     }

@@ -7,13 +7,14 @@ use foldhash::HashMap;
 
 use super::bind::{Bound, Plan, Unbound};
 use super::columns::may_be_changed_number;
-use super::grow::{self, halt};
+use super::grow;
+use super::grow::halt;
 use crate::normalize::change::{Change, Context};
 use crate::normalize::coerce::Fault;
 use crate::normalize::encoding::Encoding;
-use crate::normalize::schema::{Basis, Null, Table};
 use crate::normalize::syntax::Node;
 use crate::normalize::{Need, Outcome, Reason, Rejection, Stop};
+use crate::table::{Basis, Null, Table};
 
 /// Plans kept for one table. Past this they are compiled anew.
 const PLANS: usize = 256;
@@ -37,14 +38,21 @@ impl<'a> SlowPath<'_, 'a> {
         if to == **self.table {
             Ok(())
         } else {
-            Err(Need::Growth { from: Some(Arc::clone(self.table)), to: Arc::new(to) }.into())
+            Err(Need::Growth {
+                from: Some(Arc::clone(self.table)),
+                to: Arc::new(to),
+            }
+            .into())
         }
     }
 
     #[inline]
     pub fn plan<'p>(&self, plans: &'p mut Plans) -> Outcome<&'p mut Plan> {
         let change = self.change;
-        let id = (change.encoding.shape().map_or(0, |shape| shape.id), std::ptr::from_ref(change.dialect).addr());
+        let id = (
+            change.encoding.shape().map_or(0, |shape| shape.id),
+            std::ptr::from_ref(change.dialect).addr(),
+        );
         if plans.len() > PLANS {
             plans.clear();
         }
@@ -69,24 +77,40 @@ impl<'a> SlowPath<'_, 'a> {
             *plan = Plan::new(self.table, self.context.rules, self.change);
         }
         plan.accept(self.table, self.context.rules, self.change);
-        plan.bind(self.context.arena, self.change.image).map_err(|unbound| {
-            let column = if let Unbound::Twice(name) = unbound { Some(name.to_owned()) } else { None };
-            Box::new(Stop::Reject(Rejection {
-                reason: Reason::Value,
-                column,
-                detail: "the row has it twice".to_owned(),
-            }))
-        })
+        plan.bind(self.context.arena, self.change.image)
+            .map_err(|unbound| {
+                let column = if let Unbound::Twice(name) = unbound {
+                    Some(name.to_owned())
+                } else {
+                    None
+                };
+                Box::new(Stop::Reject(Rejection {
+                    reason: Reason::Value,
+                    column,
+                    detail: "the row has it twice".to_owned(),
+                }))
+            })
     }
 
     #[cold]
-    pub fn explain(&self, plan: &Plan, column: usize, cell: Option<Bound<'_>>, fault: Fault) -> Box<Stop> {
+    pub fn explain(
+        &self,
+        plan: &Plan,
+        column: usize,
+        cell: Option<Bound<'_>>,
+        fault: Fault,
+    ) -> Box<Stop> {
         let field = &self.table.schema.fields()[column];
-        let (name, ty, table) =
-            (cell.map_or(field.source_name(), |bound| bound.node.key()), &field.slot.ty, &self.table.name);
+        let (name, ty, table) = (
+            cell.map_or(field.source_name(), |bound| bound.node.key()),
+            &field.slot.ty,
+            &self.table.name,
+        );
         let fault = match fault {
             // One document says nothing of the next, so no setting would mend it.
-            Fault::NoUnit | Fault::NoMeaning if self.change.dialect.is_schemaless && field.basis != Basis::Fixed => {
+            Fault::NoUnit | Fault::NoMeaning
+                if self.change.dialect.is_schemaless && field.basis != Basis::Fixed =>
+            {
                 Fault::Misfit("the value is of another type")
             }
             fault => fault,

@@ -3,8 +3,8 @@
 use crate::normalize::Rules;
 use crate::normalize::encoding::Encoding;
 use crate::normalize::rules::ColumnRule;
-use crate::normalize::schema::{Basis, Declaration, Field, Record, Table, Type};
 use crate::normalize::syntax::Node;
+use crate::table::{Basis, Declaration, Field, Record, Table, Type};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -25,7 +25,9 @@ impl Targets<'_> {
     /// Where the source column `name` goes, and its rule. `names` are those that came in the same row.
     pub fn find(self, name: &str, names: &[&str], declared: &Encoding) -> (Target, Option<usize>) {
         let (record, rules) = (&self.table.schema.record, self.rules);
-        let listed = self.declaration.and_then(|list| list.columns.iter().find(|column| column.name == name));
+        let listed = self
+            .declaration
+            .and_then(|list| list.columns.iter().find(|column| column.name == name));
         let own = listed
             .and_then(|column| record.index_of(column.field.as_deref()?))
             .or_else(|| record.claim(name, names))
@@ -35,15 +37,23 @@ impl Targets<'_> {
         let is_given_away = |index: usize| rules.gives_name(record.fields[index].first_name());
         let index = match rule {
             Some(rule) if rule.drops() => return (Target::Dropped, rule_index),
-            Some(rule) if let Some(new_name) = &rule.name => {
-                record.fields.iter().position(|field| field.name.eq_ignore_ascii_case(new_name))
-            }
+            Some(rule) if let Some(new_name) = &rule.name => record
+                .fields
+                .iter()
+                .position(|field| field.name.eq_ignore_ascii_case(new_name)),
             _ => own.filter(|&index| !is_given_away(index)).or_else(|| {
-                let is_displaced = |field: &Field| field.name != name && field.source_name() == name;
-                (0..record.fields.len()).find(|&index| is_displaced(&record.fields[index]) && !is_given_away(index))
+                let is_displaced =
+                    |field: &Field| field.name != name && field.source_name() == name;
+                (0..record.fields.len())
+                    .find(|&index| is_displaced(&record.fields[index]) && !is_given_away(index))
             }),
         };
-        (index.map_or(Target::New, |index| Target::Field(self.holder(record, index, rule, declared))), rule_index)
+        (
+            index.map_or(Target::New, |index| {
+                Target::Field(self.holder(record, index, rule, declared))
+            }),
+            rule_index,
+        )
     }
 
     /// A rule follows its column through renames.
@@ -60,13 +70,23 @@ impl Targets<'_> {
         let mut others = self.table.history.other_names(name);
         others.extend(own.and_then(|rule| rules.columns[rule].was.as_deref()));
         let inherited = || others.iter().find_map(|other| rules.column(other, None));
-        own.filter(|&rule| rules.columns[rule].shapes_values()).or_else(inherited).or(own)
+        own.filter(|&rule| rules.columns[rule].shapes_values())
+            .or_else(inherited)
+            .or(own)
     }
 
     /// Of the fields that a column has had under one name, the newest that takes the source's values as they come.
-    fn holder(self, record: &Record, index: usize, rule: Option<&ColumnRule>, declared: &Encoding) -> usize {
+    fn holder(
+        self,
+        record: &Record,
+        index: usize,
+        rule: Option<&ColumnRule>,
+        declared: &Encoding,
+    ) -> usize {
         let mut candidates = record.fields_of(index);
-        candidates.retain(|&other| record.fields[other].source_name() == record.fields[index].source_name());
+        candidates.retain(|&other| {
+            record.fields[other].source_name() == record.fields[index].source_name()
+        });
         if candidates.len() == 1 {
             return index;
         }
@@ -78,7 +98,13 @@ impl Targets<'_> {
             // A bare number or text has no unit or scale, so it cannot go to a field that a schema has typed.
             let needs_schema = field.basis == Basis::Declared && field.slot.ty != Type::String;
             let is_refused = matches!(encoding, Encoding::Untyped) && needs_schema;
-            (!is_refused && self.rules.evolver.fit(&mut field, encoding, Node::NULL).is_ok()).then_some(field)
+            (!is_refused
+                && self
+                    .rules
+                    .evolver
+                    .fit(&mut field, encoding, Node::NULL)
+                    .is_ok())
+            .then_some(field)
         };
         let newest_first = || candidates.iter().rev().copied();
         newest_first()

@@ -5,8 +5,8 @@ use super::grow::halt;
 use super::target::{Target, Targets};
 use crate::normalize::change::Change;
 use crate::normalize::encoding::Encoding;
-use crate::normalize::schema::{Table, same_ignoring_case};
 use crate::normalize::{Outcome, Rules};
+use crate::table::{Table, same_ignoring_case};
 
 /// Names this short differ in one letter too often for that to mean a typo.
 const SHORTEST_NEAR_MISS: usize = 3;
@@ -23,8 +23,15 @@ pub fn check(
     if table.history.withheld.is_empty() && !rules.columns.iter().any(|rule| rule.drops()) {
         return Ok(());
     }
-    let targets = Targets { table, rules, declaration: place.map(|place| &table.history.declarations[place]) };
-    let found: Vec<_> = names.iter().map(|name| (*name, targets.find(name, names, &Encoding::Untyped))).collect();
+    let targets = Targets {
+        table,
+        rules,
+        declaration: place.map(|place| &table.history.declarations[place]),
+    };
+    let found: Vec<_> = names
+        .iter()
+        .map(|name| (*name, targets.find(name, names, &Encoding::Untyped)))
+        .collect();
     let mut undecided = Vec::new();
     for (name, (target, rule)) in found {
         let withheld = &mut table.history.withheld;
@@ -39,7 +46,9 @@ pub fn check(
     }
     for (name, target) in undecided {
         let why = was_withheld(table, name)
-            .or_else(|| (target == Target::New).then(|| may_replace(table, rules, change, names, place))?)
+            .or_else(|| {
+                (target == Target::New).then(|| may_replace(table, rules, change, names, place))?
+            })
             .or_else(|| near_miss(table, rules, name).filter(|_| !change.op.removes()));
         if let Some(why) = why {
             return Err(halt(format!(
@@ -56,7 +65,12 @@ fn was_withheld(table: &Table, name: &str) -> Option<String> {
     let mut names = table.history.other_names(name);
     names.push(name);
     let is_it = |withheld: &String| names.iter().any(|name| same_ignoring_case(withheld, name));
-    table.history.withheld.iter().any(is_it).then(|| "has been kept out of it so far".to_owned())
+    table
+        .history
+        .withheld
+        .iter()
+        .any(is_it)
+        .then(|| "has been kept out of it so far".to_owned())
 }
 
 /// Whether a dropped column has gone just as a new one comes.
@@ -70,28 +84,55 @@ fn may_replace(
     let history = &table.history;
     let is_among = |name: &str| names.iter().any(|other| same_ignoring_case(other, name));
     // A list with nothing before it is compared with the one after it, which another partition delivered first.
-    let neighbour = place.and_then(|place| history.declarations.get(place.checked_sub(1).unwrap_or(1)));
-    let targets = Targets { table, rules, declaration: None };
+    let neighbour =
+        place.and_then(|place| history.declarations.get(place.checked_sub(1).unwrap_or(1)));
+    let targets = Targets {
+        table,
+        rules,
+        declaration: None,
+    };
     let gone = history.withheld.iter().find(|name| {
-        let is_ruled = targets.rule(name, &[], None).is_some_and(|rule| rules.columns[rule].drops());
+        let is_ruled = targets
+            .rule(name, &[], None)
+            .is_some_and(|rule| rules.columns[rule].drops());
         let was_there = neighbour.is_none_or(|list| list.column(name).is_some());
-        is_ruled && was_there && !is_among(name) && !history.other_names(name).into_iter().any(is_among)
+        is_ruled
+            && was_there
+            && !is_among(name)
+            && !history.other_names(name).into_iter().any(is_among)
     });
     let gone = gone.filter(|_| !change.op.removes())?;
-    Some(format!("came just as the dropped column {gone} went, so it may be that column under a new name"))
+    Some(format!(
+        "came just as the dropped column {gone} went, so it may be that column under a new name"
+    ))
 }
 
 fn near_miss(table: &Table, rules: &Rules, name: &str) -> Option<String> {
-    let letters = |name: &str| name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect();
+    let letters = |name: &str| {
+        name.chars()
+            .filter(|c| c.is_alphanumeric())
+            .flat_map(char::to_lowercase)
+            .collect()
+    };
     let own: String = letters(name);
     let rule = rules.columns.iter().find(|rule| {
-        let was_matched = || table.history.withheld.iter().any(|known| same_ignoring_case(known, &rule.column));
+        let was_matched = || {
+            table
+                .history
+                .withheld
+                .iter()
+                .any(|known| same_ignoring_case(known, &rule.column))
+        };
         let is_near = || {
             let ruled: String = letters(&rule.column);
             let shorter = own.chars().count().min(ruled.chars().count());
-            own == ruled || (shorter >= SHORTEST_NEAR_MISS && strsim::osa_distance(&own, &ruled) == 1)
+            own == ruled
+                || (shorter >= SHORTEST_NEAR_MISS && strsim::osa_distance(&own, &ruled) == 1)
         };
         rule.drops() && !rule.has_matched() && !was_matched() && is_near()
     })?;
-    Some(format!("is spelled almost like `columns.{}`, which drops a column and has matched none", rule.column))
+    Some(format!(
+        "is spelled almost like `columns.{}`, which drops a column and has matched none",
+        rule.column
+    ))
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 
-use super::avro_schema::{AvroSchema, Kind};
 use super::tape::{Node, Tape, Value};
-use crate::normalize::binary::{Corrupt, Reader};
+use crate::avro::binary::{Corrupt, Reader};
+use crate::avro::schema::{AvroSchema, Kind};
 use crate::normalize::{BatchSchema, Outcome, Reason, Stop, limits, scan};
 
 /// The schema that Avro data was written with.
@@ -48,12 +48,23 @@ impl WriterSchema {
     pub fn parse(source: BatchSchema) -> anyhow::Result<Self> {
         let parsed = AvroSchema::parse(&source.text, &source.references)?;
         let fields = parsed.types.iter().map(|ty| match &ty.kind {
-            Kind::Record(fields) => {
-                fields.iter().map(|field| (field.source_name.as_str().into(), Step::of(&parsed, field.ty))).collect()
-            }
+            Kind::Record(fields) => fields
+                .iter()
+                .map(|field| {
+                    (
+                        field.source_name.as_str().into(),
+                        Step::of(&parsed, field.ty),
+                    )
+                })
+                .collect(),
             _ => Vec::new(),
         });
-        Ok(Self { root: Step::of(&parsed, parsed.root), fields: fields.collect(), parsed, source })
+        Ok(Self {
+            root: Step::of(&parsed, parsed.root),
+            fields: fields.collect(),
+            parsed,
+            source,
+        })
     }
 
     /// The length of the first datum in `bytes`.
@@ -64,12 +75,20 @@ impl WriterSchema {
     }
 
     /// Reads bytes that must be exactly one datum.
-    pub(in crate::normalize) fn read<'a>(&'a self, arena: &'a Bump, bytes: &'a [u8]) -> Outcome<Node<'a>> {
-        let (mut reader, mut tape) = (Reader(bytes), Tape::new(arena, (bytes.len() / 2).clamp(16, 128)));
+    pub(in crate::normalize) fn read<'a>(
+        &'a self,
+        arena: &'a Bump,
+        bytes: &'a [u8],
+    ) -> Outcome<Node<'a>> {
+        let (mut reader, mut tape) = (
+            Reader(bytes),
+            Tape::new(arena, (bytes.len() / 2).clamp(16, 128)),
+        );
         self.value(&self.root, "", &mut reader, &mut tape, 0)?;
         // Console tools add a line end. Anything else left over means that this is not the writer's schema.
         if !matches!(reader.0, b"" | b"\n" | b"\r\n") {
-            return Err(Reason::Malformed.because(format!("{} bytes follow the Avro record", reader.0.len())));
+            return Err(Reason::Malformed
+                .because(format!("{} bytes follow the Avro record", reader.0.len())));
         }
         Ok(tape.finish())
     }
@@ -99,7 +118,11 @@ impl WriterSchema {
                 let opened = tape.next_index();
                 tape.push_branch(
                     key,
-                    if matches!(step, Step::Array(_)) { Value::Array } else { Value::Object },
+                    if matches!(step, Step::Array(_)) {
+                        Value::Array
+                    } else {
+                        Value::Object
+                    },
                     branch as u16,
                 );
                 *reader = self.members(step, *reader, tape, depth + 1)?;
@@ -128,7 +151,11 @@ impl WriterSchema {
                 while let count @ 1.. = reader.block()? {
                     for _ in 0..count {
                         tape.check_limits(depth)?;
-                        let key = if matches!(step, Step::Map(_)) { text(&mut reader)? } else { "" };
+                        let key = if matches!(step, Step::Map(_)) {
+                            text(&mut reader)?
+                        } else {
+                            ""
+                        };
                         self.value(item, key, &mut reader, tape, depth)?;
                     }
                 }
@@ -139,8 +166,17 @@ impl WriterSchema {
     }
 
     /// `values` counts down, because an array of nulls can claim any length in a few bytes.
-    fn skip(&self, step: &Step, reader: &mut Reader<'_>, depth: usize, values: &mut usize) -> Result<(), Corrupt> {
-        *values = values.checked_sub(1).filter(|_| depth <= limits::DEPTH).ok_or(Corrupt)?;
+    fn skip(
+        &self,
+        step: &Step,
+        reader: &mut Reader<'_>,
+        depth: usize,
+        values: &mut usize,
+    ) -> Result<(), Corrupt> {
+        *values = values
+            .checked_sub(1)
+            .filter(|_| depth <= limits::DEPTH)
+            .ok_or(Corrupt)?;
         match step.resolve(reader)?.0 {
             Step::Null | Step::Union(_) => Ok(()),
             Step::Boolean => reader.take(1).map(drop),
@@ -149,9 +185,9 @@ impl WriterSchema {
             Step::Double => reader.take(8).map(drop),
             Step::Bytes | Step::String => reader.bytes().map(drop),
             Step::Fixed(size) => reader.take(*size).map(drop),
-            Step::Record(ty) => {
-                self.fields[*ty].iter().try_for_each(|(_, field)| self.skip(field, reader, depth + 1, values))
-            }
+            Step::Record(ty) => self.fields[*ty]
+                .iter()
+                .try_for_each(|(_, field)| self.skip(field, reader, depth + 1, values)),
             step @ (Step::Array(item) | Step::Map(item)) => {
                 while let count @ 1.. = reader.block()? {
                     for _ in 0..count {
@@ -182,14 +218,21 @@ impl Step {
             Kind::Record(_) => Self::Record(ty),
             Kind::Array(item) => Self::Array(Box::new(Self::of(schema, *item))),
             Kind::Map(value) => Self::Map(Box::new(Self::of(schema, *value))),
-            Kind::Union(branches) => Self::Union(branches.iter().map(|&branch| Self::of(schema, branch)).collect()),
+            Kind::Union(branches) => Self::Union(
+                branches
+                    .iter()
+                    .map(|&branch| Self::of(schema, branch))
+                    .collect(),
+            ),
         }
     }
 
     /// The step for the next value, and its branch if it is in a union.
     #[inline(always)]
     fn resolve(&self, reader: &mut Reader<'_>) -> Result<(&Self, usize), Corrupt> {
-        let Self::Union(branches) = self else { return Ok((self, 0)) };
+        let Self::Union(branches) = self else {
+            return Ok((self, 0));
+        };
         let branch = reader.size()?;
         Ok((branches.get(branch).ok_or(Corrupt)?, branch))
     }
@@ -203,5 +246,6 @@ fn text<'a>(reader: &mut Reader<'a>) -> Outcome<&'a str> {
         // SAFETY: ASCII is UTF-8. The full check takes several times as long on short strings.
         return Ok(unsafe { str::from_utf8_unchecked(bytes) });
     }
-    simdutf8::basic::from_utf8(bytes).map_err(|_| Reason::Malformed.because("an Avro string is not UTF-8"))
+    simdutf8::basic::from_utf8(bytes)
+        .map_err(|_| Reason::Malformed.because("an Avro string is not UTF-8"))
 }

@@ -30,7 +30,10 @@ pub fn unwrap<'a>(arena: &'a Bump, root: Node<'a>) -> Node<'a> {
 
 #[inline]
 fn only_member(node: Node<'_>) -> Option<Node<'_>> {
-    node.as_object()?.children().next().filter(|first| first.size() + 1 == node.size())
+    node.as_object()?
+        .children()
+        .next()
+        .filter(|first| first.size() + 1 == node.size())
 }
 
 fn is_type_name(name: &str) -> bool {
@@ -52,7 +55,9 @@ fn scalar_hint(inner: Node<'_>) -> Option<Hint> {
 
 /// The value that `node` wraps, else `node` itself.
 fn branch(node: Node<'_>) -> (Node<'_>, Hint) {
-    let Some(inner) = only_member(node) else { return (node, Hint::None) };
+    let Some(inner) = only_member(node) else {
+        return (node, Hint::None);
+    };
     match (inner.key(), inner.value()) {
         _ if let Some(hint) = scalar_hint(inner) => (inner, hint),
         ("array", Value::Array) | ("map", Value::Object) => (inner, Hint::None),
@@ -65,13 +70,27 @@ fn branch(node: Node<'_>) -> (Node<'_>, Hint) {
 fn copy<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, hint: Hint) {
     match node.value() {
         Value::Text(text) if hint == Hint::Bytes => {
-            tape.push_hinted(key, decode_latin1(arena, text).map_or(Value::Text(text), Value::Bytes), hint);
+            tape.push_hinted(
+                key,
+                decode_latin1(arena, text).map_or(Value::Text(text), Value::Bytes),
+                hint,
+            );
         }
         carrier @ (Value::Object | Value::Array) => {
             // Bytes outside a union look like text, but two of Debezium's records are known to hold some.
-            let is_decimal = node.size() == 3 && node.at("scale").int().is_some() && node.at("value").text().is_some();
+            let is_decimal = node.size() == 3
+                && node.at("scale").int().is_some()
+                && node.at("value").text().is_some();
             let is_geometry = node.get("srid").is_some();
-            let opened = tape.open(key, carrier, if is_decimal { Hint::VariableDecimal } else { Hint::None });
+            let opened = tape.open(
+                key,
+                carrier,
+                if is_decimal {
+                    Hint::VariableDecimal
+                } else {
+                    Hint::None
+                },
+            );
             for child in node.children() {
                 let (value, hint) = match child.key() {
                     "value" if is_decimal => (child, Hint::Bytes),

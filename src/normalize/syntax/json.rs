@@ -10,8 +10,8 @@ use super::Source;
 use super::json_keys::{KnownKeys, Place};
 use super::tape::{Node, Tape, Value};
 use crate::normalize::encoding::Hint;
-use crate::normalize::scan::{self, Lanes};
-use crate::normalize::{KEPT_BYTES, Outcome, Reason, Stop};
+use crate::normalize::scan::Lanes;
+use crate::normalize::{KEPT_BYTES, Outcome, Reason, Stop, scan};
 
 /// Longer numbers are left to the tokenizer, which has a limit for them.
 const VERBATIM_DIGITS: usize = 64;
@@ -32,23 +32,36 @@ pub struct JsonReader<'a> {
 
 impl<'a> JsonReader<'a> {
     pub fn new(arena: &'a Bump, bytes: &'a [u8]) -> Outcome<Self> {
-        let text = simdutf8::basic::from_utf8(bytes).map_err(|_| Reason::Malformed.because("the JSON is not UTF-8"))?;
-        Ok(Self::from_text(arena, text.strip_prefix('\u{feff}').unwrap_or(text)))
+        let text = simdutf8::basic::from_utf8(bytes)
+            .map_err(|_| Reason::Malformed.because("the JSON is not UTF-8"))?;
+        Ok(Self::from_text(
+            arena,
+            text.strip_prefix('\u{feff}').unwrap_or(text),
+        ))
     }
 
     /// For the value of one member, cut out of a message's root.
     pub fn for_member(arena: &'a Bump, bytes: &'a [u8]) -> Option<Self> {
-        Some(Self { depth: 1, ..Self::from_text(arena, simdutf8::basic::from_utf8(bytes).ok()?) })
+        Some(Self {
+            depth: 1,
+            ..Self::from_text(arena, simdutf8::basic::from_utf8(bytes).ok()?)
+        })
     }
 
     pub fn from_text(arena: &'a Bump, text: &'a str) -> Self {
-        Self { source: Source { arena, text }, rest: text, depth: 0 }
+        Self {
+            source: Source { arena, text },
+            rest: text,
+            depth: 0,
+        }
     }
 
     /// For input that must be exactly one value.
     pub fn only_value(mut self) -> Outcome<Node<'a>> {
         let (node, _) = self.next()?;
-        tokenizer(self.rest).finish().map_err(|error| malformed(self.source, self.rest, error))?;
+        tokenizer(self.rest)
+            .finish()
+            .map_err(|error| malformed(self.source, self.rest, error))?;
         Ok(node)
     }
 
@@ -97,7 +110,13 @@ struct Walk<'a, 'k> {
 
 impl<'a> Walk<'a, '_> {
     #[inline(always)]
-    fn value(&mut self, rest: &'a str, key: &'a str, place: Place, depth: usize) -> Outcome<&'a str> {
+    fn value(
+        &mut self,
+        rest: &'a str,
+        key: &'a str,
+        place: Place,
+        depth: usize,
+    ) -> Outcome<&'a str> {
         match verbatim(rest, |value| self.tape.push(key, value)) {
             Some(rest) => Ok(rest),
             None => self.tokenize(rest, key, place, depth),
@@ -105,7 +124,13 @@ impl<'a> Walk<'a, '_> {
     }
 
     #[inline(never)]
-    fn tokenize(&mut self, rest: &'a str, key: &'a str, place: Place, depth: usize) -> Outcome<&'a str> {
+    fn tokenize(
+        &mut self,
+        rest: &'a str,
+        key: &'a str,
+        place: Place,
+        depth: usize,
+    ) -> Outcome<&'a str> {
         let (mut jiter, source) = (tokenizer(rest), self.source);
         let malformed = |error| malformed(source, rest, error);
         let peek = jiter.peek().map_err(malformed)?;
@@ -114,7 +139,10 @@ impl<'a> Walk<'a, '_> {
             Peek::Object => return self.object(start, key, place, depth + 1),
             Peek::Array => return self.array(start, key, place, depth + 1),
             Peek::String => return self.string(start, key),
-            Peek::Null => jiter.known_null().map(|()| Value::Null).map_err(malformed)?,
+            Peek::Null => jiter
+                .known_null()
+                .map(|()| Value::Null)
+                .map_err(malformed)?,
             Peek::True | Peek::False => Value::Bool(jiter.known_bool(peek).map_err(malformed)?),
             _ => Value::Number(&start[..jiter.known_number_bytes(peek).map_err(malformed)?.len()]),
         };
@@ -124,7 +152,11 @@ impl<'a> Walk<'a, '_> {
 
     fn string(&mut self, rest: &'a str, key: &'a str) -> Outcome<&'a str> {
         let mut jiter = Jiter::with_tape(rest.as_bytes(), SCRATCH.take());
-        let string = self.source.keep(jiter.known_str().map_err(|error| malformed(self.source, rest, error))?);
+        let string = self.source.keep(
+            jiter
+                .known_str()
+                .map_err(|error| malformed(self.source, rest, error))?,
+        );
         self.tape.push(key, Value::Text(string));
         let rest = &rest[jiter.current_index()..];
         if string.len() < KEPT_BYTES {
@@ -133,7 +165,13 @@ impl<'a> Walk<'a, '_> {
         Ok(rest)
     }
 
-    fn object(&mut self, mut rest: &'a str, key: &'a str, place: Place, depth: usize) -> Outcome<&'a str> {
+    fn object(
+        &mut self,
+        mut rest: &'a str,
+        key: &'a str,
+        place: Place,
+        depth: usize,
+    ) -> Outcome<&'a str> {
         let object = self.tape.open(key, Value::Object, Hint::None);
         self.tape.check_limits(depth)?;
         let mut place = place.first_member();
@@ -159,22 +197,39 @@ impl<'a> Walk<'a, '_> {
     fn key(&mut self, rest: &'a str, place: Place) -> Outcome<(Option<&'a str>, &'a str)> {
         let (mut jiter, source) = (tokenizer(rest), self.source);
         let malformed = |error| malformed(source, rest, error);
-        let key = if place.is_first() { jiter.known_object() } else { jiter.next_key() };
+        let key = if place.is_first() {
+            jiter.known_object()
+        } else {
+            jiter.next_key()
+        };
         let key = key.map_err(malformed)?.map(|key| source.keep(key));
         if let Some(key) = key {
             jiter.peek().map_err(malformed)?;
-            self.keys.note(place, rest.as_bytes(), key, jiter.current_index());
+            self.keys
+                .note(place, rest.as_bytes(), key, jiter.current_index());
         }
         Ok((key, &rest[jiter.current_index()..]))
     }
 
-    fn array(&mut self, mut rest: &'a str, key: &'a str, place: Place, depth: usize) -> Outcome<&'a str> {
+    fn array(
+        &mut self,
+        mut rest: &'a str,
+        key: &'a str,
+        place: Place,
+        depth: usize,
+    ) -> Outcome<&'a str> {
         let array = self.tape.open(key, Value::Array, Hint::None);
         loop {
             self.tape.check_limits(depth)?;
             let mut jiter = tokenizer(rest);
-            let next = if self.tape.next_index() == array + 1 { jiter.known_array() } else { jiter.array_step() };
-            let has_next = next.map_err(|error| malformed(self.source, rest, error))?.is_some();
+            let next = if self.tape.next_index() == array + 1 {
+                jiter.known_array()
+            } else {
+                jiter.array_step()
+            };
+            let has_next = next
+                .map_err(|error| malformed(self.source, rest, error))?
+                .is_some();
             rest = &rest[jiter.current_index()..];
             if !has_next {
                 self.tape.close(array);
@@ -210,7 +265,9 @@ fn verbatim<'a>(text: &'a str, take: impl FnOnce(Value<'a>)) -> Option<&'a str> 
             if let [b'.', b'0'..=b'9', ..] = bytes[end..] {
                 end = digits_end(end + 1);
             }
-            let (b',' | b'}' | b']' | b' ' | b'\n' | b'\r') = bytes.get(end).filter(|_| end <= VERBATIM_DIGITS)? else {
+            let (b',' | b'}' | b']' | b' ' | b'\n' | b'\r') =
+                bytes.get(end).filter(|_| end <= VERBATIM_DIGITS)?
+            else {
                 return None;
             };
             take(Value::Number(part(0, end)));
@@ -220,7 +277,9 @@ fn verbatim<'a>(text: &'a str, take: impl FnOnce(Value<'a>)) -> Option<&'a str> 
             let (word, value) = match bytes.first_chunk()? {
                 b"null" => ("null", Value::Null),
                 b"true" => ("true", Value::Bool(true)),
-                _ => bytes.starts_with(b"false").then_some(("false", Value::Bool(false)))?,
+                _ => bytes
+                    .starts_with(b"false")
+                    .then_some(("false", Value::Bool(false)))?,
             };
             take(value);
             word.len()
@@ -232,5 +291,8 @@ fn verbatim<'a>(text: &'a str, take: impl FnOnce(Value<'a>)) -> Option<&'a str> 
 #[cold]
 fn malformed(source: Source<'_>, rest: &str, error: JiterError) -> Box<Stop> {
     let byte = source.text.len() - rest.len() + error.index + 1;
-    Reason::Malformed.because(format!("malformed JSON at byte {byte}: {}", error.error_type))
+    Reason::Malformed.because(format!(
+        "malformed JSON at byte {byte}: {}",
+        error.error_type
+    ))
 }

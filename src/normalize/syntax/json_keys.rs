@@ -45,7 +45,12 @@ struct Lead {
 }
 
 /// Matches nothing, because no UTF-8 holds these bytes.
-const VACANT: Lead = Lead { text: [0xff; LONGEST], beyond: 0, key: (0, 0), length: 0 };
+const VACANT: Lead = Lead {
+    text: [0xff; LONGEST],
+    beyond: 0,
+    key: (0, 0),
+    length: 0,
+};
 
 impl KnownKeys {
     pub fn new() -> Self {
@@ -60,10 +65,16 @@ impl KnownKeys {
             std::hint::cold_path();
             tail.insert(padded(rest.as_bytes()))
         });
-        let same = u8x32::from_array(*start).simd_eq(u8x32::from_array(lead.text)).to_bitmask();
-        let (key, value) = (usize::from(lead.key.0)..lead.key.1.into(), usize::from(lead.length)..);
+        let same = u8x32::from_array(*start)
+            .simd_eq(u8x32::from_array(lead.text))
+            .to_bitmask();
+        let (key, value) = (
+            usize::from(lead.key.0)..lead.key.1.into(),
+            usize::from(lead.length)..,
+        );
         // SAFETY: a lead holds no zero, so `rest` has all its bytes, which were cut at these very points before.
-        (same | lead.beyond == u32::MAX).then(|| unsafe { (rest.get_unchecked(key), rest.get_unchecked(value)) })
+        (same | lead.beyond == u32::MAX)
+            .then(|| unsafe { (rest.get_unchecked(key), rest.get_unchecked(value)) })
     }
 
     /// The tokenizer has found `key` in the first `length` bytes of `rest`, and the value after them.

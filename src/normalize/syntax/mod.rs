@@ -1,10 +1,7 @@
 //! JSON, Avro and XML, each read onto the same flat tape.
 
-pub mod container;
-
 mod avro;
 pub(super) mod avro_json;
-pub(super) mod avro_schema;
 mod json;
 mod json_keys;
 mod tape;

@@ -55,12 +55,24 @@ impl<'a> Tape<'a> {
 
     #[inline(always)]
     pub fn push_hinted(&mut self, key: &'a str, value: Value<'a>, hint: Hint) {
-        self.0.push(Token { key, value, span: 1, hint, branch: 0 });
+        self.0.push(Token {
+            key,
+            value,
+            span: 1,
+            hint,
+            branch: 0,
+        });
     }
 
     #[inline(always)]
     pub fn push_branch(&mut self, key: &'a str, value: Value<'a>, branch: u16) {
-        self.0.push(Token { key, value, span: 1, hint: Hint::None, branch });
+        self.0.push(Token {
+            key,
+            value,
+            span: 1,
+            hint: Hint::None,
+            branch,
+        });
     }
 
     /// Starts an object or an array; the result goes to `close`.
@@ -99,7 +111,10 @@ impl<'a> Tape<'a> {
     #[inline]
     pub fn check_size(&self) -> Outcome<()> {
         if self.0.len() > limits::VALUES {
-            return Err(Reason::Limit.because(format!("the message has more than {} values", limits::VALUES)));
+            return Err(Reason::Limit.because(format!(
+                "the message has more than {} values",
+                limits::VALUES
+            )));
         }
         Ok(())
     }
@@ -114,15 +129,36 @@ impl<'a> Tape<'a> {
 
 #[cold]
 pub fn too_deep() -> Box<crate::normalize::Stop> {
-    Reason::Limit.because(format!("the message is nested more than {} levels deep", limits::DEPTH))
+    Reason::Limit.because(format!(
+        "the message is nested more than {} levels deep",
+        limits::DEPTH
+    ))
 }
 
 impl<'a> Node<'a> {
-    pub const NULL: Self = Self(&[Token { key: "", value: Value::Null, span: 1, hint: Hint::None, branch: 0 }]);
-    pub const UNSENT: Self = Self(&[Token { key: "", value: Value::Unsent, span: 1, hint: Hint::None, branch: 0 }]);
+    pub const NULL: Self = Self(&[Token {
+        key: "",
+        value: Value::Null,
+        span: 1,
+        hint: Hint::None,
+        branch: 0,
+    }]);
+    pub const UNSENT: Self = Self(&[Token {
+        key: "",
+        value: Value::Unsent,
+        span: 1,
+        hint: Hint::None,
+        branch: 0,
+    }]);
 
     pub fn scalar(arena: &'a Bump, value: Value<'a>, hint: Hint) -> Self {
-        Self(arena.alloc([Token { key: "", value, span: 1, hint, branch: 0 }]))
+        Self(arena.alloc([Token {
+            key: "",
+            value,
+            span: 1,
+            hint,
+            branch: 0,
+        }]))
     }
 
     /// An object of these members.
@@ -197,10 +233,12 @@ impl<'a> Node<'a> {
     pub fn int(self) -> Option<i64> {
         match self.value() {
             Value::Int(int) => Some(int),
-            Value::Number(digits) | Value::Text(digits) => match atoi_simd::parse_pos::<_, false>(digits.as_bytes()) {
-                Ok(int) => Some(int),
-                Err(_) => digits.parse().ok(),
-            },
+            Value::Number(digits) | Value::Text(digits) => {
+                match atoi_simd::parse_pos::<_, false>(digits.as_bytes()) {
+                    Ok(int) => Some(int),
+                    Err(_) => digits.parse().ok(),
+                }
+            }
             _ => None,
         }
     }
@@ -212,7 +250,12 @@ impl<'a> Node<'a> {
     pub fn same_value(self, other: Self) -> bool {
         self.value() == other.value()
             && self.0.len() == other.0.len()
-            && self.0.iter().zip(other.0).skip(1).all(|(a, b)| (a.key, a.value) == (b.key, b.value))
+            && self
+                .0
+                .iter()
+                .zip(other.0)
+                .skip(1)
+                .all(|(a, b)| (a.key, a.value) == (b.key, b.value))
     }
 
     pub fn is_blank(self) -> bool {
@@ -233,7 +276,9 @@ impl<'a> Node<'a> {
         }
         Self::object(
             arena,
-            members().map(|(index, member)| (member.key(), replacement(index, member).unwrap_or(member))),
+            members().map(|(index, member)| {
+                (member.key(), replacement(index, member).unwrap_or(member))
+            }),
         )
     }
 
@@ -245,9 +290,21 @@ impl<'a> Node<'a> {
 
     /// This object, with the members of `other` for those that it lacks or that were not sent.
     pub fn filled_from(self, arena: &'a Bump, other: Self) -> Self {
-        let filled = self.amend(arena, |_, own| other.get(own.key()).filter(|_| own.value() == Value::Unsent));
-        let lacking = other.children().filter(|member| self.get(member.key()).is_none());
-        Self::object(arena, filled.children().chain(lacking).map(|member| (member.key(), member)))
+        let filled = self.amend(arena, |_, own| {
+            other
+                .get(own.key())
+                .filter(|_| own.value() == Value::Unsent)
+        });
+        let lacking = other
+            .children()
+            .filter(|member| self.get(member.key()).is_none());
+        Self::object(
+            arena,
+            filled
+                .children()
+                .chain(lacking)
+                .map(|member| (member.key(), member)),
+        )
     }
 }
 

@@ -36,20 +36,33 @@ pub enum Content<'a, N> {
 pub fn is_xml(bytes: &[u8]) -> bool {
     match encoding_rs::Encoding::for_bom(bytes) {
         Some((encoding, _)) if encoding != encoding_rs::UTF_8 => true,
-        bom => bytes[bom.map_or(0, |(_, length)| length)..].trim_ascii_start().starts_with(b"<"),
+        bom => bytes[bom.map_or(0, |(_, length)| length)..]
+            .trim_ascii_start()
+            .starts_with(b"<"),
     }
 }
 
 fn declared_encoding(bytes: &[u8]) -> Outcome<&'static encoding_rs::Encoding> {
     let bytes = bytes.trim_ascii_start();
-    let end = bytes.starts_with(b"<?xml").then(|| memchr::memchr(b'>', bytes)).flatten();
-    let declaration = end.and_then(|end| str::from_utf8(&bytes[..end]).ok()).unwrap_or_default();
-    let mut attributes = Attributes::new(declaration.trim_end_matches('?'), declaration.len().min(5));
-    let Some(label) = attributes.with_checks(false).flatten().find(|attribute| attribute.key.0 == "encoding") else {
+    let end = bytes
+        .starts_with(b"<?xml")
+        .then(|| memchr::memchr(b'>', bytes))
+        .flatten();
+    let declaration = end
+        .and_then(|end| str::from_utf8(&bytes[..end]).ok())
+        .unwrap_or_default();
+    let mut attributes =
+        Attributes::new(declaration.trim_end_matches('?'), declaration.len().min(5));
+    let Some(label) = attributes
+        .with_checks(false)
+        .flatten()
+        .find(|attribute| attribute.key.0 == "encoding")
+    else {
         return Ok(encoding_rs::UTF_8);
     };
     // A declaration that could be read as single bytes is not in UTF-16, whatever it says.
-    let encoding = encoding_rs::Encoding::for_label(label.value.as_bytes()).map(encoding_rs::Encoding::output_encoding);
+    let encoding = encoding_rs::Encoding::for_label(label.value.as_bytes())
+        .map(encoding_rs::Encoding::output_encoding);
     encoding.ok_or_else(|| Reason::Malformed.because("the XML declares an unknown encoding"))
 }
 
@@ -58,7 +71,9 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     pub fn open(arena: &'a Bump, bytes: &'a [u8]) -> Outcome<(Self, Element<'a, N>)> {
         let (text, encoding, is_broken) = declared_encoding(bytes)?.decode(bytes);
         if is_broken {
-            return Err(Reason::Malformed.because(format!("the XML is not valid {}", encoding.name())));
+            return Err(
+                Reason::Malformed.because(format!("the XML is not valid {}", encoding.name()))
+            );
         }
         let text = match text {
             std::borrow::Cow::Borrowed(text) => text,
@@ -66,8 +81,13 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
         };
         let mut bindings = ArenaVec::with_capacity_in(8, arena);
         bindings.push(("", N::from(""), 0));
-        let mut xml = Self { markup: Markup::new(Source { arena, text }), bindings };
-        let root = xml.child()?.ok_or_else(|| Reason::Malformed.because("the XML has no element"))?;
+        let mut xml = Self {
+            markup: Markup::new(Source { arena, text }),
+            bindings,
+        };
+        let root = xml
+            .child()?
+            .ok_or_else(|| Reason::Malformed.because("the XML has no element"))?;
         Ok((xml, root))
     }
 
@@ -93,13 +113,21 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
                 Piece::Text(text) if joined.is_empty() => joined.extend([first, text]),
                 Piece::Text(text) => joined.push_str(text),
                 Piece::UndefinedEntity => {
-                    return Err(self.markup.malformed("it uses an entity that XML does not define"));
+                    return Err(self
+                        .markup
+                        .malformed("it uses an entity that XML does not define"));
                 }
-                Piece::Start { name, attributes } => return self.enter(name, attributes).map(Content::FirstChild),
+                Piece::Start { name, attributes } => {
+                    return self.enter(name, attributes).map(Content::FirstChild);
+                }
                 Piece::End => break self.leave(),
             }
         }
-        Ok(Content::Text(if joined.is_empty() { first } else { joined.into_bump_str() }))
+        Ok(Content::Text(if joined.is_empty() {
+            first
+        } else {
+            joined.into_bump_str()
+        }))
     }
 
     /// The text of `element`, which is the open one; its markup if it has children.
@@ -114,8 +142,15 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     pub fn markup(&mut self, element: &Element<'a, N>) -> Outcome<&'a str> {
         self.skip()?;
         self.skip()?;
-        let with_end_tag = self.markup.source.text.get(element.start..self.markup.position()).unwrap_or_default();
-        Ok(with_end_tag.rsplit_once('<').map_or("", |(inner, _)| inner.trim_ascii()))
+        let with_end_tag = self
+            .markup
+            .source
+            .text
+            .get(element.start..self.markup.position())
+            .unwrap_or_default();
+        Ok(with_end_tag
+            .rsplit_once('<')
+            .map_or("", |(inner, _)| inner.trim_ascii()))
     }
 
     /// Reads the open element to its end.
@@ -130,21 +165,37 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
 
     /// Calls `each` with the namespace, local name and value of the open element's attributes.
     #[inline]
-    pub fn attributes(&self, element: &Element<'a, N>, mut each: impl FnMut(N, &'a str, &'a str)) -> Outcome<()> {
+    pub fn attributes(
+        &self,
+        element: &Element<'a, N>,
+        mut each: impl FnMut(N, &'a str, &'a str),
+    ) -> Outcome<()> {
         let mut rest = element.attributes;
         while let Some((name, value)) = self.markup.verbatim_attribute(&mut rest) {
             if let Some((namespace, name)) = self.attribute_name(name)? {
                 each(namespace, name, value);
             }
         }
-        if rest.is_empty() { Ok(()) } else { self.other_attributes(rest, &mut each) }
+        if rest.is_empty() {
+            Ok(())
+        } else {
+            self.other_attributes(rest, &mut each)
+        }
     }
 
-    fn other_attributes(&self, text: &'a str, each: &mut dyn FnMut(N, &'a str, &'a str)) -> Outcome<()> {
+    fn other_attributes(
+        &self,
+        text: &'a str,
+        each: &mut dyn FnMut(N, &'a str, &'a str),
+    ) -> Outcome<()> {
         for attribute in Attributes::new(text, 0).with_checks(false) {
-            let attribute = attribute.map_err(|_| self.markup.malformed("an attribute is not name=\"value\""))?;
+            let attribute = attribute
+                .map_err(|_| self.markup.malformed("an attribute is not name=\"value\""))?;
             let value = attribute.normalized_value(XmlVersion::Implicit1_0);
-            let value = value.map_err(|_| self.markup.malformed("an attribute has an undefined entity"))?;
+            let value = value.map_err(|_| {
+                self.markup
+                    .malformed("an attribute has an undefined entity")
+            })?;
             if let Some((namespace, name)) = self.attribute_name(attribute.key.0)? {
                 each(namespace, name, self.markup.source.keep(&value));
             }
@@ -165,7 +216,9 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     /// An attribute of the open element, in any namespace.
     pub fn attribute(&self, element: &Element<'a, N>, wanted: &str) -> Outcome<Option<&'a str>> {
         let mut found = None;
-        self.attributes(element, |_, name, value| found = found.or((name == wanted).then_some(value)))?;
+        self.attributes(element, |_, name, value| {
+            found = found.or((name == wanted).then_some(value))
+        })?;
         Ok(found)
     }
 
@@ -175,7 +228,12 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
             self.declare(attributes)?;
         }
         let (prefix, name) = split_prefix(name);
-        Ok(Element { namespace: self.resolve(prefix)?, name, attributes, start: self.markup.position() })
+        Ok(Element {
+            namespace: self.resolve(prefix)?,
+            name,
+            attributes,
+            start: self.markup.position(),
+        })
     }
 
     /// A flaw in another attribute is left for whoever reads it.
@@ -184,12 +242,16 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
             self.bind(name, uri)?;
         }
         let mut others = Attributes::new(attributes, 0);
-        others.with_checks(false).flatten().try_for_each(|attribute| self.bind(attribute.key.0, &attribute.value))
+        others
+            .with_checks(false)
+            .flatten()
+            .try_for_each(|attribute| self.bind(attribute.key.0, &attribute.value))
     }
 
     fn bind(&mut self, attribute: &'a str, uri: &str) -> Outcome<()> {
         if let ("xmlns", prefix) | (prefix @ "", "xmlns") = split_prefix(attribute) {
-            self.bindings.push((prefix, N::from(uri), self.markup.depth()));
+            self.bindings
+                .push((prefix, N::from(uri), self.markup.depth()));
         }
         if self.bindings.len() > 256 {
             return Err(Reason::Limit.because("the XML declares more than 256 namespaces"));
@@ -209,7 +271,11 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
 
     #[inline(always)]
     fn leave(&mut self) {
-        while self.bindings.last().is_some_and(|&(.., depth)| depth > self.markup.depth()) {
+        while self
+            .bindings
+            .last()
+            .is_some_and(|&(.., depth)| depth > self.markup.depth())
+        {
             self.bindings.pop();
         }
     }
@@ -217,5 +283,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
 
 #[inline(always)]
 fn split_prefix(name: &str) -> (&str, &str) {
-    name.bytes().position(|byte| byte == b':').map_or(("", name), |colon| (&name[..colon], &name[colon + 1..]))
+    name.bytes()
+        .position(|byte| byte == b':')
+        .map_or(("", name), |colon| (&name[..colon], &name[colon + 1..]))
 }

@@ -36,7 +36,12 @@ pub enum Piece<'a> {
 
 impl<'a> Markup<'a> {
     pub fn new(source: Source<'a>) -> Self {
-        Self { source, rest: source.text, open: ArenaVec::with_capacity_in(8, source.arena), is_empty: false }
+        Self {
+            source,
+            rest: source.text,
+            open: ArenaVec::with_capacity_in(8, source.arena),
+            is_empty: false,
+        }
     }
 
     pub fn depth(&self) -> usize {
@@ -61,7 +66,9 @@ impl<'a> Markup<'a> {
             [] if self.open.is_empty() => Ok(Piece::End),
             [] => Err(self.malformed("it is cut off")),
             text => {
-                let length = scan::length(text, |bytes| bytes.are(b'<') | bytes.are(b'&') | bytes.are(b'\r'));
+                let length = scan::length(text, |bytes| {
+                    bytes.are(b'<') | bytes.are(b'&') | bytes.are(b'\r')
+                });
                 Ok(Piece::Text(self.take(length)))
             }
         }
@@ -71,7 +78,9 @@ impl<'a> Markup<'a> {
     #[inline(always)]
     pub fn next_markup(&mut self) -> Outcome<Piece<'a>> {
         if !self.is_empty && !self.rest.starts_with('<') {
-            self.take(scan::length(self.rest.as_bytes(), |bytes| bytes.are(b'<') | bytes.are(b'&')));
+            self.take(scan::length(self.rest.as_bytes(), |bytes| {
+                bytes.are(b'<') | bytes.are(b'&')
+            }));
         }
         self.next()
     }
@@ -82,8 +91,14 @@ impl<'a> Markup<'a> {
         let inner = rest.strip_prefix(' ')?;
         let bytes = self.bytes_from(inner);
         let equals = scan::length(bytes, |bytes| bytes.are(b'=') | bytes.are_up_to(b' '));
-        let value = bytes[equals..].strip_prefix(b"=\"").filter(|_| equals > 0)?;
-        let end = equals + 2 + scan::length(value, |bytes| bytes.are(b'"') | bytes.are(b'&') | bytes.are_up_to(0x1f));
+        let value = bytes[equals..]
+            .strip_prefix(b"=\"")
+            .filter(|_| equals > 0)?;
+        let end = equals
+            + 2
+            + scan::length(value, |bytes| {
+                bytes.are(b'"') | bytes.are(b'&') | bytes.are_up_to(0x1f)
+            });
         inner.as_bytes().get(end).filter(|&&stop| stop == b'"')?;
         *rest = &inner[end + 1..];
         Some((&inner[..equals], &inner[equals + 2..end]))
@@ -92,7 +107,9 @@ impl<'a> Markup<'a> {
     /// False only if these attributes declare no namespace.
     #[inline(always)]
     pub fn may_declare(&self, attributes: &'a str) -> bool {
-        let first = scan::length(self.bytes_from(attributes), |bytes| bytes.are(b'x') | bytes.are(b'>'));
+        let first = scan::length(self.bytes_from(attributes), |bytes| {
+            bytes.are(b'x') | bytes.are(b'>')
+        });
         first < attributes.len() && attributes.contains("xmlns")
     }
 
@@ -113,10 +130,18 @@ impl<'a> Markup<'a> {
     fn start_tag(&mut self) -> Outcome<Piece<'a>> {
         let inner = &self.rest[1..];
         let length = scan::length(inner.as_bytes(), |bytes| {
-            bytes.are_up_to(b' ') | bytes.are(b'>') | bytes.are(b'/') | bytes.are(b'"') | bytes.are(b'\'')
+            bytes.are_up_to(b' ')
+                | bytes.are(b'>')
+                | bytes.are(b'/')
+                | bytes.are(b'"')
+                | bytes.are(b'\'')
         });
         let (name, after) = inner.split_at(length);
-        let end = if after.starts_with('>') { Some(0) } else { tag_end(after.as_bytes()) };
+        let end = if after.starts_with('>') {
+            Some(0)
+        } else {
+            tag_end(after.as_bytes())
+        };
         let end = end.ok_or_else(|| self.malformed("it is cut off inside a tag"))?;
         let before_slash = after[..end].strip_suffix('/');
         (self.rest, self.is_empty) = (&after[end + 1..], before_slash.is_some());
@@ -124,12 +149,18 @@ impl<'a> Markup<'a> {
             return Err(too_deep());
         }
         self.open.push(name);
-        Ok(Piece::Start { name, attributes: before_slash.unwrap_or(&after[..end]) })
+        Ok(Piece::Start {
+            name,
+            attributes: before_slash.unwrap_or(&after[..end]),
+        })
     }
 
     #[inline(always)]
     fn end_tag(&mut self) -> Outcome<Piece<'a>> {
-        let name = self.open.pop().ok_or_else(|| self.malformed("an end tag has no start tag"))?;
+        let name = self
+            .open
+            .pop()
+            .ok_or_else(|| self.malformed("an end tag has no start tag"))?;
         let mut after = match self.rest[2..].split_at_checked(name.len()) {
             Some((found, after)) if same_text(found, name) => after,
             _ => return Err(self.unclosed(name)),
@@ -149,7 +180,12 @@ impl<'a> Markup<'a> {
         }
         let mut reader = Reader::from_str(self.rest);
         let event = reader.read_event();
-        let (rest, source) = (self.rest.get(reader.buffer_position() as usize..).unwrap_or_default(), self.source);
+        let (rest, source) = (
+            self.rest
+                .get(reader.buffer_position() as usize..)
+                .unwrap_or_default(),
+            self.source,
+        );
         let fault = |error: Error| match error {
             Error::IllFormed(IllFormedError::UnclosedReference) => {
                 self.malformed("a plain `&` must be written `&amp;`")
@@ -158,9 +194,14 @@ impl<'a> Markup<'a> {
         };
         let piece = match event.map_err(fault)? {
             Event::CData(text) => Piece::Text(source.keep(&text.xml10_content())),
-            Event::GeneralRef(name) => match (quick_xml::escape::resolve_xml_entity(&name), name.resolve_char_ref()) {
+            Event::GeneralRef(name) => match (
+                quick_xml::escape::resolve_xml_entity(&name),
+                name.resolve_char_ref(),
+            ) {
                 (Some(text), _) => Piece::Text(text),
-                (_, Ok(Some(character))) => Piece::Text(source.keep(character.encode_utf8(&mut [0; 4]))),
+                (_, Ok(Some(character))) => {
+                    Piece::Text(source.keep(character.encode_utf8(&mut [0; 4])))
+                }
                 _ => Piece::UndefinedEntity,
             },
             _ => Piece::Text(""),
@@ -180,7 +221,10 @@ impl<'a> Markup<'a> {
 
     #[cold]
     pub fn malformed(&self, cause: &str) -> Box<Stop> {
-        Reason::Malformed.because(format!("malformed XML near byte {}: {cause}", self.position()))
+        Reason::Malformed.because(format!(
+            "malformed XML near byte {}: {cause}",
+            self.position()
+        ))
     }
 }
 
@@ -189,7 +233,9 @@ impl<'a> Markup<'a> {
 pub fn tag_end(bytes: &[u8]) -> Option<usize> {
     let mut at = 0;
     loop {
-        at += scan::length(bytes.get(at..)?, |bytes| bytes.are(b'>') | bytes.are(b'"') | bytes.are(b'\''));
+        at += scan::length(bytes.get(at..)?, |bytes| {
+            bytes.are(b'>') | bytes.are(b'"') | bytes.are(b'\'')
+        });
         match *bytes.get(at)? {
             b'>' => return Some(at),
             quote => at += 2 + scan::length(&bytes[at + 1..], |bytes| bytes.are(quote)),

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use super::opening;
 use super::pause::{Pause, persist};
 use super::topic::{CALLS_ALLOWANCE, Topic};
-use crate::lake::{self, Batch, Lake, Log, Manifest, Outcome};
+use crate::commit::{Batch, Log, Manifest, Outcome};
+use crate::lake::Lake;
 use crate::source::kafka::{Point, by_topic};
-use crate::telemetry::{Cause, Position, meters};
+use crate::telemetry::{Position, meters};
 
 /// With Kafka down, what has been read must still be committed.
 pub const KAFKA_PATIENCE: Duration = Duration::from_secs(2);
@@ -27,10 +28,18 @@ pub struct Committer {
 
 impl Committer {
     pub fn new(topic: Arc<Topic>, log: Log, owned: BTreeSet<i32>) -> Self {
-        let mut committer = Self { topic, log, owned, reported: BTreeMap::new() };
+        let mut committer = Self {
+            topic,
+            log,
+            owned,
+            reported: BTreeMap::new(),
+        };
         committer.announce();
         // Opening may just have published these.
-        if let (Some(follower), Some(batch)) = (&committer.topic.shared.follower, &committer.manifest().batch) {
+        if let (Some(follower), Some(batch)) = (
+            &committer.topic.shared.follower,
+            &committer.manifest().batch,
+        ) {
             follower.notice(batch.files.values().map(String::as_str));
         }
         committer
@@ -43,7 +52,9 @@ impl Committer {
     /// Catches up with other writers, and publishes what one that died has left.
     pub async fn pass(&mut self) -> Result<(), Pause> {
         let topic = self.topic.clone();
-        topic.calling(async { persist!(topic.attempts(Cause::Lake), self.log.refresh()).map(drop) }).await?;
+        topic
+            .calling(async { persist!(topic.attempts(), self.log.refresh()).map(drop) })
+            .await?;
         self.write_markers().await;
         self.announce();
         Ok(())
@@ -64,7 +75,10 @@ impl Committer {
         if note(&mut self.log.manifest().clone())
             && let Err(error) = self.topic.calling(self.log.amend(note)).await
         {
-            tracing::debug!(topic = &*self.topic.name, "`status` is not told of a pause: {error}");
+            tracing::debug!(
+                topic = &*self.topic.name,
+                "`status` is not told of a pause: {error}"
+            );
         }
     }
 
@@ -74,33 +88,56 @@ impl Committer {
         let (topic, id) = (self.topic.clone(), partition.into());
         let place = |manifest: &Manifest| (manifest.epoch, manifest.next(id));
         let seen = place(self.manifest());
-        let pause = opening::truncated(&topic.shared.pipeline, &topic.name, self.manifest(), partition, at);
+        let pause = opening::truncated(
+            &topic.shared.pipeline,
+            &topic.name,
+            self.manifest(),
+            partition,
+            at,
+        );
         let note = |manifest: &mut Manifest| {
             let is_unmoved = place(manifest) == seen;
-            let Some(progress) = manifest.partitions.get_mut(&id).filter(|_| is_unmoved) else { return false };
+            let Some(progress) = manifest.partitions.get_mut(&id).filter(|_| is_unmoved) else {
+                return false;
+            };
             progress.truncated_at = Some(at);
             progress.pause = Some(pause.text.clone());
             true
         };
-        topic.calling(async { persist!(topic.attempts(Cause::Lake), self.log.amend(note)).map(drop) }).await
+        topic
+            .calling(async { persist!(topic.attempts(), self.log.amend(note)).map(drop) })
+            .await
     }
 
     async fn write_markers(&mut self) {
         let topic = &self.topic;
-        topic.calling(write_markers(&topic.shared.pipeline.lake, &topic.name, &mut self.log)).await;
+        topic
+            .calling(write_markers(
+                &topic.shared.pipeline.lake,
+                &topic.name,
+                &mut self.log,
+            ))
+            .await;
     }
 
     pub async fn commit(&mut self, batch: Option<Batch>) -> Result<Outcome, Pause> {
-        let Some(mut batch) = batch else { return Ok(Outcome::Committed) };
-        if let Ok(Ok(Some(pause))) = tokio::time::timeout(KAFKA_PATIENCE, self.mixes_topics(&batch)).await {
+        let Some(mut batch) = batch else {
+            return Ok(Outcome::Committed);
+        };
+        if let Ok(Ok(Some(pause))) =
+            tokio::time::timeout(KAFKA_PATIENCE, self.mixes_topics(&batch)).await
+        {
             return Err(pause);
         }
         let start = Instant::now();
-        let outcome = persist!(self.topic.attempts(Cause::Lake), self.attempt(&mut batch))?;
+        let outcome = persist!(self.topic.attempts(), self.attempt(&mut batch))?;
         let (topic, meters, totals) = (&*self.topic.name, &self.topic.meters, batch.totals());
         if outcome == Outcome::Stale {
             meters.stale_commits.increment(1);
-            tracing::info!(topic, "another writer has moved the log; reading on from there");
+            tracing::info!(
+                topic,
+                "another writer has moved the log; reading on from there"
+            );
             return Ok(outcome);
         }
         meters::time_commit(start.elapsed());
@@ -111,44 +148,68 @@ impl Committer {
         meters.files.increment(totals.files);
         meters.file_bytes.increment(totals.bytes);
         if totals.files > 0 {
-            let (rows, dead_letters, files, bytes) = (totals.rows, totals.dead_letters, totals.files, totals.bytes);
+            let (rows, dead_letters, files, bytes) =
+                (totals.rows, totals.dead_letters, totals.files, totals.bytes);
             tracing::info!(topic, rows, dead_letters, files, bytes, "committed");
         }
-        self.topic.shared.follower.iter().for_each(|follower| follower.notice(batch.paths()));
+        self.topic
+            .shared
+            .follower
+            .iter()
+            .for_each(|follower| follower.notice(batch.paths()));
         self.announce();
         self.write_markers().await;
         Ok(outcome)
     }
 
     /// A topic that keeps failing gives its turn up between attempts.
-    async fn attempt(&mut self, batch: &mut Batch) -> lake::Result<Outcome> {
+    async fn attempt(&mut self, batch: &mut Batch) -> crate::error::Result<Outcome> {
         let (watch, totals) = (&self.topic.watch, batch.totals());
         let _turn = watch.idling(self.topic.shared.commit_turns.acquire()).await;
-        let upload = Duration::from_secs(totals.bytes / SLOWEST_BYTES_PER_SECOND) + SLOWEST_FILE * totals.files as u32;
-        watch.allowing(CALLS_ALLOWANCE + upload, self.log.commit(batch)).await
+        let upload = Duration::from_secs(totals.bytes / SLOWEST_BYTES_PER_SECOND)
+            + SLOWEST_FILE * totals.files as u32;
+        watch
+            .allowing(CALLS_ALLOWANCE + upload, self.log.commit(batch))
+            .await
     }
 
     /// librdkafka reads on in a re-created topic that has grown past its offset. A batch is then the old topic's for
     /// certain only if the new one ends before it; any other would be doubled once the new topic is read in full.
     async fn mixes_topics(&self, batch: &Batch) -> anyhow::Result<Option<Pause>> {
         let (pipeline, topic) = (&self.topic.shared.pipeline, &self.topic.name);
-        let Some(pause) = opening::recreated(pipeline, topic, self.manifest()).await? else { return Ok(None) };
+        let Some(pause) = opening::recreated(pipeline, topic, self.manifest()).await? else {
+            return Ok(None);
+        };
         let partitions = pipeline.cluster.partitions(topic).await?;
-        let ends = pipeline.cluster.available_offsets(&by_topic(topic, &partitions), Point::End).await?;
+        let ends = pipeline
+            .cluster
+            .available_offsets(&by_topic(topic, &partitions), Point::End)
+            .await?;
         let overlaps = |&id: &i32| {
-            batch.spans.get(&id.into()).is_some_and(|span| ends.offset(topic, id).is_none_or(|end| span.from < end))
+            batch
+                .spans
+                .get(&id.into())
+                .is_some_and(|span| ends.offset(topic, id).is_none_or(|end| span.from < end))
         };
         Ok(partitions.iter().any(overlaps).then_some(pause))
     }
 
     fn announce(&mut self) {
         let (shared, manifest) = (&self.topic.shared, self.log.manifest());
-        let committed: BTreeMap<_, _> = self.owned.iter().map(|&id| (id, manifest.next(id.into()))).collect();
+        let committed: BTreeMap<_, _> = self
+            .owned
+            .iter()
+            .map(|&id| (id, manifest.next(id.into())))
+            .collect();
         if committed != self.reported {
             shared.member.report(&self.topic.name, &committed);
             self.reported = committed.clone();
         }
-        let position = Position { committed, committed_at: manifest.committed_at, watermark: manifest.watermark() };
+        let position = Position {
+            committed,
+            committed_at: manifest.committed_at,
+            watermark: manifest.watermark(),
+        };
         shared.board.set_position(&self.topic.name, position);
     }
 }
@@ -156,7 +217,10 @@ impl Committer {
 /// Returns whether more are due at once.
 pub async fn write_markers(lake: &Lake, topic: &str, log: &mut Log) -> bool {
     lake.mark(log).await.unwrap_or_else(|error| {
-        tracing::warn!(topic, "the `_SUCCESS` markers are late, and will be tried again: {error}");
+        tracing::warn!(
+            topic,
+            "the `_SUCCESS` markers are late, and will be tried again: {error}"
+        );
         false
     })
 }

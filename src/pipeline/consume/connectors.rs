@@ -9,9 +9,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use crate::lake::Connector;
-use crate::normalize::CLOCK_SKEW_MILLIS;
-use crate::normalize::Input;
+use crate::commit::Connector;
+use crate::normalize::{CLOCK_SKEW_MILLIS, Input};
 use crate::pipeline::Pipeline;
 
 const HEARTBEAT_TOPIC_PREFIX: &str = "__debezium-heartbeat.";
@@ -26,7 +25,10 @@ pub struct Connectors(Mutex<HashMap<(String, String), i64>>);
 
 impl Connectors {
     pub fn passed(&self, connector: &Connector) -> Option<i64> {
-        self.0.lock().get(&(connector.name.clone(), connector.database.clone())).copied()
+        self.0
+            .lock()
+            .get(&(connector.name.clone(), connector.database.clone()))
+            .copied()
     }
 
     /// Reads the logs, since other members may have the connector's busy topics. Returns how many it read.
@@ -40,21 +42,35 @@ impl Connectors {
         let count = topics.len();
         let logs = stream::iter(topics).map(|topic| async move {
             let manifest = pipeline.lake.peek(&pipeline.log_name(&topic)).await?;
-            let connector = manifest.and_then(|manifest| manifest.connector).filter(|it| !it.name.is_empty());
+            let connector = manifest
+                .and_then(|manifest| manifest.connector)
+                .filter(|it| !it.name.is_empty());
             anyhow::Ok(connector.map(|connector| (topic, connector)))
         });
         let topics: Vec<_> = logs.buffer_unordered(LOGS_AT_ONCE).try_collect().await?;
         let topics: Vec<(String, Connector)> = topics.into_iter().flatten().collect();
-        let by_heartbeat = passed_by_heartbeats(pipeline, &topics).await.unwrap_or_else(|error| {
-            tracing::warn!("Debezium's heartbeats close no days for now: {error:#}");
-            HashMap::new()
-        });
+        let by_heartbeat = passed_by_heartbeats(pipeline, &topics)
+            .await
+            .unwrap_or_else(|error| {
+                tracing::warn!("Debezium's heartbeats close no days for now: {error:#}");
+                HashMap::new()
+            });
         let limit = Timestamp::now().as_millisecond() + CLOCK_SKEW_MILLIS;
         let mut passed = HashMap::new();
         for (_, connector) in &topics {
-            let times = [connector.passed, by_heartbeat.get(connector.name.as_str()).copied()];
-            if let Some(time) = times.into_iter().flatten().filter(|&time| time <= limit).max() {
-                let latest = passed.entry((connector.name.clone(), connector.database.clone())).or_insert(time);
+            let times = [
+                connector.passed,
+                by_heartbeat.get(connector.name.as_str()).copied(),
+            ];
+            if let Some(time) = times
+                .into_iter()
+                .flatten()
+                .filter(|&time| time <= limit)
+                .max()
+            {
+                let latest = passed
+                    .entry((connector.name.clone(), connector.database.clone()))
+                    .or_insert(time);
                 *latest = time.max(*latest);
             }
         }
@@ -82,11 +98,22 @@ async fn passed_by_heartbeats<'a>(
         if !existing.contains_key(&heartbeats) {
             continue;
         }
-        let asked = topics.into_iter().chain([&heartbeats]).filter_map(|topic| existing.get_key_value(topic));
-        let asked = asked.map(|(topic, partitions)| (topic.clone(), partitions.clone())).collect();
+        let asked = topics
+            .into_iter()
+            .chain([&heartbeats])
+            .filter_map(|topic| existing.get_key_value(topic));
+        let asked = asked
+            .map(|(topic, partitions)| (topic.clone(), partitions.clone()))
+            .collect();
         let mut latest = pipeline.cluster.latest_timestamps(&asked).await?;
-        let quiet_since = latest.remove(&heartbeats).map(|heartbeat| heartbeat - QUIET_MILLIS);
-        passed.extend(quiet_since.filter(|&time| latest.values().all(|&sent| sent < time)).map(|time| (name, time)));
+        let quiet_since = latest
+            .remove(&heartbeats)
+            .map(|heartbeat| heartbeat - QUIET_MILLIS);
+        passed.extend(
+            quiet_since
+                .filter(|&time| latest.values().all(|&sent| sent < time))
+                .map(|time| (name, time)),
+        );
     }
     Ok(passed)
 }

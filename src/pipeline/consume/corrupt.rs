@@ -13,10 +13,16 @@ const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 /// The stop for the batch that starts at `first`.
 pub async fn pause(topic: &Topic, partition: i32, first: i64, reason: &str) -> Pause {
-    let end = tokio::time::timeout(SEARCH_TIMEOUT, end_of_batch(topic, partition, first)).await.ok().flatten();
+    let end = tokio::time::timeout(SEARCH_TIMEOUT, end_of_batch(topic, partition, first))
+        .await
+        .ok()
+        .flatten();
     let (range, next) = match end {
         Some(end) => (format!("offsets {first} to {}", end - 1), end.to_string()),
-        None => (format!("offset {first}"), "OFFSET_AFTER_THE_BATCH".to_owned()),
+        None => (
+            format!("offset {first}"),
+            "OFFSET_AFTER_THE_BATCH".to_owned(),
+        ),
     };
     let text = format!(
         "the batch at {range} of partition {partition} is corrupt ({reason}). Move the partition's leader to a sound \
@@ -30,7 +36,12 @@ pub async fn pause(topic: &Topic, partition: i32, first: i64, reason: &str) -> P
 async fn end_of_batch(topic: &Topic, partition: i32, first: i64) -> Option<i64> {
     let (shared, partitions) = (&topic.shared, BTreeSet::from([partition]));
     let ends = loop {
-        match shared.pipeline.cluster.topic_offsets(&topic.name, &partitions, Point::End).await {
+        match shared
+            .pipeline
+            .cluster
+            .topic_offsets(&topic.name, &partitions, Point::End)
+            .await
+        {
             Ok(ends) => break ends,
             Err(_) => tokio::time::sleep(RETRY_DELAY).await,
         }
@@ -39,13 +50,19 @@ async fn end_of_batch(topic: &Topic, partition: i32, first: i64) -> Option<i64> 
     while outside - inside > 1 {
         // Most batches are far shorter than the partition.
         let middle = inside + ((outside - inside) / 2).min((inside - first + 1) * 64);
-        let delivery = shared.feeds.open(&topic.name, vec![(partition, Start::at(middle))]).next().await;
+        let delivery = shared
+            .feeds
+            .open(&topic.name, vec![(partition, Start::at(middle))])
+            .next()
+            .await;
         let message = &delivery.run.messages()[0];
         let mut should_wait = false;
         match message.notice() {
             Some(Notice::Corrupt(_)) if message.offset() <= first => inside = middle,
             // These say nothing of the batch, so the same offset is asked for again, until the search times out.
-            Some(Notice::Trouble(_) | Notice::OutOfRange(_) | Notice::Truncated(_)) => should_wait = true,
+            Some(Notice::Trouble(_) | Notice::OutOfRange(_) | Notice::Truncated(_)) => {
+                should_wait = true
+            }
             _ => outside = middle,
         }
         drop(delivery);

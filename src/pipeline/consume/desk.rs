@@ -6,8 +6,11 @@ use std::sync::atomic::Ordering;
 use jiff::Timestamp;
 
 use super::topic::Topic;
-use crate::lake::{self, AppendError, Connector, DeadLetter, Header, LeaderEpoch, OpenBatch, Span};
-use crate::normalize::{CLOCK_SKEW_MILLIS, Message, Need, Normalizer, Reason, Rejection, Rows, Skipped, Stamp, Stop};
+use crate::commit::{Connector, LeaderEpoch, Span};
+use crate::lake::{AppendError, DeadLetter, Header, OpenBatch};
+use crate::normalize::{
+    CLOCK_SKEW_MILLIS, Message, Need, Normalizer, Reason, Rejection, Rows, Skipped, Stamp, Stop,
+};
 use crate::source::kafka::{Fetched, Notice, Start};
 
 pub const REJECTIONS_IN_A_ROW: u32 = 1_000;
@@ -44,8 +47,13 @@ impl Cursor {
     }
 
     fn start(&self) -> Start {
-        let after_last_message = |it: LeaderEpoch| Start { offset: it.offset, leader_epoch: Some(it.epoch) };
-        self.span.leader_epoch.map_or(Start::at(self.span.to), after_last_message)
+        let after_last_message = |it: LeaderEpoch| Start {
+            offset: it.offset,
+            leader_epoch: Some(it.epoch),
+        };
+        self.span
+            .leader_epoch
+            .map_or(Start::at(self.span.to), after_last_message)
     }
 }
 
@@ -57,7 +65,7 @@ pub enum Interruption {
     Halt(String),
     TooManyRejections(Rejection),
     /// The partition's memory has moved past a message whose rows were not taken, so the batch must be dropped.
-    Broken(lake::Error),
+    Broken(crate::error::Error),
 }
 
 #[derive(Default)]
@@ -85,7 +93,11 @@ impl Desk {
         meters.messages.increment(counts.messages);
         meters.message_bytes.increment(counts.bytes);
         meters.cut_times.increment(counts.cut_times);
-        meters.skipped.iter().zip(counts.skipped).for_each(|(meter, count)| meter.increment(count));
+        meters
+            .skipped
+            .iter()
+            .zip(counts.skipped)
+            .for_each(|(meter, count)| meter.increment(count));
         outcome
     }
 
@@ -97,8 +109,19 @@ impl Desk {
         taken: &mut usize,
         counts: &mut Counts,
     ) -> Result<(), Interruption> {
-        let Self { open, cursors, logged, .. } = self;
-        let Some(Cursor { span, end, is_at_end, needs_check }) = cursors.get_mut(&messages[0].partition()) else {
+        let Self {
+            open,
+            cursors,
+            logged,
+            ..
+        } = self;
+        let Some(Cursor {
+            span,
+            end,
+            is_at_end,
+            needs_check,
+        }) = cursors.get_mut(&messages[0].partition())
+        else {
             return Ok(());
         };
         let (now, size_check) = (Timestamp::now(), topic.file_size() / SIZE_CHECKS);
@@ -116,7 +139,10 @@ impl Desk {
                 return Err(Interruption::Notice(notice, offset));
             }
             // Only transaction markers stood between the last message read and the next offset.
-            if let Some(last) = span.leader_epoch.filter(|last| (last.offset..span.to).contains(&offset)) {
+            if let Some(last) = span
+                .leader_epoch
+                .filter(|last| (last.offset..span.to).contains(&offset))
+            {
                 return Err(Interruption::Notice(Notice::Truncated(last.offset), offset));
             }
             *needs_check = false;
@@ -149,16 +175,25 @@ impl Desk {
                     Stop::Need(need) => return Err(Interruption::Need(need)),
                     Stop::Halt(text) => {
                         let partition = fetched.partition();
-                        return Err(Interruption::Halt(format!("partition {partition}, offset {offset}: {text}")));
+                        return Err(Interruption::Halt(format!(
+                            "partition {partition}, offset {offset}: {text}"
+                        )));
                     }
                 },
             };
             if let Some(rejection) = &rejection {
-                let message = Message { stamp: Stamp::Exactly(span.memory.order), ..message };
-                reject(open, topic, fetched, &message, rejection, now, logged).map_err(Interruption::Broken)?;
+                let message = Message {
+                    stamp: Stamp::Exactly(span.memory.order),
+                    ..message
+                };
+                reject(open, topic, fetched, &message, rejection, now, logged)
+                    .map_err(Interruption::Broken)?;
             }
             span.to = offset + 1;
-            span.leader_epoch = fetched.leader_epoch().map(|epoch| LeaderEpoch { epoch, offset: span.to });
+            span.leader_epoch = fetched.leader_epoch().map(|epoch| LeaderEpoch {
+                epoch,
+                offset: span.to,
+            });
             span.read_at = Some(now_millis);
             *is_at_end = false;
             *taken += 1;
@@ -177,12 +212,17 @@ impl Desk {
     }
 
     pub fn has_uncommitted(&self) -> bool {
-        self.cursors.values().any(|cursor| cursor.span.to > cursor.span.from)
+        self.cursors
+            .values()
+            .any(|cursor| cursor.span.to > cursor.span.from)
     }
 
     /// The partitions that have more to read, and from where.
     pub fn unfinished(&self) -> impl Iterator<Item = (i32, Start)> {
-        let open = self.cursors.iter().filter(|(_, cursor)| !cursor.is_finished());
+        let open = self
+            .cursors
+            .iter()
+            .filter(|(_, cursor)| !cursor.is_finished());
         open.map(|(&partition, cursor)| (partition, cursor.start()))
     }
 }
@@ -192,12 +232,19 @@ impl Desk {
 #[inline]
 fn note_time(span: &mut Span, rows: &Rows, fetched: &Fetched, now: i64) {
     let is_stand_in = |time| time == now && fetched.timestamp().is_none();
-    let time = rows.source_time.filter(|&time| time <= now + CLOCK_SKEW_MILLIS && !is_stand_in(time));
+    let time = rows
+        .source_time
+        .filter(|&time| time <= now + CLOCK_SKEW_MILLIS && !is_stand_in(time));
     span.watermark = span.watermark.max(time);
     let connector = &rows.connector;
     if !connector.name.is_empty() {
         let in_log = time.filter(|_| !connector.is_snapshot);
-        Connector::note(&mut span.connector, &connector.name, &connector.database, in_log);
+        Connector::note(
+            &mut span.connector,
+            &connector.name,
+            &connector.database,
+            in_log,
+        );
     }
 }
 
@@ -210,19 +257,30 @@ fn reject(
     rejection: &Rejection,
     now: Timestamp,
     logged: &mut u32,
-) -> lake::Result<()> {
+) -> crate::error::Result<()> {
     let mut letter = DeadLetter::new(message, rejection, now);
     letter.pipeline = Some(topic.shared.pipeline.name.clone());
-    let headers = fetched.headers().map(|(name, value)| Header { name: name.into(), value: value.map(Into::into) });
+    let headers = fetched.headers().map(|(name, value)| Header {
+        name: name.into(),
+        value: value.map(Into::into),
+    });
     letter.headers = headers.collect();
     open.reject(&letter)?;
-    if let Some(reason) = Reason::ALL.iter().position(|reason| *reason == rejection.reason) {
+    if let Some(reason) = Reason::ALL
+        .iter()
+        .position(|reason| *reason == rejection.reason)
+    {
         topic.meters.rejected[reason].increment(1);
     }
     if *logged < LOGGED_PER_BATCH {
         *logged += 1;
         let (partition, offset) = (fetched.partition(), fetched.offset());
-        tracing::warn!(topic = &*topic.name, partition, offset, "rejected: {rejection}");
+        tracing::warn!(
+            topic = &*topic.name,
+            partition,
+            offset,
+            "rejected: {rejection}"
+        );
     }
     Ok(())
 }

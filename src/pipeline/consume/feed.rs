@@ -67,17 +67,38 @@ impl Feeds {
         let (commands, inbox) = crossbeam_channel::unbounded();
         let remote = fetcher.remote();
         let handle = thread::Builder::new().name("fetch".into()).spawn(move || {
-            let gate =
-                Arc::new(Gate { limit: in_flight_bytes, in_flight: AtomicUsize::new(0), thread: thread::current() });
-            Dispatcher { fetcher, routes: HashMap::new(), gate }.serve(&inbox, &watch).unwrap_or_else(on_failure);
+            let gate = Arc::new(Gate {
+                limit: in_flight_bytes,
+                in_flight: AtomicUsize::new(0),
+                thread: thread::current(),
+            });
+            Dispatcher {
+                fetcher,
+                routes: HashMap::new(),
+                gate,
+            }
+            .serve(&inbox, &watch)
+            .unwrap_or_else(on_failure);
         })?;
-        Ok(Self { commands, remote, thread: handle.thread().clone() })
+        Ok(Self {
+            commands,
+            remote,
+            thread: handle.thread().clone(),
+        })
     }
 
     pub fn open(&self, topic: &Arc<str>, offsets: Vec<(i32, Start)>) -> Feed {
         let (lane, deliveries) = mpsc::unbounded_channel();
-        self.send(Command::Start { topic: topic.clone(), offsets, lane });
-        Feed { feeds: self.clone(), topic: topic.clone(), deliveries }
+        self.send(Command::Start {
+            topic: topic.clone(),
+            offsets,
+            lane,
+        });
+        Feed {
+            feeds: self.clone(),
+            topic: topic.clone(),
+            deliveries,
+        }
     }
 
     fn send(&self, command: Command) {
@@ -106,7 +127,10 @@ impl Drop for Feed {
 
 impl Drop for Delivery {
     fn drop(&mut self) {
-        let before = self.gate.in_flight.fetch_sub(self.run.weight(), Ordering::AcqRel);
+        let before = self
+            .gate
+            .in_flight
+            .fetch_sub(self.run.weight(), Ordering::AcqRel);
         if before >= self.gate.limit && before - self.run.weight() < self.gate.limit {
             self.gate.thread.unpark();
         }
@@ -120,7 +144,10 @@ impl Dispatcher {
             if self.gate.in_flight.load(Ordering::Acquire) >= self.gate.limit {
                 thread::park_timeout(WAIT);
             } else {
-                self.fetcher.poll(WAIT)?.into_iter().for_each(|run| self.deliver(run));
+                self.fetcher
+                    .poll(WAIT)?
+                    .into_iter()
+                    .for_each(|run| self.deliver(run));
             }
             if served.elapsed() >= WAIT {
                 self.fetcher.serve_events()?;
@@ -136,13 +163,22 @@ impl Dispatcher {
         let (mut stops, mut starts) = (Vec::new(), BTreeMap::new());
         loop {
             let (topic, started) = match inbox.try_recv() {
-                Ok(Command::Start { topic, offsets, lane }) => (topic, Some((offsets, lane))),
+                Ok(Command::Start {
+                    topic,
+                    offsets,
+                    lane,
+                }) => (topic, Some((offsets, lane))),
                 Ok(Command::Sweep(topic)) => (topic, None),
                 Err(TryRecvError::Empty) => break,
                 Err(TryRecvError::Disconnected) => return Ok(false),
             };
             let routes = self.routes.entry(topic.clone()).or_default();
-            let is_replaced = |id| started.iter().flat_map(|(offsets, _)| offsets).any(|start| start.0 == id);
+            let is_replaced = |id| {
+                started
+                    .iter()
+                    .flat_map(|(offsets, _)| offsets)
+                    .any(|start| start.0 == id)
+            };
             for (id, _) in routes.extract_if(.., |&id, lane| lane.is_closed() || is_replaced(id)) {
                 if starts.remove(&(topic.clone(), id)).is_none() {
                     stops.push((topic.clone(), id));
@@ -150,27 +186,45 @@ impl Dispatcher {
             }
             if let Some((offsets, lane)) = started {
                 routes.extend(offsets.iter().map(|&(id, _)| (id, lane.clone())));
-                starts.extend(offsets.iter().map(|&(id, start)| ((topic.clone(), id), start)));
+                starts.extend(
+                    offsets
+                        .iter()
+                        .map(|&(id, start)| ((topic.clone(), id), start)),
+                );
             }
         }
         if !stops.is_empty() {
-            self.fetcher.stop(stops.iter().map(|(topic, id)| (&**topic, *id)))?;
+            self.fetcher
+                .stop(stops.iter().map(|(topic, id)| (&**topic, *id)))?;
         }
         if !starts.is_empty() {
-            self.fetcher.start(starts.iter().map(|((topic, id), start)| (&**topic, *id, *start)))?;
+            self.fetcher.start(
+                starts
+                    .iter()
+                    .map(|((topic, id), start)| (&**topic, *id, *start)),
+            )?;
         }
         Ok(true)
     }
 
     fn deliver(&self, run: Run) {
-        let Some(lane) = self.routes.get(&*run.topic()).and_then(|routes| routes.get(&run.partition())) else {
+        let Some(lane) = self
+            .routes
+            .get(&*run.topic())
+            .and_then(|routes| routes.get(&run.partition()))
+        else {
             if let Some(Notice::Trouble(reason)) = run.messages()[0].notice() {
                 tracing::warn!("Kafka: {reason}");
             }
             return;
         };
-        self.gate.in_flight.fetch_add(run.weight(), Ordering::AcqRel);
+        self.gate
+            .in_flight
+            .fetch_add(run.weight(), Ordering::AcqRel);
         // A lane that has just gone drops its messages here.
-        let _ = lane.send(Delivery { run, gate: self.gate.clone() });
+        let _ = lane.send(Delivery {
+            run,
+            gate: self.gate.clone(),
+        });
     }
 }

@@ -11,13 +11,14 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::commit::{Committer, KAFKA_PATIENCE};
 use super::lane::Ending;
 use super::opening::Opened;
-use super::pause::{Delays, Pause, persist};
+use super::pause::{Pause, persist};
 use super::session::{Event, Session};
 use super::supervisor::News;
 use super::topic::Topic;
 use super::unread::UnreadCheck;
 use super::{corrupt, opening, watermark};
-use crate::lake::{Batch, Manifest, Outcome};
+use crate::commit::{Batch, Manifest, Outcome};
+use crate::error::Backoff;
 use crate::source::kafka::{Notice, Point, by_topic};
 use crate::telemetry::{Cause, Trouble};
 
@@ -48,7 +49,7 @@ pub struct Keeper {
     /// Opening works without the spill directory, so only a commit shows that this trouble is over.
     spill: Trouble,
     /// For pauses that may end by themselves.
-    retries: Delays,
+    retries: Backoff,
     /// For each partition, the latest offset at which it could not be read.
     failed_reads: BTreeMap<i32, FailedReads>,
 }
@@ -56,7 +57,7 @@ pub struct Keeper {
 struct FailedReads {
     offset: i64,
     count: u32,
-    delays: Delays,
+    delays: Backoff,
 }
 
 /// How a session ended, other than with a pause.
@@ -67,11 +68,27 @@ enum Next {
 }
 
 impl Keeper {
-    pub fn new(topic: Topic, orders: mpsc::UnboundedReceiver<Order>, news: mpsc::UnboundedSender<News>) -> Self {
+    pub fn new(
+        topic: Topic,
+        orders: mpsc::UnboundedReceiver<Order>,
+        news: mpsc::UnboundedSender<News>,
+    ) -> Self {
         let (paused, spill, topic) = (topic.trouble(), topic.trouble(), Arc::new(topic));
         let (owned, pending, orders_obeyed, seen, failed_reads) = Default::default();
-        let retries = Delays::new(RETRY_DELAYS.0, RETRY_DELAYS.1);
-        Self { topic, orders, news, owned, pending, orders_obeyed, seen, paused, spill, retries, failed_reads }
+        let retries = Backoff::new(RETRY_DELAYS.0, RETRY_DELAYS.1);
+        Self {
+            topic,
+            orders,
+            news,
+            owned,
+            pending,
+            orders_obeyed,
+            seen,
+            paused,
+            spill,
+            retries,
+            failed_reads,
+        }
     }
 
     pub async fn run(mut self) {
@@ -92,7 +109,10 @@ impl Keeper {
                 Ok(Next::RestartAfter(delay)) => drop(timeout(delay, self.await_order()).await),
                 Ok(Next::Finish) => self.settle(Ok(())).await,
                 Err(pause) if pause.cause == Cause::Lake && self.topic.shared.ends.is_none() => {
-                    self.spill.report(pause.cause, format_args!("{pause}; until then, files are smaller"));
+                    self.spill.report(
+                        pause.cause,
+                        format_args!("{pause}; until then, files are smaller"),
+                    );
                     self.topic.cramp();
                     self.rest(pause.cause).await;
                 }
@@ -118,15 +138,26 @@ impl Keeper {
 
     /// Tells the supervisor that there is no more to do with these partitions.
     async fn settle(&mut self, outcome: Result<(), Pause>) {
-        let _ = self.news.send(News::Settled { topic: self.topic.name.clone(), orders: self.orders_obeyed, outcome });
+        let _ = self.news.send(News::Settled {
+            topic: self.topic.name.clone(),
+            orders: self.orders_obeyed,
+            outcome,
+        });
         self.await_order().await;
     }
 
     async fn serve(&mut self) -> Result<Next, Pause> {
         let topic = self.topic.clone();
-        let open = || opening::open(&topic.shared.pipeline, &topic.name, &self.owned, self.seen.is_some());
+        let open = || {
+            opening::open(
+                &topic.shared.pipeline,
+                &topic.name,
+                &self.owned,
+                self.seen.is_some(),
+            )
+        };
         let Opened { log, earliest } = tokio::select! {
-            opened = topic.calling(async { persist!(topic.attempts(Cause::Kafka), open()) }) => opened?,
+            opened = topic.calling(async { persist!(topic.attempts(), open()) }) => opened?,
             order = next_order(&mut self.orders) => {
                 self.pending = Some(order);
                 return Ok(Next::Restart);
@@ -145,11 +176,16 @@ impl Keeper {
         next
     }
 
-    async fn follow(&mut self, committer: &mut Committer, earliest: &BTreeMap<i32, i64>) -> Result<Next, Pause> {
+    async fn follow(
+        &mut self,
+        committer: &mut Committer,
+        earliest: &BTreeMap<i32, i64>,
+    ) -> Result<Next, Pause> {
         let topic = self.topic.clone();
         let mut session = Session::start(&topic, &self.owned, committer.manifest(), earliest);
         let mut unread = UnreadCheck::new(topic.clone());
-        let mut next_pass = Instant::now() + topic.pass_interval().mul_f64(0.25 + 0.75 * fastrand::f64());
+        let mut next_pass =
+            Instant::now() + topic.pass_interval().mul_f64(0.25 + 0.75 * fastrand::f64());
         let ending = loop {
             let batch = tokio::select! {
                 biased;
@@ -181,7 +217,9 @@ impl Keeper {
                     Event::Ended(ending) => break Some(ending),
                 },
             };
-            let has_files = batch.as_ref().is_some_and(|batch| batch.paths().next().is_some());
+            let has_files = batch
+                .as_ref()
+                .is_some_and(|batch| batch.paths().next().is_some());
             if committer.commit(batch).await? == Outcome::Stale {
                 return Ok(Next::Restart);
             }
@@ -197,8 +235,14 @@ impl Keeper {
             None => Ok(Next::Restart),
             Some(Ending::Finished) => Ok(Next::Finish),
             Some(Ending::Paused(pause) | Ending::Broken(pause)) => Err(pause),
-            Some(Ending::Unreadable { partition, offset, notice }) => {
-                topic.calling(self.judge_failed_read(committer, partition, offset, notice)).await
+            Some(Ending::Unreadable {
+                partition,
+                offset,
+                notice,
+            }) => {
+                topic
+                    .calling(self.judge_failed_read(committer, partition, offset, notice))
+                    .await
             }
         }
     }
@@ -212,28 +256,44 @@ impl Keeper {
         notice: Notice,
     ) -> Result<Next, Pause> {
         let (topic, next) = (&self.topic, committer.manifest().next(partition.into()));
-        let first = || FailedReads { offset: next, count: 0, delays: Delays::new(RETRY_DELAYS.0, RETRY_DELAYS.1) };
+        let first = || FailedReads {
+            offset: next,
+            count: 0,
+            delays: Backoff::new(RETRY_DELAYS.0, RETRY_DELAYS.1),
+        };
         let reads = self.failed_reads.entry(partition).or_insert_with(first);
         if reads.offset != next {
             *reads = first();
         }
         reads.count += 1;
-        let again = Next::RestartAfter(reads.delays.next());
+        let again = Next::RestartAfter(reads.delays.next_delay());
         if reads.count < FAILED_READS {
             return Ok(again);
         }
         let truncated_at = match notice.clone() {
-            Notice::Corrupt(reason) => return Err(corrupt::pause(topic, partition, offset, &reason).await),
+            Notice::Corrupt(reason) => {
+                return Err(corrupt::pause(topic, partition, offset, &reason).await);
+            }
             Notice::Truncated(at) => Some(at),
             // Without a leader epoch, all that shows is a log that is too short.
             _ => {
                 let asked = by_topic(&topic.name, &[partition].into());
-                let ends = topic.shared.pipeline.cluster.available_offsets(&asked, Point::Written).await;
+                let ends = topic
+                    .shared
+                    .pipeline
+                    .cluster
+                    .available_offsets(&asked, Point::Written)
+                    .await;
                 ends.unwrap_or_default().offset(&topic.name, partition)
             }
         };
         let Some(at) = truncated_at.filter(|&at| at < next) else {
-            tracing::warn!(topic = &*topic.name, partition, ?notice, "Kafka refuses offset {next}, and is asked again");
+            tracing::warn!(
+                topic = &*topic.name,
+                partition,
+                ?notice,
+                "Kafka refuses offset {next}, and is asked again"
+            );
             return Ok(again);
         };
         committer.note_truncation(partition, at).await?;
@@ -245,16 +305,34 @@ impl Keeper {
     async fn rest(&mut self, cause: Cause) {
         let topic = self.topic.clone();
         let place = |manifest: &Manifest| {
-            (manifest.epoch, self.owned.iter().map(|&id| manifest.next(id.into())).collect::<Vec<_>>())
+            (
+                manifest.epoch,
+                self.owned
+                    .iter()
+                    .map(|&id| manifest.next(id.into()))
+                    .collect::<Vec<_>>(),
+            )
         };
         let pipeline = &topic.shared.pipeline;
-        let look =
-            async || pipeline.lake.peek(&pipeline.log_name(&topic.name)).await.ok().flatten().as_ref().map(place);
+        let look = async || {
+            pipeline
+                .lake
+                .peek(&pipeline.log_name(&topic.name))
+                .await
+                .ok()
+                .flatten()
+                .as_ref()
+                .map(place)
+        };
         // Opening the topic again cannot clear these. They last until `lakefeed offsets`, or a restart with new
         // settings.
         let needs_new_offsets = matches!(cause, Cause::Schema | Cause::Rejections | Cause::Corrupt);
         let moved = async {
-            let before = if needs_new_offsets { self.seen.as_ref().map(place) } else { look().await };
+            let before = if needs_new_offsets {
+                self.seen.as_ref().map(place)
+            } else {
+                look().await
+            };
             loop {
                 sleep(topic.pass_interval()).await;
                 if look().await.is_some_and(|now| Some(now) != before) {
@@ -262,7 +340,7 @@ impl Keeper {
                 }
             }
         };
-        let retry = sleep(self.retries.next());
+        let retry = sleep(self.retries.next_delay());
         let woken = async {
             tokio::select! {
                 () = moved => {}
@@ -276,9 +354,20 @@ impl Keeper {
 }
 
 /// The topic commits nothing meanwhile, so it does not wait for a Kafka that is down.
-async fn pass_idle_partitions(topic: &Topic, session: &Session, manifest: &Manifest) -> Option<Batch> {
-    let idle = session.survey(|cursor| (cursor.is_at_end && cursor.span.from == cursor.span.to).then_some(())).await;
-    let batch = watermark::for_idle_partitions(&topic.shared, &topic.name, idle.into_keys().collect(), manifest);
+async fn pass_idle_partitions(
+    topic: &Topic,
+    session: &Session,
+    manifest: &Manifest,
+) -> Option<Batch> {
+    let idle = session
+        .survey(|cursor| (cursor.is_at_end && cursor.span.from == cursor.span.to).then_some(()))
+        .await;
+    let batch = watermark::for_idle_partitions(
+        &topic.shared,
+        &topic.name,
+        idle.into_keys().collect(),
+        manifest,
+    );
     timeout(KAFKA_PATIENCE, batch).await.ok()?
 }
 

@@ -51,9 +51,22 @@ pub struct Lane {
 
 impl Lane {
     pub fn new(topic: Arc<Topic>, desk: Arc<Mutex<Desk>>, fill: watch::Sender<Fill>) -> Self {
-        let (normalizer, trouble) = (Normalizer::new(topic.stream().rules.clone()), topic.trouble());
+        let (normalizer, trouble) = (
+            Normalizer::new(topic.stream().rules.clone()),
+            topic.trouble(),
+        );
         let (feed, current, asked, troubled) = Default::default();
-        Self { topic, desk, fill, normalizer, feed, current, asked, trouble, troubled }
+        Self {
+            topic,
+            desk,
+            fill,
+            normalizer,
+            feed,
+            current,
+            asked,
+            trouble,
+            troubled,
+        }
     }
 
     pub async fn run(mut self) -> Ending {
@@ -67,7 +80,8 @@ impl Lane {
     async fn step(&mut self) -> Result<(), Ending> {
         if self.fill.borrow().is_full() {
             let mut fill = self.fill.subscribe();
-            self.wait(async move { drop(fill.wait_for(|fill| !fill.is_full()).await) }).await;
+            self.wait(async move { drop(fill.wait_for(|fill| !fill.is_full()).await) })
+                .await;
         }
         let (delivery, mut taken) = match self.current.take() {
             Some(current) => current,
@@ -78,7 +92,12 @@ impl Lane {
         };
         let (topic, partition) = (&self.topic, delivery.run.partition());
         let mut desk = self.desk.lock().await;
-        let outcome = desk.take(topic, &mut self.normalizer, delivery.run.messages(), &mut taken);
+        let outcome = desk.take(
+            topic,
+            &mut self.normalizer,
+            delivery.run.messages(),
+            &mut taken,
+        );
         Fill::note(&self.fill, &mut desk, topic.file_size());
         topic.note_read(&desk);
         drop(desk);
@@ -88,7 +107,10 @@ impl Lane {
             self.current = Some((delivery, taken));
         }
         if !matches!(outcome, Err(Interruption::Notice(Notice::Trouble(_), _)))
-            && self.troubled.take_if(|troubled| *troubled == partition).is_some()
+            && self
+                .troubled
+                .take_if(|troubled| *troubled == partition)
+                .is_some()
         {
             self.trouble.clear();
         }
@@ -105,7 +127,12 @@ impl Lane {
         if desk.unfinished().next().is_none() {
             return Err(Ending::Finished);
         }
-        let open = || self.topic.shared.feeds.open(&self.topic.name, desk.unfinished().collect());
+        let open = || {
+            self.topic
+                .shared
+                .feeds
+                .open(&self.topic.name, desk.unfinished().collect())
+        };
         let feed = self.feed.get_or_insert_with(open);
         drop(desk);
         Ok(feed.next().await)
@@ -117,10 +144,17 @@ impl Lane {
             Interruption::Need(need) => return self.meet(need).await,
             Interruption::Notice(Notice::Trouble(reason), _) => {
                 self.troubled = Some(partition);
-                self.trouble.report(Cause::Kafka, format_args!("partition {partition}: {reason}"));
+                self.trouble.report(
+                    Cause::Kafka,
+                    format_args!("partition {partition}: {reason}"),
+                );
                 return Ok(());
             }
-            Interruption::Notice(notice, offset) => Ending::Unreadable { partition, offset, notice },
+            Interruption::Notice(notice, offset) => Ending::Unreadable {
+                partition,
+                offset,
+                notice,
+            },
             Interruption::Halt(text) => Ending::Paused(Pause::new(Cause::Schema, text)),
             Interruption::Broken(error) => Ending::Broken(error.into()),
             Interruption::TooManyRejections(last) => Ending::Paused(Pause::new(
@@ -139,14 +173,24 @@ impl Lane {
         let (fact, gave_up) = self
             .on_io(async move {
                 match &need {
-                    Need::Metadata { required, .. } => topic.await_metadata(&need, *required, may_wait).await,
-                    _ => Ok((persist!(topic.attempts(Cause::Registry), topic.needs.meet(&need))?, false)),
+                    Need::Metadata { required, .. } => {
+                        topic.await_metadata(&need, *required, may_wait).await
+                    }
+                    _ => Ok((persist!(topic.attempts(), topic.needs.meet(&need))?, false)),
                 }
             })
             .await?;
         match (&asked, &fact) {
-            (Need::Growth { to, .. }, Fact::Table(table)) if to == table => self.topic.note_published(table),
-            (Need::Remember(_), _) => drop(self.topic.stream().siblings.remembered.fetch_add(1, Ordering::Relaxed)),
+            (Need::Growth { to, .. }, Fact::Table(table)) if to == table => {
+                self.topic.note_published(table)
+            }
+            (Need::Remember(_), _) => drop(
+                self.topic
+                    .stream()
+                    .siblings
+                    .remembered
+                    .fetch_add(1, Ordering::Relaxed),
+            ),
             (Need::Metadata { key, .. }, _) => self.asked.note(key, &fact, gave_up),
             _ => {}
         }
@@ -156,10 +200,23 @@ impl Lane {
 
     /// Picks up metadata that other lanes and members have stored since this one asked.
     async fn recall_metadata(&mut self) -> Result<(), Ending> {
-        for key in self.asked.due(self.topic.stream().siblings.remembered.load(Ordering::Relaxed)) {
-            let (topic, need) = (self.topic.clone(), Need::Metadata { key: key.clone(), required: false });
-            let fact =
-                self.on_io(async move { persist!(topic.attempts(Cause::Lake), topic.needs.meet(&need)) }).await?;
+        for key in self.asked.due(
+            self.topic
+                .stream()
+                .siblings
+                .remembered
+                .load(Ordering::Relaxed),
+        ) {
+            let (topic, need) = (
+                self.topic.clone(),
+                Need::Metadata {
+                    key: key.clone(),
+                    required: false,
+                },
+            );
+            let fact = self
+                .on_io(async move { persist!(topic.attempts(), topic.needs.meet(&need)) })
+                .await?;
             if self.asked.is_news(&key, &fact) {
                 self.asked.note(&key, &fact, false);
                 self.normalizer.learn(fact);
@@ -177,7 +234,10 @@ impl Lane {
         task.spawn_on(work, &self.topic.shared.io);
         match self.wait(task.join_next()).await {
             Some(Ok(outcome)) => outcome.map_err(Ending::Paused),
-            _ => Err(Ending::Paused(Pause::new(Cause::Internal, "a task failed; this is a bug in lakefeed"))),
+            _ => Err(Ending::Paused(Pause::new(
+                Cause::Internal,
+                "a task failed; this is a bug in lakefeed",
+            ))),
         }
     }
 

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::desk::Desk;
-use super::pause::{Delays, Pause, persist};
+use super::pause::{Pause, persist};
 use super::topic::Topic;
+use crate::error::Backoff;
 use crate::normalize::{Fact, Input, Metadata, Need};
 use crate::source::kafka::{Offsets, Point};
 use crate::telemetry::Cause;
@@ -50,10 +51,14 @@ pub struct Asked {
 impl Siblings {
     fn have_read(&self, ends: &Offsets) -> bool {
         let reading = self.reading.lock();
-        let next = |topic: &str, partition| reading.next.get(topic).and_then(|next| next.get(partition));
+        let next =
+            |topic: &str, partition| reading.next.get(topic).and_then(|next| next.get(partition));
         ends.iter()
             .filter(|(topic, _)| !reading.askers.contains(topic.as_str()))
-            .all(|(topic, ends)| ends.iter().all(|(partition, end)| next(topic, partition) >= Some(end)))
+            .all(|(topic, ends)| {
+                ends.iter()
+                    .all(|(partition, end)| next(topic, partition) >= Some(end))
+            })
     }
 }
 
@@ -63,8 +68,14 @@ impl Asked {
     }
 
     pub fn note(&mut self, key: &str, fact: &Fact, gave_up: bool) {
-        self.answers
-            .insert(key.to_owned(), if let Fact::Metadata(metadata) = fact { Some(metadata.clone()) } else { None });
+        self.answers.insert(
+            key.to_owned(),
+            if let Fact::Metadata(metadata) = fact {
+                Some(metadata.clone())
+            } else {
+                None
+            },
+        );
         self.gave_up = gave_up.then(Instant::now).or(self.gave_up);
     }
 
@@ -74,8 +85,14 @@ impl Asked {
 
     /// The keys to look up again now.
     pub fn due(&mut self, remembered: u64) -> Vec<String> {
-        let is_fresh =
-            |(time, seen): (Instant, u64)| time.elapsed() < if seen == remembered { RECALL_OTHERS } else { RECALL_OWN };
+        let is_fresh = |(time, seen): (Instant, u64)| {
+            time.elapsed()
+                < if seen == remembered {
+                    RECALL_OTHERS
+                } else {
+                    RECALL_OWN
+                }
+        };
         if self.answers.is_empty() || self.recalled.is_some_and(is_fresh) {
             return Vec::new();
         }
@@ -87,21 +104,36 @@ impl Asked {
 impl Topic {
     pub fn note_read(&self, desk: &Desk) {
         if self.settings().input == Input::Qlik {
-            let next = desk.cursors.iter().map(|(&partition, cursor)| (partition, cursor.span.to));
-            self.stream().siblings.reading.lock().next.entry(self.name.clone()).or_default().extend(next);
+            let next = desk
+                .cursors
+                .iter()
+                .map(|(&partition, cursor)| (partition, cursor.span.to));
+            self.stream()
+                .siblings
+                .reading
+                .lock()
+                .next
+                .entry(self.name.clone())
+                .or_default()
+                .extend(next);
         }
     }
 
     /// The answer to a `Need::Metadata`, and whether time ran out.
-    pub async fn await_metadata(&self, need: &Need, required: bool, may_wait: bool) -> Result<(Fact, bool), Pause> {
+    pub async fn await_metadata(
+        &self,
+        need: &Need,
+        required: bool,
+        may_wait: bool,
+    ) -> Result<(Fact, bool), Pause> {
         let (siblings, start) = (&self.stream().siblings, Instant::now());
         siblings.reading.lock().askers.insert(self.name.clone());
         let (mut trouble, mut unread) = (self.trouble(), None);
-        let mut delays = Delays::new(POLL_DELAYS.0, POLL_DELAYS.1);
+        let mut delays = Backoff::new(POLL_DELAYS.0, POLL_DELAYS.1);
         loop {
             // Looked at first, because metadata is stored before its offset counts as read.
             let all_read = unread.as_ref().is_some_and(|ends| siblings.have_read(ends));
-            let fact = persist!(self.attempts(Cause::Lake), self.needs.meet(need))?;
+            let fact = persist!(self.attempts(), self.needs.meet(need))?;
             let Fact::NoMetadata(key) = &fact else {
                 trouble.clear();
                 return Ok((fact, false));
@@ -111,7 +143,7 @@ impl Topic {
                 return Ok((fact, is_late));
             }
             if unread.is_none() {
-                unread = Some(persist!(self.attempts(Cause::Kafka), self.unread_siblings())?);
+                unread = Some(persist!(self.attempts(), self.unread_siblings())?);
                 continue;
             }
             if required && (all_read || is_late) {
@@ -124,7 +156,7 @@ impl Topic {
                 }
                 trouble.report(Cause::Metadata, text);
             }
-            tokio::time::sleep(delays.next()).await;
+            tokio::time::sleep(delays.next_delay()).await;
         }
     }
 
@@ -132,16 +164,34 @@ impl Topic {
     async fn unread_siblings(&self) -> anyhow::Result<Offsets> {
         let pipeline = &self.shared.pipeline;
         let mut topics = pipeline.topics().await?;
-        topics.retain(|topic, _| **topic != *self.name && pipeline.stream_of(topic) == Some(self.stream));
-        let earliest = pipeline.cluster.available_offsets(&topics, Point::Earliest).await?.offsets;
+        topics.retain(|topic, _| {
+            **topic != *self.name && pipeline.stream_of(topic) == Some(self.stream)
+        });
+        let earliest = pipeline
+            .cluster
+            .available_offsets(&topics, Point::Earliest)
+            .await?
+            .offsets;
         let committed = pipeline.cluster.group_offsets(&topics).await?;
         let mut ends = match &self.shared.ends {
-            Some(ends) => ends.clone().into_iter().filter(|(topic, _)| topics.contains_key(topic)).collect(),
-            None => pipeline.cluster.available_offsets(&topics, Point::End).await?.offsets,
+            Some(ends) => ends
+                .clone()
+                .into_iter()
+                .filter(|(topic, _)| topics.contains_key(topic))
+                .collect(),
+            None => {
+                pipeline
+                    .cluster
+                    .available_offsets(&topics, Point::End)
+                    .await?
+                    .offsets
+            }
         };
         for (topic, ends) in &mut ends {
             let at = |offsets: &Offsets, partition| offsets.get(topic)?.get(&partition).copied();
-            ends.retain(|&partition, end| at(&earliest, partition).max(at(&committed, partition)) < Some(*end));
+            ends.retain(|&partition, end| {
+                at(&earliest, partition).max(at(&committed, partition)) < Some(*end)
+            });
         }
         Ok(ends)
     }

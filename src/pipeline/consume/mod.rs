@@ -28,6 +28,8 @@ mod watermark;
 
 use std::sync::Arc;
 
+pub use opening::{recreated, truncated, verify, verify_unread};
+pub use supervisor::run;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
@@ -35,12 +37,10 @@ use self::connectors::Connectors;
 use self::feed::Feeds;
 use self::metadata::Siblings;
 use super::Pipeline;
-use crate::lake::catalog::Follower;
+use crate::catalog::Follower;
 use crate::normalize::Rules;
 use crate::source::kafka::{Member, Offsets};
 use crate::telemetry::Board;
-pub use opening::{recreated, truncated, verify, verify_unread};
-pub use supervisor::run;
 
 /// What all of a member's topics share.
 struct Shared {

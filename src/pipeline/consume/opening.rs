@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::pause::Pause;
-use crate::lake::{Log, Manifest};
+use crate::commit::{Log, Manifest};
 use crate::pipeline::Pipeline;
 use crate::source::kafka::{Point, by_topic};
 use crate::telemetry::Cause;
@@ -15,7 +15,12 @@ pub struct Opened {
 }
 
 /// One attempt. A log is started only if nothing shows that there has been one: `had_log` is the caller's own memory.
-pub async fn open(pipeline: &Pipeline, topic: &str, owned: &BTreeSet<i32>, had_log: bool) -> anyhow::Result<Opened> {
+pub async fn open(
+    pipeline: &Pipeline,
+    topic: &str,
+    owned: &BTreeSet<i32>,
+    had_log: bool,
+) -> anyhow::Result<Opened> {
     let (lake, cluster, name) = (&pipeline.lake, &pipeline.cluster, pipeline.log_name(topic));
     let mut partitions = cluster.partitions(topic).await?;
     partitions.extend(owned);
@@ -25,13 +30,19 @@ pub async fn open(pipeline: &Pipeline, topic: &str, owned: &BTreeSet<i32>, had_l
         None => match group_place(pipeline, topic, &partitions).await? {
             None if !had_log => lake.create_log(&name, topic_id.clone()).await?,
             // Another member may have just started the log, and told the group.
-            place => lake.log(&name).await?.ok_or_else(|| lost_log(pipeline, topic, place))?,
+            place => lake
+                .log(&name)
+                .await?
+                .ok_or_else(|| lost_log(pipeline, topic, place))?,
         },
     };
     if let Some(pause) = recreated_as(pipeline, topic, log.manifest(), topic_id.as_deref()) {
         return Err(pause.into());
     }
-    let earliest = cluster.available_offsets(&by_topic(topic, &partitions), Point::Earliest).await?.take(topic);
+    let earliest = cluster
+        .available_offsets(&by_topic(topic, &partitions), Point::Earliest)
+        .await?
+        .take(topic);
     let complete = |manifest: &mut Manifest| {
         // The brokers may have given no id when the log was started.
         let takes_id = manifest.topic_id.is_none() && topic_id.is_some();
@@ -46,7 +57,11 @@ pub async fn open(pipeline: &Pipeline, topic: &str, owned: &BTreeSet<i32>, had_l
 }
 
 /// For a topic without a log: fails if the group shows that there has been one.
-pub async fn verify_unread(pipeline: &Pipeline, topic: &str, partitions: &BTreeSet<i32>) -> anyhow::Result<()> {
+pub async fn verify_unread(
+    pipeline: &Pipeline,
+    topic: &str,
+    partitions: &BTreeSet<i32>,
+) -> anyhow::Result<()> {
     match group_place(pipeline, topic, partitions).await? {
         None => Ok(()),
         place => Err(lost_log(pipeline, topic, place).into()),
@@ -54,9 +69,18 @@ pub async fn verify_unread(pipeline: &Pipeline, topic: &str, partitions: &BTreeS
 }
 
 /// Where the group's offsets stand, in words.
-async fn group_place(pipeline: &Pipeline, topic: &str, partitions: &BTreeSet<i32>) -> anyhow::Result<Option<String>> {
-    let offsets = pipeline.cluster.group_offsets(&by_topic(topic, partitions)).await?;
-    Ok(offsets.get(topic).and_then(|offsets| describe(offsets, |_, offset| Some(format!("offset {offset}")))))
+async fn group_place(
+    pipeline: &Pipeline,
+    topic: &str,
+    partitions: &BTreeSet<i32>,
+) -> anyhow::Result<Option<String>> {
+    let offsets = pipeline
+        .cluster
+        .group_offsets(&by_topic(topic, partitions))
+        .await?;
+    Ok(offsets
+        .get(topic)
+        .and_then(|offsets| describe(offsets, |_, offset| Some(format!("offset {offset}")))))
 }
 
 fn lost_log(pipeline: &Pipeline, topic: &str, place: Option<String>) -> Pause {
@@ -83,11 +107,17 @@ pub async fn verify(
         return Err(pause.into());
     }
     let (cluster, asked) = (&pipeline.cluster, by_topic(topic, partitions));
-    let earliest = cluster.available_offsets(&asked, Point::Earliest).await?.take(topic);
+    let earliest = cluster
+        .available_offsets(&asked, Point::Earliest)
+        .await?
+        .take(topic);
     let mut manifest = manifest.clone();
     manifest.add_partitions(partitions, &earliest);
     verify_resumable(pipeline, topic, partitions, &manifest, &earliest)?;
-    let ends = cluster.available_offsets(&asked, Point::Written).await?.take(topic);
+    let ends = cluster
+        .available_offsets(&asked, Point::Written)
+        .await?
+        .take(topic);
     let next = |partition: i32| manifest.next(partition.into());
     let ahead = describe(&ends, |partition, end| {
         (next(partition) > end).then(|| format!("offsets {end} to {}", next(partition) - 1))
@@ -110,13 +140,18 @@ fn verify_resumable(
     earliest: &BTreeMap<i32, i64>,
 ) -> Result<(), Pause> {
     for &partition in partitions {
-        if let Some(at) = manifest.partitions.get(&partition.into()).and_then(|progress| progress.truncated_at) {
+        if let Some(at) = manifest
+            .partitions
+            .get(&partition.into())
+            .and_then(|progress| progress.truncated_at)
+        {
             return Err(truncated(pipeline, topic, manifest, partition, at));
         }
     }
     let lost = describe(earliest, |partition, earliest| {
         let next = manifest.next(partition.into());
-        (next < earliest && partitions.contains(&partition)).then(|| format!("offsets {next} to {}", earliest - 1))
+        (next < earliest && partitions.contains(&partition))
+            .then(|| format!("offsets {next} to {}", earliest - 1))
     });
     let Some(lost) = lost else { return Ok(()) };
     let text = format!(
@@ -128,7 +163,13 @@ fn verify_resumable(
 }
 
 /// The pause for a partition whose log, from offset `at` on, is not the one that was read.
-pub fn truncated(pipeline: &Pipeline, topic: &str, manifest: &Manifest, partition: i32, at: i64) -> Pause {
+pub fn truncated(
+    pipeline: &Pipeline,
+    topic: &str,
+    manifest: &Manifest,
+    partition: i32,
+    at: i64,
+) -> Pause {
     let text = format!(
         "Kafka has lost offsets {at} to {} of partition {partition}, which had landed, and gives them to new messages: \
          its log was truncated, as by an unclean election, or the topic was made again. To land the new ones, run \
@@ -139,16 +180,37 @@ pub fn truncated(pipeline: &Pipeline, topic: &str, manifest: &Manifest, partitio
     Pause::new(Cause::Recreated, text)
 }
 
-pub async fn recreated(pipeline: &Pipeline, topic: &str, manifest: &Manifest) -> anyhow::Result<Option<Pause>> {
+pub async fn recreated(
+    pipeline: &Pipeline,
+    topic: &str,
+    manifest: &Manifest,
+) -> anyhow::Result<Option<Pause>> {
     if manifest.topic_id.is_none() {
         return Ok(None);
     }
-    Ok(recreated_as(pipeline, topic, manifest, pipeline.cluster.topic_id(topic).await?.as_deref()))
+    Ok(recreated_as(
+        pipeline,
+        topic,
+        manifest,
+        pipeline.cluster.topic_id(topic).await?.as_deref(),
+    ))
 }
 
-fn recreated_as(pipeline: &Pipeline, topic: &str, manifest: &Manifest, id: Option<&str>) -> Option<Pause> {
-    let (old, new) = manifest.topic_id.as_deref().zip(id).filter(|(old, new)| old != new)?;
-    let landed = manifest.partitions.iter().map(|(id, progress)| format!("offset {} of partition {id}", progress.next));
+fn recreated_as(
+    pipeline: &Pipeline,
+    topic: &str,
+    manifest: &Manifest,
+    id: Option<&str>,
+) -> Option<Pause> {
+    let (old, new) = manifest
+        .topic_id
+        .as_deref()
+        .zip(id)
+        .filter(|(old, new)| old != new)?;
+    let landed = manifest
+        .partitions
+        .iter()
+        .map(|(id, progress)| format!("offset {} of partition {id}", progress.next));
     let text = format!(
         "the topic was deleted and re-created: its id was {old} and is {new}. The old one had landed up to {}. To read \
          the new one from its start, run `{} --to earliest`",
@@ -158,8 +220,13 @@ fn recreated_as(pipeline: &Pipeline, topic: &str, manifest: &Manifest, id: Optio
     Some(Pause::new(Cause::Recreated, text))
 }
 
-fn describe(offsets: &BTreeMap<i32, i64>, range: impl Fn(i32, i64) -> Option<String>) -> Option<String> {
-    let ranges = offsets.iter().filter_map(|(&id, &offset)| Some(format!("{} of partition {id}", range(id, offset)?)));
+fn describe(
+    offsets: &BTreeMap<i32, i64>,
+    range: impl Fn(i32, i64) -> Option<String>,
+) -> Option<String> {
+    let ranges = offsets
+        .iter()
+        .filter_map(|(&id, &offset)| Some(format!("{} of partition {id}", range(id, offset)?)));
     Some(list(ranges.collect())).filter(|list| !list.is_empty())
 }
 

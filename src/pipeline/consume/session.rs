@@ -11,7 +11,8 @@ use super::desk::{Cursor, Desk};
 use super::lane::{Ending, Lane};
 use super::pause::Pause;
 use super::topic::Topic;
-use crate::lake::{self, Batch, Manifest, Span};
+use crate::commit::{Batch, Manifest, Partition, Span};
+use crate::error::Error;
 use crate::telemetry::Cause;
 
 const FULL: u64 = 1 << 20;
@@ -67,32 +68,75 @@ impl Session {
         let count = partitions.len().min(shared.cores.metrics().num_workers());
         let (fill, mut lanes) = (watch::Sender::new(Fill::default()), JoinSet::new());
         let desks = (0..count).map(|lane| {
-            let cursors = partitions.iter().skip(lane).step_by(count).map(|&partition| {
-                let progress = manifest.partitions.get(&partition.into()).cloned().unwrap_or_default();
-                // Retention may have taken the transaction markers after the last message, where the check would start.
-                let leader_epoch = progress.leader_epoch.filter(|it| Some(&it.offset) >= earliest.get(&partition));
-                let span =
-                    Span { memory: progress.resumed_memory(), leader_epoch, ..Span::new(progress.next, progress.next) };
-                let end = topic.end(partition);
-                let needs_check = end.is_some() && progress.next > 0;
-                (partition, Cursor { span, end: end.unwrap_or(0), is_at_end: false, needs_check })
-            });
+            let cursors = partitions
+                .iter()
+                .skip(lane)
+                .step_by(count)
+                .map(|&partition| {
+                    let progress = manifest
+                        .partitions
+                        .get(&partition.into())
+                        .cloned()
+                        .unwrap_or_default();
+                    // Retention may have taken the transaction markers after the last message, where the check would start.
+                    let leader_epoch = progress
+                        .leader_epoch
+                        .filter(|it| Some(&it.offset) >= earliest.get(&partition));
+                    let span = Span {
+                        memory: progress.resumed_memory(),
+                        leader_epoch,
+                        ..Span::new(progress.next, progress.next)
+                    };
+                    let end = topic.end(partition);
+                    let needs_check = end.is_some() && progress.next > 0;
+                    (
+                        partition,
+                        Cursor {
+                            span,
+                            end: end.unwrap_or(0),
+                            is_at_end: false,
+                            needs_check,
+                        },
+                    )
+                });
             let (open, cursors) = (topic.tables.open_batch(), cursors.collect());
-            let desk = Desk { open, cursors, fullness: 0, logged: 0, is_busy: false };
+            let desk = Desk {
+                open,
+                cursors,
+                fullness: 0,
+                logged: 0,
+                is_busy: false,
+            };
             topic.note_read(&desk);
             let desk = Arc::new(Mutex::new(desk));
-            lanes.spawn_on(Lane::new(topic.clone(), desk.clone(), fill.clone()).run(), &shared.cores);
+            lanes.spawn_on(
+                Lane::new(topic.clone(), desk.clone(), fill.clone()).run(),
+                &shared.cores,
+            );
             desk
         });
-        Self { desks: desks.collect(), topic: topic.clone(), epoch: manifest.epoch, fill, lanes }
+        Self {
+            desks: desks.collect(),
+            topic: topic.clone(),
+            epoch: manifest.epoch,
+            fill,
+            lanes,
+        }
     }
 
     /// A lane that finishes ends the session only if it is the last.
     pub async fn next_event(&mut self) -> Event {
-        let age = self.topic.file_age().mul_f64(1.0 - JITTER * fastrand::f64());
+        let age = self
+            .topic
+            .file_age()
+            .mul_f64(1.0 - JITTER * fastrand::f64());
         let mut fill = self.fill.subscribe();
         let due = async move {
-            let since = fill.wait_for(|fill| fill.since.is_some()).await.ok().and_then(|fill| fill.since);
+            let since = fill
+                .wait_for(|fill| fill.since.is_some())
+                .await
+                .ok()
+                .and_then(|fill| fill.since);
             let left = age.saturating_sub(since.map(|since| since.elapsed()).unwrap_or_default());
             let _ = tokio::time::timeout(left, fill.wait_for(Fill::is_full)).await;
         };
@@ -101,7 +145,7 @@ impl Session {
                 match self.lanes.join_next().await {
                     Some(Ok(Ending::Finished)) => {}
                     Some(Ok(ending)) => break ending,
-                    Some(Err(panic)) => break Ending::Broken(lake::Error::Internal(panic.to_string()).into()),
+                    Some(Err(panic)) => break Ending::Broken(Error::bug(panic.to_string()).into()),
                     None => break Ending::Finished,
                 }
             }
@@ -123,14 +167,20 @@ impl Session {
         let (mut joined, mut spans) = (self.topic.tables.open_batch(), BTreeMap::new());
         let mut desks = futures::future::join_all(self.desks.iter().map(|desk| desk.lock())).await;
         if desks.iter().any(|desk| desk.is_busy) {
-            return Err(Pause::new(Cause::Lake, "a batch broke off within a message, and is read again"));
+            return Err(Pause::new(
+                Cause::Lake,
+                "a batch broke off within a message, and is read again",
+            ));
         }
         for desk in &mut desks {
-            joined.absorb(std::mem::replace(&mut desk.open, self.topic.tables.open_batch()));
+            joined.absorb(std::mem::replace(
+                &mut desk.open,
+                self.topic.tables.open_batch(),
+            ));
             (desk.fullness, desk.logged) = (0, 0);
             for (&partition, Cursor { span, .. }) in &mut desk.cursors {
                 if span.to > span.from {
-                    spans.insert(lake::Partition::from(partition), span.clone());
+                    spans.insert(Partition::from(partition), span.clone());
                     span.from = span.to;
                     (span.watermark, span.connector) = (None, None);
                 }
@@ -143,20 +193,29 @@ impl Session {
         }
         let epoch = self.epoch;
         let sealed = tokio::task::spawn_blocking(move || joined.seal(epoch, spans)).await;
-        Ok(Some(sealed.map_err(|error| lake::Error::Internal(error.to_string()))??))
+        Ok(Some(
+            sealed.map_err(|error| Error::bug(error.to_string()))??,
+        ))
     }
 
     /// Whether the open batch still starts where the log stands.
     pub async fn follows(&self, manifest: &Manifest) -> bool {
         let starts = self.survey(|cursor| Some(cursor.span.from)).await;
-        self.epoch == manifest.epoch && starts.iter().all(|(&partition, &from)| manifest.next(partition.into()) == from)
+        self.epoch == manifest.epoch
+            && starts
+                .iter()
+                .all(|(&partition, &from)| manifest.next(partition.into()) == from)
     }
 
     pub async fn survey<T>(&self, read: impl Fn(&Cursor) -> Option<T>) -> BTreeMap<i32, T> {
         let mut found = BTreeMap::new();
         for desk in &self.desks {
             let desk = desk.lock().await;
-            found.extend(desk.cursors.iter().filter_map(|(&partition, cursor)| Some((partition, read(cursor)?))));
+            found.extend(
+                desk.cursors
+                    .iter()
+                    .filter_map(|(&partition, cursor)| Some((partition, read(cursor)?))),
+            );
         }
         found
     }

@@ -78,18 +78,39 @@ pub async fn run(
     };
     starting.end();
     let (news, mut inbox) = mpsc::unbounded_channel();
-    let failed = |news: mpsc::UnboundedSender<News>| move |error| drop(news.send(News::Failed(error)));
+    let failed =
+        |news: mpsc::UnboundedSender<News>| move |error| drop(news.send(News::Failed(error)));
     let fetch_bytes = (pipeline.lake.memory() / FETCH_SHARE).clamp(FETCH_BYTES.0, FETCH_BYTES.1);
     pipeline.lake.set_memory_aside(2 * fetch_bytes);
     let fetcher = Fetcher::new(&pipeline.kafka, &pipeline.name, fetch_bytes)?;
-    let feeds = Feeds::spawn(fetcher, fetch_bytes, board.watchdog.watch("fetching"), failed(news.clone()))?;
-    let member = Member::new(&pipeline.kafka, &pipeline.name, &pipeline.patterns(), relay(news.clone()));
-    let (attending, alive, on_failure) = (member.clone(), show_membership(&board), failed(news.clone()));
+    let feeds = Feeds::spawn(
+        fetcher,
+        fetch_bytes,
+        board.watchdog.watch("fetching"),
+        failed(news.clone()),
+    )?;
+    let member = Member::new(
+        &pipeline.kafka,
+        &pipeline.name,
+        &pipeline.patterns(),
+        relay(news.clone()),
+    );
+    let (attending, alive, on_failure) = (
+        member.clone(),
+        show_membership(&board),
+        failed(news.clone()),
+    );
     let group = std::thread::Builder::new()
         .name("group".into())
         .spawn(move || attending.attend(alive).unwrap_or_else(on_failure))?;
-    let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CORES);
-    let cores = Builder::new_multi_thread().worker_threads(count).thread_name("lane").enable_time().build()?;
+    let count = std::thread::available_parallelism()
+        .map_or(1, usize::from)
+        .min(MOST_CORES);
+    let cores = Builder::new_multi_thread()
+        .worker_threads(count)
+        .thread_name("lane")
+        .enable_time()
+        .build()?;
     let (io, lanes) = (Handle::current(), cores.handle().clone());
     let (follower, commit_turns) = (pipeline.spawn_follower(), Semaphore::new(COMMITS_AT_ONCE));
     let all_online = ends.as_ref().map_or(Ok(()), Listing::ensure_whole);
@@ -124,14 +145,22 @@ pub async fn run(
     if is_finished {
         finish::mark(&shared).await;
     }
-    definition::drain(shared.follower.as_ref(), Duration::from_secs(if is_finished { 30 } else { 3 })).await;
+    definition::drain(
+        shared.follower.as_ref(),
+        Duration::from_secs(if is_finished { 30 } else { 3 }),
+    )
+    .await;
     outcome.and(committed)?;
     finish::verify_deleted(&shared, &deleted).await?;
     all_online.context("the partitions that were online have landed")
 }
 
 fn interrupted(until_end: bool) -> anyhow::Result<()> {
-    if until_end { bail!("stopped before the end; what was read is committed") } else { Ok(()) }
+    if until_end {
+        bail!("stopped before the end; what was read is committed")
+    } else {
+        Ok(())
+    }
 }
 
 async fn prepare(
@@ -146,12 +175,23 @@ async fn prepare(
         let rules = if until_end {
             prepare().await?
         } else {
-            let attempts = Attempts::new(board.trouble(None), Cause::Registry, false, watch.clone());
-            persist!(attempts, prepare()).map_err(|pause| crate::exit::Exit::Settings.because(pause))?
+            let attempts = Attempts::new(board.trouble(None), false, watch.clone());
+            persist!(attempts, prepare())
+                .map_err(|pause| crate::error::ErrorKind::Settings.because(pause))?
         };
-        streams.push(Stream { rules, siblings: Default::default() });
+        streams.push(Stream {
+            rules,
+            siblings: Default::default(),
+        });
     }
-    Ok((streams, if until_end { Some(finish::ends(pipeline).await?) } else { None }))
+    Ok((
+        streams,
+        if until_end {
+            Some(finish::ends(pipeline).await?)
+        } else {
+            None
+        },
+    ))
 }
 
 /// Runs on the group's thread, and holds a revocation up until its partitions are committed.
@@ -189,10 +229,19 @@ impl Supervisor {
         tasks.spawn(survey::follow_markers(shared.clone()));
         if shared.ends.is_some() {
             let news = news.clone();
-            tasks
-                .spawn(finish::watch_for_deletions(shared.clone(), move |topic| drop(news.send(News::Deleted(topic)))));
+            tasks.spawn(finish::watch_for_deletions(shared.clone(), move |topic| {
+                drop(news.send(News::Deleted(topic)))
+            }));
         }
-        Self { shared, news, owned, keepers: BTreeMap::new(), tasks, joined: false, deleted: BTreeSet::new() }
+        Self {
+            shared,
+            news,
+            owned,
+            keepers: BTreeMap::new(),
+            tasks,
+            joined: false,
+            deleted: BTreeSet::new(),
+        }
     }
 
     async fn serve(&mut self, inbox: &mut mpsc::UnboundedReceiver<News>) -> anyhow::Result<()> {
@@ -208,12 +257,19 @@ impl Supervisor {
             owned.retain(|topic, _| !self.deleted.contains(topic));
             left.retain(|topic, _| !self.deleted.contains(topic));
             if (self.joined || left.is_empty())
-                && owned.keys().all(|topic| self.keepers.get(topic).is_none_or(|post| post.outcome.is_some()))
+                && owned.keys().all(|topic| {
+                    self.keepers
+                        .get(topic)
+                        .is_none_or(|post| post.outcome.is_some())
+                })
             {
-                let outcomes = self.keepers.iter().filter_map(|(topic, post)| Some((topic, post.outcome.clone()?)));
-                outcomes
-                    .into_iter()
-                    .try_for_each(|(topic, outcome)| outcome.map_err(|pause| pause.into_error(topic)))?;
+                let outcomes = self
+                    .keepers
+                    .iter()
+                    .filter_map(|(topic, post)| Some((topic, post.outcome.clone()?)));
+                outcomes.into_iter().try_for_each(|(topic, outcome)| {
+                    outcome.map_err(|pause| pause.into_error(topic))
+                })?;
                 if finish::others_are_done(&self.shared.pipeline, left, &owned).await {
                     return Ok(());
                 }
@@ -224,11 +280,23 @@ impl Supervisor {
     fn hear(&mut self, news: News) -> anyhow::Result<()> {
         match news {
             News::Change(change, receipt) => self.rebalance(change, receipt.as_ref()),
-            News::Settled { topic, outcome: Err(pause), .. } if pause.is_conflict => {
+            News::Settled {
+                topic,
+                outcome: Err(pause),
+                ..
+            } if pause.is_conflict => {
                 return Err(pause.into_error(&topic));
             }
-            News::Settled { topic, orders, outcome } => {
-                if let Some(post) = self.keepers.get_mut(&*topic).filter(|post| post.orders_sent == orders) {
+            News::Settled {
+                topic,
+                orders,
+                outcome,
+            } => {
+                if let Some(post) = self
+                    .keepers
+                    .get_mut(&*topic)
+                    .filter(|post| post.orders_sent == orders)
+                {
                     post.outcome = Some(outcome);
                 }
             }
@@ -241,13 +309,29 @@ impl Supervisor {
     fn rebalance(&mut self, change: Change, receipt: Option<&Receipt>) {
         let is_gain = matches!(change, Change::Assigned(_));
         let (Change::Assigned(changed) | Change::Revoked(changed)) = change;
-        let (topics, partitions) = (changed.len(), changed.values().map(|partitions| partitions.len()).sum::<usize>());
+        let (topics, partitions) = (
+            changed.len(),
+            changed
+                .values()
+                .map(|partitions| partitions.len())
+                .sum::<usize>(),
+        );
         if partitions > 0 || !self.joined {
             meters::count_rebalance();
-            tracing::info!(topics, partitions, "{}", if is_gain { "assigned" } else { "revoked" });
+            tracing::info!(
+                topics,
+                partitions,
+                "{}",
+                if is_gain { "assigned" } else { "revoked" }
+            );
         }
         // The member that had these partitions may have died before it had told the metastore.
-        if let Some(follower) = self.shared.follower.as_ref().filter(|_| is_gain && partitions > 0) {
+        if let Some(follower) = self
+            .shared
+            .follower
+            .as_ref()
+            .filter(|_| is_gain && partitions > 0)
+        {
             follower.rescan();
         }
         self.joined |= is_gain;
@@ -255,9 +339,20 @@ impl Supervisor {
         let mut owned = self.owned.borrow().clone();
         for (topic, changed) in changed {
             let before = owned.remove(&topic).unwrap_or_default();
-            let partitions = if is_gain { &before | &changed } else { &before - &changed };
-            self.order(&topic, Order { partitions: partitions.clone(), receipt: receipt.cloned() });
-            owned.extend(Some((topic, partitions)).filter(|(_, partitions)| !partitions.is_empty()));
+            let partitions = if is_gain {
+                &before | &changed
+            } else {
+                &before - &changed
+            };
+            self.order(
+                &topic,
+                Order {
+                    partitions: partitions.clone(),
+                    receipt: receipt.cloned(),
+                },
+            );
+            owned
+                .extend(Some((topic, partitions)).filter(|(_, partitions)| !partitions.is_empty()));
         }
         self.owned.send_replace(owned);
     }
@@ -265,10 +360,20 @@ impl Supervisor {
     fn order(&mut self, name: &str, order: Order) {
         if !self.keepers.contains_key(name) {
             // The group may assign what another member's settings name.
-            let Some(topic) = Topic::new(&self.shared, name) else { return };
+            let Some(topic) = Topic::new(&self.shared, name) else {
+                return;
+            };
             let (orders, inbox) = mpsc::unbounded_channel();
-            self.tasks.spawn(Keeper::new(topic, inbox, self.news.clone()).run());
-            self.keepers.insert(name.to_owned(), Post { orders, orders_sent: 0, outcome: None });
+            self.tasks
+                .spawn(Keeper::new(topic, inbox, self.news.clone()).run());
+            self.keepers.insert(
+                name.to_owned(),
+                Post {
+                    orders,
+                    orders_sent: 0,
+                    outcome: None,
+                },
+            );
         }
         if let Some(post) = self.keepers.get_mut(name) {
             (post.orders_sent, post.outcome) = (post.orders_sent + 1, None);
@@ -280,10 +385,14 @@ impl Supervisor {
         self.shared.board.set_joined(false);
         let (receipt, receipts) = crossbeam_channel::bounded(0);
         for post in self.keepers.values() {
-            drop(post.orders.send(Order { partitions: Default::default(), receipt: Some(receipt.clone()) }));
+            drop(post.orders.send(Order {
+                partitions: Default::default(),
+                receipt: Some(receipt.clone()),
+            }));
         }
         drop(receipt);
-        let waited = tokio::task::spawn_blocking(move || receipts.recv_timeout(COMMIT_TIMEOUT)).await?;
+        let waited =
+            tokio::task::spawn_blocking(move || receipts.recv_timeout(COMMIT_TIMEOUT)).await?;
         self.tasks.shutdown().await;
         if waited.is_err_and(|error| error.is_timeout()) {
             bail!(

@@ -8,7 +8,7 @@ use anyhow::bail;
 use tokio::sync::watch;
 
 use super::Shared;
-use super::pause::Delays;
+use crate::error::Backoff;
 use crate::source::kafka::{Partitions, Point};
 use crate::telemetry::{Cause, Trouble, meters};
 
@@ -24,7 +24,7 @@ pub async fn follow_ends(shared: Arc<Shared>, mut owned: watch::Receiver<Partiti
     let (pipeline, board) = (&shared.pipeline, &shared.board);
     let mut unreachable = board.trouble(None);
     let mut offline: BTreeMap<String, Trouble> = BTreeMap::new();
-    let mut retries = Delays::new(FIRST_RETRY, ENDS_INTERVAL);
+    let mut retries = Backoff::new(FIRST_RETRY, ENDS_INTERVAL);
     loop {
         let partitions = owned.borrow_and_update().clone();
         meters::note_buffered(pipeline.lake.buffered());
@@ -32,25 +32,34 @@ pub async fn follow_ends(shared: Arc<Shared>, mut owned: watch::Receiver<Partiti
             if partitions.is_empty() && pipeline.topics().await?.is_empty() {
                 bail!("no topic matches {} yet", pipeline.patterns().join(", "));
             }
-            pipeline.cluster.available_offsets(&partitions, Point::Written).await
+            pipeline
+                .cluster
+                .available_offsets(&partitions, Point::Written)
+                .await
         };
         let pause = match outcome.await {
             Ok(listing) => {
                 let outages: BTreeMap<&str, String> = listing.outages().collect();
-                let recovered = offline.extract_if(.., |topic, _| !outages.contains_key(topic.as_str()));
+                let recovered =
+                    offline.extract_if(.., |topic, _| !outages.contains_key(topic.as_str()));
                 recovered.for_each(|(_, mut trouble)| trouble.clear());
                 for (topic, outage) in outages {
-                    let trouble = offline.entry(topic.to_owned()).or_insert_with(|| board.trouble(Some(&topic.into())));
+                    let trouble = offline
+                        .entry(topic.to_owned())
+                        .or_insert_with(|| board.trouble(Some(&topic.into())));
                     trouble.report(Cause::Kafka, outage);
                 }
-                listing.offsets.into_iter().for_each(|(topic, ends)| board.set_ends(&topic, ends));
+                listing
+                    .offsets
+                    .into_iter()
+                    .for_each(|(topic, ends)| board.set_ends(&topic, ends));
                 unreachable.clear();
                 retries.reset();
                 ENDS_INTERVAL.max(ENDS_INTERVAL_PER_TOPIC * partitions.len() as u32)
             }
             Err(error) => {
                 unreachable.report(Cause::Kafka, &error);
-                retries.next()
+                retries.next_delay()
             }
         };
         let _ = tokio::time::timeout(pause, owned.changed()).await;
@@ -59,18 +68,33 @@ pub async fn follow_ends(shared: Arc<Shared>, mut owned: watch::Receiver<Partiti
 
 /// Does what markers need beyond one topic: it follows the connectors, and marks the days that loads have filled.
 pub async fn follow_markers(shared: Arc<Shared>) {
-    let shortest_age = shared.pipeline.streams.iter().map(|stream| stream.roll.age).min().unwrap_or_default();
+    let shortest_age = shared
+        .pipeline
+        .streams
+        .iter()
+        .map(|stream| stream.roll.age)
+        .min()
+        .unwrap_or_default();
     let mut logs = 0;
     loop {
         let interval = shortest_age.clamp(MARKERS_INTERVAL.0, MARKERS_INTERVAL.1);
         tokio::time::sleep(interval.max(MARKERS_INTERVAL_PER_LOG * logs as u32)).await;
         let outcome = async {
             let topics = shared.connectors.refresh(&shared.pipeline).await?;
-            anyhow::Ok(topics + shared.pipeline.lake.mark_loads(&shared.pipeline.name).await?)
+            anyhow::Ok(
+                topics
+                    + shared
+                        .pipeline
+                        .lake
+                        .mark_loads(&shared.pipeline.name)
+                        .await?,
+            )
         };
         match outcome.await {
             Ok(count) => logs = count,
-            Err(error) => tracing::warn!("the `_SUCCESS` markers are late, and will be tried again: {error:#}"),
+            Err(error) => tracing::warn!(
+                "the `_SUCCESS` markers are late, and will be tried again: {error:#}"
+            ),
         }
     }
 }

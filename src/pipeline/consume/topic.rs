@@ -10,11 +10,11 @@ use parking_lot::Mutex;
 use super::pause::Attempts;
 use super::{Shared, Stream};
 use crate::lake::Tables;
-use crate::normalize::schema::Table;
 use crate::normalize::{Reason, Skipped};
 use crate::pipeline::{Needs, StreamSettings};
+use crate::table::Table;
 use crate::telemetry::meters::TopicMeters;
-use crate::telemetry::{Cause, Trouble, Watch};
+use crate::telemetry::{Trouble, Watch};
 
 /// How files roll while they cannot be spilled, and for how long before spilling is tried again.
 const CRAMPED_SIZES: (u64, u64) = (16 << 10, 4 << 20);
@@ -50,14 +50,23 @@ impl Topic {
         let pipeline = &shared.pipeline;
         let stream = pipeline.stream_of(name)?;
         let feed = Some(pipeline.feed(name));
-        let needs = Needs::in_lake(pipeline.registry.clone(), &pipeline.lake, &pipeline.streams[stream], feed);
+        let needs = Needs::in_lake(
+            pipeline.registry.clone(),
+            &pipeline.lake,
+            &pipeline.streams[stream],
+            feed,
+        );
         Some(Self {
             name: name.into(),
             shared: shared.clone(),
             stream,
             tables: needs.tables()?.clone(),
             needs,
-            meters: TopicMeters::new(name, &Skipped::ALL.map(Skipped::label), &Reason::ALL.map(Reason::label)),
+            meters: TopicMeters::new(
+                name,
+                &Skipped::ALL.map(Skipped::label),
+                &Reason::ALL.map(Reason::label),
+            ),
             watch: shared.board.watchdog.watch(format!("topic {name}")),
             rejections: AtomicU32::new(0),
             cramped: Mutex::default(),
@@ -76,12 +85,18 @@ impl Topic {
     /// The offset at which to stop reading. `--until-end` has none for a partition that was offline or not there at its
     /// start, and does not read it.
     pub fn end(&self, partition: i32) -> Option<i64> {
-        let Some(ends) = &self.shared.ends else { return Some(i64::MAX) };
+        let Some(ends) = &self.shared.ends else {
+            return Some(i64::MAX);
+        };
         ends.get(&*self.name)?.get(&partition).copied()
     }
 
     pub fn pass_interval(&self) -> Duration {
-        let shortest = self.settings().roll.age.clamp(PASS_INTERVAL.0, PASS_INTERVAL.1);
+        let shortest = self
+            .settings()
+            .roll
+            .age
+            .clamp(PASS_INTERVAL.0, PASS_INTERVAL.1);
         shortest.max(PASS_INTERVAL_PER_TOPIC * self.shared.board.topic_count() as u32)
     }
 
@@ -92,7 +107,9 @@ impl Topic {
 
     fn cramped_size(&self) -> Option<u64> {
         let cramped = *self.cramped.lock();
-        cramped.filter(|(_, until)| Instant::now() < *until).map(|(size, _)| size)
+        cramped
+            .filter(|(_, until)| Instant::now() < *until)
+            .map(|(size, _)| size)
     }
 
     /// Makes batches smaller, and smaller again each time, so that the topic goes on without the spill directory.
@@ -102,11 +119,18 @@ impl Topic {
     }
 
     pub fn file_size(&self) -> u64 {
-        self.settings().roll.size.as_u64().min(self.cramped_size().unwrap_or(u64::MAX))
+        self.settings()
+            .roll
+            .size
+            .as_u64()
+            .min(self.cramped_size().unwrap_or(u64::MAX))
     }
 
     pub fn file_age(&self) -> Duration {
-        self.settings().roll.age.min(self.cramped_size().map_or(Duration::MAX, |_| CRAMPED_AGE))
+        self.settings()
+            .roll
+            .age
+            .min(self.cramped_size().map_or(Duration::MAX, |_| CRAMPED_AGE))
     }
 
     /// Several lanes may have asked for the same change.
@@ -115,7 +139,12 @@ impl Topic {
         if published.insert(table.name.clone(), table.clone()).as_ref() != Some(table) {
             self.meters.schema_changes.increment(1);
             let columns = table.schema.fields().len();
-            tracing::info!(topic = &*self.name, table = table.name, columns, "published a schema");
+            tracing::info!(
+                topic = &*self.name,
+                table = table.name,
+                columns,
+                "published a schema"
+            );
         }
     }
 
@@ -123,7 +152,11 @@ impl Topic {
         self.shared.board.trouble(Some(&self.name))
     }
 
-    pub fn attempts(&self, service: Cause) -> Attempts {
-        Attempts::new(self.trouble(), service, self.shared.ends.is_some(), self.watch.clone())
+    pub fn attempts(&self) -> Attempts {
+        Attempts::new(
+            self.trouble(),
+            self.shared.ends.is_some(),
+            self.watch.clone(),
+        )
     }
 }

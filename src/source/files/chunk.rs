@@ -4,8 +4,8 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::avro::container::Block;
 use crate::normalize::syntax::WriterSchema;
-use crate::normalize::syntax::container::Block;
 
 /// Holds either pieces or blocks.
 #[derive(Debug, Default)]
@@ -71,7 +71,11 @@ impl Chunk {
 
     /// A measure of the work in it. Compressed bytes count double, and tiny messages for more than their bytes.
     pub(super) fn size(&self) -> usize {
-        let blocks: usize = self.blocks.iter().map(|(_, block)| 2 * block.stored_bytes() + 16 * block.count).sum();
+        let blocks: usize = self
+            .blocks
+            .iter()
+            .map(|(_, block)| 2 * block.stored_bytes() + 16 * block.count)
+            .sum();
         self.bytes.len() + 32 * self.pieces.len() + blocks + 1024 * self.blocks.len()
     }
 
@@ -82,7 +86,14 @@ impl Chunk {
     pub(super) fn push_with_fault(&mut self, place: Place, bytes: &[u8], fault: Option<String>) {
         let range = self.bytes.len()..self.bytes.len() + bytes.len();
         self.bytes.extend_from_slice(bytes);
-        self.pieces.push(Piece { place, head: 0, message: self.next_message, first_row: 0, fault, range });
+        self.pieces.push(Piece {
+            place,
+            head: 0,
+            message: self.next_message,
+            first_row: 0,
+            fault,
+            range,
+        });
         self.next_message += 1;
     }
 
@@ -103,17 +114,40 @@ impl Piece {
 impl Frame {
     pub fn new(chunk: &mut Chunk, head: &[u8], closing: Vec<u8>) -> Self {
         chunk.next_message += 1;
-        Self { head: head.to_vec(), closing, message: chunk.next_message - 1, entities: 0 }
+        Self {
+            head: head.to_vec(),
+            closing,
+            message: chunk.next_message - 1,
+            entities: 0,
+        }
     }
 
     /// Adds a document around `body`, which holds this many `entities`. A body that `ends` the page has its own closing.
-    pub fn push(&mut self, chunk: &mut Chunk, place: Place, body: &[u8], entities: i32, ends: bool) {
+    pub fn push(
+        &mut self,
+        chunk: &mut Chunk,
+        place: Place,
+        body: &[u8],
+        entities: i32,
+        ends: bool,
+    ) {
         let start = chunk.bytes.len();
-        for part in [self.head.as_slice(), body, if ends { &[] } else { &self.closing }] {
+        for part in [
+            self.head.as_slice(),
+            body,
+            if ends { &[] } else { &self.closing },
+        ] {
             chunk.bytes.extend_from_slice(part);
         }
         let (head, range) = (self.head.len(), start..chunk.bytes.len());
-        chunk.pieces.push(Piece { place, head, message: self.message, first_row: self.entities, fault: None, range });
+        chunk.pieces.push(Piece {
+            place,
+            head,
+            message: self.message,
+            first_row: self.entities,
+            fault: None,
+            range,
+        });
         self.entities = self.entities.saturating_add(entities);
     }
 }
@@ -123,7 +157,10 @@ impl Place {
 
     pub fn after(self, bytes: &[u8]) -> Self {
         match memchr::memrchr(b'\n', bytes) {
-            None => Self { column: self.column + bytes.len() as u64, ..self },
+            None => Self {
+                column: self.column + bytes.len() as u64,
+                ..self
+            },
             Some(last) => Self {
                 line: self.line + 1 + memchr::memchr_iter(b'\n', &bytes[..last]).count() as u64,
                 column: (bytes.len() - last) as u64,
@@ -134,9 +171,15 @@ impl Place {
     /// This place, after the text that started at `from` has moved to start at `to`.
     pub fn moved(self, from: Self, to: Self) -> Self {
         if self.line > from.line {
-            Self { line: self.line - from.line + to.line, ..self }
+            Self {
+                line: self.line - from.line + to.line,
+                ..self
+            }
         } else {
-            Self { column: self.column.saturating_sub(from.column) + to.column, ..to }
+            Self {
+                column: self.column.saturating_sub(from.column) + to.column,
+                ..to
+            }
         }
     }
 }

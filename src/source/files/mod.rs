@@ -10,14 +10,14 @@ use std::io::{BufReader, Cursor, Read};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-
 pub use chunk::{Chunk, Piece, Place};
 use window::Window;
 
+use crate::avro::container;
+use crate::avro::container::Container;
 use crate::normalize::BatchSchema;
 use crate::normalize::limits::MESSAGE_BYTES;
 use crate::normalize::syntax::WriterSchema;
-use crate::normalize::syntax::container::{self, Container};
 
 /// A chunk is one thread's share of work. At this size it stays in the core's cache.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -49,27 +49,45 @@ impl<'a> Splitter<'a> {
         let kind = match start.as_slice() {
             start if start.starts_with(container::MAGIC) => {
                 let container = Container::open(BufReader::with_capacity(CHUNK_BYTES, input))?;
-                let schema = WriterSchema::parse(container.schema().clone()).context("its Avro schema")?;
+                let schema =
+                    WriterSchema::parse(container.schema().clone()).context("its Avro schema")?;
                 Kind::Avro(container, Arc::new(schema))
             }
-            [b'P', b'A', b'R', b'1', ..] | [b'O', b'R', b'C', ..0x20, ..] | [b'S', b'E', b'Q', ..0x20, ..] => {
-                bail!("Parquet, ORC and sequence files cannot be read; export the data as Avro or JSON")
+            [b'P', b'A', b'R', b'1', ..]
+            | [b'O', b'R', b'C', ..0x20, ..]
+            | [b'S', b'E', b'Q', ..0x20, ..] => {
+                bail!(
+                    "Parquet, ORC and sequence files cannot be read; export the data as Avro or JSON"
+                )
             }
             [0 | 1, ..] | [0xc3, 1, ..] | [b'a', b't', b'M', b'S', b'G', ..] => {
                 let mut message = Vec::new();
-                input.take(MESSAGE_BYTES as u64 + 1).read_to_end(&mut message)?;
-                ensure!(message.len() <= MESSAGE_BYTES, "a binary message of more than {} MiB", MESSAGE_BYTES >> 20);
+                input
+                    .take(MESSAGE_BYTES as u64 + 1)
+                    .read_to_end(&mut message)?;
+                ensure!(
+                    message.len() <= MESSAGE_BYTES,
+                    "a binary message of more than {} MiB",
+                    MESSAGE_BYTES >> 20
+                );
                 Kind::Binary(Some(message))
             }
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
-                let mut window = Window::new(Box::new(encoding_rs_io::DecodeReaderBytes::new(input)), CHUNK_BYTES);
+                let mut window = Window::new(
+                    Box::new(encoding_rs_io::DecodeReaderBytes::new(input)),
+                    CHUNK_BYTES,
+                );
                 window.skip(UTF8_BOM)?;
                 xml::skip_declaration(&mut window)?;
                 Kind::text(window, odata, GROUP_BYTES)?
             }
             _ => Kind::text(Window::new(input, CHUNK_BYTES), odata, GROUP_BYTES)?,
         };
-        Ok(Self { kind, messages: first_message, first_message })
+        Ok(Self {
+            kind,
+            messages: first_message,
+            first_message,
+        })
     }
 
     /// Whether the file may be an OData page. Ask before the first chunk.
@@ -82,7 +100,11 @@ impl<'a> Splitter<'a> {
 
     /// The schema in a container's header.
     pub fn declared_schema(&self) -> Option<&BatchSchema> {
-        if let Kind::Avro(container, _) = &self.kind { Some(container.schema()) } else { None }
+        if let Kind::Avro(container, _) = &self.kind {
+            Some(container.schema())
+        } else {
+            None
+        }
     }
 
     /// Fills an empty `chunk`, and tells whether the file has ended. After an error the chunk holds what came before
@@ -111,10 +133,14 @@ impl<'a> Kind<'a> {
                 Self::Json(window, _) | Self::Xml(window, _) if window.would_wait(chunk) => break,
                 Self::Json(window, splitter) => splitter.cut(window, chunk)?,
                 Self::Xml(window, splitter) => splitter.cut(window, chunk)?,
-                Self::Avro(container, schema) => {
-                    container.next_block()?.map(|block| chunk.push_block(schema, block)).is_some()
-                }
-                Self::Binary(message) => message.take().map(|bytes| chunk.push(Place::START, &bytes)).is_some(),
+                Self::Avro(container, schema) => container
+                    .next_block()?
+                    .map(|block| chunk.push_block(schema, block))
+                    .is_some(),
+                Self::Binary(message) => message
+                    .take()
+                    .map(|bytes| chunk.push(Place::START, &bytes))
+                    .is_some(),
             };
             if !more {
                 return Ok(true);

@@ -43,27 +43,43 @@ struct RawValue<'a>(&'a [u8]);
 
 /// Whether a JSON document is a page, as far as that shows without reading all of a long one.
 pub fn has_entities(window: &mut Window<'_>) -> bool {
-    let Ok(Some(mut opening)) = opening(window) else { return false };
+    let Ok(Some(mut opening)) = opening(window) else {
+        return false;
+    };
     opening.look_ahead(window).is_ok() && opening.is_page()
 }
 
 impl Page {
     /// Consumes the document's opening if it is a page whose parts mean what the whole does.
-    pub fn open(window: &mut Window<'_>, chunk: &mut Chunk, group_bytes: usize) -> anyhow::Result<Option<Self>> {
+    pub fn open(
+        window: &mut Window<'_>,
+        chunk: &mut Chunk,
+        group_bytes: usize,
+    ) -> anyhow::Result<Option<Self>> {
         // A fault on the way is for whoever reads the document whole to report.
-        let Ok(Some(opening)) = opening(window) else { return Ok(None) };
-        let has_objects = token(window, opening.length).is_ok_and(|first| window.rest()[first] == b'{');
+        let Ok(Some(opening)) = opening(window) else {
+            return Ok(None);
+        };
+        let has_objects =
+            token(window, opening.length).is_ok_and(|first| window.rest()[first] == b'{');
         if !has_objects || !opening.is_page() {
             return Ok(None);
         }
         let mut whole = opening.clone();
-        if !opening.has_context && whole.look_ahead(window).is_ok() && (whole.has_context || !whole.is_page()) {
+        if !opening.has_context
+            && whole.look_ahead(window).is_ok()
+            && (whole.has_context || !whole.is_page())
+        {
             return Ok(None);
         }
         let closing = [b"]".as_slice(), &b"}".repeat(opening.outlines.len())].concat();
         let frame = Frame::new(chunk, &window.rest()[..opening.length], closing);
         window.consume(opening.length);
-        Ok(Some(Self { frame, opening, group_bytes }))
+        Ok(Some(Self {
+            frame,
+            opening,
+            group_bytes,
+        }))
     }
 
     /// Adds one small page to `chunk`. False if it was the last, which has the links that follow the entities.
@@ -77,20 +93,35 @@ impl Page {
             next = token(window, end)?;
             match window.rest()[next] {
                 b',' if end > self.group_bytes => {
-                    self.frame.push(chunk, window.place(0), &window.rest()[..end], entities, false);
+                    self.frame.push(
+                        chunk,
+                        window.place(0),
+                        &window.rest()[..end],
+                        entities,
+                        false,
+                    );
                     window.consume(next + 1);
                     return Ok(true);
                 }
                 b',' => next = token(window, next + 1)?,
                 b']' => {}
-                _ => bail!("malformed JSON at {}: expected `,` or `]`", window.place(next)),
+                _ => bail!(
+                    "malformed JSON at {}: expected `,` or `]`",
+                    window.place(next)
+                ),
             }
         }
         let ends = entities == 0 || self.group_bytes > 0;
         if ends {
             end = self.closing_end(window, next + 1)?;
         }
-        self.frame.push(chunk, window.place(0), &window.rest()[..end], entities, ends);
+        self.frame.push(
+            chunk,
+            window.place(0),
+            &window.rest()[..end],
+            entities,
+            ends,
+        );
         window.consume(end);
         Ok(!ends)
     }
@@ -98,10 +129,21 @@ impl Page {
     fn closing_end(&self, window: &mut Window<'_>, offset: usize) -> anyhow::Result<usize> {
         let mut whole = self.opening.clone();
         let end = whole.note_closing(window, offset)?;
-        let (place, has_error) =
-            (window.place(end), whole.outlines.iter().any(|outline| outline.payload() == Payload::Error));
-        ensure!(!has_error, "at {place}: the service broke off the page with an error");
-        ensure!(whole.is_page(), "at {place}: a page has a property beside its entities");
+        let (place, has_error) = (
+            window.place(end),
+            whole
+                .outlines
+                .iter()
+                .any(|outline| outline.payload() == Payload::Error),
+        );
+        ensure!(
+            !has_error,
+            "at {place}: the service broke off the page with an error"
+        );
+        ensure!(
+            whole.is_page(),
+            "at {place}: a page has a property beside its entities"
+        );
         ensure!(
             whole.has_context == self.opening.has_context,
             "at {place}: a long page must have its context URL before its entities"
@@ -112,13 +154,18 @@ impl Page {
 
 impl Opening {
     fn is_page(&self) -> bool {
-        let Some((inner, outer)) = self.outlines.split_last() else { return false };
+        let Some((inner, outer)) = self.outlines.split_last() else {
+            return false;
+        };
         let holds_entities = match inner.payload() {
             Payload::Page(array) => array == self.array,
             Payload::Wrapped => self.array == "d" && outer.is_empty(),
             Payload::Error | Payload::Entity => false,
         };
-        holds_entities && outer.iter().all(|outline| outline.payload() == Payload::Wrapped)
+        holds_entities
+            && outer
+                .iter()
+                .all(|outline| outline.payload() == Payload::Wrapped)
     }
 
     fn note(&mut self, level: usize, name: &str, value: &[u8]) {
@@ -135,7 +182,11 @@ impl Opening {
     }
 
     /// Notes the members from `offset` on, and returns the offset after the document.
-    fn note_closing(&mut self, window: &mut Window<'_>, mut offset: usize) -> anyhow::Result<usize> {
+    fn note_closing(
+        &mut self,
+        window: &mut Window<'_>,
+        mut offset: usize,
+    ) -> anyhow::Result<usize> {
         for level in (0..self.outlines.len()).rev() {
             while let Some(Member { name, value }) = next_member(window, &mut offset)? {
                 offset = value_end(window, value)?;
@@ -152,29 +203,43 @@ impl MemberValue for RawValue<'_> {
     }
 
     fn is_object_with_members(&self) -> bool {
-        self.0.strip_prefix(b"{").is_some_and(|members| members.trim_ascii_start().starts_with(b"\""))
+        self.0
+            .strip_prefix(b"{")
+            .is_some_and(|members| members.trim_ascii_start().starts_with(b"\""))
     }
 
     fn has_message(&self) -> bool {
-        serde_json::from_slice::<serde_json::Value>(self.0).is_ok_and(|object| object.get("message").is_some())
+        serde_json::from_slice::<serde_json::Value>(self.0)
+            .is_ok_and(|object| object.get("message").is_some())
     }
 
     fn text(&self) -> Option<Cow<'_, str>> {
-        Jiter::new(self.0).next_str().ok().map(|text| text.to_owned().into())
+        Jiter::new(self.0)
+            .next_str()
+            .ok()
+            .map(|text| text.to_owned().into())
     }
 }
 
 fn opening(window: &mut Window<'_>) -> anyhow::Result<Option<Opening>> {
     ensure!(window.rest().starts_with(b"{"));
-    let mut opening =
-        Opening { length: 0, array: String::new(), outlines: vec![Outline::default()], has_context: false };
+    let mut opening = Opening {
+        length: 0,
+        array: String::new(),
+        outlines: vec![Outline::default()],
+        has_context: false,
+    };
     let mut offset = 1;
     while let Some(Member { name, value }) = next_member(window, &mut offset)? {
         let level = opening.outlines.len() - 1;
         match (name.as_str(), window.rest()[value]) {
             ("value" | "results" | "d", b'[') => {
                 opening.note(level, &name, b"[");
-                return Ok(Some(Opening { length: value + 1, array: name, ..opening }));
+                return Ok(Some(Opening {
+                    length: value + 1,
+                    array: name,
+                    ..opening
+                }));
             }
             ("d", b'{') if level == 0 => {
                 let first_member = token(window, value + 1)?;
@@ -204,15 +269,28 @@ fn next_member(window: &mut Window<'_>, offset: &mut usize) -> anyhow::Result<Op
     }
     let end = value_end(window, start)?;
     let colon = token(window, end)?;
-    ensure!(window.rest()[colon] == b':', "malformed JSON at {}: expected `:`", window.place(colon));
-    let name = RawValue(&window.rest()[start..end]).text().map(Cow::into_owned);
-    let Some(name) = name else { bail!("malformed JSON at {}: expected a name", window.place(start)) };
-    Ok(Some(Member { name, value: token(window, colon + 1)? }))
+    ensure!(
+        window.rest()[colon] == b':',
+        "malformed JSON at {}: expected `:`",
+        window.place(colon)
+    );
+    let name = RawValue(&window.rest()[start..end])
+        .text()
+        .map(Cow::into_owned);
+    let Some(name) = name else {
+        bail!("malformed JSON at {}: expected a name", window.place(start))
+    };
+    Ok(Some(Member {
+        name,
+        value: token(window, colon + 1)?,
+    }))
 }
 
 /// The offset of the next byte that is not white space.
 fn token(window: &mut Window<'_>, offset: usize) -> anyhow::Result<usize> {
-    window.find(offset, |bytes| bytes.iter().position(|byte| !byte.is_ascii_whitespace()))
+    window.find(offset, |bytes| {
+        bytes.iter().position(|byte| !byte.is_ascii_whitespace())
+    })
 }
 
 fn value_end(window: &mut Window<'_>, offset: usize) -> anyhow::Result<usize> {

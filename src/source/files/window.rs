@@ -23,7 +23,16 @@ pub struct Window<'a> {
 impl<'a> Window<'a> {
     pub fn new(input: Bytes<'a>, read_bytes: usize) -> Self {
         let (start, end, place) = (0, 0, Place::START);
-        Self { input, buffer: Vec::new(), start, end, read_bytes, ended: false, drained: false, place }
+        Self {
+            input,
+            buffer: Vec::new(),
+            start,
+            end,
+            read_bytes,
+            ended: false,
+            drained: false,
+            place,
+        }
     }
 
     pub fn rest(&self) -> &[u8] {
@@ -42,7 +51,10 @@ impl<'a> Window<'a> {
 
     /// Like `consume`, for a caller that knows that only the last byte is a line feed.
     pub fn consume_line(&mut self, length: usize) {
-        self.place = Place { line: self.place.line + 1, column: 1 };
+        self.place = Place {
+            line: self.place.line + 1,
+            column: 1,
+        };
         self.start += length;
     }
 
@@ -64,9 +76,16 @@ impl<'a> Window<'a> {
         self.buffer.copy_within(self.start..self.end, 0);
         let held = self.end - self.start;
         (self.start, self.end) = (0, held);
-        let wanted = if held < DOUBLING_BYTES { held + 1 } else { 2 * held };
+        let wanted = if held < DOUBLING_BYTES {
+            held + 1
+        } else {
+            2 * held
+        };
         // A small file never pays for a large buffer.
-        let room = (4 * self.buffer.len()).max(FIRST_READ_BYTES).min(self.read_bytes).max(wanted);
+        let room = (4 * self.buffer.len())
+            .max(FIRST_READ_BYTES)
+            .min(self.read_bytes)
+            .max(wanted);
         self.buffer.resize(room.max(self.buffer.len()), 0);
         while self.end < wanted && !self.ended {
             match self.input.read(&mut self.buffer[self.end..]) {
@@ -81,7 +100,10 @@ impl<'a> Window<'a> {
 
     /// Whether `text` stands at `offset`.
     pub fn has(&mut self, offset: usize, text: &[u8]) -> io::Result<bool> {
-        while self.rest().len() < offset + text.len() && text.starts_with(&self.rest()[offset..]) && self.grow()? {}
+        while self.rest().len() < offset + text.len()
+            && text.starts_with(&self.rest()[offset..])
+            && self.grow()?
+        {}
         Ok(self.rest()[offset..].starts_with(text))
     }
 
@@ -96,7 +118,11 @@ impl<'a> Window<'a> {
     /// Consumes white space, and shows the byte after it.
     pub fn skip_space(&mut self) -> io::Result<Option<u8>> {
         loop {
-            match self.rest().iter().position(|byte| !byte.is_ascii_whitespace()) {
+            match self
+                .rest()
+                .iter()
+                .position(|byte| !byte.is_ascii_whitespace())
+            {
                 Some(0) => return Ok(Some(self.rest()[0])),
                 Some(length) => self.consume(length),
                 None => {
@@ -111,7 +137,11 @@ impl<'a> Window<'a> {
 
     /// The offset that `search` finds from `offset` on, reading more as it takes. It is an error that the file ends or
     /// the window passes the size of a message first.
-    pub fn find(&mut self, offset: usize, search: impl Fn(&[u8]) -> Option<usize>) -> anyhow::Result<usize> {
+    pub fn find(
+        &mut self,
+        offset: usize,
+        search: impl Fn(&[u8]) -> Option<usize>,
+    ) -> anyhow::Result<usize> {
         loop {
             if let Some(found) = search(&self.rest()[offset..]) {
                 return Ok(offset + found);
@@ -130,6 +160,9 @@ impl<'a> Window<'a> {
     }
 
     pub fn cut_off(&self) -> String {
-        format!("it is cut off at line {}", self.place(self.rest().len()).line)
+        format!(
+            "it is cut off at line {}",
+            self.place(self.rest().len()).line
+        )
     }
 }

@@ -23,7 +23,11 @@ const OPAQUE: [(&[u8], &[u8]); 3] = [(b"<!--", b"-->"), (b"<![CDATA[", b"]]>"), 
 
 impl Splitter {
     pub fn new(group_bytes: usize) -> Self {
-        Self { group_bytes, feed: None, name: Finder::new(b"entry") }
+        Self {
+            group_bytes,
+            feed: None,
+            name: Finder::new(b"entry"),
+        }
     }
 
     /// Adds at most one piece to `chunk`. False at the end of the file.
@@ -54,7 +58,11 @@ impl Splitter {
             let end = self.element_end(window, child)?;
             child = next_tag(window, end)?;
         }
-        self.feed = Some(Frame::new(chunk, &window.rest()[..child], [b"</", &name[..], b">"].concat()));
+        self.feed = Some(Frame::new(
+            chunk,
+            &window.rest()[..child],
+            [b"</", &name[..], b">"].concat(),
+        ));
         window.consume(child);
         Ok(true)
     }
@@ -71,7 +79,10 @@ impl Splitter {
             let name = tag_name(window, child)?;
             entities += i32::from(is_entity(name));
             if local(name) == b"error" {
-                bail!("at {}: the service broke off the feed with an error", window.place(child));
+                bail!(
+                    "at {}: the service broke off the feed with an error",
+                    window.place(child)
+                );
             }
             let end = self.element_end(window, child)?;
             child = next_tag(window, end)?;
@@ -81,10 +92,19 @@ impl Splitter {
         if ends {
             let place = window.place(child);
             let closes_feed = window.has(child, &feed.closing[..feed.closing.len() - 1])?;
-            ensure!(closes_feed, "malformed XML at {place}: an end tag has no start tag");
+            ensure!(
+                closes_feed,
+                "malformed XML at {place}: an end tag has no start tag"
+            );
             child = tag_end(window, child)?;
         }
-        feed.push(chunk, window.place(0), &window.rest()[..child], entities, ends);
+        feed.push(
+            chunk,
+            window.place(0),
+            &window.rest()[..child],
+            entities,
+            ends,
+        );
         window.consume(child);
         Ok((!ends).then_some(feed))
     }
@@ -99,9 +119,15 @@ impl Splitter {
         let (mut offset, mut depth) = (start, 0usize);
         loop {
             let found = window.find(offset, |bytes| {
-                let at = self.name.find(bytes).filter(|at| at + name_length < bytes.len());
-                let mut marks = memchr::memchr2_iter(b'!', b'?', &bytes[..at.unwrap_or(bytes.len())]);
-                marks.find(|&mark| mark > 0 && bytes[mark - 1] == b'<').or(at)
+                let at = self
+                    .name
+                    .find(bytes)
+                    .filter(|at| at + name_length < bytes.len());
+                let mut marks =
+                    memchr::memchr2_iter(b'!', b'?', &bytes[..at.unwrap_or(bytes.len())]);
+                marks
+                    .find(|&mark| mark > 0 && bytes[mark - 1] == b'<')
+                    .or(at)
             })?;
             let bytes = window.rest();
             let whole_name = bytes.get(found + name_length).is_some_and(ends_name);
@@ -138,7 +164,9 @@ pub fn skip_declaration(window: &mut Window<'_>) -> anyhow::Result<()> {
 /// The offset of the next start or end tag.
 fn next_tag(window: &mut Window<'_>, mut offset: usize) -> anyhow::Result<usize> {
     loop {
-        let start = window.find(offset, |bytes| memchr::memchr(b'<', bytes).filter(|at| at + 1 < bytes.len()))?;
+        let start = window.find(offset, |bytes| {
+            memchr::memchr(b'<', bytes).filter(|at| at + 1 < bytes.len())
+        })?;
         if !matches!(window.rest()[start + 1], b'!' | b'?') {
             return Ok(start);
         }
@@ -150,7 +178,9 @@ fn next_tag(window: &mut Window<'_>, mut offset: usize) -> anyhow::Result<usize>
 fn opaque_end(window: &mut Window<'_>, start: usize) -> anyhow::Result<Option<usize>> {
     for (open, close) in OPAQUE {
         if window.has(start, open)? {
-            return Ok(Some(window.find(start + open.len(), |bytes| memmem::find(bytes, close))? + close.len()));
+            return Ok(Some(
+                window.find(start + open.len(), |bytes| memmem::find(bytes, close))? + close.len(),
+            ));
         }
     }
     Ok(None)
@@ -158,7 +188,11 @@ fn opaque_end(window: &mut Window<'_>, start: usize) -> anyhow::Result<Option<us
 
 fn tag_name<'w>(window: &'w mut Window<'_>, start: usize) -> anyhow::Result<&'w [u8]> {
     let end = window.find(start + 1, |bytes| bytes.iter().position(ends_name))?;
-    ensure!(end > start + 1, "malformed XML at {}: a tag has no name", window.place(start));
+    ensure!(
+        end > start + 1,
+        "malformed XML at {}: a tag has no name",
+        window.place(start)
+    );
     Ok(&window.rest()[start + 1..end])
 }
 

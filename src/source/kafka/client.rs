@@ -15,7 +15,7 @@ use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 
 use super::reports::Reports;
 use super::{INTERNAL_TOPICS, Partitions, native};
-use crate::exit::Exit;
+use crate::error::ErrorKind;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -53,8 +53,15 @@ impl Membership {
     fn follow(&self, consumer: &BaseConsumer<Context>, list: &TopicPartitionList, assigned: bool) {
         let mut partitions: Partitions = BTreeMap::new();
         // With `group.protocol = "consumer"` the broker matches the globs, and may include its own topics.
-        for entry in list.elements().iter().filter(|entry| !INTERNAL_TOPICS.contains(&entry.topic())) {
-            partitions.entry(entry.topic().to_owned()).or_default().insert(entry.partition());
+        for entry in list
+            .elements()
+            .iter()
+            .filter(|entry| !INTERNAL_TOPICS.contains(&entry.topic()))
+        {
+            partitions
+                .entry(entry.topic().to_owned())
+                .or_default()
+                .insert(entry.partition());
         }
         if assigned {
             self.reports.lock().set_owned(list, true);
@@ -81,8 +88,13 @@ pub fn trim_reason(reason: &str) -> &str {
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         // A failed connection also comes as an error, and the group's offsets are sent again.
-        if level as i32 <= RDKafkaLogLevel::Warning as i32 && !matches!(facility, "FAIL" | "COMMITFAIL" | "CONFWARN") {
-            tracing::warn!("Kafka: {}", trim_reason(message.split_once("]: ").map_or(message, |(_, text)| text)));
+        if level as i32 <= RDKafkaLogLevel::Warning as i32
+            && !matches!(facility, "FAIL" | "COMMITFAIL" | "CONFWARN")
+        {
+            tracing::warn!(
+                "Kafka: {}",
+                trim_reason(message.split_once("]: ").map_or(message, |(_, text)| text))
+            );
         } else {
             tracing::debug!("Kafka: {facility} {message}");
         }
@@ -102,9 +114,16 @@ impl ClientContext for Context {
 }
 
 impl ConsumerContext for Context {
-    fn rebalance(&self, consumer: &BaseConsumer<Self>, kind: RDKafkaRespErr, list: &mut TopicPartitionList) {
+    fn rebalance(
+        &self,
+        consumer: &BaseConsumer<Self>,
+        kind: RDKafkaRespErr,
+        list: &mut TopicPartitionList,
+    ) {
         let assigned = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
-        self.membership.iter().for_each(|membership| membership.follow(consumer, list, assigned));
+        self.membership
+            .iter()
+            .for_each(|membership| membership.follow(consumer, list, assigned));
         // librdkafka keeps what the group gave us apart from what it fetches, and this client fetches nothing.
         let nothing = TopicPartitionList::new();
         let answered = match (consumer.rebalance_protocol(), assigned) {
@@ -120,7 +139,10 @@ impl ConsumerContext for Context {
 
     fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
         match result {
-            Ok(()) => self.membership.iter().for_each(|membership| membership.reports.lock().confirm(offsets)),
+            Ok(()) => self
+                .membership
+                .iter()
+                .for_each(|membership| membership.reports.lock().confirm(offsets)),
             Err(error) => tracing::debug!("the group's offsets lag behind the lake's: {error}"),
         }
     }
@@ -129,20 +151,29 @@ impl ConsumerContext for Context {
 pub struct Client(Option<BaseConsumer<Context>>);
 
 impl Client {
-    pub fn new(mut config: ClientConfig, membership: Option<Arc<Membership>>) -> anyhow::Result<Self> {
+    pub fn new(
+        mut config: ClientConfig,
+        membership: Option<Arc<Membership>>,
+    ) -> anyhow::Result<Self> {
         let level = match (config.get("debug"), config.get("log_level")) {
             (Some(_), _) => RDKafkaLogLevel::Debug,
             (None, Some("0")) => RDKafkaLogLevel::Emerg,
             (None, _) => RDKafkaLogLevel::Warning,
         };
-        let context = Context { membership, is_closing: AtomicBool::new(false), last_error: Mutex::default() };
+        let context = Context {
+            membership,
+            is_closing: AtomicBool::new(false),
+            last_error: Mutex::default(),
+        };
         match config.set_log_level(level).create_with_context(context) {
             Ok(consumer) => Ok(Self(Some(consumer))),
             // This kind of error would print the value.
-            Err(KafkaError::ClientConfig(_, _, key, _)) => {
-                Err(Exit::Settings.because(format_args!("kafka.properties: librdkafka does not accept `{key}`")))
+            Err(KafkaError::ClientConfig(_, _, key, _)) => Err(ErrorKind::Settings.because(
+                format_args!("kafka.properties: librdkafka does not accept `{key}`"),
+            )),
+            Err(error) => {
+                Err(ErrorKind::Settings.because(format_args!("kafka.properties: {error}")))
             }
-            Err(error) => Err(Exit::Settings.because(format_args!("kafka.properties: {error}"))),
         }
     }
 }

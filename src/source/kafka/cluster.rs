@@ -11,9 +11,9 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use tokio::sync::Semaphore;
 
 use super::client::Client;
-use super::native::{self, Listed};
-use super::{INTERNAL_TOPICS, Settings};
-use crate::exit::Exit;
+use super::native::Listed;
+use super::{INTERNAL_TOPICS, Settings, native};
+use crate::error::{ErrorKind, Service};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// Each question blocks a thread.
@@ -70,8 +70,10 @@ impl Listing {
 
     /// Fails unless every partition has answered.
     pub fn ensure_whole(&self) -> anyhow::Result<()> {
-        let Some((topic, outage)) = self.outages().next() else { return Ok(()) };
-        Err(Exit::Unreachable.because(format_args!("topic {topic}: {outage}")))
+        let Some((topic, outage)) = self.outages().next() else {
+            return Ok(());
+        };
+        Err(ErrorKind::Unavailable(Service::Kafka).because(format_args!("topic {topic}: {outage}")))
     }
 }
 
@@ -94,14 +96,17 @@ impl Cluster {
 
     /// Every topic that we may see, apart from Kafka's own.
     pub async fn topics(&self) -> anyhow::Result<Partitions> {
-        self.ask("list its topics", |client| Ok(list_topics(client, None)?)).await
+        self.ask("list its topics", |client| Ok(list_topics(client, None)?))
+            .await
     }
 
     /// Empty if there is no such topic.
     pub async fn partitions(&self, topic: &str) -> anyhow::Result<BTreeSet<i32>> {
         let topic = topic.to_owned();
         self.ask("describe a topic", move |client| {
-            Ok(list_topics(client, Some(&topic))?.remove(&topic).unwrap_or_default())
+            Ok(list_topics(client, Some(&topic))?
+                .remove(&topic)
+                .unwrap_or_default())
         })
         .await
     }
@@ -112,10 +117,12 @@ impl Cluster {
         self.ask(&format!("give the id of topic {topic}"), move |client| {
             let metadata = client.fetch_metadata(Some(&name), TIMEOUT)?;
             // The one that has answered is up, but has no id while it is known only from `kafka.brokers`.
-            let mut brokers =
-                [metadata.orig_broker_id()].into_iter().chain(metadata.brokers().iter().map(|it| it.id()));
-            let broker =
-                brokers.find(|&id| id >= 0).ok_or(KafkaError::AdminOp(RDKafkaErrorCode::BrokerNotAvailable))?;
+            let mut brokers = [metadata.orig_broker_id()]
+                .into_iter()
+                .chain(metadata.brokers().iter().map(|it| it.id()));
+            let broker = brokers
+                .find(|&id| id >= 0)
+                .ok_or(KafkaError::AdminOp(RDKafkaErrorCode::BrokerNotAvailable))?;
             let gone = KafkaError::AdminOp(RDKafkaErrorCode::UnknownTopicOrPartition);
             match native::topic_id(client, broker, &name, TIMEOUT) {
                 Err(error) if error.downcast_ref() == Some(&gone) => Ok(None),
@@ -126,16 +133,31 @@ impl Cluster {
     }
 
     /// Fails only if Kafka as a whole gives no answer.
-    pub async fn available_offsets(&self, partitions: &Partitions, point: Point) -> anyhow::Result<Listing> {
+    pub async fn available_offsets(
+        &self,
+        partitions: &Partitions,
+        point: Point,
+    ) -> anyhow::Result<Listing> {
         let (request, isolation) = match point {
-            Point::Earliest => {
-                (sys::RD_KAFKA_OFFSET_BEGINNING.into(), Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED)
-            }
-            Point::End => (sys::RD_KAFKA_OFFSET_END.into(), Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED),
-            Point::Written => (sys::RD_KAFKA_OFFSET_END.into(), Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
-            Point::Time(millis) => (millis.max(0), Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED),
+            Point::Earliest => (
+                sys::RD_KAFKA_OFFSET_BEGINNING.into(),
+                Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED,
+            ),
+            Point::End => (
+                sys::RD_KAFKA_OFFSET_END.into(),
+                Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED,
+            ),
+            Point::Written => (
+                sys::RD_KAFKA_OFFSET_END.into(),
+                Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED,
+            ),
+            Point::Time(millis) => (
+                millis.max(0),
+                Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED,
+            ),
         };
-        self.list(partitions, request, isolation, |listed| listed.offset).await
+        self.list(partitions, request, isolation, |listed| listed.offset)
+            .await
     }
 
     /// Fails if any partition is offline.
@@ -146,11 +168,22 @@ impl Cluster {
     }
 
     /// The greatest Kafka timestamp in each topic that has messages, in epoch milliseconds. It needs Kafka 3.0.
-    pub async fn latest_timestamps(&self, partitions: &Partitions) -> anyhow::Result<BTreeMap<String, i64>> {
+    pub async fn latest_timestamps(
+        &self,
+        partitions: &Partitions,
+    ) -> anyhow::Result<BTreeMap<String, i64>> {
         let isolation = Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED;
-        let listing = self.list(partitions, LATEST_TIMESTAMP, isolation, |listed| listed.timestamp).await?;
+        let listing = self
+            .list(partitions, LATEST_TIMESTAMP, isolation, |listed| {
+                listed.timestamp
+            })
+            .await?;
         listing.ensure_whole()?;
-        Ok(listing.offsets.into_iter().filter_map(|(topic, times)| Some((topic, times.into_values().max()?))).collect())
+        Ok(listing
+            .offsets
+            .into_iter()
+            .filter_map(|(topic, times)| Some((topic, times.into_values().max()?)))
+            .collect())
     }
 
     pub async fn topic_offsets(
@@ -159,7 +192,11 @@ impl Cluster {
         partitions: &BTreeSet<i32>,
         point: Point,
     ) -> anyhow::Result<BTreeMap<i32, i64>> {
-        Ok(self.offsets(&by_topic(topic, partitions), point).await?.remove(topic).unwrap_or_default())
+        Ok(self
+            .offsets(&by_topic(topic, partitions), point)
+            .await?
+            .remove(topic)
+            .unwrap_or_default())
     }
 
     /// What the group has committed. A partition with nothing is left out.
@@ -173,7 +210,10 @@ impl Cluster {
             for entry in client.committed_offsets(list, TIMEOUT)?.elements() {
                 entry.error()?;
                 if let rdkafka::Offset::Offset(offset) = entry.offset() {
-                    offsets.entry(entry.topic().to_owned()).or_default().insert(entry.partition(), offset);
+                    offsets
+                        .entry(entry.topic().to_owned())
+                        .or_default()
+                        .insert(entry.partition(), offset);
                 }
             }
             Ok(offsets)
@@ -202,11 +242,20 @@ impl Cluster {
             let question = move |client: &Client| {
                 if !is_first {
                     // librdkafka would go by the leaders that it remembers.
-                    list_topics(client, asked.keys().next().filter(|_| asked.len() == 1).map(String::as_str))?;
+                    list_topics(
+                        client,
+                        asked
+                            .keys()
+                            .next()
+                            .filter(|_| asked.len() == 1)
+                            .map(String::as_str),
+                    )?;
                 }
-                let answers = native::list_offsets(client, &list_of(&asked, request), isolation, TIMEOUT)?;
-                let is_silent =
-                    answers.iter().all(|(.., answer)| matches!(answer, Err(RDKafkaErrorCode::OperationTimedOut)));
+                let answers =
+                    native::list_offsets(client, &list_of(&asked, request), isolation, TIMEOUT)?;
+                let is_silent = answers
+                    .iter()
+                    .all(|(.., answer)| matches!(answer, Err(RDKafkaErrorCode::OperationTimedOut)));
                 if is_first && is_silent {
                     // One broker may be down, or all.
                     list_topics(client, asked.keys().next().map(String::as_str))?;
@@ -214,12 +263,25 @@ impl Cluster {
                 Ok(answers)
             };
             for (topic, partition, answer) in self.ask("list offsets", question).await? {
-                listing.silent.get_mut(&topic).and_then(|silent| silent.remove(&partition));
+                listing
+                    .silent
+                    .get_mut(&topic)
+                    .and_then(|silent| silent.remove(&partition));
                 match answer.map(pick) {
                     Ok(..0) => {}
-                    Ok(number) => drop(listing.offsets.entry(topic).or_default().insert(partition, number)),
+                    Ok(number) => drop(
+                        listing
+                            .offsets
+                            .entry(topic)
+                            .or_default()
+                            .insert(partition, number),
+                    ),
                     Err(code) => {
-                        listing.silent.entry(topic.clone()).or_default().insert(partition, code);
+                        listing
+                            .silent
+                            .entry(topic.clone())
+                            .or_default()
+                            .insert(partition, code);
                         if code != RDKafkaErrorCode::OperationTimedOut {
                             left.entry(topic).or_default().insert(partition);
                         }
@@ -235,7 +297,10 @@ impl Cluster {
         what: &str,
         question: impl FnOnce(&Client) -> anyhow::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {
-        let (turn, client) = (self.turns.clone().acquire_owned().await?, self.client.clone());
+        let (turn, client) = (
+            self.turns.clone().acquire_owned().await?,
+            self.client.clone(),
+        );
         let answer = tokio::task::spawn_blocking(move || {
             let (_turn, answer) = (turn, question(&client));
             native::serve_events(&client);
@@ -244,7 +309,7 @@ impl Cluster {
         answer.await?.map_err(|error| {
             let reason = self.client.context().take_error().unwrap_or_else(|| error.root_cause().to_string());
             let advice = "check that it is up, `kafka.brokers`, and any security settings in `kafka.properties`";
-            Exit::Unreachable.because(format_args!("Kafka at {} did not {what}: {reason}; {advice}", self.brokers))
+            ErrorKind::Unavailable(Service::Kafka).because(format_args!("Kafka at {} did not {what}: {reason}; {advice}", self.brokers))
         })
     }
 }
@@ -258,10 +323,22 @@ fn list_topics(client: &Client, only: Option<&str>) -> KafkaResult<Partitions> {
     // Whatever went wrong before this answer is over.
     native::serve_events(client);
     client.context().take_error();
-    let topics = metadata.topics().iter().filter(|topic| !topic.partitions().is_empty());
+    let topics = metadata
+        .topics()
+        .iter()
+        .filter(|topic| !topic.partitions().is_empty());
     Ok(topics
         .filter(|topic| !INTERNAL_TOPICS.contains(&topic.name()))
-        .map(|topic| (topic.name().to_owned(), topic.partitions().iter().map(|partition| partition.id()).collect()))
+        .map(|topic| {
+            (
+                topic.name().to_owned(),
+                topic
+                    .partitions()
+                    .iter()
+                    .map(|partition| partition.id())
+                    .collect(),
+            )
+        })
         .collect())
 }
 

@@ -21,17 +21,25 @@ pub struct Broker {
 
 impl Broker {
     pub fn start() -> anyhow::Result<Self> {
-        let host: BaseProducer = ClientConfig::new().set_log_level(RDKafkaLogLevel::Emerg).create()?;
+        let host: BaseProducer = ClientConfig::new()
+            .set_log_level(RDKafkaLogLevel::Emerg)
+            .create()?;
         // SAFETY: the cluster is freed before `host`, and owns the text of its address.
         let (cluster, address) = unsafe {
             let cluster = sys::rd_kafka_mock_cluster_new(host.client().native_ptr(), 1);
-            let cluster = Owned::new(cluster, sys::rd_kafka_mock_cluster_destroy).context("cannot start a broker")?;
+            let cluster = Owned::new(cluster, sys::rd_kafka_mock_cluster_destroy)
+                .context("cannot start a broker")?;
             sys::rd_kafka_mock_group_initial_rebalance_delay_ms(cluster.get(), 0);
             sys::rd_kafka_mock_set_controller_id(cluster.get(), 1);
             let address = text(sys::rd_kafka_mock_cluster_bootstraps(cluster.get())).into_owned();
             (cluster, address)
         };
-        Ok(Self { producer: producer(&address)?, cluster, _host: host, address })
+        Ok(Self {
+            producer: producer(&address)?,
+            cluster,
+            _host: host,
+            address,
+        })
     }
 
     /// After the broker has been down, its old connections stay open and get no answer.
@@ -54,14 +62,20 @@ impl Broker {
         const METADATA: i16 = 3;
         const LAST_VERSION_WITHOUT_IDS: i16 = 9;
         // SAFETY: the cluster is alive.
-        unsafe { sys::rd_kafka_mock_set_apiversion(self.native(), METADATA, 0, LAST_VERSION_WITHOUT_IDS) };
+        unsafe {
+            sys::rd_kafka_mock_set_apiversion(self.native(), METADATA, 0, LAST_VERSION_WITHOUT_IDS)
+        };
     }
 
     pub fn create_topic(&self, topic: &str, partitions: i32) -> anyhow::Result<()> {
         let name = CString::new(topic)?;
         // SAFETY: both pointers are valid for the call.
-        let code = unsafe { sys::rd_kafka_mock_topic_create(self.native(), name.as_ptr(), partitions, 1) };
-        ensure!(code == Code::RD_KAFKA_RESP_ERR_NO_ERROR, "cannot create the topic {topic}: {code:?}");
+        let code =
+            unsafe { sys::rd_kafka_mock_topic_create(self.native(), name.as_ptr(), partitions, 1) };
+        ensure!(
+            code == Code::RD_KAFKA_RESP_ERR_NO_ERROR,
+            "cannot create the topic {topic}: {code:?}"
+        );
         Ok(())
     }
 
@@ -77,6 +91,12 @@ impl Broker {
 
 fn producer(address: &str) -> anyhow::Result<BaseProducer> {
     let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", address).set("compression.type", "zstd").set("max.in.flight", "1");
-    Ok(config.set("queue.buffering.max.messages", "0").set_log_level(RDKafkaLogLevel::Emerg).create()?)
+    config
+        .set("bootstrap.servers", address)
+        .set("compression.type", "zstd")
+        .set("max.in.flight", "1");
+    Ok(config
+        .set("queue.buffering.max.messages", "0")
+        .set_log_level(RDKafkaLogLevel::Emerg)
+        .create()?)
 }

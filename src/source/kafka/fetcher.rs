@@ -7,14 +7,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use rdkafka::bindings as sys;
 use rdkafka::consumer::Consumer;
-use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList, bindings as sys};
 
 use super::client::{Client, trim_reason};
 use super::native::{Owned, text};
-use super::throttle::{self, Throttle};
-use super::{Fetched, Notice, Settings};
+use super::throttle::Throttle;
+use super::{Fetched, Notice, Settings, throttle};
 
 const BATCH: usize = 1024;
 /// What librdkafka holds for a message besides its bytes.
@@ -40,7 +39,10 @@ pub struct Start {
 
 impl Start {
     pub fn at(offset: i64) -> Self {
-        Self { offset, leader_epoch: None }
+        Self {
+            offset,
+            leader_epoch: None,
+        }
     }
 }
 
@@ -133,12 +135,21 @@ impl Fetcher {
         let handle = client.client().native_ptr();
         // SAFETY: `Native` frees both queues before the client.
         let native = unsafe {
-            let own = |queue| Owned::new(queue, sys::rd_kafka_queue_destroy).context("librdkafka gave no queue");
-            let (messages, events) = (sys::rd_kafka_queue_get_consumer(handle), sys::rd_kafka_queue_get_main(handle));
+            let own = |queue| {
+                Owned::new(queue, sys::rd_kafka_queue_destroy).context("librdkafka gave no queue")
+            };
+            let (messages, events) = (
+                sys::rd_kafka_queue_get_consumer(handle),
+                sys::rd_kafka_queue_get_main(handle),
+            );
             let (messages, events) = (own(messages)?, own(events)?);
             // The wrapper sends logs and errors among the messages, where the batch call would print them.
             sys::rd_kafka_queue_forward(events.get(), ptr::null_mut());
-            Native { messages, events, client }
+            Native {
+                messages,
+                events,
+                client,
+            }
         };
         let fetcher = Self {
             native: Arc::new(native),
@@ -159,7 +170,9 @@ impl Fetcher {
     }
 
     fn count_partitions(&mut self, started: usize, stopped: usize) {
-        self.partitions = self.partitions.map(|count| (count + started).saturating_sub(stopped));
+        self.partitions = self
+            .partitions
+            .map(|count| (count + started).saturating_sub(stopped));
         if let Some(count) = self.partitions {
             self.change_setting(FULL_QUEUE_PAUSE, throttle::pause_millis(count));
         }
@@ -172,7 +185,13 @@ impl Fetcher {
         // time, and either value is good there.
         unsafe {
             let settings = sys::rd_kafka_conf(self.native.client.client().native_ptr()).cast_mut();
-            sys::rd_kafka_conf_set(settings, name.as_ptr().cast(), value.as_ptr().cast(), ptr::null_mut(), 0);
+            sys::rd_kafka_conf_set(
+                settings,
+                name.as_ptr().cast(),
+                value.as_ptr().cast(),
+                ptr::null_mut(),
+                0,
+            );
         }
     }
 
@@ -181,8 +200,15 @@ impl Fetcher {
     }
 
     /// None of the partitions may be started already.
-    pub fn start<'a>(&mut self, starts: impl IntoIterator<Item = (&'a str, i32, Start)>) -> anyhow::Result<()> {
-        let (mut list, mut to_check, mut topics) = (TopicPartitionList::new(), TopicPartitionList::new(), Vec::new());
+    pub fn start<'a>(
+        &mut self,
+        starts: impl IntoIterator<Item = (&'a str, i32, Start)>,
+    ) -> anyhow::Result<()> {
+        let (mut list, mut to_check, mut topics) = (
+            TopicPartitionList::new(),
+            TopicPartitionList::new(),
+            Vec::new(),
+        );
         for (topic, partition, start) in starts {
             add_start(&mut list, topic, partition, start)?;
             topics.push(topic);
@@ -202,7 +228,12 @@ impl Fetcher {
         // By itself, librdkafka looks for the leaders of a new topic once a second. It takes in an answer that nobody
         // waits for, so the error of this call only says that it did not wait.
         topics.dedup();
-        topics.into_iter().for_each(|topic| _ = self.native.client.fetch_metadata(Some(topic), Duration::ZERO));
+        topics.into_iter().for_each(|topic| {
+            _ = self
+                .native
+                .client
+                .fetch_metadata(Some(topic), Duration::ZERO)
+        });
         Ok(())
     }
 
@@ -212,15 +243,29 @@ impl Fetcher {
             add_start(&mut list, topic, *partition, *start)?;
         }
         // After a timeout they are all sought again.
-        let Ok(answers) = self.native.client.seek_partitions(list, SEEK_TIMEOUT) else { return Ok(()) };
+        let Ok(answers) = self.native.client.seek_partitions(list, SEEK_TIMEOUT) else {
+            return Ok(());
+        };
         let entries = answers.elements();
-        self.end_checks(entries.iter().filter(|it| it.error().is_ok()).map(|it| (it.topic(), it.partition())))
+        self.end_checks(
+            entries
+                .iter()
+                .filter(|it| it.error().is_ok())
+                .map(|it| (it.topic(), it.partition())),
+        )
     }
 
-    fn end_checks<'a>(&mut self, partitions: impl Iterator<Item = (&'a str, i32)>) -> anyhow::Result<()> {
+    fn end_checks<'a>(
+        &mut self,
+        partitions: impl Iterator<Item = (&'a str, i32)>,
+    ) -> anyhow::Result<()> {
         let mut paused = TopicPartitionList::new();
         for (topic, partition) in partitions {
-            if self.unchecked.remove(&(topic.to_owned(), partition)).is_some() {
+            if self
+                .unchecked
+                .remove(&(topic.to_owned(), partition))
+                .is_some()
+            {
                 paused.add_partition(topic, partition);
             }
         }
@@ -231,14 +276,21 @@ impl Fetcher {
     }
 
     /// What was fetched ahead for these partitions is dropped.
-    pub fn stop<'a>(&mut self, partitions: impl IntoIterator<Item = (&'a str, i32)>) -> anyhow::Result<()> {
+    pub fn stop<'a>(
+        &mut self,
+        partitions: impl IntoIterator<Item = (&'a str, i32)>,
+    ) -> anyhow::Result<()> {
         let mut list = TopicPartitionList::new();
         for (topic, partition) in partitions {
             list.add_partition(topic, partition);
         }
         self.count_partitions(0, list.count());
         self.native.client.incremental_unassign(&list)?;
-        self.end_checks(list.elements().iter().map(|entry| (entry.topic(), entry.partition())))
+        self.end_checks(
+            list.elements()
+                .iter()
+                .map(|entry| (entry.topic(), entry.partition())),
+        )
     }
 
     /// What is ready, after waiting up to `timeout` if nothing is.
@@ -247,12 +299,19 @@ impl Fetcher {
             return Ok(self.take(timeout));
         }
         self.seek_unchecked()?;
-        let mut runs = self.take(timeout.min(SHORTEST_SEEK_DELAY.max(self.last_start.elapsed() / 2)));
+        let mut runs =
+            self.take(timeout.min(SHORTEST_SEEK_DELAY.max(self.last_start.elapsed() / 2)));
         // The seek fetches these again. A partition that has stopped gets no seek, so its reader must hear why.
         for run in &mut runs {
-            if self.unchecked.contains_key(&(run.topic().into_owned(), run.partition())) {
+            if self
+                .unchecked
+                .contains_key(&(run.topic().into_owned(), run.partition()))
+            {
                 run.messages.retain(|message| {
-                    matches!(message.notice(), Some(Notice::OutOfRange(_) | Notice::Truncated(_) | Notice::Trouble(_)))
+                    matches!(
+                        message.notice(),
+                        Some(Notice::OutOfRange(_) | Notice::Truncated(_) | Notice::Trouble(_))
+                    )
                 });
             }
         }
@@ -266,27 +325,45 @@ impl Fetcher {
         for (millis, most) in [(0, BATCH), (timeout.as_millis() as i32, 1), (0, BATCH)] {
             let queue = self.native.messages.get();
             // SAFETY: `pointers` has room for `most`.
-            let count = unsafe { sys::rd_kafka_consume_batch_queue(queue, millis, self.pointers.as_mut_ptr(), most) };
+            let count = unsafe {
+                sys::rd_kafka_consume_batch_queue(queue, millis, self.pointers.as_mut_ptr(), most)
+            };
             let pointers = &self.pointers[..count.max(0) as usize];
             // SAFETY: each message is ours to destroy, and its run keeps the client alive.
-            for message in pointers.iter().filter_map(|&pointer| unsafe { Fetched::new(pointer) }) {
+            for message in pointers
+                .iter()
+                .filter_map(|&pointer| unsafe { Fetched::new(pointer) })
+            {
                 let weight = message.size() + MESSAGE_OVERHEAD;
                 match runs.last_mut() {
-                    Some(run) if run.weight < RUN_WEIGHT && run.messages[0].shares_partition(&message) => {
+                    Some(run)
+                        if run.weight < RUN_WEIGHT
+                            && run.messages[0].shares_partition(&message) =>
+                    {
                         run.messages.push(message);
                         run.weight += weight;
                     }
-                    _ => runs.push(Run { messages: vec![message], weight, _client: self.native.clone() }),
+                    _ => runs.push(Run {
+                        messages: vec![message],
+                        weight,
+                        _client: self.native.clone(),
+                    }),
                 }
             }
             if most == BATCH && count > 0 {
                 break;
             }
         }
-        let (count, weight) = runs.iter().fold((0, 0), |sums, run| (sums.0 + run.messages.len(), sums.1 + run.weight));
+        let (count, weight) = runs.iter().fold((0, 0), |sums, run| {
+            (sums.0 + run.messages.len(), sums.1 + run.weight)
+        });
         // SAFETY: the queue is alive.
         let waiting = || unsafe { sys::rd_kafka_queue_length(self.native.messages.get()) };
-        if self.throttle.as_mut().is_some_and(|throttle| throttle.note(count, weight, waiting)) {
+        if self
+            .throttle
+            .as_mut()
+            .is_some_and(|throttle| throttle.note(count, weight, waiting))
+        {
             self.apply_limit();
         }
         runs
@@ -296,10 +373,19 @@ impl Fetcher {
     pub fn serve_events(&mut self) -> anyhow::Result<()> {
         let queue = self.native.events.get();
         // SAFETY: each event is ours to destroy, and its text lives as long as it does.
-        while let Some(event) = unsafe { Owned::new(sys::rd_kafka_queue_poll(queue, 0), sys::rd_kafka_event_destroy) } {
+        while let Some(event) = unsafe {
+            Owned::new(
+                sys::rd_kafka_queue_poll(queue, 0),
+                sys::rd_kafka_event_destroy,
+            )
+        } {
             let (mut facility, mut line, mut level) = (ptr::null(), ptr::null(), 0);
-            if unsafe { sys::rd_kafka_event_log(event.get(), &mut facility, &mut line, &mut level) } == 0 {
-                tracing::debug!("Kafka: {} {}", unsafe { text(facility) }, unsafe { text(line) });
+            if unsafe { sys::rd_kafka_event_log(event.get(), &mut facility, &mut line, &mut level) }
+                == 0
+            {
+                tracing::debug!("Kafka: {} {}", unsafe { text(facility) }, unsafe {
+                    text(line)
+                });
             }
             if unsafe { sys::rd_kafka_event_type(event.get()) } != sys::RD_KAFKA_EVENT_ERROR {
                 continue;
@@ -314,11 +400,22 @@ impl Fetcher {
     }
 }
 
-fn add_start(list: &mut TopicPartitionList, topic: &str, partition: i32, start: Start) -> anyhow::Result<()> {
-    list.add_partition(topic, partition).set_offset(Offset::Offset(start.offset))?;
+fn add_start(
+    list: &mut TopicPartitionList,
+    topic: &str,
+    partition: i32,
+    start: Start,
+) -> anyhow::Result<()> {
+    list.add_partition(topic, partition)
+        .set_offset(Offset::Offset(start.offset))?;
     if let Some(epoch) = start.leader_epoch {
         // SAFETY: the list has the entry that was just added, at its end.
-        unsafe { sys::rd_kafka_topic_partition_set_leader_epoch((*list.ptr()).elems.add(list.count() - 1), epoch) };
+        unsafe {
+            sys::rd_kafka_topic_partition_set_leader_epoch(
+                (*list.ptr()).elems.add(list.count() - 1),
+                epoch,
+            )
+        };
     }
     Ok(())
 }

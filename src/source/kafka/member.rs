@@ -13,7 +13,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
 use super::client::{Client, Membership};
 use super::{Change, INTERNAL_TOPICS, Settings};
-use crate::exit::{Exit, OrExit};
+use crate::error::{ErrorKind, OrKind};
 
 const POLL: Duration = Duration::from_millis(100);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -47,28 +47,51 @@ impl Member {
         topics: &[&str],
         on_change: impl Fn(Change) + Send + Sync + 'static,
     ) -> Self {
-        let mut subscriptions: Vec<String> = topics.iter().map(|topic| subscription(topic)).collect();
+        let mut subscriptions: Vec<String> =
+            topics.iter().map(|topic| subscription(topic)).collect();
         subscriptions.sort();
         subscriptions.dedup();
         // Their partitions would count as work when the group shares it out.
         let mut config = settings.client(group);
         let internal = INTERNAL_TOPICS.map(|topic| format!("^{topic}$"));
-        let left_out: Vec<&str> = internal.iter().map(String::as_str).chain(config.get("topic.blacklist")).collect();
+        let left_out: Vec<&str> = internal
+            .iter()
+            .map(String::as_str)
+            .chain(config.get("topic.blacklist"))
+            .collect();
         let left_out = left_out.join(",");
         config.set("topic.blacklist", left_out);
-        let membership = Arc::new(Membership { on_change: Box::new(on_change), reports: Default::default() });
-        Self { config, subscriptions, membership, leaving: Arc::default() }
+        let membership = Arc::new(Membership {
+            on_change: Box::new(on_change),
+            reports: Default::default(),
+        });
+        Self {
+            config,
+            subscriptions,
+            membership,
+            leaving: Arc::default(),
+        }
     }
 
     /// Joins the group and serves it until [`Self::leave`]. It calls `alive` several times a second.
     pub fn attend(&self, mut alive: impl FnMut(MemberState)) -> anyhow::Result<()> {
-        let delays = ExponentialBuilder::new().with_min_delay(REJOIN_DELAYS.0).with_max_delay(REJOIN_DELAYS.1);
-        let mut delays = delays.with_total_delay(Some(OLD_SESSION_TIMEOUT)).without_max_times().build();
+        let delays = ExponentialBuilder::new()
+            .with_min_delay(REJOIN_DELAYS.0)
+            .with_max_delay(REJOIN_DELAYS.1);
+        let mut delays = delays
+            .with_total_delay(Some(OLD_SESSION_TIMEOUT))
+            .without_max_times()
+            .build();
         while !self.is_leaving() {
             let client = self.subscribe()?;
-            let Some((code, reason)) = self.poll(&client, &mut alive) else { return self.close(&client) };
+            let Some((code, reason)) = self.poll(&client, &mut alive) else {
+                return self.close(&client);
+            };
             // librdkafka gives a client up over this refusal, so each attempt needs a new one.
-            let Some(delay) = delays.next().filter(|_| code == RDKafkaErrorCode::UnreleasedInstanceId) else {
+            let Some(delay) = delays
+                .next()
+                .filter(|_| code == RDKafkaErrorCode::UnreleasedInstanceId)
+            else {
                 bail!("Kafka has put this member out for good: {reason}");
             };
             let retry = Instant::now() + delay;
@@ -85,16 +108,28 @@ impl Member {
         // librdkafka puts a join off for a second if it knows no topics and has no connection to ask on.
         let _ = client.fetch_metadata(None, CONNECT_TIMEOUT);
         let subscriptions: Vec<&str> = self.subscriptions.iter().map(String::as_str).collect();
-        client.subscribe(&subscriptions).context("cannot subscribe to the topics").or_exit(Exit::Settings)?;
+        client
+            .subscribe(&subscriptions)
+            .context("cannot subscribe to the topics")
+            .or_kind(ErrorKind::Settings)?;
         Ok(client)
     }
 
     /// Returns the client's fatal error, or `None` when it is time to leave.
-    fn poll(&self, client: &Client, alive: &mut impl FnMut(MemberState)) -> Option<(RDKafkaErrorCode, String)> {
+    fn poll(
+        &self,
+        client: &Client,
+        alive: &mut impl FnMut(MemberState),
+    ) -> Option<(RDKafkaErrorCode, String)> {
         while !self.is_leaving() {
             // The context has logged any lesser error.
             if let Some(Err(KafkaError::MessageConsumptionFatal(code))) = client.poll(POLL) {
-                return Some(client.client().fatal_error().unwrap_or_else(|| (code, code.to_string())));
+                return Some(
+                    client
+                        .client()
+                        .fatal_error()
+                        .unwrap_or_else(|| (code, code.to_string())),
+                );
             }
             self.membership.send_reports(client);
             alive(MemberState::Polling);
@@ -137,5 +172,11 @@ fn subscription(topic: &str) -> String {
     if !topic.contains(['*', '?']) {
         return topic.to_owned();
     }
-    format!("^{}$", topic.replace('.', "[.]").replace('*', ".*").replace('?', "."))
+    format!(
+        "^{}$",
+        topic
+            .replace('.', "[.]")
+            .replace('*', ".*")
+            .replace('?', ".")
+    )
 }

@@ -53,7 +53,11 @@ impl Fetched {
     /// Empty for a notice about no topic.
     pub(super) fn topic(&self) -> Cow<'_, str> {
         // SAFETY: the message holds a reference to its topic.
-        if self.raw().rkt.is_null() { "".into() } else { unsafe { text(sys::rd_kafka_topic_name(self.raw().rkt)) } }
+        if self.raw().rkt.is_null() {
+            "".into()
+        } else {
+            unsafe { text(sys::rd_kafka_topic_name(self.raw().rkt)) }
+        }
     }
 
     pub(super) fn shares_partition(&self, other: &Self) -> bool {
@@ -88,21 +92,26 @@ impl Fetched {
             prefetch(value.as_ptr(), value.len().min(READ_AHEAD_BYTES));
         }
         if let Some(later) = messages.get(2) {
-            prefetch(later.0.as_ptr().cast(), 2 * size_of::<sys::rd_kafka_message_t>());
+            prefetch(
+                later.0.as_ptr().cast(),
+                2 * size_of::<sys::rd_kafka_message_t>(),
+            );
         }
     }
 
     /// In epoch milliseconds.
     pub fn timestamp(&self) -> Option<i64> {
         // SAFETY: the kind of timestamp is optional.
-        Some(unsafe { sys::rd_kafka_message_timestamp(self.0.as_ptr(), ptr::null_mut()) }).filter(|&millis| millis > 0)
+        Some(unsafe { sys::rd_kafka_message_timestamp(self.0.as_ptr(), ptr::null_mut()) })
+            .filter(|&millis| millis > 0)
     }
 
     /// Counts the partition's leaders, up to the one that took this message. Old message formats have none.
     #[inline]
     pub fn leader_epoch(&self) -> Option<i32> {
         // SAFETY: the message is valid.
-        Some(unsafe { sys::rd_kafka_message_leader_epoch(self.0.as_ptr()) }).filter(|&epoch| epoch >= 0)
+        Some(unsafe { sys::rd_kafka_message_leader_epoch(self.0.as_ptr()) })
+            .filter(|&epoch| epoch >= 0)
     }
 
     #[inline]
@@ -113,9 +122,8 @@ impl Fetched {
             Code::RD_KAFKA_RESP_ERR__PARTITION_EOF => Notice::End,
             Code::RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET
             | Code::RD_KAFKA_RESP_ERR__LOG_TRUNCATION
-            | Code::RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE => {
-                truncated_at(&reason()).map_or_else(|| Notice::OutOfRange(reason()), Notice::Truncated)
-            }
+            | Code::RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE => truncated_at(&reason())
+                .map_or_else(|| Notice::OutOfRange(reason()), Notice::Truncated),
             Code::RD_KAFKA_RESP_ERR__BAD_MSG
             | Code::RD_KAFKA_RESP_ERR__BAD_COMPRESSION
             | Code::RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED
@@ -126,7 +134,9 @@ impl Fetched {
 
     /// Names and values, in order.
     pub fn headers(&self) -> impl Iterator<Item = (Cow<'_, str>, Option<&[u8]>)> + use<'_> {
-        (0..).map_while(|index| self.header(index)).map(|(name, value)| (String::from_utf8_lossy(name), value))
+        (0..)
+            .map_while(|index| self.header(index))
+            .map(|(name, value)| (String::from_utf8_lossy(name), value))
     }
 
     /// The normalizer's view. `now` stands in for a missing timestamp.
@@ -152,7 +162,8 @@ impl Headers for Fetched {
     /// The first call parses them, which allocates.
     #[inline]
     fn header(&self, index: usize) -> Option<(&[u8], Option<&[u8]>)> {
-        let (mut headers, mut name, mut value, mut length) = (ptr::null_mut(), ptr::null(), ptr::null(), 0);
+        let (mut headers, mut name, mut value, mut length) =
+            (ptr::null_mut(), ptr::null(), ptr::null(), 0);
         // SAFETY: the list and its entries belong to the message. It stays null if there are none, and so does the
         // name past its end.
         unsafe {
@@ -181,7 +192,10 @@ fn truncated_at(reason: &str) -> Option<i64> {
 
 #[inline(always)]
 fn prefetch(start: *const u8, length: usize) {
-    for line in (0..length + 64).step_by(64).map(|offset| start.wrapping_add(offset)) {
+    for line in (0..length + 64)
+        .step_by(64)
+        .map(|offset| start.wrapping_add(offset))
+    {
         // SAFETY: a prefetch reads nothing, so any address will do.
         #[cfg(target_arch = "x86_64")]
         unsafe {

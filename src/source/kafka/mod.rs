@@ -24,5 +24,9 @@ pub use message::{Fetched, Notice};
 pub use settings::Settings;
 
 /// The topics in which brokers keep their own records. No glob matches them.
-const INTERNAL_TOPICS: [&str; 4] =
-    ["__consumer_offsets", "__transaction_state", "__share_group_state", "__remote_log_metadata"];
+const INTERNAL_TOPICS: [&str; 4] = [
+    "__consumer_offsets",
+    "__transaction_state",
+    "__share_group_state",
+    "__remote_log_metadata",
+];

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use rdkafka::TopicPartitionList;
-use rdkafka::bindings::{self as sys, rd_kafka_admin_op_t as Operation, rd_kafka_resp_err_t as Code};
+use rdkafka::bindings::{
+    self as sys, rd_kafka_admin_op_t as Operation, rd_kafka_resp_err_t as Code,
+};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
@@ -42,7 +44,11 @@ impl<T> Drop for Owned<T> {
 /// `pointer` is null, or a C string that outlives the result.
 pub unsafe fn text<'a>(pointer: *const c_char) -> Cow<'a, str> {
     // SAFETY: promised by the caller.
-    if pointer.is_null() { "".into() } else { unsafe { CStr::from_ptr(pointer) }.to_string_lossy() }
+    if pointer.is_null() {
+        "".into()
+    } else {
+        unsafe { CStr::from_ptr(pointer) }.to_string_lossy()
+    }
 }
 
 /// Sends a group's offsets without waiting. Unlike the wrapper's call, it has the answer come to `commit_callback`.
@@ -50,7 +56,10 @@ pub fn commit<C: ConsumerContext>(consumer: &BaseConsumer<C>, offsets: &TopicPar
     let handle = consumer.client().native_ptr();
     // SAFETY: librdkafka copies the list, and takes its own hold on the queue.
     unsafe {
-        if let Some(queue) = Owned::new(sys::rd_kafka_queue_get_consumer(handle), sys::rd_kafka_queue_destroy) {
+        if let Some(queue) = Owned::new(
+            sys::rd_kafka_queue_get_consumer(handle),
+            sys::rd_kafka_queue_destroy,
+        ) {
             sys::rd_kafka_commit_queue(handle, offsets.ptr(), queue.get(), None, ptr::null_mut());
         }
     }
@@ -61,7 +70,8 @@ pub fn serve_events(client: &Client) {
     // SAFETY: the queue is freed while `client` lives.
     let waiting = unsafe {
         let queue = sys::rd_kafka_queue_get_consumer(client.client().native_ptr());
-        Owned::new(queue, sys::rd_kafka_queue_destroy).map_or(0, |queue| sys::rd_kafka_queue_length(queue.get()))
+        Owned::new(queue, sys::rd_kafka_queue_destroy)
+            .map_or(0, |queue| sys::rd_kafka_queue_length(queue.get()))
     };
     (0..waiting).for_each(|_| _ = client.poll(Duration::ZERO));
 }
@@ -74,14 +84,20 @@ unsafe fn call_admin(
     client: &Client,
     operation: Operation,
     timeout: Duration,
-    send: impl FnOnce(*mut sys::rd_kafka_t, *mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
+    send: impl FnOnce(
+        *mut sys::rd_kafka_t,
+        *mut sys::rd_kafka_AdminOptions_t,
+        *mut sys::rd_kafka_queue_t,
+    ),
 ) -> anyhow::Result<Owned<sys::rd_kafka_event_t>> {
     let (handle, millis) = (client.client().native_ptr(), timeout.as_millis() as i32);
     // SAFETY: each object is freed once, by its `Owned`, while `client` lives.
     unsafe {
-        let queue = Owned::new(sys::rd_kafka_queue_new(handle), sys::rd_kafka_queue_destroy).context("no queue")?;
+        let queue = Owned::new(sys::rd_kafka_queue_new(handle), sys::rd_kafka_queue_destroy)
+            .context("no queue")?;
         let options = sys::rd_kafka_AdminOptions_new(handle, operation);
-        let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy).context("no options")?;
+        let options =
+            Owned::new(options, sys::rd_kafka_AdminOptions_destroy).context("no options")?;
         sys::rd_kafka_AdminOptions_set_request_timeout(options.get(), millis, ptr::null_mut(), 0);
         send(handle, options.get(), queue.get());
         // Finding the leaders and asking them may each take the whole timeout.
@@ -95,18 +111,28 @@ unsafe fn call_admin(
 }
 
 /// `None` if the broker gives topics no ids, as those before Kafka 2.8 do.
-pub fn topic_id(client: &Client, broker: i32, topic: &str, timeout: Duration) -> anyhow::Result<Option<String>> {
+pub fn topic_id(
+    client: &Client,
+    broker: i32,
+    topic: &str,
+    timeout: Duration,
+) -> anyhow::Result<Option<String>> {
     let name = CString::new(topic)?;
     // SAFETY: librdkafka copies the name and the collection. The descriptions belong to `event`.
     unsafe {
         let topics = sys::rd_kafka_TopicCollection_of_topic_names([name.as_ptr()].as_mut_ptr(), 1);
-        let topics = Owned::new(topics, sys::rd_kafka_TopicCollection_destroy).context("no topic list")?;
-        let event =
-            call_admin(client, Operation::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, timeout, |handle, options, queue| {
+        let topics =
+            Owned::new(topics, sys::rd_kafka_TopicCollection_destroy).context("no topic list")?;
+        let event = call_admin(
+            client,
+            Operation::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS,
+            timeout,
+            |handle, options, queue| {
                 // Any broker can answer, but librdkafka would wait for the controller, which a cluster need not name.
                 sys::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
                 sys::rd_kafka_DescribeTopics(handle, topics.get(), options, queue);
-            })?;
+            },
+        )?;
         let mut count = 0;
         let result = sys::rd_kafka_event_DescribeTopics_result(event.get());
         let descriptions = sys::rd_kafka_DescribeTopics_result_topics(result, &mut count);
@@ -116,9 +142,13 @@ pub fn topic_id(client: &Client, broker: i32, topic: &str, timeout: Duration) ->
             return Err(KafkaError::AdminOp(sys::rd_kafka_error_code(error).into()).into());
         }
         let id = sys::rd_kafka_TopicDescription_topic_id(*descriptions);
-        let halves = [sys::rd_kafka_Uuid_most_significant_bits(id), sys::rd_kafka_Uuid_least_significant_bits(id)];
+        let halves = [
+            sys::rd_kafka_Uuid_most_significant_bits(id),
+            sys::rd_kafka_Uuid_least_significant_bits(id),
+        ];
         // As Kafka's own tools print it.
-        let printed = base64_simd::URL_SAFE_NO_PAD.encode_to_string(halves.map(i64::to_be_bytes).as_flattened());
+        let printed = base64_simd::URL_SAFE_NO_PAD
+            .encode_to_string(halves.map(i64::to_be_bytes).as_flattened());
         Ok((halves != [0, 0]).then_some(printed))
     }
 }
@@ -143,32 +173,48 @@ pub fn list_offsets(
     const UNANSWERED: i64 = sys::RD_KAFKA_OFFSET_INVALID as i64;
     // SAFETY: librdkafka copies the list, and takes either level without an error. The results belong to `event`.
     unsafe {
-        let event = call_admin(client, Operation::RD_KAFKA_ADMIN_OP_LISTOFFSETS, timeout, |handle, options, queue| {
-            sys::rd_kafka_AdminOptions_set_isolation_level(options, isolation);
-            sys::rd_kafka_ListOffsets(handle, partitions.ptr(), options, queue);
-        });
+        let event = call_admin(
+            client,
+            Operation::RD_KAFKA_ADMIN_OP_LISTOFFSETS,
+            timeout,
+            |handle, options, queue| {
+                sys::rd_kafka_AdminOptions_set_isolation_level(options, isolation);
+                sys::rd_kafka_ListOffsets(handle, partitions.ptr(), options, queue);
+            },
+        );
         let event = match event {
             Ok(event) => event,
             // None of the partitions has a leader.
-            Err(error) if error.downcast_ref() == Some(&KafkaError::AdminOp(RDKafkaErrorCode::NoEnt)) => {
+            Err(error)
+                if error.downcast_ref() == Some(&KafkaError::AdminOp(RDKafkaErrorCode::NoEnt)) =>
+            {
                 let entries = partitions.elements();
                 let leaderless = entries.iter().map(|entry| {
-                    (entry.topic().to_owned(), entry.partition(), Err(RDKafkaErrorCode::LeaderNotAvailable))
+                    (
+                        entry.topic().to_owned(),
+                        entry.partition(),
+                        Err(RDKafkaErrorCode::LeaderNotAvailable),
+                    )
                 });
                 return Ok(leaderless.collect());
             }
             Err(error) => return Err(error),
         };
         let mut count = 0;
-        let results =
-            sys::rd_kafka_ListOffsets_result_infos(sys::rd_kafka_event_ListOffsets_result(event.get()), &mut count);
+        let results = sys::rd_kafka_ListOffsets_result_infos(
+            sys::rd_kafka_event_ListOffsets_result(event.get()),
+            &mut count,
+        );
         let answers = (0..count).map(|index| *results.add(index)).map(|result| {
             let entry = &*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(result);
             let answer = match (entry.err, entry.offset) {
-                (Code::RD_KAFKA_RESP_ERR_NO_ERROR, UNANSWERED) => Err(RDKafkaErrorCode::OperationTimedOut),
-                (Code::RD_KAFKA_RESP_ERR_NO_ERROR, offset) => {
-                    Ok(Listed { offset, timestamp: sys::rd_kafka_ListOffsetsResultInfo_timestamp(result) })
+                (Code::RD_KAFKA_RESP_ERR_NO_ERROR, UNANSWERED) => {
+                    Err(RDKafkaErrorCode::OperationTimedOut)
                 }
+                (Code::RD_KAFKA_RESP_ERR_NO_ERROR, offset) => Ok(Listed {
+                    offset,
+                    timestamp: sys::rd_kafka_ListOffsetsResultInfo_timestamp(result),
+                }),
                 (code, _) => Err(code.into()),
             };
             (text(entry.topic).into_owned(), entry.partition, answer)

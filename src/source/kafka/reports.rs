@@ -32,8 +32,11 @@ impl Reports {
     }
 
     pub fn add(&mut self, topic: &str, offsets: &BTreeMap<i32, i64>) {
-        let reports = offsets.iter().map(|(&partition, &next)| ((topic.to_owned(), partition), (next, None)));
-        self.unconfirmed.extend(reports.filter(|(partition, _)| self.owned.contains(partition)));
+        let reports = offsets
+            .iter()
+            .map(|(&partition, &next)| ((topic.to_owned(), partition), (next, None)));
+        self.unconfirmed
+            .extend(reports.filter(|(partition, _)| self.owned.contains(partition)));
     }
 
     pub fn take_due(&mut self) -> TopicPartitionList {
@@ -42,7 +45,9 @@ impl Reports {
             if sent.is_none_or(|(time, delay)| time.elapsed() >= delay) {
                 let delay = sent.map_or(RETRY_DELAYS.0, |(_, delay)| RETRY_DELAYS.1.min(2 * delay));
                 *sent = Some((Instant::now(), delay));
-                let _ = list.add_partition(topic, *partition).set_offset(Offset::Offset(*next));
+                let _ = list
+                    .add_partition(topic, *partition)
+                    .set_offset(Offset::Offset(*next));
             }
         }
         list
@@ -50,13 +55,23 @@ impl Reports {
 
     /// Makes every report due, for a member that is about to leave.
     pub fn hurry(&mut self) {
-        self.unconfirmed.values_mut().for_each(|(_, sent)| *sent = None);
+        self.unconfirmed
+            .values_mut()
+            .for_each(|(_, sent)| *sent = None);
     }
 
     pub fn confirm(&mut self, committed: &TopicPartitionList) {
-        for entry in committed.elements().iter().filter(|entry| entry.error().is_ok()) {
+        for entry in committed
+            .elements()
+            .iter()
+            .filter(|entry| entry.error().is_ok())
+        {
             let partition = (entry.topic().to_owned(), entry.partition());
-            if self.unconfirmed.get(&partition).is_some_and(|(next, _)| Offset::Offset(*next) == entry.offset()) {
+            if self
+                .unconfirmed
+                .get(&partition)
+                .is_some_and(|(next, _)| Offset::Offset(*next) == entry.offset())
+            {
                 self.unconfirmed.remove(&partition);
             }
         }

@@ -60,14 +60,25 @@ impl Settings {
 
     /// The settings of a consumer in `group`. It holds secrets as plain text: never print it.
     pub(super) fn client(&self, group: &str) -> ClientConfig {
-        let classic = self.properties.get("group.protocol").is_none_or(|protocol| protocol.expose() == "classic");
-        let defaults = DEFAULTS.iter().chain(CLASSIC_DEFAULTS.iter().filter(|_| classic)).copied();
-        let properties = self.properties.iter().map(|(key, value)| (key.as_str(), value.expose()));
+        let classic = self
+            .properties
+            .get("group.protocol")
+            .is_none_or(|protocol| protocol.expose() == "classic");
+        let defaults = DEFAULTS
+            .iter()
+            .chain(CLASSIC_DEFAULTS.iter().filter(|_| classic))
+            .copied();
+        let properties = self
+            .properties
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.expose()));
         let mut config = ClientConfig::new();
         for (key, value) in defaults.chain(properties).chain(FIXED) {
             config.set(key, value);
         }
-        config.set("bootstrap.servers", self.brokers.join(",")).set("group.id", group);
+        config
+            .set("bootstrap.servers", self.brokers.join(","))
+            .set("group.id", group);
         config
     }
 }
@@ -78,21 +89,38 @@ fn check_property(key: &str, value: &str) -> Result<(), String> {
     match (plain, FIXED.iter().find(|(fixed, _)| *fixed == plain)) {
         (_, Some((_, fixed))) if *fixed == value => return Ok(()),
         ("auto.offset.reset", _) => {
-            return Err("it would skip data silently; set where to start with `lakefeed offsets`".into());
+            return Err(
+                "it would skip data silently; set where to start with `lakefeed offsets`".into(),
+            );
         }
-        (_, Some(_)) | ("auto.commit.enable", _) => return Err("changing it would break exactly-once delivery".into()),
+        (_, Some(_)) | ("auto.commit.enable", _) => {
+            return Err("changing it would break exactly-once delivery".into());
+        }
         ("group.id", _) => return Err("the group is the pipeline's `name`".into()),
-        ("bootstrap.servers" | "metadata.broker.list", _) => return Err("set `kafka.brokers`".into()),
-        ("sasl.jaas.config", _) => return Err("this is Java's; set `sasl.username` and `sasl.password`".into()),
-        ("sasl.mechanism" | "sasl.mechanisms", _) if value == "GSSAPI" && !cfg!(feature = "kafka-kerberos") => {
-            return Err("this build has no Kerberos for Kafka; build with `--features kafka-kerberos`".into());
+        ("bootstrap.servers" | "metadata.broker.list", _) => {
+            return Err("set `kafka.brokers`".into());
+        }
+        ("sasl.jaas.config", _) => {
+            return Err("this is Java's; set `sasl.username` and `sasl.password`".into());
+        }
+        ("sasl.mechanism" | "sasl.mechanisms", _)
+            if value == "GSSAPI" && !cfg!(feature = "kafka-kerberos") =>
+        {
+            return Err(
+                "this build has no Kerberos for Kafka; build with `--features kafka-kerberos`"
+                    .into(),
+            );
         }
         _ => {}
     }
-    let secret = ["password", "secret", "key.pem", "oauthbearer"].iter().any(|word| key.contains(word));
+    let secret = ["password", "secret", "key.pem", "oauthbearer"]
+        .iter()
+        .any(|word| key.contains(word));
     match ClientConfig::new().set(key, value).create_native_config() {
         Ok(_) => Ok(()),
-        Err(KafkaError::ClientConfig(_, problem, ..)) if !secret || !problem.contains(value) => Err(problem),
+        Err(KafkaError::ClientConfig(_, problem, ..)) if !secret || !problem.contains(value) => {
+            Err(problem)
+        }
         Err(_) => Err("librdkafka does not accept this value".into()),
     }
 }

@@ -29,7 +29,13 @@ pub struct Throttle {
 
 impl Throttle {
     pub fn new() -> Self {
-        Self { limit: SMALLEST, left: 0, weight: 0, samples: 0, heaviest: 0 }
+        Self {
+            limit: SMALLEST,
+            left: 0,
+            weight: 0,
+            samples: 0,
+            heaviest: 0,
+        }
     }
 
     pub fn limit(&self) -> usize {
@@ -75,7 +81,10 @@ mod tests {
     fn replies_are_large_but_never_crowd_memory() {
         for ratio in [2, 5, 40, 300] {
             let largest = largest_reply(&mut Throttle::new(), |limit| limit * ratio);
-            assert!((ROOMY..=2 * CROWDED).contains(&largest), "{largest} at {ratio} to 1");
+            assert!(
+                (ROOMY..=2 * CROWDED).contains(&largest),
+                "{largest} at {ratio} to 1"
+            );
         }
     }
 

@@ -55,20 +55,35 @@ pub fn complete(page: &[u8], url: &Url, fetch: Fetch<'_>) -> anyhow::Result<Opti
     complete_at(0, page, url, fetch)
 }
 
-fn complete_at(level: usize, page: &[u8], url: &Url, fetch: Fetch<'_>) -> anyhow::Result<Option<Vec<u8>>> {
+fn complete_at(
+    level: usize,
+    page: &[u8],
+    url: &Url,
+    fetch: Fetch<'_>,
+) -> anyhow::Result<Option<Vec<u8>>> {
     let may_have_links = ["nextLink\"", "__next\"", "\"next\"", "'next'"]
         .iter()
         .any(|mark| memmem::find(page, mark.as_bytes()).is_some());
     if !may_have_links || level == MOST_LEVELS {
         return Ok(None);
     }
-    let (separator, no_link): (&[u8], &[u8]) = if is_xml(page) { (b"", b"") } else { (b",", b"null") };
+    let (separator, no_link): (&[u8], &[u8]) = if is_xml(page) {
+        (b"", b"")
+    } else {
+        (b",", b"null")
+    };
     let (mut edits, mut size) = (Vec::new(), page.len());
     'collections: for collection in read(page).unwrap_or_default().cut_short {
-        let Some(link) = collection.next else { continue };
-        let (mut next, mut visited, mut more) = (Some(link.resolve(url)?), HashSet::new(), Vec::new());
+        let Some(link) = collection.next else {
+            continue;
+        };
+        let (mut next, mut visited, mut more) =
+            (Some(link.resolve(url)?), HashSet::new(), Vec::new());
         while let Some(target) = next {
-            ensure!(visited.insert(target.clone()), "the links of an expanded collection go in a circle");
+            ensure!(
+                visited.insert(target.clone()),
+                "the links of an expanded collection go in a circle"
+            );
             let (body, source) = fetch(&target).context("the rest of an expanded collection")?;
             if size + more.len() + body.len() > MESSAGE_BYTES {
                 continue 'collections;
@@ -76,16 +91,25 @@ fn complete_at(level: usize, page: &[u8], url: &Url, fetch: Fetch<'_>) -> anyhow
             let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
             let completed = complete_at(level + 1, body, &source, fetch)?;
             let body = completed.as_deref().unwrap_or(body);
-            let part = read(body).and_then(|found| found.page).filter(|_| is_xml(body) == is_xml(page));
+            let part = read(body)
+                .and_then(|found| found.page)
+                .filter(|_| is_xml(body) == is_xml(page));
             let part = part.context("the rest of an expanded collection is not an OData page")?;
             if !part.is_empty {
-                more.extend_from_slice(if collection.is_empty && more.is_empty() { b"" } else { separator });
+                more.extend_from_slice(if collection.is_empty && more.is_empty() {
+                    b""
+                } else {
+                    separator
+                });
                 more.extend(part.entities);
             }
             next = part.next.map(|link| link.resolve(&source)).transpose()?;
         }
         size += more.len();
-        edits.extend([(collection.end..collection.end, more), (link.range, no_link.to_vec())]);
+        edits.extend([
+            (collection.end..collection.end, more),
+            (link.range, no_link.to_vec()),
+        ]);
     }
     if edits.is_empty() {
         return Ok(None);
@@ -113,28 +137,57 @@ fn is_xml(document: &[u8]) -> bool {
 
 /// `None` if the document is malformed, or holds the service's error.
 fn read(document: &[u8]) -> Option<Collections> {
-    if is_xml(document) { read_atom(str::from_utf8(document).ok()?) } else { read_json(document) }
+    if is_xml(document) {
+        read_atom(str::from_utf8(document).ok()?)
+    } else {
+        read_json(document)
+    }
 }
 
 fn read_atom(text: &str) -> Option<Collections> {
     let document = Document::parse(text).ok()?;
     let mut found = Collections::default();
-    for feed in document.descendants().filter(|node| node.has_tag_name((ATOM, "feed"))) {
-        let is_next = |node: &Node<'_, '_>| node.has_tag_name((ATOM, "link")) && node.attribute("rel") == Some("next");
+    for feed in document
+        .descendants()
+        .filter(|node| node.has_tag_name((ATOM, "feed")))
+    {
+        let is_next = |node: &Node<'_, '_>| {
+            node.has_tag_name((ATOM, "link")) && node.attribute("rel") == Some("next")
+        };
         let next = feed.children().find(is_next).and_then(|link| {
-            let mut bases: Vec<_> =
-                link.ancestors().filter_map(|node| Some(node.attribute((XML, "base"))?.to_owned())).collect();
+            let mut bases: Vec<_> = link
+                .ancestors()
+                .filter_map(|node| Some(node.attribute((XML, "base"))?.to_owned()))
+                .collect();
             bases.reverse();
-            Some(Link { target: link.attribute("href")?.to_owned(), bases, range: link.range() })
+            Some(Link {
+                target: link.attribute("href")?.to_owned(),
+                bases,
+                range: link.range(),
+            })
         });
         if feed != document.root_element() {
             // Entries can stand on either side of the link, so further ones go before the end tag.
             let end = feed.range().start + text[feed.range()].rfind("</").unwrap_or(0);
-            found.cut_short.extend(next.map(|link| Collection { end, next: Some(link), ..Collection::default() }));
+            found.cut_short.extend(next.map(|link| Collection {
+                end,
+                next: Some(link),
+                ..Collection::default()
+            }));
         } else if !feed.children().any(|node| node.has_tag_name("error")) {
-            let entries = feed.children().filter(|node| node.has_tag_name((ATOM, "entry")));
-            let entities = entries.map(|entry| with_namespaces(text, entry)).collect::<String>().into_bytes();
-            found.page = Some(Collection { is_empty: entities.is_empty(), entities, end: 0, next });
+            let entries = feed
+                .children()
+                .filter(|node| node.has_tag_name((ATOM, "entry")));
+            let entities = entries
+                .map(|entry| with_namespaces(text, entry))
+                .collect::<String>()
+                .into_bytes();
+            found.page = Some(Collection {
+                is_empty: entities.is_empty(),
+                entities,
+                end: 0,
+                next,
+            });
         }
     }
     Some(found)
@@ -143,13 +196,25 @@ fn read_atom(text: &str) -> Option<Collections> {
 /// The text of an entry, which also declares the namespaces that it has from its feed.
 fn with_namespaces(text: &str, entry: Node<'_, '_>) -> String {
     let text = &text[entry.range()];
-    let (name, rest) = text.split_at(text.find([' ', '\t', '\r', '\n', '/', '>']).unwrap_or(text.len()));
-    let own_attributes = &rest[..crate::normalize::syntax::xml_tag_end(rest.as_bytes()).unwrap_or(0)];
+    let (name, rest) = text.split_at(
+        text.find([' ', '\t', '\r', '\n', '/', '>'])
+            .unwrap_or(text.len()),
+    );
+    let own_attributes =
+        &rest[..crate::normalize::syntax::xml_tag_end(rest.as_bytes()).unwrap_or(0)];
     let mut start_tag = name.to_owned();
     for namespace in entry.namespaces() {
-        let attribute = namespace.name().map_or("xmlns".into(), |prefix| format!("xmlns:{prefix}"));
-        if !own_attributes.split(['=', ' ', '\t', '\r', '\n']).any(|word| word == attribute) {
-            start_tag += &format!(" {attribute}=\"{}\"", quick_xml::escape::escape(namespace.uri()));
+        let attribute = namespace
+            .name()
+            .map_or("xmlns".into(), |prefix| format!("xmlns:{prefix}"));
+        if !own_attributes
+            .split(['=', ' ', '\t', '\r', '\n'])
+            .any(|word| word == attribute)
+        {
+            start_tag += &format!(
+                " {attribute}=\"{}\"",
+                quick_xml::escape::escape(namespace.uri())
+            );
         }
     }
     start_tag + rest
@@ -163,9 +228,14 @@ fn read_json(document: &[u8]) -> Option<Collections> {
         found: Collections::default(),
     };
     reader.value(0, false)?;
-    let JsonReader { context, mut found, .. } = reader;
+    let JsonReader {
+        context, mut found, ..
+    } = reader;
     for collection in found.page.iter_mut().chain(&mut found.cut_short) {
-        collection.next.iter_mut().for_each(|link| link.bases.extend(context.clone()));
+        collection
+            .next
+            .iter_mut()
+            .for_each(|link| link.bases.extend(context.clone()));
     }
     Some(found)
 }
@@ -180,7 +250,12 @@ struct JsonReader<'a> {
 impl JsonReader<'_> {
     /// Reads any value, and gives the range between the brackets of an array.
     fn value(&mut self, depth: usize, is_in_entity: bool) -> Option<Option<Range<usize>>> {
-        match self.tokens.peek().ok().filter(|_| depth <= crate::normalize::limits::DEPTH)? {
+        match self
+            .tokens
+            .peek()
+            .ok()
+            .filter(|_| depth <= crate::normalize::limits::DEPTH)?
+        {
             Peek::Object => self.object(depth, is_in_entity).map(|()| None),
             Peek::Array => {
                 let start = self.tokens.current_index() + 1;
@@ -202,31 +277,53 @@ impl JsonReader<'_> {
             let is_text = self.tokens.peek().ok()? == Peek::String;
             let start = self.tokens.current_index();
             let continued = match name.as_str() {
-                "@odata.nextLink" | "@nextLink" | "odata.nextLink" if !is_in_entity => Some("value"),
+                "@odata.nextLink" | "@nextLink" | "odata.nextLink" if !is_in_entity => {
+                    Some("value")
+                }
                 "error" if !is_in_entity => return None,
                 name => continued_member(name),
             };
             match continued {
                 Some(array) if is_text => {
                     let target = self.tokens.known_str().ok()?.to_owned();
-                    let link = Link { target, bases: Vec::new(), range: start..self.tokens.current_index() };
+                    let link = Link {
+                        target,
+                        bases: Vec::new(),
+                        range: start..self.tokens.current_index(),
+                    };
                     links.push((array.to_owned(), link));
                 }
                 _ if is_text && !is_in_entity && is_context(&name) => {
                     self.context = Some(self.tokens.known_str().ok()?.to_owned());
                 }
-                _ => arrays.extend(self.value(depth + 1, is_in_entity)?.map(|items| (name, items))),
+                _ => arrays.extend(
+                    self.value(depth + 1, is_in_entity)?
+                        .map(|items| (name, items)),
+                ),
             }
             member = self.tokens.next_key().ok()?.map(str::to_owned);
         }
         for (name, items) in arrays {
-            let next = links.iter().position(|(array, _)| *array == name).map(|index| links.swap_remove(index).1);
+            let next = links
+                .iter()
+                .position(|(array, _)| *array == name)
+                .map(|index| links.swap_remove(index).1);
             let entities = self.document[items.clone()].trim_ascii();
-            let collection = Collection { entities: Vec::new(), end: items.end, is_empty: entities.is_empty(), next };
+            let collection = Collection {
+                entities: Vec::new(),
+                end: items.end,
+                is_empty: entities.is_empty(),
+                next,
+            };
             if is_in_entity {
-                self.found.cut_short.extend(collection.next.is_some().then_some(collection));
+                self.found
+                    .cut_short
+                    .extend(collection.next.is_some().then_some(collection));
             } else if matches!(name.as_str(), "value" | "results" | "d") {
-                self.found.page = Some(Collection { entities: entities.to_vec(), ..collection });
+                self.found.page = Some(Collection {
+                    entities: entities.to_vec(),
+                    ..collection
+                });
             }
         }
         Some(())

@@ -9,14 +9,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use jiff::Timestamp;
+pub use query::{Query, Request, literal};
 use reqwest::header::{ACCEPT, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, StatusCode};
 use url::Url;
 
-pub use query::{Query, Request, literal};
-
 use super::http::{Access, Address};
-use crate::exit::{Exit, OrExit};
+use crate::error::{ErrorKind, OrKind, Service};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
@@ -50,18 +49,33 @@ enum Failure {
 impl Connection {
     /// `patience` is how long one page is tried for.
     pub fn new(address: &Address, access: &Access, patience: Duration) -> anyhow::Result<Self> {
-        let stranger = Access { ca_file: access.ca_file.clone(), ..Access::default() };
-        let without_login = Address::try_from(address.url.to_string()).map_err(anyhow::Error::msg)?;
+        let stranger = Access {
+            ca_file: access.ca_file.clone(),
+            ..Access::default()
+        };
+        let without_login =
+            Address::try_from(address.url.to_string()).map_err(anyhow::Error::msg)?;
         Ok(Self {
             home: address.url.origin(),
-            trusted: access.client(address).or_exit(Exit::Settings)?.build()?,
-            anonymous: stranger.client(&without_login).or_exit(Exit::Settings)?.build()?,
+            trusted: access
+                .client(address)
+                .or_kind(ErrorKind::Settings)?
+                .build()?,
+            anonymous: stranger
+                .client(&without_login)
+                .or_kind(ErrorKind::Settings)?
+                .build()?,
             patience,
         })
     }
 
     /// The whole body in a temporary file, and the URL that it came from after any redirects.
-    pub async fn fetch(&self, url: &Url, accept: &str, prefer: Option<&str>) -> anyhow::Result<(File, Url)> {
+    pub async fn fetch(
+        &self,
+        url: &Url,
+        accept: &str,
+        prefer: Option<&str>,
+    ) -> anyhow::Result<(File, Url)> {
         let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
         loop {
             let (error, asked) = match self.attempt(url, accept, prefer).await {
@@ -69,13 +83,22 @@ impl Connection {
                 Err(Failure::Lasting(error)) => return Err(error),
                 Err(Failure::Passing(error, asked)) => (error, asked),
             };
-            let wait = asked.unwrap_or_default().max(pause.mul_f64(0.5 + fastrand::f64() / 2.0));
+            let wait = asked
+                .unwrap_or_default()
+                .max(pause.mul_f64(0.5 + fastrand::f64() / 2.0));
             if started.elapsed().saturating_add(wait)
-                > self.patience.max(asked.map_or(Duration::ZERO, |_| ASKED_PATIENCE))
+                > self
+                    .patience
+                    .max(asked.map_or(Duration::ZERO, |_| ASKED_PATIENCE))
             {
-                let advice =
-                    asked.map(|asked| format!(", and asked for a pause of {} s; see --patience", asked.as_secs()));
-                return Err(Exit::Unreachable.because(format_args!("{error:#}{}", advice.unwrap_or_default())));
+                let advice = asked.map(|asked| {
+                    format!(
+                        ", and asked for a pause of {} s; see --patience",
+                        asked.as_secs()
+                    )
+                });
+                return Err(ErrorKind::Unavailable(Service::Http)
+                    .because(format_args!("{error:#}{}", advice.unwrap_or_default())));
             }
             tracing::warn!("{error:#}; trying again in {:.1} s", wait.as_secs_f64());
             tokio::time::sleep(wait).await;
@@ -83,16 +106,29 @@ impl Connection {
         }
     }
 
-    async fn attempt(&self, url: &Url, accept: &str, prefer: Option<&str>) -> Result<(File, Url), Failure> {
+    async fn attempt(
+        &self,
+        url: &Url,
+        accept: &str,
+        prefer: Option<&str>,
+    ) -> Result<(File, Url), Failure> {
         let is_home = url.origin() == self.home;
-        let mut request = if is_home { &self.trusted } else { &self.anonymous }.get(url.clone()).header(ACCEPT, accept);
+        let mut request = if is_home {
+            &self.trusted
+        } else {
+            &self.anonymous
+        }
+        .get(url.clone())
+        .header(ACCEPT, accept);
         if let Some(preference) = prefer {
             request = request.header("Prefer", preference);
         }
         let mut response = request.send().await?;
         let status = response.status();
         if status.is_success() {
-            let local = |error| Failure::Lasting(anyhow::Error::new(error).context("cannot write a temporary file"));
+            let local = |error| {
+                Failure::Lasting(anyhow::Error::new(error).context("cannot write a temporary file"))
+            };
             let mut body = tempfile::tempfile().map_err(local)?;
             while let Some(chunk) = response.chunk().await? {
                 body.write_all(&chunk).map_err(local)?;
@@ -101,13 +137,22 @@ impl Connection {
             return Ok((body, response.url().clone()));
         }
         let (asked, mut body) = (retry_after(response.headers()), Vec::new());
-        while let Some(chunk) = response.chunk().await.ok().flatten().filter(|_| body.len() < REFUSAL_BYTES) {
+        while let Some(chunk) = response
+            .chunk()
+            .await
+            .ok()
+            .flatten()
+            .filter(|_| body.len() < REFUSAL_BYTES)
+        {
             body.extend_from_slice(&chunk);
         }
         let origin = response.url().origin();
         let words = match status.as_u16() {
             401 | 403 if origin != self.home => {
-                format!("it led to {}, which gets no credentials", origin.ascii_serialization())
+                format!(
+                    "it led to {}, which gets no credentials",
+                    origin.ascii_serialization()
+                )
             }
             401 => "give --user with LAKEFEED_PASSWORD, or LAKEFEED_TOKEN".into(),
             _ => own_words(&body).unwrap_or_default(),
@@ -121,11 +166,18 @@ impl Connection {
 }
 
 /// Resolves a page's link. Services spell them in full, or relative to a base or to the page.
-pub fn follow<'a>(page: &Url, bases: impl IntoIterator<Item = &'a str>, link: &str) -> anyhow::Result<Url> {
+pub fn follow<'a>(
+    page: &Url,
+    bases: impl IntoIterator<Item = &'a str>,
+    link: &str,
+) -> anyhow::Result<Url> {
     // A bare query goes on with the page's own path, which a context URL does not have.
     let mut bases = bases.into_iter().filter(|_| !link.trim().starts_with('?'));
     let base = bases.try_fold(page.clone(), |url, base| url.join(base));
-    let url = base.and_then(|base| base.join(link.trim())).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = base
+        .and_then(|base| base.join(link.trim()))
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
     url.context("the page has a link that is not an http URL")
 }
 
@@ -142,16 +194,27 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 fn own_words(body: &[u8]) -> Option<String> {
     let message = match serde_json::from_slice::<serde_json::Value>(body) {
         Ok(json) => {
-            let message = json.get("error").or(json.get("odata.error"))?.get("message")?;
+            let message = json
+                .get("error")
+                .or(json.get("odata.error"))?
+                .get("message")?;
             message.as_str().or(message["value"].as_str())?.to_owned()
         }
         Err(_) => {
             let text = String::from_utf8_lossy(body);
-            let (_, element) = text.split_once("<message").or_else(|| text.split_once(":message"))?;
+            let (_, element) = text
+                .split_once("<message")
+                .or_else(|| text.split_once(":message"))?;
             element.split(['>', '<']).nth(1)?.to_owned()
         }
     };
-    Some(message.chars().filter(|letter| !letter.is_control()).take(300).collect())
+    Some(
+        message
+            .chars()
+            .filter(|letter| !letter.is_control())
+            .take(300)
+            .collect(),
+    )
 }
 
 impl From<reqwest::Error> for Failure {
@@ -159,6 +222,10 @@ impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
         let lasts = error.is_builder() || error.is_redirect();
         let error = anyhow::Error::new(error.without_url());
-        if lasts { Self::Lasting(error) } else { Self::Passing(error, None) }
+        if lasts {
+            Self::Lasting(error)
+        } else {
+            Self::Passing(error, None)
+        }
     }
 }

@@ -6,7 +6,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use url::Url;
 
 /// Services take `+` for itself, so a space is `%20`.
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b',').remove(b'.').remove(b'_').remove(b'-');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b',')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'-');
 
 /// Stands for an option's value in a stored link. No URL can hold it.
 const GIVEN: &str = "<given>";
@@ -40,18 +44,38 @@ impl Query {
         set_url.set_query(None);
         set_url.set_fragment(None);
         set_url.set_path(url.path().trim_end_matches('/'));
-        let mut query =
-            Self { set_url, others: Vec::new(), filters: Vec::new(), select: Vec::new(), top: None, order_by: None };
-        ensure!(!query.entity_set().is_empty(), "the URL must end in an entity set, like https://host/service/Orders");
-        for option in url.query().unwrap_or_default().split('&').filter(|option| !option.is_empty()) {
-            let Some((name, value)) = url::form_urlencoded::parse(option.as_bytes()).next() else { continue };
+        let mut query = Self {
+            set_url,
+            others: Vec::new(),
+            filters: Vec::new(),
+            select: Vec::new(),
+            top: None,
+            order_by: None,
+        };
+        ensure!(
+            !query.entity_set().is_empty(),
+            "the URL must end in an entity set, like https://host/service/Orders"
+        );
+        for option in url
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter(|option| !option.is_empty())
+        {
+            let Some((name, value)) = url::form_urlencoded::parse(option.as_bytes()).next() else {
+                continue;
+            };
             match name.to_ascii_lowercase().as_str() {
                 // A `+` in a filter is a time's offset more often than a space.
                 "$filter" if value.contains(' ') && option.contains("%20") => {
-                    query.filters.push(decoded(option.split_once('=').unwrap_or_default().1));
+                    query
+                        .filters
+                        .push(decoded(option.split_once('=').unwrap_or_default().1));
                 }
                 "$filter" => query.filters.push(value.into()),
-                "$select" => query.select.extend(value.split(',').map(|name| name.trim().to_owned())),
+                "$select" => query
+                    .select
+                    .extend(value.split(',').map(|name| name.trim().to_owned())),
                 "$top" => query.top = Some(value.parse().context("$top must be a number")?),
                 "$orderby" => query.order_by = Some(value.into()),
                 "$skip" => bail!("leave $skip out of the URL; --page-size does the paging"),
@@ -69,7 +93,12 @@ impl Query {
     /// Beside the first name in the path that has a key, or else the last. Custom options such as `sap-client` stay.
     pub fn metadata_url(&self) -> Url {
         let path = self.set_url.path();
-        let (root, _) = path.split('(').next().unwrap_or(path).rsplit_once('/').unwrap_or_default();
+        let (root, _) = path
+            .split('(')
+            .next()
+            .unwrap_or(path)
+            .rsplit_once('/')
+            .unwrap_or_default();
         let mut url = self.with_options(&self.custom().cloned().collect::<Vec<_>>());
         url.set_path(&format!("{root}/$metadata"));
         url
@@ -79,9 +108,14 @@ impl Query {
         let filters: Vec<_> = self.filters.iter().chain(&request.filter).collect();
         let filter = match filters[..] {
             [only] => only.clone(),
-            _ => filters.iter().map(|filter| format!("({filter})")).collect::<Vec<_>>().join(" and "),
+            _ => filters
+                .iter()
+                .map(|filter| format!("({filter})"))
+                .collect::<Vec<_>>()
+                .join(" and "),
         };
-        let number = |number: Option<u64>| number.map(|number| number.to_string()).unwrap_or_default();
+        let number =
+            |number: Option<u64>| number.map(|number| number.to_string()).unwrap_or_default();
         let system = [
             ("$filter", filter),
             ("$select", self.select.join(",")),
@@ -90,14 +124,22 @@ impl Query {
             ("$top", number(request.top.or(self.top))),
         ];
         let given = system.iter().filter(|(_, value)| !value.is_empty());
-        let given = given.map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, ESCAPED)));
-        self.with_options(&given.chain(request.count.map(str::to_owned)).chain(self.others.clone()).collect::<Vec<_>>())
+        let given =
+            given.map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, ESCAPED)));
+        self.with_options(
+            &given
+                .chain(request.count.map(str::to_owned))
+                .chain(self.others.clone())
+                .collect::<Vec<_>>(),
+        )
     }
 
     /// A link without the values of the custom options that it repeats, since one may be a key.
     pub fn conceal(&self, link: &str) -> String {
         let is_given = |option: &str| self.custom().any(|given| decoded(given) == decoded(option));
-        map_options(link, |option| is_given(option).then(|| format!("{}={GIVEN}", name_of(option))))
+        map_options(link, |option| {
+            is_given(option).then(|| format!("{}={GIVEN}", name_of(option)))
+        })
     }
 
     pub fn reveal(&self, link: &str) -> String {
@@ -108,12 +150,18 @@ impl Query {
     }
 
     fn custom(&self) -> impl Iterator<Item = &String> {
-        self.others.iter().filter(|option| !decoded(option).starts_with('$'))
+        self.others
+            .iter()
+            .filter(|option| !decoded(option).starts_with('$'))
     }
 
     fn with_options(&self, options: &[String]) -> Url {
         let mut url = self.set_url.clone();
-        url.set_query(Some(options.join("&")).filter(|query| !query.is_empty()).as_deref());
+        url.set_query(
+            Some(options.join("&"))
+                .filter(|query| !query.is_empty())
+                .as_deref(),
+        );
         url
     }
 }
@@ -123,8 +171,13 @@ fn name_of(option: &str) -> String {
 }
 
 fn map_options(link: &str, replace: impl Fn(&str) -> Option<String>) -> String {
-    let Some((path, query)) = link.split_once('?') else { return link.to_owned() };
-    let options: Vec<_> = query.split('&').map(|option| replace(option).unwrap_or_else(|| option.to_owned())).collect();
+    let Some((path, query)) = link.split_once('?') else {
+        return link.to_owned();
+    };
+    let options: Vec<_> = query
+        .split('&')
+        .map(|option| replace(option).unwrap_or_else(|| option.to_owned()))
+        .collect();
     format!("{path}?{}", options.join("&"))
 }
 
@@ -136,13 +189,26 @@ fn decoded(text: &str) -> String {
 /// `zone` is that of the service's zoneless times.
 pub fn literal(value: &str, edm: &str, is_v4: bool, zone: &TimeZone) -> anyhow::Result<String> {
     let number = |suffix: &str| {
-        ensure!(value.parse::<f64>().is_ok_and(f64::is_finite), "its value is not a number");
+        ensure!(
+            value.parse::<f64>().is_ok_and(f64::is_finite),
+            "its value is not a number"
+        );
         Ok(format!("{value}{}", if is_v4 { "" } else { suffix }))
     };
-    let instant = || value.parse::<jiff::Timestamp>().ok().context("its column must be a timestamp");
+    let instant = || {
+        value
+            .parse::<jiff::Timestamp>()
+            .ok()
+            .context("its column must be a timestamp")
+    };
     Ok(
-        match (edm.trim_start_matches("Edm."), value.parse::<jiff::civil::Date>().ok().filter(|_| !value.contains('T')))
-        {
+        match (
+            edm.trim_start_matches("Edm."),
+            value
+                .parse::<jiff::civil::Date>()
+                .ok()
+                .filter(|_| !value.contains('T')),
+        ) {
             ("Byte" | "SByte" | "Int16" | "Int32", _) => number("")?,
             ("Int64", _) => number("L")?,
             ("Decimal", _) => number("M")?,
@@ -151,7 +217,11 @@ pub fn literal(value: &str, edm: &str, is_v4: bool, zone: &TimeZone) -> anyhow::
                 let guid = uuid::Uuid::try_parse(value)
                     .ok()
                     .context("a value of type Edm.Guid cannot mark where a pull stopped")?;
-                if is_v4 { guid.to_string() } else { format!("guid'{guid}'") }
+                if is_v4 {
+                    guid.to_string()
+                } else {
+                    format!("guid'{guid}'")
+                }
             }
             ("Date", Some(date)) => date.to_string(),
             ("DateTime", Some(date)) => format!("datetime'{date}T00:00:00'"),
@@ -169,14 +239,33 @@ mod tests {
 
     #[test]
     fn options_from_the_url_join_those_of_a_request() {
-        let url =
-            "https://erp/odata/Parts(1)/Lines/?$filter=At gt 2024-03-01T00:00:00+01:00&sap-client=100&$expand=Bin";
+        let url = "https://erp/odata/Parts(1)/Lines/?$filter=At gt 2024-03-01T00:00:00+01:00&sap-client=100&$expand=Bin";
         let query = Query::new(&url.parse().unwrap()).unwrap();
-        assert_eq!(query.metadata_url().as_str(), "https://erp/odata/$metadata?sap-client=100");
-        let url = query.url(&Request { filter: Some("Name eq 'a&b'".into()), top: Some(5), skip: 10, count: None });
-        let options: Vec<_> = url.query_pairs().map(|(name, value)| format!("{name}={value}")).collect();
+        assert_eq!(
+            query.metadata_url().as_str(),
+            "https://erp/odata/$metadata?sap-client=100"
+        );
+        let url = query.url(&Request {
+            filter: Some("Name eq 'a&b'".into()),
+            top: Some(5),
+            skip: 10,
+            count: None,
+        });
+        let options: Vec<_> = url
+            .query_pairs()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect();
         let filter = "$filter=(At gt 2024-03-01T00:00:00+01:00) and (Name eq 'a&b')";
-        assert_eq!(options, [filter, "$skip=10", "$top=5", "sap-client=100", "$expand=Bin"]);
+        assert_eq!(
+            options,
+            [
+                filter,
+                "$skip=10",
+                "$top=5",
+                "sap-client=100",
+                "$expand=Bin"
+            ]
+        );
     }
 
     #[test]
@@ -186,9 +275,24 @@ mod tests {
             ("7", "Edm.Int64", false, "7L"),
             ("7.50", "Edm.Decimal", true, "7.50"),
             ("O'Neil", "Edm.String", true, "'O''Neil'"),
-            ("2024-03-01", "Edm.DateTime", false, "datetime'2024-03-01T00:00:00'"),
-            ("2024-03-01T09:00:00.500000Z", "Edm.DateTime", false, "datetime'2024-03-01T10:00:00.5'"),
-            ("2024-03-01T09:00:00.000Z", "Edm.DateTimeOffset", true, "2024-03-01T09:00:00Z"),
+            (
+                "2024-03-01",
+                "Edm.DateTime",
+                false,
+                "datetime'2024-03-01T00:00:00'",
+            ),
+            (
+                "2024-03-01T09:00:00.500000Z",
+                "Edm.DateTime",
+                false,
+                "datetime'2024-03-01T10:00:00.5'",
+            ),
+            (
+                "2024-03-01T09:00:00.000Z",
+                "Edm.DateTimeOffset",
+                true,
+                "2024-03-01T09:00:00Z",
+            ),
         ];
         for (value, edm, is_v4, wanted) in cases {
             assert_eq!(literal(value, edm, is_v4, &zone).unwrap(), wanted);

@@ -55,28 +55,56 @@ impl<'a> Apicurio<'a> {
         root.set_path(prefix);
         // Release 3 serves version 2 of the API too.
         let is_v3 = api.starts_with("registry/v3");
-        Self { client, base: locate(&root, &["apis", "registry", if is_v3 { "v3" } else { "v2" }], &[]), is_v3 }
+        Self {
+            client,
+            base: locate(
+                &root,
+                &["apis", "registry", if is_v3 { "v3" } else { "v2" }],
+                &[],
+            ),
+            is_v3,
+        }
     }
 
     /// What this release's converters send unless `use-id` is set.
     pub fn usual_kind(&self) -> IdKind {
-        if self.is_v3 { IdKind::Content } else { IdKind::Global }
+        if self.is_v3 {
+            IdKind::Content
+        } else {
+            IdKind::Global
+        }
     }
 
     /// A bare number does not say which of the two ids it is, but the versions of the topic's own artifact may.
-    pub async fn kind_of(&self, id: u64, artifact: Option<&str>) -> Result<Option<IdKind>, Failure> {
-        let Some(artifact) = artifact else { return Ok(None) };
+    pub async fn kind_of(
+        &self,
+        id: u64,
+        artifact: Option<&str>,
+    ) -> Result<Option<IdKind>, Failure> {
+        let Some(artifact) = artifact else {
+            return Ok(None);
+        };
         let versions = match self.versions(artifact).await {
             Err(Failure::Absent | Failure::NoRoute | Failure::Denied(_)) => return Ok(None),
             versions => versions?,
         };
         let is_global = versions.iter().any(|version| version.global_id == id);
-        let is_content = versions.iter().any(|version| version.content_id == Some(id));
-        Ok((is_global != is_content).then_some(if is_global { IdKind::Global } else { IdKind::Content }))
+        let is_content = versions
+            .iter()
+            .any(|version| version.content_id == Some(id));
+        Ok((is_global != is_content).then_some(if is_global {
+            IdKind::Global
+        } else {
+            IdKind::Content
+        }))
     }
 
     pub async fn schema(&self, kind: IdKind, id: u64) -> Result<RegisteredSchema, Failure> {
-        let ids = if kind == IdKind::Global { "globalIds" } else { "contentIds" };
+        let ids = if kind == IdKind::Global {
+            "globalIds"
+        } else {
+            "contentIds"
+        };
         let url = locate(&self.base, &["ids", ids, &id.to_string()], &[]);
         let mut schema = classify(self.client.text(url.clone()).await?);
         if let RegisteredSchema::Avro { references, .. } = &mut schema {
@@ -86,20 +114,42 @@ impl<'a> Apicurio<'a> {
     }
 
     pub async fn latest(&self, artifact: &str) -> Result<RegisteredSchema, Failure> {
-        let latest = self.versions(artifact).await?.iter().map(|version| version.global_id).max();
-        self.schema(IdKind::Global, latest.ok_or(Failure::Absent)?).await
+        let latest = self
+            .versions(artifact)
+            .await?
+            .iter()
+            .map(|version| version.global_id)
+            .max();
+        self.schema(IdKind::Global, latest.ok_or(Failure::Absent)?)
+            .await
     }
 
     pub async fn count_artifacts(&self) -> Result<usize, Failure> {
-        Ok(self.client.json::<Listing>(locate(&self.base, &["search", "artifacts"], &[("limit", "1")])).await?.count)
+        Ok(self
+            .client
+            .json::<Listing>(locate(
+                &self.base,
+                &["search", "artifacts"],
+                &[("limit", "1")],
+            ))
+            .await?
+            .count)
     }
 
     async fn versions(&self, artifact: &str) -> Result<Vec<Version>, Failure> {
-        let (path, mut versions) = (["groups", DEFAULT_GROUP, "artifacts", artifact, "versions"], Vec::new());
+        let (path, mut versions) = (
+            ["groups", DEFAULT_GROUP, "artifacts", artifact, "versions"],
+            Vec::new(),
+        );
         loop {
-            let url = locate(&self.base, &path, &[("offset", &versions.len().to_string()), ("limit", "500")]);
+            let url = locate(
+                &self.base,
+                &path,
+                &[("offset", &versions.len().to_string()), ("limit", "500")],
+            );
             let page: Listing = self.client.json(url).await?;
-            let is_last = page.versions.is_empty() || versions.len() + page.versions.len() >= page.count;
+            let is_last =
+                page.versions.is_empty() || versions.len() + page.versions.len() >= page.count;
             versions.extend(page.versions);
             if is_last {
                 return Ok(versions);
@@ -108,21 +158,50 @@ impl<'a> Apicurio<'a> {
     }
 
     /// Appends each schema that the one at `parent` refers to once, after those that it needs.
-    async fn gather(&self, parent: &Url, seen: &mut HashSet<String>, texts: &mut Vec<String>) -> Result<(), Failure> {
-        let references: Vec<Reference> = match self.client.json(locate(parent, &["references"], &[])).await {
-            // Early releases have no references, and no route for them.
-            Err(Failure::NoRoute) if self.count_artifacts().await.is_ok() => return Ok(()),
-            references => references?,
-        };
-        for Reference { group_id, artifact_id, version, name } in references {
+    async fn gather(
+        &self,
+        parent: &Url,
+        seen: &mut HashSet<String>,
+        texts: &mut Vec<String>,
+    ) -> Result<(), Failure> {
+        let references: Vec<Reference> =
+            match self.client.json(locate(parent, &["references"], &[])).await {
+                // Early releases have no references, and no route for them.
+                Err(Failure::NoRoute) if self.count_artifacts().await.is_ok() => return Ok(()),
+                references => references?,
+            };
+        for Reference {
+            group_id,
+            artifact_id,
+            version,
+            name,
+        } in references
+        {
             if !note_reference(seen, name)? {
                 continue;
             }
             let group = group_id.as_deref().unwrap_or(DEFAULT_GROUP);
-            let url = locate(&self.base, &["groups", group, "artifacts", &artifact_id, "versions", &version], &[]);
-            let content = if self.is_v3 { locate(&url, &["content"], &[]) } else { url.clone() };
+            let url = locate(
+                &self.base,
+                &[
+                    "groups",
+                    group,
+                    "artifacts",
+                    &artifact_id,
+                    "versions",
+                    &version,
+                ],
+                &[],
+            );
+            let content = if self.is_v3 {
+                locate(&url, &["content"], &[])
+            } else {
+                url.clone()
+            };
             let text = self.client.text(content).await.map_err(|failure| {
-                Failure::Other(format!("it refers to version {version} of {artifact_id}: {failure}"))
+                Failure::Other(format!(
+                    "it refers to version {version} of {artifact_id}: {failure}"
+                ))
             })?;
             Box::pin(self.gather(&url, seen, texts)).await?;
             texts.push(text);
@@ -136,10 +215,20 @@ fn classify(text: String) -> RegisteredSchema {
     let json: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
     let has = |member| json.get(member).is_some();
     match json["type"].as_str() {
-        _ if json.is_null() && text.contains("message ") && !text.contains("\"type\"") => RegisteredSchema::Protobuf,
-        Some("record") => RegisteredSchema::Avro { text, references: Vec::new() },
+        _ if json.is_null() && text.contains("message ") && !text.contains("\"type\"") => {
+            RegisteredSchema::Protobuf
+        }
+        Some("record") => RegisteredSchema::Avro {
+            text,
+            references: Vec::new(),
+        },
         ty if ty == Some("struct") || has("optional") => RegisteredSchema::Connect { text },
-        ty if ty == Some("object") || has("$schema") || has("properties") => RegisteredSchema::Json { text },
-        _ => RegisteredSchema::Avro { text, references: Vec::new() },
+        ty if ty == Some("object") || has("$schema") || has("properties") => {
+            RegisteredSchema::Json { text }
+        }
+        _ => RegisteredSchema::Avro {
+            text,
+            references: Vec::new(),
+        },
     }
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use crate::exit::{Exit, OrExit};
+use crate::error::{ErrorKind, OrKind};
 use crate::source::http::{Access, Address};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -42,8 +42,13 @@ struct NotFound {
 
 impl Client {
     pub fn new(address: Address, access: &Access) -> anyhow::Result<Self> {
-        let http = access.client(&address).and_then(|builder| Ok(builder.timeout(TIMEOUT).build()?));
-        Ok(Self { http: http.context("registry").or_exit(Exit::Settings)?, address })
+        let http = access
+            .client(&address)
+            .and_then(|builder| Ok(builder.timeout(TIMEOUT).build()?));
+        Ok(Self {
+            http: http.context("registry").or_kind(ErrorKind::Settings)?,
+            address,
+        })
     }
 
     /// An error's body is never quoted: a proxy may echo the request's credentials in it.
@@ -51,18 +56,20 @@ impl Client {
         let response = self.http.get(url).send().await?;
         let (status, body) = (response.status(), response.bytes().await?);
         match status {
-            _ if status.is_success() => {
-                String::from_utf8(body.into()).map_err(|_| Failure::Other("its answer is not text".into()))
-            }
-            StatusCode::NOT_FOUND => Err(serde_json::from_slice::<NotFound>(&body).unwrap_or_default().into()),
+            _ if status.is_success() => String::from_utf8(body.into())
+                .map_err(|_| Failure::Other("its answer is not text".into())),
+            StatusCode::NOT_FOUND => Err(serde_json::from_slice::<NotFound>(&body)
+                .unwrap_or_default()
+                .into()),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(Failure::Denied(status)),
             _ => Err(Failure::Other(format!("HTTP {status}"))),
         }
     }
 
     pub async fn json<T: DeserializeOwned>(&self, url: Url) -> Result<T, Failure> {
-        serde_json::from_str(&self.text(url).await?)
-            .map_err(|_| Failure::Other("its answer is not a registry's; check `url` under [registry]".into()))
+        serde_json::from_str(&self.text(url).await?).map_err(|_| {
+            Failure::Other("its answer is not a registry's; check `url` under [registry]".into())
+        })
     }
 }
 
@@ -81,9 +88,14 @@ pub fn locate(base: &Url, segments: &[&str], parameters: &[(&str, &str)]) -> Url
 
 impl From<NotFound> for Failure {
     fn from(body: NotFound) -> Self {
-        let thing = body.name.as_deref().and_then(|name| name.strip_suffix("NotFoundException"));
+        let thing = body
+            .name
+            .as_deref()
+            .and_then(|name| name.strip_suffix("NotFoundException"));
         match (body.error_code, thing) {
-            (Some(40401..=40403), _) | (_, Some("Artifact" | "Content" | "Version" | "Group")) => Self::Absent,
+            (Some(40401..=40403), _) | (_, Some("Artifact" | "Content" | "Version" | "Group")) => {
+                Self::Absent
+            }
             _ => Self::NoRoute,
         }
     }
@@ -92,7 +104,11 @@ impl From<NotFound> for Failure {
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
         let error = error.without_url();
-        let deepest = std::iter::successors(error.source(), |&cause| cause.source()).last().unwrap_or(&error);
-        Self::Other(format!("{deepest}; check that it is up, and `url` and any TLS files under [registry]"))
+        let deepest = std::iter::successors(error.source(), |&cause| cause.source())
+            .last()
+            .unwrap_or(&error);
+        Self::Other(format!(
+            "{deepest}; check that it is up, and `url` and any TLS files under [registry]"
+        ))
     }
 }

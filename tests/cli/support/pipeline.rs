@@ -33,8 +33,13 @@ pub struct Member {
 impl Pipeline {
     /// `settings` follow the name, the brokers, the lake and the metrics port.
     pub fn new(topics: &[(&str, i32)], settings: &str) -> Self {
-        let pipeline = Self { broker: Broker::start().unwrap(), home: tempfile::tempdir().unwrap() };
-        topics.iter().for_each(|(topic, partitions)| pipeline.broker.create_topic(topic, *partitions).unwrap());
+        let pipeline = Self {
+            broker: Broker::start().unwrap(),
+            home: tempfile::tempdir().unwrap(),
+        };
+        topics.iter().for_each(|(topic, partitions)| {
+            pipeline.broker.create_topic(topic, *partitions).unwrap()
+        });
         pipeline.configure("shop", settings);
         pipeline
     }
@@ -53,7 +58,9 @@ impl Pipeline {
 
     fn write_settings(&self, name: &str, properties: &str, settings: &str) {
         let brokers = self.broker.address();
-        let head = format!("name = '{name}'\nkafka.brokers = '{brokers}'\nkafka.properties = {{ {properties} }}\n");
+        let head = format!(
+            "name = '{name}'\nkafka.brokers = '{brokers}'\nkafka.properties = {{ {properties} }}\n"
+        );
         let text = head + "lake.url = 'lake'\nmetrics.listen = '127.0.0.1:0'\n" + settings;
         fs::write(self.home.path().join("shop.toml"), text).unwrap();
     }
@@ -62,23 +69,43 @@ impl Pipeline {
         self.home.path().join("lake")
     }
 
-    pub fn send<V: AsRef<[u8]>>(&self, topic: &str, partition: i32, values: impl IntoIterator<Item = V>) {
+    pub fn send<V: AsRef<[u8]>>(
+        &self,
+        topic: &str,
+        partition: i32,
+        values: impl IntoIterator<Item = V>,
+    ) {
         for value in values {
-            self.broker.send(BaseRecord::to(topic).partition(partition).payload(value.as_ref())).unwrap();
+            self.broker
+                .send(
+                    BaseRecord::to(topic)
+                        .partition(partition)
+                        .payload(value.as_ref()),
+                )
+                .unwrap();
         }
         self.broker.flush().unwrap();
     }
 
     /// To partition 0, with this Kafka timestamp.
     pub fn send_at(&self, topic: &str, millis: i64, value: &str) {
-        self.broker.send(BaseRecord::to(topic).partition(0).payload(value.as_bytes()).timestamp(millis)).unwrap();
+        self.broker
+            .send(
+                BaseRecord::to(topic)
+                    .partition(0)
+                    .payload(value.as_bytes())
+                    .timestamp(millis),
+            )
+            .unwrap();
         self.broker.flush().unwrap();
     }
 
     /// `{"id": N}` for each, dealt over the partitions.
     pub fn send_ids(&self, topic: &str, partitions: i32, ids: Range<i64>) {
         for partition in 0..partitions {
-            let own = ids.clone().filter(|id| id % i64::from(partitions) == i64::from(partition));
+            let own = ids
+                .clone()
+                .filter(|id| id % i64::from(partitions) == i64::from(partition));
             self.send(topic, partition, own.map(|id| format!(r#"{{"id":{id}}}"#)));
         }
     }
@@ -87,7 +114,12 @@ impl Pipeline {
         let topic = CString::new(topic).unwrap();
         // SAFETY: both pointers are valid for the call.
         unsafe {
-            bindings::rd_kafka_mock_partition_delete_records(self.broker.native(), topic.as_ptr(), partition, before)
+            bindings::rd_kafka_mock_partition_delete_records(
+                self.broker.native(),
+                topic.as_ptr(),
+                partition,
+                before,
+            )
         };
     }
 
@@ -103,24 +135,37 @@ impl Pipeline {
     }
 
     fn consumer(&self, group: &str) -> BaseConsumer {
-        ClientConfig::new().set("bootstrap.servers", self.broker.address()).set("group.id", group).create().unwrap()
+        ClientConfig::new()
+            .set("bootstrap.servers", self.broker.address())
+            .set("group.id", group)
+            .create()
+            .unwrap()
     }
 
     pub fn group_offset(&self, group: &str, topic: &str, partition: i32) -> Offset {
         let mut list = TopicPartitionList::new();
         list.add_partition(topic, partition);
-        self.consumer(group).committed_offsets(list, Duration::from_secs(30)).unwrap().elements()[0].offset()
+        self.consumer(group)
+            .committed_offsets(list, Duration::from_secs(30))
+            .unwrap()
+            .elements()[0]
+            .offset()
     }
 
     pub fn set_group_offset(&self, group: &str, topic: &str, partition: i32, offset: i64) {
         let mut list = TopicPartitionList::new();
-        list.add_partition_offset(topic, partition, Offset::Offset(offset)).unwrap();
-        self.consumer(group).commit(&list, CommitMode::Sync).unwrap();
+        list.add_partition_offset(topic, partition, Offset::Offset(offset))
+            .unwrap();
+        self.consumer(group)
+            .commit(&list, CommitMode::Sync)
+            .unwrap();
     }
 
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_lakefeed"));
-        command.args(arguments.split_whitespace()).args(["-c", "shop.toml"]);
+        command
+            .args(arguments.split_whitespace())
+            .args(["-c", "shop.toml"]);
         command.current_dir(&self.home).stdin(Stdio::null());
         command
     }
@@ -130,7 +175,11 @@ impl Pipeline {
     pub fn expect(&self, arguments: &str, code: i32) -> String {
         let output = self.command(arguments).output().unwrap();
         let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        assert_eq!(output.status.code(), Some(code), "lakefeed {arguments}:\n{text}");
+        assert_eq!(
+            output.status.code(),
+            Some(code),
+            "lakefeed {arguments}:\n{text}"
+        );
         text
     }
 
@@ -144,9 +193,15 @@ impl Pipeline {
     }
 
     pub fn spawn(&self, arguments: &str, adjust: impl FnOnce(&mut Command)) -> Member {
-        let (mut command, log) = (self.command(arguments), self.home.path().join(format!("{}.log", fastrand::u64(..))));
+        let (mut command, log) = (
+            self.command(arguments),
+            self.home.path().join(format!("{}.log", fastrand::u64(..))),
+        );
         adjust(command.stderr(File::create(&log).unwrap()));
-        Member { child: command.spawn().unwrap(), log }
+        Member {
+            child: command.spawn().unwrap(),
+            log,
+        }
     }
 
     pub fn files(&self, table: &str) -> Vec<PathBuf> {
@@ -154,12 +209,19 @@ impl Pipeline {
     }
 
     pub fn rows(&self, table: &str) -> Vec<Value> {
-        self.files(table).iter().flat_map(|file| rows_of(file)).collect()
+        self.files(table)
+            .iter()
+            .flat_map(|file| rows_of(file))
+            .collect()
     }
 
     /// In order, with any doubles.
     pub fn ids(&self, table: &str) -> Vec<i64> {
-        let mut ids: Vec<i64> = self.rows(table).iter().map(|row| row["id"].as_i64().unwrap()).collect();
+        let mut ids: Vec<i64> = self
+            .rows(table)
+            .iter()
+            .map(|row| row["id"].as_i64().unwrap())
+            .collect();
         ids.sort_unstable();
         ids
     }
@@ -167,25 +229,46 @@ impl Pipeline {
     #[track_caller]
     pub fn await_ids(&self, table: &str, ids: impl IntoIterator<Item = i64>) {
         let ids: Vec<i64> = ids.into_iter().collect();
-        wait_until(&format!("{table} has {} rows", ids.len()), || self.ids(table).len() >= ids.len());
+        wait_until(&format!("{table} has {} rows", ids.len()), || {
+            self.ids(table).len() >= ids.len()
+        });
         assert_eq!(self.ids(table), ids);
     }
 }
 
 pub fn files_in(directory: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(directory).into_iter().flatten().map(|entry| entry.unwrap().path());
-    let visible = paths.filter(|path| !path.file_name().unwrap().to_string_lossy().starts_with('_'));
-    let mut files: Vec<_> = visible.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect();
+    let paths = fs::read_dir(directory)
+        .into_iter()
+        .flatten()
+        .map(|entry| entry.unwrap().path());
+    let visible =
+        paths.filter(|path| !path.file_name().unwrap().to_string_lossy().starts_with('_'));
+    let mut files: Vec<_> = visible
+        .flat_map(|path| {
+            if path.is_dir() {
+                files_in(&path)
+            } else {
+                vec![path]
+            }
+        })
+        .collect();
     files.sort();
     files
 }
 
 pub fn rows_of(file: &Path) -> Vec<Value> {
     if file.extension().unwrap() == "json" {
-        return fs::read_to_string(file).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        return fs::read_to_string(file)
+            .unwrap()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect();
     }
-    let reader = apache_avro::Reader::new(std::io::BufReader::new(File::open(file).unwrap())).unwrap();
-    reader.map(|row| Value::try_from(row.unwrap()).unwrap()).collect()
+    let reader =
+        apache_avro::Reader::new(std::io::BufReader::new(File::open(file).unwrap())).unwrap();
+    reader
+        .map(|row| Value::try_from(row.unwrap()).unwrap())
+        .collect()
 }
 
 impl Member {
@@ -195,14 +278,22 @@ impl Member {
 
     #[track_caller]
     pub fn await_log(&self, phrase: &str) {
-        wait_until(&format!("the log says `{phrase}`"), || self.log().contains(phrase));
+        wait_until(&format!("the log says `{phrase}`"), || {
+            self.log().contains(phrase)
+        });
     }
 
     /// The status line, the headers and the body.
     pub fn get(&self, path: &str) -> String {
         self.await_log("serving metrics");
         let log = self.log();
-        let address = log.split("address=").nth(1).unwrap().split_whitespace().next().unwrap();
+        let address = log
+            .split("address=")
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .next()
+            .unwrap();
         let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
         write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
         stream.read_to_string(&mut answer).unwrap();
@@ -221,7 +312,13 @@ impl Member {
 
     pub fn resident_mebibytes(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let kibibytes = status.split("VmRSS:").nth(1).unwrap().split_whitespace().next().unwrap();
+        let kibibytes = status
+            .split("VmRSS:")
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .next()
+            .unwrap();
         kibibytes.parse::<u64>().unwrap() >> 10
     }
 
@@ -238,7 +335,9 @@ impl Member {
 
     #[track_caller]
     pub fn await_exit(&mut self, code: i32) {
-        wait_until("the member exits", || self.child.try_wait().unwrap().is_some());
+        wait_until("the member exits", || {
+            self.child.try_wait().unwrap().is_some()
+        });
         assert_eq!(self.child.wait().unwrap().code(), Some(code));
     }
 }
@@ -247,7 +346,10 @@ impl Drop for Member {
     fn drop(&mut self) {
         let _ = self.child.kill().and_then(|()| self.child.wait());
         if std::thread::panicking() {
-            eprintln!("the member's log:\n{}", fs::read_to_string(&self.log).unwrap_or_default());
+            eprintln!(
+                "the member's log:\n{}",
+                fs::read_to_string(&self.log).unwrap_or_default()
+            );
         }
     }
 }

@@ -39,20 +39,35 @@ pub struct Registry {
 impl Registry {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (url, state) = (format!("http://{}", listener.local_addr().unwrap()), Arc::<Mutex<State>>::default());
+        let (url, state) = (
+            format!("http://{}", listener.local_addr().unwrap()),
+            Arc::<Mutex<State>>::default(),
+        );
         let served = state.clone();
-        std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| answer(stream, &served)));
+        std::thread::spawn(move || {
+            listener
+                .incoming()
+                .flatten()
+                .for_each(|stream| answer(stream, &served))
+        });
         let registry = Self { url, state };
         registry.put("/subjects", json!([]));
         registry
     }
 
     pub fn put(&self, path: &str, document: Value) {
-        self.state.lock().unwrap().documents.insert(path.to_owned(), document);
+        self.state
+            .lock()
+            .unwrap()
+            .documents
+            .insert(path.to_owned(), document);
     }
 
     pub fn register(&self, id: u32, schema: &Value) {
-        self.put(&format!("/schemas/ids/{id}"), json!({"schema": schema.to_string()}));
+        self.put(
+            &format!("/schemas/ids/{id}"),
+            json!({"schema": schema.to_string()}),
+        );
     }
 
     /// Returns when a request has met the fault.
@@ -62,46 +77,89 @@ impl Registry {
             state.fault = Some(fault);
             state.requests
         };
-        super::wait_until(&format!("a request meets {fault:?}"), || self.state.lock().unwrap().requests > before);
+        super::wait_until(&format!("a request meets {fault:?}"), || {
+            self.state.lock().unwrap().requests > before
+        });
     }
 }
 
 fn answer(mut stream: TcpStream, state: &Mutex<State>) {
-    let head: Vec<String> =
-        BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let target = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
+    let head: Vec<String> = BufReader::new(&stream)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let target = head
+        .first()
+        .and_then(|line| line.split(' ').nth(1))
+        .unwrap_or_default();
     let path = target.split_once('?').map_or(target, |(path, _)| path);
-    let authorization = head.iter().find_map(|line| line.strip_prefix("authorization: "));
+    let authorization = head
+        .iter()
+        .find_map(|line| line.strip_prefix("authorization: "));
     let mut state = state.lock().unwrap();
     state.requests += 1;
-    let (status, body) = match (state.fault, state.documents.get(target).or(state.documents.get(path))) {
+    let (status, body) = match (
+        state.fault,
+        state.documents.get(target).or(state.documents.get(path)),
+    ) {
         (Some(Fault::HangUp), _) => return,
-        (Some(Fault::Status(status)), _) => {
-            (status, json!({"error_code": status * 10 + 1, "message": "no"}).to_string())
-        }
+        (Some(Fault::Status(status)), _) => (
+            status,
+            json!({"error_code": status * 10 + 1, "message": "no"}).to_string(),
+        ),
         (Some(Fault::WrongPath), _) => (404, "<h1>Not Found</h1>".into()),
         (Some(Fault::CutOff), _) => (200, r#"{"schema":"{\"ty"#.into()),
-        _ if state.authorization.as_deref() != authorization => (401, format!("not {authorization:?}")),
-        _ if state.requests <= state.lags_for => (404, json!({"error_code": 40403, "message": "no"}).to_string()),
+        _ if state.authorization.as_deref() != authorization => {
+            (401, format!("not {authorization:?}"))
+        }
+        _ if state.requests <= state.lags_for => (
+            404,
+            json!({"error_code": 40403, "message": "no"}).to_string(),
+        ),
         (None, Some(document)) => (200, document.to_string()),
         (None, None) if state.is_apicurio => {
-            let is_routed = ["/ids/globalIds/", "/ids/contentIds/", "/groups/"].iter().any(|part| path.contains(part));
-            let name = if is_routed { "ArtifactNotFoundException" } else { "NotFoundException" };
+            let is_routed = ["/ids/globalIds/", "/ids/contentIds/", "/groups/"]
+                .iter()
+                .any(|part| path.contains(part));
+            let name = if is_routed {
+                "ArtifactNotFoundException"
+            } else {
+                "NotFoundException"
+            };
             (404, json!({"error_code": 404, "name": name}).to_string())
         }
-        (None, None) if state.is_old => (404, json!({"error_code": 404, "message": "Not Found"}).to_string()),
-        (None, None) if path.starts_with("/subjects") => {
-            (404, json!({"error_code": 40401, "message": "no"}).to_string())
-        }
-        (None, None) => (404, json!({"error_code": 40403, "message": "Schema not found"}).to_string()),
+        (None, None) if state.is_old => (
+            404,
+            json!({"error_code": 404, "message": "Not Found"}).to_string(),
+        ),
+        (None, None) if path.starts_with("/subjects") => (
+            404,
+            json!({"error_code": 40401, "message": "no"}).to_string(),
+        ),
+        (None, None) => (
+            404,
+            json!({"error_code": 40403, "message": "Schema not found"}).to_string(),
+        ),
     };
-    let _ = write!(stream, "HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+    let _ = write!(
+        stream,
+        "HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    );
 }
 
 /// A record in Avro's binary encoding, written by apache-avro.
 pub fn encode(schema: &apache_avro::Schema, row: Value) -> Vec<u8> {
-    let value = apache_avro::types::Value::try_from(row).unwrap().resolve(schema).unwrap();
-    apache_avro::writer::datum::GenericDatumWriter::builder(schema).build().unwrap().write_value_to_vec(value).unwrap()
+    let value = apache_avro::types::Value::try_from(row)
+        .unwrap()
+        .resolve(schema)
+        .unwrap();
+    apache_avro::writer::datum::GenericDatumWriter::builder(schema)
+        .build()
+        .unwrap()
+        .write_value_to_vec(value)
+        .unwrap()
 }
 
 pub fn framed(id: u32, body: &[u8]) -> Vec<u8> {
@@ -109,6 +167,9 @@ pub fn framed(id: u32, body: &[u8]) -> Vec<u8> {
 }
 
 pub fn record(fields: &[(&str, &str)]) -> Value {
-    let fields: Vec<Value> = fields.iter().map(|(name, ty)| json!({"name": name, "type": ty})).collect();
+    let fields: Vec<Value> = fields
+        .iter()
+        .map(|(name, ty)| json!({"name": name, "type": ty}))
+        .collect();
     json!({"type": "record", "name": "Order", "fields": fields})
 }

@@ -23,16 +23,24 @@ const JOINED_NAMES: [(&str, &str); 6] = [
 ];
 
 pub fn is_structured(root: Node<'_>) -> bool {
-    root.get("specversion").is_some() && (root.get("data").is_some() || root.get("data_base64").is_some())
+    root.get("specversion").is_some()
+        && (root.get("data").is_some() || root.get("data_base64").is_some())
 }
 
 /// The attributes in the message's headers, if it is an event in the binary mode.
 pub fn binary_attributes<'a>(context: &Context<'a>) -> Option<Node<'a>> {
     let attributes = context.message.headers().filter_map(|(name, value)| {
-        let (name, value) = (str::from_utf8(name).ok()?.strip_prefix("ce_")?, str::from_utf8(value).ok()?);
-        Some((name, Node::scalar(context.arena, Value::Text(value), Hint::None)))
+        let (name, value) = (
+            str::from_utf8(name).ok()?.strip_prefix("ce_")?,
+            str::from_utf8(value).ok()?,
+        );
+        Some((
+            name,
+            Node::scalar(context.arena, Value::Text(value), Hint::None),
+        ))
     });
-    Some(Node::object(context.arena, attributes)).filter(|attributes| attributes.get("specversion").is_some())
+    Some(Node::object(context.arena, attributes))
+        .filter(|attributes| attributes.get("specversion").is_some())
 }
 
 pub fn open_structured<'a>(
@@ -41,17 +49,30 @@ pub fn open_structured<'a>(
     keys: &KafkaKeys,
     sink: &mut Sink,
 ) -> Outcome<()> {
-    let data = event.root.get("data_base64").unwrap_or(event.root.at("data"));
+    let data = event
+        .root
+        .get("data_base64")
+        .unwrap_or(event.root.at("data"));
     let mut each = |data: Document<'a, '_>| open_data(context, event.root, data, keys, sink);
     let bytes = match data.value() {
         Value::Bytes(bytes) => bytes,
         Value::Text(text) if text.starts_with('{') => text.as_bytes(),
-        Value::Text(text) => decode_base64(context.arena, text)
-            .ok_or_else(|| Reason::Envelope.because("the data of the CloudEvent is neither JSON nor base64"))?,
-        _ => return context.decoder.member(data, event.encoding.member("data"), &mut each),
+        Value::Text(text) => decode_base64(context.arena, text).ok_or_else(|| {
+            Reason::Envelope.because("the data of the CloudEvent is neither JSON nor base64")
+        })?,
+        _ => {
+            return context
+                .decoder
+                .member(data, event.encoding.member("data"), &mut each);
+        }
     };
     let framing = Framing::of_bytes(bytes)?;
-    let payload = Payload { bytes, framing, part: Part::Value, topic: context.message.topic };
+    let payload = Payload {
+        bytes,
+        framing,
+        part: Part::Value,
+        topic: context.message.topic,
+    };
     context.decoder.documents(context.arena, payload, &mut each)
 }
 
@@ -78,7 +99,10 @@ pub fn open_data<'a>(
             ));
         }
     };
-    let members = Members { source: source(context, attributes)?, ..Members::of(data.root) };
+    let members = Members {
+        source: source(context, attributes)?,
+        ..Members::of(data.root)
+    };
     open_change(context, data, &members, op, keys, sink)
 }
 
@@ -86,9 +110,20 @@ pub fn open_data<'a>(
 fn source<'a>(context: &Context<'a>, attributes: Node<'a>) -> Outcome<Node<'a>> {
     let fields = attributes.children().filter_map(|attribute| {
         let name = attribute.key().strip_prefix("iodebezium")?;
-        Some((JOINED_NAMES.iter().find(|(joined, _)| *joined == name).map_or(name, |(_, field)| field), attribute))
+        Some((
+            JOINED_NAMES
+                .iter()
+                .find(|(joined, _)| *joined == name)
+                .map_or(name, |(_, field)| field),
+            attribute,
+        ))
     });
     let time = time_in(attributes.at("time").text(), "time", None)?;
-    let time = time.map(|millis| ("ts_ms", Node::scalar(context.arena, Value::Int(millis), Hint::None)));
+    let time = time.map(|millis| {
+        (
+            "ts_ms",
+            Node::scalar(context.arena, Value::Int(millis), Hint::None),
+        )
+    });
     Ok(Node::object(context.arena, time.into_iter().chain(fields)))
 }

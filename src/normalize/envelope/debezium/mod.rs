@@ -19,8 +19,14 @@ use crate::normalize::plan::Sink;
 use crate::normalize::syntax::{Node, Value, avro_json};
 use crate::normalize::{ConnectorOfRows, Outcome, Reason, Skipped};
 
-pub static DIALECT: Dialect = Dialect { opaque_decimals: true, ..Dialect::PLAIN };
-static SQL_SERVER: Dialect = Dialect { has_ticks: true, ..DIALECT };
+pub static DIALECT: Dialect = Dialect {
+    opaque_decimals: true,
+    ..Dialect::PLAIN
+};
+static SQL_SERVER: Dialect = Dialect {
+    has_ticks: true,
+    ..DIALECT
+};
 
 pub fn operation(letter: &str) -> Outcome<Op> {
     Ok(match letter {
@@ -46,7 +52,14 @@ struct Members<'a> {
 impl<'a> Members<'a> {
     #[inline]
     fn of(root: Node<'a>) -> Self {
-        let [mut before, mut after, mut source, mut op, mut sent, mut sent_micros] = [Node::NULL; 6];
+        let [
+            mut before,
+            mut after,
+            mut source,
+            mut op,
+            mut sent,
+            mut sent_micros,
+        ] = [Node::NULL; 6];
         for member in root.children() {
             match member.key() {
                 "before" => before = member,
@@ -58,7 +71,14 @@ impl<'a> Members<'a> {
                 _ => {}
             }
         }
-        Self { before, after, source, op, sent, sent_micros }
+        Self {
+            before,
+            after,
+            source,
+            op,
+            sent,
+            sent_micros,
+        }
     }
 
     #[inline]
@@ -80,7 +100,9 @@ pub fn open<'a>(
         document.root = avro_json::unwrap(context.arena, document.root);
         members = Members::of(document.root);
     }
-    let is_change = [members.source, members.before, members.after].iter().any(|member| member.as_object().is_some());
+    let is_change = [members.source, members.before, members.after]
+        .iter()
+        .any(|member| member.as_object().is_some());
     match members.op.text().filter(|_| is_change) {
         None => open_other(context, document, keys, sink),
         Some("m") => sink.skip(Skipped::Other),
@@ -97,7 +119,14 @@ fn open_change<'a>(
     keys: &KafkaKeys,
     sink: &mut Sink,
 ) -> Outcome<()> {
-    let Members { before, after, source, sent, sent_micros, .. } = *members;
+    let Members {
+        before,
+        after,
+        source,
+        sent,
+        sent_micros,
+        ..
+    } = *members;
     let source = Source::read(source);
     note_connector(&mut sink.rows.connector, &source, op);
     let (side, image) = match op {
@@ -109,11 +138,20 @@ fn open_change<'a>(
     let change = Change {
         table: source.table,
         before: Before::Row(before),
-        dialect: if source.connector == "sqlserver" { &SQL_SERVER } else { &DIALECT },
+        dialect: if source.connector == "sqlserver" {
+            &SQL_SERVER
+        } else {
+            &DIALECT
+        },
         key: KeyNames::KafkaKey,
         // Snapshots of embedded engines have a source time of 0.
-        time: source.time.filter(|&time| time > 0).or_else(|| source::millis(sent)),
-        sent: sent_micros.int().or_else(|| source::millis(sent)?.checked_mul(1_000)),
+        time: source
+            .time
+            .filter(|&time| time > 0)
+            .or_else(|| source::millis(sent)),
+        sent: sent_micros
+            .int()
+            .or_else(|| source::millis(sent)?.checked_mul(1_000)),
         starts_snapshot: op == Op::Snapshot && source.starts_snapshot(),
         has_literal_defaults: matches!(source.connector, "mysql" | "mariadb"),
         position: source.position(context.arena),
@@ -124,7 +162,9 @@ fn open_change<'a>(
     }
     match op {
         Op::Truncate => truncate(context, change, keys, sink),
-        Op::Delete if image.is_null() => delete_by_key(context, change, KeyStyle::Columns, keys, sink),
+        Op::Delete if image.is_null() => {
+            delete_by_key(context, change, KeyStyle::Columns, keys, sink)
+        }
         _ => emit_row(context, change, KeyStyle::Columns, keys, sink),
     }
 }
@@ -133,7 +173,12 @@ fn open_change<'a>(
 #[inline]
 fn note_connector(connector: &mut ConnectorOfRows, source: &Source<'_>, op: Op) {
     source.table.server.clone_into(&mut connector.name);
-    (if source.table.schema.is_empty() { "" } else { source.table.database }).clone_into(&mut connector.database);
+    (if source.table.schema.is_empty() {
+        ""
+    } else {
+        source.table.database
+    })
+    .clone_into(&mut connector.database);
     connector.is_snapshot = op == Op::Snapshot;
 }
 
@@ -147,12 +192,23 @@ pub fn emit_row<'a>(
     sink: &mut Sink,
 ) -> Outcome<()> {
     if !yugabyte::has_cells(change.image) {
-        return keys.emit(context, Change { image: marked(context, change.image), ..change }, style, sink);
+        return keys.emit(
+            context,
+            Change {
+                image: marked(context, change.image),
+                ..change
+            },
+            style,
+            sink,
+        );
     }
     let (Before::Row(before) | Before::Changed(before)) = change.before;
     let encoding = yugabyte::encoding(change.encoding, &keys.shapes);
     let change = Change {
-        image: marked(context, yugabyte::values(context.arena, change.image, change.op)),
+        image: marked(
+            context,
+            yugabyte::values(context.arena, change.image, change.op),
+        ),
         before: Before::Row(yugabyte::values(context.arena, before, Op::Update)),
         encoding: &encoding,
         ..change
@@ -167,7 +223,9 @@ fn marked<'a>(context: &Context<'a>, image: Node<'a>) -> Node<'a> {
         #[inline(always)]
         |_, member| match member {
             _ if context.rules.placeholder.is(member) => Some(Node::UNSENT),
-            _ if is_variable_decimal(member) => Some(member.with_hint(context.arena, Hint::VariableDecimal)),
+            _ if is_variable_decimal(member) => {
+                Some(member.with_hint(context.arena, Hint::VariableDecimal))
+            }
             _ => None,
         },
     )
@@ -177,22 +235,44 @@ fn marked<'a>(context: &Context<'a>, image: Node<'a>) -> Node<'a> {
 #[inline(always)]
 fn is_variable_decimal(node: Node<'_>) -> bool {
     node.size() == 3
-        && matches!((node.at("scale").value(), node.at("value").value()), (Value::Number(_), Value::Text(_)))
+        && matches!(
+            (node.at("scale").value(), node.at("value").value()),
+            (Value::Number(_), Value::Text(_))
+        )
 }
 
 /// A truncate has no Kafka key, so it cannot be held to one shard of a table that merges several.
-fn truncate<'a>(context: &Context<'a>, change: Change<'a, '_>, keys: &KafkaKeys, sink: &mut Sink) -> Outcome<()> {
-    let declared = change.encoding.shape().map_or(&[][..], |shape| &shape.members);
-    let is_declared = |name: &&str| declared.iter().any(|(column, _)| column.eq_ignore_ascii_case(name));
+fn truncate<'a>(
+    context: &Context<'a>,
+    change: Change<'a, '_>,
+    keys: &KafkaKeys,
+    sink: &mut Sink,
+) -> Outcome<()> {
+    let declared = change
+        .encoding
+        .shape()
+        .map_or(&[][..], |shape| &shape.members);
+    let is_declared = |name: &&str| {
+        declared
+            .iter()
+            .any(|(column, _)| column.eq_ignore_ascii_case(name))
+    };
     let key = sink.key_of(context, &change.table)?;
     let has_shards = key.iter().any(|name| name.starts_with(ROUTER_PREFIX))
         || (key.iter().any(is_declared) && !key.iter().all(is_declared));
     if has_shards && (context.rules.table().is_some() || context.rules.naming.needs_only_topic()) {
-        return Err(Reason::Envelope
-            .because("one shard was truncated, and that would retire the rows of all shards in the table"));
+        return Err(Reason::Envelope.because(
+            "one shard was truncated, and that would retire the rows of all shards in the table",
+        ));
     }
     let encoding = yugabyte::encoding(change.encoding, &keys.shapes);
-    sink.emit(context, Change { encoding: &encoding, ..change })
+    sink.emit(
+        context,
+        Change {
+            encoding: &encoding,
+            ..change
+        },
+    )
 }
 
 /// A delete without an old row still has its Kafka key.
@@ -206,14 +286,28 @@ fn delete_by_key<'a>(
     let rows = sink.rows.len();
     context.key(&mut |document| {
         let key = match style {
-            KeyStyle::MongoDb => mongodb::key(context.arena, &keys.key(context, document), false, &keys.shapes),
+            KeyStyle::MongoDb => mongodb::key(
+                context.arena,
+                &keys.key(context, document),
+                false,
+                &keys.shapes,
+            ),
             _ => keys.key(context, document),
         };
         if key.root.as_object().is_none() || key.root.size() == 1 {
             return Ok(());
         }
         let (image, encoding) = (key.root, &key.encoding);
-        sink.emit(context, Change { image, encoding, key: KeyNames::Members(image), is_whole: false, ..change })
+        sink.emit(
+            context,
+            Change {
+                image,
+                encoding,
+                key: KeyNames::Members(image),
+                is_whole: false,
+                ..change
+            },
+        )
     })?;
     if sink.rows.len() > rows {
         return Ok(());
@@ -225,7 +319,12 @@ fn delete_by_key<'a>(
 }
 
 /// Changes in another form than the envelope, and the messages of Debezium's other topics.
-fn open_other<'a>(context: &Context<'a>, document: Document<'a, '_>, keys: &KafkaKeys, sink: &mut Sink) -> Outcome<()> {
+fn open_other<'a>(
+    context: &Context<'a>,
+    document: Document<'a, '_>,
+    keys: &KafkaKeys,
+    sink: &mut Sink,
+) -> Outcome<()> {
     let root = document.root;
     if records::is_flattened(root) {
         records::open(context, document, keys, sink)
@@ -234,13 +333,20 @@ fn open_other<'a>(context: &Context<'a>, document: Document<'a, '_>, keys: &Kafk
     } else if root.size() == 2 && root.get("ts_ms").is_some() {
         sink.rows.source_time = root.at("ts_ms").int();
         sink.skip(Skipped::Heartbeat)
-    } else if matches!(root.at("status").text(), Some("BEGIN" | "END")) && root.get("event_count").is_some() {
+    } else if matches!(root.at("status").text(), Some("BEGIN" | "END"))
+        && root.get("event_count").is_some()
+    {
         sink.skip(Skipped::Transaction)
-    } else if root.get("source").is_some() && (root.get("ddl").is_some() || root.get("tableChanges").is_some()) {
+    } else if root.get("source").is_some()
+        && (root.get("ddl").is_some() || root.get("tableChanges").is_some())
+    {
         sink.skip(Skipped::SchemaChange)
     } else if let Some(attributes) = cloud_events::binary_attributes(context) {
         cloud_events::open_data(context, attributes, document, keys, sink)
     } else {
-        Err(not_from("Debezium", "`op` and `source` (flattened rows without `__op` are `records`)"))
+        Err(not_from(
+            "Debezium",
+            "`op` and `source` (flattened rows without `__op` are `records`)",
+        ))
     }
 }

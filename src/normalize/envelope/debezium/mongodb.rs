@@ -14,7 +14,10 @@ use crate::normalize::syntax::{JsonReader, Node, Value};
 use crate::normalize::{Outcome, Reason};
 
 pub static KEY: LazyLock<[String; 1]> = LazyLock::new(|| ["_id".to_owned()]);
-static DIALECT: Dialect = Dialect { is_schemaless: true, ..Dialect::PLAIN };
+static DIALECT: Dialect = Dialect {
+    is_schemaless: true,
+    ..Dialect::PLAIN
+};
 
 pub fn open<'a>(
     context: &Context<'a>,
@@ -33,34 +36,71 @@ pub fn open<'a>(
         ..change
     };
     match (change.image.text(), change.op) {
-        (Some(text), _) => {
-            keys.emit(context, Change { image: document(arena, text)?, ..change }, KeyStyle::MongoDb, sink)
-        }
+        (Some(text), _) => keys.emit(
+            context,
+            Change {
+                image: document(arena, text)?,
+                ..change
+            },
+            KeyStyle::MongoDb,
+            sink,
+        ),
         (None, Op::Delete) => super::delete_by_key(context, change, KeyStyle::MongoDb, keys, sink),
         (None, Op::Update) => {
-            let id = keys.read(context)?.map_or(Node::NULL, |read| key(arena, &read, false, &keys.shapes).root);
+            let id = keys.read(context)?.map_or(Node::NULL, |read| {
+                key(arena, &read, false, &keys.shapes).root
+            });
             let image = changed_fields(arena, id, root.at("updateDescription"))?;
-            sink.emit(context, Change { image, key: KeyNames::Members(id), is_whole: false, ..change })
+            sink.emit(
+                context,
+                Change {
+                    image,
+                    key: KeyNames::Members(id),
+                    is_whole: false,
+                    ..change
+                },
+            )
         }
         (None, _) => sink.emit(context, change),
     }
 }
 
 /// The Kafka key with its `id` as `_id`. That is extended JSON too, unless the documents are flattened.
-pub fn key<'a>(arena: &'a Bump, key: &Key<'a>, is_flattened: bool, shapes: &DerivedShapes) -> Key<'a> {
+pub fn key<'a>(
+    arena: &'a Bump,
+    key: &Key<'a>,
+    is_flattened: bool,
+    shapes: &DerivedShapes,
+) -> Key<'a> {
     let json = key.root.at("id").text().filter(|_| !is_flattened);
     let parsed = json.and_then(|text| JsonReader::from_text(arena, text).only_value().ok());
-    let members = key.root.children().map(|member| match (member.key(), parsed) {
-        ("id", Some(id)) => ("_id", typed(arena, id).unwrap_or(id)),
-        ("id", None) => ("_id", member),
-        (name, _) => (name, member),
-    });
-    let encoding = key.encoding.shape().filter(|_| json.is_none()).map_or(Encoding::Untyped, |shape| {
-        let renamed = |name: &String| if name == "id" { "_id" } else { name }.to_owned();
-        let members = || shape.members.iter().map(|(name, encoding)| (renamed(name), encoding.clone())).collect();
-        shapes.get(Derivation::MongoDbKey(shape.id), members)
-    });
-    Key { root: Node::object(arena, members), encoding }
+    let members = key
+        .root
+        .children()
+        .map(|member| match (member.key(), parsed) {
+            ("id", Some(id)) => ("_id", typed(arena, id).unwrap_or(id)),
+            ("id", None) => ("_id", member),
+            (name, _) => (name, member),
+        });
+    let encoding =
+        key.encoding
+            .shape()
+            .filter(|_| json.is_none())
+            .map_or(Encoding::Untyped, |shape| {
+                let renamed = |name: &String| if name == "id" { "_id" } else { name }.to_owned();
+                let members = || {
+                    shape
+                        .members
+                        .iter()
+                        .map(|(name, encoding)| (renamed(name), encoding.clone()))
+                        .collect()
+                };
+                shapes.get(Derivation::MongoDbKey(shape.id), members)
+            });
+    Key {
+        root: Node::object(arena, members),
+        encoding,
+    }
 }
 
 /// Whether a flattened row has a field that only MongoDB's transform adds. The others' `__deleted` is text.
@@ -78,14 +118,24 @@ fn document<'a>(arena: &'a Bump, text: &'a str) -> Outcome<Node<'a>> {
 
 /// An update without `after`, as `capture.mode=change_streams` sends it.
 fn changed_fields<'a>(arena: &'a Bump, key: Node<'a>, description: Node<'a>) -> Outcome<Node<'a>> {
-    let updated = document(arena, description.at("updatedFields").text().unwrap_or("{}"))?;
-    let removed = description.at("removedFields").children().filter_map(Node::text).map(|name| (name, Node::NULL));
+    let updated = document(
+        arena,
+        description.at("updatedFields").text().unwrap_or("{}"),
+    )?;
+    let removed = description
+        .at("removedFields")
+        .children()
+        .filter_map(Node::text)
+        .map(|name| (name, Node::NULL));
     let image = Node::object(
         arena,
-        key.children().chain(updated.children()).map(|member| (member.key(), member)).chain(removed),
+        key.children()
+            .chain(updated.children())
+            .map(|member| (member.key(), member))
+            .chain(removed),
     );
-    let is_partial =
-        image.children().any(|member| member.key().contains('.')) || description.at("truncatedArrays").size() > 1;
+    let is_partial = image.children().any(|member| member.key().contains('.'))
+        || description.at("truncatedArrays").size() > 1;
     if key.get("_id").is_none() || description.is_null() || is_partial {
         return Err(Reason::Envelope
             .because("the update has no whole document; set the connector's capture.mode=change_streams_update_full"));

@@ -20,7 +20,10 @@ impl Placeholder {
     pub fn new(setting: Option<&str>) -> Result<Self> {
         let text = setting.unwrap_or("__debezium_unavailable_value");
         let arena = Bump::new();
-        let bytes = text.strip_prefix("hex:").and_then(|digits| decode_hex(&arena, digits)).unwrap_or(text.as_bytes());
+        let bytes = text
+            .strip_prefix("hex:")
+            .and_then(|digits| decode_hex(&arena, digits))
+            .unwrap_or(text.as_bytes());
         ensure!(!bytes.is_empty(), "it cannot be empty");
         let text = String::from_utf8_lossy(bytes);
         let texts = vec![
@@ -28,18 +31,27 @@ impl Placeholder {
             base64_simd::STANDARD.encode_to_string(bytes),
             base64_simd::URL_SAFE.encode_to_string(bytes),
             hex::encode(bytes),
-            uuid::Builder::from_md5_bytes(Md5::digest(bytes).into()).into_uuid().to_string(),
+            uuid::Builder::from_md5_bytes(Md5::digest(bytes).into())
+                .into_uuid()
+                .to_string(),
             serde_json::json!({ &*text: text }).to_string(),
         ];
-        let lengths = texts.iter().fold(0, |lengths, text| lengths | 1 << (text.len() % 64));
-        Ok(Self { bytes: bytes.to_vec(), texts, lengths })
+        let lengths = texts
+            .iter()
+            .fold(0, |lengths, text| lengths | 1 << (text.len() % 64));
+        Ok(Self {
+            bytes: bytes.to_vec(),
+            texts,
+            lengths,
+        })
     }
 
     #[inline(always)]
     pub fn is(&self, node: Node<'_>) -> bool {
         match node.value() {
             Value::Text(text) => {
-                self.lengths >> (text.len() % 64) & 1 == 1 && self.texts.iter().any(|known| same_text(known, text))
+                self.lengths >> (text.len() % 64) & 1 == 1
+                    && self.texts.iter().any(|known| same_text(known, text))
             }
             Value::Bytes(bytes) => bytes == self.bytes,
             Value::Array | Value::Object => self.is_collection(node),
@@ -50,10 +62,15 @@ impl Placeholder {
     fn is_collection(&self, node: Node<'_>) -> bool {
         let mut items = node.children();
         match (items.next(), items.next()) {
-            (Some(only), None) if node.size() == 2 => (node.is_array() || only.key() == self.texts[0]) && self.is(only),
+            (Some(only), None) if node.size() == 2 => {
+                (node.is_array() || only.key() == self.texts[0]) && self.is(only)
+            }
             _ => {
                 node.is_array()
-                    && node.children().map(Node::int).eq(self.bytes.iter().map(|&byte| Some((byte as i8).into())))
+                    && node
+                        .children()
+                        .map(Node::int)
+                        .eq(self.bytes.iter().map(|&byte| Some((byte as i8).into())))
             }
         }
     }

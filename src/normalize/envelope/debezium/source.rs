@@ -3,10 +3,10 @@
 use bumpalo::Bump;
 
 use crate::normalize::change::SourceTable;
-use crate::normalize::envelope::epoch_in;
-use crate::normalize::envelope::position::{self, WIDE};
-use crate::normalize::schema::Unit;
+use crate::normalize::envelope::position::WIDE;
+use crate::normalize::envelope::{epoch_in, position};
 use crate::normalize::syntax::Node;
+use crate::table::Unit;
 
 pub struct Source<'a> {
     pub table: SourceTable<'a>,
@@ -46,7 +46,10 @@ impl<'a> Source<'a> {
     }
 
     pub fn starts_snapshot(&self) -> bool {
-        matches!(self.block.at("snapshot").text(), Some("first" | "first_in_data_collection"))
+        matches!(
+            self.block.at("snapshot").text(),
+            Some("first" | "first_in_data_collection")
+        )
     }
 
     /// Goes by the fields that are there, so that connectors built on these five are served too.
@@ -55,11 +58,23 @@ impl<'a> Source<'a> {
         if let Some(lsn) = unsigned(self.lsn) {
             // Transactions arrive in commit order, which the previous commit's LSN gives and a change's own does not.
             let previous_commit = self.sequence.text().and_then(|pair| {
-                Some(atoi_simd::parse_prefix::<u64, true, false>(pair.strip_prefix("[\"")?.as_bytes()).ok()?.0)
+                Some(
+                    atoi_simd::parse_prefix::<u64, true, false>(
+                        pair.strip_prefix("[\"")?.as_bytes(),
+                    )
+                    .ok()?
+                    .0,
+                )
             });
-            return Some(position::numbers(arena, &[(previous_commit.unwrap_or(lsn), WIDE), (lsn, WIDE)]));
+            return Some(position::numbers(
+                arena,
+                &[(previous_commit.unwrap_or(lsn), WIDE), (lsn, WIDE)],
+            ));
         }
-        let (text, number) = (|name| self.block.at(name).text(), |name| unsigned(self.block.at(name)));
+        let (text, number) = (
+            |name| self.block.at(name).text(),
+            |name| unsigned(self.block.at(name)),
+        );
         if let Some(file) = text("file") {
             return position::binlog(arena, file, number("pos")?, number("row").unwrap_or(0));
         }
@@ -67,14 +82,27 @@ impl<'a> Source<'a> {
             // These are fixed-width hexadecimal already. A snapshot has no change LSN, and sorts first.
             let serial = position::numbers(arena, &[(number("event_serial_no").unwrap_or(0), 10)]);
             let mut joined = bumpalo::collections::String::with_capacity_in(64, arena);
-            joined.extend([commit, "-", text("change_lsn").unwrap_or_default(), "-", serial]);
+            joined.extend([
+                commit,
+                "-",
+                text("change_lsn").unwrap_or_default(),
+                "-",
+                serial,
+            ]);
             joined.make_ascii_lowercase();
             return Some(joined.into_bump_str());
         }
         if let Some(scn) = number("scn") {
-            return Some(position::numbers(arena, &[(number("commit_scn").unwrap_or(scn), WIDE), (scn, WIDE)]));
+            return Some(position::numbers(
+                arena,
+                &[(number("commit_scn").unwrap_or(scn), WIDE), (scn, WIDE)],
+            ));
         }
-        if let Some((seconds, order)) = self.time.and_then(|time| u64::try_from(time / 1_000).ok()).zip(number("ord")) {
+        if let Some((seconds, order)) = self
+            .time
+            .and_then(|time| u64::try_from(time / 1_000).ok())
+            .zip(number("ord"))
+        {
             return Some(position::numbers(arena, &[(seconds, 10), (order, 10)]));
         }
         text("lcr_position")

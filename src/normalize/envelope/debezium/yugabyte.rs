@@ -18,7 +18,9 @@ pub fn has_cells(image: Node<'_>) -> bool {
 fn is_cell(node: Node<'_>) -> bool {
     node.as_object().is_some()
         && matches!(node.at("set").value(), Value::Bool(_))
-        && node.children().all(|member| matches!(member.key(), "value" | "set"))
+        && node
+            .children()
+            .all(|member| matches!(member.key(), "value" | "set"))
 }
 
 /// What the flattening transform adds to a row.
@@ -29,7 +31,11 @@ fn is_added(member: Node<'_>) -> bool {
 /// The image with each cell's value in its place.
 pub fn values<'a>(arena: &'a Bump, image: Node<'a>, op: Op) -> Node<'a> {
     // A new row has no earlier value that could have been left alone.
-    let unset = if matches!(op, Op::Insert | Op::Snapshot) { Node::NULL } else { Node::UNSENT };
+    let unset = if matches!(op, Op::Insert | Op::Snapshot) {
+        Node::NULL
+    } else {
+        Node::UNSENT
+    };
     image.amend(arena, |_, member| match member.at("set").value() {
         Value::Bool(true) => Some(member.at("value")),
         _ if is_added(member) => None,
@@ -40,11 +46,25 @@ pub fn values<'a>(arena: &'a Bump, image: Node<'a>, op: Op) -> Node<'a> {
 /// What `declared` says of the values in its cells.
 pub fn encoding(declared: &Encoding, shapes: &DerivedShapes) -> Encoding {
     let is_cell = |member: &Encoding| matches!(member.member("set"), Encoding::Boolean);
-    let Some(shape) = declared.shape().filter(|shape| shape.members.iter().any(|(_, member)| is_cell(member))) else {
+    let Some(shape) = declared
+        .shape()
+        .filter(|shape| shape.members.iter().any(|(_, member)| is_cell(member)))
+    else {
         return declared.clone();
     };
     shapes.get(Derivation::WithoutCells(shape.id), || {
-        let value = |cell: &Encoding| if is_cell(cell) { cell.member("value") } else { cell }.clone();
-        shape.members.iter().map(|(name, cell)| (name.clone(), value(cell))).collect()
+        let value = |cell: &Encoding| {
+            if is_cell(cell) {
+                cell.member("value")
+            } else {
+                cell
+            }
+            .clone()
+        };
+        shape
+            .members
+            .iter()
+            .map(|(name, cell)| (name.clone(), value(cell)))
+            .collect()
     })
 }

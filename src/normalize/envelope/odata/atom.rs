@@ -1,13 +1,13 @@
 //! Atom feeds and entries.
 
-use super::edm::{self, Namespace};
-use super::{Entity, Page, collection_cut_short, service_error};
+use super::edm::Namespace;
+use super::{Entity, Page, collection_cut_short, edm, service_error};
 use crate::normalize::change::Context;
 use crate::normalize::encoding::{Encoding, Hint};
 use crate::normalize::envelope::not_from;
 use crate::normalize::plan::Sink;
-use crate::normalize::syntax::xml::{self, Content, Xml};
-use crate::normalize::syntax::{Tape, Value};
+use crate::normalize::syntax::xml::{Content, Xml};
+use crate::normalize::syntax::{Tape, Value, xml};
 use crate::normalize::{Outcome, Reason, Skipped};
 
 type Element<'a> = xml::Element<'a, Namespace>;
@@ -21,7 +21,11 @@ struct AtomReader<'a, 'c> {
 
 pub fn open<'a>(context: &Context<'a>, bytes: &'a [u8], sink: &mut Sink) -> Outcome<()> {
     let (xml, root) = Xml::open(context.arena, bytes)?;
-    let mut reader = AtomReader { xml, context, entry_size: 32 };
+    let mut reader = AtomReader {
+        xml,
+        context,
+        entry_size: 32,
+    };
     let mut next = Some(root);
     while let Some(root) = next {
         match (root.namespace, root.name) {
@@ -49,14 +53,18 @@ impl<'a> AtomReader<'a, '_> {
                     *sink.rows.page_entities.get_or_insert(0) += 1;
                     self.entity(&child, page, sink)?;
                 }
-                (Namespace::Metadata, "count") => sink.rows.links.count = self.xml.text(&child)?.trim().parse().ok(),
+                (Namespace::Metadata, "count") => {
+                    sink.rows.links.count = self.xml.text(&child)?.trim().parse().ok()
+                }
                 // A service that fails while it writes a feed says so inside it.
                 (Namespace::Metadata, "error") => return Err(self.error()?),
                 (Namespace::Atom, "link") => {
                     let links = &mut sink.rows.links;
                     let link = match self.xml.attribute(&child, "rel")? {
                         Some("next") => Some(&mut links.next),
-                        Some("delta" | "http://docs.oasis-open.org/odata/ns/delta") => Some(&mut links.delta),
+                        Some("delta" | "http://docs.oasis-open.org/odata/ns/delta") => {
+                            Some(&mut links.delta)
+                        }
                         _ => None,
                     };
                     if let Some(link) = link {
@@ -84,7 +92,10 @@ impl<'a> AtomReader<'a, '_> {
     }
 
     fn entity(&mut self, element: &Element<'a>, page: Page<'a>, sink: &mut Sink) -> Outcome<()> {
-        let mut entity = Entity { is_deleted: element.namespace == Namespace::Tombstones, ..Entity::EMPTY };
+        let mut entity = Entity {
+            is_deleted: element.namespace == Namespace::Tombstones,
+            ..Entity::EMPTY
+        };
         self.xml.attributes(element, |_, name, value| match name {
             "context" => entity.context = Some(value),
             "ref" => entity.id = Some(value),
@@ -102,10 +113,22 @@ impl<'a> AtomReader<'a, '_> {
     }
 
     /// Puts the open entry's properties on the tape, and returns whether it had the element for them.
-    fn entry(&mut self, tape: &mut Tape<'a>, key: &'a str, entity: &mut Entity<'a>) -> Outcome<bool> {
-        let moves_properties = self.context.rules.service.as_ref().is_some_and(|service| service.moves_properties);
+    fn entry(
+        &mut self,
+        tape: &mut Tape<'a>,
+        key: &'a str,
+        entity: &mut Entity<'a>,
+    ) -> Outcome<bool> {
+        let moves_properties = self
+            .context
+            .rules
+            .service
+            .as_ref()
+            .is_some_and(|service| service.moves_properties);
         let mut syndication = moves_properties.then(|| Tape::new(self.context.arena, 8));
-        let moved = syndication.as_mut().map(|tape| tape.open("", Value::Object, Hint::None));
+        let moved = syndication
+            .as_mut()
+            .map(|tape| tape.open("", Value::Object, Hint::None));
         let mut has_properties = false;
         let object = tape.open(key, Value::Object, Hint::Json);
         while let Some(child) = self.xml.child()? {
@@ -121,7 +144,9 @@ impl<'a> AtomReader<'a, '_> {
                         has_properties |= self.properties(tape, &inner)?;
                     }
                 }
-                (Namespace::Atom | Namespace::Other, _, Some(tape)) => self.moved_property(tape, &child, "")?,
+                (Namespace::Atom | Namespace::Other, _, Some(tape)) => {
+                    self.moved_property(tape, &child, "")?
+                }
                 _ => has_properties |= self.properties(tape, &child)?,
             }
         }
@@ -134,11 +159,26 @@ impl<'a> AtomReader<'a, '_> {
     }
 
     /// Keeps each leaf under its path, such as `title` or `author/name`.
-    fn moved_property(&mut self, tape: &mut Tape<'a>, element: &Element<'a>, parent: &str) -> Outcome<()> {
+    fn moved_property(
+        &mut self,
+        tape: &mut Tape<'a>,
+        element: &Element<'a>,
+        parent: &str,
+    ) -> Outcome<()> {
         let path = bumpalo::format!(in self.context.arena, "{}{}{}", parent, if parent.is_empty() { "" } else { "/" }, element.name);
-        let (path, is_null) = (path.into_bump_str(), self.xml.attribute(element, "null")? == Some("true"));
+        let (path, is_null) = (
+            path.into_bump_str(),
+            self.xml.attribute(element, "null")? == Some("true"),
+        );
         match self.xml.content()? {
-            Content::Text(text) => tape.push(path, if is_null { Value::Null } else { Value::Text(text) }),
+            Content::Text(text) => tape.push(
+                path,
+                if is_null {
+                    Value::Null
+                } else {
+                    Value::Text(text)
+                },
+            ),
             Content::FirstChild(_) if matches!(path, "title" | "summary" | "rights") => {
                 tape.push(path, Value::Text(self.xml.markup(element)?))
             }
@@ -160,7 +200,11 @@ impl<'a> AtomReader<'a, '_> {
                 self.xml.skip()?;
                 continue;
             }
-            let name = self.xml.attribute(link, "rel")?.and_then(|rel| rel.rsplit('/').next()).unwrap_or_default();
+            let name = self
+                .xml
+                .attribute(link, "rel")?
+                .and_then(|rel| rel.rsplit('/').next())
+                .unwrap_or_default();
             let before = tape.next_index();
             self.inline(tape, name)?;
             if tape.next_index() == before {
@@ -177,7 +221,12 @@ impl<'a> AtomReader<'a, '_> {
                 (Namespace::Atom, "entry") => drop(self.entry(tape, key, &mut { Entity::EMPTY })?),
                 (Namespace::Tombstones, "deleted-entry") => {
                     let removed = tape.open(key, Value::Object, Hint::Json);
-                    tape.push("@id", self.xml.attribute(&child, "ref")?.map_or(Value::Null, Value::Text));
+                    tape.push(
+                        "@id",
+                        self.xml
+                            .attribute(&child, "ref")?
+                            .map_or(Value::Null, Value::Text),
+                    );
                     let reason = tape.open("@removed", Value::Object, Hint::None);
                     tape.close(reason);
                     tape.close(removed);
@@ -207,11 +256,18 @@ impl<'a> AtomReader<'a, '_> {
     }
 
     /// `item_type` is given for the elements of a collection.
-    fn members(&mut self, tape: &mut Tape<'a>, mut next: Option<Element<'a>>, item_type: Option<&str>) -> Outcome<()> {
+    fn members(
+        &mut self,
+        tape: &mut Tape<'a>,
+        mut next: Option<Element<'a>>,
+        item_type: Option<&str>,
+    ) -> Outcome<()> {
         while let Some(member) = next {
             tape.check_size()?;
             match item_type {
-                Some(item_type) if member.name == "element" => self.property(tape, &member, "", item_type)?,
+                Some(item_type) if member.name == "element" => {
+                    self.property(tape, &member, "", item_type)?
+                }
                 // Instance annotations stand among the properties.
                 _ if member.namespace == Namespace::Metadata => self.xml.skip()?,
                 _ => self.property(tape, &member, member.name, "")?,
@@ -221,14 +277,25 @@ impl<'a> AtomReader<'a, '_> {
         Ok(())
     }
 
-    fn property(&mut self, tape: &mut Tape<'a>, element: &Element<'a>, key: &'a str, item_type: &str) -> Outcome<()> {
+    fn property(
+        &mut self,
+        tape: &mut Tape<'a>,
+        element: &Element<'a>,
+        key: &'a str,
+        item_type: &str,
+    ) -> Outcome<()> {
         let (mut type_name, mut is_null) = (item_type, false);
-        self.xml.attributes(element, |namespace, name, value| match (namespace, name) {
-            (Namespace::Metadata, "type") => type_name = value,
-            (Namespace::Metadata, "null") => is_null = matches!(value, "true" | "1"),
-            _ => {}
-        })?;
-        let hint = if type_name.is_empty() { Hint::None } else { edm::hint(type_name) };
+        self.xml
+            .attributes(element, |namespace, name, value| match (namespace, name) {
+                (Namespace::Metadata, "type") => type_name = value,
+                (Namespace::Metadata, "null") => is_null = matches!(value, "true" | "1"),
+                _ => {}
+            })?;
+        let hint = if type_name.is_empty() {
+            Hint::None
+        } else {
+            edm::hint(type_name)
+        };
         if is_null {
             tape.push_hinted(key, Value::Null, hint);
             return self.xml.skip();
@@ -236,8 +303,17 @@ impl<'a> AtomReader<'a, '_> {
         let first = match self.xml.content()? {
             Content::Text(_) if hint == Hint::Array => None,
             Content::Text(text) => {
-                let is_empty_complex = hint == Hint::None && !type_name.is_empty() && text.trim_ascii().is_empty();
-                tape.push_hinted(key, if is_empty_complex { Value::Null } else { Value::Text(text) }, hint);
+                let is_empty_complex =
+                    hint == Hint::None && !type_name.is_empty() && text.trim_ascii().is_empty();
+                tape.push_hinted(
+                    key,
+                    if is_empty_complex {
+                        Value::Null
+                    } else {
+                        Value::Text(text)
+                    },
+                    hint,
+                );
                 return Ok(());
             }
             // A spatial value, in GML.
@@ -249,14 +325,18 @@ impl<'a> AtomReader<'a, '_> {
             }
             Content::FirstChild(first) => Some(first),
         };
-        let is_array =
-            hint == Hint::Array || (type_name.is_empty() && first.is_some_and(|first| first.name == "element"));
+        let is_array = hint == Hint::Array
+            || (type_name.is_empty() && first.is_some_and(|first| first.name == "element"));
         let opened = if is_array {
             tape.open(key, Value::Array, Hint::Array)
         } else {
             tape.open(key, Value::Object, Hint::Record)
         };
-        self.members(tape, first, is_array.then(|| edm::collection_item(type_name).unwrap_or_default()))?;
+        self.members(
+            tape,
+            first,
+            is_array.then(|| edm::collection_item(type_name).unwrap_or_default()),
+        )?;
         tape.close(opened);
         Ok(())
     }

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use anyhow::{anyhow, ensure};
 use bumpalo::Bump;
 
-use super::edm::{self, Namespace};
+use super::edm;
+use super::edm::Namespace;
 use crate::normalize::encoding::{Clock, Encoding, Hint};
-use crate::normalize::schema::Unit;
 use crate::normalize::syntax::xml::{Element, Xml};
 use crate::normalize::{Outcome, Stop, limits};
+use crate::table::Unit;
 
 #[derive(Debug)]
 pub struct Service {
@@ -56,18 +57,29 @@ impl Service {
     pub fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
         let arena = Bump::new();
         let mut model = Model::default();
-        Xml::open(&arena, bytes).and_then(|(mut xml, root)| model.read(&mut xml, &root, "", "")).map_err(|stop| {
-            match *stop {
+        Xml::open(&arena, bytes)
+            .and_then(|(mut xml, root)| model.read(&mut xml, &root, "", ""))
+            .map_err(|stop| match *stop {
                 Stop::Reject(rejection) => anyhow!("{rejection}"),
                 other => anyhow!("{other:?}"),
-            }
-        })?;
-        let entities = model.types.iter().filter(|(_, definition)| definition.kind == "EntityType");
-        let types: foldhash::HashMap<_, _> =
-            entities.map(|(name, _)| (name.clone(), model.entity_type(name))).collect();
-        ensure!(!types.is_empty(), "it has no EntityType; give the XML that the service answers at /$metadata");
+            })?;
+        let entities = model
+            .types
+            .iter()
+            .filter(|(_, definition)| definition.kind == "EntityType");
+        let types: foldhash::HashMap<_, _> = entities
+            .map(|(name, _)| (name.clone(), model.entity_type(name)))
+            .collect();
+        ensure!(
+            !types.is_empty(),
+            "it has no EntityType; give the XML that the service answers at /$metadata"
+        );
         Ok(Self {
-            sets: model.sets.iter().map(|(set, ty)| ((*set).to_owned(), model.qualified(ty))).collect(),
+            sets: model
+                .sets
+                .iter()
+                .map(|(set, ty)| ((*set).to_owned(), model.qualified(ty)))
+                .collect(),
             moves_properties: types.values().any(|ty| !ty.moved.is_empty()),
             types,
             is_sap: memchr::memmem::find(bytes, b"http://www.sap.com/Protocols/SAPData").is_some(),
@@ -86,7 +98,9 @@ impl Service {
     /// A payload that names nothing can only be of a service's only type.
     pub(super) fn entity_type(&self, name: Option<&str>, set: Option<&str>) -> Option<&EntityType> {
         let only = || self.types.values().next().filter(|_| self.types.len() == 1);
-        name.and_then(|name| self.types.get(edm::bare(name))).or_else(|| self.of_set(set?)).or_else(only)
+        name.and_then(|name| self.types.get(edm::bare(name)))
+            .or_else(|| self.of_set(set?))
+            .or_else(only)
     }
 }
 
@@ -97,7 +111,10 @@ impl EntityType {
 
     /// A property's name as the service spells it, and the name of its type.
     pub fn property(&self, name: &str) -> Option<(&str, &str)> {
-        let mut properties = self.properties.iter().map(|(name, ty)| (name.as_str(), ty.as_str()));
+        let mut properties = self
+            .properties
+            .iter()
+            .map(|(name, ty)| (name.as_str(), ty.as_str()));
         let exact = properties.clone().find(|(known, _)| *known == name);
         exact.or_else(|| properties.find(|(known, _)| known.eq_ignore_ascii_case(name)))
     }
@@ -124,8 +141,14 @@ impl<'a> Model<'a> {
             }
             ("EntityType" | "ComplexType" | "EnumType" | "TypeDefinition", _) => {
                 owner = format!("{schema}.{}", get("Name"));
-                self.types
-                    .insert(owner.clone(), Definition { kind: element.name, attributes, ..Definition::default() });
+                self.types.insert(
+                    owner.clone(),
+                    Definition {
+                        kind: element.name,
+                        attributes,
+                        ..Definition::default()
+                    },
+                );
             }
             ("EntitySet", _) => self.sets.push((get("Name"), get("EntityType"))),
             ("Singleton", _) => self.sets.push((get("Name"), get("Type"))),
@@ -141,7 +164,10 @@ impl<'a> Model<'a> {
     }
 
     fn qualified(&self, name: &str) -> String {
-        match name.rsplit_once('.').and_then(|(alias, local)| Some((self.aliases.get(alias)?, local))) {
+        match name
+            .rsplit_once('.')
+            .and_then(|(alias, local)| Some((self.aliases.get(alias)?, local)))
+        {
             Some((namespace, local)) => format!("{namespace}.{local}"),
             None => name.to_owned(),
         }
@@ -149,9 +175,13 @@ impl<'a> Model<'a> {
 
     /// A type after its base types.
     fn lineage(&self, name: &str) -> Vec<&Definition<'a>> {
-        let base =
-            |definition: &&Definition<'a>| self.types.get(&self.qualified(definition.attributes.get("BaseType")?));
-        let mut lineage: Vec<_> = std::iter::successors(self.types.get(name), base).take(limits::DEPTH).collect();
+        let base = |definition: &&Definition<'a>| {
+            self.types
+                .get(&self.qualified(definition.attributes.get("BaseType")?))
+        };
+        let mut lineage: Vec<_> = std::iter::successors(self.types.get(name), base)
+            .take(limits::DEPTH)
+            .collect();
         lineage.reverse();
         lineage
     }
@@ -159,18 +189,37 @@ impl<'a> Model<'a> {
     fn entity_type(&self, name: &str) -> EntityType {
         let lineage = self.lineage(name);
         let properties = lineage.iter().flat_map(|definition| &definition.properties);
-        let typed =
-            |property: &Attributes<'_>| Some(((*property.get("Name")?).into(), (*property.get("Type")?).into()));
-        let own = properties.clone().map(|property| (property.get("Name"), property));
-        let inherited =
-            lineage.iter().map(|definition| (definition.attributes.get("FC_SourcePath"), &definition.attributes));
-        let moved = own.chain(inherited).filter_map(|(name, attributes)| {
-            Some(((*name.filter(|name| !name.contains('/'))?).to_owned(), atom_path(attributes.get("FC_TargetPath")?)))
+        let typed = |property: &Attributes<'_>| {
+            Some((
+                (*property.get("Name")?).into(),
+                (*property.get("Type")?).into(),
+            ))
+        };
+        let own = properties
+            .clone()
+            .map(|property| (property.get("Name"), property));
+        let inherited = lineage.iter().map(|definition| {
+            (
+                definition.attributes.get("FC_SourcePath"),
+                &definition.attributes,
+            )
         });
-        let key = lineage.iter().flat_map(|definition| &definition.key).map(|&name| name.to_owned());
+        let moved = own.chain(inherited).filter_map(|(name, attributes)| {
+            Some((
+                (*name.filter(|name| !name.contains('/'))?).to_owned(),
+                atom_path(attributes.get("FC_TargetPath")?),
+            ))
+        });
+        let key = lineage
+            .iter()
+            .flat_map(|definition| &definition.key)
+            .map(|&name| name.to_owned());
         EntityType {
             encoding: self.structure(name, &mut Vec::new(), &mut { limits::SCHEMA_TYPES }),
-            row_key: key.clone().filter(|name| !super::is_change_marker(name)).collect(),
+            row_key: key
+                .clone()
+                .filter(|name| !super::is_change_marker(name))
+                .collect(),
             key: key.collect(),
             properties: properties.filter_map(typed).collect(),
             moved: moved.collect(),
@@ -179,32 +228,68 @@ impl<'a> Model<'a> {
 
     fn structure(&self, name: &str, open: &mut Vec<String>, budget: &mut usize) -> Encoding {
         // Hive has no recursive types.
-        if open.iter().any(|known| known == name) || open.len() > limits::COLUMN_DEPTH || *budget == 0 {
+        if open.iter().any(|known| known == name)
+            || open.len() > limits::COLUMN_DEPTH
+            || *budget == 0
+        {
             return Encoding::Json;
         }
         open.push(name.to_owned());
         let mut members = Vec::new();
-        for property in self.lineage(name).into_iter().flat_map(|definition| &definition.properties) {
+        for property in self
+            .lineage(name)
+            .into_iter()
+            .flat_map(|definition| &definition.properties)
+        {
             *budget = budget.saturating_sub(1);
-            if let (Some(name), Some(&ty)) =
-                (property.get("Name"), property.get("Type").filter(|ty| **ty != "Edm.Stream"))
-            {
-                let item = self.property(edm::collection_item(ty).unwrap_or(ty), property, open, budget);
+            if let (Some(name), Some(&ty)) = (
+                property.get("Name"),
+                property.get("Type").filter(|ty| **ty != "Edm.Stream"),
+            ) {
+                let item = self.property(
+                    edm::collection_item(ty).unwrap_or(ty),
+                    property,
+                    open,
+                    budget,
+                );
                 let is_collection = edm::collection_item(ty).is_some();
-                members.push(((*name).to_owned(), if is_collection { Encoding::Array(Box::new(item)) } else { item }));
+                members.push((
+                    (*name).to_owned(),
+                    if is_collection {
+                        Encoding::Array(Box::new(item))
+                    } else {
+                        item
+                    },
+                ));
             }
         }
         open.pop();
         Encoding::structure(members)
     }
 
-    fn property(&self, ty: &str, facets: &Attributes<'_>, open: &mut Vec<String>, budget: &mut usize) -> Encoding {
+    fn property(
+        &self,
+        ty: &str,
+        facets: &Attributes<'_>,
+        open: &mut Vec<String>,
+        budget: &mut usize,
+    ) -> Encoding {
         let name = self.qualified(ty);
         match self.types.get(&name) {
             None => primitive(ty, facets),
-            Some(Definition { kind: "EnumType", .. }) => Encoding::Text,
-            Some(Definition { kind: "TypeDefinition", attributes, .. }) => {
-                let merged = attributes.iter().chain(facets).map(|(key, value)| (*key, *value)).collect();
+            Some(Definition {
+                kind: "EnumType", ..
+            }) => Encoding::Text,
+            Some(Definition {
+                kind: "TypeDefinition",
+                attributes,
+                ..
+            }) => {
+                let merged = attributes
+                    .iter()
+                    .chain(facets)
+                    .map(|(key, value)| (*key, *value))
+                    .collect();
                 primitive(attributes.get("UnderlyingType").unwrap_or(&""), &merged)
             }
             Some(_) => self.structure(&name, open, budget),
@@ -213,13 +298,25 @@ impl<'a> Model<'a> {
 }
 
 fn primitive(ty: &str, facets: &Attributes<'_>) -> Encoding {
-    let number = |facet| facets.get(facet).and_then(|value| value.parse::<u16>().ok());
+    let number = |facet| {
+        facets
+            .get(facet)
+            .and_then(|value| value.parse::<u16>().ok())
+    };
     match (edm::hint(ty), number("Precision"), number("Scale")) {
-        (Hint::Decimal, Some(precision @ 1..), Some(scale)) => Encoding::decimal(precision.into(), scale.into()),
+        (Hint::Decimal, Some(precision @ 1..), Some(scale)) => {
+            Encoding::decimal(precision.into(), scale.into())
+        }
         // SAP's way to say that a DateTime is a calendar date.
-        (Hint::Timestamp, ..) if facets.get("display-format") == Some(&"Date") => Encoding::DATE_TEXT,
+        (Hint::Timestamp, ..) if facets.get("display-format") == Some(&"Date") => {
+            Encoding::DATE_TEXT
+        }
         (Hint::Timestamp, digits, _) => {
-            let clock = if ty.ends_with("Offset") { Clock::Utc } else { Clock::AsWritten };
+            let clock = if ty.ends_with("Offset") {
+                Clock::Utc
+            } else {
+                Clock::AsWritten
+            };
             Encoding::timestamp_text(digits.map(|digits| Unit::for_digits(digits.into())), clock)
         }
         (hint, ..) => hint.encoding().clone(),
@@ -228,7 +325,10 @@ fn primitive(ty: &str, facets: &Attributes<'_>) -> Encoding {
 
 /// `author/name` for `SyndicationAuthorName`. A custom path stays as it is.
 fn atom_path(target: &str) -> String {
-    let Some(element) = target.strip_prefix("Syndication").map(str::to_ascii_lowercase) else {
+    let Some(element) = target
+        .strip_prefix("Syndication")
+        .map(str::to_ascii_lowercase)
+    else {
         return target.to_owned();
     };
     let person = ["author", "contributor"]

@@ -18,9 +18,8 @@ impl From<&str> for Namespace {
         match uri {
             "" => Self::None,
             "http://www.w3.org/2005/Atom" => Self::Atom,
-            "http://schemas.microsoft.com/ado/2007/08/dataservices" | "http://docs.oasis-open.org/odata/ns/data" => {
-                Self::Data
-            }
+            "http://schemas.microsoft.com/ado/2007/08/dataservices"
+            | "http://docs.oasis-open.org/odata/ns/data" => Self::Data,
             "http://schemas.microsoft.com/ado/2007/08/dataservices/metadata"
             | "http://docs.oasis-open.org/odata/ns/metadata" => Self::Metadata,
             "http://purl.org/atompub/tombstones/1.0" => Self::Tombstones,
@@ -32,7 +31,9 @@ impl From<&str> for Namespace {
 /// The name without the `#` or the URL that v4 puts before it.
 #[inline]
 pub fn bare(name: &str) -> &str {
-    name.bytes().position(|byte| byte == b'#').map_or(name, |hash| &name[hash + 1..])
+    name.bytes()
+        .position(|byte| byte == b'#')
+        .map_or(name, |hash| &name[hash + 1..])
 }
 
 pub fn collection_item(name: &str) -> Option<&str> {
@@ -42,7 +43,11 @@ pub fn collection_item(name: &str) -> Option<&str> {
 /// A type's name as a payload gives it. Enums and complex types show what they are by their values.
 #[inline]
 pub fn hint(name: &str) -> Hint {
-    match name.strip_prefix("Edm.").or_else(|| bare(name).strip_prefix("Edm.")).unwrap_or_else(|| bare(name)) {
+    match name
+        .strip_prefix("Edm.")
+        .or_else(|| bare(name).strip_prefix("Edm."))
+        .unwrap_or_else(|| bare(name))
+    {
         "String" | "Guid" | "Duration" => Hint::Text,
         "Int32" | "Int16" | "Byte" | "SByte" => Hint::Int,
         "Int64" => Hint::Long,
@@ -55,7 +60,9 @@ pub fn hint(name: &str) -> Hint {
         "Time" | "TimeOfDay" => Hint::Time,
         "Binary" => Hint::Bytes,
         "Untyped" => Hint::Json,
-        spatial if spatial.starts_with("Geography") || spatial.starts_with("Geometry") => Hint::Text,
+        spatial if spatial.starts_with("Geography") || spatial.starts_with("Geometry") => {
+            Hint::Text
+        }
         collection if collection.starts_with("Collection(") => Hint::Array,
         _ => Hint::None,
     }

@@ -18,8 +18,14 @@ pub fn set_in_context(url: &str) -> Option<&str> {
             _ if is_quoted => {}
             b'(' | b'/' if depth == 0 => {
                 let name = start.map(|start| &path[start..at]);
-                set = name.filter(|name| !matches!(*name, "" | "Collection")).or(set);
-                (start, depth) = if byte == b'/' { (Some(at + 1), 0) } else { (None, 1) };
+                set = name
+                    .filter(|name| !matches!(*name, "" | "Collection"))
+                    .or(set);
+                (start, depth) = if byte == b'/' {
+                    (Some(at + 1), 0)
+                } else {
+                    (None, 1)
+                };
             }
             // v3 appends `&$select=..`.
             b'&' if depth == 0 => return start.map(|start| &path[start..at]).or(set),
@@ -49,12 +55,17 @@ enum Key<'a> {
 
 impl<'a> Id<'a> {
     pub fn parse(arena: &'a Bump, id: &'a str) -> Self {
-        let decode = |encoded: &'a str| match percent_encoding::percent_decode_str(encoded).decode_utf8() {
-            Ok(Cow::Owned(text)) => &*arena.alloc_str(&text),
-            _ => encoded,
-        };
+        let decode =
+            |encoded: &'a str| match percent_encoding::percent_decode_str(encoded).decode_utf8() {
+                Ok(Cow::Owned(text)) => &*arena.alloc_str(&text),
+                _ => encoded,
+            };
         let id = id.trim_ascii();
-        let text = if memchr::memchr(b'%', id.as_bytes()).is_some() { decode(id) } else { id };
+        let text = if memchr::memchr(b'%', id.as_bytes()).is_some() {
+            decode(id)
+        } else {
+            id
+        };
         Self::with_predicate(text).unwrap_or_else(|| Self {
             text,
             set: None,
@@ -68,7 +79,10 @@ impl<'a> Id<'a> {
     }
 
     fn with_predicate(text: &'a str) -> Option<Self> {
-        let close = text.strip_suffix(')').or_else(|| text.strip_suffix(")'"))?.len();
+        let close = text
+            .strip_suffix(')')
+            .or_else(|| text.strip_suffix(")'"))?
+            .len();
         let mut is_quoted = false;
         let open = text[..close].bytes().rposition(|byte| {
             is_quoted ^= byte == b'\'';
@@ -77,7 +91,11 @@ impl<'a> Id<'a> {
         let (path, predicate) = text[..close].split_at(open?);
         let before = path.trim_end_matches(|c: char| c.is_alphanumeric() || c == '_' || c == '.');
         let set = (before.is_empty() || before.ends_with('/')).then(|| &path[before.len()..])?;
-        Some(Self { text, set: Some(set).filter(|set| !set.is_empty()), key: Key::Predicate(&predicate[1..]) })
+        Some(Self {
+            text,
+            set: Some(set).filter(|set| !set.is_empty()),
+            key: Key::Predicate(&predicate[1..]),
+        })
     }
 
     /// The key's properties. A lone value needs `names` to have its name.
@@ -85,9 +103,18 @@ impl<'a> Id<'a> {
         let predicate = match (self.key, names) {
             (Key::Predicate(predicate), _) => predicate,
             (Key::Segment(text), [name]) if !text.is_empty() => {
-                let is_integer = text.parse().is_ok_and(|int: i64| itoa::Buffer::new().format(int) == text);
-                let value = if is_integer { Value::Number(text) } else { Value::Text(text) };
-                return Some(Node::object(arena, [(*name, Node::scalar(arena, value, Hint::None))]));
+                let is_integer = text
+                    .parse()
+                    .is_ok_and(|int: i64| itoa::Buffer::new().format(int) == text);
+                let value = if is_integer {
+                    Value::Number(text)
+                } else {
+                    Value::Text(text)
+                };
+                return Some(Node::object(
+                    arena,
+                    [(*name, Node::scalar(arena, value, Hint::None))],
+                ));
             }
             (Key::Segment(_), _) => return None,
         };
@@ -98,11 +125,21 @@ impl<'a> Id<'a> {
         });
         let mut key = bumpalo::collections::Vec::new_in(arena);
         for part in parts {
-            key.push(match (part.split_once('=').filter(|(name, _)| !name.contains('\'')), names) {
-                (Some((name, value)), _) => (name.trim_ascii(), literal(arena, value.trim_ascii())),
-                (None, [name]) if key.is_empty() && !part.is_empty() => (*name, literal(arena, part)),
-                (None, _) => return None,
-            });
+            key.push(
+                match (
+                    part.split_once('=')
+                        .filter(|(name, _)| !name.contains('\'')),
+                    names,
+                ) {
+                    (Some((name, value)), _) => {
+                        (name.trim_ascii(), literal(arena, value.trim_ascii()))
+                    }
+                    (None, [name]) if key.is_empty() && !part.is_empty() => {
+                        (*name, literal(arena, part))
+                    }
+                    (None, _) => return None,
+                },
+            );
         }
         Some(Node::object(arena, key))
     }
@@ -110,20 +147,36 @@ impl<'a> Id<'a> {
 
 /// `'O''Neil'`, `7L`, `datetime'2024-03-01T00:00'` and the like.
 fn literal<'a>(arena: &'a Bump, text: &'a str) -> Node<'a> {
-    if let Some((prefix, quoted)) = text.strip_suffix('\'').and_then(|text| text.split_once('\'')) {
-        let inner = if quoted.contains("''") { arena.alloc_str(&quoted.replace("''", "'")) } else { quoted };
-        let hex = || crate::normalize::coerce::decode_hex(arena, inner).map_or(Value::Text(inner), Value::Bytes);
+    if let Some((prefix, quoted)) = text
+        .strip_suffix('\'')
+        .and_then(|text| text.split_once('\''))
+    {
+        let inner = if quoted.contains("''") {
+            arena.alloc_str(&quoted.replace("''", "'"))
+        } else {
+            quoted
+        };
+        let hex = || {
+            crate::normalize::coerce::decode_hex(arena, inner)
+                .map_or(Value::Text(inner), Value::Bytes)
+        };
         return match prefix {
-            "datetime" | "datetimeoffset" => Node::scalar(arena, Value::Text(inner), Hint::Timestamp),
+            "datetime" | "datetimeoffset" => {
+                Node::scalar(arena, Value::Text(inner), Hint::Timestamp)
+            }
             "time" => Node::scalar(arena, Value::Text(inner), Hint::Time),
             "binary" | "X" => Node::scalar(arena, hex(), Hint::Bytes),
             _ => Node::scalar(arena, Value::Text(inner), Hint::None),
         };
     }
-    let digits = text.strip_suffix(['L', 'l', 'M', 'm', 'D', 'd', 'F', 'f']).unwrap_or(text);
+    let digits = text
+        .strip_suffix(['L', 'l', 'M', 'm', 'D', 'd', 'F', 'f'])
+        .unwrap_or(text);
     let unsigned = digits.strip_prefix('-').unwrap_or(digits);
-    let is_number =
-        unsigned.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') && unsigned.parse::<f64>().is_ok();
+    let is_number = unsigned
+        .bytes()
+        .all(|byte| byte.is_ascii_digit() || byte == b'.')
+        && unsigned.parse::<f64>().is_ok();
     let value = match text {
         "true" | "false" => Value::Bool(text == "true"),
         "null" => Value::Null,
@@ -139,7 +192,10 @@ mod tests {
     fn the_set_is_the_last_plain_segment() {
         for (fragment, set) in [
             ("Orders", Some("Orders")),
-            ("Customers(1)/Orders(Id,Lines/Sku,Ship(City))/$entity", Some("Orders")),
+            (
+                "Customers(1)/Orders(Id,Lines/Sku,Ship(City))/$entity",
+                Some("Orders"),
+            ),
             ("Customers('a)/b')/Orders/Shop.Rush/$delta", Some("Orders")),
             ("Orders/@Element", Some("Orders")),
             ("Orders/@Element&$select=Id,Ship/City", Some("Orders")),

@@ -16,7 +16,11 @@ use crate::normalize::{Outcome, Reason, Skipped, scan};
 pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Sink) -> Outcome<()> {
     let mut root = document.root;
     if document.encoding.shape().is_some() {
-        return Entity { properties: root, ..Entity::EMPTY }.emit(context, Page::default(), document.encoding, sink);
+        return Entity {
+            properties: root,
+            ..Entity::EMPTY
+        }
+        .emit(context, Page::default(), document.encoding, sink);
     }
     if let Some(error) = root.get("odata.error") {
         return Err(error_body(error));
@@ -32,8 +36,16 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
         Payload::Page(member) => root.at(member),
         Payload::Entity | Payload::Wrapped => return entity(context, root, Page::default(), sink),
     };
-    let context_url = root.children().find(|member| is_context(member.key())).and_then(Node::text);
-    let text = |v4, v2| control(root, v4).or_else(|| root.get(v2)).and_then(Node::text).map(str::to_owned);
+    let context_url = root
+        .children()
+        .find(|member| is_context(member.key()))
+        .and_then(Node::text);
+    let text = |v4, v2| {
+        control(root, v4)
+            .or_else(|| root.get(v2))
+            .and_then(Node::text)
+            .map(str::to_owned)
+    };
     let links = &mut sink.rows.links;
     (links.next, links.delta) = (text("nextLink", "__next"), text("deltaLink", "__delta"));
     links.count = control(root, "count")
@@ -46,12 +58,15 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
     sink.skip(Skipped::Other)?;
     *sink.rows.page_entities.get_or_insert(0) += entities.children().count() as u64;
     let page = Page::new(context_url);
-    entities.children().try_for_each(|node| entity(context, node, page, sink))
+    entities
+        .children()
+        .try_for_each(|node| entity(context, node, page, sink))
 }
 
 fn payload_of(node: Node<'_>) -> Payload {
     let mut outline = Outline::default();
-    node.children().for_each(|member| outline.note(member.key(), &member));
+    node.children()
+        .for_each(|member| outline.note(member.key(), &member));
     outline.payload()
 }
 
@@ -77,7 +92,10 @@ fn error_body(error: Node<'_>) -> Box<crate::normalize::Stop> {
     let message = error.at("message");
     service_error(
         error.at("code").text().unwrap_or_default(),
-        message.text().or(message.at("value").text()).unwrap_or_default(),
+        message
+            .text()
+            .or(message.at("value").text())
+            .unwrap_or_default(),
     )
 }
 
@@ -92,7 +110,9 @@ pub(super) fn control_name(key: &str) -> Option<&str> {
 }
 
 fn control<'a>(object: Node<'a>, name: &str) -> Option<Node<'a>> {
-    object.children().find(|member| control_name(member.key()) == Some(name))
+    object
+        .children()
+        .find(|member| control_name(member.key()) == Some(name))
 }
 
 #[inline(always)]
@@ -112,12 +132,22 @@ fn is_nested_delta(key: &str) -> bool {
 
 /// The one member that is not control information, if there is just one.
 fn only_data(object: Node<'_>) -> Option<Node<'_>> {
-    let mut data = object.as_object()?.children().filter(|member| is_data(member.key()));
+    let mut data = object
+        .as_object()?
+        .children()
+        .filter(|member| is_data(member.key()));
     data.next().filter(|_| data.next().is_none())
 }
 
-fn entity<'a>(context: &Context<'a>, node: Node<'a>, page: Page<'a>, sink: &mut Sink) -> Outcome<()> {
-    let node = node.as_object().ok_or_else(|| Reason::Envelope.because("an OData entity must be an object"))?;
+fn entity<'a>(
+    context: &Context<'a>,
+    node: Node<'a>,
+    page: Page<'a>,
+    sink: &mut Sink,
+) -> Outcome<()> {
+    let node = node
+        .as_object()
+        .ok_or_else(|| Reason::Envelope.because("an OData entity must be an object"))?;
     let mut entity = Entity::EMPTY;
     for member in node.children() {
         match control_name(member.key()) {
@@ -134,13 +164,19 @@ fn entity<'a>(context: &Context<'a>, node: Node<'a>, page: Page<'a>, sink: &mut 
         }
     }
     let mut properties = node;
-    match entity.context.and_then(|url| url.rsplit_once('$')).map(|(_, kind)| kind) {
+    match entity
+        .context
+        .and_then(|url| url.rsplit_once('$'))
+        .map(|(_, kind)| kind)
+    {
         Some("link" | "deletedLink") => return Ok(()),
         // In 4.0 these members are not properties.
         Some("deletedEntity") if !entity.is_deleted => {
             (entity.is_deleted, entity.when) = (true, node.at("when").text());
             entity.id = entity.id.or(node.at("id").text());
-            let rest = node.children().filter(|member| !matches!(member.key(), "id" | "reason" | "when"));
+            let rest = node
+                .children()
+                .filter(|member| !matches!(member.key(), "id" | "reason" | "when"));
             properties = Node::object(context.arena, rest.map(|member| (member.key(), member)));
         }
         _ => {}
@@ -156,14 +192,24 @@ fn entity<'a>(context: &Context<'a>, node: Node<'a>, page: Page<'a>, sink: &mut 
 fn type_annotation<'a>(member: Node<'a>) -> Option<(&'a str, &'a str)> {
     let property = member.key().strip_suffix("type")?;
     Some((
-        property.strip_suffix("@odata.").or(property.strip_suffix('@')).filter(|name| !name.is_empty())?,
+        property
+            .strip_suffix("@odata.")
+            .or(property.strip_suffix('@'))
+            .filter(|name| !name.is_empty())?,
         member.text()?,
     ))
 }
 
 /// Copies an object without its control information, and with its annotations as hints.
-fn object<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, hint: Hint) -> Outcome<()> {
-    let mut types = bumpalo::collections::Vec::from_iter_in(node.children().filter_map(type_annotation), arena);
+fn object<'a>(
+    arena: &'a Bump,
+    tape: &mut Tape<'a>,
+    key: &'a str,
+    node: Node<'a>,
+    hint: Hint,
+) -> Outcome<()> {
+    let mut types =
+        bumpalo::collections::Vec::from_iter_in(node.children().filter_map(type_annotation), arena);
     types.sort_unstable();
     let opened = tape.open(key, Value::Object, hint);
     for member in node.children() {
@@ -171,8 +217,9 @@ fn object<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>
             refuse_next_link(member)?;
             continue;
         }
-        let type_name =
-            types.binary_search_by_key(&member.key(), |(property, _)| property).map_or("", |index| types[index].1);
+        let type_name = types
+            .binary_search_by_key(&member.key(), |(property, _)| property)
+            .map_or("", |index| types[index].1);
         value(arena, tape, member.key(), member, type_name)?;
     }
     tape.close(opened);
@@ -188,15 +235,29 @@ fn refuse_next_link(member: Node<'_>) -> Outcome<()> {
 }
 
 fn refuse_next_links_within(node: Node<'_>) -> Outcome<()> {
-    node.children().try_for_each(|child| refuse_next_link(child).and_then(|()| refuse_next_links_within(child)))
+    node.children().try_for_each(|child| {
+        refuse_next_link(child).and_then(|()| refuse_next_links_within(child))
+    })
 }
 
 #[inline(always)]
-fn value<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, type_name: &str) -> Outcome<()> {
-    let hint = if type_name.is_empty() { Hint::None } else { edm::hint(type_name) };
+fn value<'a>(
+    arena: &'a Bump,
+    tape: &mut Tape<'a>,
+    key: &'a str,
+    node: Node<'a>,
+    type_name: &str,
+) -> Outcome<()> {
+    let hint = if type_name.is_empty() {
+        Hint::None
+    } else {
+        edm::hint(type_name)
+    };
     match node.value() {
         Value::Object | Value::Array => nested(arena, tape, key, node, type_name, hint)?,
-        Value::Text(text) if hint == Hint::None && text.starts_with("/Date(") && text.ends_with(")/") => {
+        Value::Text(text)
+            if hint == Hint::None && text.starts_with("/Date(") && text.ends_with(")/") =>
+        {
             tape.push_hinted(key, Value::Text(text), Hint::Timestamp);
         }
         scalar => tape.push_hinted(key, scalar, hint),
@@ -219,7 +280,10 @@ fn nested<'a>(
         return refuse_next_links_within(node);
     }
     let metadata = node.at("__metadata");
-    let own_type = metadata.at("type").text().or_else(|| control(node, "type")?.text());
+    let own_type = metadata
+        .at("type")
+        .text()
+        .or_else(|| control(node, "type")?.text());
     let is_entity = metadata.get("uri").is_some() || control(node, "id").is_some();
     match only_data(node).map(|member| (member.key(), member)) {
         // A link that was not expanded.
@@ -231,12 +295,15 @@ fn nested<'a>(
         _ if node.is_array() => {
             let opened = tape.open(key, Value::Array, hint);
             let item_type = edm::collection_item(type_name).unwrap_or_default();
-            node.children().try_for_each(|item| value(arena, tape, "", item, item_type))?;
+            node.children()
+                .try_for_each(|item| value(arena, tape, "", item, item_type))?;
             tape.close(opened);
         }
         _ => {
             let hint = match own_type.map_or(hint, edm::hint) {
-                Hint::None if !is_entity && (own_type.is_some() || !type_name.is_empty()) => Hint::Record,
+                Hint::None if !is_entity && (own_type.is_some() || !type_name.is_empty()) => {
+                    Hint::Record
+                }
                 Hint::None | Hint::Array => Hint::None,
                 spatial_or_untyped => spatial_or_untyped,
             };

@@ -21,8 +21,15 @@ use crate::normalize::plan::Sink;
 use crate::normalize::syntax::{Node, Value};
 use crate::normalize::{Outcome, Reason, Skipped, Stop};
 
-static DIALECT: Dialect = Dialect { blank_is_null: true, epoch_text: EpochText::OData, ..Dialect::PLAIN };
-static SAP: Dialect = Dialect { epoch_text: EpochText::Sap, ..DIALECT };
+static DIALECT: Dialect = Dialect {
+    blank_is_null: true,
+    epoch_text: EpochText::OData,
+    ..Dialect::PLAIN
+};
+static SAP: Dialect = Dialect {
+    epoch_text: EpochText::Sap,
+    ..DIALECT
+};
 
 /// SAP's ODP declares these as part of the key, but they tell of the change, and differ between a row's changes.
 pub fn is_change_marker(name: &str) -> bool {
@@ -73,31 +80,64 @@ impl<'a> Entity<'a> {
     };
 
     /// `declared` is the schema of a connector that has turned the entity into a Connect record.
-    fn emit(self, context: &Context<'a>, page: Page<'a>, declared: &Encoding, sink: &mut Sink) -> Outcome<()> {
+    fn emit(
+        self,
+        context: &Context<'a>,
+        page: Page<'a>,
+        declared: &Encoding,
+        sink: &mut Sink,
+    ) -> Outcome<()> {
         let Context { rules, arena, .. } = *context;
-        let Some(op) = self.operation() else { return sink.skip(Skipped::Other) };
+        let Some(op) = self.operation() else {
+            return sink.skip(Skipped::Other);
+        };
         let id = self.id.map(|id| Id::parse(arena, id));
         let own_set = self.context.and_then(id::set_in_context);
         let is_foreign = own_set.zip(page.set).is_some_and(|(own, page)| own != page);
         let set = if is_foreign {
             own_set
         } else {
-            rules.entity_set.as_deref().or(page.set).or(own_set).or(id.and_then(|id| id.set))
+            rules
+                .entity_set
+                .as_deref()
+                .or(page.set)
+                .or(own_set)
+                .or(id.and_then(|id| id.set))
         };
-        let role = if is_foreign { Role::ForeignSet } else { Role::EntitySet };
-        let table = SourceTable { table: set.unwrap_or_default(), role, ..SourceTable::default() };
+        let role = if is_foreign {
+            Role::ForeignSet
+        } else {
+            Role::EntitySet
+        };
+        let table = SourceTable {
+            table: set.unwrap_or_default(),
+            role,
+            ..SourceTable::default()
+        };
         let ty = match &rules.service {
-            Some(service) if declared.shape().is_none() => {
-                Some(service.entity_type(self.type_name, set).ok_or_else(unknown_type)?)
-            }
+            Some(service) if declared.shape().is_none() => Some(
+                service
+                    .entity_type(self.type_name, set)
+                    .ok_or_else(unknown_type)?,
+            ),
             _ => None,
         };
-        let mut image = ty.map_or(self.properties, |ty| self.with_moved_properties(context, ty));
+        let mut image = ty.map_or(self.properties, |ty| {
+            self.with_moved_properties(context, ty)
+        });
         let key = ty.map_or(&[][..], |ty| &ty.row_key);
-        let named_key = if key.is_empty() && !is_foreign { &rules.key } else { key };
+        let named_key = if key.is_empty() && !is_foreign {
+            &rules.key
+        } else {
+            key
+        };
         let is_partial = op == Op::Delete || page.is_delta;
         if let Some(id) = id
-            && (if named_key.is_empty() { is_partial } else { !named_key.iter().all(|name| has(image, name)) })
+            && (if named_key.is_empty() {
+                is_partial
+            } else {
+                !named_key.iter().all(|name| has(image, name))
+            })
         {
             let names = match named_key {
                 [] if is_foreign && !rules.key.is_empty() => &[],
@@ -107,14 +147,24 @@ impl<'a> Entity<'a> {
             image = with_key(context, image, id, names);
         }
         if op == Op::Delete && image.size() == 1 {
-            return Err(Reason::Envelope.because("the deleted entity has neither an id nor key properties"));
+            return Err(
+                Reason::Envelope.because("the deleted entity has neither an id nor key properties")
+            );
         }
         sink.emit(
             context,
             Change {
                 table,
-                dialect: if self.is_from_sap(context) { &SAP } else { &DIALECT },
-                key: if key.is_empty() { KeyNames::PerhapsKafkaKey } else { KeyNames::Names(key) },
+                dialect: if self.is_from_sap(context) {
+                    &SAP
+                } else {
+                    &DIALECT
+                },
+                key: if key.is_empty() {
+                    KeyNames::PerhapsKafkaKey
+                } else {
+                    KeyNames::Names(key)
+                },
                 time: super::time_in(self.when, "when", None)?,
                 ..Change::new(op, image, ty.map_or(declared, |ty| &ty.encoding))
             },
@@ -157,33 +207,55 @@ impl<'a> Entity<'a> {
         if ty.moved.is_empty() || self.syndication.is_null() {
             return self.properties;
         }
-        let moved =
-            ty.moved.iter().filter_map(|(property, target)| Some((property.as_str(), self.syndication.get(target)?)));
-        self.properties.filled_from(context.arena, Node::object(context.arena, moved))
+        let moved = ty.moved.iter().filter_map(|(property, target)| {
+            Some((property.as_str(), self.syndication.get(target)?))
+        });
+        self.properties
+            .filled_from(context.arena, Node::object(context.arena, moved))
     }
 }
 
 /// The image with the key properties that only the id has.
 fn with_key<'a>(context: &Context<'a>, image: Node<'a>, id: Id<'a>, names: &[&'a str]) -> Node<'a> {
     let arena = context.arena;
-    let key = id
-        .key(arena, names)
-        .unwrap_or_else(|| Node::object(arena, [(ID_COLUMN, Node::scalar(arena, Value::Text(id.text), Hint::Text))]));
+    let key = id.key(arena, names).unwrap_or_else(|| {
+        Node::object(
+            arena,
+            [(
+                ID_COLUMN,
+                Node::scalar(arena, Value::Text(id.text), Hint::Text),
+            )],
+        )
+    });
     let lacking = key.children().filter(|part| !has(image, part.key()));
-    Node::object(arena, lacking.chain(image.children()).map(|property| (property.key(), property)))
+    Node::object(
+        arena,
+        lacking
+            .chain(image.children())
+            .map(|property| (property.key(), property)),
+    )
 }
 
 fn unknown_type() -> Box<Stop> {
-    Reason::Schema.because("the payload names no entity set or type that `metadata` has; name it with `entity_set`")
+    Reason::Schema.because(
+        "the payload names no entity set or type that `metadata` has; name it with `entity_set`",
+    )
 }
 
 fn collection_cut_short() -> Box<Stop> {
-    Reason::Envelope
-        .because("an expanded collection has a next link, so it is not whole; `lakefeed pull` follows those")
+    Reason::Envelope.because(
+        "an expanded collection has a next link, so it is not whole; `lakefeed pull` follows those",
+    )
 }
 
 /// The service's own words are the only clue to what went wrong, and they are not a row's values.
 fn service_error(code: &str, message: &str) -> Box<Stop> {
-    let line: String = [code, " ", message].concat().trim().chars().filter(|c| !c.is_control()).take(300).collect();
+    let line: String = [code, " ", message]
+        .concat()
+        .trim()
+        .chars()
+        .filter(|c| !c.is_control())
+        .take(300)
+        .collect();
     Reason::Envelope.because(format!("the service answered with an error: {line}"))
 }

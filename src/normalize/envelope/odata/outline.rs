@@ -53,7 +53,9 @@ impl Outline {
         }
         match (name, super::json::control_name(name)) {
             ("__metadata", _) => self.shows_an_entity = true,
-            ("__next" | "__delta", _) | (_, Some("nextLink" | "deltaLink")) => self.shows_a_page = true,
+            ("__next" | "__delta", _) | (_, Some("nextLink" | "deltaLink")) => {
+                self.shows_a_page = true
+            }
             _ if is_context(name) => {
                 let url = value.text().unwrap_or_default();
                 self.shows_an_entity |= url.ends_with("$entity") || url.contains("/@Element");
@@ -79,7 +81,10 @@ impl Outline {
 
 /// Whether a member of this name holds a context URL.
 pub fn is_context(name: &str) -> bool {
-    matches!(super::json::control_name(name), Some("context" | "metadata"))
+    matches!(
+        super::json::control_name(name),
+        Some("context" | "metadata")
+    )
 }
 
 /// For a member that links to the rest of a collection, the name of the member that holds the collection's start.
@@ -89,5 +94,8 @@ pub fn continued_member(name: &str) -> Option<&str> {
         return Some("results");
     }
     let property = name.strip_suffix("nextLink")?;
-    property.strip_suffix("@odata.").or(property.strip_suffix('@')).filter(|property| !property.is_empty())
+    property
+        .strip_suffix("@odata.")
+        .or(property.strip_suffix('@'))
+        .filter(|property| !property.is_empty())
 }

@@ -12,7 +12,10 @@ use crate::normalize::plan::Sink;
 use crate::normalize::syntax::{Node, Value};
 use crate::normalize::{Outcome, Reason};
 
-static DIALECT: Dialect = Dialect { bytes: Radix::Hex, ..Dialect::PLAIN };
+static DIALECT: Dialect = Dialect {
+    bytes: Radix::Hex,
+    ..Dialect::PLAIN
+};
 
 const HEADERS: [&str; 10] = [
     "operation",
@@ -43,8 +46,16 @@ impl Catalog {
         exact: Option<&'a Description>,
         sink: &mut Sink,
     ) -> Outcome<()> {
-        let Sections { headers, mut data, before } = sections(context, message);
-        let op = match headers.at("operation").text().ok_or_else(|| not_from("Qlik", "`headers.operation`"))? {
+        let Sections {
+            headers,
+            mut data,
+            before,
+        } = sections(context, message);
+        let op = match headers
+            .at("operation")
+            .text()
+            .ok_or_else(|| not_from("Qlik", "`headers.operation`"))?
+        {
             "INSERT" => Op::Insert,
             "UPDATE" => Op::Update,
             "DELETE" => Op::Delete,
@@ -54,11 +65,27 @@ impl Catalog {
         if op == Op::Delete && data.children().all(Node::is_null) && !before.is_null() {
             data = before;
         }
-        let named = |member| message.at(member).text().filter(|_| message.get("data").is_some()).unwrap_or_default();
-        let (schema, table) =
-            exact.map_or_else(|| (named("schema"), named("table")), |exact| (&exact.schema, &exact.table));
-        let table = SourceTable { schema, table, ..SourceTable::default() };
-        let description = if exact.is_some() { exact } else { self.latest(context, &table, data)? };
+        let named = |member| {
+            message
+                .at(member)
+                .text()
+                .filter(|_| message.get("data").is_some())
+                .unwrap_or_default()
+        };
+        let (schema, table) = exact.map_or_else(
+            || (named("schema"), named("table")),
+            |exact| (&exact.schema, &exact.table),
+        );
+        let table = SourceTable {
+            schema,
+            table,
+            ..SourceTable::default()
+        };
+        let description = if exact.is_some() {
+            exact
+        } else {
+            self.latest(context, &table, data)?
+        };
         // The latest metadata may be of another version than a message that has a schema of its own.
         let encoding = match (declared.member("data"), description) {
             (Encoding::Untyped, Some(description)) => &description.encoding,
@@ -72,8 +99,15 @@ impl Catalog {
         };
         let masked = |image: Node<'a>| {
             image.amend(context.arena, |index, member| {
-                let bit = || description.and_then(|known| known.bits.get(member.key()).copied()).unwrap_or(index);
-                let is_clear = |bit: usize| mask.get(bit / 8).is_none_or(|byte| byte >> (bit % 8) & 1 == 0);
+                let bit = || {
+                    description
+                        .and_then(|known| known.bits.get(member.key()).copied())
+                        .unwrap_or(index)
+                };
+                let is_clear = |bit: usize| {
+                    mask.get(bit / 8)
+                        .is_none_or(|byte| byte >> (bit % 8) & 1 == 0)
+                };
                 (member.is_null() && !mask.is_empty() && is_clear(bit())).then_some(Node::UNSENT)
             })
         };
@@ -83,7 +117,9 @@ impl Catalog {
                 table,
                 before: Before::Row(masked(before)),
                 dialect: &DIALECT,
-                key: description.map_or(KeyNames::PerhapsKafkaKey, |description| KeyNames::Names(&description.key)),
+                key: description.map_or(KeyNames::PerhapsKafkaKey, |description| {
+                    KeyNames::Names(&description.key)
+                }),
                 time: time_in(headers.at("timestamp").text(), "timestamp", None)?,
                 position: headers.at("changeSequence").text(),
                 ..Change::new(op, masked(data), encoding)
@@ -92,7 +128,12 @@ impl Catalog {
     }
 
     /// For a message without a schema id: by its table or its topic, which Qlik names alike, else by its columns.
-    fn latest(&self, context: &Context<'_>, table: &SourceTable<'_>, data: Node<'_>) -> Outcome<Option<&Description>> {
+    fn latest(
+        &self,
+        context: &Context<'_>,
+        table: &SourceTable<'_>,
+        data: Node<'_>,
+    ) -> Outcome<Option<&Description>> {
         let mut key = ArenaString::with_capacity_in(64, context.arena);
         let name = match (table.table, context.message.topic) {
             ("", topic) => topic.map(|topic| [topic, "", ""]),
@@ -115,13 +156,24 @@ impl Catalog {
 /// A task may flatten any section into the message, with its name as a prefix or without.
 fn sections<'a>(context: &Context<'a>, message: Node<'a>) -> Sections<'a> {
     let section = |name: &str, bare: &dyn Fn(&str) -> bool| {
-        message.get(name).filter(|section| section.is_null() || section.as_object().is_some()).unwrap_or_else(|| {
-            let flattened = message.children().filter_map(|member| {
-                let prefixed = member.key().strip_prefix(name).and_then(|rest| rest.strip_prefix('_'));
-                Some((prefixed.or(Some(member.key()).filter(|key| bare(key)))?, member))
-            });
-            Some(Node::object(context.arena, flattened)).filter(|section| section.size() > 1).unwrap_or(Node::NULL)
-        })
+        message
+            .get(name)
+            .filter(|section| section.is_null() || section.as_object().is_some())
+            .unwrap_or_else(|| {
+                let flattened = message.children().filter_map(|member| {
+                    let prefixed = member
+                        .key()
+                        .strip_prefix(name)
+                        .and_then(|rest| rest.strip_prefix('_'));
+                    Some((
+                        prefixed.or(Some(member.key()).filter(|key| bare(key)))?,
+                        member,
+                    ))
+                });
+                Some(Node::object(context.arena, flattened))
+                    .filter(|section| section.size() > 1)
+                    .unwrap_or(Node::NULL)
+            })
     };
     let has_bare_headers = || {
         message.get("operation").is_some()
@@ -129,8 +181,9 @@ fn sections<'a>(context: &Context<'a>, message: Node<'a>) -> Sections<'a> {
             && message.get("headers").is_none()
     };
     let is_bare_header = |key: &str| HEADERS.contains(&key) && has_bare_headers();
-    let is_bare_column =
-        |key: &str| !matches!(key.split('_').next(), Some("headers" | "beforeData")) && !is_bare_header(key);
+    let is_bare_column = |key: &str| {
+        !matches!(key.split('_').next(), Some("headers" | "beforeData")) && !is_bare_header(key)
+    };
     Sections {
         headers: section("headers", &is_bare_header),
         data: section("data", &is_bare_column),

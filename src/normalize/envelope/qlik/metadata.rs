@@ -6,9 +6,9 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::normalize::encoding::{Clock, Encoding, Radix, Timestamp};
-use crate::normalize::schema::Unit;
 use crate::normalize::syntax::{Node, WriterSchema};
 use crate::normalize::{BatchSchema, Metadata, Outcome, Reason};
+use crate::table::Unit;
 
 /// What is kept of a metadata message. Its JSON is stored in `_state`.
 #[derive(Serialize, Deserialize)]
@@ -55,7 +55,8 @@ pub fn read(message: Node<'_>, envelope_id: Option<&str>) -> Outcome<Metadata> {
         }
     };
     let columns = message.at("tableStructure").at("tableColumns").as_object();
-    let columns = columns.ok_or_else(|| Reason::Envelope.because("the metadata message has no `tableColumns`"))?;
+    let columns = columns
+        .ok_or_else(|| Reason::Envelope.because("the metadata message has no `tableColumns`"))?;
     let mut stored = Stored {
         schema: text(message.at("lineage"), "schema"),
         table: text(message.at("lineage"), "table"),
@@ -67,29 +68,61 @@ pub fn read(message: Node<'_>, envelope_id: Option<&str>) -> Outcome<Metadata> {
         format!("table-{}.{}", stored.schema, stored.table).to_ascii_lowercase(),
         format!("columns-{}", columns_hash(columns)),
     ];
-    keys.extend(message.at("schemaId").text().or(envelope_id).map(str::to_owned));
-    Ok(Metadata { keys, json: serde_json::to_string(&stored).unwrap_or_default() })
+    keys.extend(
+        message
+            .at("schemaId")
+            .text()
+            .or(envelope_id)
+            .map(str::to_owned),
+    );
+    Ok(Metadata {
+        keys,
+        json: serde_json::to_string(&stored).unwrap_or_default(),
+    })
 }
 
 /// Stands for an object's member names, in any order.
 pub fn columns_hash(object: Node<'_>) -> u64 {
-    object.children().fold(0, |sum, member| sum.wrapping_add(xxhash_rust::xxh3::xxh3_64(member.key().as_bytes())))
+    object.children().fold(0, |sum, member| {
+        sum.wrapping_add(xxhash_rust::xxh3::xxh3_64(member.key().as_bytes()))
+    })
 }
 
 impl Description {
     pub fn new(source: Arc<Metadata>) -> Option<Self> {
-        let Stored { schema, table, columns, data_schema } = serde_json::from_str(&source.json).ok()?;
-        let mut key: Vec<_> = columns.iter().filter(|column| column.key_position > 0).collect();
+        let Stored {
+            schema,
+            table,
+            columns,
+            data_schema,
+        } = serde_json::from_str(&source.json).ok()?;
+        let mut key: Vec<_> = columns
+            .iter()
+            .filter(|column| column.key_position > 0)
+            .collect();
         key.sort_by_key(|column| column.key_position);
-        let bit = |column: &Column| Some((column.name.clone(), usize::try_from(column.ordinal).ok()?.checked_sub(1)?));
+        let bit = |column: &Column| {
+            Some((
+                column.name.clone(),
+                usize::try_from(column.ordinal).ok()?.checked_sub(1)?,
+            ))
+        };
         Some(Self {
             encoding: Encoding::structure(
-                columns.iter().map(|column| (column.name.clone(), column.encoding())).collect(),
+                columns
+                    .iter()
+                    .map(|column| (column.name.clone(), column.encoding()))
+                    .collect(),
             ),
             key: key.into_iter().map(|column| column.name.clone()).collect(),
             bits: columns.iter().filter_map(bit).collect(),
-            data_schema: data_schema
-                .and_then(|text| WriterSchema::parse(BatchSchema { text, ..BatchSchema::default() }).ok()),
+            data_schema: data_schema.and_then(|text| {
+                WriterSchema::parse(BatchSchema {
+                    text,
+                    ..BatchSchema::default()
+                })
+                .ok()
+            }),
             source,
             schema,
             table,

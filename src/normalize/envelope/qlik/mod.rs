@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use self::metadata::Description;
-use crate::normalize::binary::{Corrupt, Reader};
+use crate::avro::binary::{Corrupt, Reader};
 use crate::normalize::change::Context;
 use crate::normalize::decoder::Document;
 use crate::normalize::encoding::Encoding;
@@ -24,7 +24,12 @@ pub struct Catalog(HashMap<String, Option<Arc<Description>>>);
 impl Catalog {
     pub fn learn(&mut self, metadata: Arc<Metadata>) {
         let description = Description::new(Arc::clone(&metadata)).map(Arc::new);
-        self.0.extend(metadata.keys.iter().map(|key| (key.clone(), description.clone())));
+        self.0.extend(
+            metadata
+                .keys
+                .iter()
+                .map(|key| (key.clone(), description.clone())),
+        );
     }
 
     pub fn learn_absent(&mut self, key: String) {
@@ -32,40 +37,75 @@ impl Catalog {
     }
 
     fn get(&self, key: &str, required: bool) -> Outcome<Option<&Description>> {
-        Ok(self.0.get(key).ok_or_else(|| Need::Metadata { key: key.to_owned(), required })?.as_deref())
+        Ok(self
+            .0
+            .get(key)
+            .ok_or_else(|| Need::Metadata {
+                key: key.to_owned(),
+                required,
+            })?
+            .as_deref())
     }
 
     /// A JSON or registry Avro message.
-    pub fn open<'a>(&'a self, context: &Context<'a>, document: Document<'a, '_>, sink: &mut Sink) -> Outcome<()> {
+    pub fn open<'a>(
+        &'a self,
+        context: &Context<'a>,
+        document: Document<'a, '_>,
+        sink: &mut Sink,
+    ) -> Outcome<()> {
         let data = document.root.at("data");
         // Qlik's columns hold no objects.
-        let is_wrapped = avro_json::wraps_record(data) || data.children().any(avro_json::wraps_scalar);
-        let root = if is_wrapped { avro_json::unwrap(context.arena, document.root) } else { document.root };
+        let is_wrapped =
+            avro_json::wraps_record(data) || data.children().any(avro_json::wraps_scalar);
+        let root = if is_wrapped {
+            avro_json::unwrap(context.arena, document.root)
+        } else {
+            document.root
+        };
         let is_enveloped = root.get("magic").is_some() && root.at("message").as_object().is_some();
-        let (message, id) =
-            if is_enveloped { (root.at("message"), root.at("messageSchemaId").text()) } else { (root, None) };
+        let (message, id) = if is_enveloped {
+            (root.at("message"), root.at("messageSchemaId").text())
+        } else {
+            (root, None)
+        };
         if message.get("tableStructure").is_some() {
             return self.remember(message, id, sink);
         }
         let description = id.map(|id| self.get(id, false)).transpose()?.flatten();
-        let encoding = if is_enveloped { document.encoding.member("message") } else { document.encoding };
+        let encoding = if is_enveloped {
+            document.encoding.member("message")
+        } else {
+            document.encoding
+        };
         self.open_data(context, message, encoding, description, sink)
     }
 
     /// The Avro envelope: magic, type, headers, schema id, schema, message.
-    pub fn open_avro<'a>(&'a self, context: &Context<'a>, bytes: &'a [u8], sink: &mut Sink) -> Outcome<()> {
+    pub fn open_avro<'a>(
+        &'a self,
+        context: &Context<'a>,
+        bytes: &'a [u8],
+        sink: &mut Sink,
+    ) -> Outcome<()> {
         let mut reader = Reader(&bytes[QLIK_MAGIC.len()..]);
         let kind = reader.bytes()?;
         if reader.size()? == 1 {
             while let count @ 1.. = reader.block()? {
-                (0..count).try_for_each(|_| reader.bytes().and_then(|_| reader.bytes()).map(drop))?;
+                (0..count)
+                    .try_for_each(|_| reader.bytes().and_then(|_| reader.bytes()).map(drop))?;
             }
         }
         let (id, schema) = (optional_text(&mut reader)?, optional_text(&mut reader)?);
         let body = reader.bytes()?;
         if let Some(text) = schema {
-            let schema = WriterSchema::parse(BatchSchema { text: text.to_owned(), ..BatchSchema::default() })
-                .map_err(|error| Reason::Schema.because(format!("`messageSchema` is not valid Avro: {error:#}")))?;
+            let schema = WriterSchema::parse(BatchSchema {
+                text: text.to_owned(),
+                ..BatchSchema::default()
+            })
+            .map_err(|error| {
+                Reason::Schema.because(format!("`messageSchema` is not valid Avro: {error:#}"))
+            })?;
             let message = schema.read(context.arena, body)?;
             if kind == b"MD" {
                 return self.remember(message, id, sink);
@@ -73,17 +113,31 @@ impl Catalog {
             let encoding = declare::avro::encoding(&schema.parsed, context.rules.clock());
             return self.open_data(context, message, &encoding, None, sink);
         }
-        let id = id.ok_or_else(|| Reason::Envelope.because("the envelope has neither a schema nor its id"))?;
+        let id = id.ok_or_else(|| {
+            Reason::Envelope.because("the envelope has neither a schema nor its id")
+        })?;
         let description = self.get(id, true)?;
         let schema = description.and_then(|description| description.data_schema.as_ref());
-        let schema = schema
-            .ok_or_else(|| Reason::Schema.because("no metadata message gives the Avro schema of this message"))?;
-        self.open_data(context, schema.read(context.arena, body)?, &Encoding::Untyped, description, sink)
+        let schema = schema.ok_or_else(|| {
+            Reason::Schema.because("no metadata message gives the Avro schema of this message")
+        })?;
+        self.open_data(
+            context,
+            schema.read(context.arena, body)?,
+            &Encoding::Untyped,
+            description,
+            sink,
+        )
     }
 
     fn remember(&self, message: Node<'_>, id: Option<&str>, sink: &mut Sink) -> Outcome<()> {
         let metadata = metadata::read(message, id)?;
-        let is_known = |key| self.0.get(key).and_then(Option::as_ref).is_some_and(|known| *known.source == metadata);
+        let is_known = |key| {
+            self.0
+                .get(key)
+                .and_then(Option::as_ref)
+                .is_some_and(|known| *known.source == metadata)
+        };
         if metadata.keys.iter().all(is_known) {
             sink.skip(Skipped::SchemaChange)
         } else {
@@ -93,5 +147,11 @@ impl Catalog {
 }
 
 fn optional_text<'a>(reader: &mut Reader<'a>) -> Result<Option<&'a str>, Corrupt> {
-    if reader.size()? == 0 { Ok(None) } else { str::from_utf8(reader.bytes()?).map(Some).map_err(|_| Corrupt) }
+    if reader.size()? == 0 {
+        Ok(None)
+    } else {
+        str::from_utf8(reader.bytes()?)
+            .map(Some)
+            .map_err(|_| Corrupt)
+    }
 }

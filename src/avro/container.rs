@@ -1,0 +1,220 @@
+//! Reads Avro container files block by block.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, Read};
+use std::str::FromStr;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use apache_avro::Codec;
+
+use crate::avro::binary::Reader;
+use crate::normalize::BatchSchema;
+use crate::normalize::limits::{MESSAGE_BYTES, VALUES};
+
+pub const MAGIC: &[u8; 4] = b"Obj\x01";
+/// The size of one block, compressed or not.
+const BLOCK_BYTES: usize = 2 * MESSAGE_BYTES;
+
+pub struct Container<R> {
+    input: R,
+    schema: BatchSchema,
+    codec: Codec,
+    sync: [u8; 16],
+}
+
+/// A block as it lies in the file, so that another thread can decompress it.
+#[derive(Debug)]
+pub struct Block {
+    /// The number of datums.
+    pub count: usize,
+    codec: Codec,
+    bytes: Vec<u8>,
+}
+
+impl<R: BufRead> Container<R> {
+    /// Reads the header.
+    pub fn open(mut input: R) -> anyhow::Result<Self> {
+        ensure!(
+            &read_array(&mut input)? == MAGIC,
+            "it is not an Avro container file"
+        );
+        let mut entries = read_entries(&mut input)?;
+        let text = entries
+            .remove("avro.schema")
+            .context("the Avro header has no schema")?;
+        let name = entries
+            .remove("avro.codec")
+            .unwrap_or_else(|| "null".into());
+        let codec = Codec::from_str(&name).map_err(|_| {
+            anyhow!("the Avro codec {name:?} is not one of null, deflate, snappy, zstandard, bzip2 and xz")
+        })?;
+        entries.retain(|key, _| key.starts_with("writer."));
+        let sync = read_array(&mut input)?;
+        Ok(Self {
+            input,
+            schema: BatchSchema {
+                text,
+                references: Vec::new(),
+                file_header: entries,
+            },
+            codec,
+            sync,
+        })
+    }
+
+    pub fn schema(&self) -> &BatchSchema {
+        &self.schema
+    }
+
+    pub fn next_block(&mut self) -> anyhow::Result<Option<Block>> {
+        if self.input.fill_buf()?.is_empty() {
+            return Ok(None);
+        }
+        let count = usize::try_from(read_long(&mut self.input)?)
+            .ok()
+            .filter(|&count| count <= 16 * VALUES);
+        let count = count
+            .context("the Avro file is damaged: a block has an impossible number of records")?;
+        let bytes = read_bytes(&mut self.input, BLOCK_BYTES)?;
+        ensure!(
+            read_array(&mut self.input)? == self.sync,
+            "the Avro file is damaged: a block lacks its sync marker"
+        );
+        Ok(Some(Block {
+            count,
+            codec: self.codec,
+            bytes,
+        }))
+    }
+}
+
+impl Block {
+    pub fn stored_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// The datums, end to end.
+    pub fn datums(&mut self) -> anyhow::Result<&[u8]> {
+        // The library's limit is process-wide, and the first call sets it.
+        apache_avro::util::max_allocation_bytes(BLOCK_BYTES);
+        self.codec
+            .decompress(&mut self.bytes)
+            .map_err(|error| anyhow!("an Avro block is damaged: {error}"))?;
+        self.codec = Codec::Null;
+        Ok(&self.bytes)
+    }
+}
+
+/// The header's map. Entries that are not text, such as old files' `avro.sync`, are left out.
+fn read_entries(input: &mut impl Read) -> anyhow::Result<BTreeMap<String, String>> {
+    let mut header = input.take(MESSAGE_BYTES as u64);
+    let mut entries = BTreeMap::new();
+    loop {
+        let count = read_long(&mut header)?;
+        match count {
+            0 => return Ok(entries),
+            ..0 => drop(read_long(&mut header)?),
+            _ => {}
+        }
+        for _ in 0..count.unsigned_abs() {
+            let key = String::from_utf8(read_bytes(&mut header, MESSAGE_BYTES)?);
+            if let (Ok(key), Ok(value)) = (
+                key,
+                String::from_utf8(read_bytes(&mut header, MESSAGE_BYTES)?),
+            ) {
+                entries.insert(key, value);
+            }
+        }
+    }
+}
+
+fn read_long(input: &mut impl Read) -> anyhow::Result<i64> {
+    let mut bytes = [0; 10];
+    for byte in &mut bytes {
+        [*byte] = read_array(input)?;
+        if *byte < 0x80 {
+            break;
+        }
+    }
+    Ok(Reader(&bytes).long()?)
+}
+
+fn read_bytes(input: &mut impl Read, limit: usize) -> anyhow::Result<Vec<u8>> {
+    let Some(length) = usize::try_from(read_long(input)?)
+        .ok()
+        .filter(|&length| length <= limit)
+    else {
+        bail!(
+            "the Avro file is damaged, or has a block of more than {} MiB",
+            limit >> 20
+        );
+    };
+    // The length is not trusted with more memory than the bytes that do follow.
+    let mut bytes = Vec::with_capacity(length.min(1 << 20));
+    ensure!(
+        input.take(length as u64).read_to_end(&mut bytes)? == length,
+        CUT_OFF
+    );
+    Ok(bytes)
+}
+
+const CUT_OFF: &str = "the Avro file is cut off";
+
+fn read_array<const N: usize>(input: &mut impl Read) -> anyhow::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    match input.read_exact(&mut bytes) {
+        Ok(()) => Ok(bytes),
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => bail!(CUT_OFF),
+        Err(error) => Err(error.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(codec: &str) -> Vec<u8> {
+        let schema = apache_avro::Schema::Long;
+        let mut writer =
+            apache_avro::Writer::with_codec(&schema, Vec::new(), codec.parse().unwrap()).unwrap();
+        writer
+            .add_user_metadata("writer.time.zone".into(), "UTC")
+            .unwrap();
+        writer
+            .add_user_metadata("binary".into(), [0xff, 0xfe])
+            .unwrap();
+        for value in 1..=3i64 {
+            writer.append_value(value).unwrap();
+        }
+        writer.into_inner().unwrap()
+    }
+
+    fn datums(file: &[u8]) -> anyhow::Result<Vec<u8>> {
+        let mut container = Container::open(file)?;
+        assert_eq!(
+            container.schema().file_header,
+            [("writer.time.zone".into(), "UTC".into())].into()
+        );
+        let mut datums = Vec::new();
+        while let Some(mut block) = container.next_block()? {
+            datums.extend(block.datums()?);
+        }
+        Ok(datums)
+    }
+
+    #[test]
+    fn reads_all_six_codecs() {
+        for codec in ["null", "deflate", "snappy", "zstandard", "bzip2", "xz"] {
+            assert_eq!(datums(&file(codec)).unwrap(), [2, 4, 6], "{codec}");
+        }
+    }
+
+    #[test]
+    fn a_file_cut_anywhere_but_between_blocks_is_an_error() {
+        let file = file("snappy");
+        let readable: Vec<_> = (0..file.len())
+            .filter_map(|length| datums(&file[..length]).ok())
+            .collect();
+        assert_eq!(readable, [Vec::<u8>::new()]);
+    }
+}

@@ -1,0 +1,208 @@
+//! A column's SQL type as an engine reads it from the files, and the conversion that gives it its true type.
+
+use super::{Dialect, sql};
+use crate::lake::format::{Encoding, Format, JsonStyle};
+use crate::table::{Field, Type, Unit};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SqlType {
+    Plain(String),
+    /// A count from 1970 that the reader does not know for a time.
+    Ticks(Unit),
+    Days,
+    /// An ISO time, declared as text because Hive's JSON reader would cut it to milliseconds.
+    IsoText,
+    Struct(Vec<Column>),
+    Array(Box<Self>),
+    Map(Box<Self>),
+    Union(Vec<Self>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Column {
+    pub name: String,
+    pub ty: SqlType,
+}
+
+impl Column {
+    pub fn plain(name: &str, ty: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            ty: SqlType::Plain(ty.to_owned()),
+        }
+    }
+
+    pub fn all(fields: &[Field], encoding: Encoding, dialect: Dialect) -> Vec<Self> {
+        fields
+            .iter()
+            .map(|field| Self {
+                name: field.name.clone(),
+                ty: SqlType::of(&field.slot.ty, encoding, dialect),
+            })
+            .collect()
+    }
+
+    /// The expression that reads this column of `table` with its true type, and that type.
+    pub fn converted(&self, table: &str, dialect: Dialect) -> (String, Self) {
+        let (expression, ty) = self
+            .ty
+            .converted(format!("{table}.{}", sql::name(&self.name)), dialect);
+        (
+            expression,
+            Self {
+                name: self.name.clone(),
+                ty,
+            },
+        )
+    }
+}
+
+impl SqlType {
+    fn of(ty: &Type, encoding: Encoding, dialect: Dialect) -> Self {
+        let avro = encoding.format == Format::Avro;
+        let standard = !avro && encoding.json_style == JsonStyle::Standard;
+        let plain = |name: &str| Self::Plain(name.to_owned());
+        let inner = |ty| Box::new(Self::of(ty, encoding, dialect));
+        match ty {
+            Type::Boolean => plain("boolean"),
+            Type::Int => plain("int"),
+            Type::Long => plain("bigint"),
+            Type::Float => plain("float"),
+            Type::Double => plain("double"),
+            Type::Date if avro || standard => plain("date"),
+            Type::Date => Self::Days,
+            Type::Timestamp { unit, .. }
+                if standard && dialect == Dialect::Hive && *unit > Unit::Millis =>
+            {
+                Self::IsoText
+            }
+            Type::Timestamp { .. } if standard => plain("timestamp"),
+            Type::Timestamp {
+                unit: Unit::Millis,
+                local: false,
+            } if avro => plain("timestamp"),
+            Type::Timestamp { unit, .. } => Self::Ticks(*unit),
+            Type::Time(unit) if !standard => plain(if *unit == Unit::Millis {
+                "int"
+            } else {
+                "bigint"
+            }),
+            Type::Decimal {
+                precision,
+                scale,
+                fixed,
+            } if standard || (avro && fixed.is_none()) => {
+                Self::Plain(format!("decimal({precision},{scale})"))
+            }
+            Type::Bytes | Type::Fixed(_) | Type::Decimal { .. } if avro || standard => {
+                plain("binary")
+            }
+            // Hadoop's JSON has no base64: it prints bytes as Latin-1 text, and fixed ones as numbers.
+            Type::Fixed(_) | Type::Decimal { fixed: Some(_), .. } => {
+                Self::Array(Box::new(plain("tinyint")))
+            }
+            Type::Bytes | Type::Decimal { .. } if encoding.json_style == JsonStyle::Hadoop18 => {
+                Self::Struct(vec![Column::plain("bytes", "string")])
+            }
+            Type::Record(record) => Self::Struct(Column::all(&record.fields, encoding, dialect)),
+            Type::Array(item) => Self::Array(inner(&item.ty)),
+            Type::Map(value) => Self::Map(inner(&value.ty)),
+            Type::Union(slots) if avro => {
+                let branches = slots.iter().filter(|slot| slot.ty != Type::Null);
+                Self::Union(
+                    branches
+                        .map(|slot| Self::of(&slot.ty, encoding, dialect))
+                        .collect(),
+                )
+            }
+            _ => plain("string"),
+        }
+    }
+
+    /// SQL needs the names of nested fields quoted, and the metastore needs them bare.
+    pub fn spelled(&self, name: fn(&str) -> String) -> String {
+        match self {
+            Self::Plain(ty) => ty.clone(),
+            Self::Ticks(_) => "bigint".into(),
+            Self::Days => "int".into(),
+            Self::IsoText => "string".into(),
+            Self::Struct(fields) => {
+                let fields = fields
+                    .iter()
+                    .map(|field| format!("{}:{}", name(&field.name), field.ty.spelled(name)));
+                format!("struct<{}>", sql::join(fields, ","))
+            }
+            Self::Array(item) => format!("array<{}>", item.spelled(name)),
+            Self::Map(value) => format!("map<string,{}>", value.spelled(name)),
+            Self::Union(branches) => {
+                format!(
+                    "uniontype<{}>",
+                    sql::join(branches.iter().map(|ty| ty.spelled(name)), ",")
+                )
+            }
+        }
+    }
+
+    fn converted(&self, value: String, dialect: Dialect) -> (String, Self) {
+        let plain = |name: &str| Self::Plain(name.to_owned());
+        let (expression, ty) = match (self, dialect) {
+            (Self::Ticks(unit), _) => (timestamp(&value, *unit, dialect), plain("timestamp")),
+            (Self::IsoText, _) => (
+                format!("CAST(translate({value}, 'TZ', ' ') AS timestamp)"),
+                plain("timestamp"),
+            ),
+            (Self::Days, _) => (
+                format!("date_add(DATE '1970-01-01', {value})"),
+                plain("date"),
+            ),
+            (Self::Struct(fields), _) => {
+                let (values, fields): (Vec<_>, Vec<_>) = fields
+                    .iter()
+                    .map(|field| field.converted(&value, dialect))
+                    .unzip();
+                let pairs = fields
+                    .iter()
+                    .zip(values)
+                    .map(|(field, value)| format!("{}, {value}", sql::text(&field.name)));
+                let members = format!("named_struct({})", sql::join(pairs, ", "));
+                let rebuilt = match dialect {
+                    // Hive's vectorized CASE fails on a struct.
+                    Dialect::Hive => format!("array({members})[if({value} IS NULL, NULL, 0)]"),
+                    Dialect::Spark => format!("CASE WHEN {value} IS NOT NULL THEN {members} END"),
+                };
+                (rebuilt, Self::Struct(fields))
+            }
+            (Self::Array(item), Dialect::Spark) => {
+                let (expression, item) = item.converted("x".into(), dialect);
+                (
+                    format!("transform({value}, x -> {expression})"),
+                    Self::Array(item.into()),
+                )
+            }
+            (Self::Map(item), Dialect::Spark) => {
+                let (expression, item) = item.converted("x".into(), dialect);
+                (
+                    format!("transform_values({value}, (k, x) -> {expression})"),
+                    Self::Map(item.into()),
+                )
+            }
+            // Hive has no way to map over a collection.
+            _ => return (value, self.clone()),
+        };
+        (if ty == *self { value } else { expression }, ty)
+    }
+}
+
+pub fn timestamp(ticks: &str, unit: Unit, dialect: Dialect) -> String {
+    let per_second = unit.per_second();
+    match (dialect, unit) {
+        // Hive 4 refuses to cast a number to a time. This function takes a decimal, as seconds, and shifts nothing.
+        (Dialect::Hive, _) => {
+            format!("from_utc_timestamp(CAST({ticks} AS decimal(19,0)) / {per_second}, 'UTC')")
+        }
+        (Dialect::Spark, Unit::Nanos) => {
+            format!("timestamp_micros(({ticks} - pmod({ticks}, 1000)) DIV 1000)")
+        }
+        (Dialect::Spark, _) => format!("timestamp_{}({ticks})", unit.name()),
+    }
+}

@@ -1,0 +1,122 @@
+//! Thrift over TCP, plain or under SASL's GSSAPI mechanism (RFC 4752).
+
+use anyhow::{Context as _, Result, bail, ensure};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::task::spawn_blocking;
+
+use super::gssapi::Context;
+use super::thrift;
+use super::thrift::{Fields, take_length};
+use crate::storage::HdfsSettings;
+
+const START: u8 = 1;
+const OK: u8 = 2;
+const COMPLETE: u8 = 5;
+
+pub struct Connection {
+    stream: BufReader<TcpStream>,
+    sasl: Option<(Context, Protection)>,
+}
+
+/// The values are SASL's bits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Protection {
+    Authentication = 1,
+    Integrity = 2,
+    Privacy = 4,
+}
+
+impl Connection {
+    pub async fn open(host: &str, port: u16) -> Result<Self> {
+        Ok(Self {
+            stream: BufReader::new(TcpStream::connect(format!("{host}:{port}")).await?),
+            sasl: None,
+        })
+    }
+
+    /// Logs in to `service` as the lake's principal, with the strongest protection that it offers.
+    pub async fn authenticate(&mut self, service: String, client: HdfsSettings) -> Result<()> {
+        let (mut context, mut step) = spawn_blocking(move || {
+            let mut context = Context::new(
+                &service,
+                client.principal.as_deref().zip(client.keytab.as_deref()),
+            )?;
+            context.step(&[]).map(|step| (context, step))
+        })
+        .await??;
+        self.send(&[START], b"GSSAPI").await?;
+        let offer = loop {
+            let (token, is_complete) = step;
+            let answer = self.negotiate(OK, &token).await?;
+            if is_complete {
+                break context.unwrap(&answer)?;
+            }
+            step = context.step(&answer)?;
+        };
+        let strongest_first = [
+            Protection::Privacy,
+            Protection::Integrity,
+            Protection::Authentication,
+        ];
+        let protection = strongest_first
+            .into_iter()
+            .find(|&one| offer.first().is_some_and(|bits| bits & one as u8 != 0));
+        let protection = protection.context("the metastore offers no known protection")?;
+        // The last three bytes are the longest message that we take.
+        self.negotiate(
+            COMPLETE,
+            &context.wrap(&[protection as u8, 0xff, 0xff, 0xff], false)?,
+        )
+        .await?;
+        self.sasl = Some((context, protection));
+        Ok(())
+    }
+
+    pub async fn call(&mut self, method: &str, arguments: Fields) -> Result<Fields> {
+        let mut message = thrift::call(method, arguments);
+        match &mut self.sasl {
+            None => {
+                self.stream.write_all(&message).await?;
+                return thrift::reply(&mut self.stream).await;
+            }
+            Some((_, Protection::Authentication)) => {}
+            Some((context, protection)) => {
+                message = context.wrap(&message, *protection == Protection::Privacy)?
+            }
+        }
+        self.send(&[], &message).await?;
+        let mut answer = self.receive().await?;
+        if let Some((context, Protection::Integrity | Protection::Privacy)) = &mut self.sasl {
+            answer = context.unwrap(&answer)?;
+        }
+        thrift::reply(&mut answer.as_slice()).await
+    }
+
+    async fn negotiate(&mut self, status: u8, token: &[u8]) -> Result<Vec<u8>> {
+        self.send(&[status], token).await?;
+        let Ok(status) = self.stream.read_u8().await else {
+            bail!("it hung up on the login; does it use Kerberos?")
+        };
+        let answer = self.receive().await?;
+        ensure!(
+            status == OK || status == COMPLETE,
+            "it refused the login: {}",
+            String::from_utf8_lossy(&answer)
+        );
+        Ok(answer)
+    }
+
+    async fn send(&mut self, prefix: &[u8], bytes: &[u8]) -> Result<()> {
+        Ok(self
+            .stream
+            .write_all(&[prefix, &(bytes.len() as u32).to_be_bytes(), bytes].concat())
+            .await?)
+    }
+
+    async fn receive(&mut self) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; take_length(&mut self.stream).await?];
+        self.stream.read_exact(&mut bytes).await?;
+        Ok(bytes)
+    }
+}

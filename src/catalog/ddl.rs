@@ -1,0 +1,142 @@
+//! The SQL that declares a lake.
+
+use super::definition::{Definition, JSON_SERDE, OWNER_PROPERTY, partition_values};
+use super::{Dialect, sql};
+use crate::error::{Error, ErrorKind, Result};
+use crate::lake::format::Format;
+use crate::lake::{DEFAULT_PARTITION, Lake};
+
+const PARTITIONS_PER_STATEMENT: usize = 500;
+
+#[derive(Clone, Debug, Default)]
+pub struct DdlOptions {
+    pub dialect: Dialect,
+    pub database: Option<String>,
+    /// All of them if empty.
+    pub tables: Vec<String>,
+    /// Drop each table first, so that it takes its latest columns.
+    pub replace: bool,
+}
+
+/// The statements, without their semicolons. They can be run again at any time.
+pub async fn ddl(lake: &Lake, options: &DdlOptions) -> Result<Vec<String>> {
+    let names = lake.catalog_names().await?;
+    if let Some(unknown) = options.tables.iter().find(|table| !names.contains(table)) {
+        return Err(Error::new(
+            ErrorKind::Conflict,
+            format!(
+                "{} has no table `{unknown}`, only {}",
+                lake.root(),
+                names.join(", ")
+            ),
+        ));
+    }
+    let database = options.database.as_deref();
+    let mut statements = Vec::new();
+    for name in names
+        .iter()
+        .filter(|name| options.tables.is_empty() || options.tables.contains(name))
+    {
+        let Some(table) = Definition::read(lake, name, database, options.dialect).await? else {
+            continue;
+        };
+        let name = sql::qualified(database, &table.name);
+        statements.extend(
+            options
+                .replace
+                .then(|| format!("DROP TABLE IF EXISTS {name}")),
+        );
+        statements.push(create_table(&name, &table, options.dialect));
+        statements.extend(add_partitions(
+            &name,
+            &table.partition_keys,
+            &table.partitions().await?,
+        ));
+        statements.extend(table.views.iter().map(|view| {
+            let (name, owner) = (
+                sql::qualified(database, &view.name),
+                property(OWNER_PROPERTY, &table.location.url()),
+            );
+            format!(
+                "CREATE OR REPLACE VIEW {name} TBLPROPERTIES ({owner}) AS\n{}",
+                view.query
+            )
+        }));
+    }
+    if let (Some(database), false) = (database, statements.is_empty()) {
+        statements.insert(
+            0,
+            format!("CREATE DATABASE IF NOT EXISTS {}", sql::name(database)),
+        );
+    }
+    Ok(statements)
+}
+
+fn create_table(name: &str, table: &Definition, dialect: Dialect) -> String {
+    let columns = table.columns.iter().map(|column| {
+        format!(
+            "{} {}",
+            sql::name(&column.name),
+            column.ty.spelled(sql::name)
+        )
+    });
+    let keys = sql::join(
+        table
+            .partition_keys
+            .iter()
+            .map(|key| format!("{} string", sql::name(key))),
+        ", ",
+    );
+    let partitioned = if keys.is_empty() {
+        keys
+    } else {
+        format!("PARTITIONED BY ({keys})\n")
+    };
+    let storage = match (table.format, dialect) {
+        (Format::Avro, _) => format!("{partitioned}STORED AS AVRO\n"),
+        (Format::Json, Dialect::Hive) => {
+            format!("{partitioned}ROW FORMAT SERDE '{JSON_SERDE}'\nSTORED AS TEXTFILE\n")
+        }
+        (Format::Json, Dialect::Spark) => format!("USING json\n{partitioned}"),
+    };
+    format!(
+        "CREATE EXTERNAL TABLE IF NOT EXISTS {name} (\n  {})\n{storage}LOCATION {}\nTBLPROPERTIES (\n  {})",
+        sql::join(columns, ",\n  "),
+        sql::text(&table.location.url()),
+        sql::join(
+            table
+                .properties
+                .iter()
+                .map(|(name, value)| property(name, value)),
+            ",\n  "
+        ),
+    )
+}
+
+fn add_partitions(name: &str, keys: &[String], directories: &[String]) -> Vec<String> {
+    let (unnamed, named): (Vec<_>, Vec<_>) = directories
+        .iter()
+        .partition(|path| path.contains(DEFAULT_PARTITION));
+    let partition = |directory: &&String| {
+        let pairs = keys.iter().zip(partition_values(directory));
+        let pairs = pairs.map(|(key, value)| format!("{} = {}", sql::name(key), sql::text(&value)));
+        format!("\n  PARTITION ({})", sql::join(pairs, ", "))
+    };
+    let add = |some: &[&String]| {
+        format!(
+            "ALTER TABLE {name} ADD IF NOT EXISTS{}",
+            sql::join(some.iter().map(partition), "")
+        )
+    };
+    // Hive does not let a statement name the partition of nulls.
+    let repair = (!unnamed.is_empty()).then(|| format!("MSCK REPAIR TABLE {name}"));
+    named
+        .chunks(PARTITIONS_PER_STATEMENT)
+        .map(add)
+        .chain(repair)
+        .collect()
+}
+
+fn property(name: &str, value: &str) -> String {
+    format!("{} = {}", sql::text(name), sql::text(value))
+}

@@ -1,0 +1,224 @@
+//! A file system in memory that knows which of its changes would survive a failover or a power loss.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use crate::storage::{Access, Entry, Fault};
+
+type Inode = usize;
+type Name = (Inode, String);
+const ROOT: Inode = 0;
+
+#[derive(Default)]
+pub struct Disk {
+    /// The content of each inode but the root; `None` for a directory.
+    contents: Vec<Option<Bytes>>,
+    visible: BTreeMap<Name, Inode>,
+    durable: BTreeMap<Name, Inode>,
+    /// The changes from `durable` to `visible`, in order.
+    changes: Vec<Change>,
+    /// How many changes were ever made.
+    pub clock: u64,
+}
+
+/// It survives whole or not at all.
+#[derive(Default)]
+struct Change {
+    unlink: Option<Name>,
+    link: Option<(Name, Inode)>,
+    at: u64,
+    synced: bool,
+}
+
+impl Disk {
+    pub fn stat(&self, path: &str) -> Result<Entry, Fault> {
+        Ok(self.entry("", self.find(path)?))
+    }
+
+    pub fn list(&self, path: &str) -> Result<Vec<Entry>, Fault> {
+        let mut children: Vec<_> = self.children(self.find(path)?).collect();
+        // In order of creation, since random names must not decide what a seed does.
+        children.sort_by_key(|(_, inode)| **inode);
+        Ok(children
+            .into_iter()
+            .map(|((_, name), &inode)| self.entry(name, inode))
+            .collect())
+    }
+
+    pub fn read(&self, path: &str) -> Result<Bytes, Fault> {
+        self.content(self.find(path)?)
+            .cloned()
+            .ok_or(Fault::NotFound)
+    }
+
+    /// The paths of all files below a directory.
+    pub fn files(&self, path: &str) -> Vec<String> {
+        let below = |entry: Entry| {
+            let path = format!("{path}/{}", entry.name);
+            if entry.is_directory {
+                self.files(&path)
+            } else {
+                vec![path]
+            }
+        };
+        self.list(path)
+            .unwrap_or_default()
+            .into_iter()
+            .flat_map(below)
+            .collect()
+    }
+
+    pub fn create(&mut self, path: &str, content: Option<Bytes>) -> Result<(), Fault> {
+        let name = self.name(path)?;
+        if self.visible.contains_key(&name) {
+            return if content.is_none() {
+                Ok(())
+            } else {
+                Err(Fault::AlreadyExists)
+            };
+        }
+        self.contents.push(content);
+        self.change(Change {
+            link: Some((name, self.contents.len())),
+            ..Change::default()
+        });
+        Ok(())
+    }
+
+    pub fn truncate(&mut self, path: &str) {
+        if let Ok(inode) = self.find(path) {
+            self.contents[inode - 1] = Some(Bytes::new());
+        }
+    }
+
+    pub fn rename(&mut self, from: &str, to: &str) -> Result<(), Fault> {
+        let (inode, target) = (self.find(from)?, self.name(to)?);
+        if self
+            .visible
+            .get(&target)
+            .is_some_and(|&old| self.children(old).next().is_some())
+        {
+            return Err(Fault::AlreadyExists);
+        }
+        self.change(Change {
+            unlink: Some(self.name(from)?),
+            link: Some((target, inode)),
+            ..Change::default()
+        });
+        Ok(())
+    }
+
+    pub fn delete(&mut self, path: &str) -> Result<(), Fault> {
+        if self.children(self.find(path)?).next().is_some() {
+            Err(Fault::NotEmpty)
+        } else {
+            self.delete_tree(path)
+        }
+    }
+
+    pub fn delete_tree(&mut self, path: &str) -> Result<(), Fault> {
+        self.find(path)?;
+        self.change(Change {
+            unlink: Some(self.name(path)?),
+            ..Change::default()
+        });
+        Ok(())
+    }
+
+    /// A change of no consequence, which still has its place in the journal.
+    pub fn touch(&mut self, path: &str) -> Result<(), Fault> {
+        self.find(path)?;
+        self.change(Change::default());
+        Ok(())
+    }
+
+    /// POSIX: the names in this directory become durable. A rename counts where it leads.
+    pub fn sync_directory(&mut self, path: &str) -> Result<(), Fault> {
+        let directory = self.find(path)?;
+        for change in &mut self.changes {
+            let name = change
+                .link
+                .as_ref()
+                .map(|(name, _)| name)
+                .or(change.unlink.as_ref());
+            change.synced |= name.is_some_and(|name| name.0 == directory);
+        }
+        Ok(())
+    }
+
+    /// HDFS: every change up to `clock` becomes durable.
+    pub fn journal(&mut self, clock: u64) {
+        let count = self.changes.partition_point(|change| change.at <= clock);
+        self.changes
+            .drain(..count)
+            .for_each(|change| change.apply(&mut self.durable));
+    }
+
+    /// Undoes the changes that are not durable, except those that `survives` spares.
+    /// As on a journalling file system, no change outlives the directory that it leads into.
+    pub fn crash(&mut self, mut survives: impl FnMut() -> bool) {
+        for change in self.changes.drain(..) {
+            let exists = |directory| {
+                directory == ROOT || self.durable.values().any(|&inode| inode == directory)
+            };
+            if (change.synced || survives())
+                && change.link.as_ref().is_none_or(|(name, _)| exists(name.0))
+            {
+                change.apply(&mut self.durable);
+            }
+        }
+        self.visible = self.durable.clone();
+    }
+
+    fn change(&mut self, change: Change) {
+        self.clock += 1;
+        change.apply(&mut self.visible);
+        self.changes.push(Change {
+            at: self.clock,
+            ..change
+        });
+    }
+
+    fn find(&self, path: &str) -> Result<Inode, Fault> {
+        let mut names = path.split('/').filter(|name| !name.is_empty());
+        names.try_fold(ROOT, |inode, name| {
+            self.visible
+                .get(&(inode, name.to_owned()))
+                .copied()
+                .ok_or(Fault::NotFound)
+        })
+    }
+
+    fn name(&self, path: &str) -> Result<Name, Fault> {
+        let (parent, name) = path.rsplit_once('/').unwrap();
+        Ok((self.find(parent)?, name.to_owned()))
+    }
+
+    fn children(&self, directory: Inode) -> impl Iterator<Item = (&Name, &Inode)> {
+        self.visible
+            .range((directory, String::new())..(directory + 1, String::new()))
+    }
+
+    fn content(&self, inode: Inode) -> Option<&Bytes> {
+        self.contents.get(inode.checked_sub(1)?)?.as_ref()
+    }
+
+    fn entry(&self, name: &str, inode: Inode) -> Entry {
+        Entry {
+            name: name.to_owned(),
+            is_directory: self.content(inode).is_none(),
+            size: 0,
+            access: Access::default(),
+        }
+    }
+}
+
+impl Change {
+    fn apply(&self, names: &mut BTreeMap<Name, Inode>) {
+        if let Some(name) = &self.unlink {
+            names.remove(name);
+        }
+        names.extend(self.link.clone());
+    }
+}

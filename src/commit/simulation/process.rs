@@ -1,0 +1,256 @@
+//! One life of a process, and the storage as it sees it: slow, failing, and at any call the end.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use tokio::sync::Notify;
+
+use super::disk::Disk;
+use super::rules::Subversion;
+use super::world::{System, World, one_in};
+use crate::lake::{Lake, Settings};
+use crate::storage::{Access, Content, Entry, Fault, Location, Storage};
+
+/// Faults stop after the first number of calls. A run that then takes the second is stuck.
+const FAULTY_CALLS: u32 = 500;
+const MOST_CALLS: u32 = 4_000;
+
+#[derive(Clone, Debug)]
+pub enum Call {
+    Create(String, Bytes),
+    MakeDirectory(String),
+    Rename(String, String),
+    Delete(String),
+    DeleteTree(String),
+    Touch(String),
+    SyncDirectory(String),
+}
+
+pub struct Process {
+    world: World,
+    crashes_before: u32,
+    killed: Notify,
+    subversion: Mutex<Subversion>,
+}
+
+/// Runs `work` again and again, each time as a new process, until one lives to its end.
+pub async fn supervise<F: Future<Output = ()>>(world: World, work: impl Fn(World, Lake) -> F) {
+    while world.state().violation.is_none() {
+        let (crashes_before, removed) = {
+            let state = world.state();
+            (state.crashes, state.removed)
+        };
+        let subversion = Mutex::new(Subversion::new(removed));
+        let process = Arc::new(Process {
+            world: world.clone(),
+            crashes_before,
+            killed: Notify::new(),
+            subversion,
+        });
+        let lake = Lake::at(
+            Location::on(process.clone(), "/lake", Duration::from_secs(3600)),
+            &Settings::new(""),
+        );
+        tokio::select! {
+            biased;
+            () = process.killed.notified() => {}
+            () = work(world.clone(), lake) => return,
+        }
+    }
+}
+
+impl Process {
+    /// The moment before a call arrives, or before its answer does.
+    async fn travel(&self) {
+        self.world.delay().await;
+        let is_over = {
+            let mut state = self.world.state();
+            state.disturb();
+            let lost_power = state.system == System::Posix && state.crashes > self.crashes_before;
+            lost_power || state.violation.is_some() || one_in(2 * state.odds.kill)
+        };
+        if is_over {
+            self.killed.notify_one();
+            std::future::pending::<()>().await;
+        }
+    }
+
+    async fn arrive(&self) -> Result<(), Fault> {
+        let calls = {
+            let mut state = self.world.state();
+            state.calls += 1;
+            if state.calls == FAULTY_CALLS {
+                state.odds = Default::default();
+            }
+            state.calls
+        };
+        self.world
+            .check(calls < MOST_CALLS, || "the writers never finish".into());
+        self.travel().await;
+        if one_in(self.world.state().odds.timeout) {
+            Err(no_answer())
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn look<T>(&self, look: impl FnOnce(&Disk) -> Result<T, Fault>) -> Result<T, Fault> {
+        self.arrive().await?;
+        look(&self.world.state().disk)
+    }
+
+    async fn change(&self, call: Call) -> Result<(), Fault> {
+        let calls = self
+            .subversion
+            .lock()
+            .unwrap()
+            .instead_of(call, &mut self.world.state());
+        for call in calls {
+            let answer = self.send(&call).await;
+            if let Err(fault) = answer {
+                return self.subversion.lock().unwrap().after_failure(
+                    &call,
+                    fault,
+                    &mut self.world.state(),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    async fn send(&self, call: &Call) -> Result<(), Fault> {
+        if let Err(fault) = self.arrive().await {
+            if fastrand::bool() {
+                tokio::spawn(land_late(
+                    self.world.clone(),
+                    call.clone(),
+                    self.crashes_before,
+                ));
+            }
+            return Err(fault);
+        }
+        let (before, crashes) = {
+            let state = self.world.state();
+            (state.disk.clock, state.crashes)
+        };
+        call.apply(&mut self.world.state().disk)?;
+        let clock = self.world.state().disk.clock;
+        if self.world.state().system == System::Hdfs && matches!(call, Call::Rename(..)) {
+            self.world.maybe_stall_journal();
+        }
+        self.travel().await;
+        while self.world.state().journal_is_stalled {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        // Others can see a change while it waits for the journal, and a failover then undoes it.
+        let mut state = self.world.state();
+        if state.system == System::Hdfs && clock > before {
+            if state.crashes > crashes {
+                return Err(no_answer());
+            }
+            state.disk.journal(clock);
+        }
+        Ok(())
+    }
+}
+
+async fn land_late(world: World, call: Call, crashes_before: u32) {
+    tokio::time::sleep(Duration::from_millis(fastrand::u64(
+        ..fastrand::choice([3, 100]).unwrap(),
+    )))
+    .await;
+    let mut state = world.state();
+    if state.system == System::Hdfs || state.crashes == crashes_before {
+        let _ = call.apply(&mut state.disk);
+    }
+}
+
+fn no_answer() -> Fault {
+    Fault::Unavailable("no answer".into())
+}
+
+impl Call {
+    fn apply(&self, disk: &mut Disk) -> Result<(), Fault> {
+        match self {
+            Self::Create(path, bytes) => disk.create(path, Some(bytes.clone())),
+            Self::MakeDirectory(path) => disk.create(path, None),
+            Self::Rename(from, to) => disk.rename(from, to),
+            Self::Delete(path) => disk.delete(path),
+            Self::DeleteTree(path) => disk.delete_tree(path),
+            Self::Touch(path) => disk.touch(path),
+            Self::SyncDirectory(path) => disk.sync_directory(path),
+        }
+    }
+}
+
+#[async_trait]
+impl Storage for Process {
+    fn origin(&self) -> &str {
+        ""
+    }
+
+    async fn stat(&self, path: &str) -> Result<Entry, Fault> {
+        self.look(|disk| disk.stat(path)).await
+    }
+
+    async fn list(&self, directory: &str) -> Result<Vec<Entry>, Fault> {
+        let entries = self.look(|disk| disk.list(directory)).await;
+        let mut state = self.world.state();
+        // A listing that races a rename can miss both names.
+        let races = directory.ends_with("/head")
+            && state.system == System::Posix
+            && one_in(state.odds.timeout);
+        self.subversion.lock().unwrap().listing(
+            directory,
+            if races { Ok(Vec::new()) } else { entries },
+            &mut state,
+        )
+    }
+
+    async fn open(&self, path: &str) -> Result<BoxStream<'static, Result<Bytes, Fault>>, Fault> {
+        Ok(futures::stream::iter([Ok(self.look(|disk| disk.read(path)).await?)]).boxed())
+    }
+
+    async fn create(&self, path: &str, content: Content, _: &Access) -> Result<(), Fault> {
+        self.change(Call::Create(
+            path.into(),
+            content.chunks.flatten().collect::<Vec<_>>().concat().into(),
+        ))
+        .await
+    }
+
+    async fn make_directory(&self, path: &str, _: &Access) -> Result<(), Fault> {
+        self.change(Call::MakeDirectory(path.into())).await
+    }
+
+    async fn rename(&self, from: &str, to: &str) -> Result<(), Fault> {
+        self.change(Call::Rename(from.into(), to.into())).await
+    }
+
+    async fn delete(&self, path: &str) -> Result<(), Fault> {
+        self.change(Call::Delete(path.into())).await
+    }
+
+    async fn delete_tree(&self, path: &str) -> Result<(), Fault> {
+        self.change(Call::DeleteTree(path.into())).await
+    }
+
+    async fn sync_entry(&self, path: &str) -> Result<(), Fault> {
+        match path.rsplit_once('/') {
+            Some((parent, _)) if self.needs_directory_sync() => self.sync_directory(parent).await,
+            _ => self.change(Call::Touch(path.into())).await,
+        }
+    }
+
+    fn needs_directory_sync(&self) -> bool {
+        self.world.state().system == System::Posix
+    }
+
+    async fn sync_directory(&self, path: &str) -> Result<(), Fault> {
+        self.change(Call::SyncDirectory(path.into())).await
+    }
+}

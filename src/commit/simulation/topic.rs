@@ -1,0 +1,250 @@
+//! Writers that all believe they own a topic's partitions, and an operator who may rewind it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::process::supervise;
+use super::rules::Rule;
+use super::world::{World, one_in};
+use crate::commit::log::seq_of;
+use crate::commit::stage::Origin;
+use crate::commit::{Batch, FileKind, Log, Manifest, NewFile, Outcome, Partition, Span};
+use crate::error::{ErrorKind, Result};
+use crate::lake::{Lake, LogName};
+use crate::storage::Content;
+
+const NAME: LogName<'static> = LogName::Topic {
+    pipeline: "p",
+    topic: "t",
+};
+const PARTITIONS: [Partition; 2] = [0, 1];
+const RECORDS: i64 = 3;
+
+pub async fn run(world: World) {
+    let writers = (0..fastrand::u8(2..=3)).map(|_| supervise(world.clone(), write));
+    let operator = async {
+        if one_in(3) {
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(..600))).await;
+            supervise(world.clone(), rewind).await;
+        }
+    };
+    futures::join!(futures::future::join_all(writers), operator);
+    // Late calls land, and then a timer makes an idle owner look again.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    if !world.lacks(Rule::PassOnTimer) {
+        supervise(world.clone(), write).await;
+    }
+    judge(&world);
+}
+
+/// Repeats a call as the pipeline does. Any error but an outage is a violation.
+pub async fn persist<T>(world: &World, mut call: impl AsyncFnMut() -> Result<T>) -> T {
+    loop {
+        match call().await {
+            Ok(value) => return value,
+            Err(error) => world.check(
+                matches!(
+                    error.kind(),
+                    ErrorKind::Unavailable(_) | ErrorKind::StorageRefused
+                ),
+                || error.to_string(),
+            ),
+        }
+    }
+}
+
+async fn write(world: World, lake: Lake) {
+    if world.lacks(Rule::PassOnAssignment)
+        && persist(&world, async || lake.peek(&NAME).await)
+            .await
+            .is_some_and(|log| is_done(&log))
+    {
+        return;
+    }
+    let mut log = persist(&world, async || lake.create_log(&NAME, None).await).await;
+    // A new owner seeks; one that has just committed goes on from where it stands.
+    let mut reader = log.manifest().clone();
+    while !is_done(&reader) {
+        let batches = [read(&mut reader), read(&mut reader)];
+        world.delay().await;
+        for mut batch in batches.into_iter().filter(|batch| !batch.spans.is_empty()) {
+            let outcome =
+                persist(&world, async || commit(&world, &mut log, &mut batch).await).await;
+            if outcome == Outcome::Stale && !world.lacks(Rule::FromIsTheReadersPosition) {
+                reader = log.manifest().clone();
+                break;
+            }
+        }
+        if one_in(2) {
+            let _ = clean(&world, &lake, &log).await;
+        }
+    }
+}
+
+async fn rewind(world: World, lake: Lake) {
+    let mut log = persist(&world, async || lake.create_log(&NAME, None).await).await;
+    let offsets = PARTITIONS.map(|partition| (partition, 0)).into();
+    persist(&world, async || {
+        log.reset(0, &offsets, None).await.map(drop)
+    })
+    .await;
+}
+
+fn is_done(position: &Manifest) -> bool {
+    PARTITIONS
+        .iter()
+        .all(|&partition| position.next(partition) >= RECORDS)
+}
+
+/// Takes some records of some partitions. Each is a line that names itself.
+fn read(reader: &mut Manifest) -> Batch {
+    let mut batch = Batch::new(reader.epoch, BTreeMap::new());
+    for partition in PARTITIONS {
+        let from = reader.next(partition);
+        let to = (from + fastrand::i64(0..=2)).min(RECORDS);
+        if to > from {
+            let lines: String = (from..to)
+                .map(|offset| format!("{} {partition} {offset}\n", reader.epoch))
+                .collect();
+            reader.partitions.entry(partition).or_default().next = to;
+            batch.spans.insert(partition, Span::new(from, to));
+            batch.files.push(rows_file(partition, lines));
+        }
+    }
+    batch
+}
+
+pub fn rows_file(partition: Partition, lines: String) -> NewFile {
+    NewFile {
+        path: format!("t/p={partition}/{}", uuid::Uuid::new_v4()),
+        kind: FileKind::Rows,
+        records: lines.lines().count() as u64,
+        bytes: 0.into(),
+        period_end: None,
+        content: Box::new(move || Content::of(lines.clone())),
+    }
+}
+
+/// Without a check, a batch is relabelled so that it passes.
+async fn commit(world: &World, log: &mut Log, batch: &mut Batch) -> Result<Outcome> {
+    let removed = world.state().removed;
+    if let Some(
+        rule @ (Rule::CheckFrom
+        | Rule::CheckEveryPartition
+        | Rule::CheckEpoch
+        | Rule::FromIsTheReadersPosition),
+    ) = removed
+    {
+        let manifest = log.refresh().await?;
+        if rule == Rule::CheckEpoch {
+            batch.epoch = manifest.epoch;
+        }
+        for (index, (&partition, span)) in batch.spans.iter_mut().enumerate() {
+            let next = manifest.next(partition);
+            let relabel = match rule {
+                Rule::CheckFrom => next > span.from,
+                Rule::CheckEveryPartition => next > span.from && index > 0,
+                Rule::FromIsTheReadersPosition => next < span.from,
+                _ => false,
+            };
+            if relabel && next < span.to {
+                span.from = next;
+            }
+        }
+    }
+    log.commit(batch).await
+}
+
+async fn clean(world: &World, lake: &Lake, log: &Log) -> Result<()> {
+    let Some(rule) = world.state().removed else {
+        return Ok(log.clean().await?);
+    };
+    let peeked = if rule == Rule::CleanOnlyAfterFinish {
+        lake.peek(&NAME).await?
+    } else {
+        None
+    };
+    let manifest = peeked.as_ref().unwrap_or(log.manifest());
+    for entry in log.directory.join("staging").list().await? {
+        let batch = Origin::parse(&entry.name).unwrap();
+        let (start, next) = (
+            (batch.epoch, batch.from),
+            (manifest.epoch, manifest.next(batch.partition)),
+        );
+        let goes = match rule {
+            Rule::CleanByOffset => true,
+            Rule::CleanOnlyStrictlyBehind => start <= next,
+            Rule::CleanComparesEpoch => start.1 < next.1,
+            _ => start < next,
+        };
+        if goes {
+            log.directory
+                .join("staging")
+                .join(&entry.name)
+                .delete_tree()
+                .await?;
+        }
+    }
+    if rule == Rule::CleanOnlyOlderManifests {
+        for entry in log.directory.join("manifests").list().await? {
+            if seq_of(&entry.name) != Some(manifest.seq) {
+                log.directory
+                    .join("manifests")
+                    .join(&entry.name)
+                    .delete()
+                    .await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Looks at the disk alone: one head, and every record that it covers published once.
+fn judge(world: &World) {
+    let (heads, mut lines) = {
+        let mut state = world.state();
+        state.take_published();
+        let heads = state
+            .disk
+            .files("/lake/_state/pipelines/p/t")
+            .into_iter()
+            .filter(|file| file.contains("/head/"));
+        let manifests = heads.map(|head| {
+            state
+                .disk
+                .read(&format!("{}.json", head.replace("/head/", "/manifests/")))
+        });
+        (
+            manifests
+                .map(|bytes| serde_json::from_slice::<Manifest>(&bytes.ok()?).ok())
+                .collect::<Vec<_>>(),
+            state.taken.clone(),
+        )
+    };
+    let [Some(manifest)] = &heads[..] else {
+        return world.check(false, || format!("the heads are {heads:?}"));
+    };
+    let mut expected = Vec::new();
+    for (epoch, partition) in
+        (0..=manifest.epoch).flat_map(|epoch| PARTITIONS.map(|partition| (epoch, partition)))
+    {
+        let prefix = format!("{epoch} {partition} ");
+        let published = lines
+            .iter()
+            .filter(|line| line.starts_with(&prefix))
+            .count() as i64;
+        let end = if epoch == manifest.epoch {
+            RECORDS
+        } else {
+            published
+        };
+        expected.extend((0..end).map(|offset| format!("{prefix}{offset}")));
+    }
+    lines.sort();
+    world.check(lines == expected, || {
+        format!("published {lines:?}, not {expected:?}")
+    });
+    world.check(lines.len() as u64 == manifest.totals.rows, || {
+        format!("published {lines:?} of {:?}", manifest.totals)
+    });
+}

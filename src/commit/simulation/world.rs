@@ -1,0 +1,150 @@
+//! What all simulated processes share: the disk, the faults of this seed, and what has gone wrong.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use super::disk::Disk;
+use super::rules::Rule;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum System {
+    Hdfs,
+    Posix,
+}
+
+#[derive(Clone)]
+pub struct World(Arc<Mutex<State>>);
+
+pub struct State {
+    pub system: System,
+    /// The rule that this run does without.
+    pub removed: Option<Rule>,
+    pub disk: Disk,
+    pub odds: Odds,
+    /// Failovers and power losses so far.
+    pub crashes: u32,
+    pub calls: u32,
+    /// The NameNode still shows changes, but acknowledges none.
+    pub journal_is_stalled: bool,
+    /// Files whose bytes a power loss would take.
+    pub unsynced_files: Vec<String>,
+    /// The lines of the files that a user has taken out of the lake.
+    pub taken: Vec<String>,
+    pub violation: Option<String>,
+}
+
+/// Each fault strikes one call in so many, or never if 0. Seeds differ, since one fault often masks another.
+#[derive(Default)]
+pub struct Odds {
+    pub pause: u32,
+    pub timeout: u32,
+    pub kill: u32,
+    pub crash: u32,
+    /// A user takes the published files and deletes their directories.
+    pub user: u32,
+}
+
+pub const DATA: &str = "/lake/t";
+
+impl World {
+    pub fn new(system: System, removed: Option<Rule>) -> Self {
+        let odds = |often: u32| fastrand::choice([0, often, 4 * often]).unwrap();
+        let odds = Odds {
+            pause: odds(10).max(6),
+            timeout: odds(15),
+            kill: odds(25),
+            crash: odds(20),
+            user: odds(15),
+        };
+        let mut disk = Disk::default();
+        disk.create("/lake", None).unwrap();
+        disk.journal(u64::MAX);
+        let (crashes, calls, journal_is_stalled, unsynced_files, taken, violation) =
+            Default::default();
+        Self(Arc::new(Mutex::new(State {
+            system,
+            removed,
+            disk,
+            odds,
+            crashes,
+            calls,
+            journal_is_stalled,
+            unsynced_files,
+            taken,
+            violation,
+        })))
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap()
+    }
+
+    pub fn lacks(&self, rule: Rule) -> bool {
+        self.state().removed == Some(rule)
+    }
+
+    pub fn check(&self, holds: bool, violation: impl FnOnce() -> String) {
+        if !holds {
+            self.state().violation.get_or_insert_with(violation);
+        }
+    }
+
+    /// A failover's usual prelude, and the time in which others see what is going to be undone.
+    pub fn maybe_stall_journal(&self) {
+        let odds = self.state().odds.crash / 8;
+        if one_in(odds) && !std::mem::replace(&mut self.state().journal_is_stalled, true) {
+            let world = self.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(Duration::from_millis(fastrand::u64(..50))).await;
+                world.state().crash();
+            });
+        }
+    }
+
+    /// Mostly a moment, now and then long enough for others to commit several times.
+    pub async fn delay(&self) {
+        let longest = if one_in(self.state().odds.pause) {
+            fastrand::choice([20, 300]).unwrap()
+        } else {
+            1
+        };
+        if let millis @ 1.. = fastrand::u64(..=longest) {
+            tokio::time::sleep(Duration::from_millis(millis)).await;
+        }
+    }
+}
+
+impl State {
+    /// What the surroundings may do before any call.
+    pub fn disturb(&mut self) {
+        if one_in(self.odds.crash) {
+            self.crash();
+        }
+        if one_in(self.odds.user) && !self.journal_is_stalled && !self.disk.files(DATA).is_empty() {
+            self.take_published();
+        }
+    }
+
+    fn crash(&mut self) {
+        (self.crashes, self.journal_is_stalled) = (self.crashes + 1, false);
+        let is_posix = self.system == System::Posix;
+        self.unsynced_files
+            .drain(..)
+            .for_each(|file| self.disk.truncate(&file));
+        self.disk.crash(|| is_posix && fastrand::bool());
+    }
+
+    pub fn take_published(&mut self) {
+        for file in self.disk.files(DATA) {
+            let content = self.disk.read(&file).unwrap();
+            self.taken
+                .extend(str::from_utf8(&content).unwrap().lines().map(str::to_owned));
+        }
+        let _ = self.disk.delete_tree(DATA);
+        self.disk.journal(u64::MAX);
+    }
+}
+
+pub fn one_in(odds: u32) -> bool {
+    odds > 0 && fastrand::u32(..odds) == 0
+}

@@ -1,0 +1,147 @@
+//! Rows spread over buckets by their keys. What outgrows a small buffer goes to one temporary file.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use anyhow::Context;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::avro::binary::{Reader, put_bytes};
+
+pub const COUNT: usize = 256;
+const BUFFER_BYTES: usize = 32 << 10;
+/// A bucket that is still too large after this many rounds holds the history of one key, which cannot be spread.
+const ROUNDS: u64 = 3;
+
+pub struct Buckets {
+    round: u64,
+    buckets: Vec<Bucket>,
+    file: Option<File>,
+    file_length: u64,
+}
+
+/// Each row is its key and then its cells, both with their lengths. No row spans two extents.
+#[derive(Default)]
+struct Bucket {
+    extents: Vec<Range<u64>>,
+    buffer: Vec<u8>,
+}
+
+impl Buckets {
+    pub fn new() -> Self {
+        Self {
+            round: 1,
+            buckets: (0..COUNT).map(|_| Bucket::default()).collect(),
+            file: None,
+            file_length: 0,
+        }
+    }
+
+    pub fn push(&mut self, key: &[u8], cells: &[u8]) -> anyhow::Result<()> {
+        let index = xxh3_64_with_seed(key, self.round) as usize % COUNT;
+        if self.buckets[index].buffer.len() + key.len() + cells.len() > BUFFER_BYTES - 20 {
+            self.flush(index)
+                .context("cannot write a temporary file; make room, or set TMPDIR")?;
+        }
+        put_bytes(&mut self.buckets[index].buffer, key);
+        put_bytes(&mut self.buckets[index].buffer, cells);
+        Ok(())
+    }
+
+    fn flush(&mut self, index: usize) -> io::Result<()> {
+        let Bucket { extents, buffer } = &mut self.buckets[index];
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(tempfile::tempfile()?),
+        };
+        file.write_all(buffer)?;
+        extents.push(self.file_length..self.file_length + buffer.len() as u64);
+        self.file_length += buffer.len() as u64;
+        buffer.clear();
+        buffer.shrink_to(BUFFER_BYTES);
+        Ok(())
+    }
+
+    pub fn size(&self, index: usize) -> u64 {
+        let Bucket { extents, buffer } = &self.buckets[index];
+        extents
+            .iter()
+            .map(|extent| extent.end - extent.start)
+            .sum::<u64>()
+            + buffer.len() as u64
+    }
+
+    pub fn read(&self, index: usize) -> anyhow::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(self.size(index) as usize);
+        self.each_part(index, |part| {
+            bytes.extend_from_slice(part);
+            Ok(())
+        })?;
+        Ok(bytes)
+    }
+
+    pub fn can_spread(&self) -> bool {
+        self.round < ROUNDS
+    }
+
+    /// One bucket's rows, spread over buckets of their own.
+    pub fn spread(&self, index: usize) -> anyhow::Result<Self> {
+        let mut finer = Self {
+            round: self.round + 1,
+            ..Self::new()
+        };
+        self.each_part(index, |part| {
+            let mut reader = Reader(part);
+            while !reader.0.is_empty() {
+                finer.push(reader.bytes()?, reader.bytes()?)?;
+            }
+            Ok(())
+        })?;
+        Ok(finer)
+    }
+
+    fn each_part(
+        &self,
+        index: usize,
+        mut take: impl FnMut(&[u8]) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let (Bucket { extents, buffer }, mut part) = (&self.buckets[index], Vec::new());
+        for (extent, file) in extents.iter().zip(self.file.iter().cycle()) {
+            part.resize((extent.end - extent.start) as usize, 0);
+            file.read_exact_at(&mut part, extent.start)?;
+            take(&part)?;
+        }
+        take(buffer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_survive_spilling_and_spreading_with_their_keys_together() {
+        let mut buckets = Buckets::new();
+        for number in 0..3000u32 {
+            buckets
+                .push(&(number % 3).to_le_bytes(), &[7; 100])
+                .unwrap();
+        }
+        assert!(buckets.file.is_some());
+        let filled = |buckets: &Buckets| {
+            (0..COUNT)
+                .filter(|&index| buckets.size(index) > 0)
+                .collect::<Vec<_>>()
+        };
+        for index in filled(&buckets) {
+            let finer = buckets.spread(index).unwrap();
+            let [only] = filled(&finer)[..] else {
+                panic!("one key went to several buckets")
+            };
+            assert_eq!(finer.read(only).unwrap(), buckets.read(index).unwrap());
+            assert_eq!(finer.size(only), 1000 * 107);
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Where each topic stands, from its log and from Kafka.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::commit::Manifest;
+use crate::lake::{Lake, LogName, TableRecord};
+use crate::pipeline::{Pipeline, consume};
+use crate::source::kafka::{Point, by_topic};
+
+const LOGS_AT_ONCE: usize = 16;
+
+#[derive(Debug, Serialize)]
+pub struct TopicStatus {
+    pub pipeline: String,
+    pub topic: String,
+    /// Unknown without Kafka.
+    pub lag: Option<i64>,
+    pub last_commit: Option<Timestamp>,
+    pub watermark: Option<Timestamp>,
+    pub rows: u64,
+    pub dead_letters: u64,
+    pub files: u64,
+    /// What keeps the topic, or some of its partitions, from going on.
+    pub problem: Option<String>,
+    /// What only a person can decide about the tables that the topic feeds.
+    pub notices: Vec<String>,
+    pub partitions: Vec<PartitionStatus>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PartitionStatus {
+    pub partition: i64,
+    /// The first offset that is not in the lake.
+    pub committed: Option<i64>,
+    pub end: Option<i64>,
+    pub lag: Option<i64>,
+    pub watermark: Option<Timestamp>,
+}
+
+/// What the lake alone can tell.
+pub async fn of_lake(lake: &Lake, pipeline: &str) -> anyhow::Result<Vec<TopicStatus>> {
+    let logs = stream::iter(lake.topics(pipeline).await?).map(|topic| async move {
+        let manifest = lake
+            .peek(&LogName::Topic {
+                pipeline,
+                topic: &topic,
+            })
+            .await?;
+        anyhow::Ok(TopicStatus::new(pipeline, topic, manifest.as_ref()))
+    });
+    logs.buffered(LOGS_AT_ONCE).try_collect().await
+}
+
+pub async fn of_pipeline(pipeline: &Pipeline) -> anyhow::Result<Vec<TopicStatus>> {
+    let topics = &pipeline.topics().await?;
+    let mut names: BTreeSet<String> = pipeline
+        .lake
+        .topics(&pipeline.name)
+        .await?
+        .into_iter()
+        .collect();
+    names.extend(topics.keys().cloned());
+    let statuses = stream::iter(names).map(|topic| async move {
+        let manifest = pipeline.lake.peek(&pipeline.log_name(&topic)).await?;
+        let mut status = TopicStatus::new(&pipeline.name, topic, manifest.as_ref());
+        match topics.get(&status.topic) {
+            Some(partitions) => {
+                status
+                    .add_kafka(pipeline, partitions, manifest.as_ref())
+                    .await?
+            }
+            None => status.problem = Some("it is gone from Kafka, or from the settings".into()),
+        }
+        anyhow::Ok(status)
+    });
+    statuses.buffered(LOGS_AT_ONCE).try_collect().await
+}
+
+/// Adds the notices of each table to the topics that feed it. `lake_option` is how a command names this lake.
+pub async fn add_notices(
+    lake: &Lake,
+    lake_option: &str,
+    topics: &mut [TopicStatus],
+) -> anyhow::Result<()> {
+    let records = stream::iter(lake.table_names().await?)
+        .map(|name| async move { lake.describe(&name).await });
+    let mut records = records.buffered(LOGS_AT_ONCE);
+    while let Some(record) = records.try_next().await? {
+        let Some(TableRecord { table, feeds, .. }) = record else {
+            continue;
+        };
+        let (name, history) = (&table.name, &table.history);
+        let mut notices: Vec<String> = history
+            .possible_renames
+            .iter()
+            .map(|rename| rename.advice(name))
+            .collect();
+        if let Some(time) = history
+            .new_snapshot
+            .and_then(|order| Timestamp::from_millisecond(order / 1_000).ok())
+        {
+            notices.push(format!(
+                "table {name} has had a new snapshot. If it was of the whole table, then once it has ended, retire the \
+                 rows that it did not repeat: lakefeed retire {lake_option} --table {name} --before {time}"
+            ));
+        }
+        let feeds_it = |it: &TopicStatus| {
+            feeds
+                .iter()
+                .any(|feed| feed.pipeline == it.pipeline && feed.topic == it.topic)
+        };
+        topics
+            .iter_mut()
+            .filter(|topic| feeds_it(topic))
+            .for_each(|topic| topic.notices.extend(notices.clone()));
+    }
+    Ok(())
+}
+
+impl TopicStatus {
+    fn new(pipeline: &str, topic: String, manifest: Option<&Manifest>) -> Self {
+        let time = |millis: Option<i64>| Timestamp::from_millisecond(millis?).ok();
+        let totals = manifest.map(|manifest| manifest.totals).unwrap_or_default();
+        let partitions = manifest
+            .iter()
+            .flat_map(|manifest| &manifest.partitions)
+            .map(|(&partition, progress)| PartitionStatus {
+                partition,
+                committed: Some(progress.next),
+                end: None,
+                lag: None,
+                watermark: time(progress.watermark),
+            });
+        Self {
+            pipeline: pipeline.to_owned(),
+            topic,
+            lag: None,
+            last_commit: manifest.map(|manifest| manifest.committed_at),
+            watermark: time(manifest.and_then(Manifest::watermark)),
+            rows: totals.rows,
+            dead_letters: totals.dead_letters,
+            files: totals.files,
+            problem: manifest.and_then(recorded_pause),
+            notices: Vec::new(),
+            partitions: partitions.collect(),
+        }
+    }
+
+    async fn add_kafka(
+        &mut self,
+        pipeline: &Pipeline,
+        partitions: &BTreeSet<i32>,
+        manifest: Option<&Manifest>,
+    ) -> anyhow::Result<()> {
+        let asked = by_topic(&self.topic, partitions);
+        let earliest = pipeline
+            .cluster
+            .available_offsets(&asked, Point::Earliest)
+            .await?
+            .take(&self.topic);
+        let ends = pipeline
+            .cluster
+            .available_offsets(&asked, Point::Written)
+            .await?;
+        let outage = ends.outages().next().map(|(_, outage)| outage);
+        for (id, end) in ends.take(&self.topic) {
+            let partition = i64::from(id);
+            let index = self
+                .partitions
+                .binary_search_by_key(&partition, |status| status.partition)
+                .unwrap_or_else(|index| {
+                    self.partitions.insert(
+                        index,
+                        PartitionStatus {
+                            partition,
+                            committed: None,
+                            end: None,
+                            lag: None,
+                            watermark: None,
+                        },
+                    );
+                    index
+                });
+            let status = &mut self.partitions[index];
+            status.end = Some(end);
+            status.lag = status
+                .committed
+                .or(earliest.get(&id).copied())
+                .map(|next| (end - next).max(0));
+        }
+        self.lag = self
+            .partitions
+            .iter()
+            .filter_map(|status| status.lag)
+            .reduce(|sum, lag| sum + lag);
+        let verified = match manifest {
+            Some(manifest) => consume::verify(pipeline, &self.topic, partitions, manifest).await,
+            None => consume::verify_unread(pipeline, &self.topic, partitions).await,
+        };
+        let pause = verified
+            .err()
+            .map(|error| format!("{error:#}"))
+            .or(self.problem.take());
+        self.problem = pause
+            .into_iter()
+            .chain(outage)
+            .reduce(|pause, outage| format!("{pause}; and {outage}"));
+        Ok(())
+    }
+}
+
+/// What members have paused the topic for. It is still there if they have stopped.
+fn recorded_pause(manifest: &Manifest) -> Option<String> {
+    let pauses: BTreeSet<&str> = manifest
+        .partitions
+        .values()
+        .filter_map(|progress| progress.pause.as_deref())
+        .collect();
+    (!pauses.is_empty()).then(|| format!("paused: {}", Vec::from_iter(pauses).join("; ")))
+}

@@ -1,0 +1,103 @@
+//! Files and OData pages through the normalizer, into a stream, a file or a lake.
+
+mod engine;
+mod inputs;
+pub(super) mod landing;
+mod lines;
+pub(super) mod load;
+mod output;
+mod publish;
+mod tally;
+mod worker;
+
+use std::sync::Arc;
+
+use anyhow::Context;
+pub use engine::{Engine, Sink};
+pub use inputs::{Input, Inputs};
+pub use lines::Lines;
+pub use load::load;
+pub use output::OutputFile;
+pub use publish::write_file;
+pub use tally::{NOT_A_TABLE, Tally, counted};
+use tokio::runtime::Handle;
+
+use super::{Needs, StreamSettings, rules};
+use crate::error::ErrorKind;
+use crate::lake::Lake;
+use crate::source::registry::Registry;
+use crate::table::{Schema, Table};
+use crate::{lake, normalize};
+
+/// A stream's settings with all that they name, ready for a batch command.
+pub struct Setup {
+    pub stream: StreamSettings,
+    pub normalizing: normalize::Settings,
+    pub registry: Option<Arc<Registry>>,
+    pub runtime: Handle,
+}
+
+impl Setup {
+    pub fn new(
+        stream: StreamSettings,
+        registry: Option<Arc<Registry>>,
+        runtime: &Handle,
+    ) -> anyhow::Result<Self> {
+        let normalizing = runtime.block_on(rules::load(&stream, registry.as_deref()))?;
+        Ok(Self {
+            stream,
+            normalizing,
+            registry,
+            runtime: runtime.clone(),
+        })
+    }
+
+    /// An engine whose tables live as long as it does.
+    pub fn engine(&self) -> anyhow::Result<Engine> {
+        self.engine_with(Needs::in_memory(self.registry.clone()))
+    }
+
+    /// The table of a file without rows: the one that `schema` or an input's header declares.
+    pub fn table_without_rows(&self, engine: &Engine) -> Option<Arc<Table>> {
+        engine.last_table().or_else(|| {
+            let declared = self
+                .normalizing
+                .schema
+                .as_ref()
+                .or(engine.declared_schema())?;
+            let mut schema = Schema {
+                file_header: declared.file_header.clone(),
+                ..Schema::parse(&declared.text).ok()?
+            };
+            if self.normalizing.meta && !schema.has_meta() {
+                schema.add_meta();
+            }
+            Some(Arc::new(Table::new(schema.record.name.clone(), schema)))
+        })
+    }
+
+    /// The name that the table has in a lake.
+    pub fn table(&self) -> anyhow::Result<String> {
+        let rules = rules::compile(&self.stream, self.normalizing.clone())?;
+        rules
+            .table()
+            .map(str::to_owned)
+            .ok_or_else(|| ErrorKind::Usage.because("--table must be a name, not a template"))
+    }
+
+    pub(super) fn engine_in(&self, lake: &Lake) -> anyhow::Result<(Engine, lake::Tables)> {
+        let needs = Needs::in_lake(self.registry.clone(), lake, &self.stream, None);
+        let tables = needs.tables().cloned().context("the lake has no tables")?;
+        Ok((self.engine_with(needs)?, tables))
+    }
+
+    fn engine_with(&self, needs: Needs) -> anyhow::Result<Engine> {
+        let rules = rules::compile(&self.stream, self.normalizing.clone())?;
+        Ok(Engine::new(
+            &rules,
+            self.stream.input,
+            needs,
+            self.runtime.clone(),
+        ))
+    }
+}

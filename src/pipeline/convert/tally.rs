@@ -1,0 +1,116 @@
+//! What became of a run's messages.
+
+use std::fmt;
+
+use crate::error::ErrorKind;
+use crate::normalize::{Links, Rows, Skipped};
+
+pub const NOT_A_TABLE: &str = "the input is blank, so --complete would retire every key; an empty table is an Avro \
+                               file, an array or a page without rows";
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub rows: u64,
+    pub rejected: u64,
+    /// Heartbeats, transaction markers and schema changes.
+    pub skipped: u64,
+    pub cut_times: u64,
+    /// Whether the input was an OData page, an array or a container.
+    pub is_collection: bool,
+    /// The entities of OData pages that were not rejected, whether they gave a row or not.
+    pub entities: u64,
+    /// The last of each link that an OData page gave.
+    pub links: Links,
+    /// Whether the last message, or the last part of one, was rejected. A page may then have lost its links.
+    pub ends_rejected: Option<bool>,
+}
+
+impl Tally {
+    #[inline]
+    pub(super) fn count(&mut self, rows: &Rows) {
+        self.rows += rows.len() as u64;
+        self.skipped += u64::from(rows.skipped.is_some_and(|why| why != Skipped::Other));
+        self.cut_times += rows.cut_times;
+        self.is_collection |= rows.page_entities.is_some();
+        self.entities += rows.page_entities.unwrap_or(0);
+        self.ends_rejected = Some(false);
+        if rows.links != Links::default() {
+            self.add_links(rows.links.clone());
+        }
+    }
+
+    fn add_links(
+        &mut self,
+        Links {
+            next,
+            delta,
+            base,
+            count,
+        }: Links,
+    ) {
+        let old = std::mem::take(&mut self.links);
+        self.links = Links {
+            next: next.or(old.next),
+            delta: delta.or(old.delta),
+            base: base.or(old.base),
+            count: count.or(old.count),
+        };
+    }
+
+    /// Whether nothing came of the input but rejections, as when a download is an error page.
+    pub fn is_all_rejected(&self) -> bool {
+        self.rows == 0 && self.rejected > 0
+    }
+
+    /// Whether the input says what a table holds. A blank file, as a failed export leaves, does not say that it is empty.
+    pub fn shows_a_table(&self) -> bool {
+        self.rows > 0 || (self.is_collection && self.rejected == 0)
+    }
+
+    /// The error that tells a script about rejections.
+    pub fn verdict(&self) -> anyhow::Result<()> {
+        match self.rejected {
+            0 => Ok(()),
+            count if self.rows == 0 => Err(ErrorKind::Rejected.because(format_args!(
+                "rejected {}, and wrote no row",
+                counted(count, "message")
+            ))),
+            count => Err(ErrorKind::Rejected.because(format_args!(
+                "rejected {}; the rest is written",
+                counted(count, "message")
+            ))),
+        }
+    }
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.rejected += other.rejected;
+        self.skipped += other.skipped;
+        self.cut_times += other.cut_times;
+        self.is_collection |= other.is_collection;
+        self.entities += other.entities;
+        self.ends_rejected = other.ends_rejected.or(self.ends_rejected);
+        self.add_links(other.links);
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&counted(self.rows, "row"))?;
+        let extras = [
+            (self.rejected, "rejected"),
+            (self.skipped, "without a row"),
+            (self.cut_times, "times cut to their unit"),
+        ];
+        extras
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .try_for_each(|(count, what)| write!(f, ", {count} {what}"))
+    }
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

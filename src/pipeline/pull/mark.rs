@@ -1,0 +1,173 @@
+//! The highest value of the `--since` column.
+//!
+//! A row may appear later with that very value, so the next pull asks for it again, and leaves out the rows it has.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// Past this, rows with the highest value land again on the next pull, which leaves the current rows as they were.
+const MOST_ROWS: usize = 50_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    /// As standard JSON has it, without quotes.
+    pub value: String,
+    /// For each key that has landed with this value, its latest row; both as hashes.
+    rows: BTreeMap<u64, u64>,
+}
+
+pub struct Marks {
+    pub column: String,
+    compare: fn(&str, &str) -> Ordering,
+    /// For a time: anything after this is a mistake or a placeholder, and would hide all new rows if it became the mark.
+    ceiling: Option<String>,
+    /// Where the last finished pass got to.
+    floor: Option<Mark>,
+    pub highest: Option<Mark>,
+    /// Whether the service has sorted by the column, as far as this run has seen.
+    pub is_rising: bool,
+}
+
+impl Marks {
+    pub fn new(column: &str, edm: &str, floor: Option<Mark>, highest: Option<Mark>) -> Self {
+        let ceiling = edm
+            .contains("Date")
+            .then(|| (Timestamp::now() + SignedDuration::from_hours(24)).to_string());
+        let compare = comparison(edm);
+        let highest = highest.or_else(|| floor.clone());
+        Self {
+            column: column.to_owned(),
+            compare,
+            ceiling,
+            floor,
+            highest,
+            is_rising: true,
+        }
+    }
+
+    /// Takes a row's value and the hashes of its key and itself, and tells whether the row is new.
+    pub fn admit(&mut self, value: &str, key: u64, row: u64) -> bool {
+        if [&self.highest, &self.floor]
+            .into_iter()
+            .flatten()
+            .find_map(|mark| mark.rows.get(&key))
+            == Some(&row)
+        {
+            return false;
+        }
+        if self
+            .ceiling
+            .as_deref()
+            .is_some_and(|ceiling| value > ceiling)
+        {
+            return true;
+        }
+        match self
+            .highest
+            .as_mut()
+            .map(|mark| ((self.compare)(value, &mark.value), mark))
+        {
+            None | Some((Ordering::Greater, _)) => {
+                self.highest = Some(Mark {
+                    value: value.to_owned(),
+                    rows: [(key, row)].into(),
+                })
+            }
+            Some((Ordering::Equal, mark))
+                if mark.rows.len() < MOST_ROWS || mark.rows.contains_key(&key) =>
+            {
+                mark.rows.insert(key, row);
+            }
+            Some((Ordering::Equal, _)) => {}
+            Some((Ordering::Less, _)) => self.is_rising = false,
+        }
+        true
+    }
+}
+
+/// How a value of this type compares with the one that the service sent before it.
+pub fn comparison(edm: &str) -> fn(&str, &str) -> Ordering {
+    match edm {
+        _ if edm.contains("Date") => str::cmp,
+        // Only the service knows its collation, so the order that it sends is taken on trust.
+        "Edm.String" | "Edm.Guid" => |new, old| {
+            if new == old {
+                Ordering::Equal
+            } else {
+                Ordering::Greater
+            }
+        },
+        _ => compare_numbers,
+    }
+}
+
+/// Of decimal digits without an exponent, exactly.
+fn compare_numbers(a: &str, b: &str) -> Ordering {
+    fn size(text: &str) -> (usize, &str, &str) {
+        let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+        let whole = whole.trim_start_matches(['-', '0']);
+        (whole.len(), whole, fraction.trim_end_matches('0'))
+    }
+    match (a.starts_with('-'), b.starts_with('-')) {
+        (false, false) => size(a).cmp(&size(b)),
+        (true, true) => size(b).cmp(&size(a)),
+        (a_is_negative, b_is_negative) => b_is_negative.cmp(&a_is_negative),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_compare_by_value() {
+        let rising = [
+            "-10",
+            "-9.5",
+            "0",
+            "0.09",
+            "0.1",
+            "9",
+            "10",
+            "20240301101530.0000001",
+            "20240301101530.0000002",
+        ];
+        assert!(rising.is_sorted_by(|a, b| compare_numbers(a, b).is_lt()));
+        assert!(compare_numbers("1.50", "1.5").is_eq());
+    }
+
+    #[test]
+    fn a_row_that_changes_back_at_the_same_value_is_new() {
+        let mut mark = None;
+        for (row, is_new) in [(1, true), (2, true), (1, true), (1, false)] {
+            let mut marks = Marks::new("Day", "Edm.Date", mark, None);
+            assert_eq!(marks.admit("2024-03-01", 7, row), is_new);
+            mark = marks.highest;
+        }
+    }
+
+    #[test]
+    fn text_rises_in_the_order_of_the_service() {
+        let mut marks = Marks::new("Code", "Edm.String", None, None);
+        assert!(
+            ["a", "B", "c", "D"]
+                .into_iter()
+                .zip(0..)
+                .all(|(code, row)| marks.admit(code, row, row))
+        );
+        assert_eq!(marks.highest.unwrap().value, "D");
+    }
+
+    #[test]
+    fn a_time_in_the_far_future_lands_but_does_not_become_the_mark() {
+        let mut marks = Marks::new("Changed", "Edm.DateTimeOffset", None, None);
+        assert!(
+            marks.admit("2024-03-01T10:00:00.000Z", 1, 1)
+                && marks.admit("9999-12-31T00:00:00.000Z", 2, 2)
+        );
+        assert_eq!(marks.highest.unwrap().value, "2024-03-01T10:00:00.000Z");
+    }
+}

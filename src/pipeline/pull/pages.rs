@@ -1,0 +1,256 @@
+//! Takes the rows of a pull's pages, and leaves out those that have landed before.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use url::Url;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::cursor::Pass;
+use super::mark::{Mark, Marks, comparison};
+use super::order::SortProperty;
+use crate::avro::binary::Reader;
+use crate::lake::Tables;
+use crate::lake::format::{JsonPrinter, JsonStyle};
+use crate::normalize::{Message, Rejection, Row, Rows};
+use crate::pipeline::convert::Sink;
+use crate::pipeline::convert::landing::{Held, Landing};
+use crate::source::odata::expansion;
+use crate::table::Table;
+
+/// What one page has said.
+#[derive(Default)]
+pub struct Page {
+    pub next: Option<Url>,
+    pub delta: Option<Url>,
+    pub count: Option<u64>,
+    pub entities: u64,
+    /// A hash of its first row.
+    pub first_row: Option<u64>,
+    /// It starts with a row that was passed already, and none of it was taken.
+    pub is_repeat: bool,
+    /// How many of its rows were left out.
+    pub known_rows: u64,
+    /// The values that its last entity is sorted by, if they are all known.
+    pub last_values: Option<Vec<String>>,
+    /// Whether a row is below the one before it, in the first of those values.
+    pub is_unsorted: bool,
+    pub has_cut_times: bool,
+}
+
+pub struct Pages {
+    tables: Tables,
+    state: Mutex<State>,
+}
+
+/// Takes the rows of the page at `url`.
+pub struct PageSink<'a, F> {
+    pub pages: &'a Pages,
+    pub url: &'a Url,
+    /// Fetches the rest of an expanded collection.
+    pub fetch: F,
+}
+
+struct State {
+    landing: Landing,
+    marks: Option<Marks>,
+    order: Vec<SortProperty>,
+    printer: Option<(Arc<Table>, JsonPrinter)>,
+    text: Vec<u8>,
+    /// The hashes of rows that this page cannot start with, if the service has done as it was asked.
+    wrong_first_rows: [Option<u64>; 2],
+    page: Page,
+}
+
+impl Pages {
+    pub fn new(
+        landing: Landing,
+        tables: Tables,
+        marks: Option<Marks>,
+        order: Vec<SortProperty>,
+    ) -> Self {
+        let page = Page::default();
+        let state = State {
+            landing,
+            marks,
+            order,
+            printer: None,
+            text: Vec::new(),
+            wrong_first_rows: [None; 2],
+            page,
+        };
+        Self {
+            tables,
+            state: Mutex::new(state),
+        }
+    }
+
+    pub fn landing<T>(&self, act: impl FnOnce(&mut Landing) -> T) -> T {
+        act(&mut self.state.lock().landing)
+    }
+
+    pub fn mark(&self) -> Option<Mark> {
+        self.state.lock().marks.as_ref()?.highest.clone()
+    }
+
+    /// The highest value, if no lower one can follow.
+    pub fn rising_value(&self) -> Option<String> {
+        Some(
+            self.state
+                .lock()
+                .marks
+                .as_ref()
+                .filter(|marks| marks.is_rising)?
+                .highest
+                .as_ref()?
+                .value
+                .clone(),
+        )
+    }
+
+    pub fn start_page(&self, pass: &Pass) {
+        let (mut state, window) = (self.state.lock(), &pass.window);
+        state.wrong_first_rows = [
+            window.first_row.filter(|_| !pass.is_delta),
+            pass.first_row.filter(|_| window.after.is_some()),
+        ];
+        state.page = Page {
+            last_values: window.after.clone(),
+            ..Page::default()
+        };
+    }
+
+    /// What the page's rows have shown.
+    pub fn end_page(&self) -> Page {
+        let mut state = self.state.lock();
+        state.wrong_first_rows = [None; 2];
+        std::mem::take(&mut state.page)
+    }
+}
+
+impl<F: Fn(&Url) -> anyhow::Result<(Vec<u8>, Url)> + Sync> Sink for PageSink<'_, F> {
+    type Share = Held;
+
+    fn complete(&self, message: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
+        expansion::complete(message, self.url, &self.fetch)
+    }
+
+    fn add(&self, share: &mut Held, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
+        self.pages.add(share, rows)
+    }
+
+    fn reject(&self, share: &mut Held, message: &Message<'_>, place: &str, rejection: &Rejection) {
+        self.pages.reject(share, message, place, rejection);
+    }
+
+    fn accept(&self, share: Held) -> anyhow::Result<()> {
+        self.pages.accept(share)
+    }
+}
+
+impl Sink for Pages {
+    type Share = Held;
+
+    fn add(&self, share: &mut Held, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
+        share.add(&self.tables, rows)
+    }
+
+    fn reject(&self, share: &mut Held, message: &Message<'_>, place: &str, rejection: &Rejection) {
+        share.reject(message, place, rejection);
+    }
+
+    fn accept(&self, share: Held) -> anyhow::Result<()> {
+        let mut state = self.state.lock();
+        state.landing.reject(&share.letters)?;
+        for row in share.rows() {
+            if state.is_new(row)? {
+                state.landing.append(row)?;
+            } else {
+                state.page.known_rows += 1;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    /// A row's hash covers the names and values of its cells that are not null, so it outlives new columns.
+    fn is_new(&mut self, row: Row<'_>) -> anyhow::Result<bool> {
+        if self.page.is_repeat
+            || (self.marks.is_none() && self.order.is_empty() && self.page.first_row.is_some())
+        {
+            return Ok(!self.page.is_repeat);
+        }
+        let schema = &row.table.schema;
+        self.printer
+            .take_if(|(table, _)| !Arc::ptr_eq(table, row.table));
+        let (_, printer) = self.printer.get_or_insert_with(|| {
+            (
+                row.table.clone(),
+                JsonPrinter::new(&schema.record, JsonStyle::Standard),
+            )
+        });
+        let marked = self
+            .marks
+            .as_ref()
+            .and_then(|marks| schema.record.position(&marks.column));
+        let (mut reader, mut cell, mut key) = (Reader(row.bytes), None, None);
+        let mut sort_cells = vec![None; self.order.len()];
+        self.text.clear();
+        for (column, field) in schema.source_fields().iter().enumerate() {
+            let start = self.text.len();
+            printer.put_column(column, &mut reader, &mut self.text)?;
+            if &self.text[start..] == b"null" {
+                self.text.truncate(start);
+                continue;
+            }
+            if marked == Some(column) {
+                cell = Some(start..self.text.len());
+            }
+            if let Some(index) = self
+                .order
+                .iter()
+                .position(|property| property.column == field.name)
+            {
+                sort_cells[index] = Some(cell_value(&self.text[start..])?);
+            }
+            if row.table.key.contains(&field.name) {
+                key = Some(xxh3_64_with_seed(&self.text[start..], key.unwrap_or(0)));
+            }
+            self.text.extend_from_slice(field.name.as_bytes());
+        }
+        let hash = xxh3_64(&self.text);
+        self.note_sort_values(sort_cells.into_iter().collect());
+        if self.page.first_row.is_none() {
+            self.page.first_row = Some(hash);
+            self.page.is_repeat =
+                self.wrong_first_rows.contains(&Some(hash)) || self.page.is_unsorted;
+        }
+        if self.page.is_repeat {
+            return Ok(false);
+        }
+        let Some((marks, cell)) = self.marks.as_mut().zip(cell) else {
+            return Ok(true);
+        };
+        Ok(marks.admit(&cell_value(&self.text[cell])?, key.unwrap_or(hash), hash))
+    }
+
+    fn note_sort_values(&mut self, values: Option<Vec<String>>) {
+        let Some(first) = self.order.first() else {
+            return;
+        };
+        if let Some((new, old)) = values.as_ref().zip(self.page.last_values.as_ref()) {
+            self.page.is_unsorted |= comparison(&first.edm)(&new[0], &old[0]).is_lt();
+        }
+        self.page.last_values = values;
+    }
+}
+
+/// A printed cell without its quotes.
+fn cell_value(json: &[u8]) -> anyhow::Result<String> {
+    match json {
+        [b'"', ..] => serde_json::from_slice(json).context("a string did not print as one"),
+        number => Ok(String::from_utf8_lossy(number).into_owned()),
+    }
+}

@@ -1,0 +1,416 @@
+//! Which request a pull makes next.
+
+use std::io::Read;
+
+use anyhow::{Context, ensure};
+use jiff::tz::TimeZone;
+use reqwest::StatusCode;
+
+use super::PullOptions;
+use super::cursor::{Cursor, Pass, Window};
+use super::mark::{Mark, Marks};
+use super::order::{SortProperty, filter_after};
+use super::pages::Page;
+use crate::error::{ErrorKind, OrKind};
+use crate::normalize::Service;
+use crate::normalize::limits::MESSAGE_BYTES;
+use crate::pipeline::convert::Setup;
+use crate::source::odata::{Connection, Query, Request};
+use crate::table::same_ignoring_case;
+
+/// The most entities that a service is asked to put on a page of its own. Some, like SAP's ODP, page only if asked.
+const SERVICE_PAGE_SIZE: u64 = 5_000;
+
+pub struct Plan {
+    pub query: Query,
+    /// Pulls of the same rows share a cursor.
+    pub identity: String,
+    /// Unknown for a service without `$metadata`.
+    is_v4: Option<bool>,
+    counts: bool,
+    page_size: Option<u64>,
+    since: Option<Since>,
+    /// What the client's own pages are sorted by, if each can go on from the last entity of the one before.
+    pub order: Vec<SortProperty>,
+}
+
+struct Since {
+    property: SortProperty,
+    /// No two entities share a value.
+    is_key: bool,
+}
+
+impl Plan {
+    /// Fetches `$metadata` into `setup`, unless its settings name a copy.
+    pub fn new(
+        setup: &mut Setup,
+        connection: &Connection,
+        options: &PullOptions,
+    ) -> anyhow::Result<Self> {
+        let mut query = options.query.clone();
+        let identity = format!(
+            "{} since {}",
+            query.url(&Request::default()),
+            options.since.as_deref().unwrap_or_default()
+        );
+        if setup.normalizing.metadata.is_none() {
+            let fetched = setup.runtime.block_on(metadata(connection, &query));
+            setup.normalizing.metadata =
+                fetched.with_context(|| format!("the $metadata of {}", options.address))?;
+        }
+        let settings = &mut setup.normalizing;
+        let service = settings
+            .metadata
+            .as_deref()
+            .map(Service::parse)
+            .transpose()
+            .context("$metadata")
+            .or_kind(ErrorKind::Settings)?;
+        let set = settings
+            .entity_set
+            .clone()
+            .unwrap_or_else(|| query.entity_set());
+        let entity = service.as_ref().and_then(|service| service.of_set(&set));
+        settings.entity_set = Some(set.clone()).filter(|_| entity.is_some() || service.is_none());
+        let key = entity
+            .map_or(&settings.key[..], |entity| entity.key())
+            .to_vec();
+
+        let rule_of = |property: &str| {
+            settings
+                .columns
+                .iter()
+                .find(|(key, _)| same_ignoring_case(key, property))
+                .map(|(_, rule)| rule)
+        };
+        let zone = settings
+            .source_time_zone
+            .clone()
+            .map_or(TimeZone::UTC, |zone| zone.0);
+        let sort_property = |name: &str| {
+            let (name, edm) = entity?.property(name)?;
+            let column = rule_of(name)
+                .and_then(|rule| rule.name.clone())
+                .unwrap_or_else(|| name.into());
+            Some(SortProperty {
+                name: name.into(),
+                column,
+                edm: edm.into(),
+                zone: zone.clone(),
+            })
+        };
+
+        let since = options.since.as_ref().map(|name| {
+            ensure!(
+                entity.is_some(),
+                "--since needs $metadata with an entity set {set}; see `entity_set`"
+            );
+            let property = sort_property(name)
+                .with_context(|| format!("--since: {set} has no property {name}"))?;
+            ensure!(
+                query.order_by.is_none() && query.top.is_none(),
+                "--since goes with neither $orderby nor $top"
+            );
+            let name = &property.name;
+            ensure!(
+                rule_of(name).is_none_or(|rule| rule.drop != Some(true)),
+                "--since needs the column {name}, which `columns` drops"
+            );
+            let sample = if property.edm.ends_with("Date") {
+                "2000-01-01"
+            } else if property.is_time() {
+                "2000-01-01T00:00Z"
+            } else {
+                "0"
+            };
+            let since = Since {
+                is_key: key == [name.as_str()] && !property.is_time(),
+                property,
+            };
+            since.filter(sample, true)?;
+            Ok(since)
+        });
+        let since = since.transpose().or_kind(ErrorKind::Usage)?;
+
+        let marked = since.iter().map(|since| &since.property.name);
+        let needed: Vec<_> = marked
+            .chain(key.iter().filter(|name| {
+                since
+                    .as_ref()
+                    .is_none_or(|since| since.property.name != **name)
+            }))
+            .collect();
+        if !query.select.is_empty() && query.select != ["*"] {
+            let lacking: Vec<_> = needed
+                .iter()
+                .filter(|name| !query.select.contains(name))
+                .map(|&name| name.clone())
+                .collect();
+            query.select.extend(lacking);
+        }
+        // A filter is made from a row's cells, so they must hold the service's values unchanged.
+        let is_unchanged = |property: &SortProperty| {
+            settings.schema.is_none()
+                && rule_of(&property.name)
+                    .is_none_or(|rule| rule.drop != Some(true) && rule.ty.is_none())
+                && (property.edm != "Edm.DateTime" || settings.source_time_zone.is_none())
+        };
+        let order = needed
+            .iter()
+            .map(|name| sort_property(name).filter(is_unchanged))
+            .collect::<Option<Vec<_>>>();
+        let order = order
+            .filter(|_| options.page_size.is_some() && query.order_by.is_none() && !key.is_empty());
+        let order = order.unwrap_or_default();
+        if since.is_some() || (options.page_size.is_some() && query.order_by.is_none()) {
+            query.order_by = Some(
+                needed
+                    .iter()
+                    .map(|name| name.as_str())
+                    .collect::<Vec<_>>()
+                    .join(","),
+            );
+        }
+        let is_v4 = service.map(|service| service.is_v4());
+        Ok(Self {
+            query,
+            identity,
+            is_v4,
+            counts: true,
+            page_size: options.page_size,
+            since,
+            order,
+        })
+    }
+
+    /// Before v4, only Atom tells of deletes, and it says each value's type.
+    pub fn accept(&self) -> &'static str {
+        match self.is_v4 {
+            Some(true) => "application/json",
+            _ => "application/atom+xml, application/json;q=0.9",
+        }
+    }
+
+    /// A delta link covers only the request that it came with, so that must be for all rows.
+    pub fn tracks_changes(&self) -> bool {
+        self.since.is_none() && self.page_size.is_none() && self.query.top.is_none()
+    }
+
+    /// The `Prefer` header for the pages of `pass`.
+    pub fn preferences(&self, pass: &Pass) -> String {
+        let tracking = if self.tracks_changes() && !pass.cannot_track {
+            "odata.track-changes, "
+        } else {
+            ""
+        };
+        format!(
+            "{tracking}odata.maxpagesize={}",
+            self.page_size.unwrap_or(SERVICE_PAGE_SIZE)
+        )
+    }
+
+    pub fn marks(&self, floor: Option<Mark>, highest: Option<Mark>) -> Option<Marks> {
+        self.since
+            .as_ref()
+            .map(|since| Marks::new(&since.property.column, &since.property.edm, floor, highest))
+    }
+
+    pub fn first(&self, cursor: &Cursor, started: i64, complete: bool) -> anyhow::Result<Pass> {
+        if let Some(link) = &cursor.delta {
+            return Ok(Pass {
+                started,
+                is_delta: true,
+                next: link.clone(),
+                ..Pass::default()
+            });
+        }
+        let from = cursor.mark.as_ref().map(|mark| mark.value.clone());
+        let is_snapshot = complete && from.is_none();
+        let pass = Pass {
+            started,
+            is_snapshot,
+            window: Window {
+                from,
+                ..Window::default()
+            },
+            ..Pass::default()
+        };
+        Ok(Pass {
+            next: self.request(&pass)?,
+            ..pass
+        })
+    }
+
+    /// After a refusal, leaves out of the request a feature that the service may lack. False if there is none left.
+    pub fn ask_for_less(&mut self, pass: &mut Pass) -> anyhow::Result<bool> {
+        if pass.pages > 0 || pass.is_delta {
+            return self.stop_paging_by_key(pass);
+        }
+        // Tracking is worth more than a count, so it goes last, and the count is then tried again.
+        if !(std::mem::take(&mut self.counts) && self.is_v4.is_some()) {
+            if !self.tracks_changes() || pass.cannot_track {
+                return Ok(false);
+            }
+            (pass.cannot_track, self.counts) = (true, true);
+        }
+        pass.next = self.request(pass)?;
+        Ok(true)
+    }
+
+    /// Moves `pass` on to the page after `page`. False if there is none. No row to come is below `rising_value`.
+    pub fn advance(
+        &self,
+        pass: &mut Pass,
+        page: &Page,
+        rising_value: Option<&str>,
+    ) -> anyhow::Result<bool> {
+        if page.is_repeat {
+            let advice = "the service sends the same page again; if it does not know $skip, leave out --page-size";
+            ensure!(self.stop_paging_by_key(pass)?, advice);
+            return Ok(true);
+        }
+        let window = &mut pass.window;
+        let had_all_at_once =
+            window.from.is_none() && window.after.is_none() && Some(pass.received) == pass.count;
+        pass.may_have_gaps |= window.skip > 0 && !(had_all_at_once && page.entities == 0);
+        (window.received, window.first_row) = (window.received + page.entities, page.first_row);
+        (pass.pages, pass.received) = (pass.pages + 1, pass.received + page.entities);
+        pass.count = pass.count.or(page.count).filter(|_| !pass.is_delta);
+        (pass.first_row, pass.fallback) = (pass.first_row.or(page.first_row), None);
+        if self.query.top.is_some_and(|top| pass.received >= top) {
+            return Ok(false);
+        }
+
+        // From a time that was cut to its column's unit, the last row would come again. Only `--since` leaves it out.
+        let would_repeat = page.has_cut_times
+            && self.since.is_none()
+            && self.order.iter().any(SortProperty::is_time);
+        let stands_still = page.last_values.is_some() && page.last_values == window.after;
+        pass.cannot_page_by_key |= page.is_unsorted || would_repeat || stands_still;
+        let is_usable = |values: &Vec<String>| filter_after(&self.order, values, true).is_ok();
+        let after = page
+            .last_values
+            .clone()
+            .filter(|values| !pass.cannot_page_by_key && is_usable(values));
+        if let Some(next) = page.next.as_ref().filter(|_| after.is_none()) {
+            pass.next = next.to_string();
+            return Ok(true);
+        }
+        // A service may send fewer rows than asked for, so only an empty answer is the end.
+        if self.page_size.is_none() || pass.is_delta || window.received == 0 {
+            return Ok(false);
+        }
+        // Going on from a value loses nothing when rows move or go meanwhile, as skipping does.
+        let without_key = match rising_value.filter(|&value| Some(value) != window.from.as_deref())
+        {
+            Some(value) => Window {
+                from: Some(value.to_owned()),
+                ..Window::default()
+            },
+            None => Window {
+                skip: window.skip + window.received,
+                received: 0,
+                ..window.clone()
+            },
+        };
+        (*window, pass.fallback) = match after {
+            Some(_) => (
+                Window {
+                    after,
+                    skip: 0,
+                    received: 0,
+                    ..window.clone()
+                },
+                Some(without_key),
+            ),
+            None => (without_key, None),
+        };
+        pass.next = self.request(pass)?;
+        Ok(true)
+    }
+
+    /// For a service that has refused or ignored a filter on the key. False if the last request had none.
+    fn stop_paging_by_key(&self, pass: &mut Pass) -> anyhow::Result<bool> {
+        let Some(fallback) = pass.fallback.take() else {
+            return Ok(false);
+        };
+        (pass.window, pass.cannot_page_by_key) = (fallback, true);
+        pass.next = self.request(pass)?;
+        Ok(true)
+    }
+
+    /// Whether a finished pass has as many entities as the service counted.
+    pub fn has_all(&self, pass: &Pass) -> anyhow::Result<bool> {
+        let (count, received) = (
+            pass.count
+                .unwrap_or(0)
+                .min(self.query.top.unwrap_or(u64::MAX)),
+            pass.received,
+        );
+        if received < count {
+            let shortfall = format!("the service counted {count} entities and sent {received}");
+            ensure!(
+                pass.pages > 1,
+                "{shortfall}, with no link to the rest; page through them with --page-size {}",
+                received.max(1)
+            );
+            tracing::warn!("{shortfall}; it may have changed meanwhile");
+        }
+        Ok(received >= count)
+    }
+
+    fn request(&self, pass: &Pass) -> anyhow::Result<String> {
+        let (window, is_v4) = (&pass.window, self.is_v4 == Some(true));
+        let filter = match (
+            &window.after,
+            self.since.as_ref().zip(window.from.as_deref()),
+        ) {
+            (Some(values), _) => Some(filter_after(&self.order, values, is_v4)?),
+            (None, Some((since, value))) => Some(since.filter(value, is_v4)?),
+            (None, None) => None,
+        };
+        let left = self.query.top.map(|top| top.saturating_sub(pass.received));
+        let count = self.is_v4.map(|is_v4| {
+            if is_v4 {
+                "$count=true"
+            } else {
+                "$inlinecount=allpages"
+            }
+        });
+        let request = Request {
+            filter,
+            top: self.page_size.into_iter().chain(left).min(),
+            skip: window.skip,
+            count: count.filter(|_| self.counts && pass.pages == 0),
+        };
+        Ok(self.query.url(&request).into())
+    }
+}
+
+impl Since {
+    fn filter(&self, value: &str, is_v4: bool) -> anyhow::Result<String> {
+        self.property
+            .compared(if self.is_key { "gt" } else { "ge" }, value, is_v4)
+            .context("--since")
+    }
+}
+
+async fn metadata(connection: &Connection, query: &Query) -> anyhow::Result<Option<Vec<u8>>> {
+    match connection
+        .fetch(&query.metadata_url(), "application/xml", None)
+        .await
+    {
+        Ok((body, _)) => {
+            let mut bytes = Vec::new();
+            body.take(MESSAGE_BYTES as u64).read_to_end(&mut bytes)?;
+            Ok(Some(bytes))
+        }
+        Err(error) if super::status(&error) == Some(StatusCode::NOT_FOUND) => {
+            tracing::warn!(
+                "the service has no $metadata, so types and keys come from its pages alone"
+            );
+            Ok(None)
+        }
+        Err(error) => Err(error),
+    }
+}
