@@ -11,7 +11,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,targe
 # Not a static image: the HDFS client loads the system's GSSAPI library when it meets Kerberos.
 FROM debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates libgssapi-krb5-2 libsasl2-modules-gssapi-mit krb5-user \
+    && apt-get install -y --no-install-recommends ca-certificates libssl3 libgssapi-krb5-2 libsasl2-modules-gssapi-mit krb5-user \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --create-home --shell /usr/sbin/nologin lakefeed
 COPY --from=build /out/bin/lakefeed /usr/local/bin/

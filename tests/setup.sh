@@ -28,7 +28,7 @@ jdk17() {
 
 install_system_packages() {
     local missing=() as_root=()
-    { has cc && has c++ && has make && has perl; } || missing+=(build-essential)
+    { has cc && has c++ && has make; } || missing+=(build-essential)
     jdk17 >/dev/null || missing+=(openjdk-17-jdk-headless)
     has flock || missing+=(util-linux)
     python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)

@@ -75,7 +75,7 @@ class Debezium:
             "slot.name": prefix,
         }
         name = f"{prefix}_{database.info.port}"
-        self._start(name, _common(prefix, schemas) | config | (settings or {}))
+        self.start_connector(name, _common(prefix, schemas) | config | (settings or {}))
         streaming = "SELECT FROM pg_replication_slots JOIN pg_stat_replication ON pid = active_pid"
         streaming += " WHERE slot_name = %s AND state = 'streaming'"
         self.wait_until(name, lambda: database.execute(streaming, [prefix]).rowcount, "Debezium's snapshot")
@@ -104,7 +104,7 @@ class Debezium:
             "bigint.unsigned.handling.mode": "precise",
             "enable.time.adjuster": False,
         }
-        self._start(prefix, _common(prefix, schemas=True) | config | (settings or {}))
+        self.start_connector(prefix, _common(prefix, schemas=True) | config | (settings or {}))
 
         def write_mark(mark: str) -> None:
             database.execute("INSERT INTO marks VALUES (%s)", [mark])
@@ -121,7 +121,7 @@ class Debezium:
             "mongodb.connection.string": f"{server.url}/?replicaSet=rs0",
             "database.include.list": database.name,
         }
-        self._start(prefix, _common(prefix, schemas) | config | (settings or {}))
+        self.start_connector(prefix, _common(prefix, schemas) | config | (settings or {}))
 
         def write_mark(mark: str) -> None:
             database["marks"].insert_one({"_id": mark})
@@ -136,7 +136,7 @@ class Debezium:
         for name in list(self.connectors):
             self.stop_connector(name)
 
-    def _start(self, name: str, config: Settings) -> None:
+    def start_connector(self, name: str, config: Settings) -> None:
         reply = self.session.put(f"{self.url}/connectors/{name}/config", json=config, timeout=120)
         if not reply.ok:
             raise RuntimeError(f"Kafka Connect refused the connector: {reply.text}")
