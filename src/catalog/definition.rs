@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::lake::format::Format;
 use crate::lake::{DEAD_LETTERS, Lake, TableRecord, hashed_name};
 use crate::storage::{Location, found};
-use crate::table::{Audience, Meta, Schema, Shown};
+use crate::table::{Audience, Meta, Schema, ShownSchema};
 
 /// Marks a table or view as lakefeed's, and holds the location of the table's files.
 pub const OWNER_PROPERTY: &str = "lakefeed.location";
@@ -94,7 +94,7 @@ impl Definition {
             };
             definition.properties.insert(property.into(), value);
         }
-        let shown = Shown::of(&schema);
+        let shown = ShownSchema::of(&schema);
         let files = sql::qualified(database, &declared);
         let (query, columns) = typed::query(
             &files,

@@ -6,7 +6,7 @@ use super::{Dialect, sql};
 use crate::avro::binary::Reader;
 use crate::lake::format::Encoding;
 use crate::normalize::TextCoercer;
-use crate::table::{Basis, Field, Meta, Shown, Slot, Type, Unit};
+use crate::table::{Basis, Field, Meta, ShownSchema, Slot, Type, Unit};
 
 /// The name within the query of the fields that a row does not tell. No column's name has a space.
 const UNKNOWN: &str = "v.`meta unknown`";
@@ -21,7 +21,7 @@ struct Stored<'a> {
 /// `table` is the quoted name of the table of files, and `keys` are its partition columns.
 pub fn query(
     table: &str,
-    shown: &Shown,
+    shown: &ShownSchema,
     keys: &[String],
     encoding: Encoding,
     dialect: Dialect,
@@ -95,7 +95,7 @@ fn later_fields(stored: &[Stored<'_>], version: &str, dialect: Dialect) -> Strin
 }
 
 /// From the names of unknown fields to those of unknown columns. A column is unknown if all its fields are.
-fn missing(shown: &Shown) -> String {
+fn missing(shown: &ShownSchema) -> String {
     let (mut replaced, mut names) = (Vec::new(), Vec::new());
     for (column, sources) in shown.schema.source_fields().iter().zip(&shown.sources) {
         let fields: Vec<&str> = sources

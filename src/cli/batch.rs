@@ -10,7 +10,7 @@ use crate::catalog::{Follower, Scope};
 use crate::config::Config;
 use crate::error::{ErrorKind, OrKind};
 use crate::lake::Lake;
-use crate::normalize::Input;
+use crate::normalize::InputKind;
 use crate::pipeline::convert::Setup;
 use crate::source::http::Address;
 use crate::source::registry::Registry;
@@ -45,7 +45,7 @@ impl StreamArgs {
     pub fn setup(
         &self,
         config: Option<&Config>,
-        input: Option<Input>,
+        input: Option<InputKind>,
         runtime: &Handle,
     ) -> anyhow::Result<Setup> {
         let stream = config::stream(config, self.table.as_deref(), input, &self.sets)?;

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::batch::{StreamArgs, register};
 use crate::error::{ErrorKind, OrKind};
 use crate::lake::format::{Codec, Encoding, Format};
-use crate::normalize::Input;
+use crate::normalize::InputKind;
 use crate::pipeline::convert::{Engine, Inputs, Lines, OutputFile, Sink, Tally, counted};
 use crate::pipeline::{StreamSettings, convert};
 use crate::storage::Location;
@@ -29,7 +29,7 @@ pub struct Args {
     files: Vec<String>,
     /// What wrote the files; `records` is plain rows, such as Sqoop's
     #[arg(long, value_enum, ignore_case = true, value_name = "KIND")]
-    input: Option<Input>,
+    input: Option<InputKind>,
     /// Write one file, ending in .avro, .json, .json.gz or .json.zst
     #[arg(short, long, value_name = "FILE", conflicts_with = "lake")]
     out: Option<String>,
@@ -170,5 +170,15 @@ fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
         Ok(time)
     } else {
         Err("that time is in the future")
+    }
+}
+
+impl clap::ValueEnum for InputKind {
+    fn value_variants<'a>() -> &'a [Self] {
+        <Self as strum::VariantArray>::VARIANTS
+    }
+
+    fn to_possible_value(&self) -> Option<clap::builder::PossibleValue> {
+        Some(<&str>::from(self).into())
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::error::{ErrorKind, OrKind};
 use crate::lake::format::Format;
-use crate::normalize::Input;
+use crate::normalize::InputKind;
 use crate::pipeline::convert;
 use crate::pipeline::convert::{Inputs, OutputFile, Setup};
 use crate::storage::{HdfsSettings, Location};
@@ -33,7 +33,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let (runtime, hdfs) = (super::runtime()?, HdfsSettings::default());
     let sets = [vec!["meta=false".to_owned()], args.sets].concat();
     let setup = Setup::new(
-        crate::config::stream(None, None, Some(Input::OData), &sets)?,
+        crate::config::stream(None, None, Some(InputKind::OData), &sets)?,
         None,
         runtime.handle(),
     )?;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::batch::{StreamArgs, register};
 use crate::error::{ErrorKind, OrKind};
-use crate::normalize::Input;
+use crate::normalize::InputKind;
 use crate::pipeline::pull::PullOptions;
 use crate::source::Secret;
 use crate::source::http::{Access, Address};
@@ -77,7 +77,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     })?;
     let setup = args
         .stream
-        .setup(config.as_ref(), Some(Input::OData), runtime.handle())?;
+        .setup(config.as_ref(), Some(InputKind::OData), runtime.handle())?;
     if args.complete && (query.top.is_some() || !setup.normalizing.meta) {
         return Err(ErrorKind::Usage.because(
             "--complete needs the whole set and the meta columns: no $top or `meta = false`",

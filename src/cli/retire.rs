@@ -11,7 +11,7 @@ use super::report::Report;
 use crate::config;
 use crate::config::Config;
 use crate::error::ErrorKind;
-use crate::normalize::Input;
+use crate::normalize::InputKind;
 use crate::pipeline::convert::{Setup, counted};
 use crate::pipeline::retire::Retirement;
 
@@ -49,7 +49,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         ErrorKind::Usage.because("the settings name no lake; give one with --lake")
     })?;
     // A truncate has no columns, so none of a stream's keys bear on it.
-    let stream = config::stream(None, Some(&args.table), Some(Input::Records), &[])?;
+    let stream = config::stream(None, Some(&args.table), Some(InputKind::Records), &[])?;
     let setup = Setup::new(stream, None, runtime.handle())?;
     let plan = Retirement::plan(&setup, &lake, args.before)?;
     let (all, older) = (counted(plan.rows.all, "current row"), plan.rows.older);

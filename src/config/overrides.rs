@@ -1,6 +1,5 @@
 //! A stream's keys from the command line, on top of a configured stream's.
 
-use clap::ValueEnum;
 use serde::Deserialize;
 use toml::{Table, Value};
 use wildmatch::WildMatch;
@@ -8,7 +7,7 @@ use wildmatch::WildMatch;
 use super::Config;
 use super::document::Document;
 use crate::error::ErrorKind;
-use crate::normalize::Input;
+use crate::normalize::InputKind;
 use crate::pipeline::StreamSettings;
 
 /// The stream for a batch command. `table` picks the stream of `config` whose keys are borrowed, and names the table.
@@ -16,7 +15,7 @@ use crate::pipeline::StreamSettings;
 pub fn stream(
     config: Option<&Config>,
     table: Option<&str>,
-    input: Option<Input>,
+    input: Option<InputKind>,
     sets: &[String],
 ) -> anyhow::Result<StreamSettings> {
     let mut keys = config
@@ -26,8 +25,8 @@ pub fn stream(
     if let Some(table) = table {
         keys.insert("table".into(), table.into());
     }
-    if let Some(name) = input.and_then(|input| input.to_possible_value()) {
-        keys.insert("input".into(), name.get_name().into());
+    if let Some(name) = input.map(<&str>::from) {
+        keys.insert("input".into(), name.into());
     }
     for set in sets {
         let (key, value) = set.split_once('=').ok_or_else(|| {

@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use super::*;
 use crate::error::ErrorKind;
 use crate::lake::format::Format;
-use crate::normalize::Input;
+use crate::normalize::InputKind;
 
 const SHOP: &str = "name = 'shop'
 [kafka]
@@ -157,7 +157,7 @@ fn set_goes_on_top_of_the_stream_that_feeds_the_table() {
     assert_eq!(
         (parts.input, parts.format, parts.key),
         (
-            Input::OData,
+            InputKind::OData,
             Some(Format::Json),
             vec!["a".into(), "b".into()]
         )
@@ -170,16 +170,22 @@ fn set_goes_on_top_of_the_stream_that_feeds_the_table() {
     let orders = stream(
         Some(&config),
         Some("shop_orders"),
-        Some(Input::Records),
+        Some(InputKind::Records),
         &[],
     )
     .unwrap();
     assert_eq!(
         (orders.input, orders.table.as_deref()),
-        (Input::Records, Some("shop_orders"))
+        (InputKind::Records, Some("shop_orders"))
     );
     assert!(stream(Some(&config), Some("nothing"), None, &[]).is_err());
-    let misspelt = stream(None, None, Some(Input::Records), &["fromat=json".into()]).unwrap_err();
+    let misspelt = stream(
+        None,
+        None,
+        Some(InputKind::Records),
+        &["fromat=json".into()],
+    )
+    .unwrap_err();
     assert_eq!(
         misspelt.to_string(),
         "--set: fromat: unknown key `fromat`; did you mean `format`?"

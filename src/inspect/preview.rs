@@ -10,7 +10,7 @@ use crate::avro::binary::Reader;
 use crate::error::ErrorKind;
 use crate::lake::Layout;
 use crate::lake::format::{JsonPrinter, JsonStyle};
-use crate::normalize::{Input, Message, Row, Rows};
+use crate::normalize::{EncodedRow, InputKind, Message, Rows};
 use crate::pipeline::reread::{Rereader, Stretch};
 use crate::pipeline::{Pipeline, StreamSettings, Verdict, consume};
 use crate::source::kafka::{Partitions, Point};
@@ -63,9 +63,9 @@ pub async fn preview(
             .map(|index| &pipeline.streams[index])
     };
     // Qlik's metadata may be on any topic of its stream, so each is read once before.
-    let of_qlik = topics
-        .iter()
-        .filter(|(topic, _)| stream_of(topic).is_some_and(|stream| stream.input == Input::Qlik));
+    let of_qlik = topics.iter().filter(|(topic, _)| {
+        stream_of(topic).is_some_and(|stream| stream.input == InputKind::Qlik)
+    });
     for (topic, partitions) in of_qlik {
         skim(pipeline, &mut reader, topic, partitions, sample).await?;
     }
@@ -287,7 +287,12 @@ impl TopicPreview {
         Ok(None)
     }
 
-    fn add(&mut self, row: &Row<'_>, rows: &Rows, stream: &StreamSettings) -> anyhow::Result<()> {
+    fn add(
+        &mut self,
+        row: &EncodedRow<'_>,
+        rows: &Rows,
+        stream: &StreamSettings,
+    ) -> anyhow::Result<()> {
         let table = self
             .tables
             .entry(row.table.name.clone())
@@ -308,14 +313,14 @@ impl TopicPreview {
                 .samples
                 .push((row.table.clone(), row.bytes.to_vec(), row.time));
         }
-        if matches!(stream.input, Input::Debezium | Input::Records) {
+        if matches!(stream.input, InputKind::Debezium | InputKind::Records) {
             let values: serde_json::Map<_, _> =
                 serde_json::from_slice(&json_line(row.table, row.bytes)?)?;
             // Among records, only Debezium's flattened rows have other operations.
             let has_operation = values
                 .get("meta_op")
                 .is_some_and(|op| op != "upsert" && op != "delete");
-            table.values.is_from_debezium |= stream.input == Input::Debezium || has_operation;
+            table.values.is_from_debezium |= stream.input == InputKind::Debezium || has_operation;
             table.values.is_from_mysql |=
                 !rows.connector.name.is_empty() && rows.connector.database.is_empty();
             table.values.add(values);
@@ -336,7 +341,7 @@ impl TablePreview {
     fn render(&mut self, layout: &Layout) -> anyhow::Result<Vec<String>> {
         let mut rejections = Vec::new();
         for (table, bytes, time) in &self.samples {
-            match layout.directory(&Row {
+            match layout.directory(&EncodedRow {
                 table,
                 bytes,
                 time: *time,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Lake, hashed_name, state_name, stored};
 use crate::error::Result;
-use crate::normalize::{Fact, Metadata};
+use crate::normalize::{Fact, QlikMetadata};
 use crate::storage::{Access, Content, Location, found};
 
 const FORMAT_VERSION: u32 = 1;
@@ -15,12 +15,12 @@ const FORMAT_VERSION: u32 = 1;
 struct Kept {
     version: u32,
     #[serde(flatten)]
-    metadata: Arc<Metadata>,
+    metadata: Arc<QlikMetadata>,
 }
 
 impl Lake {
-    /// Meets `Need::Remember`. The metadata is durable on return, so its offset may be committed.
-    pub async fn remember(&self, pipeline: &str, metadata: &Arc<Metadata>) -> Result<Fact> {
+    /// Meets `Need::StoreQlikMetadata`. The metadata is durable on return, so its offset may be committed.
+    pub async fn remember(&self, pipeline: &str, metadata: &Arc<QlikMetadata>) -> Result<Fact> {
         let directory = self.metadata_directory(pipeline);
         directory.make_directories(&Access::default()).await?;
         for key in &metadata.keys {
@@ -33,18 +33,18 @@ impl Lake {
             draft.rename(&file_for(&directory, key)).await?;
         }
         directory.sync_directory().await?;
-        Ok(Fact::Metadata(metadata.clone()))
+        Ok(Fact::QlikMetadata(metadata.clone()))
     }
 
-    /// Meets `Need::Metadata`.
+    /// Meets `Need::QlikMetadata`.
     pub async fn recall(&self, pipeline: &str, key: &str) -> Result<Fact> {
         let file = file_for(&self.metadata_directory(pipeline), key);
         let Some(bytes) = found(file.read().await)? else {
-            return Ok(Fact::NoMetadata(key.to_owned()));
+            return Ok(Fact::NoQlikMetadata(key.to_owned()));
         };
         let Kept { metadata, .. } = stored::parse(&bytes, FORMAT_VERSION, &file)?;
         // Its other keys may have later metadata by now.
-        Ok(Fact::Metadata(Arc::new(Metadata {
+        Ok(Fact::QlikMetadata(Arc::new(QlikMetadata {
             keys: vec![key.to_owned()],
             ..Arc::unwrap_or_clone(metadata)
         })))

@@ -12,7 +12,9 @@ use super::format::Format;
 use super::*;
 use crate::commit::{Outcome, Span, Totals};
 use crate::error::ErrorKind;
-use crate::normalize::{Input, Message, Need, Normalizer, Reason, Rejection, Rules, Stop};
+use crate::normalize::{
+    InputKind, Message, Need, NormalizeError, Normalizer, Reason, Rejection, Rules,
+};
 use crate::{normalize, storage};
 
 const HOUR: i64 = 3_600_000;
@@ -119,7 +121,7 @@ impl Writer {
     fn new(tables: &Tables) -> Self {
         let settings = normalize::Settings {
             table: Some("t".into()),
-            ..normalize::Settings::new(Input::Records)
+            ..normalize::Settings::new(InputKind::Records)
         };
         let normalizer = Normalizer::new(Arc::new(Rules::new(settings).unwrap()));
         Self {
@@ -143,8 +145,8 @@ impl Writer {
                 .map_err(|stop| *stop)
             {
                 Ok(rows) => return self.open.append(rows),
-                Err(Stop::Need(Need::Table(name))) => self.tables.table(&name).await?,
-                Err(Stop::Need(Need::Growth { from, to })) => {
+                Err(NormalizeError::Need(Need::Table(name))) => self.tables.table(&name).await?,
+                Err(NormalizeError::Need(Need::Growth { from, to })) => {
                     self.tables.grow(from.as_ref(), &to).await?
                 }
                 Err(stop) => panic!("{stop:?}"),
@@ -538,14 +540,14 @@ async fn later_metadata_replaces_earlier_under_its_own_keys() {
         directory: _kept,
     } = Fixture::new();
     for (keys, json) in [(["orders", "v1"], "1"), (["orders", "v2"], "2")] {
-        let metadata = normalize::Metadata {
+        let metadata = normalize::QlikMetadata {
             keys: keys.map(String::from).into(),
             json: json.into(),
         };
         lake.remember("p", &Arc::new(metadata)).await.unwrap();
     }
     let recall = async |key| match lake.recall("p", key).await.unwrap() {
-        normalize::Fact::Metadata(metadata) => Some(metadata.json.clone()),
+        normalize::Fact::QlikMetadata(metadata) => Some(metadata.json.clone()),
         _ => None,
     };
     assert_eq!(

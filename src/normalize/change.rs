@@ -2,13 +2,13 @@
 
 use bumpalo::Bump;
 
-use super::coerce::Dialect;
+use super::coerce::ValueDialect;
 use super::decoder::{Decoder, Each, Payload};
 use super::encoding::Encoding;
 use super::framing::Framing;
 use super::limits::Allowance;
 use super::syntax::{Node, WriterSchema};
-use super::{Input, Message, Outcome, Part, Rules, Stop};
+use super::{InputKind, Message, NormalizeError, Part, Result, Rules};
 
 /// What stays the same while one message is read.
 #[derive(Clone, Copy)]
@@ -39,7 +39,7 @@ pub struct Change<'a, 'e> {
     pub before: Before<'a>,
     /// What the source declares of the image's members.
     pub encoding: &'e Encoding,
-    pub dialect: &'static Dialect,
+    pub dialect: &'static ValueDialect,
     pub key: KeyNames<'a>,
     pub time: Option<i64>,
     /// When the producer sent it, by the producer's own word, in epoch microseconds.
@@ -160,11 +160,11 @@ impl<'a, 'e> Change<'a, 'e> {
     }
 }
 
-static PLAIN: Dialect = Dialect::PLAIN;
+static PLAIN: ValueDialect = ValueDialect::PLAIN;
 
 impl<'a> Context<'a> {
     /// Calls `each` with the Kafka key, if there is one.
-    pub fn key(&self, each: Each<'a, '_>) -> Outcome<()> {
+    pub fn key(&self, each: Each<'a, '_>) -> Result<()> {
         let Some(key) = self.message.key else {
             return Ok(());
         };
@@ -174,7 +174,7 @@ impl<'a> Context<'a> {
 
     /// `bytes` are that part of the message.
     #[inline]
-    pub fn payload(&self, part: Part, bytes: &'a [u8]) -> Outcome<Payload<'a>> {
+    pub fn payload(&self, part: Part, bytes: &'a [u8]) -> Result<Payload<'a>> {
         Ok(Payload {
             bytes,
             framing: Framing::of(self.message, part, bytes)?,
@@ -184,7 +184,7 @@ impl<'a> Context<'a> {
     }
 
     /// As `key`, for a caller that can do without one. Keys are often plain text or binary numbers, which name nothing.
-    pub fn key_if_readable(&self, each: Each<'a, '_>) -> Outcome<()> {
+    pub fn key_if_readable(&self, each: Each<'a, '_>) -> Result<()> {
         let has_schema = |part, bytes: Option<&'a [u8]>| {
             bytes.map(|bytes| {
                 matches!(
@@ -194,7 +194,7 @@ impl<'a> Context<'a> {
             })
         };
         // A binary number may look like a schema's id. Beside a value that has none, only Debezium's key can be one.
-        if self.rules.input != Input::Debezium
+        if self.rules.input != InputKind::Debezium
             && (
                 has_schema(Part::Key, self.message.key),
                 has_schema(Part::Value, self.message.value),
@@ -203,7 +203,7 @@ impl<'a> Context<'a> {
             return Ok(());
         }
         match self.key(each) {
-            Err(stop) if matches!(*stop, Stop::Need(_)) => Err(stop),
+            Err(stop) if matches!(*stop, NormalizeError::Need(_)) => Err(stop),
             _ => Ok(()),
         }
     }
@@ -211,8 +211,8 @@ impl<'a> Context<'a> {
     /// The key columns in a Kafka key, without what Maxwell and SAP add to them.
     pub fn key_columns(&self, key: Node<'a>) -> Node<'a> {
         let column = |member: Node<'a>| match (member.key(), self.rules.input) {
-            (name, Input::Maxwell) => Some((name.strip_prefix("pk.")?, member)),
-            (name, Input::OData) if super::envelope::is_change_marker(name) => None,
+            (name, InputKind::Maxwell) => Some((name.strip_prefix("pk.")?, member)),
+            (name, InputKind::OData) if super::envelope::is_change_marker(name) => None,
             (name, _) => Some((name, member)),
         };
         Node::object(
@@ -226,7 +226,7 @@ impl<'a> Context<'a> {
 }
 
 impl KeyNames<'_> {
-    pub fn resolve(self, context: &Context<'_>) -> Outcome<Vec<String>> {
+    pub fn resolve(self, context: &Context<'_>) -> Result<Vec<String>> {
         let mut names = Vec::new();
         match self {
             Self::Unknown => {}

@@ -11,7 +11,7 @@ use super::encoding::{Clock, Encoding};
 use super::framing::Framing;
 use super::syntax::{JsonReader, Node, Value, WriterSchema};
 use super::{
-    BatchSchema, Need, Outcome, Part, Reason, RegisteredSchema, SchemaId, SchemaQuery, declare,
+    BatchSchema, Need, Part, Reason, RegisteredSchema, Result, SchemaId, SchemaQuery, declare,
 };
 
 #[derive(Clone, Copy)]
@@ -31,7 +31,7 @@ pub struct Payload<'a> {
     pub topic: Option<&'a str>,
 }
 
-pub type Each<'a, 'f> = &'f mut dyn FnMut(Document<'a, '_>) -> Outcome<()>;
+pub type Each<'a, 'f> = &'f mut dyn FnMut(Document<'a, '_>) -> Result<()>;
 
 pub struct Decoder {
     clock: Clock,
@@ -116,7 +116,7 @@ impl Decoder {
         arena: &'a Bump,
         payload: Payload<'a>,
         each: Each<'a, '_>,
-    ) -> Outcome<()> {
+    ) -> Result<()> {
         match payload.framing {
             Framing::Text => self.json(arena, payload, each),
             Framing::Registered(id, body) => {
@@ -151,7 +151,7 @@ impl Decoder {
         node: Node<'a>,
         declared: &Encoding,
         each: Each<'a, '_>,
-    ) -> Outcome<()> {
+    ) -> Result<()> {
         let unwrapped = self.inner_wrappers.borrow_mut().unwrap(node, self.clock);
         let (root, encoding) = unwrapped.unwrap_or_else(|| (node, declared.clone()));
         each(Document {
@@ -168,7 +168,7 @@ impl Decoder {
         schema: &'a Arc<WriterSchema>,
         bytes: &'a [u8],
         each: Each<'a, '_>,
-    ) -> Outcome<()> {
+    ) -> Result<()> {
         let encoding = self.file_encoding(schema);
         each(Document {
             root: schema.read(arena, bytes)?,
@@ -202,7 +202,7 @@ impl Decoder {
         id: SchemaId,
         payload: &Payload<'_>,
         is_required: bool,
-    ) -> Outcome<Option<&Registered>> {
+    ) -> Result<Option<&Registered>> {
         let Payload { part, topic, .. } = *payload;
         match self.registered.get(&(id, part)) {
             Some(known) => known
@@ -231,7 +231,7 @@ impl Decoder {
         }
     }
 
-    fn json<'a>(&self, arena: &'a Bump, payload: Payload<'a>, each: Each<'a, '_>) -> Outcome<()> {
+    fn json<'a>(&self, arena: &'a Bump, payload: Payload<'a>, each: Each<'a, '_>) -> Result<()> {
         let known = self.wrappers.borrow_mut().recognise(payload.bytes);
         // A fault is left for the reading of the whole, which knows its place.
         if let Some((inner, encoding)) = known
@@ -285,7 +285,7 @@ impl Registered {
         })
     }
 
-    fn read<'a>(&'a self, arena: &'a Bump, body: &'a [u8], each: Each<'a, '_>) -> Outcome<()> {
+    fn read<'a>(&'a self, arena: &'a Bump, body: &'a [u8], each: Each<'a, '_>) -> Result<()> {
         let root = match &self.avro {
             Some(schema) => schema.read(arena, body)?,
             None => JsonReader::new(arena, body)?.only_value()?,

@@ -257,28 +257,6 @@ impl Encoding {
     }
 }
 
-impl Unit {
-    /// The unit that holds this many fraction digits.
-    pub const fn for_digits(digits: i64) -> Self {
-        if digits <= 3 {
-            Self::Millis
-        } else {
-            Self::Micros
-        }
-    }
-}
-
-impl JdbcTime {
-    pub const fn from_sql_type(code: i64) -> Option<Self> {
-        match code {
-            91 => Some(Self::Date),
-            92 => Some(Self::Time),
-            93 => Some(Self::Timestamp),
-            _ => None,
-        }
-    }
-}
-
 /// Whether a JDBC type code is NUMERIC or DECIMAL.
 pub const fn is_sql_decimal(code: i64) -> bool {
     matches!(code, 2 | 3)

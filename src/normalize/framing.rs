@@ -1,7 +1,7 @@
 //! What a Kafka key's or value's headers and first bytes say of how to read it.
 
 use super::syntax::xml;
-use super::{Message, Outcome, Part, Reason, SchemaId};
+use super::{Message, Part, Reason, Result, SchemaId};
 use crate::avro::container;
 
 /// Qlik's Avro envelope starts with this.
@@ -24,7 +24,7 @@ pub enum Framing<'a> {
 impl<'a> Framing<'a> {
     /// Of `bytes`, which are this `part` of `message`. A header outranks the first bytes, which are then the body's.
     #[inline]
-    pub fn of(message: &Message<'_>, part: Part, bytes: &'a [u8]) -> Outcome<Self> {
+    pub fn of(message: &Message<'_>, part: Part, bytes: &'a [u8]) -> Result<Self> {
         if message.headers.is_some()
             && let Some(id) = id_in_headers(message, part)?
         {
@@ -34,7 +34,7 @@ impl<'a> Framing<'a> {
     }
 
     #[inline]
-    pub fn of_bytes(bytes: &'a [u8]) -> Outcome<Self> {
+    pub fn of_bytes(bytes: &'a [u8]) -> Result<Self> {
         Ok(match bytes {
             [b'{', ..] => Self::Text,
             [0 | 1, ..] => {
@@ -50,7 +50,7 @@ impl<'a> Framing<'a> {
     }
 }
 
-fn id_in_headers(message: &Message<'_>, part: Part) -> Outcome<Option<SchemaId>> {
+fn id_in_headers(message: &Message<'_>, part: Part) -> Result<Option<SchemaId>> {
     let (confluent, apicurio): (&[u8], &[u8]) = match part {
         Part::Key => (b"__key_schema_id", b"apicurio.key."),
         Part::Value => (b"__value_schema_id", b"apicurio.value."),
@@ -79,7 +79,7 @@ fn id_in_headers(message: &Message<'_>, part: Part) -> Outcome<Option<SchemaId>>
 
 /// No registry gives out the id 0, so five zeros can only start Apicurio's id of eight bytes.
 #[inline]
-fn id_in_prefix(bytes: &[u8]) -> Outcome<(SchemaId, &[u8])> {
+fn id_in_prefix(bytes: &[u8]) -> Result<(SchemaId, &[u8])> {
     let framed = match bytes {
         [0, rest @ ..] if rest.starts_with(&[0; 4]) => rest
             .split_first_chunk()
@@ -96,6 +96,6 @@ fn id_in_prefix(bytes: &[u8]) -> Outcome<(SchemaId, &[u8])> {
 }
 
 #[cold]
-fn unknown() -> Box<super::Stop> {
+fn unknown() -> Box<super::NormalizeError> {
     Reason::Malformed.because("the schema id is cut off or in an unknown framing")
 }

@@ -38,10 +38,10 @@ pub use stop::*;
 use self::change::{Change, Context, Op};
 use self::decoder::Decoder;
 use self::envelope::Envelopes;
-use self::plan::Sink;
+use self::plan::RowBuilder;
 
 /// Boxed, so that the usual answer stays small.
-pub type Outcome<T> = Result<T, Box<Stop>>;
+pub type Result<T, E = Box<NormalizeError>> = std::result::Result<T, E>;
 
 /// Scratch memory past this is given back after the message that needed it.
 const KEPT_BYTES: usize = 4 << 20;
@@ -54,7 +54,7 @@ pub struct Normalizer {
     arena: Bump,
     decoder: Decoder,
     envelopes: Envelopes,
-    sink: Sink,
+    builder: RowBuilder,
 }
 
 impl Normalizer {
@@ -63,7 +63,7 @@ impl Normalizer {
             arena: Bump::new(),
             decoder: Decoder::new(rules.clock(), rules.single_object.as_ref()),
             envelopes: Envelopes::default(),
-            sink: Sink::default(),
+            builder: RowBuilder::default(),
             rules,
         }
     }
@@ -74,9 +74,9 @@ impl Normalizer {
         &mut self,
         message: &Message<'_>,
         memory: Option<&mut PartitionMemory>,
-    ) -> Outcome<&Rows> {
+    ) -> Result<&Rows> {
         self.reset();
-        self.sink.rows.stamps =
+        self.builder.rows.stamps =
             Stamps::after(memory.as_ref().and_then(|memory| memory.order), message);
         let allowance = &limits::Allowance::default();
         let context = Context {
@@ -93,7 +93,7 @@ impl Normalizer {
         {
             ..=limits::MESSAGE_BYTES => {
                 self.envelopes
-                    .open(&context, memory.as_deref(), &mut self.sink)
+                    .open(&context, memory.as_deref(), &mut self.builder)
             }
             _ => Err(Reason::Limit.because(format!(
                 "the message is larger than {} MiB",
@@ -101,15 +101,17 @@ impl Normalizer {
             ))),
         };
         // A topic goes on for long, and a schema that the registry lacked for this message may come before the next.
-        if memory.is_some() && !matches!(&outcome, Err(stop) if matches!(**stop, Stop::Need(_))) {
+        if memory.is_some()
+            && !matches!(&outcome, Err(stop) if matches!(**stop, NormalizeError::Need(_)))
+        {
             self.decoder.forget_absent();
         }
         match (&outcome, memory) {
             (Ok(()), Some(memory)) => self.remember(message, memory),
-            (Err(stop), Some(memory)) if matches!(**stop, Stop::Reject(_)) => {
+            (Err(stop), Some(memory)) if matches!(**stop, NormalizeError::Reject(_)) => {
                 memory.deleted_key = None;
                 // A dead letter has a stamp too, so that `replay` can put its rows where they belonged.
-                let stamps = &mut self.sink.rows.stamps;
+                let stamps = &mut self.builder.rows.stamps;
                 memory.order = stamps
                     .first
                     .and(stamps.latest)
@@ -118,14 +120,14 @@ impl Normalizer {
             _ => {}
         }
         outcome?;
-        if !self.sink.rows.is_empty() {
-            self.sink.rows.skipped = None;
+        if !self.builder.rows.is_empty() {
+            self.builder.rows.skipped = None;
         }
-        Ok(&self.sink.rows)
+        Ok(&self.builder.rows)
     }
 
     /// The `truncate` row that retires all that was sent before `time`, and spares an extract of that time.
-    pub fn truncate(&mut self, time: i64) -> Outcome<&Rows> {
+    pub fn truncate(&mut self, time: i64) -> Result<&Rows> {
         let message = &Message {
             time,
             stamp: Stamp::Exactly(Some(stamp_of_extract(time))),
@@ -140,7 +142,7 @@ impl Normalizer {
             message,
             allowance,
         };
-        self.sink.emit(
+        self.builder.emit(
             &context,
             Change::new(
                 Op::Truncate,
@@ -148,17 +150,17 @@ impl Normalizer {
                 &encoding::Encoding::Untyped,
             ),
         )?;
-        Ok(&self.sink.rows)
+        Ok(&self.builder.rows)
     }
 
     pub fn learn(&mut self, fact: Fact) {
         match fact {
             Fact::Schema(id, part, schema) => self.decoder.learn(id, part, schema.as_deref()),
             Fact::NoRegistry => self.decoder.learn_no_registry(),
-            Fact::Table(table) => self.sink.learn(table),
-            Fact::NoTable(name) => self.sink.learn_absent(name),
-            Fact::Metadata(metadata) => self.envelopes.qlik.learn(metadata),
-            Fact::NoMetadata(key) => self.envelopes.qlik.learn_absent(key),
+            Fact::Table(table) => self.builder.learn(table),
+            Fact::NoTable(name) => self.builder.learn_absent(name),
+            Fact::QlikMetadata(metadata) => self.envelopes.qlik.learn(metadata),
+            Fact::NoQlikMetadata(key) => self.envelopes.qlik.learn_absent(key),
         }
     }
 
@@ -181,27 +183,27 @@ impl Normalizer {
         if self
             .arena
             .allocated_bytes()
-            .max(self.sink.rows.bytes.capacity())
+            .max(self.builder.rows.bytes.capacity())
             > bytes
         {
             self.arena = Bump::new();
-            self.sink.rows.bytes = Vec::new();
-            self.sink.rows.entries = Vec::new();
+            self.builder.rows.bytes = Vec::new();
+            self.builder.rows.entries = Vec::new();
         }
     }
 
     fn reset(&mut self) {
         self.release_scratch_over(KEPT_BYTES);
         self.arena.reset();
-        self.sink.rows.clear();
-        self.sink.last_op = None;
+        self.builder.rows.clear();
+        self.builder.last_op = None;
     }
 
     fn remember(&self, message: &Message<'_>, memory: &mut PartitionMemory) {
-        let rows = &self.sink.rows;
+        let rows = &self.builder.rows;
         memory.order = rows.stamps.latest;
         if rows.skipped != Some(Skipped::Tombstone) {
-            memory.deleted_key = if self.sink.last_op == Some(Op::Delete) {
+            memory.deleted_key = if self.builder.last_op == Some(Op::Delete) {
                 message.key_hash()
             } else {
                 None

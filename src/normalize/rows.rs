@@ -45,7 +45,7 @@ pub(super) struct Entry {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Row<'a> {
+pub struct EncodedRow<'a> {
     /// The version of the table that `bytes` follow. `Arc::ptr_eq` tells cheaply that it has not changed.
     pub table: &'a Arc<Table>,
     pub bytes: &'a [u8],
@@ -82,8 +82,8 @@ impl Rows {
         self.entries.is_empty()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Row<'_>> {
-        self.entries.iter().map(|entry| Row {
+    pub fn iter(&self) -> impl Iterator<Item = EncodedRow<'_>> {
+        self.entries.iter().map(|entry| EncodedRow {
             table: &self.tables[entry.table],
             bytes: &self.bytes[entry.bytes.clone()],
             time: entry.time,

@@ -9,7 +9,7 @@ use super::encoding::{Clock, Decimal, Encoding, Radix};
 use super::envelope::{Placeholder, Service};
 use super::infer::evolve::Evolver;
 use super::plan::Naming;
-use super::{BatchSchema, ColumnSettings, Input, Settings};
+use super::{BatchSchema, ColumnSettings, InputKind, Settings};
 use crate::avro::schema::without_comments;
 use crate::table::names::{avro_name, is_meta_name};
 use crate::table::{Field, MAX_PRECISION, Schema, Type, Unit, same_ignoring_case};
@@ -17,7 +17,7 @@ use crate::table::{Field, MAX_PRECISION, Schema, Type, Unit, same_ignoring_case}
 /// Shared by all of a stream's normalizers.
 #[derive(Debug)]
 pub struct Rules {
-    pub(super) input: Input,
+    pub(super) input: InputKind,
     pub(super) naming: Naming,
     pub(super) zone: Option<TimeZone>,
     pub(super) key: Vec<String>,
@@ -126,7 +126,7 @@ impl Rules {
 
     /// How to read timestamps that Connect and Avro call instants.
     pub(super) fn clock(&self) -> Clock {
-        if matches!(self.input, Input::Records | Input::OData) {
+        if matches!(self.input, InputKind::Records | InputKind::OData) {
             Clock::Utc
         } else {
             Clock::Wall

@@ -8,7 +8,7 @@ use crate::table::Unit;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub input: Input,
+    pub input: InputKind,
     /// A name, or a template of `{database}`, `{schema}`, `{table}` and `{topic}`.
     pub table: Option<String>,
     pub source_time_zone: Option<Zone>,
@@ -40,10 +40,12 @@ pub struct BatchSchema {
     pub file_header: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Deserialize, strum::IntoStaticStr, strum::VariantArray,
+)]
 #[serde(rename_all = "lowercase")]
-#[value(rename_all = "lowercase")]
-pub enum Input {
+#[strum(serialize_all = "lowercase")]
+pub enum InputKind {
     Debezium,
     Qlik,
     GoldenGate,
@@ -98,7 +100,7 @@ impl TryFrom<String> for Zone {
 }
 
 impl Settings {
-    pub fn new(input: Input) -> Self {
+    pub fn new(input: InputKind) -> Self {
         Self {
             input,
             table: None,

@@ -7,13 +7,13 @@ use super::Part;
 use crate::table::Table;
 
 #[derive(Debug)]
-pub enum Stop {
+pub enum NormalizeError {
     /// The message is bad: it becomes a dead letter.
     Reject(Rejection),
     /// Meet the need, `learn` the fact, and pass the same message again.
     Need(Need),
     /// Nothing can land until the settings change. The text names the cause and the way out.
-    Halt(String),
+    Incompatible(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,11 +49,11 @@ pub enum Need {
         from: Option<Arc<Table>>,
         to: Arc<Table>,
     },
-    /// Store this Qlik metadata under each of its keys, and answer with `Fact::Metadata`.
-    Remember(Arc<Metadata>),
-    /// Answer with `Fact::Metadata`, or `Fact::NoMetadata`. Without it a `required` message cannot be read,
+    /// Store this Qlik metadata under each of its keys, and answer with `Fact::QlikMetadata`.
+    StoreQlikMetadata(Arc<QlikMetadata>),
+    /// Answer with `Fact::QlikMetadata`, or `Fact::NoQlikMetadata`. Without it a `required` message cannot be read,
     /// and any other has no column types.
-    Metadata { key: String, required: bool },
+    QlikMetadata { key: String, required: bool },
 }
 
 /// Facts are cheap to clone, so that one answer can serve many normalizers.
@@ -64,8 +64,8 @@ pub enum Fact {
     NoRegistry,
     Table(Arc<Table>),
     NoTable(String),
-    Metadata(Arc<Metadata>),
-    NoMetadata(String),
+    QlikMetadata(Arc<QlikMetadata>),
+    NoQlikMetadata(String),
 }
 
 #[derive(Clone, Debug)]
@@ -109,7 +109,7 @@ pub enum RegisteredSchema {
 
 /// One Qlik metadata message.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Metadata {
+pub struct QlikMetadata {
     /// What data messages may look it up by. Under one key, later metadata replaces earlier.
     pub keys: Vec<String>,
     pub json: String,
@@ -135,8 +135,8 @@ impl Reason {
     }
 
     #[cold]
-    pub(super) fn because(self, detail: impl Into<String>) -> Box<Stop> {
-        Box::new(Stop::Reject(Rejection {
+    pub(super) fn because(self, detail: impl Into<String>) -> Box<NormalizeError> {
+        Box::new(NormalizeError::Reject(Rejection {
             reason: self,
             column: None,
             detail: detail.into(),
@@ -144,10 +144,10 @@ impl Reason {
     }
 }
 
-impl From<Need> for Box<Stop> {
+impl From<Need> for Box<NormalizeError> {
     #[cold]
     fn from(need: Need) -> Self {
-        Self::new(Stop::Need(need))
+        Self::new(NormalizeError::Need(need))
     }
 }
 

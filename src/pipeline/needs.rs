@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::StreamSettings;
 use crate::error::{ErrorKind, Retry, RetryPolicy};
 use crate::lake::{Feed, Lake, Tables};
-use crate::normalize::{Fact, Metadata, Need};
+use crate::normalize::{Fact, Need, QlikMetadata};
 use crate::source::registry::Registry;
 use crate::table::Table;
 
@@ -36,7 +36,7 @@ enum Store {
 #[derive(Default)]
 struct Known {
     tables: HashMap<String, Arc<Table>>,
-    metadata: HashMap<String, Arc<Metadata>>,
+    metadata: HashMap<String, Arc<QlikMetadata>>,
 }
 
 impl Needs {
@@ -120,16 +120,16 @@ impl Needs {
             (Store::Lake { tables, .. }, Need::Growth { from, to }) => {
                 tables.grow(from.as_ref(), to).await
             }
-            (Store::Lake { lake, pipeline, .. }, Need::Remember(metadata)) => {
+            (Store::Lake { lake, pipeline, .. }, Need::StoreQlikMetadata(metadata)) => {
                 lake.remember(pipeline, metadata).await
             }
-            (Store::Lake { lake, pipeline, .. }, Need::Metadata { key, .. }) => {
+            (Store::Lake { lake, pipeline, .. }, Need::QlikMetadata { key, .. }) => {
                 lake.recall(pipeline, key).await
             }
             (Store::Memory { known, behind }, need) => {
                 let fact = known.lock().meet(need);
                 match (fact, behind) {
-                    (Fact::NoMetadata(key), Some((lake, pipeline))) => {
+                    (Fact::NoQlikMetadata(key), Some((lake, pipeline))) => {
                         lake.recall(pipeline, &key).await
                     }
                     (Fact::NoTable(name), Some((lake, _))) => {
@@ -199,22 +199,22 @@ impl Known {
                 }
                 Fact::Table(table.clone())
             }
-            Need::Remember(metadata) => {
+            Need::StoreQlikMetadata(metadata) => {
                 self.metadata.extend(
                     metadata
                         .keys
                         .iter()
                         .map(|key| (key.clone(), metadata.clone())),
                 );
-                Fact::Metadata(metadata.clone())
+                Fact::QlikMetadata(metadata.clone())
             }
-            Need::Metadata { key, .. } => match self.metadata.get(key) {
+            Need::QlikMetadata { key, .. } => match self.metadata.get(key) {
                 // Its other keys may have later metadata by now.
-                Some(metadata) => Fact::Metadata(Arc::new(Metadata {
+                Some(metadata) => Fact::QlikMetadata(Arc::new(QlikMetadata {
                     keys: vec![key.clone()],
                     json: metadata.json.clone(),
                 })),
-                None => Fact::NoMetadata(key.clone()),
+                None => Fact::NoQlikMetadata(key.clone()),
             },
         }
     }

@@ -12,7 +12,7 @@ use crate::lake::format::{Codec, Encoding, Format, JsonStyle};
 use crate::lake::{LayoutSettings, Partitioning, Roll};
 use crate::lists::one_or_many;
 use crate::normalize;
-use crate::normalize::{ColumnSettings, Input, Nested, Zone};
+use crate::normalize::{ColumnSettings, InputKind, Nested, Zone};
 use crate::storage::HdfsSettings;
 use crate::table::Unit;
 
@@ -22,7 +22,7 @@ use crate::table::Unit;
 pub struct StreamSettings {
     #[serde(default, deserialize_with = "one_or_many")]
     pub topics: Vec<String>,
-    pub input: Input,
+    pub input: InputKind,
     pub table: Option<String>,
     pub format: Option<Format>,
     pub json_style: Option<JsonStyle>,

@@ -1,7 +1,7 @@
 //! Normalizes one message, fetching whatever it needs.
 
 use super::Needs;
-use crate::normalize::{Message, Normalizer, PartitionMemory, Rejection, Rows, Stop};
+use crate::normalize::{Message, NormalizeError, Normalizer, PartitionMemory, Rejection, Rows};
 
 /// A normalizer that meets its own needs, for commands that may wait.
 pub struct Translator {
@@ -30,9 +30,11 @@ impl Translator {
                 .map_err(|stop| *stop)
             {
                 Ok(rows) => return Ok(take(Verdict::Rows(rows))),
-                Err(Stop::Reject(rejection)) => return Ok(take(Verdict::Rejected(rejection))),
-                Err(Stop::Halt(text)) => return Ok(take(Verdict::Halt(text))),
-                Err(Stop::Need(need)) => need,
+                Err(NormalizeError::Reject(rejection)) => {
+                    return Ok(take(Verdict::Rejected(rejection)));
+                }
+                Err(NormalizeError::Incompatible(text)) => return Ok(take(Verdict::Halt(text))),
+                Err(NormalizeError::Need(need)) => need,
             };
             self.normalizer
                 .learn(self.needs.meet_patiently(&need).await?);

@@ -18,7 +18,7 @@ pub use model::*;
 pub use order::RowPlace;
 pub use render::Audience;
 use serde::{Deserialize, Serialize};
-pub use shown::Shown;
+pub use shown::ShownSchema;
 pub use upgrade::Upgrade;
 
 /// One version of a table, as far as it decides what a row's bytes are.

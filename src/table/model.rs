@@ -147,6 +147,28 @@ impl Unit {
     }
 }
 
+impl Unit {
+    /// The unit that holds this many fraction digits.
+    pub const fn for_digits(digits: i64) -> Self {
+        if digits <= 3 {
+            Self::Millis
+        } else {
+            Self::Micros
+        }
+    }
+}
+
+impl JdbcTime {
+    pub const fn from_sql_type(code: i64) -> Option<Self> {
+        match code {
+            91 => Some(Self::Date),
+            92 => Some(Self::Time),
+            93 => Some(Self::Timestamp),
+            _ => None,
+        }
+    }
+}
+
 impl Schema {
     pub fn fields(&self) -> &[Field] {
         &self.record.fields
@@ -263,6 +285,11 @@ impl Slot {
 }
 
 impl Type {
+    /// Whether this is a record, an array or a map.
+    pub const fn is_nested(&self) -> bool {
+        matches!(self, Self::Record(_) | Self::Array(_) | Self::Map(_))
+    }
+
     pub const fn timestamp(unit: Unit) -> Self {
         Self::Timestamp { unit, local: false }
     }

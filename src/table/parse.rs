@@ -187,16 +187,16 @@ fn logical(avro: &AvroType) -> Result<Option<Type>> {
             fixed,
         }));
     }
-    Ok(avro.temporal_type())
+    Ok(Type::from_logical_time(avro))
 }
 
-impl AvroType {
+impl Type {
     /// The date or time that a `logicalType` names, if it stands on the right carrier.
-    pub fn temporal_type(&self) -> Option<Type> {
-        let ty = Type::temporal(self.text("logicalType")?)?;
+    pub fn from_logical_time(avro: &AvroType) -> Option<Type> {
+        let ty = Type::temporal(avro.text("logicalType")?)?;
         let on_int = matches!(ty, Type::Date | Type::Time(Unit::Millis));
         matches!(
-            (&self.kind, on_int),
+            (&avro.kind, on_int),
             (Kind::Int, true) | (Kind::Long, false)
         )
         .then_some(ty)

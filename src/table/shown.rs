@@ -6,7 +6,7 @@ use super::{Basis, Field, Meta, Record, Schema, Slot};
 
 /// The columns that views, `compare` and `convert`'s outputs show, and the fields that they come from.
 #[derive(Clone, Debug)]
-pub struct Shown {
+pub struct ShownSchema {
     /// The fields of the files.
     pub stored: Schema,
     /// The columns. The meta columns are among them, but for `meta_version`.
@@ -18,7 +18,7 @@ pub struct Shown {
     version: i64,
 }
 
-impl Shown {
+impl ShownSchema {
     pub fn of(stored: &Schema) -> Self {
         let version = stored.meta_index(Meta::Version);
         let mut columns: Vec<Field> = Vec::new();

@@ -110,7 +110,7 @@ pub fn land(history: &mut History, name: &str, rng: &mut Rng) -> Result<Landed> 
                         Some(memory),
                     );
                     ensure!(
-                        outcome.is_err_and(|stop| matches!(*stop, Stop::Reject(_))),
+                        outcome.is_err_and(|stop| matches!(*stop, NormalizeError::Reject(_))),
                         "a cut message has landed"
                     );
                     letters.push(Message {
@@ -133,7 +133,7 @@ pub fn land(history: &mut History, name: &str, rng: &mut Rng) -> Result<Landed> 
                 is_complete,
             }) => {
                 story.push(format!("loaded the extract of {} rows", rows.len()));
-                let mut loader = normalizer(Input::Records, Some(*as_of));
+                let mut loader = normalizer(InputKind::Records, Some(*as_of));
                 for (offset, row) in (0..).zip(rows) {
                     let message = Message {
                         value: Some(row.as_bytes()),
@@ -147,7 +147,7 @@ pub fn land(history: &mut History, name: &str, rng: &mut Rng) -> Result<Landed> 
                 }
             }
             Step::Run(Job::Retire { before }) => {
-                landed.take(&mut normalizer(Input::Records, None), |it| {
+                landed.take(&mut normalizer(InputKind::Records, None), |it| {
                     it.truncate(*before)
                 })?;
             }
@@ -215,7 +215,7 @@ impl Landed {
     fn take(
         &mut self,
         normalizer: &mut Normalizer,
-        mut make: impl FnMut(&mut Normalizer) -> Outcome<&Rows>,
+        mut make: impl FnMut(&mut Normalizer) -> lakefeed::normalize::Result<&Rows>,
     ) -> Result<()> {
         for _ in 0..20 {
             let name = match make(normalizer).map_err(|stop| *stop) {
@@ -223,8 +223,8 @@ impl Landed {
                     rows.iter().for_each(|row| self.append(row));
                     return Ok(());
                 }
-                Err(Stop::Need(Need::Table(name))) => name,
-                Err(Stop::Need(Need::Growth { from, to })) => {
+                Err(NormalizeError::Need(Need::Table(name))) => name,
+                Err(NormalizeError::Need(Need::Growth { from, to })) => {
                     if from == self.table {
                         self.table = Some(to.clone());
                     }
@@ -237,7 +237,7 @@ impl Landed {
         bail!("the table grows without end")
     }
 
-    fn append(&mut self, row: Row<'_>) {
+    fn append(&mut self, row: EncodedRow<'_>) {
         let index = self
             .files
             .iter()

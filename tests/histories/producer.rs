@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use lakefeed::normalize::Input;
+use lakefeed::normalize::InputKind;
 use serde_json::Value;
 
 use crate::columns::{Column, KEY, Kind, Row, cell, object};
@@ -83,16 +83,16 @@ impl Producer {
         Self::Maxwell,
     ];
 
-    pub fn input(self) -> Input {
+    pub fn input(self) -> InputKind {
         match self {
-            Self::DebeziumPostgres | Self::DebeziumMysql => Input::Debezium,
-            Self::Canal => Input::Canal,
-            Self::Maxwell => Input::Maxwell,
+            Self::DebeziumPostgres | Self::DebeziumMysql => InputKind::Debezium,
+            Self::Canal => InputKind::Canal,
+            Self::Maxwell => InputKind::Maxwell,
         }
     }
 
     pub fn is_debezium(self) -> bool {
-        self.input() == Input::Debezium
+        self.input() == InputKind::Debezium
     }
 
     pub fn key(self, key: i64) -> Option<String> {

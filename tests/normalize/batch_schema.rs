@@ -11,7 +11,7 @@ fn sqoop(name: &str, ty: &str, sql_type: i32) -> Value {
     json!({"name": name, "type": ["null", ty], "default": null, "columnName": name, "sqlType": sql_type.to_string()})
 }
 
-fn adopting(fields: Value, input: Input, time_zone: &str) -> Stream {
+fn adopting(fields: Value, input: InputKind, time_zone: &str) -> Stream {
     Stream::with(Settings {
         schema: batch_schema(fields),
         source_time_zone: zone(time_zone),
@@ -47,8 +47,12 @@ const JAVA_TIMES: &[(&str, &str, i64)] = &[
 #[test]
 fn times_are_the_longs_that_java_gives() {
     for &(time_zone, text, millis) in JAVA_TIMES {
-        adopting(json!([sqoop("AT", "long", 93)]), Input::Records, time_zone)
-            .gives(json!({"at": text}), json!({"AT": millis}));
+        adopting(
+            json!([sqoop("AT", "long", 93)]),
+            InputKind::Records,
+            time_zone,
+        )
+        .gives(json!({"at": text}), json!({"AT": millis}));
     }
 }
 
@@ -58,7 +62,7 @@ fn sqoops_longs_give_the_instants_that_the_same_text_gives() {
         let settings = Settings {
             columns: columns(json!({"AT": {"type": "timestamp"}})),
             source_time_zone: zone(time_zone),
-            ..Settings::new(Input::Records)
+            ..Settings::new(InputKind::Records)
         };
         let mut stream = Stream::with(settings);
         let from_text = stream.rows(json!({"AT": text}));
@@ -94,10 +98,10 @@ fn sqoops_conventions_are_kept() {
         json!({"d": 1, "t": 1_999, "s": 0, "n": 7, "added": 1}),
     );
     let wanted = json!({"D": 82_800_000, "T": -3_599_999, "S": "1970-01-01 00:00:00.0", "N": "7", "added": "1970-01-02"});
-    adopting(fields.clone(), Input::Debezium, "Europe/Berlin").gives(&insert, wanted);
+    adopting(fields.clone(), InputKind::Debezium, "Europe/Berlin").gives(&insert, wanted);
     Stream::with(Settings {
         schema: batch_schema(fields),
-        ..Settings::new(Input::Debezium)
+        ..Settings::new(InputKind::Debezium)
     })
     .halts(insert, &["column D", "source_time_zone"]);
 }
@@ -110,7 +114,7 @@ fn a_time_never_lands_in_a_long_of_unknown_meaning() {
     );
     let settings = Settings {
         schema: batch_schema(json!([{"name": "at", "type": "long"}])),
-        ..Settings::new(Input::Debezium)
+        ..Settings::new(InputKind::Debezium)
     };
     Stream::with(settings.clone()).halts(&insert, &["column at", "columns.at.from"]);
     Stream::with(Settings {
@@ -123,7 +127,7 @@ fn a_time_never_lands_in_a_long_of_unknown_meaning() {
 #[test]
 fn odata2avros_columns_keep_their_text_and_their_unions() {
     let fields = json!([{"name": "At", "type": ["string", "null"]}, {"name": "N", "type": ["int", "null"]}, {"name": "Sum", "type": ["double", "null"]}]);
-    let mut stream = adopting(fields.clone(), Input::OData, "UTC");
+    let mut stream = adopting(fields.clone(), InputKind::OData, "UTC");
     let page = |sum: &str| {
         feed(&entry(&format!(
             r#"<d:At m:type="Edm.DateTime">2024-03-01T10:15</d:At><d:Sum m:type="Edm.Decimal">{sum}</d:Sum>"#
@@ -152,7 +156,7 @@ fn odata2avros_columns_keep_their_text_and_their_unions() {
 fn a_required_column_refuses_null_but_lets_a_delete_leave_it_out() {
     let mut stream = adopting(
         json!([{"name": "id", "type": "int"}, {"name": "note", "type": "string"}]),
-        Input::Debezium,
+        InputKind::Debezium,
         "UTC",
     );
     assert_eq!(
@@ -170,11 +174,11 @@ fn a_required_column_refuses_null_but_lets_a_delete_leave_it_out() {
 
 #[test]
 fn a_schema_that_contradicts_the_table_halts() {
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     stream.rows(json!({"id": 1}));
     let settings = Settings {
         schema: batch_schema(json!([sqoop("ID", "string", 2)])),
-        ..Settings::new(Input::Records)
+        ..Settings::new(InputKind::Records)
     };
     stream
         .restart(settings)
@@ -185,7 +189,7 @@ fn a_schema_that_contradicts_the_table_halts() {
 fn a_schema_that_readers_would_refuse_is_not_adopted() {
     let schema = |ty: Value| Settings {
         schema: batch_schema(json!([{"name": "größe", "type": ty}])),
-        ..Settings::new(Input::Records)
+        ..Settings::new(InputKind::Records)
     };
     assert!(Rules::new(schema(json!("int"))).is_ok());
     for ty in [
@@ -199,7 +203,7 @@ fn a_schema_that_readers_would_refuse_is_not_adopted() {
 
 #[test]
 fn sqoops_decimal_text_holds_only_digits() {
-    let mut stream = adopting(json!([sqoop("N", "string", 2)]), Input::Records, "UTC");
+    let mut stream = adopting(json!([sqoop("N", "string", 2)]), InputKind::Records, "UTC");
     for (sent, wanted) in [
         ("12.50", "12.50"),
         ("1e2", "100"),

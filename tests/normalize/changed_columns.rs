@@ -34,7 +34,7 @@ fn names(stream: &Stream) -> String {
 fn with_columns(settings: Value) -> Settings {
     Settings {
         columns: columns(settings),
-        ..Settings::new(Input::Debezium)
+        ..Settings::new(InputKind::Debezium)
     }
 }
 
@@ -75,7 +75,7 @@ fn a_type_that_the_column_cannot_hold_goes_on_in_a_successor() {
         ),
     ] {
         for [early, late] in [[&first, &second], [&second, &first]] {
-            let mut stream = Stream::new(Input::Debezium);
+            let mut stream = Stream::new(InputKind::Debezium);
             for field in [early, late, early, late] {
                 stream.gives(one(field), json!({"meta_missing": null}));
             }
@@ -92,7 +92,7 @@ fn settings_that_come_later_get_a_successor_too() {
         Value::Null,
         json!({"a": "B88=", "b": 19_783, "c": "7"}),
     );
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     stream.rows(&bare);
     let settings = json!({"a": {"from": "decimal-base64(9,2)"}, "b": {"from": "epoch-days"}, "c": {"type": "int"}});
     let mut stream = stream.restart(with_columns(settings));
@@ -101,13 +101,13 @@ fn settings_that_come_later_get_a_successor_too() {
         json!({"a": null, "a_2": "19.99", "b_2": "2024-03-01", "c_2": 7, "meta_missing": null}),
     );
     stream
-        .restart(Settings::new(Input::Debezium))
+        .restart(Settings::new(InputKind::Debezium))
         .gives(&bare, json!({"a": "B88=", "a_2": null, "b": 19_783}));
 }
 
 #[test]
 fn base64_kept_as_text_never_shares_a_field_with_digits() {
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     stream.rows(event("c", Value::Null, json!({"a": "B88="})));
     let typed = typed_insert(json!([decimal_field("a", 9, 2)]), json!({"a": "B88="}));
     stream.gives(typed, json!({"a": null, "a_2": "19.99"}));
@@ -120,7 +120,7 @@ fn a_document_with_another_kind_of_value_is_one_bad_message() {
         json!({"op": "c", "after": after, "source": {"connector": "mongodb", "collection": "c"}})
     };
     for [first, second] in [["0", r#"{"$date": 5}"#], [r#"{"$date": 5}"#, "0"]] {
-        let mut stream = Stream::new(Input::Debezium);
+        let mut stream = Stream::new(InputKind::Debezium);
         stream.rows(document(first));
         assert_eq!(stream.rejection(document(second)).column.unwrap(), "at");
         stream.rows(document(first));
@@ -138,7 +138,7 @@ fn renames_end_at_the_newest_name_in_whatever_order_they_arrive() {
         [2, 0, 1],
         [2, 1, 0],
     ] {
-        let mut stream = Stream::new(Input::Debezium);
+        let mut stream = Stream::new(InputKind::Debezium);
         for (second, columns) in order.into_iter().chain(order).map(|index| lists[index]) {
             assert_eq!(
                 send(&mut stream, second, columns)["meta_missing"],
@@ -157,7 +157,7 @@ fn a_name_that_comes_back_is_a_new_column_unless_it_is_renamed_back() {
         (&["id z a", "id z", "id z a"], "id z a_dropped a"),
         (&["id a z", "id b z", "id a z"], "id a z"),
     ] {
-        let mut stream = Stream::new(Input::Debezium);
+        let mut stream = Stream::new(InputKind::Debezium);
         (1..)
             .zip(lists)
             .for_each(|(second, columns)| drop(send(&mut stream, second, columns)));
@@ -167,7 +167,7 @@ fn a_name_that_comes_back_is_a_new_column_unless_it_is_renamed_back() {
 
 #[test]
 fn a_rename_in_the_last_place_waits_for_the_settings() {
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     send(&mut stream, 1, "id a");
     send(&mut stream, 2, "id b");
     assert_eq!(names(&stream), "id a b");
@@ -187,7 +187,7 @@ fn a_rename_in_the_last_place_waits_for_the_settings() {
 
 #[test]
 fn only_the_constant_default_that_a_column_came_with_fills_older_rows() {
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     send(&mut stream, 3, "id a=later b= c=CURRENT_USER");
     send(&mut stream, 2, "id a=first b=");
     let older = send(&mut stream, 1, "id");
@@ -246,7 +246,7 @@ fn a_drop_rule_that_may_have_lost_its_column_stops_the_topic() {
 fn a_column_that_was_kept_out_lands_only_when_the_settings_say_so() {
     let mut stream = Stream::with(with_columns(json!({"ssn": {"drop": true}})));
     send(&mut stream, 1, "id ssn");
-    let mut stream = stream.restart(Settings::new(Input::Debezium));
+    let mut stream = stream.restart(Settings::new(InputKind::Debezium));
     stream.halts(
         listing(2, "id ssn"),
         &["kept out", "columns.ssn.drop = false"],
@@ -257,13 +257,13 @@ fn a_column_that_was_kept_out_lands_only_when_the_settings_say_so() {
 
 #[test]
 fn a_decimal_never_moves_between_bytes_and_fixed() {
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     stream.rows(one(&decimal_field("a", 9, 2)));
     let fixed = json!({"type": "fixed", "name": "f", "size": 8, "logicalType": "decimal", "precision": 12, "scale": 2});
     let schema = batch_schema(json!([{"name": "a", "type": ["null", fixed]}]));
     let mut stream = stream.restart(Settings {
         schema,
-        ..Settings::new(Input::Debezium)
+        ..Settings::new(InputKind::Debezium)
     });
     stream.halts(
         one(&decimal_field("a", 9, 2)),

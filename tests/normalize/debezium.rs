@@ -146,7 +146,7 @@ fn semantic_types() {
     for (field, value, wanted) in cases {
         let mut stream = Stream::with(Settings {
             source_time_zone: zone("Europe/Berlin"),
-            ..Settings::new(Input::Debezium)
+            ..Settings::new(InputKind::Debezium)
         });
         stream.gives(
             typed_insert(json!([field]), json!({"a": value})),
@@ -157,7 +157,7 @@ fn semantic_types() {
 
 #[test]
 fn a_variable_scale_decimal_needs_no_schema() {
-    Stream::new(Input::Debezium).gives(
+    Stream::new(InputKind::Debezium).gives(
         event(
             "c",
             Value::Null,
@@ -180,7 +180,7 @@ fn every_form_of_the_placeholder_is_missing() {
         json!({text: text}),
         json!(json!({text: text}).to_string()),
     ];
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     for form in forms {
         stream.gives(
             event("u", Value::Null, json!({"id": 1, "a": form})),
@@ -189,7 +189,7 @@ fn every_form_of_the_placeholder_is_missing() {
     }
     let mut stream = Stream::with(Settings {
         unavailable_value: Some("gone".into()),
-        ..Settings::new(Input::Debezium)
+        ..Settings::new(InputKind::Debezium)
     });
     stream.gives(
         event("u", Value::Null, json!({"a": "gone", "b": text})),
@@ -208,7 +208,7 @@ fn positions_sort_in_source_order() {
         json!([{"ts_ms": 1000, "ord": 9}, {"ts_ms": 1000, "ord": 10}, {"ts_ms": 2000, "ord": 1}]),
     ];
     for sources in in_order {
-        let mut stream = Stream::new(Input::Debezium);
+        let mut stream = Stream::new(InputKind::Debezium);
         let position = |source| {
             stream.rows(json!({"op": "c", "after": {}, "source": source}))[0]["meta_position"]
                 .as_str()
@@ -222,7 +222,7 @@ fn positions_sort_in_source_order() {
 
 #[test]
 fn messages_without_a_row_are_told_apart() {
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     for (value, why) in [
         (json!({"ts_ms": 1}), Skipped::Heartbeat),
         (
@@ -262,14 +262,14 @@ fn keyed(stream: &mut Stream, key: &str, value: Option<Value>) -> Vec<Value> {
 
 #[test]
 fn a_tombstone_deletes_unless_the_previous_message_did() {
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     keyed(
         &mut stream,
         r#"{"id":1}"#,
         Some(event("d", json!({"id": 1, "n": 5}), Value::Null)),
     );
     assert_eq!(stream.table().key, ["id"]);
-    let mut stream = stream.restart(Settings::new(Input::Debezium));
+    let mut stream = stream.restart(Settings::new(InputKind::Debezium));
     assert_rows(&keyed(&mut stream, r#"{"id":1}"#, None), json!([]));
     let deleted = json!([{"id": 2, "meta_op": "delete", "meta_missing": "n", "meta_time": "2023-11-14T22:13:20.000Z"}]);
     assert_rows(&keyed(&mut stream, r#"{"id":2}"#, None), deleted.clone());
@@ -280,7 +280,7 @@ fn a_tombstone_deletes_unless_the_previous_message_did() {
 
 #[test]
 fn a_delete_without_an_old_row_takes_its_key_from_kafka() {
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     let delete = event("d", Value::Null, Value::Null);
     assert_rows(
         &keyed(&mut stream, r#"{"id":7}"#, Some(delete.clone())),
@@ -291,7 +291,7 @@ fn a_delete_without_an_old_row_takes_its_key_from_kafka() {
 
 #[test]
 fn flattened_rows_keep_their_operation() {
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     let row = json!({"id": 7, "__op": "u", "__deleted": "false", "__source_ts_ms": 1000, "__lsn": 9, "__other": 1});
     stream.gives(
         row,
@@ -310,7 +310,7 @@ fn flattened_rows_keep_their_operation() {
 
 #[test]
 fn mongodb_documents_become_columns() {
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     let key = json!({"id": r#"{"$oid": "67ab"}"#}).to_string();
     let change = |op: &str, member: &str, value: Value| {
         Some(

@@ -8,7 +8,7 @@ use crate::stream::*;
 
 #[test]
 fn a_null_fixes_no_type_and_keeps_its_place() {
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     stream.gives(
         json!({"a": null, "b": 1}),
         json!({"a": null, "meta_missing": null}),
@@ -28,7 +28,7 @@ fn a_null_fixes_no_type_and_keeps_its_place() {
 fn a_fraction_widens_a_long_unless_a_key_or_an_earlier_value_would_change() {
     let mut stream = Stream::with(Settings {
         key: vec!["id".into()],
-        ..Settings::new(Input::Records)
+        ..Settings::new(InputKind::Records)
     });
     stream.rows(json!({"id": 1, "small": 1, "big": 1}));
     stream.rows(json!({"id": 2, "big": 9_007_199_254_740_993_i64}));
@@ -60,7 +60,7 @@ fn a_fraction_widens_a_long_unless_a_key_or_an_earlier_value_would_change() {
 
 #[test]
 fn one_odd_value_is_rejected_without_its_text() {
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     stream.rows(json!({"n": 1}));
     for odd in [
         json!("secret"),
@@ -80,7 +80,7 @@ fn one_odd_value_is_rejected_without_its_text() {
 
 #[test]
 fn two_names_never_share_a_column() {
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     stream.gives(
         json!({"a-b": 1, "Id": 2, "2nd": 3, "meta_op": 4}),
         json!({"a_b": 1, "Id": 2, "_2nd": 3, "meta_op_2": 4, "meta_op": "upsert"}),
@@ -102,7 +102,7 @@ fn columns_are_renamed_and_dropped_in_any_case() {
         json!({"PRICE": {"name": "cost"}, "ssn": {"drop": true}, "absent": {"drop": true}});
     let mut stream = Stream::with(Settings {
         columns: columns(settings),
-        ..Settings::new(Input::Records)
+        ..Settings::new(InputKind::Records)
     });
     stream.gives(
         json!({"cost": 1, "price": 2, "SSN": "x"}),
@@ -139,7 +139,7 @@ fn safe_promotions_grow_the_column() {
             "a decimal(7,2)",
         ),
     ] {
-        let mut stream = Stream::new(Input::Debezium);
+        let mut stream = Stream::new(InputKind::Debezium);
         for field in [&first, &second, &first, &second] {
             stream.rows(one(field.clone(), Value::Null));
         }
@@ -151,7 +151,7 @@ fn safe_promotions_grow_the_column() {
 #[test]
 fn records_grow_at_any_depth() {
     let lines = |fields: Value| json!({"field": "a", "type": "array", "items": {"type": "struct", "fields": fields}});
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     stream.rows(one(
         lines(json!([field("n", "int32", "")])),
         json!([{"n": 1}]),
@@ -177,7 +177,7 @@ fn from_table(database: &str, schema: &str, table: &str) -> Value {
 
 #[test]
 fn tables_are_named_after_their_source_and_never_shared_by_accident() {
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     stream.rows(from_table("Shop", "public", "order-lines"));
     assert_eq!(stream.table().name, "shop_public_order_lines");
     let on_server = |server: &str| {
@@ -197,7 +197,7 @@ fn tables_are_named_after_their_source_and_never_shared_by_accident() {
 
     let mut stream = Stream::with(Settings {
         table: Some("{schema}_{table}".into()),
-        ..Settings::new(Input::Debezium)
+        ..Settings::new(InputKind::Debezium)
     });
     let sources = [
         ("one", "a_b", "c"),
@@ -217,14 +217,14 @@ fn tables_are_named_after_their_source_and_never_shared_by_accident() {
 fn a_table_without_meta_columns_takes_no_delete() {
     let mut stream = Stream::with(Settings {
         meta: false,
-        ..Settings::new(Input::Debezium)
+        ..Settings::new(InputKind::Debezium)
     });
     assert_eq!(
         stream.rows(event("c", Value::Null, json!({"id": 1}))),
         [json!({"id": 1})]
     );
     stream.halts(event("d", json!({"id": 1}), Value::Null), &["meta = false"]);
-    stream.restart(Settings::new(Input::Debezium)).gives(
+    stream.restart(Settings::new(InputKind::Debezium)).gives(
         event("d", json!({"id": 1}), Value::Null),
         json!({"meta_op": "delete"}),
     );
@@ -238,7 +238,7 @@ fn a_tables_own_rows_convert_to_themselves() {
         json!({"id": 1, "body": "__debezium_unavailable_value"}),
     );
     for original in [update, event("d", json!({"id": 1}), Value::Null)] {
-        let rows = Stream::new(Input::Debezium).rows(original);
-        assert_eq!(Stream::new(Input::Records).rows(&rows[0]), rows);
+        let rows = Stream::new(InputKind::Debezium).rows(original);
+        assert_eq!(Stream::new(InputKind::Records).rows(&rows[0]), rows);
     }
 }

@@ -8,7 +8,7 @@ use crate::stream::*;
 
 fn reason(stream: &mut Stream, bytes: &[u8]) -> Rejection {
     match stream.send(&message(bytes)) {
-        Err(Stop::Reject(rejection)) => rejection,
+        Err(NormalizeError::Reject(rejection)) => rejection,
         other => panic!("not rejected: {other:?}"),
     }
 }
@@ -26,7 +26,7 @@ fn a_schema_is_named_by_a_prefix_or_a_header_and_may_refer_to_others() {
     };
     let guid = uuid::Uuid::from_u128(7);
     let header = [&[1][..], guid.as_bytes()].concat();
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     stream.registry.extend([
         (SchemaId::Id(300), schema.clone()),
         (SchemaId::Guid(guid), schema),
@@ -81,7 +81,7 @@ fn apicurio_names_a_schema_in_a_header_or_in_eight_bytes() {
         (SchemaId::Content(6), "apicurio.value.contentId", &body),
         (SchemaId::Long(6), "apicurio.key.globalId", &prefixed),
     ] {
-        let mut stream = Stream::new(Input::Records);
+        let mut stream = Stream::new(InputKind::Records);
         stream.registry.insert(id, schema.clone());
         let headers = HeaderList(&[(header, &number), ("apicurio.value.encoding", b"BINARY")]);
         assert_rows(
@@ -98,14 +98,14 @@ fn apicurio_names_a_schema_in_a_header_or_in_eight_bytes() {
 fn apicurios_json_is_typed_by_a_registry_and_read_without_one() {
     let schema = json!({"type": "struct", "fields": [decimal_field("sum", 5, 2)]}).to_string();
     let wrapped = json!({"schemaId": 4, "payload": {"sum": "AMg="}});
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     stream.registry.insert(
         SchemaId::Long(4),
         RegisteredSchema::Connect { text: schema },
     );
     stream.gives(&wrapped, json!({"sum": "2.00"}));
 
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     stream.gives(&wrapped, json!({"sum": "AMg="}));
     stream.gives(
         json!({"payload": {"sum": "y"}, "schemaId": 4}),
@@ -125,7 +125,7 @@ fn apicurios_json_is_typed_by_a_registry_and_read_without_one() {
 
 #[test]
 fn a_schema_that_was_absent_is_asked_for_again() {
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     assert!(
         reason(&mut stream, &framed(3, &[2]))
             .detail
@@ -145,7 +145,7 @@ fn json_schema_gives_types() {
         "sum": {"connect.index": 0, "type": "number", "title": "org.apache.kafka.connect.data.Decimal", "connect.parameters": {"scale": "2"}},
         "day": {"$ref": "#/definitions/day"}, "self": {"$ref": "#/properties/self"},
     }});
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     stream.registry.insert(
         SchemaId::Id(1),
         RegisteredSchema::Json {
@@ -179,7 +179,7 @@ fn recursion_and_wide_unions_become_text() {
             ("next", json!(["null", "Link"])),
         ],
     );
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     stream.register(1, &schema);
     let body = json_datum(
         &schema,
@@ -193,7 +193,7 @@ fn recursion_and_wide_unions_become_text() {
 
 #[test]
 fn a_column_called_schema_is_not_mistaken_for_connects() {
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     let schema = json!({"type": "struct", "fields": [field("id", "int32", "")]});
     stream.gives(
         json!({"payload": {"id": 1}, "schema": schema}),
@@ -214,7 +214,7 @@ fn input_past_a_limit_is_refused() {
     let wide: serde_json::Map<_, _> = (0..=limits::COLUMNS)
         .map(|n| (format!("c{n}"), Value::Null))
         .collect();
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     stream.register(
         1,
         &record("Nulls", &[("a", json!({"type": "array", "items": "null"}))]),
@@ -233,7 +233,7 @@ fn input_past_a_limit_is_refused() {
     }
     let deep = feed(&entry(&"<d:A>".repeat(100_000)));
     assert_eq!(
-        Stream::new(Input::OData).rejection(deep).reason,
+        Stream::new(InputKind::OData).rejection(deep).reason,
         Reason::Limit
     );
     assert!(stream.tables.is_empty());
@@ -244,7 +244,7 @@ fn a_small_message_cannot_stand_for_endless_empty_fields() {
     let names = || (0..1_000).map(|number| format!("column_{number}"));
     let empties = |count| vec![json!({}); count];
 
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     stream.rows(Value::Object(
         names().map(|name| (name, json!(1))).collect(),
     ));
@@ -258,7 +258,7 @@ fn a_small_message_cannot_stand_for_endless_empty_fields() {
     let array =
         json!({"field": "a", "type": "array", "items": {"type": "struct", "fields": fields}});
     let typed = |count| json!({"schema": {"type": "struct", "fields": [array]}, "payload": {"a": empties(count)}});
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     assert_eq!(stream.rows(typed(3))[0]["a"].as_array().unwrap().len(), 3);
     assert_eq!(stream.rejection(typed(10_000)).reason, Reason::Limit);
     assert_eq!(
@@ -270,7 +270,7 @@ fn a_small_message_cannot_stand_for_endless_empty_fields() {
     for nested in [Nested::Typed, Nested::Json] {
         let mut stream = Stream::with(Settings {
             nested,
-            ..Settings::new(Input::Records)
+            ..Settings::new(InputKind::Records)
         });
         stream.register(
             1,
@@ -292,7 +292,7 @@ fn a_known_connect_schema_makes_no_payload_acceptable() {
     let deep = format!(r#"{{"z":{}{}}}"#, "[".repeat(99), "]".repeat(99));
     let long = format!(r#"{{"a":{}}}"#, "1".repeat(5_000));
     for payload in ["\u{feff}{\"a\":2}", "{\"a\":2} 3", "", &deep, &long] {
-        let mut stream = Stream::new(Input::Records);
+        let mut stream = Stream::new(InputKind::Records);
         let at_first = stream.rejection(wrapped(payload)).detail;
         stream.gives(wrapped(r#"{"a":1}"#), json!({"a": 1}));
         assert_eq!(stream.rejection(wrapped(payload)).detail, at_first);

@@ -142,7 +142,7 @@ fn random_json(rng: &mut Rng, depth: u32) -> Value {
 
 #[test]
 fn json_is_read_as_serde_json_reads_it() {
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     for seed in 0..cases(2_000) {
         let mut rng = Rng::with_seed(seed);
         let value = random_json(&mut rng, 3);
@@ -208,7 +208,7 @@ fn xml_is_read_as_roxmltree_reads_it() {
         " xmlns:n='http://schemas.microsoft.com/ado/2007/08/dataservices/metadata' n:null=\"1\"",
     ];
     const METADATA: &str = "http://schemas.microsoft.com/ado/2007/08/dataservices/metadata";
-    let (mut stream, mut compared) = (Stream::new(Input::OData), 0);
+    let (mut stream, mut compared) = (Stream::new(InputKind::OData), 0);
     for seed in 0..cases(2_000) {
         let mut rng = Rng::with_seed(seed);
         let mut some = |parts: &[&str], most| {
@@ -374,7 +374,7 @@ fn any_avro_file_comes_through_unchanged_and_any_registry_schema_lands() {
         let settings = Settings {
             meta: false,
             source_time_zone: zone("Asia/Tokyo"),
-            ..Settings::new(Input::Records)
+            ..Settings::new(InputKind::Records)
         };
         let rows = Stream::with(settings)
             .send(&message(&file))
@@ -391,7 +391,7 @@ fn any_avro_file_comes_through_unchanged_and_any_registry_schema_lands() {
             "seed {seed}"
         );
 
-        let mut stream = Stream::new(Input::Records);
+        let mut stream = Stream::new(InputKind::Records);
         stream.register(1, &schema);
         for value in values {
             let mut bytes = framed(1, &datum(&schema, value));
@@ -407,6 +407,6 @@ fn any_avro_file_comes_through_unchanged_and_any_registry_schema_lands() {
         }
         assert_eq!(stream.versions, 1, "seed {seed}");
         mutate(&mut rng, &mut file);
-        drop(Stream::new(Input::Records).send(&message(&file)));
+        drop(Stream::new(InputKind::Records).send(&message(&file)));
     }
 }

@@ -7,7 +7,7 @@ use crate::stream::*;
 
 const SHARD: &str = "__dbz__physicalTableIdentifier";
 
-fn send(stream: &mut Stream, key: &Value, value: Value) -> Result<Vec<Value>, Stop> {
+fn send(stream: &mut Stream, key: &Value, value: Value) -> Result<Vec<Value>, NormalizeError> {
     let (key, text) = (key.to_string(), value.to_string());
     let value = Some(text.as_bytes()).filter(|_| !value.is_null());
     let landed = stream.send(&Message {
@@ -27,7 +27,7 @@ fn typed(fields: Value, payload: Value) -> Value {
     json!({"schema": {"type": "struct", "fields": fields}, "payload": payload})
 }
 
-fn merging(input: Input) -> Stream {
+fn merging(input: InputKind) -> Stream {
     Stream::with(Settings {
         table: Some("orders".into()),
         ..Settings::new(input)
@@ -36,7 +36,7 @@ fn merging(input: Input) -> Stream {
 
 #[test]
 fn a_flattened_document_is_keyed_by_its_id() {
-    for input in [Input::Records, Input::Debezium] {
+    for input in [InputKind::Records, InputKind::Debezium] {
         for (first, second) in [(json!("65f0c0ffee"), json!("12e4")), (json!(7), json!(8))] {
             let mut stream = Stream::new(input);
             let (key, other) = (json!({"id": first}), json!({"id": second}));
@@ -76,7 +76,7 @@ fn a_flattened_document_is_keyed_by_its_id() {
 fn a_flattened_document_needs_no_added_field_and_its_key_keeps_its_type() {
     let instant = |name| field(name, "int64", "org.apache.kafka.connect.data.Timestamp");
     let key = typed(json!([instant("id")]), json!({"id": 1_500}));
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     let wanted = |op| json!({"_id": "1970-01-01T00:00:01.500Z", "meta_op": op});
     gives(
         &mut stream,
@@ -98,7 +98,7 @@ fn a_flattened_document_needs_no_added_field_and_its_key_keeps_its_type() {
 
 #[test]
 fn a_flattened_delete_may_come_first_and_a_file_has_no_kafka_key() {
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     gives(
         &mut stream,
         &json!({"id": "a"}),
@@ -106,7 +106,7 @@ fn a_flattened_delete_may_come_first_and_a_file_has_no_kafka_key() {
         json!({"_id": "a", "meta_op": "delete"}),
     );
     assert_eq!(stream.table().key, ["_id"]);
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     stream.rows(json!({"_id": "a", "__op": "c", "__collection": "carts"}));
     assert_eq!(stream.table().key, ["_id"]);
 }
@@ -114,7 +114,7 @@ fn a_flattened_delete_may_come_first_and_a_file_has_no_kafka_key() {
 #[test]
 fn a_tombstone_that_comes_first_leaves_the_key_to_the_rows() {
     for column in ["_id", "id"] {
-        let mut stream = Stream::new(Input::Records);
+        let mut stream = Stream::new(InputKind::Records);
         gives(
             &mut stream,
             &json!({"id": "a"}),
@@ -133,7 +133,7 @@ fn a_tombstone_that_comes_first_leaves_the_key_to_the_rows() {
 
 #[test]
 fn a_table_with_both_id_columns_keeps_the_one_in_its_kafka_key() {
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     gives(
         &mut stream,
         &json!({"id": 1}),
@@ -158,7 +158,7 @@ fn a_table_with_both_id_columns_keeps_the_one_in_its_kafka_key() {
 #[test]
 fn the_shard_in_a_routed_key_lands_and_belongs_to_the_key() {
     for name in [SHARD, "shard"] {
-        let mut stream = merging(Input::Debezium);
+        let mut stream = merging(InputKind::Debezium);
         let key = |id, shard| json!({"id": id, name: shard});
         let row = |id| json!({"id": id, "n": 1});
         for shard in ["east", "west"] {
@@ -189,7 +189,7 @@ fn the_shard_in_a_routed_key_lands_and_belongs_to_the_key() {
         );
         gives(&mut stream, &key(4, "east"), Value::Null, deleted(4));
 
-        let mut stream = merging(Input::Records);
+        let mut stream = merging(InputKind::Records);
         gives(
             &mut stream,
             &key(1, "west"),
@@ -208,7 +208,7 @@ fn the_shard_in_a_routed_key_lands_and_belongs_to_the_key() {
 
 #[test]
 fn a_key_column_that_the_row_lacks_has_the_type_of_the_key() {
-    let mut stream = merging(Input::Debezium);
+    let mut stream = merging(InputKind::Debezium);
     let fields = json!([
         field("id", "int32", ""),
         field("day", "int32", "io.debezium.time.Date")
@@ -224,7 +224,7 @@ fn a_key_column_that_the_row_lacks_has_the_type_of_the_key() {
 
 #[test]
 fn routed_collections_are_keyed_by_shard_too() {
-    let mut stream = merging(Input::Debezium);
+    let mut stream = merging(InputKind::Debezium);
     let key = json!({"id": "5", SHARD: "east"});
     let change = |op, after| json!({"op": op, "after": after, "source": {"connector": "mongodb", "collection": "c"}});
     gives(
@@ -251,7 +251,10 @@ fn routed_collections_are_keyed_by_shard_too() {
 #[test]
 fn the_truncate_of_one_shard_does_not_retire_the_others() {
     let truncate = event("t", Value::Null, Value::Null);
-    let (mut merged, mut apart) = (merging(Input::Debezium), Stream::new(Input::Debezium));
+    let (mut merged, mut apart) = (
+        merging(InputKind::Debezium),
+        Stream::new(InputKind::Debezium),
+    );
     for stream in [&mut merged, &mut apart] {
         gives(
             stream,
@@ -266,7 +269,7 @@ fn the_truncate_of_one_shard_does_not_retire_the_others() {
 
 #[test]
 fn a_key_that_shares_nothing_with_a_plain_record_adds_nothing() {
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     gives(
         &mut stream,
         &json!({"route": 4}),
@@ -295,7 +298,7 @@ fn the_change_markers_of_sap_are_not_part_of_the_key() {
     for metadata in [metadata, None] {
         let mut stream = Stream::with(Settings {
             metadata,
-            ..Settings::new(Input::OData)
+            ..Settings::new(InputKind::OData)
         });
         gives(
             &mut stream,

@@ -18,7 +18,7 @@ fn with_metadata() -> Stream {
     Stream::with(Settings {
         metadata: service(TYPES),
         source_time_zone: zone("Asia/Tokyo"),
-        ..Settings::new(Input::OData)
+        ..Settings::new(InputKind::OData)
     })
 }
 
@@ -49,7 +49,7 @@ fn every_version_gives_the_same_row() {
 
 #[test]
 fn types_come_from_the_payload_where_there_is_no_metadata() {
-    let mut stream = Stream::new(Input::OData);
+    let mut stream = Stream::new(InputKind::OData);
     let properties = r#"<d:A m:type="Collection(Edm.Int64)"><d:element>1</d:element></d:A><d:B><d:C m:type="Edm.Binary">AP9B</d:C></d:B>
         <d:D m:type="Edm.DateTime"/><d:E m:type="Edm.GeographyPoint"><g:Point xmlns:g="urn:gml">1 2</g:Point></d:E>"#;
     let wanted = json!({"A": [1], "B": {"C": "AP9B"}, "D": null, "E": r#"<g:Point xmlns:g="urn:gml">1 2</g:Point>"#});
@@ -64,7 +64,7 @@ fn types_come_from_the_payload_where_there_is_no_metadata() {
         ]
     );
 
-    let mut stream = Stream::new(Input::OData);
+    let mut stream = Stream::new(InputKind::OData);
     stream.gives(
         json!({"A": "5", "A@odata.type": "#Int64", "B@type": "Date", "B": "2024-03-01", "value": [1]}),
         json!({"A": 5, "value": "[1]"}),
@@ -104,7 +104,7 @@ fn keys_are_read_out_of_ids() {
         };
         let mut stream = Stream::with(Settings {
             key,
-            ..Settings::new(Input::OData)
+            ..Settings::new(InputKind::OData)
         });
         stream.gives(json!({"@removed": {}, "@id": id}), wanted);
     }
@@ -115,7 +115,7 @@ fn a_delta_keeps_other_entity_sets_out_of_the_table() {
     let mut stream = Stream::with(Settings {
         table: Some("parts".into()),
         key: vec!["No".into()],
-        ..Settings::new(Input::OData)
+        ..Settings::new(InputKind::OData)
     });
     let page = json!({"@odata.context": "http://h/$metadata#Parts/$delta", "@odata.count": 4, "@odata.deltaLink": "Parts?t=1", "value": [
         {"@odata.id": "Parts(7)", "Qty": 3},
@@ -150,7 +150,7 @@ fn sap_change_modes_decide_the_operation() {
     let change = |mode: &str, counter: &str| json!({"No": 1, "ODQ_CHANGEMODE": mode, "ODQ_ENTITYCNTR": counter});
     let page = json!({"d": {"results": [change("C", "1"), change("U", "-1"), change("U", "1"), change("D", "-1"), change("", "0"), {"No": 1, "RECORDMODE": "X"}]}});
     let operations = json!([{"meta_op": "insert"}, {"meta_op": "update"}, {"meta_op": "delete"}, {"meta_op": "upsert"}]);
-    assert_rows(&Stream::new(Input::OData).rows(page), operations);
+    assert_rows(&Stream::new(InputKind::OData).rows(page), operations);
 }
 
 #[test]
@@ -168,7 +168,7 @@ fn xml_is_read_in_its_declared_encoding() {
         .collect();
     for bytes in [latin1, utf16, document("utf-16").into_bytes()] {
         assert_rows(
-            &Stream::new(Input::OData).rows_of(&message(&bytes)),
+            &Stream::new(InputKind::OData).rows_of(&message(&bytes)),
             json!([{"A": "é\n\r"}]),
         );
     }
@@ -176,7 +176,7 @@ fn xml_is_read_in_its_declared_encoding() {
 
 #[test]
 fn a_broken_page_gives_no_row() {
-    let mut stream = Stream::new(Input::OData);
+    let mut stream = Stream::new(InputKind::OData);
     let whole = feed(&entry("<d:A>1</d:A>"));
     assert_eq!(
         stream.rejection(whole.replace("</feed>", "")).reason,
@@ -210,7 +210,7 @@ fn a_broken_page_gives_no_row() {
 
 #[test]
 fn a_page_may_have_members_beside_its_entities() {
-    let mut stream = Stream::new(Input::OData);
+    let mut stream = Stream::new(InputKind::OData);
     assert_eq!(
         stream
             .rows(json!({"@odata.context": "$metadata#Parts", "value": [{"a": 1}, {"a": 2}], "SAP__Messages": []}))
@@ -230,7 +230,7 @@ fn a_flaw_in_what_is_not_read_does_no_harm_unless_it_breaks_the_markup() {
     let with = |other: &str| {
         feed(&entry("<d:a>1</d:a>").replace("<content>", &format!("{other}<content>")))
     };
-    let mut stream = Stream::new(Input::OData);
+    let mut stream = Stream::new(InputKind::OData);
     for harmless in [
         r#"<title xmlns:x="u" a="&nbsp;">&nbsp;</title>"#,
         r#"<author xmlns:x="/?a&b" nowrap/>"#,

@@ -36,7 +36,7 @@ fn sent(member: &str, time: Value) -> Value {
 fn the_producers_time_counts_first_then_kafkas_then_the_sources() {
     let kafka = Some(1_709_288_131_000);
     let first =
-        |value: Value, timestamp| stamp(&mut Stream::new(Input::Debezium), &value, timestamp);
+        |value: Value, timestamp| stamp(&mut Stream::new(InputKind::Debezium), &value, timestamp);
     assert_eq!(
         first(sent("ts_us", json!(1_709_288_130_400_123_i64)), kafka),
         "30.400123Z"
@@ -52,7 +52,7 @@ fn the_producers_time_counts_first_then_kafkas_then_the_sources() {
 
 #[test]
 fn it_never_falls_and_a_time_from_the_future_does_not_raise_it() {
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     let next_year = NOW + 365 * 86_400_000;
     let times = [
         1_709_288_135_000,
@@ -69,7 +69,7 @@ fn it_never_falls_and_a_time_from_the_future_does_not_raise_it() {
 
 #[test]
 fn a_rejected_message_has_a_stamp_and_a_skipped_one_moves_none() {
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     stream.rows(sent("ts_ms", json!(1_000)));
     stream.rows(json!({"ts_ms": 9_000}));
     assert_eq!(stream.memory.order, Some(1_000_000));
@@ -86,18 +86,18 @@ fn only_a_table_without_stamps_takes_another_key_from_its_source() {
         key: Some(key.as_bytes()),
         ..message(value.as_bytes())
     };
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     stream.rows_of(&keyed(r#"{"id":1}"#));
-    let mut stream = stream.restart(Settings::new(Input::Debezium));
+    let mut stream = stream.restart(Settings::new(InputKind::Debezium));
     assert!(matches!(
         stream.send(&keyed(r#"{"id":1,"shard":2}"#)),
-        Err(Stop::Halt(_))
+        Err(NormalizeError::Incompatible(_))
     ));
 
     // Release 0.1.0 wrote no `meta_order`.
     let table = std::sync::Arc::make_mut(stream.tables.values_mut().next().unwrap());
     assert_eq!(table.schema.record.fields.pop().unwrap().name, "meta_order");
-    let mut stream = stream.restart(Settings::new(Input::Debezium));
+    let mut stream = stream.restart(Settings::new(InputKind::Debezium));
     stream.rows_of(&keyed(r#"{"id":1,"shard":2}"#));
     assert_eq!(stream.table().key, ["id", "shard"]);
 }
@@ -106,7 +106,7 @@ fn only_a_table_without_stamps_takes_another_key_from_its_source() {
 fn a_row_without_the_key_is_rejected() {
     let mut stream = Stream::with(Settings {
         key: vec!["a".into(), "b".into()],
-        ..Settings::new(Input::Records)
+        ..Settings::new(InputKind::Records)
     });
     assert!(
         stream

@@ -30,7 +30,7 @@ fn a_structured_cloud_event_is_read_with_each_kind_of_data() {
         with_schema,
         base64,
     ] {
-        let mut stream = Stream::new(Input::Debezium);
+        let mut stream = Stream::new(InputKind::Debezium);
         stream.register(1, &schema);
         for _ in 0..2 {
             stream.gives(cloud_event("d", data.clone()), wanted.clone());
@@ -38,7 +38,7 @@ fn a_structured_cloud_event_is_read_with_each_kind_of_data() {
         assert_eq!(stream.table().name, "erp_dbo_bins");
     }
 
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     let text = || json!("string");
     stream.register(1, &schema);
     stream.register(
@@ -61,7 +61,7 @@ fn a_structured_cloud_event_is_read_with_each_kind_of_data() {
 
 #[test]
 fn a_cloud_event_may_hold_a_document_a_whole_envelope_or_no_operation() {
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     stream.gives(
         cloud_event("r", json!({"after": r#"{"_id":{"$oid":"ab"}}"#})),
         json!({"_id": "ab", "meta_op": "snapshot"}),
@@ -99,7 +99,7 @@ fn a_binary_cloud_event_has_its_attributes_in_headers() {
         ("ce_iodebeziumtable", b"bins"),
         ("ce_iodebeziumtsms", b"2500"),
     ]);
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     let event = Message {
         headers: Some(&headers),
         key: Some(br#"{"id":4}"#),
@@ -124,7 +124,7 @@ fn avros_json_loses_the_names_of_its_branches() {
         "big": {"string": "__debezium_unavailable_value"},
     });
     let source = json!({"table": "t", "ts_ms": 1000, "lsn": {"long": 5}});
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     stream.gives(
         json!({"before": null, "after": {"pg.public.t.Value": row}, "source": source, "op": "u"}),
         json!({"id": 1, "on": true, "ratio": "NaN", "raw": "AP8=", "tags": r#"["a",null]"#, "pairs": r#"{"string":"b"}"#,
@@ -134,31 +134,31 @@ fn avros_json_loses_the_names_of_its_branches() {
     stream.gives(delete, json!({"id": 1, "meta_op": "delete"}));
 
     let document = json!({"after": {"string": r#"{"_id":3}"#}, "source": source, "op": "c", "ts_ms": {"long": 1}});
-    Stream::new(Input::Debezium).gives(document, json!({"_id": 3}));
+    Stream::new(InputKind::Debezium).gives(document, json!({"_id": 3}));
     let flattened = json!({"id": 1, "n": {"int": 2}, "__deleted": {"string": "true"}});
-    Stream::new(Input::Records).gives(flattened, json!({"n": 2, "meta_op": "delete"}));
+    Stream::new(InputKind::Records).gives(flattened, json!({"n": 2, "meta_op": "delete"}));
     let columns = json!({"ID": {"long": 1}, "ID_isMissing": false, "A": null, "A_isMissing": true});
-    Stream::new(Input::GoldenGate).gives(
+    Stream::new(InputKind::GoldenGate).gives(
         json!({"op_type": "U", "after": {"S.columns": columns}}),
         json!({"ID": 1, "meta_missing": "A"}),
     );
     let qlik =
         json!({"data": {"ID": {"int": 1}}, "beforeData": null, "headers": {"operation": "INSERT"}});
-    Stream::new(Input::Qlik).gives(qlik, json!({"ID": 1}));
+    Stream::new(InputKind::Qlik).gives(qlik, json!({"ID": 1}));
 }
 
 #[test]
 fn a_plain_record_is_avros_json_only_under_a_schema_that_says_so() {
     let value = json!({"n": {"int": 2}});
-    Stream::new(Input::Records).gives(&value, json!({"n": r#"{"int":2}"#}));
-    Stream::new(Input::Debezium).gives(
+    Stream::new(InputKind::Records).gives(&value, json!({"n": r#"{"int":2}"#}));
+    Stream::new(InputKind::Debezium).gives(
         event("c", Value::Null, value.clone()),
         json!({"n": r#"{"int":2}"#}),
     );
     let schema = batch_schema(json!([{"name": "n", "type": ["null", "int"]}]));
     Stream::with(Settings {
         schema,
-        ..Settings::new(Input::Records)
+        ..Settings::new(InputKind::Records)
     })
     .gives(&value, json!({"n": 2}));
 }
@@ -172,7 +172,7 @@ fn yugabytes_cells_are_values_and_a_null_one_is_not_sent() {
         declared("day", "int32", "io.debezium.time.Date"),
         declared("note", "string", "")
     ]);
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     let key = json!({"id": cell(json!(1))}).to_string();
     let insert = typed_insert(
         fields,
@@ -211,7 +211,7 @@ fn yugabytes_cells_are_values_and_a_null_one_is_not_sent() {
 fn an_outbox_event_is_json_in_a_string_or_in_bytes() {
     let text = r#"{"order":5}"#;
     let wrapped = |ty, payload: &str| json!({"schema": {"type": ty}, "payload": payload});
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     for value in [
         json!(text),
         wrapped("string", text),
@@ -238,17 +238,17 @@ fn a_flattened_row_may_have_its_time_in_any_unit() {
         ("__source_ts_ns", 1_500_999_999),
         ("__source_ts_ms", 1_500),
     ] {
-        Stream::new(Input::Records).gives(
+        Stream::new(InputKind::Records).gives(
             json!({"__op": "c", "__ts_ms": 9_000, name: count}),
             json!({"meta_time": "1970-01-01T00:00:01.500Z"}),
         );
     }
-    Stream::new(Input::Records).gives(
+    Stream::new(InputKind::Records).gives(
         json!({"__op": "c", "__ts_us": 7_000}),
         json!({"meta_time": "1970-01-01T00:00:00.007Z"}),
     );
     let without_operation = json!({"__source_ts_ms": 8});
-    Stream::new(Input::Records).gives(
+    Stream::new(InputKind::Records).gives(
         without_operation,
         json!({"meta_time": "1970-01-01T00:00:00.008Z"}),
     );
@@ -274,7 +274,7 @@ fn goldengates_flags_mean_not_sent_and_are_no_columns() {
         record("Op", &[&head[..], &sides].concat()),
         record("Row", &[&head[..], &columns].concat()),
     ];
-    let mut stream = Stream::new(Input::GoldenGate);
+    let mut stream = Stream::new(InputKind::GoldenGate);
     (0..)
         .zip(&schemas)
         .for_each(|(index, schema)| stream.register(index + 1, schema));
@@ -309,12 +309,12 @@ fn goldengates_flags_mean_not_sent_and_are_no_columns() {
     assert_eq!(stream.types(), ["ID long", "A string"]);
 
     let sorted = json!({"A": null, "AB": null, "AB_isMissing": false, "A_isMissing": true});
-    Stream::new(Input::GoldenGate).gives(
+    Stream::new(InputKind::GoldenGate).gives(
         json!({"op_type": "U", "after": sorted}),
         json!({"meta_missing": "A"}),
     );
     let column = json!({"Part_isMissing": true});
-    Stream::new(Input::GoldenGate).gives(json!({"op_type": "U", "after": column}), column);
+    Stream::new(InputKind::GoldenGate).gives(json!({"op_type": "U", "after": column}), column);
 }
 
 #[test]
@@ -342,12 +342,12 @@ fn ticdc_leaves_sizes_out_and_may_send_a_key_alone() {
         (0, "bit", "1", json!(1)),
         (0, "bit", "300", json!(300)),
     ] {
-        Stream::new(Input::Canal).gives(
+        Stream::new(InputKind::Canal).gives(
             change(id, "INSERT", ty, value, Value::Null),
             json!({"a": wanted}),
         );
     }
-    let mut stream = Stream::new(Input::Canal);
+    let mut stream = Stream::new(InputKind::Canal);
     for mark in [
         json!({"onlyHandleKey": true}),
         json!({"claimCheckLocation": "file:///large/1.json"}),
@@ -368,12 +368,12 @@ fn ticdc_leaves_sizes_out_and_may_send_a_key_alone() {
 #[test]
 fn a_nested_delta_keeps_what_tells_its_removed_members() {
     let members = json!([{"@id": "Lines(1)", "@removed": {}}, {"@odata.context": "#Lines/$deletedEntity", "id": "Lines(2)"}, {"No": 3}]);
-    Stream::new(Input::OData).gives(
+    Stream::new(InputKind::OData).gives(
         json!({"No": 1, "Lines@delta": members, "Head": {"Notes@odata.delta": members}}),
         json!({"Lines_delta": members.to_string(), "Head": json!({"Notes@odata.delta": members}).to_string()}),
     );
     let link = r#"<link rel="related/Lines"><m:inline><feed><at:deleted-entry ref="Lines(1)"/></feed></m:inline></link>"#;
-    Stream::new(Input::OData).gives(
+    Stream::new(InputKind::OData).gives(
         feed(&entry("").replace("<content>", &format!("{link}<content>"))),
         json!({"Lines": r#"[{"@id":"Lines(1)","@removed":{}}]"#}),
     );
@@ -383,7 +383,7 @@ fn a_nested_delta_keeps_what_tells_its_removed_members() {
 fn the_id_of_a_deleted_entity_may_be_its_bare_key() {
     let mut stream = Stream::with(Settings {
         key: vec!["No".into()],
-        ..Settings::new(Input::OData)
+        ..Settings::new(InputKind::OData)
     });
     for (id, wanted) in [("c0ffee-01", "c0ffee-01"), ("42", "42")] {
         let deleted = json!({"@odata.context": "$metadata#Parts/$deletedEntity", "id": id, "reason": "deleted"});
@@ -408,7 +408,7 @@ fn a_schema_may_have_comments() {
     });
     let mut stream = Stream::with(Settings {
         schema,
-        ..Settings::new(Input::Records)
+        ..Settings::new(InputKind::Records)
     });
     stream.gives(json!({"n": 1}), json!({"n": 1}));
     assert_eq!(

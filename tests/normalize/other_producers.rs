@@ -82,7 +82,7 @@ fn qlik_avro_is_read_with_metadata_that_outlives_the_process() {
         &schema,
     );
     let metadata_schema = schema_of("Metadata", &metadata);
-    let mut stream = Stream::new(Input::Qlik);
+    let mut stream = Stream::new(InputKind::Qlik);
     stream.rows_of(&message(&qlik_envelope(
         "MD",
         Some(&metadata_schema),
@@ -90,7 +90,7 @@ fn qlik_avro_is_read_with_metadata_that_outlives_the_process() {
     )));
     assert_eq!(stream.skipped, Some(Skipped::SchemaChange));
 
-    let mut stream = stream.restart(Settings::new(Input::Qlik));
+    let mut stream = stream.restart(Settings::new(InputKind::Qlik));
     let data = Avro::try_from(json!({"ID": 7, "AMT": "19.9", "NOTE": null})).unwrap();
     let headers = Avro::Record(vec![
         ("operation".into(), "UPDATE".into()),
@@ -113,7 +113,7 @@ fn qlik_avro_is_read_with_metadata_that_outlives_the_process() {
 #[test]
 fn qlik_json_without_an_envelope_finds_its_metadata() {
     for topic in ["shop.cart", "unrelated"] {
-        let mut stream = Stream::new(Input::Qlik);
+        let mut stream = Stream::new(InputKind::Qlik);
         stream.rows(qlik_metadata(
             &[("ID", "INT4", 0, 0), ("RAW", "BYTES", 0, 0)],
             &Value::Null,
@@ -133,7 +133,7 @@ fn qlik_json_without_an_envelope_finds_its_metadata() {
 fn qlik_masks_run_past_one_byte() {
     let data: serde_json::Map<_, _> = (1..=17).map(|n| (format!("C{n}"), Value::Null)).collect();
     let missing = "C2,C4,C5,C6,C7,C8,C9,C11,C12,C13,C14,C15,C16,C17";
-    Stream::new(Input::Qlik).gives(
+    Stream::new(InputKind::Qlik).gives(
         json!({"data": data, "headers": {"operation": "UPDATE", "columnMask": "0502"}}),
         json!({"meta_missing": missing}),
     );
@@ -146,7 +146,7 @@ fn qlik_sections_may_be_flattened() {
         json!({"data_ID": 7, "beforeData_ID": null, "headers_operation": "DELETE", "headers_changeSequence": "42"}),
         json!({"ID": 7, "operation": "DELETE", "changeSequence": "42"}),
     ] {
-        let mut stream = Stream::new(Input::Qlik);
+        let mut stream = Stream::new(InputKind::Qlik);
         stream.gives(
             flat,
             json!({"ID": 7, "meta_op": "delete", "meta_position": "42"}),
@@ -159,7 +159,7 @@ fn qlik_sections_may_be_flattened() {
 fn one_goldengate_message_may_hold_a_transaction_over_several_tables() {
     let mut stream = Stream::with(Settings {
         source_time_zone: zone("+02:00"),
-        ..Settings::new(Input::GoldenGate)
+        ..Settings::new(InputKind::GoldenGate)
     });
     let transaction = [
         json!({"table": "S.A", "op_type": "I", "op_ts": "2024-03-01 10:15:30.000412", "pos": "47", "after": {"ID": 1}}),
@@ -183,14 +183,14 @@ fn one_goldengate_message_may_hold_a_transaction_over_several_tables() {
 fn a_new_key_inherits_what_a_compressed_update_leaves_out() {
     let update = json!({"table": "S.A", "op_type": "U", "primary_keys": ["ID"], "before": {"ID": 1, "A": "x"}, "after": {"ID": 2}});
     assert_rows(
-        &Stream::new(Input::GoldenGate).rows(update),
+        &Stream::new(InputKind::GoldenGate).rows(update),
         json!([{"ID": 1, "meta_op": "delete"}, {"ID": 2, "A": "x", "meta_missing": null}]),
     );
 }
 
 #[test]
 fn maxwell_overlays_old_values() {
-    let mut stream = Stream::new(Input::Maxwell);
+    let mut stream = Stream::new(InputKind::Maxwell);
     let mut send = |data: Value, old: Value| {
         let value =
             json!({"database": "d", "table": "t", "type": "update", "ts": 1, "data": data, "old": old}).to_string();
@@ -236,10 +236,10 @@ fn canal_types_come_from_the_declarations() {
     ];
     let insert = |ty, value| json!({"database": "d", "table": "t", "type": "INSERT", "mysqlType": {"a": ty}, "data": [{"a": value}]});
     for (ty, value, wanted) in cases {
-        Stream::new(Input::Canal).gives(insert(ty, value), json!({"a": wanted}));
+        Stream::new(InputKind::Canal).gives(insert(ty, value), json!({"a": wanted}));
     }
     assert_eq!(
-        Stream::new(Input::Canal)
+        Stream::new(InputKind::Canal)
             .rejection(insert("datetime(3)", "2024-03-01 10:15:30.000001"))
             .column
             .unwrap(),
@@ -249,7 +249,7 @@ fn canal_types_come_from_the_declarations() {
 
 #[test]
 fn canal_pairs_each_row_with_its_old_values_and_truncates() {
-    let mut stream = Stream::new(Input::Canal);
+    let mut stream = Stream::new(InputKind::Canal);
     let update = json!({"database": "d", "table": "t", "type": "UPDATE", "pkNames": ["id"], "data": [{"id": "1"}, {"id": "3"}], "old": [{"id": "1"}, {"id": "2"}]});
     assert_rows(
         &stream.rows(update),
@@ -267,7 +267,7 @@ fn canal_pairs_each_row_with_its_old_values_and_truncates() {
 
 #[test]
 fn a_delete_must_name_its_row() {
-    let mut stream = Stream::new(Input::GoldenGate);
+    let mut stream = Stream::new(InputKind::GoldenGate);
     stream.rows(
         json!({"table": "S.T", "op_type": "I", "primary_keys": ["ID"], "after": {"ID": 1, "A": 2}}),
     );
@@ -289,7 +289,7 @@ fn a_delete_must_name_its_row() {
 fn the_time_of_a_change_is_read_or_refused() {
     let insert =
         |time: Value| json!({"table": "t", "type": "insert", "ts": time, "data": {"a": 1}});
-    let mut stream = Stream::new(Input::Maxwell);
+    let mut stream = Stream::new(InputKind::Maxwell);
     stream.gives(
         insert(json!(1.5)),
         json!({"meta_time": "1970-01-01T00:00:01.500Z"}),

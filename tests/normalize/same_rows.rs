@@ -191,7 +191,7 @@ fn producer<M: Into<Vec<u8>>>(
 }
 
 /// For producers that declare nothing.
-fn configured(input: Input, from: &[(&str, &str)]) -> Stream {
+fn configured(input: InputKind, from: &[(&str, &str)]) -> Stream {
     let types = [
         "int",
         "long",
@@ -216,7 +216,7 @@ fn configured(input: Input, from: &[(&str, &str)]) -> Stream {
     })
 }
 
-fn registered(input: Input, schema: &Value) -> Stream {
+fn registered(input: InputKind, schema: &Value) -> Stream {
     let mut stream = Stream::new(input);
     stream.register(1, schema);
     stream
@@ -240,7 +240,7 @@ fn debezium() -> Vec<Producer> {
         json!({"type": "long", "connect.name": "io.debezium.time.MicroTimestamp"}),
     ]);
     let bare = configured(
-        Input::Debezium,
+        InputKind::Debezium,
         &[
             ("total", "decimal-base64(30,4)"),
             ("day", "epoch-days"),
@@ -251,7 +251,7 @@ fn debezium() -> Vec<Producer> {
     vec![
         producer(
             "Debezium with a schema",
-            Stream::new(Input::Debezium),
+            Stream::new(InputKind::Debezium),
             move |row| typed_insert(fields.clone(), object(row, Cell::connect).into()).to_string(),
         ),
         producer("Debezium, bare", bare, |row| {
@@ -263,14 +263,16 @@ fn debezium() -> Vec<Producer> {
         producer(
             "Debezium Avro",
             registered(
-                Input::Debezium,
+                InputKind::Debezium,
                 &record("Envelope", &[("after", row), ("op", json!("string"))]),
             ),
             |row| framed(1, &[&expected(row)[..], b"\x02c"].concat()),
         ),
-        producer("Connect records", Stream::new(Input::Records), move |row| {
-            json!({"payload": object(row, Cell::connect), "schema": flat}).to_string()
-        }),
+        producer(
+            "Connect records",
+            Stream::new(InputKind::Records),
+            move |row| json!({"payload": object(row, Cell::connect), "schema": flat}).to_string(),
+        ),
     ]
 }
 
@@ -302,7 +304,7 @@ fn qlik() -> Vec<Producer> {
         .map(|(name, ty)| (name, ty, 30, 4))
         .collect();
     let described = || {
-        let mut stream = Stream::new(Input::Qlik);
+        let mut stream = Stream::new(InputKind::Qlik);
         stream.rows(
             json!({"magic": "atMSG", "type": "MD", "message": qlik_metadata(&columns, &schema)}),
         );
@@ -329,7 +331,7 @@ fn qlik() -> Vec<Producer> {
         }),
         producer(
             "Qlik registry Avro",
-            registered(Input::Qlik, &schema),
+            registered(InputKind::Qlik, &schema),
             move |row| framed(1, &body(row)),
         ),
     ]
@@ -348,7 +350,7 @@ fn odata() -> Vec<Producer> {
             metadata: service(&format!(
                 r#"<EntityType Name="Part">{properties}</EntityType>"#
             )),
-            ..Settings::new(Input::OData)
+            ..Settings::new(InputKind::OData)
         })
     };
     let atom = |row: &SourceRow| {
@@ -370,7 +372,7 @@ fn odata() -> Vec<Producer> {
     };
     let sized = Stream::with(Settings {
         columns: columns(json!({"total": {"type": "decimal(30,4)"}})),
-        ..Settings::new(Input::OData)
+        ..Settings::new(InputKind::OData)
     });
     vec![
         producer("Atom", sized, atom),
@@ -418,19 +420,24 @@ fn canal(row: &SourceRow) -> String {
 
 pub fn producers() -> Vec<Producer> {
     let others = vec![
-        producer("Canal", Stream::new(Input::Canal), canal),
-        producer("Maxwell", configured(Input::Maxwell, &[]), |row| {
+        producer("Canal", Stream::new(InputKind::Canal), canal),
+        producer("Maxwell", configured(InputKind::Maxwell, &[]), |row| {
             json!({"table": "t", "type": "insert", "data": object(row, Cell::plain)}).to_string()
         }),
-        producer("GoldenGate", configured(Input::GoldenGate, &[]), |row| {
-            json!({"table": "S.T", "op_type": "I", "after": object(row, Cell::plain)}).to_string()
-        }),
-        producer("JSON records", configured(Input::Records, &[]), |row| {
+        producer(
+            "GoldenGate",
+            configured(InputKind::GoldenGate, &[]),
+            |row| {
+                json!({"table": "S.T", "op_type": "I", "after": object(row, Cell::plain)})
+                    .to_string()
+            },
+        ),
+        producer("JSON records", configured(InputKind::Records, &[]), |row| {
             json!(object(row, Cell::plain)).to_string()
         }),
         producer(
             "Avro records",
-            registered(Input::Records, &logical_row()),
+            registered(InputKind::Records, &logical_row()),
             |row| framed(1, &expected(row)),
         ),
     ];

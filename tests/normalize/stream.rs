@@ -9,7 +9,7 @@ use apache_avro::writer::datum::GenericDatumWriter;
 use lakefeed::avro::binary::Reader;
 use lakefeed::lake::format::{JsonPrinter, JsonStyle};
 use lakefeed::normalize::*;
-use lakefeed::table::{Audience, Shown, Table};
+use lakefeed::table::{Audience, ShownSchema, Table};
 use serde_json::{Value, json};
 
 pub const KAFKA_TIME: i64 = 1_700_000_000_000;
@@ -18,7 +18,7 @@ pub struct Stream {
     normalizer: Normalizer,
     pub tables: HashMap<String, Arc<Table>>,
     pub registry: HashMap<SchemaId, RegisteredSchema>,
-    pub metadata: HashMap<String, Arc<Metadata>>,
+    pub metadata: HashMap<String, Arc<QlikMetadata>>,
     pub memory: PartitionMemory,
     pub skipped: Option<Skipped>,
     pub links: Links,
@@ -71,7 +71,7 @@ pub fn batch_schema(fields: Value) -> Option<BatchSchema> {
 }
 
 impl Stream {
-    pub fn new(input: Input) -> Self {
+    pub fn new(input: InputKind) -> Self {
         Self::with(Settings::new(input))
     }
 
@@ -107,7 +107,7 @@ impl Stream {
         );
     }
 
-    pub fn send(&mut self, message: &Message<'_>) -> Result<Vec<Landed>, Stop> {
+    pub fn send(&mut self, message: &Message<'_>) -> Result<Vec<Landed>, NormalizeError> {
         for _ in 0..1_000 {
             let need = match self
                 .normalizer
@@ -119,7 +119,7 @@ impl Stream {
                         (rows.skipped, rows.links.clone(), rows.cut_times);
                     return Ok(rows.iter().map(Landed::new).collect());
                 }
-                Err(Stop::Need(need)) => need,
+                Err(NormalizeError::Need(need)) => need,
                 Err(stop) => return Err(stop),
             };
             let fact = self.meet(need);
@@ -152,20 +152,20 @@ impl Stream {
                 self.tables.insert(to.name.clone(), to);
                 Fact::Table(stored)
             }
-            Need::Remember(metadata) => {
+            Need::StoreQlikMetadata(metadata) => {
                 self.metadata.extend(
                     metadata
                         .keys
                         .iter()
                         .map(|key| (key.clone(), Arc::clone(&metadata))),
                 );
-                Fact::Metadata(metadata)
+                Fact::QlikMetadata(metadata)
             }
-            Need::Metadata { key, .. } => self
+            Need::QlikMetadata { key, .. } => self
                 .metadata
                 .get(&key)
                 .cloned()
-                .map_or(Fact::NoMetadata(key), Fact::Metadata),
+                .map_or(Fact::NoQlikMetadata(key), Fact::QlikMetadata),
         }
     }
 
@@ -192,7 +192,7 @@ impl Stream {
     #[track_caller]
     pub fn rejection(&mut self, value: impl ToString) -> Rejection {
         match self.send(&message(value.to_string().as_bytes())) {
-            Err(Stop::Reject(rejection)) => rejection,
+            Err(NormalizeError::Reject(rejection)) => rejection,
             other => panic!("not rejected: {other:?}"),
         }
     }
@@ -201,7 +201,7 @@ impl Stream {
     #[track_caller]
     pub fn halts(&mut self, value: impl ToString, words: &[&str]) {
         match self.send(&message(value.to_string().as_bytes())) {
-            Err(Stop::Halt(text)) => {
+            Err(NormalizeError::Incompatible(text)) => {
                 assert!(words.iter().all(|word| text.contains(word)), "{text}")
             }
             other => panic!("not halted: {other:?}"),
@@ -215,7 +215,7 @@ impl Stream {
 
     /// `name type` of each column that the views of the only table show.
     pub fn shown(&self) -> Vec<String> {
-        let shown = Shown::of(&self.table().schema).schema;
+        let shown = ShownSchema::of(&self.table().schema).schema;
         shown
             .source_fields()
             .iter()
@@ -235,7 +235,7 @@ impl Stream {
 }
 
 impl Landed {
-    fn new(row: Row<'_>) -> Self {
+    fn new(row: EncodedRow<'_>) -> Self {
         let mut line = Vec::new();
         JsonPrinter::new(&row.table.schema.record, JsonStyle::Standard)
             .put_line(&mut Reader(row.bytes), &mut line)

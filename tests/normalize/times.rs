@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::stream::*;
 
-fn configured(input: Input, column: Value) -> Stream {
+fn configured(input: InputKind, column: Value) -> Stream {
     Stream::with(Settings {
         columns: columns(json!({"a": column})),
         ..Settings::new(input)
@@ -17,7 +17,7 @@ fn dotnet_counts_in_utc_and_odata_on_the_wall_clock() {
     let settings = Settings {
         source_time_zone: zone("Asia/Tokyo"),
         columns: columns(json!({"a": {"type": "timestamp"}, "b": {"type": "date"}})),
-        ..Settings::new(Input::Records)
+        ..Settings::new(InputKind::Records)
     };
     let mut stream = Stream::with(settings);
     for text in [
@@ -38,7 +38,7 @@ fn dotnet_counts_in_utc_and_odata_on_the_wall_clock() {
         json!({"b": "/Date(12600000-0330)/"}),
         json!({"b": "1970-01-01"}),
     );
-    Stream::new(Input::OData).gives(
+    Stream::new(InputKind::OData).gives(
         json!({"a": "/Date(7200000+0060)/"}),
         json!({"a": "1970-01-01T01:00:00.000000Z"}),
     );
@@ -63,7 +63,7 @@ fn sap_counts_early_days_in_the_julian_calendar() {
         (other, millennium, "1000-01-06"),
         (sap, reform, "1582-10-15"),
     ] {
-        Stream::new(Input::OData).gives(
+        Stream::new(InputKind::OData).gives(
             entity(uri, millis),
             json!({"a": format!("{day}T00:00:00.000000Z")}),
         );
@@ -71,7 +71,7 @@ fn sap_counts_early_days_in_the_julian_calendar() {
     let types = r#"<EntityType Name="Part" xmlns:s="http://www.sap.com/Protocols/SAPData"><Property Name="a" Type="Edm.DateTime" s:display-format="Date"/></EntityType>"#;
     Stream::with(Settings {
         metadata: service(types),
-        ..Settings::new(Input::OData)
+        ..Settings::new(InputKind::OData)
     })
     .gives(entity(other, millennium), json!({"a": "1000-01-01"}));
 }
@@ -86,7 +86,7 @@ fn nanoseconds_that_overflowed_are_read_back() {
         let fields = json!([field("a", "int64", "io.debezium.time.NanoTimestamp")]);
         let mut insert = typed_insert(fields, json!({"a": since.as_nanos() as i64}));
         insert["payload"]["source"]["connector"] = json!(connector);
-        Stream::new(Input::Debezium).gives(insert, json!({"a": wanted}));
+        Stream::new(InputKind::Debezium).gives(insert, json!({"a": wanted}));
     };
     for year in (1..=9999).step_by(197) {
         gives(
@@ -119,15 +119,15 @@ fn a_date_with_a_zero_month_or_day_is_null() {
         "2025-06-00 08:00:00.5",
         "0000-00-00T00:00:00Z",
     ] {
-        configured(Input::Maxwell, json!({"type": "timestamp"})).gives(
+        configured(InputKind::Maxwell, json!({"type": "timestamp"})).gives(
             json!({"type": "insert", "data": {"a": text}}),
             json!({"a": null}),
         );
         let row = json!({"type": "INSERT", "mysqlType": {"a": "datetime"}, "data": [{"a": text}]});
-        Stream::new(Input::Canal).gives(row, json!({"a": null}));
+        Stream::new(InputKind::Canal).gives(row, json!({"a": null}));
     }
     let parts = json!({"a": {"year": 2025, "month": 0, "day": 9}});
-    Stream::new(Input::Debezium).gives(
+    Stream::new(InputKind::Debezium).gives(
         typed_insert(
             json!([field("a", "struct", "io.debezium.time.StructuredDate")]),
             parts,
@@ -148,11 +148,11 @@ fn a_count_of_another_unit_than_the_configured_one_is_rejected() {
         ("epoch-micros", json!(seconds * 1_000_000_000)),
     ] {
         let rejection =
-            configured(Input::Records, json!({"from": from})).rejection(json!({"a": count}));
+            configured(InputKind::Records, json!({"from": from})).rejection(json!({"a": count}));
         assert!(rejection.detail.contains("`from`"), "{from}: {rejection}");
     }
     for infinity in [9_223_372_036_825_200_000_i64, 9_223_372_036_825_200] {
-        configured(Input::Records, json!({"from": "epoch-millis"})).gives(
+        configured(InputKind::Records, json!({"from": "epoch-millis"})).gives(
             json!({"a": infinity}),
             json!({"a": "9999-12-31T23:59:59.999Z"}),
         );
@@ -162,7 +162,7 @@ fn a_count_of_another_unit_than_the_configured_one_is_rejected() {
         json!({"a": 2_932_897}),
     );
     assert_eq!(
-        Stream::new(Input::Debezium).rows(declared)[0]["a"],
+        Stream::new(InputKind::Debezium).rows(declared)[0]["a"],
         "+10000-01-01"
     );
 }

@@ -10,11 +10,11 @@ use crate::stream::*;
 fn converted(settings: Value, value: &str) -> Option<Value> {
     let mut stream = Stream::with(Settings {
         columns: columns(json!({"a": settings})),
-        ..Settings::new(Input::Records)
+        ..Settings::new(InputKind::Records)
     });
     match stream.send(&message(format!(r#"{{"a":{value}}}"#).as_bytes())) {
         Ok(rows) => Some(rows[0].json["a"].clone()),
-        Err(Stop::Reject(rejection)) => {
+        Err(NormalizeError::Reject(rejection)) => {
             assert_eq!(rejection.column.as_deref(), Some("a"));
             None
         }
@@ -157,7 +157,7 @@ fn zero_dates_are_null_and_infinities_are_the_ends_of_the_calendar() {
 fn fine_digits_are_cut_toward_the_past_and_counted() {
     let mut stream = Stream::with(Settings {
         columns: columns(json!({"a": {"from": "epoch-nanos"}})),
-        ..Settings::new(Input::Records)
+        ..Settings::new(InputKind::Records)
     });
     stream.gives(
         json!({"a": -1}),
@@ -177,7 +177,7 @@ fn the_source_zone_moves_only_wall_clock_times() {
     let mut stream = Stream::with(Settings {
         columns: columns(settings),
         source_time_zone: zone("Europe/Berlin"),
-        ..Settings::new(Input::Records)
+        ..Settings::new(InputKind::Records)
     });
     stream.gives(
         json!({"text": "1970-01-01T00:00:00Z", "wall": 0, "utc": 0}),
@@ -199,20 +199,21 @@ fn a_unit_or_a_decimal_form_is_never_guessed() {
         columns: columns(json!({"at": {"type": "timestamp"}, "total": {"type": "decimal(9,2)"}})),
         ..Settings::new(input)
     };
-    Stream::with(settings(Input::Records)).halts(
+    Stream::with(settings(InputKind::Records)).halts(
         json!({"at": 1_709_288_130}),
         &["column at", "columns.at.from"],
     );
-    Stream::with(settings(Input::Records)).halts(json!({"at": "1709288130"}), &["columns.at.from"]);
-    Stream::with(settings(Input::Debezium)).halts(
+    Stream::with(settings(InputKind::Records))
+        .halts(json!({"at": "1709288130"}), &["columns.at.from"]);
+    Stream::with(settings(InputKind::Debezium)).halts(
         event("c", Value::Null, json!({"total": "1234"})),
         &["columns.total.from"],
     );
-    Stream::with(settings(Input::Records)).halts(
+    Stream::with(settings(InputKind::Records)).halts(
         json!({"total": "1234", "__op": "c"}),
         &["columns.total.from"],
     );
-    Stream::with(settings(Input::Records))
+    Stream::with(settings(InputKind::Records))
         .gives(json!({"total": "1234"}), json!({"total": "1234.00"}));
 }
 
@@ -242,7 +243,7 @@ fn from_names_other_encodings() {
 
 #[test]
 fn long_text_keeps_its_length() {
-    let mut stream = Stream::new(Input::Records);
+    let mut stream = Stream::new(InputKind::Records);
     for length in [0, 59, 60, 61, 8_187, 8_188, 8_189, 1 << 20] {
         let nested = json!(["x".repeat(length)]);
         stream.gives(
@@ -257,7 +258,7 @@ fn impala_gets_milliseconds_and_flat_columns() {
     let mut stream = Stream::with(Settings {
         timestamps: Unit::Millis,
         nested: Nested::Json,
-        ..Settings::new(Input::Debezium)
+        ..Settings::new(InputKind::Debezium)
     });
     let fields = json!([
         field("at", "int64", "io.debezium.time.MicroTimestamp"),
@@ -282,7 +283,7 @@ fn bad_settings_name_their_key() {
     ] {
         let error = Rules::new(Settings {
             columns: columns(settings),
-            ..Settings::new(Input::Records)
+            ..Settings::new(InputKind::Records)
         })
         .unwrap_err();
         assert!(format!("{error:#}").starts_with(key), "{error:#}");
@@ -291,7 +292,7 @@ fn bad_settings_name_their_key() {
         assert!(
             Rules::new(Settings {
                 table: Some(table.into()),
-                ..Settings::new(Input::Records)
+                ..Settings::new(InputKind::Records)
             })
             .is_err(),
             "{table}"
@@ -346,7 +347,7 @@ fn an_item_grows_its_array_by_whatever_its_schema_does_not_declare() {
     let item =
         json!({"type": "struct", "fields": [field("n", "int32", ""), field("open", "any", "")]});
     let fields = json!([{"field": "a", "type": "array", "items": item}]);
-    let mut stream = Stream::new(Input::Debezium);
+    let mut stream = Stream::new(InputKind::Debezium);
     let rows = stream.rows(typed_insert(
         fields,
         json!({"a": [{}, {"n": 1}, {"open": true}, {"late": "x"}]}),

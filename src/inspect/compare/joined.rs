@@ -6,7 +6,7 @@ use anyhow::ensure;
 
 use crate::avro::binary::Reader;
 use crate::lake::format::{JsonPrinter, JsonStyle, RowJoiner};
-use crate::table::{Meta, Shown};
+use crate::table::{Meta, ShownSchema};
 
 pub struct JoinedCells {
     joiner: RowJoiner,
@@ -26,7 +26,7 @@ pub struct JoinedCells {
 }
 
 impl JoinedCells {
-    pub fn new(shown: Arc<Shown>, style: JsonStyle) -> Self {
+    pub fn new(shown: Arc<ShownSchema>, style: JsonStyle) -> Self {
         let mut column_of = vec![None; shown.stored.fields().len()];
         for (column, sources) in shown.sources.iter().enumerate() {
             sources
@@ -52,7 +52,7 @@ impl JoinedCells {
         }
     }
 
-    pub fn shown(&self) -> &Shown {
+    pub fn shown(&self) -> &ShownSchema {
         &self.joiner.shown
     }
 

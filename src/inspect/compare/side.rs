@@ -19,7 +19,7 @@ use crate::normalize::limits;
 use crate::pipeline::convert::{Input, Inputs};
 use crate::source::files;
 use crate::source::files::{Bytes, Chunk, Splitter};
-use crate::table::{Meta, Schema, Shown, same_ignoring_case};
+use crate::table::{Meta, Schema, ShownSchema, same_ignoring_case};
 
 /// How much of a JSON file is searched for the end of its first line.
 const FIRST_LINE_BYTES: u64 = 1 << 20;
@@ -33,7 +33,7 @@ pub struct Side {
     pub has_avro: bool,
     is_hadoop_json: bool,
     /// The table's columns, if its source has changed them.
-    shown: Option<Arc<Shown>>,
+    shown: Option<Arc<ShownSchema>>,
 }
 
 /// What both sides must do alike.
@@ -130,7 +130,7 @@ impl Side {
         let shown = table
             .or(published.as_ref())
             .or(widest)
-            .map(Shown::of)
+            .map(ShownSchema::of)
             .filter(|shown| !shown.is_as_stored());
 
         let mut columns = Columns::new();

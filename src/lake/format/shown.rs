@@ -9,11 +9,11 @@ use jiff::tz::TimeZone;
 use super::{JsonPrinter, JsonStyle, java};
 use crate::avro::binary::{Corrupt, Reader, put_bytes};
 use crate::normalize::{TextCoercer, Zone};
-use crate::table::{Meta, Null, Shown, Type};
+use crate::table::{Meta, Null, ShownSchema, Type};
 
 #[derive(Debug)]
 pub struct RowJoiner {
-    pub shown: Arc<Shown>,
+    pub shown: Arc<ShownSchema>,
     printer: JsonPrinter,
     /// For each column, the zone in which its dates start.
     zones: Vec<Option<TimeZone>>,
@@ -25,7 +25,7 @@ pub struct RowJoiner {
 }
 
 impl RowJoiner {
-    pub fn new(shown: Arc<Shown>) -> Self {
+    pub fn new(shown: Arc<ShownSchema>) -> Self {
         let zone = |sources: &Vec<usize>| {
             Zone::try_from(shown.stored.fields()[sources[0]].date_zone()?.to_owned()).ok()
         };

@@ -16,7 +16,7 @@ pub(super) use spool::Spool;
 use super::{DEAD_LETTERS, DeadLetter, Router, Tables, Unroutable, Version, stored};
 use crate::commit::{Batch, Partition, Span};
 use crate::error::{Error, Result};
-use crate::normalize::{Rejection, Row, Rows};
+use crate::normalize::{EncodedRow, Rejection, Rows};
 use crate::table::Table;
 
 /// A batch spread over many directories is full at this many times the size of one file.
@@ -86,7 +86,7 @@ impl OpenBatch {
 
     pub fn append_rows<'a, I>(&mut self, rows: impl Fn() -> I) -> Result<(), AppendError>
     where
-        I: Iterator<Item = Row<'a>>,
+        I: Iterator<Item = EncodedRow<'a>>,
     {
         self.spool.relieve()?;
         self.route(rows())?;
@@ -109,7 +109,10 @@ impl OpenBatch {
     }
 
     /// Finds each row's directory, and appends nothing.
-    pub fn route<'a>(&mut self, rows: impl Iterator<Item = Row<'a>>) -> Result<(), AppendError> {
+    pub fn route<'a>(
+        &mut self,
+        rows: impl Iterator<Item = EncodedRow<'a>>,
+    ) -> Result<(), AppendError> {
         let mut target = self.routes.last().map_or(0, |route| route.0);
         self.routes.clear();
         self.directories.clear();

@@ -2,11 +2,11 @@
 
 use super::{Layout, Router, Unroutable, check_name};
 use crate::error::{Error, Result};
-use crate::normalize::{Rejection, Row};
+use crate::normalize::{EncodedRow, Rejection};
 
 impl Layout {
     /// The row's directory, relative to the lake, or why its message would be rejected.
-    pub fn directory(&self, row: &Row<'_>) -> Result<Result<String, Rejection>> {
+    pub fn directory(&self, row: &EncodedRow<'_>) -> Result<Result<String, Rejection>> {
         check_name(&row.table.name)?;
         let (mut router, mut directory) = (
             Router::new(&self.partition_by, row.table)?,

@@ -3,7 +3,7 @@
 use bumpalo::Bump;
 use jiff::tz::TimeZone;
 
-use super::{Coercer, Dialect, Usage};
+use super::{Coercer, Usage, ValueDialect};
 use crate::normalize::encoding::{Encoding, Hint};
 use crate::normalize::limits::Allowance;
 use crate::normalize::syntax::{Node, Value};
@@ -33,7 +33,7 @@ impl TextCoercer {
         let mut coercer = Coercer {
             arena,
             allowance,
-            dialect: &Dialect::PLAIN,
+            dialect: &ValueDialect::PLAIN,
             zone,
             out,
             cut_times: 0,

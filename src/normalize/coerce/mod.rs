@@ -45,7 +45,7 @@ const WRONG_TYPE: Fault = Fault::Misfit("the value is of another type");
 
 /// A producer's habits for values whose type is not declared.
 #[derive(Debug)]
-pub struct Dialect {
+pub struct ValueDialect {
     pub bytes: Radix,
     /// Text for a decimal may be base64, which cannot be told from digits.
     pub opaque_decimals: bool,
@@ -60,7 +60,7 @@ pub struct Dialect {
     pub hides: fn(&str) -> bool,
 }
 
-impl Dialect {
+impl ValueDialect {
     pub const PLAIN: Self = Self {
         bytes: Radix::Base64,
         opaque_decimals: false,
@@ -102,7 +102,7 @@ impl Usage {
 pub(super) struct Coercer<'a> {
     pub arena: &'a Bump,
     pub allowance: &'a Allowance,
-    pub dialect: &'a Dialect,
+    pub dialect: &'a ValueDialect,
     /// `source_time_zone`, if it was given.
     pub zone: Option<&'a TimeZone>,
     pub out: &'a mut Vec<u8>,

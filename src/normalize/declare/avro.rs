@@ -59,7 +59,7 @@ impl Declarer<'_> {
                 base64: true,
             }));
         }
-        Some(match avro.temporal_type()? {
+        Some(match Type::from_logical_time(avro)? {
             Type::Time(unit) => Encoding::Time(Some(unit)),
             Type::Timestamp { unit, local } => {
                 Encoding::epoch(unit, if local { Clock::Wall } else { self.clock })

@@ -10,9 +10,9 @@ use crate::normalize::change::{Before, Change, Context, KeyNames, Op, SourceTabl
 use crate::normalize::declare::mysql;
 use crate::normalize::decoder::Document;
 use crate::normalize::encoding::Encoding;
-use crate::normalize::plan::Sink;
+use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::Node;
-use crate::normalize::{Outcome, Reason, Skipped};
+use crate::normalize::{Reason, Result, Skipped};
 use crate::table::Unit;
 
 const MOST_SHAPES: usize = 4_096;
@@ -25,20 +25,20 @@ pub fn open<'a>(
     context: &Context<'a>,
     document: Document<'a, '_>,
     shapes: &Shapes,
-    sink: &mut Sink,
-) -> Outcome<()> {
+    builder: &mut RowBuilder,
+) -> Result<()> {
     let root = document.root;
     let text = |member| root.at(member).text().unwrap_or_default();
     let op = match text("type") {
         "" => return Err(not_from("Canal", "`type`")),
         "TRUNCATE" if !text("table").is_empty() => Op::Truncate,
-        _ if root.at("isDdl").is_true() => return sink.skip(Skipped::SchemaChange),
+        _ if root.at("isDdl").is_true() => return builder.skip(Skipped::SchemaChange),
         "INSERT" => Op::Insert,
         "UPDATE" => Op::Update,
         "DELETE" => Op::Delete,
         "INIT" => Op::Snapshot,
-        "MHEARTBEAT" | "TIDB_WATERMARK" => return sink.skip(Skipped::Heartbeat),
-        "QUERY" | "GTID" | "XACOMMIT" | "XAROLLBACK" => return sink.skip(Skipped::Other),
+        "MHEARTBEAT" | "TIDB_WATERMARK" => return builder.skip(Skipped::Heartbeat),
+        "QUERY" | "GTID" | "XACOMMIT" | "XAROLLBACK" => return builder.skip(Skipped::Other),
         _ => return Err(unknown_operation("type")),
     };
     let tidb = root.at("_tidb");
@@ -68,18 +68,18 @@ pub fn open<'a>(
     };
     let rows = root.at("data");
     if op == Op::Truncate {
-        return sink.emit(context, change);
+        return builder.emit(context, change);
     }
     if !rows.is_array() {
         return Err(Reason::Envelope.because("`data` is not an array of rows"));
     }
-    sink.skip(Skipped::Other)?;
+    builder.skip(Skipped::Other)?;
     let old = root
         .at("old")
         .children()
         .chain(std::iter::repeat(Node::NULL));
     rows.children().zip(old).try_for_each(|(image, old)| {
-        sink.emit(
+        builder.emit(
             context,
             Change {
                 image,

@@ -3,23 +3,23 @@
 use bumpalo::Bump;
 
 use super::{not_from, position, time_in, unknown_operation};
-use crate::normalize::Outcome;
+use crate::normalize::Result;
 use crate::normalize::change::{Before, Change, Context, KeyNames, Op, SourceTable};
-use crate::normalize::coerce::Dialect;
+use crate::normalize::coerce::ValueDialect;
 use crate::normalize::decoder::Document;
-use crate::normalize::plan::Sink;
+use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::{Node, avro_json};
 
 /// Avro cannot leave a field out, so GoldenGate flags `X` as not sent with `X_isMissing`.
 const MISSING: &str = "_isMissing";
 
-static ROW_MODEL: Dialect = Dialect {
+static ROW_MODEL: ValueDialect = ValueDialect {
     hides: |name| is_metadata(name) || name.ends_with(MISSING),
-    ..Dialect::PLAIN
+    ..ValueDialect::PLAIN
 };
-static FLAGGED: Dialect = Dialect {
+static FLAGGED: ValueDialect = ValueDialect {
     hides: |name| name.ends_with(MISSING),
-    ..Dialect::PLAIN
+    ..ValueDialect::PLAIN
 };
 
 /// In the row model, columns stand beside these.
@@ -30,7 +30,11 @@ fn is_metadata(name: &str) -> bool {
     )
 }
 
-pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Sink) -> Outcome<()> {
+pub fn open<'a>(
+    context: &Context<'a>,
+    document: Document<'a, '_>,
+    builder: &mut RowBuilder,
+) -> Result<()> {
     let Document {
         mut root, encoding, ..
     } = document;
@@ -91,7 +95,7 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
             &[(u64::try_from(trail.int()?).ok()?, position::WIDE)],
         ))
     };
-    sink.emit(
+    builder.emit(
         context,
         Change {
             table: SourceTable {

@@ -5,11 +5,11 @@ use std::cell::Cell;
 
 use super::debezium::{mongodb, yugabyte};
 use super::shapes::{Derivation, DerivedShapes};
-use crate::normalize::Outcome;
+use crate::normalize::Result;
 use crate::normalize::change::{Before, Change, Context, KeyNames, Op};
 use crate::normalize::decoder::Document;
 use crate::normalize::encoding::Encoding;
-use crate::normalize::plan::Sink;
+use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::Node;
 
 /// The router's field starts with this, unless `key.field.name` is set.
@@ -56,7 +56,7 @@ impl KafkaKeys {
     }
 
     /// The Kafka key, if it is an object.
-    pub fn read<'a>(&self, context: &Context<'a>) -> Outcome<Option<Key<'a>>> {
+    pub fn read<'a>(&self, context: &Context<'a>) -> Result<Option<Key<'a>>> {
         let mut key = None;
         context.key_if_readable(&mut |document| {
             key = document
@@ -75,19 +75,19 @@ impl KafkaKeys {
         context: &Context<'a>,
         change: Change<'a, '_>,
         style: KeyStyle,
-        sink: &mut Sink,
-    ) -> Outcome<()> {
+        builder: &mut RowBuilder,
+    ) -> Result<()> {
         let Some(bytes) = context.message.key else {
-            return sink.emit(context, change);
+            return builder.emit(context, change);
         };
         let length = 1 << (bytes.len() % 128);
         if self.redundant_lengths.get() & length != 0
             && !self.have_added.get()
             && change.op != Op::Delete
         {
-            return sink.emit(context, change);
+            return builder.emit(context, change);
         }
-        self.complete(context, change, style, sink)?;
+        self.complete(context, change, style, builder)?;
         self.redundant_lengths.update(|lengths| lengths | length);
         Ok(())
     }
@@ -97,14 +97,14 @@ impl KafkaKeys {
         context: &Context<'a>,
         mut change: Change<'a, '_>,
         style: KeyStyle,
-        sink: &mut Sink,
-    ) -> Outcome<()> {
+        builder: &mut RowBuilder,
+    ) -> Result<()> {
         let (arena, row) = (context.arena, change.image);
         let Some(mut key) = self.read(context)?.filter(|_| row.as_object().is_some()) else {
-            return sink.emit(context, change);
+            return builder.emit(context, change);
         };
         let is_flattened_document =
-            style == KeyStyle::Unknown && is_flattened_document(context, &change, &key, sink)?;
+            style == KeyStyle::Unknown && is_flattened_document(context, &change, &key, builder)?;
         let is_mongodb = is_flattened_document || style == KeyStyle::MongoDb;
         if is_mongodb {
             key = mongodb::key(arena, &key, is_flattened_document, &self.shapes);
@@ -126,7 +126,7 @@ impl KafkaKeys {
             && !is_mongodb
             && lacking().count() == key.root.children().count();
         if lacking().next().is_none() || is_unrelated {
-            return sink.emit(context, change);
+            return builder.emit(context, change);
         }
         self.have_added.set(true);
         // They stand first, so that a column that the source adds later is still the last.
@@ -145,7 +145,7 @@ impl KafkaKeys {
             change.before = Before::Row(completed(before));
         }
         let encoding = self.with_key_columns(change.encoding, &key.encoding);
-        sink.emit(
+        builder.emit(
             context,
             Change {
                 image: completed(row),
@@ -192,8 +192,8 @@ fn is_flattened_document<'a>(
     context: &Context<'a>,
     change: &Change<'a, '_>,
     key: &Key<'a>,
-    sink: &mut Sink,
-) -> Outcome<bool> {
+    builder: &mut RowBuilder,
+) -> Result<bool> {
     let Some(id) = key.root.get("id") else {
         return Ok(false);
     };
@@ -201,9 +201,9 @@ fn is_flattened_document<'a>(
     match (holds_id("_id"), holds_id("id")) {
         (Some(true), None | Some(false)) => Ok(true),
         // The row alone does not tell: it has the id twice, or it is a delete that has no document.
-        (Some(true), Some(true)) => Ok(!sink.key_of(context, &change.table)?.contains(&"id")),
+        (Some(true), Some(true)) => Ok(!builder.key_of(context, &change.table)?.contains(&"id")),
         (None, None) if change.op == Op::Delete => Ok(mongodb::has_marks(change.image)
-            || sink.key_of(context, &change.table)?.contains(&"_id")),
+            || builder.key_of(context, &change.table)?.contains(&"_id")),
         _ => Ok(false),
     }
 }

@@ -3,12 +3,16 @@
 use super::{epoch_in, not_from, position, unknown_operation};
 use crate::normalize::change::{Before, Change, Context, KeyNames, Op, SourceTable};
 use crate::normalize::decoder::Document;
-use crate::normalize::plan::Sink;
+use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::Node;
-use crate::normalize::{Outcome, Skipped};
+use crate::normalize::{Result, Skipped};
 use crate::table::Unit;
 
-pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Sink) -> Outcome<()> {
+pub fn open<'a>(
+    context: &Context<'a>,
+    document: Document<'a, '_>,
+    builder: &mut RowBuilder,
+) -> Result<()> {
     let root = document.root;
     let text = |member| root.at(member).text().unwrap_or_default();
     let op = match text("type") {
@@ -17,9 +21,9 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
         "update" => Op::Update,
         "delete" => Op::Delete,
         "bootstrap-insert" => Op::Snapshot,
-        "bootstrap-start" | "bootstrap-complete" => return sink.skip(Skipped::Other),
+        "bootstrap-start" | "bootstrap-complete" => return builder.skip(Skipped::Other),
         ddl if ddl.starts_with("table-") || ddl.starts_with("database-") => {
-            return sink.skip(Skipped::SchemaChange);
+            return builder.skip(Skipped::SchemaChange);
         }
         _ => return Err(unknown_operation("type")),
     };
@@ -37,7 +41,7 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
         );
     }
     let binlog = text("position").rsplit_once(':');
-    sink.emit(
+    builder.emit(
         context,
         Change {
             table: SourceTable {

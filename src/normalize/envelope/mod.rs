@@ -22,9 +22,9 @@ use super::coerce::{decode_base64, instant_millis, nanos_in};
 use super::decoder::{Document, Payload};
 use super::encoding::Encoding;
 use super::framing::Framing;
-use super::plan::Sink;
+use super::plan::RowBuilder;
 use super::syntax::{Node, Value, WriterSchema};
-use super::{Input, Message, Outcome, Part, PartitionMemory, Reason, Skipped, Stop};
+use super::{InputKind, Message, NormalizeError, Part, PartitionMemory, Reason, Result, Skipped};
 use crate::avro::binary::Reader;
 use crate::avro::container::Container;
 use crate::table::Unit;
@@ -42,8 +42,8 @@ impl Envelopes {
         &'a self,
         context: &Context<'a>,
         memory: Option<&PartitionMemory>,
-        sink: &mut Sink,
-    ) -> Outcome<()> {
+        builder: &mut RowBuilder,
+    ) -> Result<()> {
         let Context {
             message,
             decoder,
@@ -53,10 +53,10 @@ impl Envelopes {
         } = *context;
         allowance.grant(message.value.or(message.key).map_or(0, <[u8]>::len));
         let Some(value) = message.value else {
-            return tombstone::open(context, memory, &self.keys, sink);
+            return tombstone::open(context, memory, &self.keys, builder);
         };
         let mut each = |document: Document<'a, '_>| match embedded_json(context, document) {
-            None => self.open_document(context, document, memory, sink),
+            None => self.open_document(context, document, memory, builder),
             Some(bytes) => {
                 let payload = Payload {
                     bytes,
@@ -65,7 +65,7 @@ impl Envelopes {
                     topic: message.topic,
                 };
                 decoder.documents(arena, payload, &mut |document| {
-                    self.open_document(context, document, memory, sink)
+                    self.open_document(context, document, memory, builder)
                 })
             }
         };
@@ -74,9 +74,11 @@ impl Envelopes {
         }
         let payload = context.payload(Part::Value, value)?;
         match (payload.framing, rules.input) {
-            (Framing::Xml, Input::OData) => odata::open_atom(context, value, sink),
-            (Framing::QlikEnvelope, Input::Qlik) => self.qlik.open_avro(context, value, sink),
-            (Framing::Container, _) => self.open_container(context, value, sink),
+            (Framing::Xml, InputKind::OData) => odata::open_atom(context, value, builder),
+            (Framing::QlikEnvelope, InputKind::Qlik) => {
+                self.qlik.open_avro(context, value, builder)
+            }
+            (Framing::Container, _) => self.open_container(context, value, builder),
             _ => decoder.documents(arena, payload, &mut each),
         }
     }
@@ -87,26 +89,31 @@ impl Envelopes {
         context: &Context<'a>,
         document: Document<'a, '_>,
         memory: Option<&PartitionMemory>,
-        sink: &mut Sink,
-    ) -> Outcome<()> {
+        builder: &mut RowBuilder,
+    ) -> Result<()> {
         match context.rules.input {
-            _ if document.root.is_null() => tombstone::open(context, memory, &self.keys, sink),
-            Input::Debezium => debezium::open(context, document, &self.keys, sink),
-            Input::Qlik => self.qlik.open(context, document, sink),
-            Input::GoldenGate => goldengate::open(context, document, sink),
-            Input::Maxwell => maxwell::open(context, document, sink),
-            Input::Canal => canal::open(context, document, &self.canal, sink),
-            Input::OData => odata::open_json(context, document, sink),
-            Input::Records => records::open(context, document, &self.keys, sink),
+            _ if document.root.is_null() => tombstone::open(context, memory, &self.keys, builder),
+            InputKind::Debezium => debezium::open(context, document, &self.keys, builder),
+            InputKind::Qlik => self.qlik.open(context, document, builder),
+            InputKind::GoldenGate => goldengate::open(context, document, builder),
+            InputKind::Maxwell => maxwell::open(context, document, builder),
+            InputKind::Canal => canal::open(context, document, &self.canal, builder),
+            InputKind::OData => odata::open_json(context, document, builder),
+            InputKind::Records => records::open(context, document, &self.keys, builder),
         }
     }
 
     /// A whole Avro file as one message.
-    fn open_container(&self, context: &Context<'_>, bytes: &[u8], sink: &mut Sink) -> Outcome<()> {
+    fn open_container(
+        &self,
+        context: &Context<'_>,
+        bytes: &[u8],
+        builder: &mut RowBuilder,
+    ) -> Result<()> {
         let damaged = |error: anyhow::Error| Reason::Malformed.because(format!("{error:#}"));
         let mut file = Container::open(bytes).map_err(damaged)?;
         let schema = Arc::new(WriterSchema::parse(file.schema().clone()).map_err(damaged)?);
-        sink.skip(Skipped::Other)?;
+        builder.skip(Skipped::Other)?;
         while let Some(mut block) = file.next_block().map_err(damaged)? {
             let count = block.count;
             let mut rest = Reader(block.datums().map_err(damaged)?);
@@ -123,7 +130,7 @@ impl Envelopes {
                         ..*context
                     },
                     None,
-                    sink,
+                    builder,
                 )?;
             }
         }
@@ -144,14 +151,14 @@ fn embedded_json<'a>(context: &Context<'a>, document: Document<'a, '_>) -> Optio
 }
 
 #[cold]
-fn not_from(producer: &str, lacks: &str) -> Box<Stop> {
+fn not_from(producer: &str, lacks: &str) -> Box<NormalizeError> {
     Reason::Envelope.because(format!(
         "not a message of {producer}: it has no {lacks}; check the `input` setting"
     ))
 }
 
 #[cold]
-fn unknown_operation(member: &str) -> Box<Stop> {
+fn unknown_operation(member: &str) -> Box<NormalizeError> {
     Reason::Envelope.because(format!(
         "`{member}` is not an operation that lakefeed knows"
     ))
@@ -162,14 +169,14 @@ fn time_in(
     text: Option<&str>,
     member: &str,
     zone: Option<&jiff::tz::TimeZone>,
-) -> Outcome<Option<i64>> {
+) -> Result<Option<i64>> {
     let parse = |text| instant_millis(text, zone).ok_or_else(|| not_a_time(member));
     text.map(parse).transpose()
 }
 
 /// The same for a time that is a count of `unit`.
 #[inline]
-fn epoch_in(node: Node<'_>, member: &str, unit: Unit) -> Outcome<Option<i64>> {
+fn epoch_in(node: Node<'_>, member: &str, unit: Unit) -> Result<Option<i64>> {
     if node.is_null() {
         return Ok(None);
     }
@@ -183,6 +190,6 @@ fn epoch_in(node: Node<'_>, member: &str, unit: Unit) -> Outcome<Option<i64>> {
 }
 
 #[cold]
-fn not_a_time(member: &str) -> Box<Stop> {
+fn not_a_time(member: &str) -> Box<NormalizeError> {
     Reason::Envelope.because(format!("`{member}` is not a time"))
 }

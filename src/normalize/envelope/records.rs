@@ -4,16 +4,16 @@ use super::debezium::mongodb;
 use super::kafka_key::{KafkaKeys, KeyStyle};
 use super::{debezium, time_in};
 use crate::normalize::change::{Change, Context, KeyNames, Op, Origin, SourceTable};
-use crate::normalize::coerce::Dialect;
+use crate::normalize::coerce::ValueDialect;
 use crate::normalize::decoder::Document;
-use crate::normalize::plan::Sink;
+use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::{Node, avro_json};
-use crate::normalize::{Outcome, Reason, Skipped};
+use crate::normalize::{Reason, Result, Skipped};
 use crate::table::Type;
 use crate::table::names::is_meta_name;
 
 /// What `add.fields` adds and the meta columns take over. Any other added field stays a column.
-static FLATTENED: Dialect = Dialect {
+static FLATTENED: ValueDialect = ValueDialect {
     opaque_decimals: true,
     hides: |name| {
         let field = name
@@ -35,24 +35,24 @@ static FLATTENED: Dialect = Dialect {
             )
         )
     },
-    ..Dialect::PLAIN
+    ..ValueDialect::PLAIN
 };
 
-static OWN: Dialect = Dialect {
+static OWN: ValueDialect = ValueDialect {
     hides: is_meta_name,
-    ..Dialect::PLAIN
+    ..ValueDialect::PLAIN
 };
 
 pub fn open<'a>(
     context: &Context<'a>,
     document: Document<'a, '_>,
     keys: &KafkaKeys,
-    sink: &mut Sink,
-) -> Outcome<()> {
+    builder: &mut RowBuilder,
+) -> Result<()> {
     if !document.root.is_array() {
-        return row(context, document, keys, sink);
+        return row(context, document, keys, builder);
     }
-    sink.skip(Skipped::Other)?;
+    builder.skip(Skipped::Other)?;
     let encoding = document.encoding.item();
     document.root.children().try_for_each(|root| {
         row(
@@ -63,7 +63,7 @@ pub fn open<'a>(
                 file_schema: None,
             },
             keys,
-            sink,
+            builder,
         )
     })
 }
@@ -77,8 +77,8 @@ fn row<'a>(
     context: &Context<'a>,
     document: Document<'a, '_>,
     keys: &KafkaKeys,
-    sink: &mut Sink,
-) -> Outcome<()> {
+    builder: &mut RowBuilder,
+) -> Result<()> {
     let Document {
         mut root,
         encoding,
@@ -104,7 +104,7 @@ fn row<'a>(
             flattened(context, change)?,
             KeyStyle::Unknown,
             keys,
-            sink,
+            builder,
         );
     }
     let image = root.amend(context.arena, |_, member| {
@@ -112,7 +112,7 @@ fn row<'a>(
     });
     let change = Change { image, ..change };
     if has_marks && let Some(own) = own_row(context, change)? {
-        return sink.emit(context, own);
+        return builder.emit(context, own);
     }
     // `add.fields` need not include the operation.
     let time = if has_marks {
@@ -120,7 +120,12 @@ fn row<'a>(
     } else {
         None
     };
-    keys.emit(context, Change { time, ..change }, KeyStyle::Unknown, sink)
+    keys.emit(
+        context,
+        Change { time, ..change },
+        KeyStyle::Unknown,
+        builder,
+    )
 }
 
 /// Any record may hold an object such as `{"int": 3}`. It is Avro's JSON only where a scalar is known to belong: in
@@ -139,7 +144,7 @@ fn is_avro_json(context: &Context<'_>, root: Node<'_>, has_marks: bool) -> bool 
             .any(|member| avro_json::wraps_scalar(member) && is_scalar(member.key()))
 }
 
-fn flattened<'a, 'e>(context: &Context<'a>, change: Change<'a, 'e>) -> Outcome<Change<'a, 'e>> {
+fn flattened<'a, 'e>(context: &Context<'a>, change: Change<'a, 'e>) -> Result<Change<'a, 'e>> {
     let root = change.image;
     let added = root
         .children()
@@ -200,7 +205,7 @@ fn added_micros(root: Node<'_>, prefix: &str) -> Option<i64> {
 fn own_row<'a, 'e>(
     context: &Context<'a>,
     change: Change<'a, 'e>,
-) -> Outcome<Option<Change<'a, 'e>>> {
+) -> Result<Option<Change<'a, 'e>>> {
     let root = change.image;
     let op = Op::ALL
         .into_iter()

@@ -6,21 +6,21 @@ use super::kafka_key::{KafkaKeys, Key, has};
 use crate::normalize::change::{Change, Context, KeyNames, Op, Role, SourceTable};
 use crate::normalize::encoding::{Encoding, Hint};
 use crate::normalize::framing::Framing;
-use crate::normalize::plan::Sink;
+use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::{Node, Value};
-use crate::normalize::{Input, Outcome, Part, PartitionMemory, Reason, Skipped, Stop};
+use crate::normalize::{InputKind, NormalizeError, Part, PartitionMemory, Reason, Result, Skipped};
 
 pub fn open<'a>(
     context: &Context<'a>,
     memory: Option<&PartitionMemory>,
     keys: &KafkaKeys,
-    sink: &mut Sink,
-) -> Outcome<()> {
+    builder: &mut RowBuilder,
+) -> Result<()> {
     let Some((key, memory)) = context.message.key.zip(memory) else {
-        return sink.skip(Skipped::Tombstone);
+        return builder.skip(Skipped::Tombstone);
     };
     if memory.deleted_key == context.message.key_hash() {
-        return sink.skip(Skipped::Tombstone);
+        return builder.skip(Skipped::Tombstone);
     }
     let mut documents = Vec::new();
     let read = context.key(&mut |key| {
@@ -29,7 +29,7 @@ pub fn open<'a>(
     });
     let mut key = match (read, documents.pop(), documents.is_empty()) {
         (Ok(()), Some(document), true) => document,
-        (Err(stop), ..) if !matches!(&*stop, Stop::Reject(why) if why.reason == Reason::Malformed) =>
+        (Err(stop), ..) if !matches!(&*stop, NormalizeError::Reject(why) if why.reason == Reason::Malformed) =>
         {
             return Err(stop);
         }
@@ -44,14 +44,22 @@ pub fn open<'a>(
             }
         }
     };
-    let (input, table) = (context.rules.input, table(context, key.root, memory, sink)?);
-    let known_key = sink.key_of(context, &table)?;
+    let (input, table) = (
+        context.rules.input,
+        table(context, key.root, memory, builder)?,
+    );
+    let known_key = builder.key_of(context, &table)?;
     if known_key.contains(&"_id")
         && !known_key.contains(&"id")
         && !has(key.root, "_id")
         && has(key.root, "id")
     {
-        key = mongodb::key(context.arena, &key, input != Input::Debezium, &keys.shapes);
+        key = mongodb::key(
+            context.arena,
+            &key,
+            input != InputKind::Debezium,
+            &keys.shapes,
+        );
     }
     let root = key.root;
     let mut change = Change {
@@ -65,7 +73,7 @@ pub fn open<'a>(
             ));
         };
         change.image = Node::object(context.arena, [(*column, root)]);
-    } else if input == Input::Debezium {
+    } else if input == InputKind::Debezium {
         (change.dialect, change.key) = (&debezium::DIALECT, KeyNames::Members(change.image));
     } else {
         change.key = KeyNames::PerhapsKafkaKey;
@@ -79,7 +87,7 @@ pub fn open<'a>(
             Reason::Envelope.because("the key of the tombstone lacks the table's key columns")
         );
     }
-    sink.emit(context, change)
+    builder.emit(context, change)
 }
 
 /// Connect's string converter writes keys as they are, and a struct as `Struct{id=7}`. Control characters show
@@ -101,20 +109,20 @@ fn table<'a>(
     context: &Context<'a>,
     key: Node<'a>,
     memory: &PartitionMemory,
-    sink: &Sink,
-) -> Outcome<SourceTable<'a>> {
+    builder: &RowBuilder,
+) -> Result<SourceTable<'a>> {
     let text = |member| key.at(member).text().unwrap_or_default();
     // Compaction may leave a tombstone first in its partition; the topic's other partitions then show the table.
-    match (memory.table.as_deref().or_else(|| sink.only_table()), context.rules.input) {
-        (_, Input::Maxwell) => {
+    match (memory.table.as_deref().or_else(|| builder.only_table()), context.rules.input) {
+        (_, InputKind::Maxwell) => {
             Ok(SourceTable { database: text("database"), table: text("table"), ..SourceTable::default() })
         }
         _ if context.rules.table().is_some() => Ok(SourceTable::default()),
         (Some(table), _) if !memory.mixed => {
             Ok(SourceTable { table: context.arena.alloc_str(table), role: Role::Known, ..SourceTable::default() })
         }
-        (None, Input::Records | Input::Qlik) => Ok(SourceTable::default()),
-        (None, Input::OData) => Ok(SourceTable { role: Role::EntitySet, ..SourceTable::default() }),
+        (None, InputKind::Records | InputKind::Qlik) => Ok(SourceTable::default()),
+        (None, InputKind::OData) => Ok(SourceTable { role: Role::EntitySet, ..SourceTable::default() }),
         (None, _) if context.rules.naming.needs_only_topic() => Ok(SourceTable::default()),
         _ => Err(Reason::Envelope.because(
             "a tombstone names no table, and its partition has fed none or several; set `table` to a plain name",

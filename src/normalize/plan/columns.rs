@@ -10,7 +10,7 @@ use crate::normalize::encoding::{Encoding, Hint};
 use crate::normalize::infer::evolve::Clash;
 use crate::normalize::rules::ColumnRule;
 use crate::normalize::syntax::{Node, Value};
-use crate::normalize::{Input, Outcome, Reason, Stop, limits};
+use crate::normalize::{InputKind, NormalizeError, Reason, Result, limits};
 use crate::table::{Basis, Field, MAX_PRECISION, Record, Slot, Table, Type};
 
 /// A column as one change has it.
@@ -21,7 +21,7 @@ pub struct Member<'s, 'a> {
     pub node: Node<'a>,
 }
 
-pub fn too_wide() -> Box<Stop> {
+pub fn too_wide() -> Box<NormalizeError> {
     Reason::Limit.because(format!(
         "the table or a record in it would have more than {} columns",
         limits::COLUMNS
@@ -35,7 +35,7 @@ pub fn fit<'a>(
     change: &Change<'a, '_>,
     (member, names): (Member<'_, 'a>, &[&str]),
     place: Option<usize>,
-) -> Outcome<Option<usize>> {
+) -> Result<Option<usize>> {
     let rules = context.rules;
     let targets = Targets {
         table,
@@ -122,7 +122,7 @@ impl Fitter<'_, '_> {
         record: &mut Record,
         index: usize,
         table: &str,
-    ) -> Outcome<Option<Field>> {
+    ) -> Result<Option<Field>> {
         let mut field = record.fields[index].clone();
         let is_untyped = matches!(self.encoding, Encoding::Untyped);
         let is_configured = self.rule.is_some_and(|rule| rule.ty.is_some());
@@ -146,7 +146,7 @@ impl Fitter<'_, '_> {
             // An OData service states its types beside each value. Elsewhere such a value is one bad message.
             Err(Clash::Types { .. }) if self.change.dialect.is_schemaless => return Ok(None),
             Err(Clash::Types { want, path, .. }) => {
-                let is_scalar = path.is_empty() && self.context.rules.input == Input::OData;
+                let is_scalar = path.is_empty() && self.context.rules.input == InputKind::OData;
                 Some(if is_scalar {
                     field.slot.ty.common_with(&want)
                 } else {

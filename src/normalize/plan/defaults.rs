@@ -9,7 +9,7 @@ use crate::normalize::coerce::{Coercer, Digits, TextCoercer, Usage};
 use crate::normalize::encoding::{Hint, Shape};
 use crate::normalize::infer::derive::scalar_type;
 use crate::normalize::syntax::{Node, Value};
-use crate::normalize::{Input, text};
+use crate::normalize::{InputKind, text};
 use crate::table::{Basis, Declaration, DeclaredColumn, Field, Record, Table, Type, Unit};
 
 /// The default that `shape` declares for a column, as text, unless it may stand for one that the database computes.
@@ -20,7 +20,7 @@ pub fn constant(
     name: &str,
 ) -> Option<String> {
     let text = as_text(context, change, shape, name)?;
-    let is_debezium = context.rules.input == Input::Debezium || shape.name.ends_with(".Value");
+    let is_debezium = context.rules.input == InputKind::Debezium || shape.name.ends_with(".Value");
     let is_stand_in = is_debezium
         && (is_epoch(shape, name, &text) || (!change.has_literal_defaults && is_zero(&text)));
     (!is_stand_in).then_some(text)

@@ -6,7 +6,7 @@ use super::{columns, declarations, withheld};
 use crate::normalize::change::{Change, Context, KeyNames, Role};
 use crate::normalize::encoding::Encoding;
 use crate::normalize::syntax::Value;
-use crate::normalize::{Outcome, Reason, Rules, Stop, limits};
+use crate::normalize::{NormalizeError, Reason, Result, Rules, limits};
 use crate::table::names::name_records;
 use crate::table::{Basis, Field, Meta, Schema, Table, Type};
 
@@ -69,7 +69,7 @@ pub fn grown<'a>(
     context: &Context<'a>,
     change: &Change<'a, '_>,
     order: i64,
-) -> Outcome<Table> {
+) -> Result<Table> {
     let rules = context.rules;
     let has_meta = rules.meta || before.schema.has_meta();
     let mut table = before.clone();
@@ -162,7 +162,7 @@ fn note_snapshot(table: &mut Table, is_new: bool, change: &Change<'_, '_>, order
 }
 
 /// The batch layer's schema may have gained columns since the table adopted it.
-fn follow_batch_schema(table: &mut Table, adopted: &Schema, rules: &Rules) -> Outcome<()> {
+fn follow_batch_schema(table: &mut Table, adopted: &Schema, rules: &Rules) -> Result<()> {
     let record = &mut table.schema.record;
     for wanted in adopted
         .fields()
@@ -210,7 +210,7 @@ fn add_columns<'a>(
     change: &Change<'a, '_>,
     list: Option<usize>,
     is_new_list: bool,
-) -> Outcome<Vec<bool>> {
+) -> Result<Vec<bool>> {
     let mut members = change.encoding.members(change.image);
     members.retain(|(name, ..)| !(change.dialect.hides)(name));
     if members.len() > limits::COLUMNS {
@@ -248,7 +248,7 @@ fn learn_key(
     context: &Context<'_>,
     change: &Change<'_, '_>,
     may_change: bool,
-) -> Outcome<()> {
+) -> Result<()> {
     let (rules, record) = (context.rules, &table.schema.record);
     let targets = Targets {
         table,
@@ -307,6 +307,6 @@ fn learn_key(
     Ok(())
 }
 
-pub fn halt(text: String) -> Box<Stop> {
-    Box::new(Stop::Halt(text))
+pub fn halt(text: String) -> Box<NormalizeError> {
+    Box::new(NormalizeError::Incompatible(text))
 }

@@ -29,7 +29,7 @@ use super::change::{Before, Change, Context, KeyNames, Op, SourceTable};
 use super::coerce::Digits;
 use super::rows::Entry;
 use super::syntax::{Node, Value};
-use super::{Input, Need, Outcome, Reason, Rows, Skipped, Stamp, limits};
+use super::{InputKind, Need, Reason, Result, Rows, Skipped, Stamp, limits};
 use crate::table::Table;
 
 /// The years 1 to 9999, in epoch milliseconds.
@@ -37,7 +37,7 @@ const CHANGE_TIMES: std::ops::Range<i64> = -62_135_596_800_000..253_402_300_800_
 
 /// Takes the changes that envelopes find, and holds their rows.
 #[derive(Default)]
-pub struct Sink {
+pub struct RowBuilder {
     pub rows: Rows,
     pub last_op: Option<Op>,
     routes: Routes,
@@ -45,7 +45,7 @@ pub struct Sink {
     plans: Vec<Plans>,
 }
 
-impl Sink {
+impl RowBuilder {
     pub fn learn(&mut self, table: Arc<Table>) {
         let index = self.routes.learn(&mut self.rows.tables, table);
         self.plans
@@ -62,7 +62,7 @@ impl Sink {
         Some(&self.rows.tables[self.routes.only()?].name)
     }
 
-    pub fn skip(&mut self, why: Skipped) -> Outcome<()> {
+    pub fn skip(&mut self, why: Skipped) -> Result<()> {
         self.rows.skipped = Some(why);
         Ok(())
     }
@@ -72,7 +72,7 @@ impl Sink {
         &mut self,
         context: &Context<'a>,
         source: &SourceTable<'_>,
-    ) -> Outcome<&'a [&'a str]> {
+    ) -> Result<&'a [&'a str]> {
         let (arena, rules) = (context.arena, context.rules);
         let Found::Table(index) = self.routes.find(&self.rows.tables, context, source)? else {
             return Ok(arena.alloc_slice_fill_iter(rules.key.iter().map(String::as_str)));
@@ -104,7 +104,7 @@ impl Sink {
         Ok(arena.alloc_slice_fill_iter(key.iter().map(source_name)))
     }
 
-    pub fn emit<'a>(&mut self, context: &Context<'a>, mut change: Change<'a, '_>) -> Outcome<()> {
+    pub fn emit<'a>(&mut self, context: &Context<'a>, mut change: Change<'a, '_>) -> Result<()> {
         let rules = context.rules;
         if change.op != Op::Truncate && change.image.as_object().is_none() {
             return Err(Reason::Envelope.because(format!("the {} has no row", change.op.name())));
@@ -204,12 +204,13 @@ impl Sink {
         });
         self.rows.cut_times += cut_times;
         // Where changes have times of their own, the Kafka timestamp of one that has none says nothing of the source.
-        let vouched =
-            if matches!(rules.input, Input::Records | Input::OData) && change.op != Op::Delete {
-                Some(time)
-            } else {
-                change.time
-            };
+        let vouched = if matches!(rules.input, InputKind::Records | InputKind::OData)
+            && change.op != Op::Delete
+        {
+            Some(time)
+        } else {
+            change.time
+        };
         self.rows.source_time = self.rows.source_time.max(vouched);
         self.last_op = Some(change.op);
         Ok(())
@@ -217,7 +218,7 @@ impl Sink {
 
     /// An update that changes the key is a delete of the old key and an insert of the new.
     #[cold]
-    fn replace<'a>(&mut self, context: &Context<'a>, change: Change<'a, '_>) -> Outcome<()> {
+    fn replace<'a>(&mut self, context: &Context<'a>, change: Change<'a, '_>) -> Result<()> {
         let (old, new) = match change.before {
             Before::Changed(changed) => (
                 changed.filled_from(context.arena, change.image),
@@ -253,7 +254,7 @@ fn check_key(
     table: &Table,
     plan: &Plan,
     cells: &[Option<Bound<'_>>],
-) -> Outcome<()> {
+) -> Result<()> {
     let Some(&unsent) = plan.key.iter().find(|&&index| !plan.is_sent(cells, index)) else {
         return Ok(());
     };

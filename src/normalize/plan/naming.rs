@@ -1,9 +1,9 @@
 //! Which table a change goes to.
 
-use anyhow::{Result, bail};
+use anyhow::bail;
 
 use crate::normalize::change::{Role, SourceTable};
-use crate::normalize::{Outcome, Reason};
+use crate::normalize::{Reason, Result};
 use crate::table::names::{spelled_in_ascii, with_hash};
 
 const LONGEST_NAME: usize = 120;
@@ -38,7 +38,7 @@ pub struct Route {
 }
 
 impl Naming {
-    pub fn new(setting: Option<&str>) -> Result<Self> {
+    pub fn new(setting: Option<&str>) -> anyhow::Result<Self> {
         let Some(mut rest) = setting else {
             return Ok(Self::Default);
         };
@@ -83,7 +83,7 @@ impl Naming {
         matches!(self, Self::Template(parts) if parts.iter().all(|part| matches!(part, Part::Text(_) | Part::Topic)))
     }
 
-    pub fn route(&self, source: &SourceTable<'_>, topic: Option<&str>) -> Outcome<Route> {
+    pub fn route(&self, source: &SourceTable<'_>, topic: Option<&str>) -> Result<Route> {
         let (mut name, origin) = match self {
             _ if source.role == Role::Known => (source.table.to_owned(), None),
             Self::Literal(name) => (name.clone(), None),
@@ -137,7 +137,7 @@ fn by_template(
     parts: &[Part],
     source: &SourceTable<'_>,
     topic: Option<&str>,
-) -> Outcome<(String, Option<String>)> {
+) -> Result<(String, Option<String>)> {
     let (mut name, mut origin) = (String::new(), Vec::new());
     // MySQL has one level above a table, which goes by both names.
     let or = |first: &str, second: &str| {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::grow::halt;
 use super::naming::{Route, without_server};
 use crate::normalize::change::{Context, Role, SourceTable};
-use crate::normalize::{Need, Outcome};
+use crate::normalize::{Need, Result};
 use crate::table::Table;
 
 #[derive(Default)]
@@ -59,7 +59,7 @@ impl Routes {
         tables: &[Arc<Table>],
         context: &Context<'_>,
         source: &SourceTable<'_>,
-    ) -> Outcome<Found> {
+    ) -> Result<Found> {
         self.source.clear();
         if context.rules.table().is_some() && source.role != Role::ForeignSet {
             if let Some(index) = self.literal {
@@ -88,7 +88,7 @@ impl Routes {
         }
     }
 
-    fn find_by_name(&mut self, tables: &[Arc<Table>], route: Route) -> Outcome<Found> {
+    fn find_by_name(&mut self, tables: &[Arc<Table>], route: Route) -> Result<Found> {
         let Route {
             former_name,
             name,

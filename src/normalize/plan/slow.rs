@@ -13,7 +13,7 @@ use crate::normalize::change::{Change, Context};
 use crate::normalize::coerce::Fault;
 use crate::normalize::encoding::Encoding;
 use crate::normalize::syntax::Node;
-use crate::normalize::{Need, Outcome, Reason, Rejection, Stop};
+use crate::normalize::{Need, NormalizeError, Reason, Rejection, Result};
 use crate::table::{Basis, Null, Table};
 
 /// Plans kept for one table. Past this they are compiled anew.
@@ -33,7 +33,7 @@ pub struct SlowPath<'s, 'a> {
 impl<'a> SlowPath<'_, 'a> {
     /// Succeeds only if the table needs no growth for the change.
     #[cold]
-    pub fn check(&self) -> Outcome<()> {
+    pub fn check(&self) -> Result<()> {
         let to = grow::grown(self.table, false, self.context, self.change, self.order)?;
         if to == **self.table {
             Ok(())
@@ -47,7 +47,7 @@ impl<'a> SlowPath<'_, 'a> {
     }
 
     #[inline]
-    pub fn plan<'p>(&self, plans: &'p mut Plans) -> Outcome<&'p mut Plan> {
+    pub fn plan<'p>(&self, plans: &'p mut Plans) -> Result<&'p mut Plan> {
         let change = self.change;
         let id = (
             change.encoding.shape().map_or(0, |shape| shape.id),
@@ -71,7 +71,7 @@ impl<'a> SlowPath<'_, 'a> {
     }
 
     #[cold]
-    pub fn bind(&self, plan: &mut Plan) -> Outcome<&'a mut [Option<Bound<'a>>]> {
+    pub fn bind(&self, plan: &mut Plan) -> Result<&'a mut [Option<Bound<'a>>]> {
         self.check()?;
         if plan.is_overgrown() {
             *plan = Plan::new(self.table, self.context.rules, self.change);
@@ -84,7 +84,7 @@ impl<'a> SlowPath<'_, 'a> {
                 } else {
                     None
                 };
-                Box::new(Stop::Reject(Rejection {
+                Box::new(NormalizeError::Reject(Rejection {
                     reason: Reason::Value,
                     column,
                     detail: "the row has it twice".to_owned(),
@@ -99,7 +99,7 @@ impl<'a> SlowPath<'_, 'a> {
         column: usize,
         cell: Option<Bound<'_>>,
         fault: Fault,
-    ) -> Box<Stop> {
+    ) -> Box<NormalizeError> {
         let field = &self.table.schema.fields()[column];
         let (name, ty, table) = (
             cell.map_or(field.source_name(), |bound| bound.node.key()),
@@ -128,7 +128,7 @@ impl<'a> SlowPath<'_, 'a> {
                     return stop;
                 }
                 let detail = format!("{why} (the column is {ty})");
-                return Box::new(Stop::Reject(Rejection {
+                return Box::new(NormalizeError::Reject(Rejection {
                     reason: Reason::Value,
                     column: Some(if field.is_successor() { name.to_owned() } else { field.name.clone() }),
                     detail,

@@ -5,7 +5,7 @@ use super::grow::halt;
 use super::target::{Target, Targets};
 use crate::normalize::change::Change;
 use crate::normalize::encoding::Encoding;
-use crate::normalize::{Outcome, Rules};
+use crate::normalize::{Result, Rules};
 use crate::table::{Table, same_ignoring_case};
 
 /// Names this short differ in one letter too often for that to mean a typo.
@@ -19,7 +19,7 @@ pub fn check(
     change: &Change<'_, '_>,
     names: &[&str],
     place: Option<usize>,
-) -> Outcome<()> {
+) -> Result<()> {
     if table.history.withheld.is_empty() && !rules.columns.iter().any(|rule| rule.drops()) {
         return Ok(());
     }

@@ -7,7 +7,7 @@ use bumpalo::Bump;
 use super::tape::{Node, Tape, Value};
 use crate::avro::binary::{Corrupt, Reader};
 use crate::avro::schema::{AvroSchema, Kind};
-use crate::normalize::{BatchSchema, Outcome, Reason, Stop, limits, scan};
+use crate::normalize::{BatchSchema, NormalizeError, Reason, Result, limits, scan};
 
 /// The schema that Avro data was written with.
 #[derive(Debug)]
@@ -37,7 +37,7 @@ enum Step {
     Union(Box<[Step]>),
 }
 
-impl From<Corrupt> for Box<Stop> {
+impl From<Corrupt> for Box<NormalizeError> {
     #[cold]
     fn from(corrupt: Corrupt) -> Self {
         Reason::Malformed.because(corrupt.to_string())
@@ -79,7 +79,7 @@ impl WriterSchema {
         &'a self,
         arena: &'a Bump,
         bytes: &'a [u8],
-    ) -> Outcome<Node<'a>> {
+    ) -> Result<Node<'a>> {
         let (mut reader, mut tape) = (
             Reader(bytes),
             Tape::new(arena, (bytes.len() / 2).clamp(16, 128)),
@@ -101,7 +101,7 @@ impl WriterSchema {
         reader: &mut Reader<'a>,
         tape: &mut Tape<'a>,
         depth: usize,
-    ) -> Outcome<()> {
+    ) -> Result<()> {
         let (step, branch) = step.resolve(reader)?;
         let mut push = |value| tape.push_branch(key, value, branch as u16);
         match step {
@@ -139,7 +139,7 @@ impl WriterSchema {
         mut reader: Reader<'a>,
         tape: &mut Tape<'a>,
         depth: usize,
-    ) -> Outcome<Reader<'a>> {
+    ) -> Result<Reader<'a>> {
         tape.check_limits(depth)?;
         match step {
             Step::Record(ty) => {
@@ -239,7 +239,7 @@ impl Step {
 }
 
 #[inline(always)]
-fn text<'a>(reader: &mut Reader<'a>) -> Outcome<&'a str> {
+fn text<'a>(reader: &mut Reader<'a>) -> Result<&'a str> {
     let (length, onward) = (reader.size()?, reader.0);
     let bytes = reader.take(length)?;
     if scan::starts_with_ascii(onward, length) {

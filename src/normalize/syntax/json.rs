@@ -11,7 +11,7 @@ use super::json_keys::{KnownKeys, Place};
 use super::tape::{Node, Tape, Value};
 use crate::normalize::encoding::Hint;
 use crate::normalize::scan::Lanes;
-use crate::normalize::{KEPT_BYTES, Outcome, Reason, Stop, scan};
+use crate::normalize::{KEPT_BYTES, NormalizeError, Reason, Result, scan};
 
 /// Longer numbers are left to the tokenizer, which has a limit for them.
 const VERBATIM_DIGITS: usize = 64;
@@ -31,7 +31,7 @@ pub struct JsonReader<'a> {
 }
 
 impl<'a> JsonReader<'a> {
-    pub fn new(arena: &'a Bump, bytes: &'a [u8]) -> Outcome<Self> {
+    pub fn new(arena: &'a Bump, bytes: &'a [u8]) -> Result<Self> {
         let text = simdutf8::basic::from_utf8(bytes)
             .map_err(|_| Reason::Malformed.because("the JSON is not UTF-8"))?;
         Ok(Self::from_text(
@@ -57,7 +57,7 @@ impl<'a> JsonReader<'a> {
     }
 
     /// For input that must be exactly one value.
-    pub fn only_value(mut self) -> Outcome<Node<'a>> {
+    pub fn only_value(mut self) -> Result<Node<'a>> {
         let (node, _) = self.next()?;
         tokenizer(self.rest)
             .finish()
@@ -70,7 +70,7 @@ impl<'a> JsonReader<'a> {
     }
 
     /// The next value, and its text.
-    pub fn next(&mut self) -> Outcome<(Node<'a>, &'a str)> {
+    pub fn next(&mut self) -> Result<(Node<'a>, &'a str)> {
         let (source, start) = (self.source, self.rest);
         let tape = Tape::new(source.arena, (start.len() / 8).clamp(4, 128));
         KNOWN_KEYS.with_borrow_mut(|keys| {
@@ -116,7 +116,7 @@ impl<'a> Walk<'a, '_> {
         key: &'a str,
         place: Place,
         depth: usize,
-    ) -> Outcome<&'a str> {
+    ) -> Result<&'a str> {
         match verbatim(rest, |value| self.tape.push(key, value)) {
             Some(rest) => Ok(rest),
             None => self.tokenize(rest, key, place, depth),
@@ -130,7 +130,7 @@ impl<'a> Walk<'a, '_> {
         key: &'a str,
         place: Place,
         depth: usize,
-    ) -> Outcome<&'a str> {
+    ) -> Result<&'a str> {
         let (mut jiter, source) = (tokenizer(rest), self.source);
         let malformed = |error| malformed(source, rest, error);
         let peek = jiter.peek().map_err(malformed)?;
@@ -150,7 +150,7 @@ impl<'a> Walk<'a, '_> {
         Ok(&rest[jiter.current_index()..])
     }
 
-    fn string(&mut self, rest: &'a str, key: &'a str) -> Outcome<&'a str> {
+    fn string(&mut self, rest: &'a str, key: &'a str) -> Result<&'a str> {
         let mut jiter = Jiter::with_tape(rest.as_bytes(), SCRATCH.take());
         let string = self.source.keep(
             jiter
@@ -171,7 +171,7 @@ impl<'a> Walk<'a, '_> {
         key: &'a str,
         place: Place,
         depth: usize,
-    ) -> Outcome<&'a str> {
+    ) -> Result<&'a str> {
         let object = self.tape.open(key, Value::Object, Hint::None);
         self.tape.check_limits(depth)?;
         let mut place = place.first_member();
@@ -194,7 +194,7 @@ impl<'a> Walk<'a, '_> {
 
     /// The next key and the text from its value on, or the text after the object.
     #[inline(never)]
-    fn key(&mut self, rest: &'a str, place: Place) -> Outcome<(Option<&'a str>, &'a str)> {
+    fn key(&mut self, rest: &'a str, place: Place) -> Result<(Option<&'a str>, &'a str)> {
         let (mut jiter, source) = (tokenizer(rest), self.source);
         let malformed = |error| malformed(source, rest, error);
         let key = if place.is_first() {
@@ -217,7 +217,7 @@ impl<'a> Walk<'a, '_> {
         key: &'a str,
         place: Place,
         depth: usize,
-    ) -> Outcome<&'a str> {
+    ) -> Result<&'a str> {
         let array = self.tape.open(key, Value::Array, Hint::None);
         loop {
             self.tape.check_limits(depth)?;
@@ -289,7 +289,7 @@ fn verbatim<'a>(text: &'a str, take: impl FnOnce(Value<'a>)) -> Option<&'a str> 
 }
 
 #[cold]
-fn malformed(source: Source<'_>, rest: &str, error: JiterError) -> Box<Stop> {
+fn malformed(source: Source<'_>, rest: &str, error: JiterError) -> Box<NormalizeError> {
     let byte = source.text.len() - rest.len() + error.index + 1;
     Reason::Malformed.because(format!(
         "malformed JSON at byte {byte}: {}",

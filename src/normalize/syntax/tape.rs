@@ -4,7 +4,7 @@ use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 
 use crate::normalize::encoding::Hint;
-use crate::normalize::{Outcome, Reason, limits};
+use crate::normalize::{Reason, Result, limits};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Value<'a> {
@@ -101,7 +101,7 @@ impl<'a> Tape<'a> {
 
     /// Readers call this on each member, so that input past a limit is refused before it fills memory.
     #[inline]
-    pub fn check_limits(&self, depth: usize) -> Outcome<()> {
+    pub fn check_limits(&self, depth: usize) -> Result<()> {
         if depth > limits::DEPTH {
             return Err(too_deep());
         }
@@ -109,7 +109,7 @@ impl<'a> Tape<'a> {
     }
 
     #[inline]
-    pub fn check_size(&self) -> Outcome<()> {
+    pub fn check_size(&self) -> Result<()> {
         if self.0.len() > limits::VALUES {
             return Err(Reason::Limit.because(format!(
                 "the message has more than {} values",
@@ -128,7 +128,7 @@ impl<'a> Tape<'a> {
 }
 
 #[cold]
-pub fn too_deep() -> Box<crate::normalize::Stop> {
+pub fn too_deep() -> Box<crate::normalize::NormalizeError> {
     Reason::Limit.because(format!(
         "the message is nested more than {} levels deep",
         limits::DEPTH

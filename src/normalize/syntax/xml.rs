@@ -8,7 +8,7 @@ use quick_xml::events::attributes::Attributes;
 use super::Source;
 use super::tape::same_text;
 use super::xml_markup::{Markup, Piece};
-use crate::normalize::{Outcome, Reason};
+use crate::normalize::{Reason, Result};
 
 /// `N` is the caller's name for a namespace, made once from each declaration's URI. No namespace is `""`.
 pub struct Xml<'a, N> {
@@ -42,7 +42,7 @@ pub fn is_xml(bytes: &[u8]) -> bool {
     }
 }
 
-fn declared_encoding(bytes: &[u8]) -> Outcome<&'static encoding_rs::Encoding> {
+fn declared_encoding(bytes: &[u8]) -> Result<&'static encoding_rs::Encoding> {
     let bytes = bytes.trim_ascii_start();
     let end = bytes
         .starts_with(b"<?xml")
@@ -68,7 +68,7 @@ fn declared_encoding(bytes: &[u8]) -> Outcome<&'static encoding_rs::Encoding> {
 
 impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     /// Reads up to the root's start tag.
-    pub fn open(arena: &'a Bump, bytes: &'a [u8]) -> Outcome<(Self, Element<'a, N>)> {
+    pub fn open(arena: &'a Bump, bytes: &'a [u8]) -> Result<(Self, Element<'a, N>)> {
         let (text, encoding, is_broken) = declared_encoding(bytes)?.decode(bytes);
         if is_broken {
             return Err(
@@ -93,7 +93,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
 
     /// The next child of the open element, or `None` at its end. Each child must be read to its own end.
     #[inline]
-    pub fn child(&mut self) -> Outcome<Option<Element<'a, N>>> {
+    pub fn child(&mut self) -> Result<Option<Element<'a, N>>> {
         loop {
             match self.markup.next_markup()? {
                 Piece::Start { name, attributes } => return self.enter(name, attributes).map(Some),
@@ -105,7 +105,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     }
 
     #[inline]
-    pub fn content(&mut self) -> Outcome<Content<'a, N>> {
+    pub fn content(&mut self) -> Result<Content<'a, N>> {
         let (mut first, mut joined) = ("", ArenaString::new_in(self.markup.source.arena));
         loop {
             match self.markup.next()? {
@@ -131,7 +131,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     }
 
     /// The text of `element`, which is the open one; its markup if it has children.
-    pub fn text(&mut self, element: &Element<'a, N>) -> Outcome<&'a str> {
+    pub fn text(&mut self, element: &Element<'a, N>) -> Result<&'a str> {
         match self.content()? {
             Content::Text(text) => Ok(text),
             Content::FirstChild(_) => self.markup(element),
@@ -139,7 +139,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     }
 
     /// All inside `element` as written, when its first child is the open element.
-    pub fn markup(&mut self, element: &Element<'a, N>) -> Outcome<&'a str> {
+    pub fn markup(&mut self, element: &Element<'a, N>) -> Result<&'a str> {
         self.skip()?;
         self.skip()?;
         let with_end_tag = self
@@ -154,7 +154,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     }
 
     /// Reads the open element to its end.
-    pub fn skip(&mut self) -> Outcome<()> {
+    pub fn skip(&mut self) -> Result<()> {
         let depth = self.markup.depth().max(1);
         while self.markup.depth() >= depth {
             self.markup.next_markup()?;
@@ -169,7 +169,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
         &self,
         element: &Element<'a, N>,
         mut each: impl FnMut(N, &'a str, &'a str),
-    ) -> Outcome<()> {
+    ) -> Result<()> {
         let mut rest = element.attributes;
         while let Some((name, value)) = self.markup.verbatim_attribute(&mut rest) {
             if let Some((namespace, name)) = self.attribute_name(name)? {
@@ -187,7 +187,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
         &self,
         text: &'a str,
         each: &mut dyn FnMut(N, &'a str, &'a str),
-    ) -> Outcome<()> {
+    ) -> Result<()> {
         for attribute in Attributes::new(text, 0).with_checks(false) {
             let attribute = attribute
                 .map_err(|_| self.markup.malformed("an attribute is not name=\"value\""))?;
@@ -205,7 +205,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
 
     /// `None` for a namespace's declaration.
     #[inline(always)]
-    fn attribute_name(&self, name: &'a str) -> Outcome<Option<(N, &'a str)>> {
+    fn attribute_name(&self, name: &'a str) -> Result<Option<(N, &'a str)>> {
         Ok(match split_prefix(name) {
             ("xmlns", _) => None,
             ("" | "xml", name) => Some((N::from(""), name)),
@@ -214,7 +214,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     }
 
     /// An attribute of the open element, in any namespace.
-    pub fn attribute(&self, element: &Element<'a, N>, wanted: &str) -> Outcome<Option<&'a str>> {
+    pub fn attribute(&self, element: &Element<'a, N>, wanted: &str) -> Result<Option<&'a str>> {
         let mut found = None;
         self.attributes(element, |_, name, value| {
             found = found.or((name == wanted).then_some(value))
@@ -223,7 +223,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     }
 
     #[inline(always)]
-    fn enter(&mut self, name: &'a str, attributes: &'a str) -> Outcome<Element<'a, N>> {
+    fn enter(&mut self, name: &'a str, attributes: &'a str) -> Result<Element<'a, N>> {
         if attributes.len() > "xmlns=''".len() && self.markup.may_declare(attributes) {
             self.declare(attributes)?;
         }
@@ -237,7 +237,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     }
 
     /// A flaw in another attribute is left for whoever reads it.
-    fn declare(&mut self, mut attributes: &'a str) -> Outcome<()> {
+    fn declare(&mut self, mut attributes: &'a str) -> Result<()> {
         while let Some((name, uri)) = self.markup.verbatim_attribute(&mut attributes) {
             self.bind(name, uri)?;
         }
@@ -248,7 +248,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
             .try_for_each(|attribute| self.bind(attribute.key.0, &attribute.value))
     }
 
-    fn bind(&mut self, attribute: &'a str, uri: &str) -> Outcome<()> {
+    fn bind(&mut self, attribute: &'a str, uri: &str) -> Result<()> {
         if let ("xmlns", prefix) | (prefix @ "", "xmlns") = split_prefix(attribute) {
             self.bindings
                 .push((prefix, N::from(uri), self.markup.depth()));
@@ -260,7 +260,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     }
 
     #[inline(always)]
-    fn resolve(&self, prefix: &str) -> Outcome<N> {
+    fn resolve(&self, prefix: &str) -> Result<N> {
         for (known, namespace, _) in self.bindings.iter().rev() {
             if same_text(known, prefix) {
                 return Ok(*namespace);

@@ -10,7 +10,7 @@ use quick_xml::events::Event;
 
 use super::Source;
 use super::tape::{same_text, too_deep};
-use crate::normalize::{Outcome, Reason, Stop, limits, scan};
+use crate::normalize::{NormalizeError, Reason, Result, limits, scan};
 
 pub struct Markup<'a> {
     pub source: Source<'a>,
@@ -54,7 +54,7 @@ impl<'a> Markup<'a> {
 
     /// The next piece. One stretch of text may come as several.
     #[inline(always)]
-    pub fn next(&mut self) -> Outcome<Piece<'a>> {
+    pub fn next(&mut self) -> Result<Piece<'a>> {
         if std::mem::take(&mut self.is_empty) {
             self.open.pop();
             return Ok(Piece::End);
@@ -76,7 +76,7 @@ impl<'a> Markup<'a> {
 
     /// As `next`, but plain text is passed over unread.
     #[inline(always)]
-    pub fn next_markup(&mut self) -> Outcome<Piece<'a>> {
+    pub fn next_markup(&mut self) -> Result<Piece<'a>> {
         if !self.is_empty && !self.rest.starts_with('<') {
             self.take(scan::length(self.rest.as_bytes(), |bytes| {
                 bytes.are(b'<') | bytes.are(b'&')
@@ -127,7 +127,7 @@ impl<'a> Markup<'a> {
     }
 
     #[inline(always)]
-    fn start_tag(&mut self) -> Outcome<Piece<'a>> {
+    fn start_tag(&mut self) -> Result<Piece<'a>> {
         let inner = &self.rest[1..];
         let length = scan::length(inner.as_bytes(), |bytes| {
             bytes.are_up_to(b' ')
@@ -156,7 +156,7 @@ impl<'a> Markup<'a> {
     }
 
     #[inline(always)]
-    fn end_tag(&mut self) -> Outcome<Piece<'a>> {
+    fn end_tag(&mut self) -> Result<Piece<'a>> {
         let name = self
             .open
             .pop()
@@ -173,7 +173,7 @@ impl<'a> Markup<'a> {
     }
 
     /// What a reference, a CDATA section or a line end stands for. Comments and declarations stand for nothing.
-    fn special(&mut self) -> Outcome<Piece<'a>> {
+    fn special(&mut self) -> Result<Piece<'a>> {
         if let Some(rest) = self.rest.strip_prefix('\r') {
             self.rest = rest.strip_prefix('\n').unwrap_or(rest);
             return Ok(Piece::Text("\n"));
@@ -211,7 +211,7 @@ impl<'a> Markup<'a> {
     }
 
     #[cold]
-    fn unclosed(&self, name: &str) -> Box<Stop> {
+    fn unclosed(&self, name: &str) -> Box<NormalizeError> {
         if self.rest.contains('>') {
             self.malformed(&format!("expected `</{name}>`"))
         } else {
@@ -220,7 +220,7 @@ impl<'a> Markup<'a> {
     }
 
     #[cold]
-    pub fn malformed(&self, cause: &str) -> Box<Stop> {
+    pub fn malformed(&self, cause: &str) -> Box<NormalizeError> {
         Reason::Malformed.because(format!(
             "malformed XML near byte {}: {cause}",
             self.position()

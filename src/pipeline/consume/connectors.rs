@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::commit::Connector;
-use crate::normalize::{CLOCK_SKEW_MILLIS, Input};
+use crate::normalize::{CLOCK_SKEW_MILLIS, InputKind};
 use crate::pipeline::Pipeline;
 
 const HEARTBEAT_TOPIC_PREFIX: &str = "__debezium-heartbeat.";
@@ -33,7 +33,7 @@ impl Connectors {
 
     /// Reads the logs, since other members may have the connector's busy topics. Returns how many it read.
     pub async fn refresh(&self, pipeline: &Pipeline) -> anyhow::Result<usize> {
-        let is_debezium = |stream: usize| pipeline.streams[stream].input == Input::Debezium;
+        let is_debezium = |stream: usize| pipeline.streams[stream].input == InputKind::Debezium;
         if !(0..pipeline.streams.len()).any(is_debezium) {
             return Ok(0);
         }

@@ -9,7 +9,8 @@ use super::topic::Topic;
 use crate::commit::{Connector, LeaderEpoch, Span};
 use crate::lake::{AppendError, DeadLetter, Header, OpenBatch};
 use crate::normalize::{
-    CLOCK_SKEW_MILLIS, Message, Need, Normalizer, Reason, Rejection, Rows, Skipped, Stamp, Stop,
+    CLOCK_SKEW_MILLIS, Message, Need, NormalizeError, Normalizer, Reason, Rejection, Rows, Skipped,
+    Stamp,
 };
 use crate::source::kafka::{Fetched, Notice, Start};
 
@@ -171,9 +172,9 @@ impl Desk {
                     }
                 }
                 Err(stop) => match *stop {
-                    Stop::Reject(rejection) => Some(rejection),
-                    Stop::Need(need) => return Err(Interruption::Need(need)),
-                    Stop::Halt(text) => {
+                    NormalizeError::Reject(rejection) => Some(rejection),
+                    NormalizeError::Need(need) => return Err(Interruption::Need(need)),
+                    NormalizeError::Incompatible(text) => {
                         let partition = fetched.partition();
                         return Err(Interruption::Halt(format!(
                             "partition {partition}, offset {offset}: {text}"

@@ -173,7 +173,7 @@ impl Lane {
         let (fact, gave_up) = self
             .on_io(async move {
                 match &need {
-                    Need::Metadata { required, .. } => {
+                    Need::QlikMetadata { required, .. } => {
                         topic.await_metadata(&need, *required, may_wait).await
                     }
                     _ => Ok((persist!(topic.attempts(), topic.needs.meet(&need))?, false)),
@@ -184,14 +184,14 @@ impl Lane {
             (Need::Growth { to, .. }, Fact::Table(table)) if to == table => {
                 self.topic.note_published(table)
             }
-            (Need::Remember(_), _) => drop(
+            (Need::StoreQlikMetadata(_), _) => drop(
                 self.topic
                     .stream()
                     .siblings
                     .remembered
                     .fetch_add(1, Ordering::Relaxed),
             ),
-            (Need::Metadata { key, .. }, _) => self.asked.note(key, &fact, gave_up),
+            (Need::QlikMetadata { key, .. }, _) => self.asked.note(key, &fact, gave_up),
             _ => {}
         }
         self.normalizer.learn(fact);
@@ -209,7 +209,7 @@ impl Lane {
         ) {
             let (topic, need) = (
                 self.topic.clone(),
-                Need::Metadata {
+                Need::QlikMetadata {
                     key: key.clone(),
                     required: false,
                 },

@@ -11,7 +11,7 @@ use super::desk::Desk;
 use super::pause::{Pause, persist};
 use super::topic::Topic;
 use crate::error::Backoff;
-use crate::normalize::{Fact, Input, Metadata, Need};
+use crate::normalize::{Fact, InputKind, Need, QlikMetadata};
 use crate::source::kafka::{Offsets, Point};
 use crate::telemetry::Cause;
 
@@ -42,7 +42,7 @@ struct Reading {
 /// The keys that a lane has asked for, and what it was told.
 #[derive(Default)]
 pub struct Asked {
-    answers: HashMap<String, Option<Arc<Metadata>>>,
+    answers: HashMap<String, Option<Arc<QlikMetadata>>>,
     /// When they were last looked up, and [`Siblings::remembered`] at that time.
     recalled: Option<(Instant, u64)>,
     gave_up: Option<Instant>,
@@ -70,7 +70,7 @@ impl Asked {
     pub fn note(&mut self, key: &str, fact: &Fact, gave_up: bool) {
         self.answers.insert(
             key.to_owned(),
-            if let Fact::Metadata(metadata) = fact {
+            if let Fact::QlikMetadata(metadata) = fact {
                 Some(metadata.clone())
             } else {
                 None
@@ -80,7 +80,7 @@ impl Asked {
     }
 
     pub fn is_news(&self, key: &str, fact: &Fact) -> bool {
-        matches!(fact, Fact::Metadata(new) if self.answers.get(key).is_none_or(|old| old.as_ref() != Some(new)))
+        matches!(fact, Fact::QlikMetadata(new) if self.answers.get(key).is_none_or(|old| old.as_ref() != Some(new)))
     }
 
     /// The keys to look up again now.
@@ -103,7 +103,7 @@ impl Asked {
 
 impl Topic {
     pub fn note_read(&self, desk: &Desk) {
-        if self.settings().input == Input::Qlik {
+        if self.settings().input == InputKind::Qlik {
             let next = desk
                 .cursors
                 .iter()
@@ -119,7 +119,7 @@ impl Topic {
         }
     }
 
-    /// The answer to a `Need::Metadata`, and whether time ran out.
+    /// The answer to a `Need::QlikMetadata`, and whether time ran out.
     pub async fn await_metadata(
         &self,
         need: &Need,
@@ -134,7 +134,7 @@ impl Topic {
             // Looked at first, because metadata is stored before its offset counts as read.
             let all_read = unread.as_ref().is_some_and(|ends| siblings.have_read(ends));
             let fact = persist!(self.attempts(), self.needs.meet(need))?;
-            let Fact::NoMetadata(key) = &fact else {
+            let Fact::NoQlikMetadata(key) = &fact else {
                 trouble.clear();
                 return Ok((fact, false));
             };

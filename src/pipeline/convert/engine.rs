@@ -102,7 +102,7 @@ struct TurnState {
 impl Engine {
     pub fn new(
         rules: &Arc<Rules>,
-        input: normalize::Input,
+        input: normalize::InputKind,
         needs: Needs,
         runtime: tokio::runtime::Handle,
     ) -> Self {
@@ -111,7 +111,7 @@ impl Engine {
             .min(MOST_THREADS);
         let workers = (0..threads).map(|_| Worker::new(rules)).collect();
         let (odata, time) = (
-            input == normalize::Input::OData,
+            input == normalize::InputKind::OData,
             jiff::Timestamp::now().as_millisecond(),
         );
         Self {

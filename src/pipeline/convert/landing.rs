@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use crate::commit::{Batch, Log, Outcome, Partition, Span};
 use crate::error::{Retry, RetryPolicy};
 use crate::lake::{AppendError, Base64, DeadLetter, OpenBatch, Roll, Tables};
-use crate::normalize::{Message, Rejection, Row, Rows};
+use crate::normalize::{EncodedRow, Message, Rejection, Rows};
 use crate::table::Table;
 
 pub const ANOTHER_RUN: &str =
@@ -53,7 +53,7 @@ impl Landing {
         }
     }
 
-    pub fn append(&mut self, row: Row<'_>) -> anyhow::Result<()> {
+    pub fn append(&mut self, row: EncodedRow<'_>) -> anyhow::Result<()> {
         Ok(self.batch.append_rows(|| std::iter::once(row))?)
     }
 
@@ -148,8 +148,8 @@ impl Held {
         });
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        self.rows.iter().map(|(table, bytes, time)| Row {
+    pub fn rows(&self) -> impl Iterator<Item = EncodedRow<'_>> {
+        self.rows.iter().map(|(table, bytes, time)| EncodedRow {
             table: &self.tables[*table],
             bytes: &self.bytes[bytes.clone()],
             time: *time,

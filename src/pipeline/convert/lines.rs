@@ -11,7 +11,7 @@ use crate::lake::format::{
     BLOCK_BYTES, Codec, Encoder, Encoding, FieldStore, Format, PastVersion, RowJoiner,
 };
 use crate::normalize::{Rejection, Rows};
-use crate::table::{Audience, Shown, Table};
+use crate::table::{Audience, ShownSchema, Table};
 
 /// Each row has the columns that its table has by then.
 pub struct Lines<W> {
@@ -34,7 +34,7 @@ type Known = (Arc<Table>, Arc<Version>);
 pub(super) struct Version {
     pub table: Arc<Table>,
     /// How to join the table's fields into the columns that are written, if they are not the same.
-    pub shown: Option<Arc<Shown>>,
+    pub shown: Option<Arc<ShownSchema>>,
     pub encoder: Encoder,
     pub keeper: Option<Encoder>,
     /// `None` if its blocks are never encoded again.
@@ -165,7 +165,7 @@ impl Versions {
             .map(|(_, version)| version)
             .filter(|version| version.header_schema == header_schema);
         let version = same.cloned().unwrap_or_else(|| {
-            let shown = Some(Shown::of(&table.schema))
+            let shown = Some(ShownSchema::of(&table.schema))
                 .filter(|shown| !shown.is_as_stored())
                 .map(Arc::new);
             let encoder = Encoder::new(

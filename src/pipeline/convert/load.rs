@@ -15,7 +15,7 @@ use super::{Engine, Inputs, NOT_A_TABLE, Setup, Sink, Tally, counted};
 use crate::commit::{Log, Outcome, Partition, Span};
 use crate::error::ErrorKind;
 use crate::lake::{DeadLetter, Lake, LogName, Tables};
-use crate::normalize::{Input, Message, Rejection, Rows};
+use crate::normalize::{InputKind, Message, Rejection, Rows};
 
 /// A file that starts with this many rejections is given up.
 const MOST_HELD_LETTERS: usize = 1_000;
@@ -99,7 +99,7 @@ pub fn load(
         }
     }
 
-    let is_extract = matches!(setup.stream.input, Input::Records | Input::OData);
+    let is_extract = matches!(setup.stream.input, InputKind::Records | InputKind::OData);
     let record = runtime.block_on(lake.describe(table))?;
     let has_changes = record.is_some_and(|record| !record.feeds.is_empty()) || cursor.changes;
     cursor.changes |= !is_extract && as_of.is_none();

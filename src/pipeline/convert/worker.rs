@@ -9,7 +9,9 @@ use super::engine::{Shared, Turns};
 use super::{Sink, Tally};
 use crate::avro::binary::Corrupt;
 use crate::error::ErrorKind;
-use crate::normalize::{Message, Need, Normalizer, Reason, Rejection, Rules, Stamp, Stamps, Stop};
+use crate::normalize::{
+    Message, Need, NormalizeError, Normalizer, Reason, Rejection, Rules, Stamp, Stamps,
+};
 use crate::source::files;
 use crate::source::files::{Chunk, Piece, Place};
 
@@ -135,13 +137,13 @@ impl Worker {
                     job.sink.seal(&mut share)?;
                     return job.sink.accept(share).map(|()| tally);
                 }
-                Err(Stop::Need(need)) => job.shared.meet(&need)?,
-                Err(Stop::Halt(why)) => {
+                Err(NormalizeError::Need(need)) => job.shared.meet(&need)?,
+                Err(NormalizeError::Incompatible(why)) => {
                     return Err(ErrorKind::Settings
                         .because(why)
                         .context(job.name.to_owned()));
                 }
-                Err(Stop::Reject(why)) => anyhow::bail!("{}: {why}", job.name),
+                Err(NormalizeError::Reject(why)) => anyhow::bail!("{}: {why}", job.name),
             }
         }
     }
@@ -300,11 +302,11 @@ impl<S: Sink> Attempt<'_, S> {
                     }
                     return Ok(refusal);
                 }
-                Err(Stop::Reject(rejection)) => return Ok(Some(rejection)),
-                Err(Stop::Halt(why)) => {
+                Err(NormalizeError::Reject(rejection)) => return Ok(Some(rejection)),
+                Err(NormalizeError::Incompatible(why)) => {
                     return Err(ErrorKind::Settings.because(why).context(place()).into());
                 }
-                Err(Stop::Need(need)) => {
+                Err(NormalizeError::Need(need)) => {
                     if !turns.wait(number)
                         || !self.worker.is_current(shared)
                         || !self.made.follows(self.job)

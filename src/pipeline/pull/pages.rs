@@ -13,7 +13,7 @@ use super::order::SortProperty;
 use crate::avro::binary::Reader;
 use crate::lake::Tables;
 use crate::lake::format::{JsonPrinter, JsonStyle};
-use crate::normalize::{Message, Rejection, Row, Rows};
+use crate::normalize::{EncodedRow, Message, Rejection, Rows};
 use crate::pipeline::convert::Sink;
 use crate::pipeline::convert::landing::{Held, Landing};
 use crate::source::odata::expansion;
@@ -176,7 +176,7 @@ impl Sink for Pages {
 
 impl State {
     /// A row's hash covers the names and values of its cells that are not null, so it outlives new columns.
-    fn is_new(&mut self, row: Row<'_>) -> anyhow::Result<bool> {
+    fn is_new(&mut self, row: EncodedRow<'_>) -> anyhow::Result<bool> {
         if self.page.is_repeat
             || (self.marks.is_none() && self.order.is_empty() && self.page.first_row.is_some())
         {

@@ -8,9 +8,9 @@ use crate::normalize::decoder::{Document, Payload};
 use crate::normalize::encoding::Hint;
 use crate::normalize::envelope::time_in;
 use crate::normalize::framing::Framing;
-use crate::normalize::plan::Sink;
+use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::{Node, Value};
-use crate::normalize::{Outcome, Part, Reason, Skipped};
+use crate::normalize::{Part, Reason, Result, Skipped};
 
 /// An attribute's name has only letters and digits, so these fields of `source` have lost their `_`.
 const JOINED_NAMES: [(&str, &str); 6] = [
@@ -47,13 +47,13 @@ pub fn open_structured<'a>(
     context: &Context<'a>,
     event: Document<'a, '_>,
     keys: &KafkaKeys,
-    sink: &mut Sink,
-) -> Outcome<()> {
+    builder: &mut RowBuilder,
+) -> Result<()> {
     let data = event
         .root
         .get("data_base64")
         .unwrap_or(event.root.at("data"));
-    let mut each = |data: Document<'a, '_>| open_data(context, event.root, data, keys, sink);
+    let mut each = |data: Document<'a, '_>| open_data(context, event.root, data, keys, builder);
     let bytes = match data.value() {
         Value::Bytes(bytes) => bytes,
         Value::Text(text) if text.starts_with('{') => text.as_bytes(),
@@ -81,15 +81,15 @@ pub fn open_data<'a>(
     attributes: Node<'a>,
     data: Document<'a, '_>,
     keys: &KafkaKeys,
-    sink: &mut Sink,
-) -> Outcome<()> {
+    builder: &mut RowBuilder,
+) -> Result<()> {
     // Others than Debezium's converter put its whole envelope in the data.
     if data.root.at("op").text().is_some() && data.root.at("source").as_object().is_some() {
-        return open(context, data, keys, sink);
+        return open(context, data, keys, builder);
     }
     let has_image = |side| !data.root.at(side).is_null();
     let op = match attributes.at("iodebeziumop").text() {
-        Some("m") => return sink.skip(Skipped::Other),
+        Some("m") => return builder.skip(Skipped::Other),
         Some(letter) => operation(letter)?,
         None if has_image("after") => Op::Upsert,
         None if has_image("before") => Op::Delete,
@@ -103,11 +103,11 @@ pub fn open_data<'a>(
         source: source(context, attributes)?,
         ..Members::of(data.root)
     };
-    open_change(context, data, &members, op, keys, sink)
+    open_change(context, data, &members, op, keys, builder)
 }
 
 /// The `source` block that the attributes were made from. Without Debezium's own, `time` is the time of the change.
-fn source<'a>(context: &Context<'a>, attributes: Node<'a>) -> Outcome<Node<'a>> {
+fn source<'a>(context: &Context<'a>, attributes: Node<'a>) -> Result<Node<'a>> {
     let fields = attributes.children().filter_map(|attribute| {
         let name = attribute.key().strip_prefix("iodebezium")?;
         Some((

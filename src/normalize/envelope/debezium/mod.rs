@@ -12,23 +12,23 @@ pub use source::Source;
 use super::kafka_key::{KafkaKeys, KeyStyle, ROUTER_PREFIX};
 use super::{not_from, records, unknown_operation};
 use crate::normalize::change::{Before, Change, Context, KeyNames, Op};
-use crate::normalize::coerce::Dialect;
+use crate::normalize::coerce::ValueDialect;
 use crate::normalize::decoder::Document;
 use crate::normalize::encoding::Hint;
-use crate::normalize::plan::Sink;
+use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::{Node, Value, avro_json};
-use crate::normalize::{ConnectorOfRows, Outcome, Reason, Skipped};
+use crate::normalize::{ConnectorOfRows, Reason, Result, Skipped};
 
-pub static DIALECT: Dialect = Dialect {
+pub static DIALECT: ValueDialect = ValueDialect {
     opaque_decimals: true,
-    ..Dialect::PLAIN
+    ..ValueDialect::PLAIN
 };
-static SQL_SERVER: Dialect = Dialect {
+static SQL_SERVER: ValueDialect = ValueDialect {
     has_ticks: true,
     ..DIALECT
 };
 
-pub fn operation(letter: &str) -> Outcome<Op> {
+pub fn operation(letter: &str) -> Result<Op> {
     Ok(match letter {
         "c" => Op::Insert,
         "u" => Op::Update,
@@ -93,8 +93,8 @@ pub fn open<'a>(
     context: &Context<'a>,
     mut document: Document<'a, '_>,
     keys: &KafkaKeys,
-    sink: &mut Sink,
-) -> Outcome<()> {
+    builder: &mut RowBuilder,
+) -> Result<()> {
     let mut members = Members::of(document.root);
     if document.encoding.shape().is_none() && members.are_avro_json() {
         document.root = avro_json::unwrap(context.arena, document.root);
@@ -104,9 +104,16 @@ pub fn open<'a>(
         .iter()
         .any(|member| member.as_object().is_some());
     match members.op.text().filter(|_| is_change) {
-        None => open_other(context, document, keys, sink),
-        Some("m") => sink.skip(Skipped::Other),
-        Some(letter) => open_change(context, document, &members, operation(letter)?, keys, sink),
+        None => open_other(context, document, keys, builder),
+        Some("m") => builder.skip(Skipped::Other),
+        Some(letter) => open_change(
+            context,
+            document,
+            &members,
+            operation(letter)?,
+            keys,
+            builder,
+        ),
     }
 }
 
@@ -117,8 +124,8 @@ fn open_change<'a>(
     members: &Members<'a>,
     op: Op,
     keys: &KafkaKeys,
-    sink: &mut Sink,
-) -> Outcome<()> {
+    builder: &mut RowBuilder,
+) -> Result<()> {
     let Members {
         before,
         after,
@@ -128,7 +135,7 @@ fn open_change<'a>(
         ..
     } = *members;
     let source = Source::read(source);
-    note_connector(&mut sink.rows.connector, &source, op);
+    note_connector(&mut builder.rows.connector, &source, op);
     let (side, image) = match op {
         Op::Delete => ("before", before),
         Op::Truncate => ("after", Node::NULL),
@@ -158,14 +165,14 @@ fn open_change<'a>(
         ..Change::new(op, image, encoding)
     };
     if source.connector == "mongodb" || matches!(image.value(), Value::Text(_)) {
-        return mongodb::open(context, document.root, change, keys, sink);
+        return mongodb::open(context, document.root, change, keys, builder);
     }
     match op {
-        Op::Truncate => truncate(context, change, keys, sink),
+        Op::Truncate => truncate(context, change, keys, builder),
         Op::Delete if image.is_null() => {
-            delete_by_key(context, change, KeyStyle::Columns, keys, sink)
+            delete_by_key(context, change, KeyStyle::Columns, keys, builder)
         }
-        _ => emit_row(context, change, KeyStyle::Columns, keys, sink),
+        _ => emit_row(context, change, KeyStyle::Columns, keys, builder),
     }
 }
 
@@ -189,8 +196,8 @@ pub fn emit_row<'a>(
     change: Change<'a, '_>,
     style: KeyStyle,
     keys: &KafkaKeys,
-    sink: &mut Sink,
-) -> Outcome<()> {
+    builder: &mut RowBuilder,
+) -> Result<()> {
     if !yugabyte::has_cells(change.image) {
         return keys.emit(
             context,
@@ -199,7 +206,7 @@ pub fn emit_row<'a>(
                 ..change
             },
             style,
-            sink,
+            builder,
         );
     }
     let (Before::Row(before) | Before::Changed(before)) = change.before;
@@ -213,7 +220,7 @@ pub fn emit_row<'a>(
         encoding: &encoding,
         ..change
     };
-    keys.emit(context, change, style, sink)
+    keys.emit(context, change, style, builder)
 }
 
 #[inline]
@@ -246,8 +253,8 @@ fn truncate<'a>(
     context: &Context<'a>,
     change: Change<'a, '_>,
     keys: &KafkaKeys,
-    sink: &mut Sink,
-) -> Outcome<()> {
+    builder: &mut RowBuilder,
+) -> Result<()> {
     let declared = change
         .encoding
         .shape()
@@ -257,7 +264,7 @@ fn truncate<'a>(
             .iter()
             .any(|(column, _)| column.eq_ignore_ascii_case(name))
     };
-    let key = sink.key_of(context, &change.table)?;
+    let key = builder.key_of(context, &change.table)?;
     let has_shards = key.iter().any(|name| name.starts_with(ROUTER_PREFIX))
         || (key.iter().any(is_declared) && !key.iter().all(is_declared));
     if has_shards && (context.rules.table().is_some() || context.rules.naming.needs_only_topic()) {
@@ -266,7 +273,7 @@ fn truncate<'a>(
         ));
     }
     let encoding = yugabyte::encoding(change.encoding, &keys.shapes);
-    sink.emit(
+    builder.emit(
         context,
         Change {
             encoding: &encoding,
@@ -281,9 +288,9 @@ fn delete_by_key<'a>(
     change: Change<'a, '_>,
     style: KeyStyle,
     keys: &KafkaKeys,
-    sink: &mut Sink,
-) -> Outcome<()> {
-    let rows = sink.rows.len();
+    builder: &mut RowBuilder,
+) -> Result<()> {
+    let rows = builder.rows.len();
     context.key(&mut |document| {
         let key = match style {
             KeyStyle::MongoDb => mongodb::key(
@@ -298,7 +305,7 @@ fn delete_by_key<'a>(
             return Ok(());
         }
         let (image, encoding) = (key.root, &key.encoding);
-        sink.emit(
+        builder.emit(
             context,
             Change {
                 image,
@@ -309,7 +316,7 @@ fn delete_by_key<'a>(
             },
         )
     })?;
-    if sink.rows.len() > rows {
+    if builder.rows.len() > rows {
         return Ok(());
     }
     Err(Reason::Envelope.because(
@@ -323,26 +330,26 @@ fn open_other<'a>(
     context: &Context<'a>,
     document: Document<'a, '_>,
     keys: &KafkaKeys,
-    sink: &mut Sink,
-) -> Outcome<()> {
+    builder: &mut RowBuilder,
+) -> Result<()> {
     let root = document.root;
     if records::is_flattened(root) {
-        records::open(context, document, keys, sink)
+        records::open(context, document, keys, builder)
     } else if cloud_events::is_structured(root) {
-        cloud_events::open_structured(context, document, keys, sink)
+        cloud_events::open_structured(context, document, keys, builder)
     } else if root.size() == 2 && root.get("ts_ms").is_some() {
-        sink.rows.source_time = root.at("ts_ms").int();
-        sink.skip(Skipped::Heartbeat)
+        builder.rows.source_time = root.at("ts_ms").int();
+        builder.skip(Skipped::Heartbeat)
     } else if matches!(root.at("status").text(), Some("BEGIN" | "END"))
         && root.get("event_count").is_some()
     {
-        sink.skip(Skipped::Transaction)
+        builder.skip(Skipped::Transaction)
     } else if root.get("source").is_some()
         && (root.get("ddl").is_some() || root.get("tableChanges").is_some())
     {
-        sink.skip(Skipped::SchemaChange)
+        builder.skip(Skipped::SchemaChange)
     } else if let Some(attributes) = cloud_events::binary_attributes(context) {
-        cloud_events::open_data(context, attributes, document, keys, sink)
+        cloud_events::open_data(context, attributes, document, keys, builder)
     } else {
         Err(not_from(
             "Debezium",

@@ -5,18 +5,18 @@ use std::sync::LazyLock;
 use bumpalo::Bump;
 
 use crate::normalize::change::{Before, Change, Context, KeyNames, Op};
-use crate::normalize::coerce::Dialect;
+use crate::normalize::coerce::ValueDialect;
 use crate::normalize::encoding::{Encoding, Hint};
 use crate::normalize::envelope::kafka_key::{KafkaKeys, Key, KeyStyle};
 use crate::normalize::envelope::shapes::{Derivation, DerivedShapes};
-use crate::normalize::plan::Sink;
+use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::{JsonReader, Node, Value};
-use crate::normalize::{Outcome, Reason};
+use crate::normalize::{Reason, Result};
 
 pub static KEY: LazyLock<[String; 1]> = LazyLock::new(|| ["_id".to_owned()]);
-static DIALECT: Dialect = Dialect {
+static DIALECT: ValueDialect = ValueDialect {
     is_schemaless: true,
-    ..Dialect::PLAIN
+    ..ValueDialect::PLAIN
 };
 
 pub fn open<'a>(
@@ -24,8 +24,8 @@ pub fn open<'a>(
     root: Node<'a>,
     change: Change<'a, '_>,
     keys: &KafkaKeys,
-    sink: &mut Sink,
-) -> Outcome<()> {
+    builder: &mut RowBuilder,
+) -> Result<()> {
     let arena = context.arena;
     let change = Change {
         encoding: &Encoding::Untyped,
@@ -43,15 +43,17 @@ pub fn open<'a>(
                 ..change
             },
             KeyStyle::MongoDb,
-            sink,
+            builder,
         ),
-        (None, Op::Delete) => super::delete_by_key(context, change, KeyStyle::MongoDb, keys, sink),
+        (None, Op::Delete) => {
+            super::delete_by_key(context, change, KeyStyle::MongoDb, keys, builder)
+        }
         (None, Op::Update) => {
             let id = keys.read(context)?.map_or(Node::NULL, |read| {
                 key(arena, &read, false, &keys.shapes).root
             });
             let image = changed_fields(arena, id, root.at("updateDescription"))?;
-            sink.emit(
+            builder.emit(
                 context,
                 Change {
                     image,
@@ -61,7 +63,7 @@ pub fn open<'a>(
                 },
             )
         }
-        (None, _) => sink.emit(context, change),
+        (None, _) => builder.emit(context, change),
     }
 }
 
@@ -111,13 +113,13 @@ pub fn has_marks(row: Node<'_>) -> bool {
     })
 }
 
-fn document<'a>(arena: &'a Bump, text: &'a str) -> Outcome<Node<'a>> {
+fn document<'a>(arena: &'a Bump, text: &'a str) -> Result<Node<'a>> {
     let root = JsonReader::from_text(arena, text).only_value()?;
     Ok(root.amend(arena, |_, member| typed(arena, member)))
 }
 
 /// An update without `after`, as `capture.mode=change_streams` sends it.
-fn changed_fields<'a>(arena: &'a Bump, key: Node<'a>, description: Node<'a>) -> Outcome<Node<'a>> {
+fn changed_fields<'a>(arena: &'a Bump, key: Node<'a>, description: Node<'a>) -> Result<Node<'a>> {
     let updated = document(
         arena,
         description.at("updatedFields").text().unwrap_or("{}"),

@@ -5,10 +5,10 @@ use super::{Entity, Page, collection_cut_short, edm, service_error};
 use crate::normalize::change::Context;
 use crate::normalize::encoding::{Encoding, Hint};
 use crate::normalize::envelope::not_from;
-use crate::normalize::plan::Sink;
+use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::xml::{Content, Xml};
 use crate::normalize::syntax::{Tape, Value, xml};
-use crate::normalize::{Outcome, Reason, Skipped};
+use crate::normalize::{Reason, Result, Skipped};
 
 type Element<'a> = xml::Element<'a, Namespace>;
 
@@ -19,7 +19,7 @@ struct AtomReader<'a, 'c> {
     entry_size: usize,
 }
 
-pub fn open<'a>(context: &Context<'a>, bytes: &'a [u8], sink: &mut Sink) -> Outcome<()> {
+pub fn open<'a>(context: &Context<'a>, bytes: &'a [u8], builder: &mut RowBuilder) -> Result<()> {
     let (xml, root) = Xml::open(context.arena, bytes)?;
     let mut reader = AtomReader {
         xml,
@@ -29,9 +29,9 @@ pub fn open<'a>(context: &Context<'a>, bytes: &'a [u8], sink: &mut Sink) -> Outc
     let mut next = Some(root);
     while let Some(root) = next {
         match (root.namespace, root.name) {
-            (Namespace::Atom, "feed") => reader.feed(&root, sink)?,
+            (Namespace::Atom, "feed") => reader.feed(&root, builder)?,
             (Namespace::Atom, "entry") | (Namespace::Tombstones, "deleted-entry") => {
-                reader.entity(&root, Page::default(), sink)?
+                reader.entity(&root, Page::default(), builder)?
             }
             (_, "error") => return Err(reader.error()?),
             _ => return Err(not_from("OData", "Atom `feed` or `entry` at its root")),
@@ -42,24 +42,24 @@ pub fn open<'a>(context: &Context<'a>, bytes: &'a [u8], sink: &mut Sink) -> Outc
 }
 
 impl<'a> AtomReader<'a, '_> {
-    fn feed(&mut self, feed: &Element<'a>, sink: &mut Sink) -> Outcome<()> {
+    fn feed(&mut self, feed: &Element<'a>, builder: &mut RowBuilder) -> Result<()> {
         let page = Page::new(self.xml.attribute(feed, "context")?);
         let base = self.xml.attribute(feed, "base")?;
-        sink.skip(Skipped::Other)?;
-        sink.rows.page_entities.get_or_insert(0);
+        builder.skip(Skipped::Other)?;
+        builder.rows.page_entities.get_or_insert(0);
         while let Some(child) = self.xml.child()? {
             match (child.namespace, child.name) {
                 (Namespace::Atom, "entry") | (Namespace::Tombstones, "deleted-entry") => {
-                    *sink.rows.page_entities.get_or_insert(0) += 1;
-                    self.entity(&child, page, sink)?;
+                    *builder.rows.page_entities.get_or_insert(0) += 1;
+                    self.entity(&child, page, builder)?;
                 }
                 (Namespace::Metadata, "count") => {
-                    sink.rows.links.count = self.xml.text(&child)?.trim().parse().ok()
+                    builder.rows.links.count = self.xml.text(&child)?.trim().parse().ok()
                 }
                 // A service that fails while it writes a feed says so inside it.
                 (Namespace::Metadata, "error") => return Err(self.error()?),
                 (Namespace::Atom, "link") => {
-                    let links = &mut sink.rows.links;
+                    let links = &mut builder.rows.links;
                     let link = match self.xml.attribute(&child, "rel")? {
                         Some("next") => Some(&mut links.next),
                         Some("delta" | "http://docs.oasis-open.org/odata/ns/delta") => {
@@ -79,7 +79,7 @@ impl<'a> AtomReader<'a, '_> {
         Ok(())
     }
 
-    fn error(&mut self) -> Outcome<Box<crate::normalize::Stop>> {
+    fn error(&mut self) -> Result<Box<crate::normalize::NormalizeError>> {
         let (mut code, mut message) = ("", "");
         while let Some(child) = self.xml.child()? {
             match (child.name, self.xml.text(&child)?) {
@@ -91,7 +91,12 @@ impl<'a> AtomReader<'a, '_> {
         Ok(service_error(code, message))
     }
 
-    fn entity(&mut self, element: &Element<'a>, page: Page<'a>, sink: &mut Sink) -> Outcome<()> {
+    fn entity(
+        &mut self,
+        element: &Element<'a>,
+        page: Page<'a>,
+        builder: &mut RowBuilder,
+    ) -> Result<()> {
         let mut entity = Entity {
             is_deleted: element.namespace == Namespace::Tombstones,
             ..Entity::EMPTY
@@ -109,7 +114,7 @@ impl<'a> AtomReader<'a, '_> {
         if !has_properties && !entity.is_deleted {
             return Err(Reason::Envelope.because("the Atom entry has no `m:properties`"));
         }
-        entity.emit(self.context, page, &Encoding::Untyped, sink)
+        entity.emit(self.context, page, &Encoding::Untyped, builder)
     }
 
     /// Puts the open entry's properties on the tape, and returns whether it had the element for them.
@@ -118,7 +123,7 @@ impl<'a> AtomReader<'a, '_> {
         tape: &mut Tape<'a>,
         key: &'a str,
         entity: &mut Entity<'a>,
-    ) -> Outcome<bool> {
+    ) -> Result<bool> {
         let moves_properties = self
             .context
             .rules
@@ -164,7 +169,7 @@ impl<'a> AtomReader<'a, '_> {
         tape: &mut Tape<'a>,
         element: &Element<'a>,
         parent: &str,
-    ) -> Outcome<()> {
+    ) -> Result<()> {
         let path = bumpalo::format!(in self.context.arena, "{}{}{}", parent, if parent.is_empty() { "" } else { "/" }, element.name);
         let (path, is_null) = (
             path.into_bump_str(),
@@ -194,7 +199,7 @@ impl<'a> AtomReader<'a, '_> {
     }
 
     /// An expanded navigation property becomes JSON text; its entries are not rows.
-    fn link(&mut self, tape: &mut Tape<'a>, link: &Element<'a>) -> Outcome<()> {
+    fn link(&mut self, tape: &mut Tape<'a>, link: &Element<'a>) -> Result<()> {
         while let Some(inline) = self.xml.child()? {
             if (inline.namespace, inline.name) != (Namespace::Metadata, "inline") {
                 self.xml.skip()?;
@@ -214,7 +219,7 @@ impl<'a> AtomReader<'a, '_> {
         Ok(())
     }
 
-    fn inline(&mut self, tape: &mut Tape<'a>, key: &'a str) -> Outcome<()> {
+    fn inline(&mut self, tape: &mut Tape<'a>, key: &'a str) -> Result<()> {
         while let Some(child) = self.xml.child()? {
             tape.check_size()?;
             match (child.namespace, child.name) {
@@ -247,7 +252,7 @@ impl<'a> AtomReader<'a, '_> {
     }
 
     /// Reads `element` if it is `m:properties`, else skips it.
-    fn properties(&mut self, tape: &mut Tape<'a>, element: &Element<'a>) -> Outcome<bool> {
+    fn properties(&mut self, tape: &mut Tape<'a>, element: &Element<'a>) -> Result<bool> {
         if (element.namespace, element.name) != (Namespace::Metadata, "properties") {
             return self.xml.skip().map(|()| false);
         }
@@ -261,7 +266,7 @@ impl<'a> AtomReader<'a, '_> {
         tape: &mut Tape<'a>,
         mut next: Option<Element<'a>>,
         item_type: Option<&str>,
-    ) -> Outcome<()> {
+    ) -> Result<()> {
         while let Some(member) = next {
             tape.check_size()?;
             match item_type {
@@ -283,7 +288,7 @@ impl<'a> AtomReader<'a, '_> {
         element: &Element<'a>,
         key: &'a str,
         item_type: &str,
-    ) -> Outcome<()> {
+    ) -> Result<()> {
         let (mut type_name, mut is_null) = (item_type, false);
         self.xml
             .attributes(element, |namespace, name, value| match (namespace, name) {

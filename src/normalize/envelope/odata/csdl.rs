@@ -9,7 +9,7 @@ use super::edm;
 use super::edm::Namespace;
 use crate::normalize::encoding::{Clock, Encoding, Hint};
 use crate::normalize::syntax::xml::{Element, Xml};
-use crate::normalize::{Outcome, Stop, limits};
+use crate::normalize::{NormalizeError, Result, limits};
 use crate::table::Unit;
 
 #[derive(Debug)]
@@ -60,7 +60,7 @@ impl Service {
         Xml::open(&arena, bytes)
             .and_then(|(mut xml, root)| model.read(&mut xml, &root, "", ""))
             .map_err(|stop| match *stop {
-                Stop::Reject(rejection) => anyhow!("{rejection}"),
+                NormalizeError::Reject(rejection) => anyhow!("{rejection}"),
                 other => anyhow!("{other:?}"),
             })?;
         let entities = model
@@ -128,7 +128,7 @@ impl<'a> Model<'a> {
         element: &Element<'a, Namespace>,
         mut schema: &'a str,
         owner: &str,
-    ) -> Outcome<()> {
+    ) -> Result<()> {
         let mut attributes = Attributes::new();
         xml.attributes(element, |_, name, value| attributes.extend([(name, value)]))?;
         let get = |name| attributes.get(name).copied().unwrap_or_default();

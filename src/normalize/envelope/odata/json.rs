@@ -9,18 +9,22 @@ use super::{Entity, Page, collection_cut_short, edm, service_error};
 use crate::normalize::change::Context;
 use crate::normalize::decoder::Document;
 use crate::normalize::encoding::{Encoding, Hint};
-use crate::normalize::plan::Sink;
+use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::{Node, Tape, Value};
-use crate::normalize::{Outcome, Reason, Skipped, scan};
+use crate::normalize::{Reason, Result, Skipped, scan};
 
-pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Sink) -> Outcome<()> {
+pub fn open<'a>(
+    context: &Context<'a>,
+    document: Document<'a, '_>,
+    builder: &mut RowBuilder,
+) -> Result<()> {
     let mut root = document.root;
     if document.encoding.shape().is_some() {
         return Entity {
             properties: root,
             ..Entity::EMPTY
         }
-        .emit(context, Page::default(), document.encoding, sink);
+        .emit(context, Page::default(), document.encoding, builder);
     }
     if let Some(error) = root.get("odata.error") {
         return Err(error_body(error));
@@ -34,7 +38,9 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
         _ if root.is_array() => root,
         Payload::Error => return Err(error_body(root.at("error"))),
         Payload::Page(member) => root.at(member),
-        Payload::Entity | Payload::Wrapped => return entity(context, root, Page::default(), sink),
+        Payload::Entity | Payload::Wrapped => {
+            return entity(context, root, Page::default(), builder);
+        }
     };
     let context_url = root
         .children()
@@ -46,7 +52,7 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
             .and_then(Node::text)
             .map(str::to_owned)
     };
-    let links = &mut sink.rows.links;
+    let links = &mut builder.rows.links;
     (links.next, links.delta) = (text("nextLink", "__next"), text("deltaLink", "__delta"));
     links.count = control(root, "count")
         .or_else(|| root.get("__count"))
@@ -55,12 +61,12 @@ pub fn open<'a>(context: &Context<'a>, document: Document<'a, '_>, sink: &mut Si
     if links.next.is_some() || links.delta.is_some() {
         links.base = context_url.map(str::to_owned);
     }
-    sink.skip(Skipped::Other)?;
-    *sink.rows.page_entities.get_or_insert(0) += entities.children().count() as u64;
+    builder.skip(Skipped::Other)?;
+    *builder.rows.page_entities.get_or_insert(0) += entities.children().count() as u64;
     let page = Page::new(context_url);
     entities
         .children()
-        .try_for_each(|node| entity(context, node, page, sink))
+        .try_for_each(|node| entity(context, node, page, builder))
 }
 
 fn payload_of(node: Node<'_>) -> Payload {
@@ -88,7 +94,7 @@ impl MemberValue for Node<'_> {
     }
 }
 
-fn error_body(error: Node<'_>) -> Box<crate::normalize::Stop> {
+fn error_body(error: Node<'_>) -> Box<crate::normalize::NormalizeError> {
     let message = error.at("message");
     service_error(
         error.at("code").text().unwrap_or_default(),
@@ -143,8 +149,8 @@ fn entity<'a>(
     context: &Context<'a>,
     node: Node<'a>,
     page: Page<'a>,
-    sink: &mut Sink,
-) -> Outcome<()> {
+    builder: &mut RowBuilder,
+) -> Result<()> {
     let node = node
         .as_object()
         .ok_or_else(|| Reason::Envelope.because("an OData entity must be an object"))?;
@@ -184,7 +190,7 @@ fn entity<'a>(
     let mut tape = Tape::new(context.arena, properties.size());
     object(context.arena, &mut tape, "", properties, Hint::None)?;
     entity.properties = tape.finish();
-    entity.emit(context, page, &Encoding::Untyped, sink)
+    entity.emit(context, page, &Encoding::Untyped, builder)
 }
 
 /// The property that `Price@odata.type` annotates, and the type.
@@ -207,7 +213,7 @@ fn object<'a>(
     key: &'a str,
     node: Node<'a>,
     hint: Hint,
-) -> Outcome<()> {
+) -> Result<()> {
     let mut types =
         bumpalo::collections::Vec::from_iter_in(node.children().filter_map(type_annotation), arena);
     types.sort_unstable();
@@ -226,7 +232,7 @@ fn object<'a>(
     Ok(())
 }
 
-fn refuse_next_link(member: Node<'_>) -> Outcome<()> {
+fn refuse_next_link(member: Node<'_>) -> Result<()> {
     if continued_member(member.key()).is_some() && member.text().is_some() {
         Err(collection_cut_short())
     } else {
@@ -234,7 +240,7 @@ fn refuse_next_link(member: Node<'_>) -> Outcome<()> {
     }
 }
 
-fn refuse_next_links_within(node: Node<'_>) -> Outcome<()> {
+fn refuse_next_links_within(node: Node<'_>) -> Result<()> {
     node.children().try_for_each(|child| {
         refuse_next_link(child).and_then(|()| refuse_next_links_within(child))
     })
@@ -247,7 +253,7 @@ fn value<'a>(
     key: &'a str,
     node: Node<'a>,
     type_name: &str,
-) -> Outcome<()> {
+) -> Result<()> {
     let hint = if type_name.is_empty() {
         Hint::None
     } else {
@@ -273,7 +279,7 @@ fn nested<'a>(
     node: Node<'a>,
     type_name: &str,
     hint: Hint,
-) -> Outcome<()> {
+) -> Result<()> {
     // Only their control information tells its removed members from its added ones, and names them.
     if is_nested_delta(key) {
         tape.copy(key, node);

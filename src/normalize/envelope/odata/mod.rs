@@ -15,18 +15,18 @@ use self::csdl::EntityType;
 use self::id::Id;
 use super::kafka_key::has;
 use crate::normalize::change::{Change, Context, KeyNames, Op, Role, SourceTable};
-use crate::normalize::coerce::{Dialect, EpochText};
+use crate::normalize::coerce::{EpochText, ValueDialect};
 use crate::normalize::encoding::{Encoding, Hint};
-use crate::normalize::plan::Sink;
+use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::{Node, Value};
-use crate::normalize::{Outcome, Reason, Skipped, Stop};
+use crate::normalize::{NormalizeError, Reason, Result, Skipped};
 
-static DIALECT: Dialect = Dialect {
+static DIALECT: ValueDialect = ValueDialect {
     blank_is_null: true,
     epoch_text: EpochText::OData,
-    ..Dialect::PLAIN
+    ..ValueDialect::PLAIN
 };
-static SAP: Dialect = Dialect {
+static SAP: ValueDialect = ValueDialect {
     epoch_text: EpochText::Sap,
     ..DIALECT
 };
@@ -85,11 +85,11 @@ impl<'a> Entity<'a> {
         context: &Context<'a>,
         page: Page<'a>,
         declared: &Encoding,
-        sink: &mut Sink,
-    ) -> Outcome<()> {
+        builder: &mut RowBuilder,
+    ) -> Result<()> {
         let Context { rules, arena, .. } = *context;
         let Some(op) = self.operation() else {
-            return sink.skip(Skipped::Other);
+            return builder.skip(Skipped::Other);
         };
         let id = self.id.map(|id| Id::parse(arena, id));
         let own_set = self.context.and_then(id::set_in_context);
@@ -141,7 +141,7 @@ impl<'a> Entity<'a> {
         {
             let names = match named_key {
                 [] if is_foreign && !rules.key.is_empty() => &[],
-                [] => sink.key_of(context, &table)?,
+                [] => builder.key_of(context, &table)?,
                 names => arena.alloc_slice_fill_iter(names.iter().map(String::as_str)),
             };
             image = with_key(context, image, id, names);
@@ -151,7 +151,7 @@ impl<'a> Entity<'a> {
                 Reason::Envelope.because("the deleted entity has neither an id nor key properties")
             );
         }
-        sink.emit(
+        builder.emit(
             context,
             Change {
                 table,
@@ -236,20 +236,20 @@ fn with_key<'a>(context: &Context<'a>, image: Node<'a>, id: Id<'a>, names: &[&'a
     )
 }
 
-fn unknown_type() -> Box<Stop> {
+fn unknown_type() -> Box<NormalizeError> {
     Reason::Schema.because(
         "the payload names no entity set or type that `metadata` has; name it with `entity_set`",
     )
 }
 
-fn collection_cut_short() -> Box<Stop> {
+fn collection_cut_short() -> Box<NormalizeError> {
     Reason::Envelope.because(
         "an expanded collection has a next link, so it is not whole; `lakefeed pull` follows those",
     )
 }
 
 /// The service's own words are the only clue to what went wrong, and they are not a row's values.
-fn service_error(code: &str, message: &str) -> Box<Stop> {
+fn service_error(code: &str, message: &str) -> Box<NormalizeError> {
     let line: String = [code, " ", message]
         .concat()
         .trim()

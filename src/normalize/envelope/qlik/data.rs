@@ -5,16 +5,16 @@ use bumpalo::collections::String as ArenaString;
 use super::Catalog;
 use super::metadata::{Description, columns_hash};
 use crate::normalize::change::{Before, Change, Context, KeyNames, Op, SourceTable};
-use crate::normalize::coerce::{Dialect, decode_hex};
+use crate::normalize::coerce::{ValueDialect, decode_hex};
 use crate::normalize::encoding::{Encoding, Radix};
 use crate::normalize::envelope::{not_from, time_in, unknown_operation};
-use crate::normalize::plan::Sink;
+use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::{Node, Value};
-use crate::normalize::{Outcome, Reason};
+use crate::normalize::{Reason, Result};
 
-static DIALECT: Dialect = Dialect {
+static DIALECT: ValueDialect = ValueDialect {
     bytes: Radix::Hex,
-    ..Dialect::PLAIN
+    ..ValueDialect::PLAIN
 };
 
 const HEADERS: [&str; 10] = [
@@ -44,8 +44,8 @@ impl Catalog {
         message: Node<'a>,
         declared: &Encoding,
         exact: Option<&'a Description>,
-        sink: &mut Sink,
-    ) -> Outcome<()> {
+        builder: &mut RowBuilder,
+    ) -> Result<()> {
         let Sections {
             headers,
             mut data,
@@ -111,7 +111,7 @@ impl Catalog {
                 (member.is_null() && !mask.is_empty() && is_clear(bit())).then_some(Node::UNSENT)
             })
         };
-        sink.emit(
+        builder.emit(
             context,
             Change {
                 table,
@@ -133,7 +133,7 @@ impl Catalog {
         context: &Context<'_>,
         table: &SourceTable<'_>,
         data: Node<'_>,
-    ) -> Outcome<Option<&Description>> {
+    ) -> Result<Option<&Description>> {
         let mut key = ArenaString::with_capacity_in(64, context.arena);
         let name = match (table.table, context.message.topic) {
             ("", topic) => topic.map(|topic| [topic, "", ""]),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::normalize::encoding::{Clock, Encoding, Radix, Timestamp};
 use crate::normalize::syntax::{Node, WriterSchema};
-use crate::normalize::{BatchSchema, Metadata, Outcome, Reason};
+use crate::normalize::{BatchSchema, QlikMetadata, Reason, Result};
 use crate::table::Unit;
 
 /// What is kept of a metadata message. Its JSON is stored in `_state`.
@@ -31,7 +31,7 @@ struct Column {
 }
 
 pub struct Description {
-    pub source: Arc<Metadata>,
+    pub source: Arc<QlikMetadata>,
     pub schema: String,
     pub table: String,
     pub encoding: Encoding,
@@ -41,7 +41,7 @@ pub struct Description {
     pub data_schema: Option<WriterSchema>,
 }
 
-pub fn read(message: Node<'_>, envelope_id: Option<&str>) -> Outcome<Metadata> {
+pub fn read(message: Node<'_>, envelope_id: Option<&str>) -> Result<QlikMetadata> {
     let text = |node: Node<'_>, member| node.at(member).text().unwrap_or_default().to_owned();
     let column = |column: Node<'_>| {
         let number = |member| column.at(member).int().unwrap_or(0);
@@ -75,7 +75,7 @@ pub fn read(message: Node<'_>, envelope_id: Option<&str>) -> Outcome<Metadata> {
             .or(envelope_id)
             .map(str::to_owned),
     );
-    Ok(Metadata {
+    Ok(QlikMetadata {
         keys,
         json: serde_json::to_string(&stored).unwrap_or_default(),
     })
@@ -89,7 +89,7 @@ pub fn columns_hash(object: Node<'_>) -> u64 {
 }
 
 impl Description {
-    pub fn new(source: Arc<Metadata>) -> Option<Self> {
+    pub fn new(source: Arc<QlikMetadata>) -> Option<Self> {
         let Stored {
             schema,
             table,

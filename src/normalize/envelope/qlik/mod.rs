@@ -13,16 +13,16 @@ use crate::normalize::change::Context;
 use crate::normalize::decoder::Document;
 use crate::normalize::encoding::Encoding;
 use crate::normalize::framing::QLIK_MAGIC;
-use crate::normalize::plan::Sink;
+use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::{Node, WriterSchema, avro_json};
-use crate::normalize::{BatchSchema, Metadata, Need, Outcome, Reason, Skipped, declare};
+use crate::normalize::{BatchSchema, Need, QlikMetadata, Reason, Result, Skipped, declare};
 
 /// Metadata by its keys; `None` where there is known to be none.
 #[derive(Default)]
 pub struct Catalog(HashMap<String, Option<Arc<Description>>>);
 
 impl Catalog {
-    pub fn learn(&mut self, metadata: Arc<Metadata>) {
+    pub fn learn(&mut self, metadata: Arc<QlikMetadata>) {
         let description = Description::new(Arc::clone(&metadata)).map(Arc::new);
         self.0.extend(
             metadata
@@ -36,11 +36,11 @@ impl Catalog {
         self.0.entry(key).or_default();
     }
 
-    fn get(&self, key: &str, required: bool) -> Outcome<Option<&Description>> {
+    fn get(&self, key: &str, required: bool) -> Result<Option<&Description>> {
         Ok(self
             .0
             .get(key)
-            .ok_or_else(|| Need::Metadata {
+            .ok_or_else(|| Need::QlikMetadata {
                 key: key.to_owned(),
                 required,
             })?
@@ -52,8 +52,8 @@ impl Catalog {
         &'a self,
         context: &Context<'a>,
         document: Document<'a, '_>,
-        sink: &mut Sink,
-    ) -> Outcome<()> {
+        builder: &mut RowBuilder,
+    ) -> Result<()> {
         let data = document.root.at("data");
         // Qlik's columns hold no objects.
         let is_wrapped =
@@ -70,7 +70,7 @@ impl Catalog {
             (root, None)
         };
         if message.get("tableStructure").is_some() {
-            return self.remember(message, id, sink);
+            return self.remember(message, id, builder);
         }
         let description = id.map(|id| self.get(id, false)).transpose()?.flatten();
         let encoding = if is_enveloped {
@@ -78,7 +78,7 @@ impl Catalog {
         } else {
             document.encoding
         };
-        self.open_data(context, message, encoding, description, sink)
+        self.open_data(context, message, encoding, description, builder)
     }
 
     /// The Avro envelope: magic, type, headers, schema id, schema, message.
@@ -86,8 +86,8 @@ impl Catalog {
         &'a self,
         context: &Context<'a>,
         bytes: &'a [u8],
-        sink: &mut Sink,
-    ) -> Outcome<()> {
+        builder: &mut RowBuilder,
+    ) -> Result<()> {
         let mut reader = Reader(&bytes[QLIK_MAGIC.len()..]);
         let kind = reader.bytes()?;
         if reader.size()? == 1 {
@@ -108,10 +108,10 @@ impl Catalog {
             })?;
             let message = schema.read(context.arena, body)?;
             if kind == b"MD" {
-                return self.remember(message, id, sink);
+                return self.remember(message, id, builder);
             }
             let encoding = declare::avro::encoding(&schema.parsed, context.rules.clock());
-            return self.open_data(context, message, &encoding, None, sink);
+            return self.open_data(context, message, &encoding, None, builder);
         }
         let id = id.ok_or_else(|| {
             Reason::Envelope.because("the envelope has neither a schema nor its id")
@@ -126,11 +126,16 @@ impl Catalog {
             schema.read(context.arena, body)?,
             &Encoding::Untyped,
             description,
-            sink,
+            builder,
         )
     }
 
-    fn remember(&self, message: Node<'_>, id: Option<&str>, sink: &mut Sink) -> Outcome<()> {
+    fn remember(
+        &self,
+        message: Node<'_>,
+        id: Option<&str>,
+        builder: &mut RowBuilder,
+    ) -> Result<()> {
         let metadata = metadata::read(message, id)?;
         let is_known = |key| {
             self.0
@@ -139,9 +144,9 @@ impl Catalog {
                 .is_some_and(|known| *known.source == metadata)
         };
         if metadata.keys.iter().all(is_known) {
-            sink.skip(Skipped::SchemaChange)
+            builder.skip(Skipped::SchemaChange)
         } else {
-            Err(Need::Remember(Arc::new(metadata)).into())
+            Err(Need::StoreQlikMetadata(Arc::new(metadata)).into())
         }
     }
 }
