@@ -65,7 +65,7 @@ impl Definition {
             layout,
             created_at,
             ..
-        }) = lake.describe(name).await?
+        }) = lake.table_record(name).await?
         else {
             return Ok(None);
         };
@@ -241,7 +241,7 @@ impl Lake {
     ) -> Result<String> {
         let name = format!("{table}{suffix}");
         let is_taken = self
-            .describe(&name)
+            .table_record(&name)
             .await?
             .is_some_and(|other| other.created_at <= created_at);
         Ok(if is_taken { name + "_view" } else { name })
@@ -254,7 +254,7 @@ impl Lake {
             .find_map(|suffix| table.strip_suffix(suffix));
         let is_taken = match viewed.filter(|name| !name.is_empty()) {
             Some(name) => self
-                .describe(name)
+                .table_record(name)
                 .await?
                 .is_some_and(|other| other.created_at < created_at),
             None => false,

@@ -265,9 +265,9 @@ impl Worker {
             _ if name == DEAD_LETTERS => true,
             Scope::Table(table) => table == name,
             Scope::Pipeline(pipeline) => {
-                let record = self.lake.describe(name).await?;
+                let record = self.lake.table_record(name).await?;
                 record.is_some_and(|record| {
-                    record.feeds.iter().any(|feed| feed.pipeline == *pipeline)
+                    record.sources.iter().any(|feed| feed.pipeline == *pipeline)
                 })
             }
         })

@@ -7,7 +7,7 @@ use super::report::Report;
 use crate::error::ErrorKind;
 use crate::inspect::pick_topics;
 use crate::pipeline::offsets;
-use crate::pipeline::offsets::{Plan, Target};
+use crate::pipeline::offsets::{OffsetPlan, OffsetTarget};
 
 /// Choose where topics go on from
 ///
@@ -30,7 +30,7 @@ pub struct Args {
     partitions: Vec<i32>,
     /// earliest, latest, an offset, a time or an age like 2h, or group:NAME for a consumer group's offsets
     #[arg(long, value_name = "PLACE", value_parser = parse_target, required_unless_present = "accept_gap")]
-    to: Option<Target>,
+    to: Option<OffsetTarget>,
     /// Skip the messages that retention has removed
     #[arg(long, conflicts_with = "to")]
     accept_gap: bool,
@@ -39,18 +39,18 @@ pub struct Args {
     yes: bool,
 }
 
-fn parse_target(text: &str) -> Result<Target, String> {
+fn parse_target(text: &str) -> Result<OffsetTarget, String> {
     Ok(
         match (
             text.to_lowercase().as_str(),
             text.strip_prefix("group:"),
             text.parse(),
         ) {
-            ("earliest", ..) => Target::Earliest,
-            ("latest", ..) => Target::Latest,
-            (_, Some(group), _) if !group.is_empty() => Target::Group(group.to_owned()),
-            (.., Ok(offset @ 0..)) => Target::Offset(offset),
-            _ => Target::Time(parse_time(text).map_err(|time| {
+            ("earliest", ..) => OffsetTarget::Earliest,
+            ("latest", ..) => OffsetTarget::Latest,
+            (_, Some(group), _) if !group.is_empty() => OffsetTarget::Group(group.to_owned()),
+            (.., Ok(offset @ 0..)) => OffsetTarget::Offset(offset),
+            _ => OffsetTarget::Time(parse_time(text).map_err(|time| {
                 format!("write earliest, latest, an offset or group:NAME; or {time}")
             })?),
         },
@@ -58,7 +58,10 @@ fn parse_target(text: &str) -> Result<Target, String> {
 }
 
 pub fn execute(args: Args) -> anyhow::Result<()> {
-    let (config, target) = (args.config.load()?, args.to.unwrap_or(Target::PastGap));
+    let (config, target) = (
+        args.config.load()?,
+        args.to.unwrap_or(OffsetTarget::PastGap),
+    );
     super::block_on(async {
         let (pipeline, mut plans) = (config.pipeline()?, Vec::new());
         for (topic, mut partitions) in pick_topics(&pipeline, &args.topics.names).await? {
@@ -94,7 +97,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     })
 }
 
-fn show(plans: &[Plan]) -> io::Result<()> {
+fn show(plans: &[OffsetPlan]) -> io::Result<()> {
     let mut out = Report;
     let moves = || {
         plans.iter().flat_map(|plan| {

@@ -3,7 +3,7 @@ use std::io::Write;
 use super::args::{ConfigFile, Topics};
 use super::report::Report;
 use crate::error::ErrorKind;
-use crate::pipeline::replay::{Summary, replay};
+use crate::pipeline::replay::{ReplaySummary, replay};
 
 /// Send dead letters through the normalizer again, after the settings are fixed
 ///
@@ -26,7 +26,7 @@ pub struct Args {
 
 pub fn execute(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
-    let Summary {
+    let ReplaySummary {
         replayed,
         rows,
         replayed_before,

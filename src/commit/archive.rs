@@ -7,24 +7,26 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, FORMAT_VERSION, FileKind, Log, NewFile, Outcome, Partition, Span};
+use super::{
+    Batch, CommitLog, CommitOutcome, FORMAT_VERSION, FileKind, NewFile, SourcePartition, Span,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lake::stored;
 use crate::storage::{Content, Location, found};
 
 /// The offset of this partition counts the archive's versions.
-const ARCHIVE_VERSION: Partition = -1;
+const ARCHIVE_VERSION: SourcePartition = -1;
 const MOST_PARTITIONS_IN_MANIFEST: usize = 200;
 
 #[derive(Serialize, Deserialize)]
 struct Archive {
     version: u32,
-    offsets: BTreeMap<Partition, i64>,
+    offsets: BTreeMap<SourcePartition, i64>,
 }
 
-impl Log {
-    /// The next offset of every partition of [`Log::manifest`], and of those that were archived before it.
-    pub async fn all_offsets(&self) -> Result<BTreeMap<Partition, i64>> {
+impl CommitLog {
+    /// The next offset of every partition of [`CommitLog::manifest`], and of those that were archived before it.
+    pub async fn all_offsets(&self) -> Result<BTreeMap<SourcePartition, i64>> {
         let mut offsets = BTreeMap::new();
         if self.manifest.next(ARCHIVE_VERSION) > 0 {
             let file = self.archive_file();
@@ -68,7 +70,7 @@ impl Log {
             period_end: None,
             content: Box::new(move || Content::of(content.clone())),
         });
-        if self.commit(&mut batch).await? == Outcome::Stale {
+        if self.commit(&mut batch).await? == CommitOutcome::Stale {
             return Ok(());
         }
         self.amend(|manifest| {

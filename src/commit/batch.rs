@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Connector, Gap, LeaderEpoch, Manifest, Partition, Staged, Totals};
+use super::{CommitTotals, Connector, Gap, LeaderEpoch, Manifest, SourcePartition, Staged};
 use crate::normalize::PartitionMemory;
 use crate::storage::Content;
 
@@ -32,7 +32,7 @@ pub struct Span {
 /// Offsets, and the files made from them.
 pub struct Batch {
     pub epoch: u64,
-    pub spans: BTreeMap<Partition, Span>,
+    pub spans: BTreeMap<SourcePartition, Span>,
     /// Replaces the log's cursor.
     pub cursor: Option<serde_json::Value>,
     /// Makes the new cursor from the log's and the batch's, where writers of different partitions share one.
@@ -80,7 +80,7 @@ impl Span {
 
 impl Batch {
     /// A batch without files.
-    pub fn new(epoch: u64, spans: BTreeMap<Partition, Span>) -> Self {
+    pub fn new(epoch: u64, spans: BTreeMap<SourcePartition, Span>) -> Self {
         Self {
             epoch,
             spans,
@@ -107,7 +107,7 @@ impl Batch {
     }
 
     /// Late rows are known only once the batch is committed.
-    pub fn totals(&self) -> Totals {
+    pub fn totals(&self) -> CommitTotals {
         let records = |kind| {
             self.files
                 .iter()
@@ -115,7 +115,7 @@ impl Batch {
                 .map(|file| file.records)
                 .sum()
         };
-        Totals {
+        CommitTotals {
             rows: records(FileKind::Rows),
             late_rows: self.late_rows,
             dead_letters: records(FileKind::DeadLetters),

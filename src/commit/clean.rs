@@ -1,6 +1,6 @@
 //! Deleting what can never be needed again. It goes by offsets, never by age.
 
-use super::Log;
+use super::CommitLog;
 use super::log::seq_of;
 use super::stage::Origin;
 use crate::storage::{Result, found};
@@ -9,7 +9,7 @@ use crate::storage::{Result, found};
 const MANIFESTS_KEPT: u64 = 8;
 const COMMITS_BETWEEN_CLEANING: u64 = 8;
 
-impl Log {
+impl CommitLog {
     /// A failure costs only space, until the next time.
     pub(super) async fn clean_if_due(&mut self) {
         if self.manifest.seq < self.clean_at {

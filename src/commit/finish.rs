@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt};
 
-use super::{CONCURRENT_CALLS, Log, Manifest, Staged};
+use super::{CONCURRENT_CALLS, CommitLog, Manifest, Staged};
 use crate::storage::{Access, Fault, Location, Result, found};
 
-impl Log {
+impl CommitLog {
     /// Succeeds only once this writer has itself deleted the batch's empty directory: what it merely saw may be undone.
     pub(super) async fn finish(&self, manifest: &Manifest) -> Result<()> {
         let Some(batch) = &manifest.batch else {

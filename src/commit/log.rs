@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Batch, Manifest, Partition, Progress, random_id};
+use super::{Batch, Manifest, Progress, SourcePartition, random_id};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lake::stored;
 use crate::storage::{Access, Content, Fault, Location, found};
@@ -14,7 +14,7 @@ const RACE_PAUSE_MILLIS: u64 = 20;
 
 /// One writer's view of a log. After an error or a cancelled call, just call again.
 #[derive(Debug)]
-pub struct Log {
+pub struct CommitLog {
     pub(super) lake: Location,
     pub(super) directory: Location,
     /// The latest head that this writer has finished, and its manifest.
@@ -25,15 +25,15 @@ pub struct Log {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum CommitOutcome {
     /// This very batch is committed, and its files are visible. Other commits may have followed it.
     Committed,
     /// The log has moved on: without this batch, or too far to tell. Forget the batch and those after it, and read on
-    /// from [`Log::manifest`].
+    /// from [`CommitLog::manifest`].
     Stale,
 }
 
-impl Log {
+impl CommitLog {
     /// Opens the log at `home` and finishes its last commit.
     pub async fn open(lake: &Location, home: &Location) -> Result<Option<Self>> {
         let Some(mut log) = Self::find(lake, home).await? else {
@@ -150,21 +150,21 @@ impl Log {
 
     /// Uploads the batch's files, commits them with its offsets, and publishes them.
     /// After an error, pass the same batch again: files already uploaded are not sent twice.
-    pub async fn commit(&mut self, batch: &mut Batch) -> Result<Outcome> {
+    pub async fn commit(&mut self, batch: &mut Batch) -> Result<CommitOutcome> {
         loop {
             self.refresh().await?;
             if batch.is_committed_in(&self.manifest) {
-                return Ok(Outcome::Committed);
+                return Ok(CommitOutcome::Committed);
             }
             if !batch.fits(&self.manifest) {
-                return Ok(Outcome::Stale);
+                return Ok(CommitOutcome::Stale);
             }
             self.stage(batch).await?;
             let mut next = self.manifest.clone().successor();
             batch.apply(&mut next);
             batch.offered = true;
             if self.swap(next).await? {
-                return Ok(Outcome::Committed);
+                return Ok(CommitOutcome::Committed);
             }
         }
     }
@@ -174,7 +174,7 @@ impl Log {
     pub async fn reset(
         &mut self,
         epoch: u64,
-        offsets: &BTreeMap<Partition, i64>,
+        offsets: &BTreeMap<SourcePartition, i64>,
         topic_id: Option<String>,
     ) -> Result<&Manifest> {
         self.amend(|manifest| {

@@ -11,7 +11,7 @@ use crate::normalize::PartitionMemory;
 pub(super) const FORMAT_VERSION: u32 = 2;
 
 /// A Kafka partition, or whatever else is read in order, such as a file known by a hash of its content.
-pub type Partition = i64;
+pub type SourcePartition = i64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -22,17 +22,17 @@ pub struct Manifest {
     pub committed_at: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topic_id: Option<String>,
-    pub partitions: BTreeMap<Partition, Progress>,
+    pub partitions: BTreeMap<SourcePartition, Progress>,
     /// Whatever else the log's owner must remember, such as a delta link.
     #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
     pub cursor: serde_json::Value,
-    pub totals: Totals,
+    pub totals: CommitTotals,
     /// Offsets of this epoch that an operator agreed to pass over; only the latest are kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<Gap>,
     /// For each partition, the offset up to which a deleted topic of the same name, or a truncated log, had landed.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub reused: BTreeMap<Partition, i64>,
+    pub reused: BTreeMap<SourcePartition, i64>,
     /// Directories that await `_SUCCESS`, each with the end of its day or hour in epoch milliseconds.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unmarked: BTreeMap<String, i64>,
@@ -119,7 +119,7 @@ impl Connector {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Totals {
+pub struct CommitTotals {
     pub rows: u64,
     /// Rows for a day or an hour that every partition had already passed.
     pub late_rows: u64,
@@ -130,7 +130,7 @@ pub struct Totals {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gap {
-    pub partition: Partition,
+    pub partition: SourcePartition,
     pub from: i64,
     pub to: i64,
 }
@@ -146,7 +146,7 @@ pub struct Staged {
 
 impl Manifest {
     /// The first offset that is not committed; 0 for a partition that the log has never seen.
-    pub fn next(&self, partition: Partition) -> i64 {
+    pub fn next(&self, partition: SourcePartition) -> i64 {
         self.partitions
             .get(&partition)
             .map_or(0, |progress| progress.next)
@@ -266,7 +266,7 @@ impl Progress {
     }
 }
 
-impl std::ops::AddAssign for Totals {
+impl std::ops::AddAssign for CommitTotals {
     fn add_assign(&mut self, other: Self) {
         self.rows += other.rows;
         self.late_rows += other.late_rows;

@@ -6,7 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use futures::StreamExt;
 
-use super::{Batch, CONCURRENT_CALLS, FileKind, Log, NewFile, Partition, Staged, random_id};
+use super::{
+    Batch, CONCURRENT_CALLS, CommitLog, FileKind, NewFile, SourcePartition, Staged, random_id,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage;
 use crate::storage::{Access, Content, Location, found};
@@ -15,7 +17,7 @@ use crate::storage::{Access, Content, Location, found};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Origin {
     pub epoch: u64,
-    pub partition: Partition,
+    pub partition: SourcePartition,
     pub from: i64,
 }
 
@@ -31,7 +33,7 @@ impl Origin {
     }
 }
 
-impl Log {
+impl CommitLog {
     /// Uploads the files that are not staged yet. A file counts only once its upload is acknowledged.
     pub(super) async fn stage(&self, batch: &mut Batch) -> Result<()> {
         if batch.files.is_empty() || batch.offered {

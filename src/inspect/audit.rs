@@ -9,8 +9,7 @@ use serde::Deserialize;
 
 pub use super::tally::Ranges;
 use super::tally::{Held, Tally};
-use crate::commit::Manifest;
-use crate::lake::{DeadLetter, reader};
+use crate::lake::{DeadLetter, LakeManifest, reader};
 use crate::normalize::{Message, instant_millis};
 use crate::pipeline::reread::{Rereader, find_truncations};
 use crate::pipeline::{Pipeline, Verdict, consume};
@@ -52,7 +51,7 @@ enum Time {
 }
 
 struct Subject {
-    manifest: Manifest,
+    manifest: LakeManifest,
     tally: Tally,
     obstacle: Option<String>,
 }
@@ -67,7 +66,7 @@ pub async fn audit(
     let subjects = stream::iter(topics).map(|(topic, partitions)| async move {
         let manifest = pipeline
             .lake
-            .log(&pipeline.log_name(topic))
+            .open_log(&pipeline.log_name(topic))
             .await?
             .map(|log| log.manifest().clone());
         let obstacle = match &manifest {
@@ -153,11 +152,11 @@ async fn count_rows(
     since: Option<i64>,
 ) -> anyhow::Result<()> {
     for name in pipeline.lake.table_names().await? {
-        let Some(record) = pipeline.lake.describe(&name).await? else {
+        let Some(record) = pipeline.lake.table_record(&name).await? else {
             continue;
         };
         let feeds = record
-            .feeds
+            .sources
             .iter()
             .filter(|feed| feed.pipeline == pipeline.name && subjects.contains_key(&feed.topic));
         let feeds: Vec<&str> = feeds.map(|feed| feed.topic.as_str()).collect();
@@ -321,7 +320,7 @@ async fn compare(
 }
 
 /// A gap that an operator has accepted is not read, since it may be a corrupt batch.
-fn between_gaps(manifest: &Manifest, partition: i32, mut rest: Range<i64>) -> Vec<Range<i64>> {
+fn between_gaps(manifest: &LakeManifest, partition: i32, mut rest: Range<i64>) -> Vec<Range<i64>> {
     let mut ranges = Vec::new();
     for gap in manifest
         .gaps

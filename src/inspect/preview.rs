@@ -161,7 +161,10 @@ impl TopicPreview {
         stream: &StreamSettings,
         sample: u32,
     ) -> anyhow::Result<()> {
-        let manifest = pipeline.lake.peek(&pipeline.log_name(topic)).await?;
+        let manifest = pipeline
+            .lake
+            .read_manifest(&pipeline.log_name(topic))
+            .await?;
         match &manifest {
             Some(manifest) => consume::verify(pipeline, topic, partitions, manifest).await?,
             None => consume::verify_unread(pipeline, topic, partitions).await?,
@@ -205,7 +208,7 @@ impl TopicPreview {
         }
         let mut unroutable = Vec::new();
         for (name, table) in &mut self.tables {
-            let layout = match pipeline.lake.describe(name).await? {
+            let layout = match pipeline.lake.table_record(name).await? {
                 Some(record) => {
                     pipeline.lake.admit(&pipeline.feed(topic), &record).await?;
                     stream.layout().inherit(name, &record.layout)?

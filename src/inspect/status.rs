@@ -6,8 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::commit::Manifest;
-use crate::lake::{Lake, LogName, TableRecord};
+use crate::lake::{Lake, LakeManifest, LogName, TableRecord};
 use crate::pipeline::{Pipeline, consume};
 use crate::source::kafka::{Point, by_topic};
 
@@ -45,7 +44,7 @@ pub struct PartitionStatus {
 pub async fn of_lake(lake: &Lake, pipeline: &str) -> anyhow::Result<Vec<TopicStatus>> {
     let logs = stream::iter(lake.topics(pipeline).await?).map(|topic| async move {
         let manifest = lake
-            .peek(&LogName::Topic {
+            .read_manifest(&LogName::Topic {
                 pipeline,
                 topic: &topic,
             })
@@ -65,7 +64,10 @@ pub async fn of_pipeline(pipeline: &Pipeline) -> anyhow::Result<Vec<TopicStatus>
         .collect();
     names.extend(topics.keys().cloned());
     let statuses = stream::iter(names).map(|topic| async move {
-        let manifest = pipeline.lake.peek(&pipeline.log_name(&topic)).await?;
+        let manifest = pipeline
+            .lake
+            .read_manifest(&pipeline.log_name(&topic))
+            .await?;
         let mut status = TopicStatus::new(&pipeline.name, topic, manifest.as_ref());
         match topics.get(&status.topic) {
             Some(partitions) => {
@@ -87,10 +89,10 @@ pub async fn add_notices(
     topics: &mut [TopicStatus],
 ) -> anyhow::Result<()> {
     let records = stream::iter(lake.table_names().await?)
-        .map(|name| async move { lake.describe(&name).await });
+        .map(|name| async move { lake.table_record(&name).await });
     let mut records = records.buffered(LOGS_AT_ONCE);
     while let Some(record) = records.try_next().await? {
-        let Some(TableRecord { table, feeds, .. }) = record else {
+        let Some(TableRecord { table, sources, .. }) = record else {
             continue;
         };
         let (name, history) = (&table.name, &table.history);
@@ -109,7 +111,7 @@ pub async fn add_notices(
             ));
         }
         let feeds_it = |it: &TopicStatus| {
-            feeds
+            sources
                 .iter()
                 .any(|feed| feed.pipeline == it.pipeline && feed.topic == it.topic)
         };
@@ -122,7 +124,7 @@ pub async fn add_notices(
 }
 
 impl TopicStatus {
-    fn new(pipeline: &str, topic: String, manifest: Option<&Manifest>) -> Self {
+    fn new(pipeline: &str, topic: String, manifest: Option<&LakeManifest>) -> Self {
         let time = |millis: Option<i64>| Timestamp::from_millisecond(millis?).ok();
         let totals = manifest.map(|manifest| manifest.totals).unwrap_or_default();
         let partitions = manifest
@@ -140,7 +142,7 @@ impl TopicStatus {
             topic,
             lag: None,
             last_commit: manifest.map(|manifest| manifest.committed_at),
-            watermark: time(manifest.and_then(Manifest::watermark)),
+            watermark: time(manifest.and_then(LakeManifest::watermark)),
             rows: totals.rows,
             dead_letters: totals.dead_letters,
             files: totals.files,
@@ -154,7 +156,7 @@ impl TopicStatus {
         &mut self,
         pipeline: &Pipeline,
         partitions: &BTreeSet<i32>,
-        manifest: Option<&Manifest>,
+        manifest: Option<&LakeManifest>,
     ) -> anyhow::Result<()> {
         let asked = by_topic(&self.topic, partitions);
         let earliest = pipeline
@@ -214,7 +216,7 @@ impl TopicStatus {
 }
 
 /// What members have paused the topic for. It is still there if they have stopped.
-fn recorded_pause(manifest: &Manifest) -> Option<String> {
+fn recorded_pause(manifest: &LakeManifest) -> Option<String> {
     let pauses: BTreeSet<&str> = manifest
         .partitions
         .values()

@@ -35,11 +35,11 @@ pub struct DeadLetter<'a> {
     pub detail: String,
     pub key: Option<Base64<'a>>,
     pub value: Option<Base64<'a>>,
-    pub headers: Vec<Header<'a>>,
+    pub headers: Vec<DeadLetterHeader<'a>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Header<'a> {
+pub struct DeadLetterHeader<'a> {
     pub name: String,
     pub value: Option<Base64<'a>>,
 }

@@ -7,9 +7,8 @@ use jiff::Timestamp;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::commit::{Log, Manifest};
 use crate::error::Result;
-use crate::lake::{Feed, Lake, LogName, state_name};
+use crate::lake::{Lake, LakeLog, LakeManifest, LogName, TableSource, state_name};
 use crate::normalize::CLOCK_SKEW_MILLIS;
 use crate::storage::{Content, Fault, found};
 
@@ -25,7 +24,7 @@ pub struct Watermarks(Mutex<HashMap<String, (Instant, Option<i64>)>>);
 impl Lake {
     /// Writes the markers that are due for the files of a topic's log. It makes no call while none is.
     /// Returns whether it ran out of time, and left some for the next call.
-    pub async fn mark(&self, log: &mut Log) -> Result<bool> {
+    pub async fn mark(&self, log: &mut LakeLog) -> Result<bool> {
         self.take_back_early_markers(log).await?;
         let passed = log.manifest().watermark();
         let mut limits = BTreeMap::new();
@@ -63,19 +62,19 @@ impl Lake {
             );
         }
         for (home, table) in &homes {
-            let has_work = |manifest: Manifest| {
+            let has_work = |manifest: LakeManifest| {
                 !manifest.unmarked.is_empty() || early_markers(&manifest).next().is_some()
             };
-            if !Log::peek(&self.root, home).await?.is_some_and(has_work) {
+            if !LakeLog::peek(&self.root, home).await?.is_some_and(has_work) {
                 continue;
             }
             let feeds = self
-                .describe(table)
+                .table_record(table)
                 .await?
-                .map(|record| record.feeds)
+                .map(|record| record.sources)
                 .unwrap_or_default();
             if feeds.iter().any(|feed| feed.pipeline == pipeline)
-                && let Some(mut log) = Log::open(&self.root, home).await?
+                && let Some(mut log) = LakeLog::open(&self.root, home).await?
             {
                 self.take_back_early_markers(&mut log).await?;
                 let passed = self
@@ -92,7 +91,7 @@ impl Lake {
     /// Marks the directories whose periods end by their table's limit. Returns whether it ran out of time.
     async fn write_markers(
         &self,
-        log: &mut Log,
+        log: &mut LakeLog,
         limits: &BTreeMap<String, Option<i64>>,
     ) -> Result<bool> {
         let (start, mut is_cut_short) = (Instant::now(), false);
@@ -144,7 +143,7 @@ impl Lake {
     }
 
     /// Undoes what a member did while its clock was ahead.
-    async fn take_back_early_markers(&self, log: &mut Log) -> Result<()> {
+    async fn take_back_early_markers(&self, log: &mut LakeLog) -> Result<()> {
         let early: BTreeMap<String, i64> = early_markers(log.manifest()).collect();
         for directory in early.keys() {
             tracing::warn!(
@@ -155,7 +154,7 @@ impl Lake {
             found(location.join(MARKER).delete().await)?;
             found(location.sync_directory().await)?;
         }
-        let undo = |manifest: &mut Manifest| {
+        let undo = |manifest: &mut LakeManifest| {
             let reopened: Vec<_> = manifest
                 .marked_last
                 .extract_if(.., |it, _| early.contains_key(it))
@@ -173,10 +172,10 @@ impl Lake {
 
     /// No limit if the caller's topic is the only one.
     async fn watermark_beside_one_feed(&self, table: &str) -> Result<Option<i64>> {
-        let Some(record) = self.describe(table).await? else {
+        let Some(record) = self.table_record(table).await? else {
             return Ok(None);
         };
-        if record.feeds.len() <= 1 {
+        if record.sources.len() <= 1 {
             return Ok(Some(i64::MAX));
         }
         let mut known = self.watermarks.0.lock().await;
@@ -186,16 +185,16 @@ impl Lake {
         {
             return Ok(*watermark);
         }
-        let watermark = self.watermark_of_feeds(&record.feeds).await?;
+        let watermark = self.watermark_of_feeds(&record.sources).await?;
         known.insert(table.to_owned(), (Instant::now(), watermark));
         Ok(watermark)
     }
 
-    async fn watermark_of_feeds(&self, feeds: &[Feed]) -> Result<Option<i64>> {
+    async fn watermark_of_feeds(&self, feeds: &[TableSource]) -> Result<Option<i64>> {
         let mut topics = HashMap::new();
-        for Feed { pipeline, topic } in feeds {
+        for TableSource { pipeline, topic } in feeds {
             // Opening a log publishes its files. One that has been deleted feeds the table no more.
-            let Some(log) = self.log(&LogName::Topic { pipeline, topic }).await? else {
+            let Some(log) = self.open_log(&LogName::Topic { pipeline, topic }).await? else {
                 continue;
             };
             // Where one pipeline has taken a topic over from another, the one further on counts.
@@ -225,7 +224,7 @@ fn latest_credible_time() -> i64 {
     Timestamp::now().as_millisecond() + CLOCK_SKEW_MILLIS
 }
 
-fn early_markers(manifest: &Manifest) -> impl Iterator<Item = (String, i64)> {
+fn early_markers(manifest: &LakeManifest) -> impl Iterator<Item = (String, i64)> {
     let limit = latest_credible_time();
     manifest
         .marked_last
@@ -235,7 +234,7 @@ fn early_markers(manifest: &Manifest) -> impl Iterator<Item = (String, i64)> {
 }
 
 /// Returns whether the manifest still awaited any of these markers.
-fn note_marked(manifest: &mut Manifest, marked: &BTreeMap<String, i64>) -> bool {
+fn note_marked(manifest: &mut LakeManifest, marked: &BTreeMap<String, i64>) -> bool {
     let done: Vec<_> = manifest
         .unmarked
         .extract_if(.., |directory, _| marked.contains_key(directory))

@@ -1,6 +1,6 @@
 //! Rows to committed files.
 //!
-//! [`Tables`] keeps schemas, an [`OpenBatch`] gathers rows into files, and a [`Log`] commits them with their offsets.
+//! [`TableRegistry`] keeps schemas, an [`OpenBatch`] gathers rows into files, and a [`LakeLog`] commits them with their offsets.
 
 mod dead_letter;
 pub mod format;
@@ -23,7 +23,10 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 pub use settings::*;
 pub use table::*;
 
-use crate::commit::{Log, Manifest};
+pub use crate::commit::{
+    Batch as LakeBatch, CommitLog as LakeLog, CommitTotals, Connector, FileKind, LeaderEpoch,
+    Manifest as LakeManifest, NewFile, Progress, SourcePartition, Span,
+};
 use crate::error::Result;
 use crate::storage::{Access, Location, found};
 
@@ -106,13 +109,17 @@ impl Lake {
     }
 
     /// Opens a log, if it exists, and finishes its last commit.
-    pub async fn log(&self, name: &LogName<'_>) -> Result<Option<Log>> {
-        Log::open(&self.root, &self.home(name)).await
+    pub async fn open_log(&self, name: &LogName<'_>) -> Result<Option<LakeLog>> {
+        LakeLog::open(&self.root, &self.home(name)).await
     }
 
-    /// Like [`Self::log`], but starts a log that is missing. One that exists keeps its own `topic_id`.
-    pub async fn create_log(&self, name: &LogName<'_>, topic_id: Option<String>) -> Result<Log> {
-        let log = Log::open_or_create(&self.root, &self.home(name), topic_id).await?;
+    /// Like [`Self::open_log`], but starts a log that is missing. One that exists keeps its own `topic_id`.
+    pub async fn open_or_create_log(
+        &self,
+        name: &LogName<'_>,
+        topic_id: Option<String>,
+    ) -> Result<LakeLog> {
+        let log = LakeLog::open_or_create(&self.root, &self.home(name), topic_id).await?;
         if matches!(name, LogName::Topic { .. }) && log.manifest().seq == 0 {
             // So that its table can be declared before the first one comes.
             self.root
@@ -124,8 +131,8 @@ impl Lake {
     }
 
     /// A log's latest manifest, without writing anything. Its files may not all be visible yet.
-    pub async fn peek(&self, name: &LogName<'_>) -> Result<Option<Manifest>> {
-        Log::peek(&self.root, &self.home(name)).await
+    pub async fn read_manifest(&self, name: &LogName<'_>) -> Result<Option<LakeManifest>> {
+        LakeLog::peek(&self.root, &self.home(name)).await
     }
 
     /// The pipelines that have logs here.

@@ -10,8 +10,9 @@ use serde_json::json;
 
 use super::format::Format;
 use super::*;
-use crate::commit::{Outcome, Span, Totals};
+use crate::commit::CommitOutcome;
 use crate::error::ErrorKind;
+use crate::lake::{CommitTotals, Span};
 use crate::normalize::{
     InputKind, Message, Need, NormalizeError, Normalizer, Reason, Rejection, Rules,
 };
@@ -27,7 +28,7 @@ struct Fixture {
 
 /// One thread of a pipeline, landing plain records in table `t`.
 struct Writer {
-    tables: Tables,
+    tables: TableRegistry,
     normalizer: Normalizer,
     open: OpenBatch,
 }
@@ -45,13 +46,13 @@ impl Fixture {
         }
     }
 
-    fn tables(&self, pipeline: &str, topic: &str, partition_by: &[&str]) -> Tables {
+    fn tables(&self, pipeline: &str, topic: &str, partition_by: &[&str]) -> TableRegistry {
         let layout = LayoutSettings {
             partition_by: Some(Partitioning::parse(partition_by).unwrap()),
             ..Default::default()
         };
         self.lake.tables(
-            Some(Feed {
+            Some(TableSource {
                 pipeline: pipeline.into(),
                 topic: topic.into(),
             }),
@@ -61,7 +62,7 @@ impl Fixture {
 
     async fn log(&self, topic: &str) -> Log {
         self.lake
-            .create_log(
+            .open_or_create_log(
                 &LogName::Topic {
                     pipeline: "p",
                     topic,
@@ -118,7 +119,7 @@ impl Fixture {
 }
 
 impl Writer {
-    fn new(tables: &Tables) -> Self {
+    fn new(tables: &TableRegistry) -> Self {
         let settings = normalize::Settings {
             table: Some("t".into()),
             ..normalize::Settings::new(InputKind::Records)
@@ -155,7 +156,7 @@ impl Writer {
         }
     }
 
-    async fn commit(&mut self, log: &mut Log, watermark: Option<i64>) -> Totals {
+    async fn commit(&mut self, log: &mut Log, watermark: Option<i64>) -> CommitTotals {
         let from = log.manifest().next(0);
         let spans = BTreeMap::from([(
             0,
@@ -167,7 +168,10 @@ impl Writer {
         let mut batch = std::mem::replace(&mut self.open, self.tables.open_batch())
             .seal(0, spans)
             .unwrap();
-        assert_eq!(log.commit(&mut batch).await.unwrap(), Outcome::Committed);
+        assert_eq!(
+            log.commit(&mut batch).await.unwrap(),
+            CommitOutcome::Committed
+        );
         batch.totals()
     }
 }
@@ -194,7 +198,12 @@ async fn a_file_that_cannot_be_encoded_is_no_outage() {
         size: 1,
         chunks: chunks(),
     });
-    let error = lake.log("a").await.commit(&mut batch).await.unwrap_err();
+    let error = lake
+        .open_log("a")
+        .await
+        .commit(&mut batch)
+        .await
+        .unwrap_err();
     assert!(
         error.kind() == ErrorKind::Other && error.to_string().contains("a row is cut short"),
         "{error}"
@@ -212,7 +221,7 @@ async fn two_threads_and_a_schema_change_make_one_file() {
         .unwrap();
     early.write(json!({"n": 3}), 0).await.unwrap();
     early.open.absorb(late.open);
-    early.commit(&mut lake.log("a").await, None).await;
+    early.commit(&mut lake.open_log("a").await, None).await;
 
     assert_eq!(lake.directories().await, ["dt=1970-01-01"]);
     assert_eq!(lake.column("n").await, [1.0, 3.0, 2.5].map(Value::Double));
@@ -245,7 +254,7 @@ async fn plain_json_rolls_near_its_size_though_it_waits_as_rows() {
         writer.write(row.clone(), 0).await.unwrap();
         sent.push(row);
     }
-    let totals = writer.commit(&mut lake.log("a").await, None).await;
+    let totals = writer.commit(&mut lake.open_log("a").await, None).await;
 
     let text = std::fs::read_to_string(&lake.files().await[0]).unwrap();
     assert_eq!(totals.bytes, text.len() as u64);
@@ -278,8 +287,8 @@ async fn many_open_files_stay_within_the_budget() {
         assert!(lake.lake.buffered().0 < (1 << 20) + 20_000);
     }
     assert!(lake.lake.buffered().1 > 2 << 20);
-    idle.commit(&mut lake.log("a").await, None).await;
-    busy.commit(&mut lake.log("b").await, None).await;
+    idle.commit(&mut lake.open_log("a").await, None).await;
+    busy.commit(&mut lake.open_log("b").await, None).await;
 
     assert_eq!(lake.lake.buffered(), (0, 0));
     assert_eq!(lake.files().await.len(), 200);
@@ -310,7 +319,7 @@ async fn directories_are_spelled_as_hive_does() {
     let too_long = writer
         .write(json!({"region": "/".repeat(90), "at": null}), 0)
         .await;
-    writer.commit(&mut lake.log("a").await, None).await;
+    writer.commit(&mut lake.open_log("a").await, None).await;
 
     assert!(matches!(
         too_long,
@@ -330,7 +339,9 @@ async fn directories_are_spelled_as_hive_does() {
 #[tokio::test]
 async fn settings_that_contradict_a_table_are_conflicts() {
     let lake = Fixture::new();
-    let conflict = async |tables: Tables, record| match Writer::new(&tables).write(record, 0).await
+    let conflict = async |tables: TableRegistry, record| match Writer::new(&tables)
+        .write(record, 0)
+        .await
     {
         Err(AppendError::Failed(error)) if error.kind() == ErrorKind::Conflict => error.to_string(),
         Err(AppendError::Failed(error)) if error.kind() == ErrorKind::Settings => {
@@ -383,7 +394,7 @@ async fn settings_that_contradict_a_table_are_conflicts() {
 
     let mut log = lake
         .lake
-        .create_log(
+        .open_or_create_log(
             &LogName::Topic {
                 pipeline: "q",
                 topic: "a",
@@ -399,7 +410,7 @@ async fn settings_that_contradict_a_table_are_conflicts() {
         .unwrap();
     let mut heir = Writer::new(&lake.lake.tables(None, LayoutSettings::default()));
     heir.write(json!({"n": 1}), 0).await.unwrap();
-    heir.commit(&mut lake.log("c").await, None).await;
+    heir.commit(&mut lake.open_log("c").await, None).await;
     assert_eq!(lake.directories().await, ["dt=1970-01-01/hr=00"]);
 }
 
@@ -424,7 +435,7 @@ async fn files_take_their_tables_permissions_and_dead_letters_are_private() {
         jiff::Timestamp::now(),
     );
     writer.open.reject(&letter).unwrap();
-    let totals = writer.commit(&mut lake.log("a").await, None).await;
+    let totals = writer.commit(&mut lake.open_log("a").await, None).await;
 
     assert_eq!((totals.rows, totals.dead_letters, totals.files), (1, 1, 2));
     let mode = |path: &str| lake.path(path).metadata().unwrap().mode() & 0o777;
@@ -448,7 +459,7 @@ async fn a_marker_waits_for_every_topic_and_for_a_repeated_hour() {
         Writer::new(&lake.tables("p", "a", &hourly)),
         Writer::new(&lake.tables("p", "b", &hourly)),
     );
-    let (mut log_a, mut log_b) = (lake.log("a").await, lake.log("b").await);
+    let (mut log_a, mut log_b) = (lake.open_log("a").await, lake.open_log("b").await);
     let start = millis("2024-10-27T02:00+02:00");
     let is_marked = async |log: &mut Log| {
         // As a new process would, which remembers no watermark.
@@ -481,7 +492,7 @@ async fn state_and_start_up_do_not_grow_with_commits() {
     let lake = Fixture::new();
     let (mut writer, mut log) = (
         Writer::new(&lake.tables("p", "a", &[])),
-        lake.log("a").await,
+        lake.open_log("a").await,
     );
     let mut costs = Vec::new();
     for commits in [17, 48] {
@@ -490,7 +501,7 @@ async fn state_and_start_up_do_not_grow_with_commits() {
             writer.commit(&mut log, None).await;
         }
         let before = lake.lake.root.calls();
-        lake.log("a").await;
+        lake.open_log("a").await;
         costs.push((
             lake.lake.root.calls() - before,
             lake.lake.state("pipelines").walk().await.unwrap().len(),
@@ -502,9 +513,9 @@ async fn state_and_start_up_do_not_grow_with_commits() {
 #[tokio::test]
 async fn a_deleted_state_stops_its_writers_even_if_made_again() {
     let lake = Fixture::new();
-    let mut zombie = lake.log("a").await;
+    let mut zombie = lake.open_log("a").await;
     std::fs::remove_dir_all(lake.path("_state")).unwrap();
-    lake.log("a").await;
+    lake.open_log("a").await;
     assert!(matches!(
         zombie.amend(|manifest| manifest.add_partitions(&[0].into(), &[(0, 5)].into())).await,
         Err(error) if error.kind() == ErrorKind::DamagedState
@@ -521,7 +532,7 @@ async fn a_lost_state_does_not_narrow_the_published_schema() {
     std::fs::remove_dir_all(lake.path("_state")).unwrap();
     let mut writer = Writer::new(&lake.tables("p", "a", &[]));
     writer.write(json!({"n": 1, "new": true}), 0).await.unwrap();
-    writer.commit(&mut lake.log("a").await, None).await;
+    writer.commit(&mut lake.open_log("a").await, None).await;
 
     assert_eq!(lake.column("n").await, [Value::Double(1.0)]);
     let published = std::fs::read_to_string(lake.path("t.avsc")).unwrap();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::StreamSettings;
 use crate::catalog::{Follower, HiveSettings, Scope};
-use crate::lake::{Feed, Lake, LogName};
+use crate::lake::{Lake, LogName, TableSource};
 use crate::source::kafka;
 use crate::source::kafka::{Cluster, Partitions};
 use crate::source::registry::Registry;
@@ -51,8 +51,8 @@ impl Pipeline {
         }
     }
 
-    pub fn feed(&self, topic: &str) -> Feed {
-        Feed {
+    pub fn feed(&self, topic: &str) -> TableSource {
+        TableSource {
             pipeline: self.name.clone(),
             topic: topic.to_owned(),
         }

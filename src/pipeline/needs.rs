@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::StreamSettings;
 use crate::error::{ErrorKind, Retry, RetryPolicy};
-use crate::lake::{Feed, Lake, Tables};
+use crate::lake::{Lake, TableRegistry, TableSource};
 use crate::normalize::{Fact, Need, QlikMetadata};
 use crate::source::registry::Registry;
 use crate::table::Table;
@@ -24,7 +24,7 @@ enum Store {
     Lake {
         lake: Lake,
         pipeline: String,
-        tables: Tables,
+        tables: TableRegistry,
     },
     /// What memory lacks is looked up in `behind`, a lake and a pipeline, which are never written to.
     Memory {
@@ -66,7 +66,7 @@ impl Needs {
         registry: Option<Arc<Registry>>,
         lake: &Lake,
         stream: &StreamSettings,
-        feed: Option<Feed>,
+        feed: Option<TableSource>,
     ) -> Self {
         let pipeline = feed
             .as_ref()
@@ -84,7 +84,7 @@ impl Needs {
     }
 
     /// Where the rows must go, if these are the needs of a lake.
-    pub fn tables(&self) -> Option<&Tables> {
+    pub fn tables(&self) -> Option<&TableRegistry> {
         match &self.store {
             Store::Lake { tables, .. } => Some(tables),
             Store::Memory { .. } => None,
@@ -133,7 +133,7 @@ impl Needs {
                         lake.recall(pipeline, &key).await
                     }
                     (Fact::NoTable(name), Some((lake, _))) => {
-                        lake.describe(&name).await.map(|record| match record {
+                        lake.table_record(&name).await.map(|record| match record {
                             Some(record) => Fact::Table(
                                 known
                                     .lock()

@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{bail, ensure};
 
 use super::reread::find_truncations;
-use crate::commit::{Batch, Log, Manifest, Outcome, Partition, Span};
+use crate::commit::CommitOutcome;
 use crate::error::ErrorKind;
+use crate::lake::{LakeBatch, LakeLog, LakeManifest, SourcePartition, Span};
 use crate::normalize::PartitionMemory;
 use crate::pipeline::{Pipeline, consume};
 use crate::source::kafka::{Cluster, Point, by_topic};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Target {
+pub enum OffsetTarget {
     Earliest,
     Latest,
     Offset(i64),
@@ -23,7 +24,7 @@ pub enum Target {
     PastGap,
 }
 
-pub struct Plan {
+pub struct OffsetPlan {
     pub topic: String,
     pub moves: BTreeMap<i32, Move>,
     /// The log's offsets are those of a topic that was deleted.
@@ -62,16 +63,16 @@ pub async fn plan(
     pipeline: &Pipeline,
     topic: &str,
     partitions: &BTreeSet<i32>,
-    target: &Target,
-) -> anyhow::Result<Plan> {
+    target: &OffsetTarget,
+) -> anyhow::Result<OffsetPlan> {
     let cluster = &pipeline.cluster;
     let mut manifest = pipeline
         .lake
-        .peek(&pipeline.log_name(topic))
+        .read_manifest(&pipeline.log_name(topic))
         .await?
         .unwrap_or_default();
     let recreated = consume::recreated(pipeline, topic, &manifest).await?;
-    if let (Some(pause), Target::PastGap) = (&recreated, target) {
+    if let (Some(pause), OffsetTarget::PastGap) = (&recreated, target) {
         bail!("topic {topic}: {pause}");
     }
     let earliest = cluster
@@ -88,17 +89,17 @@ pub async fn plan(
     } else {
         manifest.add_partitions(partitions, &earliest);
     }
-    if matches!(target, Target::Offset(_)) && recreated.is_none() {
+    if matches!(target, OffsetTarget::Offset(_)) && recreated.is_none() {
         note_truncations(pipeline, topic, partitions, &mut manifest)?;
     }
     let wanted = match target {
-        Target::Earliest | Target::PastGap => earliest.clone(),
-        Target::Latest => ends.clone(),
-        Target::Offset(offset) => partitions
+        OffsetTarget::Earliest | OffsetTarget::PastGap => earliest.clone(),
+        OffsetTarget::Latest => ends.clone(),
+        OffsetTarget::Offset(offset) => partitions
             .iter()
             .map(|&partition| (partition, *offset))
             .collect(),
-        Target::Time(millis) => ends
+        OffsetTarget::Time(millis) => ends
             .clone()
             .into_iter()
             .chain(
@@ -107,7 +108,7 @@ pub async fn plan(
                     .await?,
             )
             .collect(),
-        Target::Group(group) => {
+        OffsetTarget::Group(group) => {
             let theirs = Cluster::new(&pipeline.kafka, group)?
                 .group_offsets(&by_topic(topic, partitions))
                 .await?
@@ -141,12 +142,12 @@ pub async fn plan(
             to,
             first: progress.map_or(first, |progress| progress.start),
         };
-        if *target != Target::PastGap || step.from.is_some_and(|from| from < to) {
+        if *target != OffsetTarget::PastGap || step.from.is_some_and(|from| from < to) {
             moves.insert(partition, step);
         }
     }
-    let resets = *target != Target::PastGap || moves.values().any(|step| step.is_truncated);
-    Ok(Plan {
+    let resets = *target != OffsetTarget::PastGap || moves.values().any(|step| step.is_truncated);
+    Ok(OffsetPlan {
         topic: topic.to_owned(),
         moves,
         is_recreated: recreated.is_some(),
@@ -160,7 +161,7 @@ fn note_truncations(
     pipeline: &Pipeline,
     topic: &str,
     partitions: &BTreeSet<i32>,
-    manifest: &mut Manifest,
+    manifest: &mut LakeManifest,
 ) -> anyhow::Result<()> {
     let unchecked = partitions.iter().filter_map(|&partition| {
         let progress = manifest
@@ -179,16 +180,16 @@ fn note_truncations(
     Ok(())
 }
 
-impl Plan {
+impl OffsetPlan {
     pub async fn apply(&self, pipeline: &Pipeline) -> anyhow::Result<()> {
         let topic_id = pipeline.cluster.topic_id(&self.topic).await?;
         let mut log = pipeline
             .lake
-            .create_log(&pipeline.log_name(&self.topic), topic_id.clone())
+            .open_or_create_log(&pipeline.log_name(&self.topic), topic_id.clone())
             .await?;
         let is_forward =
             |step: &Move| !step.is_truncated && step.from.is_some_and(|from| from <= step.to);
-        let targets = |forward: bool| -> BTreeMap<Partition, i64> {
+        let targets = |forward: bool| -> BTreeMap<SourcePartition, i64> {
             let moves = self
                 .moves
                 .iter()
@@ -201,7 +202,7 @@ impl Plan {
         // The offsets that a truncation has freed get a second set of rows, which `audit` must not take for doubles.
         log.amend(|manifest| {
             let truncated = self.moves.iter().filter(|(_, step)| step.is_truncated);
-            let landed: Vec<(Partition, i64)> = truncated
+            let landed: Vec<(SourcePartition, i64)> = truncated
                 .map(|(&id, _)| (id.into(), manifest.next(id.into())))
                 .collect();
             for &(partition, next) in &landed {
@@ -238,21 +239,24 @@ impl Plan {
 }
 
 /// Members may have passed a target since the plan was made, and must not be sent back to it.
-async fn skip_to(log: &mut Log, targets: &BTreeMap<Partition, i64>) -> anyhow::Result<()> {
+async fn skip_to(
+    log: &mut LakeLog,
+    targets: &BTreeMap<SourcePartition, i64>,
+) -> anyhow::Result<()> {
     loop {
         let manifest = log.refresh().await?;
         let spans: BTreeMap<_, _> = targets
             .iter()
             .filter_map(|(&id, &to)| Some((id, gap(manifest, id, to)?)))
             .collect();
-        let mut batch = Batch::new(manifest.epoch, spans);
-        if batch.spans.is_empty() || log.commit(&mut batch).await? == Outcome::Committed {
+        let mut batch = LakeBatch::new(manifest.epoch, spans);
+        if batch.spans.is_empty() || log.commit(&mut batch).await? == CommitOutcome::Committed {
             return Ok(());
         }
     }
 }
 
-fn gap(manifest: &Manifest, partition: Partition, to: i64) -> Option<Span> {
+fn gap(manifest: &LakeManifest, partition: SourcePartition, to: i64) -> Option<Span> {
     let progress = Some(
         manifest
             .partitions

@@ -15,15 +15,15 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{Translator, Verdict};
 use crate::catalog::Follower;
-use crate::commit::{Log, Outcome, Span};
-use crate::lake::{AppendError, Base64, DeadLetter, LogName, OpenBatch, reader};
+use crate::commit::CommitOutcome;
+use crate::lake::{AppendError, Base64, DeadLetter, LakeLog, LogName, OpenBatch, Span, reader};
 use crate::normalize::{Message, Normalizer, PartitionMemory, Stamp};
 use crate::pipeline::{Needs, Pipeline, definition, rules};
 
 const EXAMPLES: u64 = 10;
 
 #[derive(Debug, Default)]
-pub struct Summary {
+pub struct ReplaySummary {
     pub replayed: u64,
     pub rows: u64,
     pub replayed_before: u64,
@@ -42,14 +42,14 @@ struct Replay<'a> {
     pipeline: &'a Pipeline,
     dry_run: bool,
     follower: Option<Follower>,
-    topics: BTreeMap<String, Desk>,
-    summary: Summary,
+    topics: BTreeMap<String, TopicReplay>,
+    summary: ReplaySummary,
 }
 
-struct Desk {
+struct TopicReplay {
     translator: Translator,
     /// Both are `None` in a dry run.
-    log: Option<Log>,
+    log: Option<LakeLog>,
     open: Option<OpenBatch>,
     /// The topic's own, which decides whether a directory of replayed rows gets its marker.
     watermark: Option<i64>,
@@ -68,7 +68,7 @@ pub async fn replay(
     pipeline: &Pipeline,
     only: &[String],
     dry_run: bool,
-) -> anyhow::Result<Summary> {
+) -> anyhow::Result<ReplaySummary> {
     let files = pipeline.lake.dead_letter_files().await?;
     let follower = if dry_run || files.is_empty() {
         None
@@ -80,7 +80,7 @@ pub async fn replay(
         dry_run,
         follower,
         topics: BTreeMap::new(),
-        summary: Summary::default(),
+        summary: ReplaySummary::default(),
     };
     for file in files {
         reader::each_line(&file, |line| {
@@ -113,7 +113,7 @@ impl Replay<'_> {
         if !self.topics.contains_key(topic) {
             self.topics.insert(
                 topic.clone(),
-                Desk::new(self.pipeline, topic, stream, self.dry_run).await?,
+                TopicReplay::new(self.pipeline, topic, stream, self.dry_run).await?,
             );
         }
         let (message, Some(desk)) = (message_of(letter), self.topics.get_mut(topic)) else {
@@ -153,7 +153,7 @@ impl Replay<'_> {
     }
 }
 
-impl Desk {
+impl TopicReplay {
     async fn new(
         pipeline: &Pipeline,
         topic: &str,
@@ -174,15 +174,19 @@ impl Desk {
         let log = if dry_run {
             None
         } else {
-            Some(pipeline.lake.create_log(&name, None).await?)
+            Some(pipeline.lake.open_or_create_log(&name, None).await?)
         };
         let replayed = match &log {
             Some(log) => log.manifest().clone(),
-            None => pipeline.lake.peek(&name).await?.unwrap_or_default(),
+            None => pipeline
+                .lake
+                .read_manifest(&name)
+                .await?
+                .unwrap_or_default(),
         };
         let landed = pipeline
             .lake
-            .peek(&pipeline.log_name(topic))
+            .read_manifest(&pipeline.log_name(topic))
             .await?
             .unwrap_or_default();
         // A tombstone does not name its table, but the topic's log does.
@@ -226,7 +230,7 @@ impl Desk {
         };
         let mut batch = open.seal(log.manifest().epoch, BTreeMap::from([(0, span)]))?;
         batch.cursor = Some(encode(&self.committed)?);
-        let is_ours = log.commit(&mut batch).await? == Outcome::Committed;
+        let is_ours = log.commit(&mut batch).await? == CommitOutcome::Committed;
         ensure!(
             is_ours,
             "another replay is running; nothing is doubled, and you can run this again when it has ended"

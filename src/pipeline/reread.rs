@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 
 use super::{Translator, Verdict};
-use crate::commit::LeaderEpoch;
 use crate::error::{ErrorKind, Service};
+use crate::lake::LeaderEpoch;
 use crate::normalize::{Message, Normalizer, PartitionMemory, Rules};
 use crate::pipeline::{Needs, Pipeline, rules};
 use crate::source::kafka::{Fetcher, Notice, Start};

@@ -22,7 +22,7 @@ impl Retirement {
     /// Reads the whole table, and changes nothing.
     pub fn plan(setup: &Setup, lake: &Lake, before: i64) -> anyhow::Result<Self> {
         let (name, runtime) = (setup.table()?, &setup.runtime);
-        let record = runtime.block_on(lake.describe(&name))?;
+        let record = runtime.block_on(lake.table_record(&name))?;
         let table = record
             .ok_or_else(|| {
                 ErrorKind::Usage.because(format_args!("{} has no table {name}", lake.root()))
@@ -54,7 +54,9 @@ impl Retirement {
                 .is_some_and(|it| it / 1_000 <= self.before)
         };
         let tables = lake.tables(None, LayoutSettings::default());
-        while let Some(record) = setup.runtime.block_on(lake.describe(&self.table.name))?
+        while let Some(record) = setup
+            .runtime
+            .block_on(lake.table_record(&self.table.name))?
             && is_dealt_with(&record.table)
         {
             let mut table = Table::clone(&record.table);

@@ -6,7 +6,7 @@ use super::process::supervise;
 use super::rules::Rule;
 use super::topic::{persist, rows_file};
 use super::world::World;
-use crate::commit::{Batch, Manifest, Outcome, Span};
+use crate::commit::{Batch, CommitOutcome, Manifest, Span};
 use crate::lake::{Lake, LogName};
 
 const NAME: LogName<'static> = LogName::Pull {
@@ -31,7 +31,7 @@ pub async fn run(world: World) {
 
 async fn pull(world: World, lake: Lake) {
     let position = |manifest: &Manifest| (manifest.next(0), manifest.cursor.as_i64().unwrap_or(0));
-    let mut log = persist(&world, async || lake.create_log(&NAME, None).await).await;
+    let mut log = persist(&world, async || lake.open_or_create_log(&NAME, None).await).await;
     let (mut commits, mut page) = position(log.manifest());
     while page < PAGES {
         let end = (page + fastrand::i64(1..=3)).min(PAGES);
@@ -44,7 +44,7 @@ async fn pull(world: World, lake: Lake) {
         world.delay().await;
         let outcome = persist(&world, async || log.commit(&mut batch).await).await;
         let ends_at_the_same_place = batch.offered && log.manifest().next(0) == commits + 1;
-        let goes_on = outcome == Outcome::Committed
+        let goes_on = outcome == CommitOutcome::Committed
             || (world.lacks(Rule::KnowOwnCommit) && ends_at_the_same_place);
         (commits, page) = if goes_on {
             (commits + 1, end)

@@ -8,7 +8,9 @@ use super::rules::Rule;
 use super::world::{World, one_in};
 use crate::commit::log::seq_of;
 use crate::commit::stage::Origin;
-use crate::commit::{Batch, FileKind, Log, Manifest, NewFile, Outcome, Partition, Span};
+use crate::commit::{
+    Batch, CommitLog, CommitOutcome, FileKind, Manifest, NewFile, SourcePartition, Span,
+};
 use crate::error::{ErrorKind, Result};
 use crate::lake::{Lake, LogName};
 use crate::storage::Content;
@@ -17,7 +19,7 @@ const NAME: LogName<'static> = LogName::Topic {
     pipeline: "p",
     topic: "t",
 };
-const PARTITIONS: [Partition; 2] = [0, 1];
+const PARTITIONS: [SourcePartition; 2] = [0, 1];
 const RECORDS: i64 = 3;
 
 pub async fn run(world: World) {
@@ -55,13 +57,13 @@ pub async fn persist<T>(world: &World, mut call: impl AsyncFnMut() -> Result<T>)
 
 async fn write(world: World, lake: Lake) {
     if world.lacks(Rule::PassOnAssignment)
-        && persist(&world, async || lake.peek(&NAME).await)
+        && persist(&world, async || lake.read_manifest(&NAME).await)
             .await
             .is_some_and(|log| is_done(&log))
     {
         return;
     }
-    let mut log = persist(&world, async || lake.create_log(&NAME, None).await).await;
+    let mut log = persist(&world, async || lake.open_or_create_log(&NAME, None).await).await;
     // A new owner seeks; one that has just committed goes on from where it stands.
     let mut reader = log.manifest().clone();
     while !is_done(&reader) {
@@ -70,7 +72,7 @@ async fn write(world: World, lake: Lake) {
         for mut batch in batches.into_iter().filter(|batch| !batch.spans.is_empty()) {
             let outcome =
                 persist(&world, async || commit(&world, &mut log, &mut batch).await).await;
-            if outcome == Outcome::Stale && !world.lacks(Rule::FromIsTheReadersPosition) {
+            if outcome == CommitOutcome::Stale && !world.lacks(Rule::FromIsTheReadersPosition) {
                 reader = log.manifest().clone();
                 break;
             }
@@ -82,7 +84,7 @@ async fn write(world: World, lake: Lake) {
 }
 
 async fn rewind(world: World, lake: Lake) {
-    let mut log = persist(&world, async || lake.create_log(&NAME, None).await).await;
+    let mut log = persist(&world, async || lake.open_or_create_log(&NAME, None).await).await;
     let offsets = PARTITIONS.map(|partition| (partition, 0)).into();
     persist(&world, async || {
         log.reset(0, &offsets, None).await.map(drop)
@@ -114,7 +116,7 @@ fn read(reader: &mut Manifest) -> Batch {
     batch
 }
 
-pub fn rows_file(partition: Partition, lines: String) -> NewFile {
+pub fn rows_file(partition: SourcePartition, lines: String) -> NewFile {
     NewFile {
         path: format!("t/p={partition}/{}", uuid::Uuid::new_v4()),
         kind: FileKind::Rows,
@@ -126,7 +128,7 @@ pub fn rows_file(partition: Partition, lines: String) -> NewFile {
 }
 
 /// Without a check, a batch is relabelled so that it passes.
-async fn commit(world: &World, log: &mut Log, batch: &mut Batch) -> Result<Outcome> {
+async fn commit(world: &World, log: &mut CommitLog, batch: &mut Batch) -> Result<CommitOutcome> {
     let removed = world.state().removed;
     if let Some(
         rule @ (Rule::CheckFrom
@@ -155,12 +157,12 @@ async fn commit(world: &World, log: &mut Log, batch: &mut Batch) -> Result<Outco
     log.commit(batch).await
 }
 
-async fn clean(world: &World, lake: &Lake, log: &Log) -> Result<()> {
+async fn clean(world: &World, lake: &Lake, log: &CommitLog) -> Result<()> {
     let Some(rule) = world.state().removed else {
         return Ok(log.clean().await?);
     };
     let peeked = if rule == Rule::CleanOnlyAfterFinish {
-        lake.peek(&NAME).await?
+        lake.read_manifest(&NAME).await?
     } else {
         None
     };

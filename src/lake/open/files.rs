@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::spool::{Share, Spool, Tape};
 use crate::error::{Error, Result};
-use crate::lake::Version;
+use crate::lake::TableVersion;
 use crate::lake::format::{BLOCK_BYTES, FieldStore, PastVersion};
 
 /// Plain JSON is several times as large as the rows that it is made of, so they wait as rows and are printed on their
@@ -46,7 +46,7 @@ pub(super) struct OpenFile {
     pub records: u64,
     pub bytes: u64,
     /// What the pending rows follow. `None` for dead letters, which are lines already.
-    pub version: Option<Arc<Version>>,
+    pub version: Option<Arc<TableVersion>>,
     pending: Vec<u8>,
     pending_records: usize,
     /// Of this version's blocks that were encoded at once: their rows, and the bytes that encoding added.
@@ -56,7 +56,7 @@ pub(super) struct OpenFile {
 /// A place on a tape.
 pub(super) struct Block {
     /// `None` for dead letters, and for encoded rows once their file has gone on to another version.
-    pub version: Option<Arc<Version>>,
+    pub version: Option<Arc<TableVersion>>,
     /// Stands for that version then, if the block is Avro.
     pub past: Option<Arc<PastVersion>>,
     pub position: usize,
@@ -93,7 +93,7 @@ impl Files {
     pub fn prepare(
         &mut self,
         directory: &str,
-        version: Option<&Arc<Version>>,
+        version: Option<&Arc<TableVersion>>,
         period_end: impl FnOnce() -> Option<i64>,
     ) -> Result<usize> {
         if self

@@ -13,9 +13,9 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 pub(super) use spool::Spool;
 
-use super::{DEAD_LETTERS, DeadLetter, Router, Tables, Unroutable, Version, stored};
-use crate::commit::{Batch, Partition, Span};
+use super::{DEAD_LETTERS, DeadLetter, Router, TableRegistry, TableVersion, Unroutable, stored};
 use crate::error::{Error, Result};
+use crate::lake::{LakeBatch, SourcePartition, Span};
 use crate::normalize::{EncodedRow, Rejection, Rows};
 use crate::table::Table;
 
@@ -29,7 +29,7 @@ const KEPT_ROUTES: usize = 256;
 
 /// The files that one thread is filling for one topic or load.
 pub struct OpenBatch {
-    tables: Tables,
+    tables: TableRegistry,
     spool: Arc<Spool>,
     /// Locked by another thread only when the memory budget runs out.
     files: Arc<Mutex<Files>>,
@@ -43,7 +43,7 @@ pub struct OpenBatch {
 
 struct Target {
     table: Arc<Table>,
-    version: Arc<Version>,
+    version: Arc<TableVersion>,
     router: Router,
 }
 
@@ -57,7 +57,7 @@ pub enum AppendError {
 }
 
 impl OpenBatch {
-    pub(super) fn new(tables: Tables, spool: &Arc<Spool>) -> Self {
+    pub(super) fn new(tables: TableRegistry, spool: &Arc<Spool>) -> Self {
         let files = Arc::new(Mutex::new(Files::new(spool)));
         spool.register(&files);
         let (absorbed, targets, by_table, routes, directories) = Default::default();
@@ -151,7 +151,7 @@ impl OpenBatch {
         Ok(())
     }
 
-    /// Takes over the files of another batch of the same [`Tables`]. Those of one directory become one file.
+    /// Takes over the files of another batch of the same [`TableRegistry`]. Those of one directory become one file.
     pub fn absorb(&mut self, other: Self) {
         self.absorbed.push(other.files);
         self.absorbed.extend(other.absorbed);
@@ -181,13 +181,13 @@ impl OpenBatch {
     }
 
     /// Closes the files, as the outcome of `spans`. After an error, read those offsets again.
-    pub fn seal(self, epoch: u64, spans: BTreeMap<Partition, Span>) -> Result<Batch> {
+    pub fn seal(self, epoch: u64, spans: BTreeMap<SourcePartition, Span>) -> Result<LakeBatch> {
         let parts = self.parts().map(|part| {
             let mut files = part.lock();
             files.flush()?;
             Ok(std::mem::replace(&mut *files, Files::new(&self.spool)))
         });
-        let mut batch = Batch::new(epoch, spans);
+        let mut batch = LakeBatch::new(epoch, spans);
         batch.files = seal::join(parts.collect::<Result<_>>()?, &self.tables)?;
         Ok(batch)
     }

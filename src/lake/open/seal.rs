@@ -8,10 +8,9 @@ use bytes::Bytes;
 
 use super::files::{Block, Files, OpenFile};
 use super::spool::Tape;
-use crate::commit::{FileKind, NewFile};
 use crate::error::Result;
 use crate::lake::format::FieldStore;
-use crate::lake::{Tables, Version};
+use crate::lake::{FileKind, NewFile, TableRegistry, TableVersion};
 use crate::storage::Content;
 
 /// Blocks are uploaded in chunks of about this size.
@@ -20,7 +19,7 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// One directory's blocks, from every thread that had some.
 struct Whole {
     /// The latest version of the table; `None` for dead letters.
-    version: Option<Arc<Version>>,
+    version: Option<Arc<TableVersion>>,
     blocks: Vec<(Arc<Tape>, Block)>,
     /// As far as it is known before the upload.
     size: usize,
@@ -32,7 +31,7 @@ struct Chunks {
     scratch: Vec<u8>,
 }
 
-pub(super) fn join(parts: Vec<Files>, tables: &Tables) -> Result<Vec<NewFile>> {
+pub(super) fn join(parts: Vec<Files>, tables: &TableRegistry) -> Result<Vec<NewFile>> {
     let mut by_directory: BTreeMap<_, Vec<(Arc<Tape>, OpenFile)>> = BTreeMap::new();
     for part in parts {
         let tape = Arc::new(part.tape);
@@ -56,7 +55,11 @@ pub(super) fn join(parts: Vec<Files>, tables: &Tables) -> Result<Vec<NewFile>> {
     files.collect()
 }
 
-fn new_file(stem: &str, parts: Vec<(Arc<Tape>, OpenFile)>, tables: &Tables) -> Result<NewFile> {
+fn new_file(
+    stem: &str,
+    parts: Vec<(Arc<Tape>, OpenFile)>,
+    tables: &TableRegistry,
+) -> Result<NewFile> {
     let first = &parts[0].1;
     let period_end = first.period_end;
     let version = first

@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 pub use writer::*;
 
 use super::{DEAD_LETTERS, Lake, NAME_BYTES, state_name};
-use crate::commit::{Log, Manifest};
 use crate::error::{Error, ErrorKind, Result};
+use crate::lake::{LakeLog, LakeManifest};
 use crate::storage::Location;
 use crate::table::Table;
 
@@ -30,7 +30,8 @@ const SCHEMA_SUFFIX: &str = ".avsc";
 pub struct TableRecord {
     pub table: Arc<Table>,
     pub layout: Layout,
-    pub feeds: Vec<Feed>,
+    #[serde(rename = "feeds")]
+    pub sources: Vec<TableSource>,
     /// Unknown for a table of release 0.1.0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub created_at: Option<jiff::Timestamp>,
@@ -38,7 +39,7 @@ pub struct TableRecord {
 
 /// A topic, as one pipeline lands it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Feed {
+pub struct TableSource {
     pub pipeline: String,
     pub topic: String,
 }
@@ -53,8 +54,8 @@ impl Lake {
     }
 
     /// Reads a table's record without writing anything.
-    pub async fn describe(&self, name: &str) -> Result<Option<TableRecord>> {
-        let manifest = Log::peek(&self.root, &self.table_home(name)).await?;
+    pub async fn table_record(&self, name: &str) -> Result<Option<TableRecord>> {
+        let manifest = LakeLog::peek(&self.root, &self.table_home(name)).await?;
         manifest.map_or(Ok(None), |manifest| TableRecord::of(&manifest, name))
     }
 
@@ -69,7 +70,7 @@ impl Lake {
 }
 
 impl TableRecord {
-    fn of(manifest: &Manifest, name: &str) -> Result<Option<Self>> {
+    fn of(manifest: &LakeManifest, name: &str) -> Result<Option<Self>> {
         Option::deserialize(&manifest.cursor).map_err(|error| {
             Error::new(
                 ErrorKind::DamagedState,

@@ -5,32 +5,34 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Feed, Layout, LayoutSettings, Router, TableRecord, check_name, schema_path};
-use crate::commit::{Batch, FileKind, Log, NewFile, Outcome, Partition, Span};
+use super::{Layout, LayoutSettings, Router, TableRecord, TableSource, check_name, schema_path};
+use crate::commit::CommitOutcome;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lake::format::Encoder;
-use crate::lake::{Lake, LogName, OpenBatch};
+use crate::lake::{
+    FileKind, Lake, LakeBatch, LakeLog, LogName, NewFile, OpenBatch, SourcePartition, Span,
+};
 use crate::normalize::Fact;
 use crate::storage::{Content, found};
 use crate::table::{Audience, Table};
 
 /// The one partition of a table's log.
-const VERSION: Partition = 0;
+const VERSION: SourcePartition = 0;
 
 /// Serves one topic or one load, on any number of threads. Rows may follow only tables that it has handed out.
 #[derive(Clone)]
-pub struct Tables(Arc<Shared>);
+pub struct TableRegistry(Arc<Shared>);
 
 struct Shared {
     lake: Lake,
-    feed: Option<Feed>,
+    feed: Option<TableSource>,
     settings: LayoutSettings,
-    latest: Mutex<HashMap<String, Arc<Version>>>,
+    latest: Mutex<HashMap<String, Arc<TableVersion>>>,
 }
 
 /// One version of a table, ready to be written.
 #[derive(Debug)]
-pub(in crate::lake) struct Version {
+pub(in crate::lake) struct TableVersion {
     pub table: Arc<Table>,
     pub layout: Layout,
     pub encoder: Encoder,
@@ -38,8 +40,8 @@ pub(in crate::lake) struct Version {
 }
 
 impl Lake {
-    pub fn tables(&self, feed: Option<Feed>, settings: LayoutSettings) -> Tables {
-        Tables(Arc::new(Shared {
+    pub fn tables(&self, feed: Option<TableSource>, settings: LayoutSettings) -> TableRegistry {
+        TableRegistry(Arc::new(Shared {
             lake: self.clone(),
             feed,
             settings,
@@ -48,14 +50,16 @@ impl Lake {
     }
 
     /// A second pipeline would land a topic from its start again, unless someone has chosen where it starts.
-    pub async fn admit(&self, feed: &Feed, record: &TableRecord) -> Result<()> {
-        let Feed { pipeline, topic } = feed;
+    pub async fn admit(&self, feed: &TableSource, record: &TableRecord) -> Result<()> {
+        let TableSource { pipeline, topic } = feed;
         if let Some(other) = record
-            .feeds
+            .sources
             .iter()
-            .find(|other| other.topic == *topic && !record.feeds.contains(feed))
+            .find(|other| other.topic == *topic && !record.sources.contains(feed))
         {
-            let manifest = self.peek(&LogName::Topic { pipeline, topic }).await?;
+            let manifest = self
+                .read_manifest(&LogName::Topic { pipeline, topic })
+                .await?;
             if manifest.is_none_or(|manifest| manifest.epoch == 0) {
                 return Err(Error::new(
                     ErrorKind::Conflict,
@@ -72,7 +76,7 @@ impl Lake {
     }
 }
 
-impl Tables {
+impl TableRegistry {
     /// Meets `Need::Table`.
     pub async fn table(&self, name: &str) -> Result<Fact> {
         self.settle(name, None, None).await
@@ -87,18 +91,18 @@ impl Tables {
         OpenBatch::new(self.clone(), &self.0.lake.spool)
     }
 
-    pub(in crate::lake) fn latest(&self, name: &str) -> Result<Arc<Version>> {
+    pub(in crate::lake) fn latest(&self, name: &str) -> Result<Arc<TableVersion>> {
         let latest = self.0.latest.lock().get(name).cloned();
         latest.ok_or_else(|| Error::bug(format!("rows came for table {name} before it was stored")))
     }
 
     /// A thread may still follow an earlier version than the latest.
-    pub(in crate::lake) fn version_of(&self, table: &Arc<Table>) -> Result<Arc<Version>> {
+    pub(in crate::lake) fn version_of(&self, table: &Arc<Table>) -> Result<Arc<TableVersion>> {
         let latest = self.latest(&table.name)?;
         if latest.table == *table {
             Ok(latest)
         } else {
-            Version::new(table.clone(), latest.layout.clone())
+            TableVersion::new(table.clone(), latest.layout.clone())
         }
     }
 
@@ -112,10 +116,10 @@ impl Tables {
         let lake = &self.0.lake;
         let _turn = lake.table_turns.take(name).await;
         let home = lake.table_home(name);
-        let mut log = match (Log::open(&lake.root, &home).await?, from, to) {
+        let mut log = match (LakeLog::open(&lake.root, &home).await?, from, to) {
             (Some(log), ..) => log,
             (None, None, None) => return Ok(Fact::NoTable(name.to_owned())),
-            (None, None, Some(_)) => Log::open_or_create(&lake.root, &home, None).await?,
+            (None, None, Some(_)) => LakeLog::open_or_create(&lake.root, &home, None).await?,
             (None, Some(_), _) => {
                 return Err(Error::new(
                     ErrorKind::DamagedState,
@@ -134,12 +138,12 @@ impl Tables {
                 (None, Some(to)) => TableRecord {
                     table: lake.first_version(to).await?,
                     layout: self.0.settings.layout()?,
-                    feeds: vec![],
+                    sources: vec![],
                     created_at: Some(jiff::Timestamp::now()),
                 },
                 (None, None) => return Ok(Fact::NoTable(name.to_owned())),
             };
-            let version = Version::new(
+            let version = TableVersion::new(
                 record.table.clone(),
                 self.0.settings.inherit(name, &record.layout)?,
             )?;
@@ -151,7 +155,7 @@ impl Tables {
             }
             // Another writer may have stored this version number, so only the log can tell what it now holds.
             let mut batch = record.to_batch(log.manifest().epoch, log.manifest().next(VERSION))?;
-            if log.commit(&mut batch).await? == Outcome::Committed {
+            if log.commit(&mut batch).await? == CommitOutcome::Committed {
                 return Ok(Fact::Table(self.keep(version)));
             }
         }
@@ -162,17 +166,17 @@ impl Tables {
             .0
             .feed
             .as_ref()
-            .filter(|feed| !record.feeds.contains(feed))
+            .filter(|feed| !record.sources.contains(feed))
         else {
             return Ok(());
         };
         self.0.lake.admit(feed, record).await?;
-        record.feeds.push(feed.clone());
+        record.sources.push(feed.clone());
         Ok(())
     }
 
     /// An unchanged version keeps its encoder, so that blocks from all threads fit into one file as they are.
-    fn keep(&self, version: Arc<Version>) -> Arc<Table> {
+    fn keep(&self, version: Arc<TableVersion>) -> Arc<Table> {
         let mut versions = self.0.latest.lock();
         let latest = versions
             .entry(version.table.name.clone())
@@ -184,7 +188,7 @@ impl Tables {
     }
 }
 
-impl Version {
+impl TableVersion {
     fn new(table: Arc<Table>, layout: Layout) -> Result<Arc<Self>> {
         let router = Router::new(&layout.partition_by, &table)?;
         Ok(Arc::new(Self {
@@ -198,12 +202,12 @@ impl Version {
 
 impl TableRecord {
     /// Each version has one copy of its schema, which publishing consumes. So no stale writer can put an old one back.
-    fn to_batch(&self, epoch: u64, version: i64) -> Result<Batch> {
+    fn to_batch(&self, epoch: u64, version: i64) -> Result<LakeBatch> {
         let schema = bytes::Bytes::from(format!(
             "{:#}\n",
             self.table.schema.to_avro(Audience::Reader)
         ));
-        let mut batch = Batch::new(
+        let mut batch = LakeBatch::new(
             epoch,
             BTreeMap::from([(VERSION, Span::new(version, version + 1))]),
         );

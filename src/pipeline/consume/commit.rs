@@ -7,27 +7,27 @@ use std::time::{Duration, Instant};
 use super::opening;
 use super::pause::{Pause, persist};
 use super::topic::{CALLS_ALLOWANCE, Topic};
-use crate::commit::{Batch, Log, Manifest, Outcome};
-use crate::lake::Lake;
+use crate::commit::CommitOutcome;
+use crate::lake::{Lake, LakeBatch, LakeLog, LakeManifest};
 use crate::source::kafka::{Point, by_topic};
 use crate::telemetry::{Position, meters};
 
 /// With Kafka down, what has been read must still be committed.
-pub const KAFKA_PATIENCE: Duration = Duration::from_secs(2);
+pub const KAFKA_TIMEOUT: Duration = Duration::from_secs(2);
 /// What the watchdog allows for a commit: the time to send its bytes at this rate, and this much for each file.
 const SLOWEST_BYTES_PER_SECOND: u64 = 64 << 10;
 const SLOWEST_FILE: Duration = Duration::from_millis(200);
 
-pub struct Committer {
+pub struct TopicCommitter {
     topic: Arc<Topic>,
-    log: Log,
+    log: LakeLog,
     owned: BTreeSet<i32>,
     /// The offsets that the group was last told.
     reported: BTreeMap<i32, i64>,
 }
 
-impl Committer {
-    pub fn new(topic: Arc<Topic>, log: Log, owned: BTreeSet<i32>) -> Self {
+impl TopicCommitter {
+    pub fn new(topic: Arc<Topic>, log: LakeLog, owned: BTreeSet<i32>) -> Self {
         let mut committer = Self {
             topic,
             log,
@@ -45,12 +45,12 @@ impl Committer {
         committer
     }
 
-    pub fn manifest(&self) -> &Manifest {
+    pub fn manifest(&self) -> &LakeManifest {
         self.log.manifest()
     }
 
     /// Catches up with other writers, and publishes what one that died has left.
-    pub async fn pass(&mut self) -> Result<(), Pause> {
+    pub async fn refresh(&mut self) -> Result<(), Pause> {
         let topic = self.topic.clone();
         topic
             .calling(async { persist!(topic.attempts(), self.log.refresh()).map(drop) })
@@ -61,8 +61,8 @@ impl Committer {
     }
 
     /// Records why the topic is paused, or that it no longer is, for `lakefeed status`. Nothing else depends on that.
-    pub async fn note_pause(&mut self, pause: Option<&Pause>) {
-        let note = |manifest: &mut Manifest| {
+    pub async fn record_pause(&mut self, pause: Option<&Pause>) {
+        let note = |manifest: &mut LakeManifest| {
             let (mut text, mut has_changed) = (pause.map(|pause| pause.text.clone()), false);
             for id in &self.owned {
                 if let Some(progress) = manifest.partitions.get_mut(&(*id).into()) {
@@ -84,9 +84,9 @@ impl Committer {
 
     /// Records that Kafka has lost the landed messages of a partition from offset `at` on, unless `offsets` or another
     /// member has moved the partition meanwhile.
-    pub async fn note_truncation(&mut self, partition: i32, at: i64) -> Result<(), Pause> {
+    pub async fn record_truncation(&mut self, partition: i32, at: i64) -> Result<(), Pause> {
         let (topic, id) = (self.topic.clone(), partition.into());
-        let place = |manifest: &Manifest| (manifest.epoch, manifest.next(id));
+        let place = |manifest: &LakeManifest| (manifest.epoch, manifest.next(id));
         let seen = place(self.manifest());
         let pause = opening::truncated(
             &topic.shared.pipeline,
@@ -95,7 +95,7 @@ impl Committer {
             partition,
             at,
         );
-        let note = |manifest: &mut Manifest| {
+        let note = |manifest: &mut LakeManifest| {
             let is_unmoved = place(manifest) == seen;
             let Some(progress) = manifest.partitions.get_mut(&id).filter(|_| is_unmoved) else {
                 return false;
@@ -120,19 +120,19 @@ impl Committer {
             .await;
     }
 
-    pub async fn commit(&mut self, batch: Option<Batch>) -> Result<Outcome, Pause> {
+    pub async fn commit(&mut self, batch: Option<LakeBatch>) -> Result<CommitOutcome, Pause> {
         let Some(mut batch) = batch else {
-            return Ok(Outcome::Committed);
+            return Ok(CommitOutcome::Committed);
         };
         if let Ok(Ok(Some(pause))) =
-            tokio::time::timeout(KAFKA_PATIENCE, self.mixes_topics(&batch)).await
+            tokio::time::timeout(KAFKA_TIMEOUT, self.mixes_topics(&batch)).await
         {
             return Err(pause);
         }
         let start = Instant::now();
         let outcome = persist!(self.topic.attempts(), self.attempt(&mut batch))?;
         let (topic, meters, totals) = (&*self.topic.name, &self.topic.meters, batch.totals());
-        if outcome == Outcome::Stale {
+        if outcome == CommitOutcome::Stale {
             meters.stale_commits.increment(1);
             tracing::info!(
                 topic,
@@ -163,7 +163,7 @@ impl Committer {
     }
 
     /// A topic that keeps failing gives its turn up between attempts.
-    async fn attempt(&mut self, batch: &mut Batch) -> crate::error::Result<Outcome> {
+    async fn attempt(&mut self, batch: &mut LakeBatch) -> crate::error::Result<CommitOutcome> {
         let (watch, totals) = (&self.topic.watch, batch.totals());
         let _turn = watch.idling(self.topic.shared.commit_turns.acquire()).await;
         let upload = Duration::from_secs(totals.bytes / SLOWEST_BYTES_PER_SECOND)
@@ -175,7 +175,7 @@ impl Committer {
 
     /// librdkafka reads on in a re-created topic that has grown past its offset. A batch is then the old topic's for
     /// certain only if the new one ends before it; any other would be doubled once the new topic is read in full.
-    async fn mixes_topics(&self, batch: &Batch) -> anyhow::Result<Option<Pause>> {
+    async fn mixes_topics(&self, batch: &LakeBatch) -> anyhow::Result<Option<Pause>> {
         let (pipeline, topic) = (&self.topic.shared.pipeline, &self.topic.name);
         let Some(pause) = opening::recreated(pipeline, topic, self.manifest()).await? else {
             return Ok(None);
@@ -215,7 +215,7 @@ impl Committer {
 }
 
 /// Returns whether more are due at once.
-pub async fn write_markers(lake: &Lake, topic: &str, log: &mut Log) -> bool {
+pub async fn write_markers(lake: &Lake, topic: &str, log: &mut LakeLog) -> bool {
     lake.mark(log).await.unwrap_or_else(|error| {
         tracing::warn!(
             topic,

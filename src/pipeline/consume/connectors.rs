@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use crate::commit::Connector;
+use crate::lake::Connector;
 use crate::normalize::{CLOCK_SKEW_MILLIS, InputKind};
 use crate::pipeline::Pipeline;
 
@@ -41,7 +41,10 @@ impl Connectors {
         topics.retain(|topic| pipeline.stream_of(topic).is_some_and(is_debezium));
         let count = topics.len();
         let logs = stream::iter(topics).map(|topic| async move {
-            let manifest = pipeline.lake.peek(&pipeline.log_name(&topic)).await?;
+            let manifest = pipeline
+                .lake
+                .read_manifest(&pipeline.log_name(&topic))
+                .await?;
             let connector = manifest
                 .and_then(|manifest| manifest.connector)
                 .filter(|it| !it.name.is_empty());

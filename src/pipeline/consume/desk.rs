@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering;
 use jiff::Timestamp;
 
 use super::topic::Topic;
-use crate::commit::{Connector, LeaderEpoch, Span};
-use crate::lake::{AppendError, DeadLetter, Header, OpenBatch};
+use crate::lake::{
+    AppendError, Connector, DeadLetter, DeadLetterHeader, LeaderEpoch, OpenBatch, Span,
+};
 use crate::normalize::{
     CLOCK_SKEW_MILLIS, Message, Need, NormalizeError, Normalizer, Reason, Rejection, Rows, Skipped,
     Stamp,
@@ -261,7 +262,7 @@ fn reject(
 ) -> crate::error::Result<()> {
     let mut letter = DeadLetter::new(message, rejection, now);
     letter.pipeline = Some(topic.shared.pipeline.name.clone());
-    let headers = fetched.headers().map(|(name, value)| Header {
+    let headers = fetched.headers().map(|(name, value)| DeadLetterHeader {
         name: name.into(),
         value: value.map(Into::into),
     });

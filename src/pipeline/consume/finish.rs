@@ -9,8 +9,8 @@ use futures::{StreamExt, stream};
 
 use super::commit::write_markers;
 use super::{Shared, watermark};
-use crate::commit::Log;
 use crate::error::ErrorKind;
+use crate::lake::LakeLog;
 use crate::pipeline::Pipeline;
 use crate::source::kafka::{Listing, Offsets, Partitions, Point};
 
@@ -62,7 +62,7 @@ pub async fn verify_deleted(
     {
         let manifest = pipeline
             .lake
-            .peek(&pipeline.log_name(topic))
+            .read_manifest(&pipeline.log_name(topic))
             .await?
             .unwrap_or_default();
         let lost: i64 = ends
@@ -89,7 +89,7 @@ pub async fn others_are_done(pipeline: &Pipeline, left: &mut Offsets, owned: &Pa
             continue;
         }
         // Opening also publishes a commit whose author has died.
-        let Ok(Some(log)) = pipeline.lake.log(&pipeline.log_name(&topic)).await else {
+        let Ok(Some(log)) = pipeline.lake.open_log(&pipeline.log_name(&topic)).await else {
             return false;
         };
         let is_done =
@@ -141,11 +141,11 @@ async fn pass_idle_partitions(
     shared: &Shared,
     topic: &str,
     partitions: Vec<i32>,
-) -> anyhow::Result<Option<Log>> {
+) -> anyhow::Result<Option<LakeLog>> {
     let Some(mut log) = shared
         .pipeline
         .lake
-        .log(&shared.pipeline.log_name(topic))
+        .open_log(&shared.pipeline.log_name(topic))
         .await?
     else {
         return Ok(None);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::commit::{Committer, KAFKA_PATIENCE};
+use super::commit::{KAFKA_TIMEOUT, TopicCommitter};
 use super::lane::Ending;
 use super::opening::Opened;
 use super::pause::{Pause, persist};
@@ -17,8 +17,9 @@ use super::supervisor::News;
 use super::topic::Topic;
 use super::unread::UnreadCheck;
 use super::{corrupt, opening, watermark};
-use crate::commit::{Batch, Manifest, Outcome};
+use crate::commit::CommitOutcome;
 use crate::error::Backoff;
+use crate::lake::{LakeBatch, LakeManifest};
 use crate::source::kafka::{Notice, Point, by_topic};
 use crate::telemetry::{Cause, Trouble};
 
@@ -44,7 +45,7 @@ pub struct Keeper {
     pending: Option<Order>,
     orders_obeyed: u64,
     /// The log as last seen.
-    seen: Option<Manifest>,
+    seen: Option<LakeManifest>,
     paused: Trouble,
     /// Opening works without the spill directory, so only a commit shows that this trouble is over.
     spill: Trouble,
@@ -165,11 +166,11 @@ impl Keeper {
         };
         self.paused.clear();
         topic.rejections.store(0, Ordering::Relaxed);
-        let mut committer = Committer::new(topic, log, self.owned.clone());
+        let mut committer = TopicCommitter::new(topic, log, self.owned.clone());
         let next = self.follow(&mut committer, &earliest).await;
         match &next {
-            Err(pause) if pause.cause != Cause::Lake => committer.note_pause(Some(pause)).await,
-            Ok(Next::Finish) => committer.note_pause(None).await,
+            Err(pause) if pause.cause != Cause::Lake => committer.record_pause(Some(pause)).await,
+            Ok(Next::Finish) => committer.record_pause(None).await,
             _ => {}
         }
         self.seen = Some(committer.manifest().clone());
@@ -178,7 +179,7 @@ impl Keeper {
 
     async fn follow(
         &mut self,
-        committer: &mut Committer,
+        committer: &mut TopicCommitter,
         earliest: &BTreeMap<i32, i64>,
     ) -> Result<Next, Pause> {
         let topic = self.topic.clone();
@@ -198,13 +199,13 @@ impl Keeper {
                         // A long commit has kept the lanes waiting.
                         unread.excuse();
                     }
-                    committer.pass().await?;
+                    committer.refresh().await?;
                     if !session.follows(committer.manifest()).await {
                         tracing::info!(topic = &*topic.name, "another writer has moved the log; reading on from there");
                         return Ok(Next::Restart);
                     }
                     // The session has lasted, so whatever ended the one before is over.
-                    committer.note_pause(None).await;
+                    committer.record_pause(None).await;
                     self.retries.reset();
                     unread.note(session.survey(|cursor| (!cursor.is_finished()).then_some(cursor.span.to)).await).await;
                     let batch = pass_idle_partitions(&topic, &session, committer.manifest()).await;
@@ -220,7 +221,7 @@ impl Keeper {
             let has_files = batch
                 .as_ref()
                 .is_some_and(|batch| batch.paths().next().is_some());
-            if committer.commit(batch).await? == Outcome::Stale {
+            if committer.commit(batch).await? == CommitOutcome::Stale {
                 return Ok(Next::Restart);
             }
             if has_files {
@@ -228,7 +229,7 @@ impl Keeper {
             }
         };
         session.stop().await;
-        if committer.commit(session.roll().await?).await? == Outcome::Stale {
+        if committer.commit(session.roll().await?).await? == CommitOutcome::Stale {
             return Ok(Next::Restart);
         }
         match ending {
@@ -250,7 +251,7 @@ impl Keeper {
     /// Each new session opens the topic again, which finds a gap of retention or a re-created topic.
     async fn judge_failed_read(
         &mut self,
-        committer: &mut Committer,
+        committer: &mut TopicCommitter,
         partition: i32,
         offset: i64,
         notice: Notice,
@@ -296,7 +297,7 @@ impl Keeper {
             );
             return Ok(again);
         };
-        committer.note_truncation(partition, at).await?;
+        committer.record_truncation(partition, at).await?;
         self.failed_reads.remove(&partition);
         Ok(Next::Restart)
     }
@@ -304,7 +305,7 @@ impl Keeper {
     /// Returns when it is worth opening the topic again.
     async fn rest(&mut self, cause: Cause) {
         let topic = self.topic.clone();
-        let place = |manifest: &Manifest| {
+        let place = |manifest: &LakeManifest| {
             (
                 manifest.epoch,
                 self.owned
@@ -317,7 +318,7 @@ impl Keeper {
         let look = async || {
             pipeline
                 .lake
-                .peek(&pipeline.log_name(&topic.name))
+                .read_manifest(&pipeline.log_name(&topic.name))
                 .await
                 .ok()
                 .flatten()
@@ -357,8 +358,8 @@ impl Keeper {
 async fn pass_idle_partitions(
     topic: &Topic,
     session: &Session,
-    manifest: &Manifest,
-) -> Option<Batch> {
+    manifest: &LakeManifest,
+) -> Option<LakeBatch> {
     let idle = session
         .survey(|cursor| (cursor.is_at_end && cursor.span.from == cursor.span.to).then_some(()))
         .await;
@@ -368,7 +369,7 @@ async fn pass_idle_partitions(
         idle.into_keys().collect(),
         manifest,
     );
-    timeout(KAFKA_PATIENCE, batch).await.ok()?
+    timeout(KAFKA_TIMEOUT, batch).await.ok()?
 }
 
 async fn next_order(orders: &mut mpsc::UnboundedReceiver<Order>) -> Order {

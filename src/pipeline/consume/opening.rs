@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::pause::Pause;
-use crate::commit::{Log, Manifest};
+use crate::lake::{LakeLog, LakeManifest};
 use crate::pipeline::Pipeline;
 use crate::source::kafka::{Point, by_topic};
 use crate::telemetry::Cause;
 
 pub struct Opened {
-    pub log: Log,
+    pub log: LakeLog,
     /// The first offset that Kafka has of each partition, apart from those that are offline.
     pub earliest: BTreeMap<i32, i64>,
 }
@@ -25,13 +25,13 @@ pub async fn open(
     let mut partitions = cluster.partitions(topic).await?;
     partitions.extend(owned);
     let topic_id = cluster.topic_id(topic).await?;
-    let mut log = match lake.log(&name).await? {
+    let mut log = match lake.open_log(&name).await? {
         Some(log) => log,
         None => match group_place(pipeline, topic, &partitions).await? {
-            None if !had_log => lake.create_log(&name, topic_id.clone()).await?,
+            None if !had_log => lake.open_or_create_log(&name, topic_id.clone()).await?,
             // Another member may have just started the log, and told the group.
             place => lake
-                .log(&name)
+                .open_log(&name)
                 .await?
                 .ok_or_else(|| lost_log(pipeline, topic, place))?,
         },
@@ -43,7 +43,7 @@ pub async fn open(
         .available_offsets(&by_topic(topic, &partitions), Point::Earliest)
         .await?
         .take(topic);
-    let complete = |manifest: &mut Manifest| {
+    let complete = |manifest: &mut LakeManifest| {
         // The brokers may have given no id when the log was started.
         let takes_id = manifest.topic_id.is_none() && topic_id.is_some();
         manifest.topic_id = manifest.topic_id.take().or_else(|| topic_id.clone());
@@ -101,7 +101,7 @@ pub async fn verify(
     pipeline: &Pipeline,
     topic: &str,
     partitions: &BTreeSet<i32>,
-    manifest: &Manifest,
+    manifest: &LakeManifest,
 ) -> anyhow::Result<()> {
     if let Some(pause) = recreated(pipeline, topic, manifest).await? {
         return Err(pause.into());
@@ -136,7 +136,7 @@ fn verify_resumable(
     pipeline: &Pipeline,
     topic: &str,
     partitions: &BTreeSet<i32>,
-    manifest: &Manifest,
+    manifest: &LakeManifest,
     earliest: &BTreeMap<i32, i64>,
 ) -> Result<(), Pause> {
     for &partition in partitions {
@@ -166,7 +166,7 @@ fn verify_resumable(
 pub fn truncated(
     pipeline: &Pipeline,
     topic: &str,
-    manifest: &Manifest,
+    manifest: &LakeManifest,
     partition: i32,
     at: i64,
 ) -> Pause {
@@ -183,7 +183,7 @@ pub fn truncated(
 pub async fn recreated(
     pipeline: &Pipeline,
     topic: &str,
-    manifest: &Manifest,
+    manifest: &LakeManifest,
 ) -> anyhow::Result<Option<Pause>> {
     if manifest.topic_id.is_none() {
         return Ok(None);
@@ -199,7 +199,7 @@ pub async fn recreated(
 fn recreated_as(
     pipeline: &Pipeline,
     topic: &str,
-    manifest: &Manifest,
+    manifest: &LakeManifest,
     id: Option<&str>,
 ) -> Option<Pause> {
     let (old, new) = manifest

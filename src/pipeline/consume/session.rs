@@ -11,8 +11,8 @@ use super::desk::{Cursor, Desk};
 use super::lane::{Ending, Lane};
 use super::pause::Pause;
 use super::topic::Topic;
-use crate::commit::{Batch, Manifest, Partition, Span};
 use crate::error::Error;
+use crate::lake::{LakeBatch, LakeManifest, SourcePartition, Span};
 use crate::telemetry::Cause;
 
 const FULL: u64 = 1 << 20;
@@ -61,7 +61,7 @@ impl Session {
     pub fn start(
         topic: &Arc<Topic>,
         partitions: &BTreeSet<i32>,
-        manifest: &Manifest,
+        manifest: &LakeManifest,
         earliest: &BTreeMap<i32, i64>,
     ) -> Self {
         let shared = &topic.shared;
@@ -163,7 +163,7 @@ impl Session {
     }
 
     /// Closes the open batch, if it covers any offset. The lanes go on with the next one.
-    pub async fn roll(&mut self) -> Result<Option<Batch>, Pause> {
+    pub async fn roll(&mut self) -> Result<Option<LakeBatch>, Pause> {
         let (mut joined, mut spans) = (self.topic.tables.open_batch(), BTreeMap::new());
         let mut desks = futures::future::join_all(self.desks.iter().map(|desk| desk.lock())).await;
         if desks.iter().any(|desk| desk.is_busy) {
@@ -180,7 +180,7 @@ impl Session {
             (desk.fullness, desk.logged) = (0, 0);
             for (&partition, Cursor { span, .. }) in &mut desk.cursors {
                 if span.to > span.from {
-                    spans.insert(Partition::from(partition), span.clone());
+                    spans.insert(SourcePartition::from(partition), span.clone());
                     span.from = span.to;
                     (span.watermark, span.connector) = (None, None);
                 }
@@ -199,7 +199,7 @@ impl Session {
     }
 
     /// Whether the open batch still starts where the log stands.
-    pub async fn follows(&self, manifest: &Manifest) -> bool {
+    pub async fn follows(&self, manifest: &LakeManifest) -> bool {
         let starts = self.survey(|cursor| Some(cursor.span.from)).await;
         self.epoch == manifest.epoch
             && starts

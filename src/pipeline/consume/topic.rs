@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::pause::Attempts;
 use super::{Shared, Stream};
-use crate::lake::Tables;
+use crate::lake::TableRegistry;
 use crate::normalize::{Reason, Skipped};
 use crate::pipeline::{Needs, StreamSettings};
 use crate::table::Table;
@@ -33,7 +33,7 @@ pub struct Topic {
     /// The stream's place among the pipeline's.
     pub stream: usize,
     pub needs: Needs,
-    pub tables: Tables,
+    pub tables: TableRegistry,
     pub meters: TopicMeters,
     /// Over the topic's task. That task locks each lane's desk at every pass, so a lane that is stuck stops it too.
     pub watch: Watch,

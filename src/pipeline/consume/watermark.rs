@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::Shared;
-use crate::commit::{Batch, Manifest, Span};
+use crate::lake::{LakeBatch, LakeManifest, Span};
 use crate::source::kafka::{Point, by_topic};
 
 /// No day or hour of any time zone ends between two of these, so smaller steps are not worth a commit.
@@ -17,8 +17,8 @@ pub async fn for_idle_partitions(
     shared: &Shared,
     topic: &str,
     partitions: Vec<i32>,
-    manifest: &Manifest,
-) -> Option<Batch> {
+    manifest: &LakeManifest,
+) -> Option<LakeBatch> {
     let pipeline = &shared.pipeline;
     let idle_after = pipeline.streams[pipeline.stream_of(topic)?].idle_after;
     let idle_limit = idle_after
@@ -60,5 +60,5 @@ pub async fn for_idle_partitions(
     let spans: BTreeMap<_, _> = spans
         .map(|(partition, span)| (partition.into(), span))
         .collect();
-    (!spans.is_empty()).then(|| Batch::new(manifest.epoch, spans))
+    (!spans.is_empty()).then(|| LakeBatch::new(manifest.epoch, spans))
 }

@@ -10,11 +10,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::landing::{ANOTHER_RUN, Held, Landing};
+use super::blocking_writer::{ANOTHER_RUN, BlockingLakeWriter, PendingRows};
 use super::{Engine, Inputs, NOT_A_TABLE, Setup, Sink, Tally, counted};
-use crate::commit::{Log, Outcome, Partition, Span};
+use crate::commit::CommitOutcome;
 use crate::error::ErrorKind;
-use crate::lake::{DeadLetter, Lake, LogName, Tables};
+use crate::lake::{DeadLetter, Lake, LakeLog, LogName, SourcePartition, Span, TableRegistry};
 use crate::normalize::{InputKind, Message, Rejection, Rows};
 
 /// A file that starts with this many rejections is given up.
@@ -34,23 +34,23 @@ struct Cursor {
 struct Loaded {
     /// While the log is in this epoch, it refuses any input that has landed since.
     epoch: u64,
-    offsets: BTreeMap<Partition, i64>,
+    offsets: BTreeMap<SourcePartition, i64>,
 }
 
 struct Load {
     /// The partition of each input.
-    files: Vec<Partition>,
-    tables: Tables,
+    files: Vec<SourcePartition>,
+    tables: TableRegistry,
     /// Rows stamped with this time, the present, would overrule the table's changes.
     refused_time: Option<i64>,
     state: Mutex<State>,
 }
 
 struct State {
-    landing: Landing,
+    writer: BlockingLakeWriter,
     loaded: Loaded,
     /// The files that are whole in the open batch.
-    spans: BTreeMap<Partition, Span>,
+    spans: BTreeMap<SourcePartition, Span>,
     cursor: Cursor,
     /// The current file's dead letters until its first row. A file that gives no row was likely read with the wrong settings, so it
     /// leaves no trace and can be loaded again.
@@ -100,8 +100,8 @@ pub fn load(
     }
 
     let is_extract = matches!(setup.stream.input, InputKind::Records | InputKind::OData);
-    let record = runtime.block_on(lake.describe(table))?;
-    let has_changes = record.is_some_and(|record| !record.feeds.is_empty()) || cursor.changes;
+    let record = runtime.block_on(lake.table_record(table))?;
+    let has_changes = record.is_some_and(|record| !record.sources.is_empty()) || cursor.changes;
     cursor.changes |= !is_extract && as_of.is_none();
     load.files = files;
     load.refused_time = (is_extract && has_changes && as_of.is_none() && setup.normalizing.meta)
@@ -138,9 +138,9 @@ pub fn truncate(setup: &Setup, lake: &Lake, time: i64) -> anyhow::Result<()> {
 }
 
 impl Load {
-    fn open(setup: &Setup, lake: &Lake, tables: Tables) -> anyhow::Result<Self> {
+    fn open(setup: &Setup, lake: &Lake, tables: TableRegistry) -> anyhow::Result<Self> {
         let runtime = &setup.runtime;
-        let log = runtime.block_on(lake.create_log(
+        let log = runtime.block_on(lake.open_or_create_log(
             &LogName::Load {
                 table: &setup.table()?,
             },
@@ -150,7 +150,7 @@ impl Load {
             Option::deserialize(&log.manifest().cursor).context("the load log is damaged")?;
         let state = State {
             loaded: runtime.block_on(Loaded::read(&log))?,
-            landing: Landing::new(log, tables.clone(), setup.stream.roll, runtime),
+            writer: BlockingLakeWriter::new(log, tables.clone(), setup.stream.roll, runtime),
             spans: BTreeMap::new(),
             cursor: cursor.unwrap_or_default(),
             held_letters: Some(Vec::new()),
@@ -187,21 +187,21 @@ fn hasher(kind: &str, as_of: Option<i64>) -> blake3::Hasher {
     hasher
 }
 
-fn partition(hasher: &blake3::Hasher) -> Partition {
+fn partition(hasher: &blake3::Hasher) -> SourcePartition {
     let mut bytes = [0; 8];
     hasher.finalize_xof().fill(&mut bytes);
     i64::from_le_bytes(bytes) & i64::MAX
 }
 
 impl Loaded {
-    async fn read(log: &Log) -> crate::error::Result<Self> {
+    async fn read(log: &LakeLog) -> crate::error::Result<Self> {
         Ok(Self {
             epoch: log.manifest().epoch,
             offsets: log.all_offsets().await?,
         })
     }
 
-    fn offset(&self, input: Partition) -> i64 {
+    fn offset(&self, input: SourcePartition) -> i64 {
         self.offsets.get(&input).copied().unwrap_or(0)
     }
 }
@@ -222,7 +222,7 @@ impl State {
     fn finish(&mut self) -> anyhow::Result<()> {
         self.commit(false)?;
         // There may have been nothing left to commit.
-        self.landing.with_log(async |log| {
+        self.writer.with_log(async |log| {
             log.amend(|manifest| std::mem::take(&mut manifest.is_partial))
                 .await
                 .map(drop)
@@ -234,7 +234,7 @@ impl State {
             return Ok(());
         }
         let mut batch = self
-            .landing
+            .writer
             .seal(self.loaded.epoch, std::mem::take(&mut self.spans))?;
         batch.cursor = Some(serde_json::to_value(&self.cursor)?);
         batch.merge_cursors = Cursor::merge;
@@ -247,15 +247,15 @@ impl State {
                     .all(|&input| self.loaded.offset(input) == 0),
                 ANOTHER_RUN
             );
-            if self.landing.commit(&mut batch)? == Outcome::Committed {
+            if self.writer.commit(&mut batch)? == CommitOutcome::Committed {
                 break;
             }
             // Perhaps another load has only archived the log, and none of these inputs has landed.
-            self.loaded = self.landing.with_log(async |log| Loaded::read(log).await)?;
+            self.loaded = self.writer.with_log(async |log| Loaded::read(log).await)?;
             batch = batch.in_epoch(self.loaded.epoch);
         }
         let loaded = &mut self.loaded;
-        self.landing.with_log(async |log| {
+        self.writer.with_log(async |log| {
             log.archive_if_due().await?;
             if log.manifest().epoch != loaded.epoch {
                 *loaded = Loaded::read(log).await?;
@@ -266,9 +266,9 @@ impl State {
 }
 
 impl Sink for Load {
-    type Share = Held;
+    type Share = PendingRows;
 
-    fn add(&self, share: &mut Held, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
+    fn add(&self, share: &mut PendingRows, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
         if self
             .refused_time
             .is_some_and(|now| rows.iter().any(|row| row.time == now))
@@ -281,11 +281,17 @@ impl Sink for Load {
         share.add(&self.tables, rows)
     }
 
-    fn reject(&self, share: &mut Held, message: &Message<'_>, place: &str, rejection: &Rejection) {
+    fn reject(
+        &self,
+        share: &mut PendingRows,
+        message: &Message<'_>,
+        place: &str,
+        rejection: &Rejection,
+    ) {
         share.reject(message, place, rejection);
     }
 
-    fn accept(&self, share: Held) -> anyhow::Result<()> {
+    fn accept(&self, share: PendingRows) -> anyhow::Result<()> {
         let mut state = self.state.lock();
         if let Some(held) = state
             .held_letters
@@ -301,9 +307,9 @@ impl Sink for Load {
             return Ok(());
         }
         let held = state.held_letters.take().unwrap_or_default();
-        state.landing.reject(&held)?;
-        state.landing.reject(&share.letters)?;
-        share.rows().try_for_each(|row| state.landing.append(row))
+        state.writer.reject(&held)?;
+        state.writer.reject(&share.letters)?;
+        share.rows().try_for_each(|row| state.writer.append(row))
     }
 
     fn end_input(&self, index: usize, tally: &Tally, next_message: i64) -> anyhow::Result<()> {
@@ -314,7 +320,7 @@ impl Sink for Load {
                 .spans
                 .insert(self.files[index], Span::new(0, 1 + tally.rejected as i64));
         }
-        if state.landing.is_due() {
+        if state.writer.is_due() {
             state.commit(true)
         } else {
             Ok(())

@@ -1,8 +1,8 @@
 //! Files and OData pages through the normalizer, into a stream, a file or a lake.
 
+pub(super) mod blocking_writer;
 mod engine;
 mod inputs;
-pub(super) mod landing;
 mod lines;
 pub(super) mod load;
 mod output;
@@ -85,7 +85,7 @@ impl Setup {
             .ok_or_else(|| ErrorKind::Usage.because("--table must be a name, not a template"))
     }
 
-    pub(super) fn engine_in(&self, lake: &Lake) -> anyhow::Result<(Engine, lake::Tables)> {
+    pub(super) fn engine_in(&self, lake: &Lake) -> anyhow::Result<(Engine, lake::TableRegistry)> {
         let needs = Needs::in_lake(self.registry.clone(), lake, &self.stream, None);
         let tables = needs.tables().cloned().context("the lake has no tables")?;
         Ok((self.engine_with(needs)?, tables))

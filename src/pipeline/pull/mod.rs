@@ -19,11 +19,11 @@ use reqwest::StatusCode;
 use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::convert::landing::{ANOTHER_RUN, Landing};
+use super::convert::blocking_writer::{ANOTHER_RUN, BlockingLakeWriter};
 use super::convert::{Engine, Input, Inputs, Setup, Tally, counted};
-use crate::commit::{Outcome, Span};
+use crate::commit::CommitOutcome;
 use crate::error::ErrorKind;
-use crate::lake::{Lake, LogName};
+use crate::lake::{Lake, LogName, Span};
 use crate::normalize::limits::MESSAGE_BYTES;
 use crate::source::files::Splitter;
 use crate::source::http::{Access, Address};
@@ -92,7 +92,7 @@ impl Puller<'_> {
             table: &self.table,
             source: &self.plan.identity,
         };
-        let log = runtime.block_on(self.lake.create_log(&name, None))?;
+        let log = runtime.block_on(self.lake.open_or_create_log(&name, None))?;
         let (epoch, mut commits) = (log.manifest().epoch, log.manifest().next(0));
         let mut cursor = start.map_or_else(|| Cursor::read(&log.manifest().cursor), Ok)?;
         let query = self.plan.query.clone();
@@ -114,7 +114,7 @@ impl Puller<'_> {
         let roll = self.setup.stream.roll;
         let marks = self.plan.marks(cursor.mark.clone(), pass.mark.take());
         let pages = Pages::new(
-            Landing::new(log, tables.clone(), roll, &runtime),
+            BlockingLakeWriter::new(log, tables.clone(), roll, &runtime),
             tables,
             marks,
             self.plan.order.clone(),
@@ -122,13 +122,13 @@ impl Puller<'_> {
         let mut commit = |cursor: Cursor| {
             let cursor = cursor.with_links(|link| query.conceal(link));
             commits += 1;
-            pages.landing(|landing| {
+            pages.writer(|writer| {
                 let mut batch =
-                    landing.seal(epoch, [(0, Span::new(commits - 1, commits))].into())?;
+                    writer.seal(epoch, [(0, Span::new(commits - 1, commits))].into())?;
                 batch.is_partial = Some(cursor.unfinished.is_some());
                 batch.cursor = Some(cursor.stored());
                 ensure!(
-                    landing.commit(&mut batch)? == Outcome::Committed,
+                    writer.commit(&mut batch)? == CommitOutcome::Committed,
                     ANOTHER_RUN
                 );
                 Ok(())
@@ -157,7 +157,7 @@ impl Puller<'_> {
             {
                 break page.delta;
             }
-            if pages.landing(|landing| landing.is_due()) {
+            if pages.writer(|writer| writer.is_due()) {
                 commit(Cursor {
                     unfinished: Some(Pass {
                         mark: pages.mark(),

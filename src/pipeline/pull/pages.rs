@@ -11,11 +11,11 @@ use super::cursor::Pass;
 use super::mark::{Mark, Marks, comparison};
 use super::order::SortProperty;
 use crate::avro::binary::Reader;
-use crate::lake::Tables;
+use crate::lake::TableRegistry;
 use crate::lake::format::{JsonPrinter, JsonStyle};
 use crate::normalize::{EncodedRow, Message, Rejection, Rows};
 use crate::pipeline::convert::Sink;
-use crate::pipeline::convert::landing::{Held, Landing};
+use crate::pipeline::convert::blocking_writer::{BlockingLakeWriter, PendingRows};
 use crate::source::odata::expansion;
 use crate::table::Table;
 
@@ -40,7 +40,7 @@ pub struct Page {
 }
 
 pub struct Pages {
-    tables: Tables,
+    tables: TableRegistry,
     state: Mutex<State>,
 }
 
@@ -53,7 +53,7 @@ pub struct PageSink<'a, F> {
 }
 
 struct State {
-    landing: Landing,
+    writer: BlockingLakeWriter,
     marks: Option<Marks>,
     order: Vec<SortProperty>,
     printer: Option<(Arc<Table>, JsonPrinter)>,
@@ -65,14 +65,14 @@ struct State {
 
 impl Pages {
     pub fn new(
-        landing: Landing,
-        tables: Tables,
+        writer: BlockingLakeWriter,
+        tables: TableRegistry,
         marks: Option<Marks>,
         order: Vec<SortProperty>,
     ) -> Self {
         let page = Page::default();
         let state = State {
-            landing,
+            writer,
             marks,
             order,
             printer: None,
@@ -86,8 +86,8 @@ impl Pages {
         }
     }
 
-    pub fn landing<T>(&self, act: impl FnOnce(&mut Landing) -> T) -> T {
-        act(&mut self.state.lock().landing)
+    pub fn writer<T>(&self, act: impl FnOnce(&mut BlockingLakeWriter) -> T) -> T {
+        act(&mut self.state.lock().writer)
     }
 
     pub fn mark(&self) -> Option<Mark> {
@@ -130,42 +130,54 @@ impl Pages {
 }
 
 impl<F: Fn(&Url) -> anyhow::Result<(Vec<u8>, Url)> + Sync> Sink for PageSink<'_, F> {
-    type Share = Held;
+    type Share = PendingRows;
 
     fn complete(&self, message: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
         expansion::complete(message, self.url, &self.fetch)
     }
 
-    fn add(&self, share: &mut Held, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
+    fn add(&self, share: &mut PendingRows, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
         self.pages.add(share, rows)
     }
 
-    fn reject(&self, share: &mut Held, message: &Message<'_>, place: &str, rejection: &Rejection) {
+    fn reject(
+        &self,
+        share: &mut PendingRows,
+        message: &Message<'_>,
+        place: &str,
+        rejection: &Rejection,
+    ) {
         self.pages.reject(share, message, place, rejection);
     }
 
-    fn accept(&self, share: Held) -> anyhow::Result<()> {
+    fn accept(&self, share: PendingRows) -> anyhow::Result<()> {
         self.pages.accept(share)
     }
 }
 
 impl Sink for Pages {
-    type Share = Held;
+    type Share = PendingRows;
 
-    fn add(&self, share: &mut Held, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
+    fn add(&self, share: &mut PendingRows, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
         share.add(&self.tables, rows)
     }
 
-    fn reject(&self, share: &mut Held, message: &Message<'_>, place: &str, rejection: &Rejection) {
+    fn reject(
+        &self,
+        share: &mut PendingRows,
+        message: &Message<'_>,
+        place: &str,
+        rejection: &Rejection,
+    ) {
         share.reject(message, place, rejection);
     }
 
-    fn accept(&self, share: Held) -> anyhow::Result<()> {
+    fn accept(&self, share: PendingRows) -> anyhow::Result<()> {
         let mut state = self.state.lock();
-        state.landing.reject(&share.letters)?;
+        state.writer.reject(&share.letters)?;
         for row in share.rows() {
             if state.is_new(row)? {
-                state.landing.append(row)?;
+                state.writer.append(row)?;
             } else {
                 state.page.known_rows += 1;
             }

@@ -9,9 +9,12 @@ use std::time::Instant;
 use jiff::Timestamp;
 use tokio::runtime::Handle;
 
-use crate::commit::{Batch, Log, Outcome, Partition, Span};
+use crate::commit::CommitOutcome;
 use crate::error::{Retry, RetryPolicy};
-use crate::lake::{AppendError, Base64, DeadLetter, OpenBatch, Roll, Tables};
+use crate::lake::{
+    AppendError, Base64, DeadLetter, LakeBatch, LakeLog, OpenBatch, Roll, SourcePartition, Span,
+    TableRegistry,
+};
 use crate::normalize::{EncodedRow, Message, Rejection, Rows};
 use crate::table::Table;
 
@@ -19,9 +22,9 @@ pub const ANOTHER_RUN: &str =
     "another run has landed some of the same input meanwhile; repeat this one to land the rest";
 
 /// The rows of a log's next commit.
-pub struct Landing {
-    log: Log,
-    tables: Tables,
+pub struct BlockingLakeWriter {
+    log: LakeLog,
+    tables: TableRegistry,
     roll: Roll,
     batch: OpenBatch,
     opened: Instant,
@@ -40,8 +43,8 @@ pub struct Held {
     pub letters: Vec<DeadLetter<'static>>,
 }
 
-impl Landing {
-    pub fn new(log: Log, tables: Tables, roll: Roll, runtime: &Handle) -> Self {
+impl BlockingLakeWriter {
+    pub fn new(log: LakeLog, tables: TableRegistry, roll: Roll, runtime: &Handle) -> Self {
         let batch = open_batch(&tables, roll);
         Self {
             log,
@@ -69,13 +72,17 @@ impl Landing {
     }
 
     /// Takes all that was appended, as the outcome of `spans`.
-    pub fn seal(&mut self, epoch: u64, spans: BTreeMap<Partition, Span>) -> anyhow::Result<Batch> {
+    pub fn seal(
+        &mut self,
+        epoch: u64,
+        spans: BTreeMap<SourcePartition, Span>,
+    ) -> anyhow::Result<LakeBatch> {
         std::mem::replace(&mut self.batch, open_batch(&self.tables, self.roll))
             .seal(epoch, spans)
             .map_err(anyhow::Error::from)
     }
 
-    pub fn commit(&mut self, batch: &mut Batch) -> anyhow::Result<Outcome> {
+    pub fn commit(&mut self, batch: &mut LakeBatch) -> anyhow::Result<CommitOutcome> {
         let outcome = self.with_log(async |log| log.commit(batch).await)?;
         self.opened = Instant::now();
         Ok(outcome)
@@ -84,7 +91,7 @@ impl Landing {
     /// Repeats `call` through a short outage.
     pub fn with_log<T>(
         &mut self,
-        mut call: impl AsyncFnMut(&mut Log) -> crate::error::Result<T>,
+        mut call: impl AsyncFnMut(&mut LakeLog) -> crate::error::Result<T>,
     ) -> anyhow::Result<T> {
         self.runtime.block_on(async {
             let mut retry = Retry::new(RetryPolicy::COMMAND);
@@ -99,12 +106,16 @@ impl Landing {
 }
 
 /// An input or a page is committed whole, however large, so its files must roll within the batch.
-fn open_batch(tables: &Tables, roll: Roll) -> OpenBatch {
+fn open_batch(tables: &TableRegistry, roll: Roll) -> OpenBatch {
     tables.open_batch().with_file_limit(roll.size.as_u64())
 }
 
 impl Held {
-    pub fn add(&mut self, tables: &Tables, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
+    pub fn add(
+        &mut self,
+        tables: &TableRegistry,
+        rows: &Rows,
+    ) -> anyhow::Result<Option<Rejection>> {
         match self
             .probe
             .get_or_insert_with(|| tables.open_batch())
