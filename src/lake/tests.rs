@@ -60,7 +60,7 @@ impl Fixture {
         )
     }
 
-    async fn log(&self, topic: &str) -> Log {
+    async fn open_log(&self, topic: &str) -> LakeLog {
         self.lake
             .open_or_create_log(
                 &LogName::Topic {
@@ -156,7 +156,7 @@ impl Writer {
         }
     }
 
-    async fn commit(&mut self, log: &mut Log, watermark: Option<i64>) -> CommitTotals {
+    async fn commit(&mut self, log: &mut LakeLog, watermark: Option<i64>) -> CommitTotals {
         let from = log.manifest().next(0);
         let spans = BTreeMap::from([(
             0,
@@ -461,7 +461,7 @@ async fn a_marker_waits_for_every_topic_and_for_a_repeated_hour() {
     );
     let (mut log_a, mut log_b) = (lake.open_log("a").await, lake.open_log("b").await);
     let start = millis("2024-10-27T02:00+02:00");
-    let is_marked = async |log: &mut Log| {
+    let is_marked = async |log: &mut LakeLog| {
         // As a new process would, which remembers no watermark.
         Lake {
             watermarks: Arc::default(),
@@ -576,7 +576,7 @@ fn the_first_format_opens_and_a_later_one_is_refused() {
     let first = r#"{"version":1,"seq":7,"epoch":1,"committed_at":"2024-03-01T10:15:30Z","topic_id":"id",
         "partitions":{"-3":{"start":2,"next":9,"watermark":5,"deleted_key":18446744073709551615,"table":"t"}},
         "totals":{"rows":7},"unmarked":{"t/dt=2024-03-01":9},"batch":{"directory":"d","files":{"a":"t/a.avro"}}}"#;
-    let manifest: Manifest = stored::parse(first.as_bytes(), 1, &"here").unwrap();
+    let manifest: LakeManifest = stored::parse(first.as_bytes(), 1, &"here").unwrap();
     assert_eq!(
         (
             manifest.next(-3),
@@ -584,6 +584,6 @@ fn the_first_format_opens_and_a_later_one_is_refused() {
         ),
         (9, Some(u64::MAX))
     );
-    let later = stored::parse::<Manifest>(br#"{"version":2}"#, 1, &"here").unwrap_err();
+    let later = stored::parse::<LakeManifest>(br#"{"version":2}"#, 1, &"here").unwrap_err();
     assert!(later.to_string().contains("upgrade lakefeed"));
 }

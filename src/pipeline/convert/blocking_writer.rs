@@ -33,7 +33,7 @@ pub struct BlockingLakeWriter {
 
 /// One chunk's rows and dead letters, held until it is their turn.
 #[derive(Default)]
-pub struct Held {
+pub struct PendingRows {
     bytes: Vec<u8>,
     tables: Vec<Arc<Table>>,
     /// Each row's place in `tables` and in `bytes`, and its time.
@@ -110,7 +110,7 @@ fn open_batch(tables: &TableRegistry, roll: Roll) -> OpenBatch {
     tables.open_batch().with_file_limit(roll.size.as_u64())
 }
 
-impl Held {
+impl PendingRows {
     pub fn add(
         &mut self,
         tables: &TableRegistry,
