@@ -1,7 +1,7 @@
 //! A column's SQL type as an engine reads it from the files, and the conversion that gives it its true type.
 
 use super::{Dialect, sql};
-use crate::lake::format::{Encoding, Format, JsonStyle};
+use crate::lake::format::{FileFormat, FormatKind, JsonStyle};
 use crate::table::{Field, Type, Unit};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ impl Column {
         }
     }
 
-    pub fn all(fields: &[Field], encoding: Encoding, dialect: Dialect) -> Vec<Self> {
+    pub fn all(fields: &[Field], encoding: FileFormat, dialect: Dialect) -> Vec<Self> {
         fields
             .iter()
             .map(|field| Self {
@@ -58,8 +58,8 @@ impl Column {
 }
 
 impl SqlType {
-    fn of(ty: &Type, encoding: Encoding, dialect: Dialect) -> Self {
-        let avro = encoding.format == Format::Avro;
+    fn of(ty: &Type, encoding: FileFormat, dialect: Dialect) -> Self {
+        let avro = encoding.format == FormatKind::Avro;
         let standard = !avro && encoding.json_style == JsonStyle::Standard;
         let plain = |name: &str| Self::Plain(name.to_owned());
         let inner = |ty| Box::new(Self::of(ty, encoding, dialect));

@@ -3,7 +3,7 @@
 use super::definition::{Definition, JSON_SERDE, OWNER_PROPERTY, partition_values};
 use super::{Dialect, sql};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lake::format::Format;
+use crate::lake::format::FormatKind;
 use crate::lake::{DEFAULT_PARTITION, Lake};
 
 const PARTITIONS_PER_STATEMENT: usize = 500;
@@ -93,11 +93,11 @@ fn create_table(name: &str, table: &Definition, dialect: Dialect) -> String {
         format!("PARTITIONED BY ({keys})\n")
     };
     let storage = match (table.format, dialect) {
-        (Format::Avro, _) => format!("{partitioned}STORED AS AVRO\n"),
-        (Format::Json, Dialect::Hive) => {
+        (FormatKind::Avro, _) => format!("{partitioned}STORED AS AVRO\n"),
+        (FormatKind::Json, Dialect::Hive) => {
             format!("{partitioned}ROW FORMAT SERDE '{JSON_SERDE}'\nSTORED AS TEXTFILE\n")
         }
-        (Format::Json, Dialect::Spark) => format!("USING json\n{partitioned}"),
+        (FormatKind::Json, Dialect::Spark) => format!("USING json\n{partitioned}"),
     };
     format!(
         "CREATE EXTERNAL TABLE IF NOT EXISTS {name} (\n  {})\n{storage}LOCATION {}\nTBLPROPERTIES (\n  {})",

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use super::columns::{Column, SqlType};
 use super::{Dialect, current, sql, typed};
 use crate::error::{Error, Result};
-use crate::lake::format::Format;
+use crate::lake::format::FormatKind;
 use crate::lake::{DEAD_LETTERS, Lake, TableRecord, hashed_name};
 use crate::storage::{Location, found};
 use crate::table::{Audience, Meta, Schema, ShownSchema};
@@ -25,7 +25,7 @@ pub struct Definition {
     /// The table's name in the catalog.
     pub name: String,
     pub location: Location,
-    pub format: Format,
+    pub format: FormatKind,
     pub columns: Vec<Column>,
     pub partition_keys: Vec<String>,
     pub properties: BTreeMap<String, String>,
@@ -55,7 +55,7 @@ impl Definition {
             return Ok(Some(Self::new(
                 name,
                 location,
-                Format::Json,
+                FormatKind::Json,
                 dead_letter_columns(),
                 vec!["dt".into()],
             )));
@@ -81,7 +81,7 @@ impl Definition {
             layout.partition_by.keys(),
         );
 
-        if definition.format == Format::Avro {
+        if definition.format == FormatKind::Avro {
             // Hive reads this URL both as a URI and as a path, so nothing in it can be escaped.
             let url = lake.schema_file(name).url();
             let is_plain = url
@@ -143,12 +143,12 @@ impl Definition {
     fn new(
         name: &str,
         location: Location,
-        format: Format,
+        format: FormatKind,
         columns: Vec<Column>,
         partition_keys: Vec<String>,
     ) -> Self {
         let mut properties = BTreeMap::from([(OWNER_PROPERTY.to_owned(), location.url())]);
-        if format == Format::Json {
+        if format == FormatKind::Json {
             // Without these, Hive reads every time as null.
             let formats = ["", ".SSS"].map(|digits| format!("yyyy-MM-dd'T'HH:mm:ss{digits}'Z'"));
             properties.insert("timestamp.formats".into(), formats.join(","));

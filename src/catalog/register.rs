@@ -10,7 +10,7 @@ use super::columns::{Column, SqlType};
 use super::definition::{Definition, JSON_SERDE, OWNER_PROPERTY, View, partition_values};
 use super::metastore::Metastore;
 use super::thrift::{Fields, Value};
-use crate::lake::format::Format;
+use crate::lake::format::FormatKind;
 use crate::lake::hashed_name;
 
 /// A hash of what lakefeed last wrote, since a metastore gives columns back in its own spelling.
@@ -211,12 +211,12 @@ fn points_at(held: &Fields, location: &str) -> bool {
 
 fn new_table(definition: &Definition, dialect: Dialect) -> Fields {
     let [serde, input, output] = match (definition.format, dialect) {
-        (Format::Avro, _) => [
+        (FormatKind::Avro, _) => [
             "org.apache.hadoop.hive.serde2.avro.AvroSerDe",
             "org.apache.hadoop.hive.ql.io.avro.AvroContainerInputFormat",
             "org.apache.hadoop.hive.ql.io.avro.AvroContainerOutputFormat",
         ],
-        (Format::Json, _) => [
+        (FormatKind::Json, _) => [
             // Spark reads the files itself, but must be able to load the class.
             if dialect == Dialect::Hive {
                 JSON_SERDE
@@ -238,7 +238,7 @@ fn new_table(definition: &Definition, dialect: Dialect) -> Fields {
     // Without this, dropping the table would delete its files.
     properties.insert("EXTERNAL".into(), "TRUE".into());
     let mut serde_properties = BTreeMap::new();
-    if (definition.format, dialect) == (Format::Json, Dialect::Spark) {
+    if (definition.format, dialect) == (FormatKind::Json, Dialect::Spark) {
         properties.extend(spark_source(&definition.columns, &keys));
         serde_properties.insert("path".to_owned(), location.clone());
     }

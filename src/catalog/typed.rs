@@ -4,7 +4,7 @@
 use super::columns::{Column, SqlType, timestamp};
 use super::{Dialect, sql};
 use crate::avro::binary::Reader;
-use crate::lake::format::Encoding;
+use crate::lake::format::FileFormat;
 use crate::normalize::TextCoercer;
 use crate::table::{Basis, Field, Meta, ShownSchema, Slot, Type, Unit};
 
@@ -23,7 +23,7 @@ pub fn query(
     table: &str,
     shown: &ShownSchema,
     keys: &[String],
-    encoding: Encoding,
+    encoding: FileFormat,
     dialect: Dialect,
 ) -> (String, Vec<Column>) {
     let fields = shown.stored.fields();

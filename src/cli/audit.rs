@@ -3,7 +3,7 @@ use std::io::{self, Write};
 use super::args::{ConfigFile, Topics, parse_time};
 use super::grid;
 use super::report::Report;
-use crate::inspect::audit::{Ranges, audit};
+use crate::inspect::audit::{OffsetRanges, audit};
 use crate::inspect::pick_topics;
 
 const RANGES_SHOWN: usize = 20;
@@ -91,7 +91,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn list(out: &mut impl Write, topic: &str, what: &str, ranges: &Ranges) -> io::Result<()> {
+fn list(out: &mut impl Write, topic: &str, what: &str, ranges: &OffsetRanges) -> io::Result<()> {
     for (partition, ranges) in &ranges.0 {
         let shown = ranges
             .iter()

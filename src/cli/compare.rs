@@ -7,7 +7,7 @@ use anyhow::ensure;
 
 use super::report::Report;
 use crate::config::Config;
-use crate::inspect::compare::{Options, compare};
+use crate::inspect::compare::{CompareOptions, compare};
 use crate::pipeline::convert::Inputs;
 
 const EXAMPLES: &str = "\
@@ -54,7 +54,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let (a, b) = (find(args.a)?, find(args.b)?);
     let report = compare(
         [&a, &b],
-        &Options {
+        &CompareOptions {
             key: args.key,
             ignore: args.ignore,
             examples: args.examples,

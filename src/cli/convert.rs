@@ -8,9 +8,11 @@ use jiff::Timestamp;
 
 use super::batch::{StreamArgs, register};
 use crate::error::{ErrorKind, OrKind};
-use crate::lake::format::{Codec, Encoding, Format};
+use crate::lake::format::{Codec, FileFormat, FormatKind};
 use crate::normalize::InputKind;
-use crate::pipeline::convert::{Engine, Inputs, Lines, OutputFile, Sink, Tally, counted};
+use crate::pipeline::convert::{
+    ChunkSink, Converter, Inputs, LineOutput, OutputFile, RunStats, counted,
+};
 use crate::pipeline::{StreamSettings, convert};
 use crate::storage::Location;
 
@@ -64,7 +66,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         None
     };
     // A configured stream's format is that of its table, and says nothing about this output.
-    let agreed = |encoding: Encoding| {
+    let agreed = |encoding: FileFormat| {
         match (&config, setup.stream.format, setup.stream.codec) {
         (None, format, codec) if format.is_some_and(|set| set != encoding.format) || codec.is_some_and(|set| set != encoding.codec) => {
             Err(ErrorKind::Usage.because("`format` or `codec` does not go with this output; choose it with --out FILE.avro, FILE.json.gz and so on"))
@@ -72,7 +74,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         _ => Ok(encoding),
     }
     };
-    let tally = match (lake, args.out.as_deref()) {
+    let stats = match (lake, args.out.as_deref()) {
         (Some(lake), _) => {
             let loaded = convert::load(&setup, &lake, &mut inputs, args.complete);
             register(config.as_ref(), &lake, setup.table()?, runtime.handle());
@@ -84,27 +86,27 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
                 return Err(ErrorKind::Usage
                     .because(format_args!("--out {out} would replace one of the inputs")));
             }
-            let mut engine = setup.engine()?;
+            let mut converter = setup.converter()?;
             let file = OutputFile::create(target, agreed(file_encoding(out, &setup.stream)?)?)?;
             inputs.show_progress();
-            let tally = write(&mut engine, &inputs, &file, complete_at)?;
-            if !tally.is_all_rejected() {
-                file.finish(setup.table_without_rows(&engine), runtime.handle())?;
+            let stats = write(&mut converter, &inputs, &file, complete_at)?;
+            if !stats.is_all_rejected() {
+                file.finish(setup.table_without_rows(&converter), runtime.handle())?;
             }
-            tally
+            stats
         }
         (None, None) => {
             if !io::stdout().is_terminal() {
                 inputs.show_progress();
             }
-            let encoding = Encoding {
+            let encoding = FileFormat {
                 json_style: setup.stream.json_style.unwrap_or_default(),
-                ..Encoding::JSON
+                ..FileFormat::JSON
             };
             write(
-                &mut setup.engine()?,
+                &mut setup.converter()?,
                 &inputs,
-                &Lines::new(agreed(encoding)?, io::stdout()),
+                &LineOutput::new(agreed(encoding)?, io::stdout()),
                 complete_at,
             )?
         }
@@ -114,31 +116,31 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         ByteSize(inputs.bytes_read()),
     );
     tracing::info!(
-        "converted {files} ({size}) in {:.2} s: {tally}",
+        "converted {files} ({size}) in {:.2} s: {stats}",
         started.elapsed().as_secs_f64()
     );
-    tally.verdict()
+    stats.check_rejections()
 }
 
 fn write(
-    engine: &mut Engine,
+    converter: &mut Converter,
     inputs: &Inputs,
-    sink: &impl Sink,
+    sink: &impl ChunkSink,
     complete_at: Option<i64>,
-) -> anyhow::Result<Tally> {
-    let mut tally = engine.run(inputs, sink)?;
-    engine.warn_of_unmatched_columns();
-    match (complete_at, tally.rejected) {
+) -> anyhow::Result<RunStats> {
+    let mut stats = converter.run(inputs, sink)?;
+    converter.warn_of_unmatched_columns();
+    match (complete_at, stats.rejected) {
         (None, _) => {}
-        (Some(_), 0) if !tally.shows_a_table() => anyhow::bail!(convert::NOT_A_TABLE),
-        (Some(time), 0) => tally += engine.truncate(time, sink)?,
+        (Some(_), 0) if !stats.shows_a_table() => anyhow::bail!(convert::NOT_A_TABLE),
+        (Some(time), 0) => stats += converter.truncate(time, sink)?,
         (Some(_), _) => tracing::warn!("the extract had rejections, so it is not marked complete"),
     }
-    Ok(tally)
+    Ok(stats)
 }
 
 /// The name decides the format, and for JSON the codec.
-fn file_encoding(name: &str, stream: &StreamSettings) -> anyhow::Result<Encoding> {
+fn file_encoding(name: &str, stream: &StreamSettings) -> anyhow::Result<FileFormat> {
     let name = name.to_ascii_lowercase();
     let (stem, codec) = match name.rsplit_once('.') {
         Some((stem, "gz")) => (stem, Codec::Gzip),
@@ -146,17 +148,20 @@ fn file_encoding(name: &str, stream: &StreamSettings) -> anyhow::Result<Encoding
         _ => (name.as_str(), Codec::None),
     };
     let (format, codec) = match stem.rsplit_once('.') {
-        Some((_, "json" | "jsonl" | "ndjson")) => (Format::Json, Some(codec)),
+        Some((_, "json" | "jsonl" | "ndjson")) => (FormatKind::Json, Some(codec)),
         Some((_, "avro")) if codec == Codec::None => (
-            Format::Avro,
-            stream.codec.filter(|_| stream.format != Some(Format::Json)),
+            FormatKind::Avro,
+            stream
+                .codec
+                .filter(|_| stream.format != Some(FormatKind::Json)),
         ),
         _ => {
             return Err(ErrorKind::Usage
                 .because("the name after --out must end in .avro, .json, .json.gz or .json.zst"));
         }
     };
-    Encoding::new(format, codec, stream.json_style.unwrap_or_default()).or_kind(ErrorKind::Settings)
+    FileFormat::new(format, codec, stream.json_style.unwrap_or_default())
+        .or_kind(ErrorKind::Settings)
 }
 
 fn parse_time(text: &str) -> Result<Timestamp, &'static str> {

@@ -1,7 +1,7 @@
 //! `lakefeed odata2avro`
 
 use crate::error::{ErrorKind, OrKind};
-use crate::lake::format::Format;
+use crate::lake::format::FormatKind;
 use crate::normalize::InputKind;
 use crate::pipeline::convert;
 use crate::pipeline::convert::{Inputs, OutputFile, Setup};
@@ -46,17 +46,17 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         );
     }
 
-    let mut engine = setup.engine()?;
-    let file = OutputFile::create(data, setup.stream.encoding(Format::Avro)?)?;
+    let mut converter = setup.converter()?;
+    let file = OutputFile::create(data, setup.stream.file_format(FormatKind::Avro)?)?;
     inputs.show_progress();
-    let tally = engine.run(&inputs, &file)?;
-    engine.warn_of_unmatched_columns();
-    if tally.is_all_rejected() {
-        return tally.verdict();
+    let stats = converter.run(&inputs, &file)?;
+    converter.warn_of_unmatched_columns();
+    if stats.is_all_rejected() {
+        return stats.check_rejections();
     }
-    let table = file.finish(setup.table_without_rows(&engine), runtime.handle())?;
+    let table = file.finish(setup.table_without_rows(&converter), runtime.handle())?;
     let text = format!("{:#}\n", table.schema.to_avro(Audience::Reader));
     convert::write_file(&schema, text.as_bytes(), runtime.handle())?;
-    tracing::info!("converted {tally}");
-    tally.verdict()
+    tracing::info!("converted {stats}");
+    stats.check_rejections()
 }

@@ -121,13 +121,13 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let table = setup.table()?;
     let pulled = crate::pipeline::pull::pull(setup, &lake, &options);
     register(config.as_ref(), &lake, table, runtime.handle());
-    let tally = pulled?;
+    let stats = pulled?;
     tracing::info!(
-        "pulled {} in {:.2} s: {tally}",
+        "pulled {} in {:.2} s: {stats}",
         options.address,
         started.elapsed().as_secs_f64()
     );
-    tally.verdict()
+    stats.check_rejections()
 }
 
 fn parse_duration(text: &str) -> Result<Duration, &'static str> {

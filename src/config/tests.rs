@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::error::ErrorKind;
-use crate::lake::format::Format;
+use crate::lake::format::FormatKind;
 use crate::normalize::InputKind;
 
 const SHOP: &str = "name = 'shop'
@@ -158,7 +158,7 @@ fn set_goes_on_top_of_the_stream_that_feeds_the_table() {
         (parts.input, parts.format, parts.key),
         (
             InputKind::OData,
-            Some(Format::Json),
+            Some(FormatKind::Json),
             vec!["a".into(), "b".into()]
         )
     );

@@ -7,12 +7,12 @@ use std::ops::Range;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 
-pub use super::tally::Ranges;
-use super::tally::{Held, Tally};
+pub use super::tally::OffsetRanges;
+use super::tally::{Held, OffsetCounts};
 use crate::lake::{DeadLetter, LakeManifest, reader};
 use crate::normalize::{Message, instant_millis};
 use crate::pipeline::reread::{Rereader, find_truncations};
-use crate::pipeline::{Pipeline, Verdict, consume};
+use crate::pipeline::{MessageOutcome, Pipeline, consume};
 use crate::source::kafka::{Partitions, Point};
 use crate::storage::found;
 
@@ -23,11 +23,11 @@ pub struct TopicAudit {
     pub landed: u64,
     pub dead_letters: u64,
     pub without_rows: u64,
-    pub missing: Ranges,
-    pub doubled: Ranges,
+    pub missing: OffsetRanges,
+    pub doubled: OffsetRanges,
     /// Offsets that were left out, because a truncated log, or a deleted topic of the same name, has rows with the same
     /// ones.
-    pub ambiguous: Ranges,
+    pub ambiguous: OffsetRanges,
     /// Why the topic could not be audited.
     pub obstacle: Option<String>,
 }
@@ -52,7 +52,7 @@ enum Time {
 
 struct Subject {
     manifest: LakeManifest,
-    tally: Tally,
+    tally: OffsetCounts,
     obstacle: Option<String>,
 }
 
@@ -82,7 +82,7 @@ pub async fn audit(
             topic.clone(),
             Subject {
                 manifest: manifest.unwrap_or_default(),
-                tally: Tally::default(),
+                tally: OffsetCounts::default(),
                 obstacle,
             },
         ))
@@ -281,7 +281,7 @@ async fn compare(
         );
     }
     let mut previous = BTreeMap::new();
-    let mut visit = |message: &Message<'_>, verdict: Verdict<'_>| {
+    let mut visit = |message: &Message<'_>, verdict: MessageOutcome<'_>| {
         let (partition, offset) = (
             message.partition.unwrap_or_default(),
             message.offset.unwrap_or_default(),
@@ -290,8 +290,8 @@ async fn compare(
         let due = match verdict {
             // Whether a tombstone gave a row depends on the message before it, which Kafka may have dropped.
             _ if message.value.is_none() && !follows_its_neighbour && offset > 0 => 0,
-            Verdict::Rows(rows) => rows.iter().filter(|row| Some(row.time) >= since).count(),
-            Verdict::Rejected(_) | Verdict::Halt(_) => 1,
+            MessageOutcome::Rows(rows) => rows.iter().filter(|row| Some(row.time) >= since).count(),
+            MessageOutcome::Rejected(_) | MessageOutcome::Incompatible(_) => 1,
         };
         match *tally.at(partition, offset) {
             Held {

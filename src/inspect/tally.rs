@@ -16,13 +16,13 @@ pub struct Held {
 
 /// Pages, because compaction leaves offsets far apart.
 #[derive(Default)]
-pub struct Tally(HashMap<(i32, i64), Box<[Held; PAGE as usize]>>);
+pub struct OffsetCounts(HashMap<(i32, i64), Box<[Held; PAGE as usize]>>);
 
 /// Offsets by partition, with neighbours joined.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Ranges(pub BTreeMap<i32, Vec<Range<i64>>>);
+pub struct OffsetRanges(pub BTreeMap<i32, Vec<Range<i64>>>);
 
-impl Tally {
+impl OffsetCounts {
     pub fn at(&mut self, partition: i32, offset: i64) -> &mut Held {
         let page = self.0.entry((partition, offset.div_euclid(PAGE)));
         &mut page.or_insert_with(|| Box::new([Held::default(); PAGE as usize]))
@@ -41,7 +41,7 @@ impl Tally {
     }
 }
 
-impl Ranges {
+impl OffsetRanges {
     /// A partition's offsets must come in order.
     pub fn add(&mut self, partition: i32, offset: i64) {
         let ranges = self.0.entry(partition).or_default();

@@ -8,7 +8,7 @@ use apache_avro::types::Value;
 use bytesize::ByteSize;
 use serde_json::json;
 
-use super::format::Format;
+use super::format::FormatKind;
 use super::*;
 use crate::commit::CommitOutcome;
 use crate::error::ErrorKind;
@@ -241,7 +241,7 @@ async fn plain_json_rolls_near_its_size_though_it_waits_as_rows() {
     const SIZE: u64 = 12 << 20;
     let lake = Fixture::new();
     let layout = LayoutSettings {
-        format: Some(Format::Json),
+        format: Some(FormatKind::Json),
         ..Default::default()
     };
     let (mut writer, mut sent) = (Writer::new(&lake.lake.tables(None, layout)), Vec::new());
@@ -367,7 +367,7 @@ async fn settings_that_contradict_a_table_are_conflicts() {
     let as_json = lake.lake.tables(
         None,
         LayoutSettings {
-            format: Some(Format::Json),
+            format: Some(FormatKind::Json),
             ..Default::default()
         },
     );

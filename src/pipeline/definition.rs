@@ -58,7 +58,7 @@ impl Pipeline {
         }
     }
 
-    pub(super) fn spawn_follower(&self) -> Option<Follower> {
+    pub(super) fn spawn_metastore_sync(&self) -> Option<Follower> {
         self.hive.clone().map(|hive| {
             Follower::spawn(self.lake.clone(), hive, Scope::Pipeline(self.name.clone()))
         })
@@ -71,7 +71,7 @@ impl Pipeline {
 }
 
 /// Gives the metastore a while to catch up, before the process ends.
-pub(super) async fn drain(follower: Option<&Follower>, patience: Duration) {
+pub(super) async fn wait_for_metastore(follower: Option<&Follower>, patience: Duration) {
     if let Some(follower) = follower
         && !follower.drain(patience).await
     {

@@ -3,17 +3,17 @@
 pub mod consume;
 pub mod convert;
 mod definition;
-mod needs;
+mod driver;
 pub mod offsets;
 pub mod pull;
 pub mod replay;
 pub mod reread;
+mod resolver;
 pub mod retire;
 pub mod rules;
 mod stream;
-mod translator;
 
 pub use definition::Pipeline;
-pub use needs::Needs;
+pub use driver::{MessageOutcome, ResolvingNormalizer};
+pub use resolver::Resolver;
 pub use stream::StreamSettings;
-pub use translator::{Translator, Verdict};

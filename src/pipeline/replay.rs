@@ -13,12 +13,12 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Translator, Verdict};
+use super::{MessageOutcome, ResolvingNormalizer};
 use crate::catalog::Follower;
 use crate::commit::CommitOutcome;
 use crate::lake::{AppendError, Base64, DeadLetter, LakeLog, LogName, OpenBatch, Span, reader};
 use crate::normalize::{Message, Normalizer, PartitionMemory, Stamp};
-use crate::pipeline::{Needs, Pipeline, definition, rules};
+use crate::pipeline::{Pipeline, Resolver, definition, rules};
 
 const EXAMPLES: u64 = 10;
 
@@ -47,7 +47,7 @@ struct Replay<'a> {
 }
 
 struct TopicReplay {
-    translator: Translator,
+    translator: ResolvingNormalizer,
     /// Both are `None` in a dry run.
     log: Option<LakeLog>,
     open: Option<OpenBatch>,
@@ -73,7 +73,7 @@ pub async fn replay(
     let follower = if dry_run || files.is_empty() {
         None
     } else {
-        pipeline.spawn_follower()
+        pipeline.spawn_metastore_sync()
     };
     let mut replay = Replay {
         pipeline,
@@ -93,7 +93,7 @@ pub async fn replay(
             while pipeline.lake.mark(log).await? {}
         }
     }
-    definition::drain(replay.follower.as_ref(), Duration::from_secs(30)).await;
+    definition::wait_for_metastore(replay.follower.as_ref(), Duration::from_secs(30)).await;
     Ok(replay.summary)
 }
 
@@ -163,9 +163,9 @@ impl TopicReplay {
         let (stream, registry) = (&pipeline.streams[stream], pipeline.registry.clone());
         let normalizer = Normalizer::new(rules::prepare(stream, registry.as_deref()).await?);
         let needs = if dry_run {
-            Needs::rehearsing(registry, &pipeline.lake, &pipeline.name)
+            Resolver::read_only(registry, &pipeline.lake, &pipeline.name)
         } else {
-            Needs::in_lake(registry, &pipeline.lake, stream, Some(pipeline.feed(topic)))
+            Resolver::in_lake(registry, &pipeline.lake, stream, Some(pipeline.feed(topic)))
         };
         let name = LogName::Replay {
             pipeline: &pipeline.name,
@@ -200,7 +200,7 @@ impl TopicReplay {
             committed: decode(&replayed.cursor).context("the replay log in `_state` is damaged")?,
             rounds: replayed.next(0),
             open: needs.tables().map(|tables| tables.open_batch()),
-            translator: Translator {
+            translator: ResolvingNormalizer {
                 normalizer,
                 needs: Arc::new(needs),
             },
@@ -251,16 +251,16 @@ impl TopicReplay {
         if std::mem::replace(good_for, offset + 1) != offset {
             memory.deleted_key = None;
         }
-        let take = |verdict: Verdict<'_>| match verdict {
-            Verdict::Rows(rows) => {
+        let take = |verdict: MessageOutcome<'_>| match verdict {
+            MessageOutcome::Rows(rows) => {
                 match self.open.as_mut().map_or(Ok(()), |open| open.append(rows)) {
                     Ok(()) => Ok(Ok(rows.len())),
                     Err(AppendError::Reject(rejection)) => Ok(Err(rejection.to_string())),
                     Err(AppendError::Failed(error)) => Err(error.into()),
                 }
             }
-            Verdict::Rejected(rejection) => Ok(Err(rejection.to_string())),
-            Verdict::Halt(text) => Ok(Err(text)),
+            MessageOutcome::Rejected(rejection) => Ok(Err(rejection.to_string())),
+            MessageOutcome::Incompatible(text) => Ok(Err(text)),
         };
         self.translator.translate(message, memory, take).await?
     }

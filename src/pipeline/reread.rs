@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 
-use super::{Translator, Verdict};
+use super::{MessageOutcome, ResolvingNormalizer};
 use crate::error::{ErrorKind, Service};
 use crate::lake::LeaderEpoch;
 use crate::normalize::{Message, Normalizer, PartitionMemory, Rules};
-use crate::pipeline::{Needs, Pipeline, rules};
+use crate::pipeline::{Pipeline, Resolver, rules};
 use crate::source::kafka::{Fetcher, Notice, Start};
 
 const SILENCE: Duration = Duration::from_secs(30);
@@ -21,7 +21,7 @@ pub struct Rereader<'a> {
     pipeline: &'a Pipeline,
     fetcher: Fetcher,
     rules: Vec<Arc<Rules>>,
-    needs: Arc<Needs>,
+    needs: Arc<Resolver>,
 }
 
 /// Offsets of one partition, and what is known of the messages before them.
@@ -33,7 +33,7 @@ impl<'a> Rereader<'a> {
         for stream in &pipeline.streams {
             rules.push(rules::prepare(stream, pipeline.registry.as_deref()).await?);
         }
-        let needs = Arc::new(Needs::rehearsing(
+        let needs = Arc::new(Resolver::read_only(
             pipeline.registry.clone(),
             &pipeline.lake,
             &pipeline.name,
@@ -55,13 +55,13 @@ impl<'a> Rereader<'a> {
         &mut self,
         topic: &str,
         mut stretches: BTreeMap<i32, Stretch>,
-        mut visit: impl FnMut(&Message<'_>, Verdict<'_>) -> anyhow::Result<()>,
+        mut visit: impl FnMut(&Message<'_>, MessageOutcome<'_>) -> anyhow::Result<()>,
     ) -> anyhow::Result<Vec<String>> {
         let stream = self
             .pipeline
             .stream_of(topic)
             .with_context(|| format!("no stream reads {topic}"))?;
-        let mut translator = Translator {
+        let mut translator = ResolvingNormalizer {
             normalizer: Normalizer::new(self.rules[stream].clone()),
             needs: self.needs.clone(),
         };
@@ -84,8 +84,8 @@ impl<'a> Rereader<'a> {
         &mut self,
         topic: &str,
         stretches: &mut BTreeMap<i32, Stretch>,
-        translator: &mut Translator,
-        visit: &mut impl FnMut(&Message<'_>, Verdict<'_>) -> anyhow::Result<()>,
+        translator: &mut ResolvingNormalizer,
+        visit: &mut impl FnMut(&Message<'_>, MessageOutcome<'_>) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let (mut heard, mut trouble) = (Instant::now(), "no answer".to_owned());
         while !stretches.is_empty() {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use wildmatch::WildMatch;
 
 use crate::error::{ErrorKind, OrKind};
-use crate::lake::format::{Codec, Encoding, Format, JsonStyle};
+use crate::lake::format::{Codec, FileFormat, FormatKind, JsonStyle};
 use crate::lake::{LayoutSettings, Partitioning, Roll};
 use crate::lists::one_or_many;
 use crate::normalize;
@@ -24,7 +24,7 @@ pub struct StreamSettings {
     pub topics: Vec<String>,
     pub input: InputKind,
     pub table: Option<String>,
-    pub format: Option<Format>,
+    pub format: Option<FormatKind>,
     pub json_style: Option<JsonStyle>,
     pub codec: Option<Codec>,
     pub partition_by: Option<Partitioning>,
@@ -84,8 +84,8 @@ impl StreamSettings {
     }
 
     /// The encoding that the keys ask for, with `default` as the format if they name none.
-    pub fn encoding(&self, default: Format) -> anyhow::Result<Encoding> {
-        Encoding::new(
+    pub fn file_format(&self, default: FormatKind) -> anyhow::Result<FileFormat> {
+        FileFormat::new(
             self.format.unwrap_or(default),
             self.codec,
             self.json_style.unwrap_or_default(),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
-use lakefeed::lake::format::{Encoder, Encoding};
+use lakefeed::lake::format::{BlockEncoder, FileFormat};
 use lakefeed::normalize::*;
 use lakefeed::table::{Audience, Schema, Table};
 
@@ -255,14 +255,14 @@ impl Landed {
     }
 
     /// Writes a file for each version of the schema, and publishes the latest version.
-    pub fn write(&self, lake: &Path, encoding: Encoding) -> Result<()> {
+    pub fn write(&self, lake: &Path, encoding: FileFormat) -> Result<()> {
         let Some(table) = &self.table else {
             bail!("no table was made")
         };
         let directory = lake.join(&table.name).join("dt=2024-03-01");
         fs::create_dir_all(&directory)?;
         for (index, file) in self.files.iter().enumerate() {
-            let encoder = Encoder::new(encoding, &file.schema);
+            let encoder = BlockEncoder::new(encoding, &file.schema);
             let mut bytes = encoder.header().to_vec();
             encoder.encode_block(&file.rows, file.count, &mut bytes)?;
             fs::write(

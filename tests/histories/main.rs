@@ -12,9 +12,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use lakefeed::inspect::compare::{Options, compare};
+use lakefeed::inspect::compare::{CompareOptions, compare};
 use lakefeed::lake;
-use lakefeed::lake::format::Encoding;
+use lakefeed::lake::format::FileFormat;
 use lakefeed::lake::{Lake, LayoutSettings};
 use lakefeed::pipeline::convert::Inputs;
 use serde_json::{Value, json};
@@ -32,11 +32,11 @@ fn generate(producer: Producer, seed: u64) -> (History, Rng) {
     (source::history(producer, &mut rng), rng)
 }
 
-fn encoding(seed: u64) -> Encoding {
+fn encoding(seed: u64) -> FileFormat {
     if seed.is_multiple_of(2) {
-        Encoding::AVRO
+        FileFormat::AVRO
     } else {
-        Encoding::JSON
+        FileFormat::JSON
     }
 }
 
@@ -45,7 +45,7 @@ fn check(
     history: &mut History,
     rng: &mut Rng,
     place: (&Path, &str),
-    encoding: Encoding,
+    encoding: FileFormat,
     runtime: &Runtime,
 ) -> Result<Landed> {
     let (lake, name) = place;
@@ -66,7 +66,7 @@ fn check(
             runtime.handle(),
         )
     };
-    let options = Options {
+    let options = CompareOptions {
         key: vec!["id".into()],
         ignore: history.dropped.clone(),
         examples: 5,

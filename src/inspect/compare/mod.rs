@@ -16,7 +16,7 @@ use std::thread;
 use buckets::Buckets;
 use columns::Pair;
 use fold::{Cells, Current, Folder};
-pub use report::Report;
+pub use report::CompareReport;
 use side::Side;
 
 use crate::avro::binary::Reader;
@@ -27,7 +27,7 @@ use crate::table::{RowPlace, Table};
 /// A larger bucket is spread again before it is read.
 const BUCKET_BYTES: u64 = 32 << 20;
 
-pub struct Options {
+pub struct CompareOptions {
     pub key: Vec<String>,
     pub ignore: Vec<String>,
     /// How many examples to keep of each kind of difference.
@@ -37,10 +37,10 @@ pub struct Options {
 struct Comparison<'a> {
     folders: [Folder<'a>; 2],
     pairs: &'a [Pair],
-    report: Report,
+    report: CompareReport,
 }
 
-pub fn compare(inputs: [&Inputs; 2], options: &Options) -> anyhow::Result<Report> {
+pub fn compare(inputs: [&Inputs; 2], options: &CompareOptions) -> anyhow::Result<CompareReport> {
     let [mut a, mut b] = [
         Side::survey(inputs[0], None)?,
         Side::survey(inputs[1], None)?,
@@ -57,7 +57,7 @@ pub fn compare(inputs: [&Inputs; 2], options: &Options) -> anyhow::Result<Report
         ])
     })?;
     let pairs = columns::pair([&a.columns, &b.columns], &options.ignore);
-    let report = Report::new([&a, &b], &pairs, options);
+    let report = CompareReport::new([&a, &b], &pairs, options);
     let mut comparison = Comparison {
         folders: [Folder::new(&a)?, Folder::new(&b)?],
         pairs: &pairs,

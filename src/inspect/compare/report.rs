@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::columns::Pair;
 use super::fold::Current;
-use super::{Options, Side};
+use super::{CompareOptions, Side};
 use crate::avro::binary::Reader;
 use crate::pipeline::convert::counted;
 
@@ -13,7 +13,7 @@ const SIDES: [&str; 2] = ["A", "B"];
 /// A longer value is shown from shortly before where it differs.
 const SHOWN_CHARACTERS: usize = 60;
 
-pub struct Report {
+pub struct CompareReport {
     key: Vec<String>,
     examples: usize,
     sides: [Totals; 2],
@@ -40,8 +40,8 @@ struct Finding {
     examples: BTreeMap<Vec<u8>, String>,
 }
 
-impl Report {
-    pub(super) fn new(sides: [&Side; 2], pairs: &[Pair], options: &Options) -> Self {
+impl CompareReport {
+    pub(super) fn new(sides: [&Side; 2], pairs: &[Pair], options: &CompareOptions) -> Self {
         // An empty JSON file says nothing about columns.
         let have_columns = sides.iter().all(|side| side.has_avro || side.rows > 0);
         let differences = pairs
@@ -165,7 +165,7 @@ fn contrast(values: [&[u8]; 2]) -> String {
     format!(": {a} in A, {b} in B")
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for CompareReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (name, side) in SIDES.iter().zip(&self.sides) {
             let (rows, files) = (

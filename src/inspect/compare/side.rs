@@ -16,7 +16,7 @@ use crate::avro::container::{Container, MAGIC};
 use crate::error::ErrorKind;
 use crate::lake::format::{JsonPrinter, JsonStyle};
 use crate::normalize::limits;
-use crate::pipeline::convert::{Input, Inputs};
+use crate::pipeline::convert::{InputFile, Inputs};
 use crate::source::files;
 use crate::source::files::{Bytes, Chunk, Splitter};
 use crate::table::{Meta, Schema, ShownSchema, same_ignoring_case};
@@ -212,7 +212,7 @@ impl Side {
     }
 }
 
-fn open(inputs: &Inputs, input: &Input) -> anyhow::Result<Opened> {
+fn open(inputs: &Inputs, input: &InputFile) -> anyhow::Result<Opened> {
     let mut bytes = BufReader::new(files::decompressed(inputs.open(input)?)?);
     if !bytes.fill_buf()?.starts_with(MAGIC) {
         return Ok(Opened::Json(bytes));

@@ -33,7 +33,7 @@ pub enum EncodeError {
 
 /// Encodes the rows of one schema, for any number of files and threads.
 #[derive(Debug)]
-pub struct Encoder {
+pub struct BlockEncoder {
     codec: Codec,
     header: Vec<u8>,
     body: Body,
@@ -49,11 +49,11 @@ thread_local! {
     static LINES: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-impl Encoder {
-    pub fn new(encoding: Encoding, schema: &Schema) -> Self {
+impl BlockEncoder {
+    pub fn new(encoding: FileFormat, schema: &Schema) -> Self {
         let codec = encoding.codec;
         match encoding.format {
-            Format::Avro => {
+            FormatKind::Avro => {
                 let sync = uuid::Uuid::new_v4().into_bytes();
                 Self {
                     codec,
@@ -61,7 +61,7 @@ impl Encoder {
                     body: Body::Avro { sync },
                 }
             }
-            Format::Json => {
+            FormatKind::Json => {
                 let printer = JsonPrinter::new(&schema.record, encoding.json_style);
                 Self {
                     codec,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::{Body, Codec, Encoder, avro_header};
+use super::{BlockEncoder, Body, Codec, avro_header};
 use crate::avro::container::Container;
 use crate::table::{Field, Record, Schema, Upgrade};
 
@@ -32,7 +32,7 @@ pub struct PastVersion {
 
 impl FieldStore {
     /// For the blocks that `encoder` makes of rows of `schema`. `None` if they are JSON.
-    pub fn remember(&self, schema: &Schema, encoder: &Encoder) -> Option<PastVersion> {
+    pub fn remember(&self, schema: &Schema, encoder: &BlockEncoder) -> Option<PastVersion> {
         let Body::Avro { sync } = encoder.body else {
             return None;
         };

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Format {
+pub enum FormatKind {
     #[default]
     Avro,
     Json,
@@ -38,44 +38,44 @@ pub enum JsonStyle {
 
 /// A format with a codec that suits it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Encoding {
-    pub format: Format,
+pub struct FileFormat {
+    pub format: FormatKind,
     pub codec: Codec,
     pub json_style: JsonStyle,
 }
 
-impl Encoding {
+impl FileFormat {
     pub const AVRO: Self = Self {
-        format: Format::Avro,
+        format: FormatKind::Avro,
         codec: Codec::Snappy,
         json_style: JsonStyle::Standard,
     };
     pub const JSON: Self = Self {
-        format: Format::Json,
+        format: FormatKind::Json,
         codec: Codec::None,
         json_style: JsonStyle::Standard,
     };
 
     /// Without a codec, Avro takes snappy and JSON stays uncompressed.
     pub fn new(
-        format: Format,
+        format: FormatKind,
         codec: Option<Codec>,
         json_style: JsonStyle,
     ) -> anyhow::Result<Self> {
         match (format, codec) {
-            (Format::Avro, Some(Codec::Gzip)) => {
+            (FormatKind::Avro, Some(Codec::Gzip)) => {
                 anyhow::bail!(
                     "codec: Avro files take `snappy`, `deflate`, `zstd` or `none`, not `gzip`"
                 )
             }
-            (Format::Json, Some(codec @ (Codec::Snappy | Codec::Deflate))) => {
+            (FormatKind::Json, Some(codec @ (Codec::Snappy | Codec::Deflate))) => {
                 anyhow::bail!("codec: JSON files take `gzip`, `zstd` or `none`, not `{codec}`")
             }
-            (Format::Avro, _) => Ok(Self {
+            (FormatKind::Avro, _) => Ok(Self {
                 codec: codec.unwrap_or(Codec::Snappy),
                 ..Self::AVRO
             }),
-            (Format::Json, _) => Ok(Self {
+            (FormatKind::Json, _) => Ok(Self {
                 format,
                 codec: codec.unwrap_or(Codec::None),
                 json_style,
@@ -86,21 +86,21 @@ impl Encoding {
     /// How a file's name ends, with the dot.
     pub const fn extension(self) -> &'static str {
         match (self.format, self.codec) {
-            (Format::Avro, _) => ".avro",
-            (Format::Json, Codec::Gzip) => ".json.gz",
-            (Format::Json, Codec::Zstd) => ".json.zst",
-            (Format::Json, _) => ".json",
+            (FormatKind::Avro, _) => ".avro",
+            (FormatKind::Json, Codec::Gzip) => ".json.gz",
+            (FormatKind::Json, Codec::Zstd) => ".json.zst",
+            (FormatKind::Json, _) => ".json",
         }
     }
 }
 
-impl Default for Encoding {
+impl Default for FileFormat {
     fn default() -> Self {
         Self::AVRO
     }
 }
 
-impl fmt::Display for Format {
+impl fmt::Display for FormatKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Avro => "avro",

@@ -39,8 +39,8 @@ fn sized(bytes: &[u8]) -> Vec<u8> {
     out
 }
 
-fn two_block_file(encoding: Encoding) -> Vec<u8> {
-    let encoder = Encoder::new(encoding, &schema_of([Type::Long, Type::Null, Type::String]));
+fn two_block_file(encoding: FileFormat) -> Vec<u8> {
+    let encoder = BlockEncoder::new(encoding, &schema_of([Type::Long, Type::Null, Type::String]));
     let mut file = encoder.header().to_vec();
     encoder
         .encode_block(b"\x02\x02\x02\x02x\x02\x04\x00", 2, &mut file)
@@ -61,9 +61,9 @@ fn two_block_file(encoding: Encoding) -> Vec<u8> {
 #[test]
 fn avro_blocks_from_several_threads_read_back_in_every_codec() {
     for codec in [Codec::None, Codec::Deflate, Codec::Snappy, Codec::Zstd] {
-        let file = two_block_file(Encoding {
+        let file = two_block_file(FileFormat {
             codec,
-            ..Encoding::AVRO
+            ..FileFormat::AVRO
         });
         let reader = apache_avro::Reader::new(&file[..]).unwrap();
         assert_eq!(reader.user_metadata()["writer.time.zone"], b"UTC");
@@ -80,21 +80,21 @@ fn avro_blocks_from_several_threads_read_back_in_every_codec() {
 
 #[test]
 fn compressed_json_blocks_join_into_one_stream() {
-    let plain = two_block_file(Encoding::JSON);
+    let plain = two_block_file(FileFormat::JSON);
     let wanted = "{\"a\":1,\"b\":null,\"c\":\"x\"}\n{\"a\":2,\"b\":null,\"c\":null}\n{\"a\":null,\"b\":null,\"c\":\"y\"}\n";
     assert_eq!(String::from_utf8_lossy(&plain), wanted);
     let mut unzipped = Vec::new();
-    let gzip = two_block_file(Encoding {
+    let gzip = two_block_file(FileFormat {
         codec: Codec::Gzip,
-        ..Encoding::JSON
+        ..FileFormat::JSON
     });
     flate2::read::MultiGzDecoder::new(&gzip[..])
         .read_to_end(&mut unzipped)
         .unwrap();
     assert_eq!(unzipped, plain);
-    let zstd = two_block_file(Encoding {
+    let zstd = two_block_file(FileFormat {
         codec: Codec::Zstd,
-        ..Encoding::JSON
+        ..FileFormat::JSON
     });
     assert_eq!(zstd::decode_all(&zstd[..]).unwrap(), plain);
 }

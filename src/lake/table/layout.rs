@@ -6,19 +6,19 @@ use serde::{Deserialize, Serialize};
 
 use super::Partitioning;
 use crate::error::{Error, ErrorKind, Result};
-use crate::lake::format::{Codec, Encoding, Format, JsonStyle};
+use crate::lake::format::{Codec, FileFormat, FormatKind, JsonStyle};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
     #[serde(flatten)]
-    pub encoding: Encoding,
+    pub encoding: FileFormat,
     pub partition_by: Partitioning,
 }
 
 /// A stream's keys. One that is not set follows the table, or for a new table the default.
 #[derive(Clone, Debug, Default)]
 pub struct LayoutSettings {
-    pub format: Option<Format>,
+    pub format: Option<FormatKind>,
     pub codec: Option<Codec>,
     pub json_style: Option<JsonStyle>,
     pub partition_by: Option<Partitioning>,
@@ -40,7 +40,7 @@ impl LayoutSettings {
 
     /// How to write to an existing table. Only the codec may differ, since each file names its own.
     pub fn inherit(&self, table: &str, recorded: &Layout) -> Result<Layout> {
-        let Encoding {
+        let FileFormat {
             format,
             codec,
             json_style,
@@ -49,7 +49,9 @@ impl LayoutSettings {
         agree(
             table,
             "json_style",
-            self.json_style.as_ref().filter(|_| format == Format::Json),
+            self.json_style
+                .as_ref()
+                .filter(|_| format == FormatKind::Json),
             &json_style,
         )?;
         agree(
@@ -65,8 +67,8 @@ impl LayoutSettings {
     }
 }
 
-fn encoding(format: Format, codec: Option<Codec>, json_style: JsonStyle) -> Result<Encoding> {
-    Encoding::new(format, codec, json_style)
+fn encoding(format: FormatKind, codec: Option<Codec>, json_style: JsonStyle) -> Result<FileFormat> {
+    FileFormat::new(format, codec, json_style)
         .map_err(|error| Error::new(ErrorKind::Conflict, error.to_string()))
 }
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::{Layout, LayoutSettings, Router, TableRecord, TableSource, check_name, schema_path};
 use crate::commit::CommitOutcome;
 use crate::error::{Error, ErrorKind, Result};
-use crate::lake::format::Encoder;
+use crate::lake::format::BlockEncoder;
 use crate::lake::{
     FileKind, Lake, LakeBatch, LakeLog, LogName, NewFile, OpenBatch, SourcePartition, Span,
 };
@@ -35,7 +35,7 @@ struct Shared {
 pub(in crate::lake) struct TableVersion {
     pub table: Arc<Table>,
     pub layout: Layout,
-    pub encoder: Encoder,
+    pub encoder: BlockEncoder,
     pub router: Router,
 }
 
@@ -192,7 +192,7 @@ impl TableVersion {
     fn new(table: Arc<Table>, layout: Layout) -> Result<Arc<Self>> {
         let router = Router::new(&layout.partition_by, &table)?;
         Ok(Arc::new(Self {
-            encoder: Encoder::new(layout.encoding, &table.schema),
+            encoder: BlockEncoder::new(layout.encoding, &table.schema),
             router,
             table,
             layout,

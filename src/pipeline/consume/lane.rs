@@ -176,7 +176,10 @@ impl Lane {
                     Need::QlikMetadata { required, .. } => {
                         topic.await_metadata(&need, *required, may_wait).await
                     }
-                    _ => Ok((persist!(topic.attempts(), topic.needs.meet(&need))?, false)),
+                    _ => Ok((
+                        persist!(topic.attempts(), topic.needs.resolve(&need))?,
+                        false,
+                    )),
                 }
             })
             .await?;
@@ -215,7 +218,7 @@ impl Lane {
                 },
             );
             let fact = self
-                .on_io(async move { persist!(topic.attempts(), topic.needs.meet(&need)) })
+                .on_io(async move { persist!(topic.attempts(), topic.needs.resolve(&need)) })
                 .await?;
             if self.asked.is_news(&key, &fact) {
                 self.asked.note(&key, &fact, false);

@@ -133,7 +133,7 @@ impl Topic {
         loop {
             // Looked at first, because metadata is stored before its offset counts as read.
             let all_read = unread.as_ref().is_some_and(|ends| siblings.have_read(ends));
-            let fact = persist!(self.attempts(), self.needs.meet(need))?;
+            let fact = persist!(self.attempts(), self.needs.resolve(need))?;
             let Fact::NoQlikMetadata(key) = &fact else {
                 trouble.clear();
                 return Ok((fact, false));

@@ -112,7 +112,10 @@ pub async fn run(
         .enable_time()
         .build()?;
     let (io, lanes) = (Handle::current(), cores.handle().clone());
-    let (follower, commit_turns) = (pipeline.spawn_follower(), Semaphore::new(COMMITS_AT_ONCE));
+    let (follower, commit_turns) = (
+        pipeline.spawn_metastore_sync(),
+        Semaphore::new(COMMITS_AT_ONCE),
+    );
     let all_online = ends.as_ref().map_or(Ok(()), Listing::ensure_whole);
     let (ends, connectors) = (ends.map(|listing| listing.offsets), Default::default());
     let shared = Arc::new(Shared {
@@ -145,7 +148,7 @@ pub async fn run(
     if is_finished {
         finish::mark(&shared).await;
     }
-    definition::drain(
+    definition::wait_for_metastore(
         shared.follower.as_ref(),
         Duration::from_secs(if is_finished { 30 } else { 3 }),
     )

@@ -11,7 +11,7 @@ use super::pause::Attempts;
 use super::{Shared, Stream};
 use crate::lake::TableRegistry;
 use crate::normalize::{Reason, Skipped};
-use crate::pipeline::{Needs, StreamSettings};
+use crate::pipeline::{Resolver, StreamSettings};
 use crate::table::Table;
 use crate::telemetry::meters::TopicMeters;
 use crate::telemetry::{Trouble, Watch};
@@ -32,7 +32,7 @@ pub struct Topic {
     pub(super) shared: Arc<Shared>,
     /// The stream's place among the pipeline's.
     pub stream: usize,
-    pub needs: Needs,
+    pub needs: Resolver,
     pub tables: TableRegistry,
     pub meters: TopicMeters,
     /// Over the topic's task. That task locks each lane's desk at every pass, so a lane that is stuck stops it too.
@@ -50,7 +50,7 @@ impl Topic {
         let pipeline = &shared.pipeline;
         let stream = pipeline.stream_of(name)?;
         let feed = Some(pipeline.feed(name));
-        let needs = Needs::in_lake(
+        let needs = Resolver::in_lake(
             pipeline.registry.clone(),
             &pipeline.lake,
             &pipeline.streams[stream],

@@ -14,13 +14,13 @@ use crate::storage::{HdfsSettings, Location, found};
 use crate::table::Schema;
 
 pub struct Inputs {
-    pub files: Vec<Input>,
+    pub files: Vec<InputFile>,
     pub(super) progress: ProgressBar,
     runtime: Handle,
 }
 
 #[derive(Clone)]
-pub struct Input {
+pub struct InputFile {
     /// What messages call it.
     pub name: String,
     /// 0 if unknown.
@@ -45,7 +45,7 @@ impl Inputs {
         let mut files = Vec::new();
         for argument in arguments {
             if argument == "-" {
-                files.push(Input {
+                files.push(InputFile {
                     name: "stdin".into(),
                     size: 0,
                     content: Content::Stdin,
@@ -63,7 +63,7 @@ impl Inputs {
                         below.trim_start_matches('/')
                     ),
                 };
-                files.push(Input {
+                files.push(InputFile {
                     name,
                     size,
                     content: Content::Stored(file),
@@ -83,7 +83,7 @@ impl Inputs {
         let files = found(runtime.block_on(directory.walk()))?
             .into_iter()
             .flatten();
-        let files = files.map(|(file, size)| Input {
+        let files = files.map(|(file, size)| InputFile {
             name: file.to_string(),
             size,
             content: Content::Stored(file),
@@ -111,7 +111,7 @@ impl Inputs {
             .filter(Schema::has_meta))
     }
 
-    pub fn of(files: Vec<Input>, runtime: &Handle) -> Self {
+    pub fn of(files: Vec<InputFile>, runtime: &Handle) -> Self {
         Self {
             files,
             progress: ProgressBar::hidden(),
@@ -145,7 +145,7 @@ impl Inputs {
         self.files.iter().any(|file| matches!(&file.content, Content::Stored(stored) if stored.url() == location.url()))
     }
 
-    pub fn open(&self, input: &Input) -> anyhow::Result<Bytes<'static>> {
+    pub fn open(&self, input: &InputFile) -> anyhow::Result<Bytes<'static>> {
         let bytes: Bytes<'static> = match &input.content {
             Content::Stdin => Box::new(io::stdin()),
             Content::Stored(file) if file.is_local() => Box::new(File::open(file.path())?),
@@ -165,14 +165,14 @@ impl Inputs {
             if input.size == 0 {
                 let mut copy = tempfile::tempfile()?;
                 io::copy(&mut self.open(input)?, &mut copy).with_context(|| input.name.clone())?;
-                self.files[index] = Input::temporary(input.name.clone(), copy)?;
+                self.files[index] = InputFile::temporary(input.name.clone(), copy)?;
             }
         }
         Ok(())
     }
 }
 
-impl Input {
+impl InputFile {
     pub fn temporary(name: String, file: File) -> io::Result<Self> {
         Ok(Self {
             name,

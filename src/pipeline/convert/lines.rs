@@ -6,22 +6,22 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::Sink;
+use super::ChunkSink;
 use crate::lake::format::{
-    BLOCK_BYTES, Codec, Encoder, Encoding, FieldStore, Format, PastVersion, RowJoiner,
+    BLOCK_BYTES, BlockEncoder, Codec, FieldStore, FileFormat, FormatKind, PastVersion, RowJoiner,
 };
 use crate::normalize::{Rejection, Rows};
 use crate::table::{Audience, ShownSchema, Table};
 
 /// Each row has the columns that its table has by then.
-pub struct Lines<W> {
+pub struct LineOutput<W> {
     versions: Versions,
     out: Mutex<W>,
 }
 
 /// An encoder for the version of each table that was last written.
 pub(super) struct Versions {
-    encoding: Encoding,
+    encoding: FileFormat,
     /// Whether rows are also kept as the normalizer wrote them, so that they can be encoded again.
     keep_rows: bool,
     /// By the table's name.
@@ -35,8 +35,8 @@ pub(super) struct Version {
     pub table: Arc<Table>,
     /// How to join the table's fields into the columns that are written, if they are not the same.
     pub shown: Option<Arc<ShownSchema>>,
-    pub encoder: Encoder,
-    pub keeper: Option<Encoder>,
+    pub encoder: BlockEncoder,
+    pub keeper: Option<BlockEncoder>,
     /// `None` if its blocks are never encoded again.
     pub blocks: Option<Arc<BlockFormat>>,
     header_schema: serde_json::Value,
@@ -64,8 +64,8 @@ pub struct Blocks {
     count: usize,
 }
 
-impl<W> Lines<W> {
-    pub fn new(encoding: Encoding, out: W) -> Self {
+impl<W> LineOutput<W> {
+    pub fn new(encoding: FileFormat, out: W) -> Self {
         Self {
             versions: Versions::new(encoding, false),
             out: Mutex::new(out),
@@ -73,8 +73,8 @@ impl<W> Lines<W> {
     }
 }
 
-impl<W: Write + Send> Sink for Lines<W> {
-    type Share = Blocks;
+impl<W: Write + Send> ChunkSink for LineOutput<W> {
+    type ChunkOutput = Blocks;
 
     fn add(&self, share: &mut Blocks, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
         self.versions.add(share, rows).map(|()| None)
@@ -104,7 +104,7 @@ impl Version {
 }
 
 impl Versions {
-    pub fn new(encoding: Encoding, keep_rows: bool) -> Self {
+    pub fn new(encoding: FileFormat, keep_rows: bool) -> Self {
         Self {
             encoding,
             keep_rows,
@@ -168,17 +168,17 @@ impl Versions {
             let shown = Some(ShownSchema::of(&table.schema))
                 .filter(|shown| !shown.is_as_stored())
                 .map(Arc::new);
-            let encoder = Encoder::new(
+            let encoder = BlockEncoder::new(
                 self.encoding,
                 shown.as_ref().map_or(&table.schema, |shown| &shown.schema),
             );
-            let plain = Encoding {
+            let plain = FileFormat {
                 codec: Codec::None,
-                ..Encoding::AVRO
+                ..FileFormat::AVRO
             };
             let is_kept =
-                self.keep_rows && (self.encoding.format == Format::Json || shown.is_some());
-            let keeper = is_kept.then(|| Encoder::new(plain, &table.schema));
+                self.keep_rows && (self.encoding.format == FormatKind::Json || shown.is_some());
+            let keeper = is_kept.then(|| BlockEncoder::new(plain, &table.schema));
             let readable = self.keep_rows.then(|| keeper.as_ref().unwrap_or(&encoder));
             let past = readable.and_then(|encoder| self.fields.remember(&table.schema, encoder));
             let blocks = past.map(|past| {

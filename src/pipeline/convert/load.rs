@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::blocking_writer::{ANOTHER_RUN, BlockingLakeWriter, PendingRows};
-use super::{Engine, Inputs, NOT_A_TABLE, Setup, Sink, Tally, counted};
+use super::{ChunkSink, Converter, Inputs, NOT_A_TABLE, RunStats, Setup, counted};
 use crate::commit::CommitOutcome;
 use crate::error::ErrorKind;
 use crate::lake::{DeadLetter, Lake, LakeLog, LogName, SourcePartition, Span, TableRegistry};
@@ -63,14 +63,14 @@ pub fn load(
     lake: &Lake,
     inputs: &mut Inputs,
     complete: bool,
-) -> anyhow::Result<Tally> {
+) -> anyhow::Result<RunStats> {
     let (runtime, as_of) = (&setup.runtime, setup.normalizing.as_of);
-    let (mut engine, tables) = setup.engine_in(lake)?;
+    let (mut converter, tables) = setup.converter_in(lake)?;
     let table = &setup.table()?;
     inputs.keep_pipes()?;
     let mut load = Load::open(setup, lake, tables)?;
     let State { loaded, cursor, .. } = load.state.get_mut();
-    engine.next_message = cursor.messages;
+    converter.next_message = cursor.messages;
     let mut is_part_loaded = false;
 
     let (mut files, mut seen, mut rejected_before) = (Vec::new(), HashSet::new(), 0);
@@ -105,35 +105,35 @@ pub fn load(
     cursor.changes |= !is_extract && as_of.is_none();
     load.files = files;
     load.refused_time = (is_extract && has_changes && as_of.is_none() && setup.normalizing.meta)
-        .then(|| engine.time());
+        .then(|| converter.time());
     inputs.show_progress();
-    let mut tally = engine.run(inputs, &load)?;
-    engine.warn_of_unmatched_columns();
+    let mut stats = converter.run(inputs, &load)?;
+    converter.warn_of_unmatched_columns();
 
-    let is_whole = tally.rejected + rejected_before == 0;
+    let is_whole = stats.rejected + rejected_before == 0;
     ensure!(
-        !(complete && is_whole) || is_part_loaded || tally.shows_a_table(),
+        !(complete && is_whole) || is_part_loaded || stats.shows_a_table(),
         NOT_A_TABLE
     );
     if let Some(time) = as_of.filter(|_| complete && is_whole) {
-        tally += load.end_with_truncate(&mut engine, time)?;
+        stats += load.end_with_truncate(&mut converter, time)?;
     }
     load.state.lock().finish()?;
     if complete && !is_whole {
         return Err(ErrorKind::Rejected.because(format_args!(
             "this extract had {}, so it is not marked complete and no key is retired; the other rows are written. \
              Mend the cause and load it with a later --as-of",
-            counted(tally.rejected + rejected_before, "rejected message")
+            counted(stats.rejected + rejected_before, "rejected message")
         )));
     }
-    Ok(tally)
+    Ok(stats)
 }
 
 /// Retires the rows of the table that were sent before `time`, unless that has been done.
 pub fn truncate(setup: &Setup, lake: &Lake, time: i64) -> anyhow::Result<()> {
-    let (mut engine, tables) = setup.engine_in(lake)?;
+    let (mut converter, tables) = setup.converter_in(lake)?;
     let load = Load::open(setup, lake, tables)?;
-    load.end_with_truncate(&mut engine, time)?;
+    load.end_with_truncate(&mut converter, time)?;
     load.state.lock().finish()
 }
 
@@ -163,14 +163,14 @@ impl Load {
         })
     }
 
-    fn end_with_truncate(&self, engine: &mut Engine, time: i64) -> anyhow::Result<Tally> {
+    fn end_with_truncate(&self, converter: &mut Converter, time: i64) -> anyhow::Result<RunStats> {
         let ending = partition(&hasher("complete", Some(time)));
         if self.state.lock().loaded.offset(ending) > 0 {
-            return Ok(Tally::default());
+            return Ok(RunStats::default());
         }
-        let tally = engine.truncate(time, self)?;
+        let stats = converter.truncate(time, self)?;
         self.state.lock().spans.insert(ending, Span::new(0, 1));
-        Ok(tally)
+        Ok(stats)
     }
 }
 
@@ -265,8 +265,8 @@ impl State {
     }
 }
 
-impl Sink for Load {
-    type Share = PendingRows;
+impl ChunkSink for Load {
+    type ChunkOutput = PendingRows;
 
     fn add(&self, share: &mut PendingRows, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
         if self
@@ -312,13 +312,13 @@ impl Sink for Load {
         share.rows().try_for_each(|row| state.writer.append(row))
     }
 
-    fn end_input(&self, index: usize, tally: &Tally, next_message: i64) -> anyhow::Result<()> {
+    fn end_input(&self, index: usize, stats: &RunStats, next_message: i64) -> anyhow::Result<()> {
         let mut state = self.state.lock();
         (state.held_letters, state.cursor.messages) = (Some(Vec::new()), next_message);
-        if tally.shows_a_table() {
+        if stats.shows_a_table() {
             state
                 .spans
-                .insert(self.files[index], Span::new(0, 1 + tally.rejected as i64));
+                .insert(self.files[index], Span::new(0, 1 + stats.rejected as i64));
         }
         if state.writer.is_due() {
             state.commit(true)

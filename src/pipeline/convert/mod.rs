@@ -1,28 +1,28 @@
 //! Files and OData pages through the normalizer, into a stream, a file or a lake.
 
 pub(super) mod blocking_writer;
-mod engine;
+mod converter;
 mod inputs;
 mod lines;
 pub(super) mod load;
 mod output;
 mod publish;
-mod tally;
+mod stats;
 mod worker;
 
 use std::sync::Arc;
 
 use anyhow::Context;
-pub use engine::{Engine, Sink};
-pub use inputs::{Input, Inputs};
-pub use lines::Lines;
+pub use converter::{ChunkSink, Converter};
+pub use inputs::{InputFile, Inputs};
+pub use lines::LineOutput;
 pub use load::load;
 pub use output::OutputFile;
 pub use publish::write_file;
-pub use tally::{NOT_A_TABLE, Tally, counted};
+pub use stats::{NOT_A_TABLE, RunStats, counted};
 use tokio::runtime::Handle;
 
-use super::{Needs, StreamSettings, rules};
+use super::{Resolver, StreamSettings, rules};
 use crate::error::ErrorKind;
 use crate::lake::Lake;
 use crate::source::registry::Registry;
@@ -52,19 +52,19 @@ impl Setup {
         })
     }
 
-    /// An engine whose tables live as long as it does.
-    pub fn engine(&self) -> anyhow::Result<Engine> {
-        self.engine_with(Needs::in_memory(self.registry.clone()))
+    /// An converter whose tables live as long as it does.
+    pub fn converter(&self) -> anyhow::Result<Converter> {
+        self.converter_with(Resolver::in_memory(self.registry.clone()))
     }
 
     /// The table of a file without rows: the one that `schema` or an input's header declares.
-    pub fn table_without_rows(&self, engine: &Engine) -> Option<Arc<Table>> {
-        engine.last_table().or_else(|| {
+    pub fn table_without_rows(&self, converter: &Converter) -> Option<Arc<Table>> {
+        converter.last_table().or_else(|| {
             let declared = self
                 .normalizing
                 .schema
                 .as_ref()
-                .or(engine.declared_schema())?;
+                .or(converter.declared_schema())?;
             let mut schema = Schema {
                 file_header: declared.file_header.clone(),
                 ..Schema::parse(&declared.text).ok()?
@@ -85,15 +85,18 @@ impl Setup {
             .ok_or_else(|| ErrorKind::Usage.because("--table must be a name, not a template"))
     }
 
-    pub(super) fn engine_in(&self, lake: &Lake) -> anyhow::Result<(Engine, lake::TableRegistry)> {
-        let needs = Needs::in_lake(self.registry.clone(), lake, &self.stream, None);
+    pub(super) fn converter_in(
+        &self,
+        lake: &Lake,
+    ) -> anyhow::Result<(Converter, lake::TableRegistry)> {
+        let needs = Resolver::in_lake(self.registry.clone(), lake, &self.stream, None);
         let tables = needs.tables().cloned().context("the lake has no tables")?;
-        Ok((self.engine_with(needs)?, tables))
+        Ok((self.converter_with(needs)?, tables))
     }
 
-    fn engine_with(&self, needs: Needs) -> anyhow::Result<Engine> {
+    fn converter_with(&self, needs: Resolver) -> anyhow::Result<Converter> {
         let rules = rules::compile(&self.stream, self.normalizing.clone())?;
-        Ok(Engine::new(
+        Ok(Converter::new(
             &rules,
             self.stream.input,
             needs,

@@ -9,11 +9,11 @@ use anyhow::Context;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::Sink;
+use super::ChunkSink;
 use super::lines::{BlockFormat, Blocks, Version, Versions};
 use super::publish::{draft_for, publish};
 use crate::error::ErrorKind;
-use crate::lake::format::Encoding;
+use crate::lake::format::FileFormat;
 use crate::normalize::{Rejection, Rows};
 use crate::storage::Location;
 use crate::table::{Record, Schema, Table};
@@ -42,7 +42,7 @@ struct Segment {
 }
 
 impl OutputFile {
-    pub fn create(target: Location, encoding: Encoding) -> anyhow::Result<Self> {
+    pub fn create(target: Location, encoding: FileFormat) -> anyhow::Result<Self> {
         let file = draft_for(&target)?;
         let kept = draft_for(&target)?;
         let draft = Mutex::new(Draft {
@@ -84,8 +84,8 @@ impl OutputFile {
     }
 }
 
-impl Sink for OutputFile {
-    type Share = Blocks;
+impl ChunkSink for OutputFile {
+    type ChunkOutput = Blocks;
 
     fn add(&self, share: &mut Blocks, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
         self.versions.add(share, rows).map(|()| None)

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::Context;
 
-use super::engine::{Shared, Turns};
-use super::{Sink, Tally};
+use super::converter::{Shared, Turns};
+use super::{ChunkSink, RunStats};
 use crate::avro::binary::Corrupt;
 use crate::error::ErrorKind;
 use crate::normalize::{
@@ -32,9 +32,9 @@ pub struct Job<'a, S> {
     pub sink: &'a S,
 }
 
-pub struct Converted<S: Sink> {
-    pub share: S::Share,
-    pub tally: Tally,
+pub struct Converted<S: ChunkSink> {
+    pub share: S::ChunkOutput,
+    pub stats: RunStats,
     pub rejections: Vec<String>,
     /// The stamps of the chunk's first row, and of its file's latest.
     pub stamps: Stamps,
@@ -43,7 +43,7 @@ pub struct Converted<S: Sink> {
 }
 
 /// One try at a chunk.
-struct Attempt<'a, S: Sink> {
+struct Attempt<'a, S: ChunkSink> {
     worker: &'a mut Worker,
     job: &'a Job<'a, S>,
     made: Converted<S>,
@@ -63,7 +63,7 @@ enum Origin {
     Record(i64),
 }
 
-impl<S: Sink> Converted<S> {
+impl<S: ChunkSink> Converted<S> {
     /// In the chunk's turn: whether its rows have the stamps that they get after those of the chunks before it.
     fn follows(&mut self, job: &Job<'_, S>) -> bool {
         let earlier = job.turns.stamp(job.input);
@@ -85,7 +85,7 @@ impl Worker {
     }
 
     /// Returns in the chunk's turn, or with `None` if the run has stopped.
-    pub fn convert<S: Sink>(
+    pub fn convert<S: ChunkSink>(
         &mut self,
         job: &Job<'_, S>,
         chunk: &mut Chunk,
@@ -93,8 +93,8 @@ impl Worker {
         loop {
             self.catch_up(job.shared);
             let made = Converted {
-                share: S::Share::default(),
-                tally: Tally::default(),
+                share: S::ChunkOutput::default(),
+                stats: RunStats::default(),
                 rejections: Vec::new(),
                 stamps: Stamps {
                     latest: job.turns.stamp(job.input),
@@ -124,20 +124,24 @@ impl Worker {
     }
 
     /// For a worker that runs alone.
-    pub fn truncate<S: Sink>(&mut self, job: &Job<'_, S>, time: i64) -> anyhow::Result<Tally> {
-        let (mut share, mut tally) = (S::Share::default(), Tally::default());
+    pub fn truncate<S: ChunkSink>(
+        &mut self,
+        job: &Job<'_, S>,
+        time: i64,
+    ) -> anyhow::Result<RunStats> {
+        let (mut share, mut stats) = (S::ChunkOutput::default(), RunStats::default());
         loop {
             self.catch_up(job.shared);
             match self.normalizer.truncate(time).map_err(|stop| *stop) {
                 Ok(rows) => {
-                    tally.count(rows);
+                    stats.count(rows);
                     if let Some(why) = job.sink.add(&mut share, rows)? {
                         anyhow::bail!("{}: {why}", job.name);
                     }
                     job.sink.seal(&mut share)?;
-                    return job.sink.accept(share).map(|()| tally);
+                    return job.sink.accept(share).map(|()| stats);
                 }
-                Err(NormalizeError::Need(need)) => job.shared.meet(&need)?,
+                Err(NormalizeError::Need(need)) => job.shared.resolve(&need)?,
                 Err(NormalizeError::Incompatible(why)) => {
                     return Err(ErrorKind::Settings
                         .because(why)
@@ -162,9 +166,9 @@ impl Worker {
     }
 }
 
-impl<S: Sink> Attempt<'_, S> {
+impl<S: ChunkSink> Attempt<'_, S> {
     fn chunk(&mut self, chunk: &mut Chunk) -> Result<(), Interruption> {
-        self.made.tally.is_collection = chunk.is_collection;
+        self.made.stats.is_collection = chunk.is_collection;
         for piece in &chunk.pieces {
             self.piece(chunk, piece)?;
         }
@@ -298,7 +302,7 @@ impl<S: Sink> Attempt<'_, S> {
                     };
                     let refusal = sink.add(&mut self.made.share, rows).with_context(place)?;
                     if refusal.is_none() {
-                        self.made.tally.count(rows);
+                        self.made.stats.count(rows);
                     }
                     return Ok(refusal);
                 }
@@ -318,11 +322,11 @@ impl<S: Sink> Attempt<'_, S> {
                         continue;
                     }
                     // Nothing can overtake these rows now. Held to the chunk's end, they would keep every version alive.
-                    if matches!(need, Need::Growth { .. }) && self.made.tally.rows > 0 {
+                    if matches!(need, Need::Growth { .. }) && self.made.stats.rows > 0 {
                         sink.seal(&mut self.made.share)?;
                         sink.accept(std::mem::take(&mut self.made.share))?;
                     }
-                    shared.meet(&need).with_context(place)?;
+                    shared.resolve(&need).with_context(place)?;
                     self.worker.catch_up(shared);
                 }
             }
@@ -334,8 +338,8 @@ impl<S: Sink> Attempt<'_, S> {
         self.job
             .sink
             .reject(&mut self.made.share, message, &place, rejection);
-        self.made.tally.ends_rejected = Some(true);
-        self.made.tally.rejected += 1;
+        self.made.stats.ends_rejected = Some(true);
+        self.made.stats.rejected += 1;
         self.made
             .rejections
             .push(format!("{place}: rejected: {rejection}"));

@@ -20,7 +20,7 @@ use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::convert::blocking_writer::{ANOTHER_RUN, BlockingLakeWriter};
-use super::convert::{Engine, Input, Inputs, Setup, Tally, counted};
+use super::convert::{Converter, InputFile, Inputs, RunStats, Setup, counted};
 use crate::commit::CommitOutcome;
 use crate::error::ErrorKind;
 use crate::lake::{Lake, LogName, Span};
@@ -52,10 +52,10 @@ struct Puller<'a> {
     options: &'a PullOptions,
     connection: Connection,
     plan: Plan,
-    tally: Tally,
+    stats: RunStats,
 }
 
-pub fn pull(mut setup: Setup, lake: &Lake, options: &PullOptions) -> anyhow::Result<Tally> {
+pub fn pull(mut setup: Setup, lake: &Lake, options: &PullOptions) -> anyhow::Result<RunStats> {
     // A refusal means that the URL, the query or the credentials are wrong.
     let coded = |error: anyhow::Error| {
         if status(&error).is_some() {
@@ -74,13 +74,13 @@ pub fn pull(mut setup: Setup, lake: &Lake, options: &PullOptions) -> anyhow::Res
         options,
         connection,
         plan,
-        tally: Tally::default(),
+        stats: RunStats::default(),
     };
     let mut start = options.full.then(Cursor::default);
     while let Some(cursor) = puller.pass(start).map_err(coded)? {
         start = Some(cursor);
     }
-    Ok(puller.tally)
+    Ok(puller.stats)
 }
 
 impl Puller<'_> {
@@ -110,7 +110,7 @@ impl Puller<'_> {
             tracing::info!("resuming after {}", counted(pass.received, "row"));
         }
         self.setup.normalizing.as_of = pass.is_snapshot.then_some(pass.started);
-        let (mut engine, tables) = self.setup.engine_in(self.lake)?;
+        let (mut converter, tables) = self.setup.converter_in(self.lake)?;
         let roll = self.setup.stream.roll;
         let marks = self.plan.marks(cursor.mark.clone(), pass.mark.take());
         let pages = Pages::new(
@@ -138,7 +138,7 @@ impl Puller<'_> {
         let mut is_stored_link = is_resumed || cursor.delta.is_some();
         let mut visited = HashSet::new();
         let delta = loop {
-            let page = match self.page(&mut engine, &pages, &mut pass) {
+            let page = match self.page(&mut converter, &pages, &mut pass) {
                 Err(error) if is_stored_link && has_expired(&error, is_resumed) => {
                     return Ok(Some(self.after_expiry(cursor, is_resumed, &error)));
                 }
@@ -167,14 +167,14 @@ impl Puller<'_> {
                 })?;
             }
         };
-        engine.warn_of_unmatched_columns();
+        converter.warn_of_unmatched_columns();
         let is_whole = self.plan.has_all(&pass)? && pass.rejected == 0;
         match (pass.is_snapshot, is_whole) {
             (true, true) if pass.may_have_gaps => tracing::warn!(
                 "the set could not be paged by its key, and $skip passes over an entity when another is deleted \
                  meanwhile, so the pull is not marked complete"
             ),
-            (true, true) => self.tally += engine.truncate(pass.started, &pages)?,
+            (true, true) => self.stats += converter.truncate(pass.started, &pages)?,
             (true, false) => {
                 tracing::warn!("some entities are missing, so the pull is not marked complete")
             }
@@ -195,12 +195,12 @@ impl Puller<'_> {
 
     fn page(
         &mut self,
-        engine: &mut Engine,
+        converter: &mut Converter,
         pages: &Pages,
         pass: &mut Pass,
     ) -> anyhow::Result<Page> {
         let name = format!("{} page {}", self.plan.query.entity_set(), pass.pages + 1);
-        engine.start_page(Timestamp::now());
+        converter.start_page(Timestamp::now());
         let (body, url) = self
             .fetch(pass)
             .with_context(|| format!("{} page {}", self.options.address, pass.pages + 1))?;
@@ -212,7 +212,7 @@ impl Puller<'_> {
             not_a_page()
         );
         let inputs = Inputs::of(
-            vec![Input::temporary(name.clone(), body)?],
+            vec![InputFile::temporary(name.clone(), body)?],
             &self.setup.runtime,
         );
         pages.start_page(pass);
@@ -226,7 +226,7 @@ impl Puller<'_> {
             body.take(MESSAGE_BYTES as u64).read_to_end(&mut bytes)?;
             Ok((bytes, source))
         };
-        let mut tally = engine.run(
+        let mut stats = converter.run(
             &inputs,
             &PageSink {
                 pages,
@@ -235,10 +235,10 @@ impl Puller<'_> {
             },
         )?;
         ensure!(
-            tally.is_collection && tally.ends_rejected == Some(false),
+            stats.is_collection && stats.ends_rejected == Some(false),
             not_a_page()
         );
-        let links = std::mem::take(&mut tally.links);
+        let links = std::mem::take(&mut stats.links);
         let follow = |link: Option<String>| {
             link.map(|link| odata::follow(&url, links.base.as_deref(), &link))
                 .transpose()
@@ -247,14 +247,14 @@ impl Puller<'_> {
         (page.next, page.delta, page.count) =
             (follow(links.next)?, follow(links.delta)?, links.count);
         (page.entities, page.has_cut_times) =
-            (tally.entities + tally.rejected, tally.cut_times > 0);
+            (stats.entities + stats.rejected, stats.cut_times > 0);
         // The last entity may be one that gave no row.
         page.last_values
-            .take_if(|_| tally.rows == 0 || tally.rows != page.entities);
-        tracing::debug!("{name}: {tally}");
-        tally.rows -= page.known_rows;
-        pass.rejected += tally.rejected;
-        self.tally += tally;
+            .take_if(|_| stats.rows == 0 || stats.rows != page.entities);
+        tracing::debug!("{name}: {stats}");
+        stats.rows -= page.known_rows;
+        pass.rejected += stats.rejected;
+        self.stats += stats;
         Ok(page)
     }
 

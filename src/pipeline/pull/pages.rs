@@ -14,7 +14,7 @@ use crate::avro::binary::Reader;
 use crate::lake::TableRegistry;
 use crate::lake::format::{JsonPrinter, JsonStyle};
 use crate::normalize::{EncodedRow, Message, Rejection, Rows};
-use crate::pipeline::convert::Sink;
+use crate::pipeline::convert::ChunkSink;
 use crate::pipeline::convert::blocking_writer::{BlockingLakeWriter, PendingRows};
 use crate::source::odata::expansion;
 use crate::table::Table;
@@ -129,8 +129,8 @@ impl Pages {
     }
 }
 
-impl<F: Fn(&Url) -> anyhow::Result<(Vec<u8>, Url)> + Sync> Sink for PageSink<'_, F> {
-    type Share = PendingRows;
+impl<F: Fn(&Url) -> anyhow::Result<(Vec<u8>, Url)> + Sync> ChunkSink for PageSink<'_, F> {
+    type ChunkOutput = PendingRows;
 
     fn complete(&self, message: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
         expansion::complete(message, self.url, &self.fetch)
@@ -155,8 +155,8 @@ impl<F: Fn(&Url) -> anyhow::Result<(Vec<u8>, Url)> + Sync> Sink for PageSink<'_,
     }
 }
 
-impl Sink for Pages {
-    type Share = PendingRows;
+impl ChunkSink for Pages {
+    type ChunkOutput = PendingRows;
 
     fn add(&self, share: &mut PendingRows, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
         share.add(&self.tables, rows)

@@ -15,7 +15,7 @@ use crate::table::Table;
 /// Whose metadata it is when no pipeline reads it. No pipeline can have this name.
 const NO_PIPELINE: &str = "_files";
 
-pub struct Needs {
+pub struct Resolver {
     registry: Option<Arc<Registry>>,
     store: Store,
 }
@@ -39,7 +39,7 @@ struct Known {
     metadata: HashMap<String, Arc<QlikMetadata>>,
 }
 
-impl Needs {
+impl Resolver {
     pub fn in_memory(registry: Option<Arc<Registry>>) -> Self {
         Self {
             registry,
@@ -51,7 +51,7 @@ impl Needs {
     }
 
     /// Starts from what the lake holds, and keeps every change in memory.
-    pub fn rehearsing(registry: Option<Arc<Registry>>, lake: &Lake, pipeline: &str) -> Self {
+    pub fn read_only(registry: Option<Arc<Registry>>, lake: &Lake, pipeline: &str) -> Self {
         let behind = Some((lake.clone(), pipeline.to_owned()));
         Self {
             registry,
@@ -99,7 +99,7 @@ impl Needs {
     }
 
     /// One attempt. After [`ErrorKind::Unavailable`], try again.
-    pub async fn meet(&self, need: &Need) -> anyhow::Result<Fact> {
+    pub async fn resolve(&self, need: &Need) -> anyhow::Result<Fact> {
         if let Need::Schema(query) = need {
             return match &self.registry {
                 Some(registry) => Ok(Fact::Schema(
@@ -127,7 +127,7 @@ impl Needs {
                 lake.recall(pipeline, key).await
             }
             (Store::Memory { known, behind }, need) => {
-                let fact = known.lock().meet(need);
+                let fact = known.lock().resolve(need);
                 match (fact, behind) {
                     (Fact::NoQlikMetadata(key), Some((lake, pipeline))) => {
                         lake.recall(pipeline, &key).await
@@ -169,10 +169,10 @@ impl Needs {
     }
 
     /// Rides out a short outage.
-    pub async fn meet_patiently(&self, need: &Need) -> anyhow::Result<Fact> {
+    pub async fn resolve_with_retries(&self, need: &Need) -> anyhow::Result<Fact> {
         let mut retry = Retry::new(RetryPolicy::COMMAND);
         loop {
-            match self.meet(need).await {
+            match self.resolve(need).await {
                 Ok(fact) => return Ok(fact),
                 Err(error) => retry.wait(error).await?,
             }
@@ -181,7 +181,7 @@ impl Needs {
 }
 
 impl Known {
-    fn meet(&mut self, need: &Need) -> Fact {
+    fn resolve(&mut self, need: &Need) -> Fact {
         match need {
             Need::Schema(_) => Fact::NoRegistry,
             Need::Table(name) => self

@@ -9,7 +9,7 @@ pub const NOT_A_TABLE: &str = "the input is blank, so --complete would retire ev
                                file, an array or a page without rows";
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct RunStats {
     pub rows: u64,
     pub rejected: u64,
     /// Heartbeats, transaction markers and schema changes.
@@ -25,7 +25,7 @@ pub struct Tally {
     pub ends_rejected: Option<bool>,
 }
 
-impl Tally {
+impl RunStats {
     #[inline]
     pub(super) fn count(&mut self, rows: &Rows) {
         self.rows += rows.len() as u64;
@@ -68,7 +68,7 @@ impl Tally {
     }
 
     /// The error that tells a script about rejections.
-    pub fn verdict(&self) -> anyhow::Result<()> {
+    pub fn check_rejections(&self) -> anyhow::Result<()> {
         match self.rejected {
             0 => Ok(()),
             count if self.rows == 0 => Err(ErrorKind::Rejected.because(format_args!(
@@ -83,7 +83,7 @@ impl Tally {
     }
 }
 
-impl std::ops::AddAssign for Tally {
+impl std::ops::AddAssign for RunStats {
     fn add_assign(&mut self, other: Self) {
         self.rows += other.rows;
         self.rejected += other.rejected;
@@ -96,7 +96,7 @@ impl std::ops::AddAssign for Tally {
     }
 }
 
-impl fmt::Display for Tally {
+impl fmt::Display for RunStats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&counted(self.rows, "row"))?;
         let extras = [

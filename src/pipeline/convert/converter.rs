@@ -10,10 +10,10 @@ use anyhow::Context;
 use parking_lot::{Condvar, Mutex};
 
 use super::worker::{Converted, Job, Worker};
-use super::{Input, Inputs, Tally};
+use super::{InputFile, Inputs, RunStats};
 use crate::normalize;
 use crate::normalize::{BatchSchema, Fact, Message, Need, Rejection, Rows, Rules};
-use crate::pipeline::Needs;
+use crate::pipeline::Resolver;
 use crate::source::files::{Chunk, Splitter};
 use crate::table::Table;
 
@@ -21,9 +21,9 @@ use crate::table::Table;
 const MOST_THREADS: usize = 16;
 
 /// Where rows go.
-pub trait Sink: Sync {
+pub trait ChunkSink: Sync {
     /// The output of one chunk, or of its part up to a change of a table. It may be dropped unused.
-    type Share: Default;
+    type ChunkOutput: Default;
 
     /// The bytes to read in place of a message that only links to some of its content.
     fn complete(&self, _message: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
@@ -31,25 +31,25 @@ pub trait Sink: Sync {
     }
 
     /// Takes all the rows of a message, or says why it takes none.
-    fn add(&self, share: &mut Self::Share, rows: &Rows) -> anyhow::Result<Option<Rejection>>;
+    fn add(&self, share: &mut Self::ChunkOutput, rows: &Rows) -> anyhow::Result<Option<Rejection>>;
 
-    fn reject(&self, _: &mut Self::Share, _: &Message<'_>, _place: &str, _: &Rejection) {}
+    fn reject(&self, _: &mut Self::ChunkOutput, _: &Message<'_>, _place: &str, _: &Rejection) {}
 
     /// The last chance to work on a share alongside other threads.
-    fn seal(&self, _: &mut Self::Share) -> anyhow::Result<()> {
+    fn seal(&self, _: &mut Self::ChunkOutput) -> anyhow::Result<()> {
         Ok(())
     }
 
     /// Shares arrive here one at a time, in the order of the input.
-    fn accept(&self, share: Self::Share) -> anyhow::Result<()>;
+    fn accept(&self, share: Self::ChunkOutput) -> anyhow::Result<()>;
 
     /// The input at `index` was read to its end, and all its shares were accepted.
-    fn end_input(&self, _index: usize, _: &Tally, _next_message: i64) -> anyhow::Result<()> {
+    fn end_input(&self, _index: usize, _: &RunStats, _next_message: i64) -> anyhow::Result<()> {
         Ok(())
     }
 }
 
-pub struct Engine {
+pub struct Converter {
     pub(super) shared: Shared,
     workers: Vec<Worker>,
     /// The `meta_offset` of the next message.
@@ -66,7 +66,7 @@ pub(super) struct Shared {
     pub page_stamp: Option<i64>,
     /// In the order in which they were learned. `None` for a version of a table that a later one has replaced.
     pub facts: Mutex<Vec<Option<Fact>>>,
-    needs: Needs,
+    needs: Resolver,
     runtime: tokio::runtime::Handle,
 }
 
@@ -95,15 +95,15 @@ struct TurnState {
     /// The place of the latest chunk's input, and the stamp of that input's latest row.
     stamp: (usize, Option<i64>),
     /// Of the current input, and of those before it.
-    input: Tally,
-    tally: Tally,
+    input: RunStats,
+    stats: RunStats,
 }
 
-impl Engine {
+impl Converter {
     pub fn new(
         rules: &Arc<Rules>,
         input: normalize::InputKind,
-        needs: Needs,
+        needs: Resolver,
         runtime: tokio::runtime::Handle,
     ) -> Self {
         let threads = std::thread::available_parallelism()
@@ -130,8 +130,8 @@ impl Engine {
         }
     }
 
-    /// Logs each rejection. What the engine learns of schemas stays for the next run.
-    pub fn run(&mut self, inputs: &Inputs, sink: &impl Sink) -> anyhow::Result<Tally> {
+    /// Logs each rejection. What the converter learns of schemas stays for the next run.
+    pub fn run(&mut self, inputs: &Inputs, sink: &impl ChunkSink) -> anyhow::Result<RunStats> {
         self.shared.now = jiff::Timestamp::now().as_millisecond();
         let (shared, turns) = (&self.shared, Turns::default());
         let (odata, next_message) = (shared.odata, self.next_message);
@@ -158,7 +158,7 @@ impl Engine {
                 };
                 let Some(Converted {
                     share,
-                    tally,
+                    stats,
                     rejections,
                     stamps,
                     outcome,
@@ -177,7 +177,7 @@ impl Engine {
                 outcome?;
                 let ended = end.with_context(|| job.name.to_owned())?;
                 let mut input = std::mem::take(&mut turns.state.lock().input);
-                input += tally;
+                input += stats;
                 if ended {
                     sink.end_input(index, &input, chunk.next_message)?;
                 }
@@ -202,7 +202,7 @@ impl Engine {
         let mut reader = reader.lock();
         (self.next_message, self.declared_schema) =
             (reader.next_message, reader.declared_schema.take());
-        Ok(std::mem::take(&mut turns.state.lock().tally))
+        Ok(std::mem::take(&mut turns.state.lock().stats))
     }
 
     /// Stamps the rows of the next runs as a page that was asked for at `time`.
@@ -235,7 +235,7 @@ impl Engine {
     }
 
     /// Gives `sink` the row that ends a complete snapshot of this `time`.
-    pub fn truncate(&mut self, time: i64, sink: &impl Sink) -> anyhow::Result<Tally> {
+    pub fn truncate(&mut self, time: i64, sink: &impl ChunkSink) -> anyhow::Result<RunStats> {
         let job = Job {
             shared: &self.shared,
             turns: &Turns::default(),
@@ -260,8 +260,10 @@ impl Engine {
 }
 
 impl Shared {
-    pub fn meet(&self, need: &Need) -> anyhow::Result<()> {
-        let fact = self.runtime.block_on(self.needs.meet_patiently(need))?;
+    pub fn resolve(&self, need: &Need) -> anyhow::Result<()> {
+        let fact = self
+            .runtime
+            .block_on(self.needs.resolve_with_retries(need))?;
         let mut facts = self.facts.lock();
         if let Fact::Table(new) = &fact
             && let Some(old) = facts
@@ -291,7 +293,7 @@ impl Reader<'_> {
         Some((number, index, end))
     }
 
-    fn fill(&mut self, input: &Input, chunk: &mut Chunk) -> anyhow::Result<bool> {
+    fn fill(&mut self, input: &InputFile, chunk: &mut Chunk) -> anyhow::Result<bool> {
         let splitter = match &mut self.splitter {
             Some(splitter) => splitter,
             none => none.insert(Splitter::open(
@@ -324,12 +326,12 @@ impl Turns {
         stamp.filter(|_| latest_input == input)
     }
 
-    fn pass(&self, input: Tally, ended: bool, stamp: (usize, Option<i64>)) {
+    fn pass(&self, input: RunStats, ended: bool, stamp: (usize, Option<i64>)) {
         let mut state = self.state.lock();
         state.stamp = stamp;
         state.chunk += 1;
         if ended {
-            state.tally += input
+            state.stats += input
         } else {
             state.input = input
         }

@@ -12,7 +12,7 @@ use crate::lake::Layout;
 use crate::lake::format::{JsonPrinter, JsonStyle};
 use crate::normalize::{EncodedRow, InputKind, Message, Rows};
 use crate::pipeline::reread::{Rereader, Stretch};
-use crate::pipeline::{Pipeline, StreamSettings, Verdict, consume};
+use crate::pipeline::{MessageOutcome, Pipeline, StreamSettings, consume};
 use crate::source::kafka::{Partitions, Point};
 use crate::table::Table;
 
@@ -266,7 +266,7 @@ impl TopicPreview {
     fn note(
         &mut self,
         message: &Message<'_>,
-        verdict: Verdict<'_>,
+        verdict: MessageOutcome<'_>,
         stream: &StreamSettings,
     ) -> anyhow::Result<Option<anyhow::Error>> {
         let (partition, offset) = (
@@ -275,13 +275,13 @@ impl TopicPreview {
         );
         self.messages += 1;
         match verdict {
-            Verdict::Rows(rows) => rows
+            MessageOutcome::Rows(rows) => rows
                 .iter()
                 .try_for_each(|row| self.add(&row, rows, stream))?,
-            Verdict::Rejected(rejection) => self.reject(format!(
+            MessageOutcome::Rejected(rejection) => self.reject(format!(
                 "partition {partition}, offset {offset}: {rejection}"
             )),
-            Verdict::Halt(text) => {
+            MessageOutcome::Incompatible(text) => {
                 return Ok(Some(ErrorKind::Settings.because(format_args!(
                     "partition {partition}, offset {offset}: {text}"
                 ))));
