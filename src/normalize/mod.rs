@@ -153,6 +153,12 @@ impl Normalizer {
         Ok(&self.builder.rows)
     }
 
+    /// The rows that the last successful call made.
+    #[inline]
+    pub fn rows(&self) -> &Rows {
+        &self.builder.rows
+    }
+
     pub fn learn(&mut self, fact: Fact) {
         match fact {
             Fact::Schema(id, part, schema) => self.decoder.learn(id, part, schema.as_deref()),

@@ -14,6 +14,6 @@ pub mod rules;
 mod stream;
 
 pub use definition::Pipeline;
-pub use driver::{MessageOutcome, ResolvingNormalizer};
+pub use driver::{MessageOutcome, ResolvingNormalizer, normalize_resolving};
 pub use resolver::Resolver;
 pub use stream::StreamSettings;

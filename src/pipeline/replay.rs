@@ -202,7 +202,7 @@ impl TopicReplay {
             open: needs.tables().map(|tables| tables.open_batch()),
             translator: ResolvingNormalizer {
                 normalizer,
-                needs: Arc::new(needs),
+                resolver: Arc::new(needs),
             },
             taken: BTreeSet::new(),
             memories: memories.collect(),
@@ -216,7 +216,7 @@ impl TopicReplay {
         };
         let next = self
             .translator
-            .needs
+            .resolver
             .tables()
             .map(|tables| tables.open_batch());
         let Some(open) = std::mem::replace(&mut self.open, next) else {
@@ -251,7 +251,7 @@ impl TopicReplay {
         if std::mem::replace(good_for, offset + 1) != offset {
             memory.deleted_key = None;
         }
-        let take = |verdict: MessageOutcome<'_>| match verdict {
+        match self.translator.normalize(message, memory)? {
             MessageOutcome::Rows(rows) => {
                 match self.open.as_mut().map_or(Ok(()), |open| open.append(rows)) {
                     Ok(()) => Ok(Ok(rows.len())),
@@ -261,8 +261,7 @@ impl TopicReplay {
             }
             MessageOutcome::Rejected(rejection) => Ok(Err(rejection.to_string())),
             MessageOutcome::Incompatible(text) => Ok(Err(text)),
-        };
-        self.translator.translate(message, memory, take).await?
+        }
     }
 }
 

@@ -63,7 +63,7 @@ impl<'a> Rereader<'a> {
             .with_context(|| format!("no stream reads {topic}"))?;
         let mut translator = ResolvingNormalizer {
             normalizer: Normalizer::new(self.rules[stream].clone()),
-            needs: self.needs.clone(),
+            resolver: self.needs.clone(),
         };
         stretches.retain(|_, (range, _)| !range.is_empty());
         self.fetcher.start(
@@ -108,9 +108,7 @@ impl<'a> Rereader<'a> {
                     match fetched.notice() {
                         None if range.contains(&fetched.offset()) => {
                             let message = fetched.message(topic, now);
-                            translator
-                                .translate(&message, memory, |verdict| visit(&message, verdict))
-                                .await??;
+                            visit(&message, translator.normalize(&message, memory)?)?;
                             range.start = fetched.offset() + 1;
                         }
                         None | Some(Notice::End) => range.start = range.start.max(fetched.offset()),
