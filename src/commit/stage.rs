@@ -133,7 +133,7 @@ fn keeping_failure(content: Content) -> (Content, Arc<OnceLock<String>>) {
     });
     (
         Content {
-            chunks: Box::new(chunks),
+            chunks: chunks.boxed(),
             ..content
         },
         failure,

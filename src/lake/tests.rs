@@ -190,9 +190,9 @@ async fn a_file_that_cannot_be_encoded_is_no_outage() {
         .seal(0, BTreeMap::from([(0, Span::new(0, 1))]))
         .unwrap();
     let chunks = || {
-        Box::new(std::iter::once(Err(std::io::Error::other(
+        Box::pin(futures::stream::iter([Err(std::io::Error::other(
             "a row is cut short",
-        ))))
+        ))]))
     };
     batch.files[0].content = Box::new(move || storage::Content {
         size: 1,

@@ -1,10 +1,12 @@
 //! Writing one file to HDFS, also while a DataNode is out. A write that fails leaves neither a file nor a block behind.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
 use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, HdfsError, WriteOptions};
 use tokio::runtime::Handle;
@@ -61,14 +63,16 @@ impl Hdfs {
         content: Content,
         access: &Access,
     ) -> Result<(), Fault> {
-        let mut chunks = content
-            .chunks
-            .map(|chunk| chunk.map_err(|error| Fault::Other(error.to_string())))
-            .peekable();
-        let mut rest = chunks.next().transpose()?.unwrap_or_default();
+        let unreadable = |error: std::io::Error| Fault::Other(error.to_string());
+        let mut chunks = content.chunks.peekable();
+        let mut rest = chunks
+            .try_next()
+            .await
+            .map_err(unreadable)?
+            .unwrap_or_default();
         // The start is synced before more is taken from `content`, so that the file can still go to other DataNodes.
         // For a small file that is the one sync that it needs anyway.
-        let start = rest.split_to(if chunks.peek().is_none() {
+        let start = rest.split_to(if Pin::new(&mut chunks).peek().await.is_none() {
             rest.len()
         } else {
             rest.len().min(START_BYTES)
@@ -96,8 +100,9 @@ impl Hdfs {
             is_placed = true;
         };
         let finished = async {
-            for chunk in std::iter::once(Ok(rest)).chain(chunks) {
-                upload.run(Step::Write(chunk?)).await?;
+            upload.run(Step::Write(rest)).await?;
+            while let Some(chunk) = chunks.try_next().await.map_err(unreadable)? {
+                upload.run(Step::Write(chunk)).await?;
             }
             upload.run(Step::Close).await
         };

@@ -65,7 +65,7 @@ impl Storage for Local {
             let is_empty = content.size == 0;
             let write = || {
                 grant(&file, &access)?;
-                for chunk in content.chunks {
+                for chunk in futures::executor::block_on_stream(content.chunks) {
                     file.write_all(&chunk?)?;
                 }
                 Ok(file.sync_all()?)

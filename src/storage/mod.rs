@@ -16,6 +16,7 @@ use std::{fmt, io};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::StreamExt;
 use futures::stream::BoxStream;
 pub use hdfs::HdfsSettings;
 pub use location::Location;
@@ -78,11 +79,13 @@ pub struct Access {
     pub group: Option<String>,
 }
 
-/// The bytes of a new file. Taking the next chunk may read a local disk.
+/// The bytes of a new file.
 pub struct Content {
     /// Roughly how many bytes will come.
     pub size: u64,
-    pub chunks: Box<dyn Iterator<Item = io::Result<Bytes>> + Send>,
+    /// A storage may wait for the next chunk on a thread of the runtime's blocking pool, so making one must never
+    /// need a thread of that pool.
+    pub chunks: BoxStream<'static, io::Result<Bytes>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -198,7 +201,7 @@ impl Content {
         };
         (
             Self {
-                chunks: Box::new(self.chunks.inspect(count)),
+                chunks: self.chunks.inspect(count).boxed(),
                 ..self
             },
             length,
@@ -209,7 +212,7 @@ impl Content {
         let bytes: Bytes = bytes.into();
         Self {
             size: bytes.len() as u64,
-            chunks: Box::new(std::iter::once(Ok(bytes))),
+            chunks: futures::stream::iter([Ok(bytes)]).boxed(),
         }
     }
 

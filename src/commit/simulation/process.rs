@@ -216,11 +216,9 @@ impl Storage for Process {
     }
 
     async fn create(&self, path: &str, content: Content, _: &Access) -> Result<(), Fault> {
-        self.change(Call::Create(
-            path.into(),
-            content.chunks.flatten().collect::<Vec<_>>().concat().into(),
-        ))
-        .await
+        let chunks: Vec<Bytes> = content.chunks.map(Result::unwrap).collect().await;
+        self.change(Call::Create(path.into(), chunks.concat().into()))
+            .await
     }
 
     async fn make_directory(&self, path: &str, _: &Access) -> Result<(), Fault> {

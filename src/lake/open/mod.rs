@@ -1,5 +1,6 @@
 //! Open files. They are gathered locally and uploaded whole, so that a failed upload can be repeated.
 
+mod encoding_pool;
 mod files;
 mod seal;
 mod spool;

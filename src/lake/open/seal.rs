@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::encoding_pool;
 use super::files::{Block, Files, OpenFile};
 use super::spool::Tape;
 use crate::error::Result;
@@ -89,7 +90,7 @@ fn new_file(
     });
     let content = move || Content {
         size: bytes,
-        chunks: Box::new(Chunks {
+        chunks: encoding_pool::stream(Chunks {
             file: file.clone(),
             next_block: 0,
             scratch: Vec::new(),

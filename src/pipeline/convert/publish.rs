@@ -46,7 +46,7 @@ pub fn publish(mut draft: File, target: &Location, runtime: &Handle) -> anyhow::
             .create(
                 Content {
                     size,
-                    chunks: Box::new(chunks),
+                    chunks: Box::pin(futures::stream::iter(chunks)),
                 },
                 &Access::default(),
             )
