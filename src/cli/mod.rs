@@ -10,6 +10,7 @@ mod convert;
 mod ddl;
 mod demo;
 mod grid;
+mod log_args;
 mod odata2avro;
 mod offsets;
 mod pull;
@@ -43,7 +44,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    logs: logs::Options,
+    logs: log_args::Args,
 }
 
 #[derive(Debug, Subcommand)]
@@ -89,7 +90,7 @@ pub fn main() -> ExitCode {
     // Else OpenSSL frees its state at exit, under threads of librdkafka that still use it, and they crash.
     openssl_sys::init();
     let cli = Cli::parse();
-    logs::start(&cli.logs);
+    logs::start(cli.logs.log_format, cli.logs.log_level);
     let failure = cli
         .command
         .execute()
@@ -97,8 +98,8 @@ pub fn main() -> ExitCode {
         .filter(|error| !is_closed_pipe(error));
     if let Some(error) = &failure {
         match cli.logs.log_format {
-            logs::Format::Text => logs::write(format!("error: {error:#}\n")),
-            logs::Format::Json => tracing::error!("{error:#}"),
+            logs::LogFormat::Text => logs::write(format!("error: {error:#}\n")),
+            logs::LogFormat::Json => tracing::error!("{error:#}"),
         }
     }
     logs::flush();

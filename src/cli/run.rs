@@ -31,10 +31,11 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
     logs::write_in_background()?;
     super::block_on(async {
-        let (stop, pipeline, board) = (stop_signal()?, config.pipeline()?, config.metrics.board());
-        server::start(&config.metrics, board.clone()).await?;
+        let (stop, pipeline, health) =
+            (stop_signal()?, config.pipeline()?, config.metrics.health());
+        server::start(&config.metrics, health.clone()).await?;
         tracing::info!(pipeline = pipeline.name, lake = %pipeline.lake.root(), version = env!("CARGO_PKG_VERSION"), "starting");
-        consume::run(pipeline, board, args.until_end, stop).await
+        consume::run(pipeline, health, args.until_end, stop).await
     })
 }
 

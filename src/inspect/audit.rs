@@ -13,7 +13,7 @@ use crate::lake::{DeadLetter, LakeManifest, reader};
 use crate::normalize::{Message, instant_millis};
 use crate::pipeline::reread::{Rereader, find_truncations};
 use crate::pipeline::{MessageOutcome, Pipeline, consume};
-use crate::source::kafka::{Partitions, Point};
+use crate::source::kafka::{OffsetSpec, Partitions};
 use crate::storage::found;
 
 const LOGS_AT_ONCE: usize = 16;
@@ -70,10 +70,10 @@ pub async fn audit(
             .await?
             .map(|log| log.manifest().clone());
         let obstacle = match &manifest {
-            Some(manifest) => consume::recreated(pipeline, topic, manifest)
+            Some(manifest) => consume::recreation_pause(pipeline, topic, manifest)
                 .await?
                 .map(|pause| pause.text),
-            None => consume::verify_unread(pipeline, topic, partitions)
+            None => consume::verify_never_read(pipeline, topic, partitions)
                 .await
                 .err()
                 .map(|error| format!("{error:#}")),
@@ -93,7 +93,7 @@ pub async fn audit(
         .await?;
     let ends = pipeline
         .cluster
-        .available_offsets(topics, Point::End)
+        .available_offsets(topics, OffsetSpec::End)
         .await?;
     for (topic, outage) in ends.outages() {
         subjects
@@ -139,8 +139,9 @@ fn note_truncations(
     known.extend(find_truncations(pipeline, unchecked)?);
     for ((topic, partition), at) in known {
         if let Some(subject) = subjects.get_mut(&topic) {
-            subject.obstacle =
-                Some(consume::truncated(pipeline, &topic, &subject.manifest, partition, at).text);
+            subject.obstacle = Some(
+                consume::truncation_pause(pipeline, &topic, &subject.manifest, partition, at).text,
+            );
         }
     }
     Ok(())
@@ -259,7 +260,7 @@ async fn compare(
         .keys()
         .filter_map(|&partition| partition.try_into().ok())
         .collect();
-    let point = since.map_or(Point::Earliest, Point::Time);
+    let point = since.map_or(OffsetSpec::Earliest, OffsetSpec::Time);
     let starts = pipeline
         .cluster
         .topic_offsets(topic, &partitions, point)

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::lake::{Lake, LakeManifest, LogName, TableRecord};
 use crate::pipeline::{Pipeline, consume};
-use crate::source::kafka::{Point, by_topic};
+use crate::source::kafka::{OffsetSpec, by_topic};
 
 const LOGS_AT_ONCE: usize = 16;
 
@@ -161,12 +161,12 @@ impl TopicStatus {
         let asked = by_topic(&self.topic, partitions);
         let earliest = pipeline
             .cluster
-            .available_offsets(&asked, Point::Earliest)
+            .available_offsets(&asked, OffsetSpec::Earliest)
             .await?
             .take(&self.topic);
         let ends = pipeline
             .cluster
-            .available_offsets(&asked, Point::Written)
+            .available_offsets(&asked, OffsetSpec::Written)
             .await?;
         let outage = ends.outages().next().map(|(_, outage)| outage);
         for (id, end) in ends.take(&self.topic) {
@@ -200,8 +200,10 @@ impl TopicStatus {
             .filter_map(|status| status.lag)
             .reduce(|sum, lag| sum + lag);
         let verified = match manifest {
-            Some(manifest) => consume::verify(pipeline, &self.topic, partitions, manifest).await,
-            None => consume::verify_unread(pipeline, &self.topic, partitions).await,
+            Some(manifest) => {
+                consume::verify_resumable(pipeline, &self.topic, partitions, manifest).await
+            }
+            None => consume::verify_never_read(pipeline, &self.topic, partitions).await,
         };
         let pause = verified
             .err()

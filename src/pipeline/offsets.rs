@@ -10,7 +10,7 @@ use crate::error::ErrorKind;
 use crate::lake::{LakeBatch, LakeLog, LakeManifest, SourcePartition, Span};
 use crate::normalize::PartitionMemory;
 use crate::pipeline::{Pipeline, consume};
-use crate::source::kafka::{Cluster, Point, by_topic};
+use crate::source::kafka::{Cluster, OffsetSpec, by_topic};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum OffsetTarget {
@@ -71,19 +71,21 @@ pub async fn plan(
         .read_manifest(&pipeline.log_name(topic))
         .await?
         .unwrap_or_default();
-    let recreated = consume::recreated(pipeline, topic, &manifest).await?;
+    let recreated = consume::recreation_pause(pipeline, topic, &manifest).await?;
     if let (Some(pause), OffsetTarget::PastGap) = (&recreated, target) {
         bail!("topic {topic}: {pause}");
     }
     let earliest = cluster
-        .topic_offsets(topic, partitions, Point::Earliest)
+        .topic_offsets(topic, partitions, OffsetSpec::Earliest)
         .await?;
-    let ends = cluster.topic_offsets(topic, partitions, Point::End).await?;
+    let ends = cluster
+        .topic_offsets(topic, partitions, OffsetSpec::End)
+        .await?;
     let mut others = BTreeMap::new();
     if manifest.partitions.is_empty() || recreated.is_some() {
         let unnamed = &cluster.partitions(topic).await? - partitions;
         others = cluster
-            .available_offsets(&by_topic(topic, &unnamed), Point::Earliest)
+            .available_offsets(&by_topic(topic, &unnamed), OffsetSpec::Earliest)
             .await?
             .take(topic);
     } else {
@@ -104,7 +106,7 @@ pub async fn plan(
             .into_iter()
             .chain(
                 cluster
-                    .topic_offsets(topic, partitions, Point::Time(*millis))
+                    .topic_offsets(topic, partitions, OffsetSpec::Time(*millis))
                     .await?,
             )
             .collect(),

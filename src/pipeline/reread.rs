@@ -12,7 +12,7 @@ use crate::error::{ErrorKind, Service};
 use crate::lake::LeaderEpoch;
 use crate::normalize::{Message, Normalizer, PartitionMemory, Rules};
 use crate::pipeline::{Pipeline, Resolver, rules};
-use crate::source::kafka::{Fetcher, Notice, Start};
+use crate::source::kafka::{FetchNotice, Fetcher, StartPosition};
 
 const SILENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(200);
@@ -69,7 +69,7 @@ impl<'a> Rereader<'a> {
         self.fetcher.start(
             stretches
                 .iter()
-                .map(|(&partition, (range, _))| (topic, partition, Start::at(range.start))),
+                .map(|(&partition, (range, _))| (topic, partition, StartPosition::at(range.start))),
         )?;
         let outcome = self
             .drain(topic, &mut stretches, &mut translator, &mut visit)
@@ -111,20 +111,22 @@ impl<'a> Rereader<'a> {
                             visit(&message, translator.normalize(&message, memory)?)?;
                             range.start = fetched.offset() + 1;
                         }
-                        None | Some(Notice::End) => range.start = range.start.max(fetched.offset()),
-                        Some(Notice::Corrupt(_))
+                        None | Some(FetchNotice::End) => {
+                            range.start = range.start.max(fetched.offset())
+                        }
+                        Some(FetchNotice::Corrupt(_))
                             if range.is_empty() || fetched.offset() >= range.end =>
                         {
                             range.start = range.end;
                         }
-                        Some(Notice::Trouble(reason)) => {
+                        Some(FetchNotice::Transient(reason)) => {
                             trouble = reason;
                             continue;
                         }
-                        Some(Notice::Truncated(at)) => {
+                        Some(FetchNotice::Truncated(at)) => {
                             bail!("partition {partition} of {topic} was truncated at {at}")
                         }
-                        Some(Notice::OutOfRange(reason) | Notice::Corrupt(reason)) => {
+                        Some(FetchNotice::OutOfRange(reason) | FetchNotice::Corrupt(reason)) => {
                             bail!(
                                 "cannot read partition {partition} of {topic} at offset {}: {reason}",
                                 range.start
@@ -153,7 +155,7 @@ pub fn find_truncations(
         return Ok(BTreeMap::new());
     }
     let mut fetcher = Fetcher::for_ranges(&pipeline.kafka, &pipeline.name)?;
-    let start = |last: &LeaderEpoch| Start {
+    let start = |last: &LeaderEpoch| StartPosition {
         offset: last.offset,
         leader_epoch: Some(last.epoch),
     };
@@ -175,12 +177,14 @@ pub fn find_truncations(
                 (run.topic().into_owned(), run.partition()),
                 run.messages()[0].notice(),
             );
-            if matches!(notice, Some(Notice::Trouble(_))) || unchecked.remove(&place).is_none() {
+            if matches!(notice, Some(FetchNotice::Transient(_)))
+                || unchecked.remove(&place).is_none()
+            {
                 continue;
             }
             heard = Instant::now();
             fetcher.stop([(&*place.0, place.1)])?;
-            if let Some(Notice::Truncated(at)) = notice {
+            if let Some(FetchNotice::Truncated(at)) = notice {
                 truncations.insert(place, at);
             }
         }

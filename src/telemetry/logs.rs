@@ -32,36 +32,18 @@ enum Queued {
     Flush(Sender<()>),
 }
 
-#[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Logs")]
-#[group(id = "logs")]
-pub struct Options {
-    /// How to write logs, which go to stderr
-    #[arg(
-        long,
-        global = true,
-        value_enum,
-        default_value_t,
-        value_name = "FORMAT"
-    )]
-    pub log_format: Format,
-    /// The least severe level to log: error, warn, info or debug
-    #[arg(long, global = true, default_value = "info", value_name = "LEVEL")]
-    pub log_level: LevelFilter,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    #[default]
+/// How a log line is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
     Text,
     Json,
 }
 
-pub fn start(options: &Options) {
+pub fn start(format: LogFormat, level: LevelFilter) {
     // Below warnings, libraries may log requests and their credentials.
-    let libraries = options.log_level.min(LevelFilter::WARN);
+    let libraries = level.min(LevelFilter::WARN);
     // The HDFS client dumps each failed try at a NameNode. If the last one fails too, we report it in words.
-    let tries = if options.log_level > LevelFilter::INFO {
+    let tries = if level > LevelFilter::INFO {
         libraries
     } else {
         libraries.min(LevelFilter::ERROR)
@@ -69,9 +51,9 @@ pub fn start(options: &Options) {
     let filter = Targets::new()
         .with_default(libraries)
         .with_target("hdfs_native::namenode::proxy", tries)
-        .with_target("lakefeed", options.log_level);
+        .with_target("lakefeed", level);
     let lines = Lines {
-        format: options.log_format,
+        format,
         repeats: Mutex::default(),
     };
     tracing_subscriber::registry()
@@ -137,7 +119,7 @@ fn write_now(line: &str) {
 }
 
 struct Lines {
-    format: Format,
+    format: LogFormat,
     repeats: Mutex<Repeats>,
 }
 
@@ -156,8 +138,8 @@ impl<S: Subscriber> Layer<S> for Lines {
         }
         let time = format!("{:.3}", jiff::Timestamp::now());
         let line = match self.format {
-            Format::Text => format!("{time} {level:<5} {entry}\n"),
-            Format::Json => {
+            LogFormat::Text => format!("{time} {level:<5} {entry}\n"),
+            LogFormat::Json => {
                 let head = [
                     ("time", time),
                     ("level", level.as_str().to_lowercase()),

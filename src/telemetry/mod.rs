@@ -1,6 +1,6 @@
 //! What the process says about itself: logs, metrics and health.
 
-mod board;
+mod health;
 pub mod logs;
 pub mod meters;
 pub mod server;
@@ -12,8 +12,8 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-pub use self::board::{Board, Cause, Position, Trouble};
-pub use self::watchdog::{Watch, Watchdog};
+pub use self::health::{Cause, Health, ProblemGuard, TopicProgress};
+pub use self::watchdog::{Liveness, Watchdog};
 
 /// The `[metrics]` section.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -31,9 +31,9 @@ pub struct Settings {
 impl Settings {
     const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9464);
 
-    pub fn board(&self) -> Board {
+    pub fn health(&self) -> Health {
         // The default is longer than a rebalance may wait for commits.
-        Board::new(self.stuck_after.unwrap_or(Duration::from_secs(120)))
+        Health::new(self.stuck_after.unwrap_or(Duration::from_secs(120)))
     }
 }
 

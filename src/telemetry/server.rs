@@ -9,13 +9,13 @@ use axum::http::{StatusCode, header};
 use axum::routing::get;
 use tokio::net::TcpListener;
 
-use super::{Board, Settings, meters};
+use super::{Health, Settings, meters};
 use crate::error::ErrorKind;
 
 const UPKEEP: Duration = Duration::from_secs(5);
 
 /// Serves until the runtime ends.
-pub async fn start(settings: &Settings, board: Board) -> anyhow::Result<()> {
+pub async fn start(settings: &Settings, health: Health) -> anyhow::Result<()> {
     let listener = bind(settings).await?;
     tracing::info!(address = %listener.local_addr()?, "serving metrics");
     let recorder = meters::install()?;
@@ -26,16 +26,16 @@ pub async fn start(settings: &Settings, board: Board) -> anyhow::Result<()> {
             upkeep.run_upkeep();
         }
     });
-    let metrics = move |State(board): State<Board>| async move {
+    let metrics = move |State(health): State<Health>| async move {
         let mut page = recorder.render();
-        board.render(&mut page);
+        health.render(&mut page);
         ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], page)
     };
     let routes = Router::new()
         .route("/metrics", get(metrics))
-        .route("/healthz", get(health))
-        .route("/readyz", get(ready));
-    tokio::spawn(axum::serve(listener, routes.with_state(board)).into_future());
+        .route("/healthz", get(healthz))
+        .route("/readyz", get(readyz));
+    tokio::spawn(axum::serve(listener, routes.with_state(health)).into_future());
     Ok(())
 }
 
@@ -54,12 +54,12 @@ async fn bind(settings: &Settings) -> anyhow::Result<TcpListener> {
     }
 }
 
-async fn health(State(board): State<Board>) -> (StatusCode, String) {
-    answer(&board.watchdog.stuck(Instant::now()), "ok")
+async fn healthz(State(health): State<Health>) -> (StatusCode, String) {
+    answer(&health.watchdog.stuck(Instant::now()), "ok")
 }
 
-async fn ready(State(board): State<Board>) -> (StatusCode, String) {
-    answer(&board.obstacles(), "ready")
+async fn readyz(State(health): State<Health>) -> (StatusCode, String) {
+    answer(&health.obstacles(), "ready")
 }
 
 fn answer(reasons_against: &[String], otherwise: &str) -> (StatusCode, String) {

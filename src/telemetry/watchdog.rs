@@ -1,6 +1,6 @@
 //! Finds the parts of a member that have stopped working, for `/healthz`.
 //!
-//! Each loop that landing depends on holds a [`Watch`], and must renew it. Silence counts as being stuck, so a cause
+//! Each loop that landing depends on holds a [`Liveness`], and must renew it. Silence counts as being stuck, so a cause
 //! need not have been foreseen to be noticed.
 
 use std::sync::Arc;
@@ -11,12 +11,12 @@ use parking_lot::Mutex;
 #[derive(Clone)]
 pub struct Watchdog {
     limit: Duration,
-    watched: Arc<Mutex<Vec<Watch>>>,
+    watched: Arc<Mutex<Vec<Liveness>>>,
 }
 
 /// Dropping it does not end the watching, so a thread that has panicked is noticed too.
 #[derive(Clone)]
-pub struct Watch(Arc<Mutex<Watched>>);
+pub struct Liveness(Arc<Mutex<Watched>>);
 
 struct Watched {
     name: String,
@@ -28,7 +28,7 @@ struct Watched {
 }
 
 /// Restores the allowance, also if the step is cancelled.
-struct Step<'a>(&'a Watch, Duration);
+struct Step<'a>(&'a Liveness, Duration);
 
 impl Watchdog {
     pub(super) fn new(limit: Duration) -> Self {
@@ -43,14 +43,14 @@ impl Watchdog {
         self.limit
     }
 
-    pub fn watch(&self, name: impl Into<String>) -> Watch {
+    pub fn watch(&self, name: impl Into<String>) -> Liveness {
         let watched = Watched {
             name: name.into(),
             renewed: Instant::now(),
             allowance: Duration::ZERO,
             complaint: None,
         };
-        let watch = Watch(Arc::new(Mutex::new(watched)));
+        let watch = Liveness(Arc::new(Mutex::new(watched)));
         self.watched.lock().push(watch.clone());
         watch
     }
@@ -63,7 +63,7 @@ impl Watchdog {
     /// A line for each part that is stuck at `now`.
     pub(super) fn stuck(&self, now: Instant) -> Vec<String> {
         let watched = self.watched.lock();
-        let line = |watch: &Watch| {
+        let line = |watch: &Liveness| {
             let Watched {
                 name,
                 renewed,
@@ -82,7 +82,7 @@ impl Watchdog {
     }
 }
 
-impl Watch {
+impl Liveness {
     pub fn renew(&self) {
         self.0.lock().renewed = Instant::now();
     }

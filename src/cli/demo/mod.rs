@@ -55,7 +55,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         let lake = pipeline.lake.clone();
         consume::run(
             pipeline,
-            config.metrics.board(),
+            config.metrics.health(),
             true,
             std::future::pending(),
         )

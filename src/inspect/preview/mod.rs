@@ -13,7 +13,7 @@ use crate::lake::format::{JsonPrinter, JsonStyle};
 use crate::normalize::{EncodedRow, InputKind, Message, Rows};
 use crate::pipeline::reread::{Rereader, Stretch};
 use crate::pipeline::{MessageOutcome, Pipeline, StreamSettings, consume};
-use crate::source::kafka::{Partitions, Point};
+use crate::source::kafka::{OffsetSpec, Partitions};
 use crate::table::Table;
 
 const ROWS_SHOWN: usize = 3;
@@ -130,11 +130,11 @@ async fn skim(
 ) -> anyhow::Result<()> {
     let earliest = pipeline
         .cluster
-        .topic_offsets(topic, partitions, Point::Earliest)
+        .topic_offsets(topic, partitions, OffsetSpec::Earliest)
         .await?;
     let ends = pipeline
         .cluster
-        .topic_offsets(topic, partitions, Point::End)
+        .topic_offsets(topic, partitions, OffsetSpec::End)
         .await?;
     let stretches = earliest.into_iter().filter_map(|(partition, first)| {
         Some((
@@ -166,16 +166,18 @@ impl TopicPreview {
             .read_manifest(&pipeline.log_name(topic))
             .await?;
         match &manifest {
-            Some(manifest) => consume::verify(pipeline, topic, partitions, manifest).await?,
-            None => consume::verify_unread(pipeline, topic, partitions).await?,
+            Some(manifest) => {
+                consume::verify_resumable(pipeline, topic, partitions, manifest).await?
+            }
+            None => consume::verify_never_read(pipeline, topic, partitions).await?,
         }
         let earliest = pipeline
             .cluster
-            .topic_offsets(topic, partitions, Point::Earliest)
+            .topic_offsets(topic, partitions, OffsetSpec::Earliest)
             .await?;
         let ends = pipeline
             .cluster
-            .topic_offsets(topic, partitions, Point::End)
+            .topic_offsets(topic, partitions, OffsetSpec::End)
             .await?;
         let share = i64::from(sample)
             .div_euclid(partitions.len().max(1) as i64)

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::opening;
-use super::pause::{Pause, persist};
-use super::topic::{CALLS_ALLOWANCE, Topic};
+use super::pause::Pause;
+use super::resume;
+use super::topic_context::{CALLS_ALLOWANCE, TopicContext};
 use crate::commit::CommitOutcome;
 use crate::lake::{Lake, LakeBatch, LakeLog, LakeManifest};
-use crate::source::kafka::{Point, by_topic};
-use crate::telemetry::{Position, meters};
+use crate::source::kafka::{OffsetSpec, by_topic};
+use crate::telemetry::{TopicProgress, meters};
 
 /// With Kafka down, what has been read must still be committed.
 pub const KAFKA_TIMEOUT: Duration = Duration::from_secs(2);
@@ -19,7 +19,7 @@ const SLOWEST_BYTES_PER_SECOND: u64 = 64 << 10;
 const SLOWEST_FILE: Duration = Duration::from_millis(200);
 
 pub struct TopicCommitter {
-    topic: Arc<Topic>,
+    topic: Arc<TopicContext>,
     log: LakeLog,
     owned: BTreeSet<i32>,
     /// The offsets that the group was last told.
@@ -27,7 +27,7 @@ pub struct TopicCommitter {
 }
 
 impl TopicCommitter {
-    pub fn new(topic: Arc<Topic>, log: LakeLog, owned: BTreeSet<i32>) -> Self {
+    pub fn new(topic: Arc<TopicContext>, log: LakeLog, owned: BTreeSet<i32>) -> Self {
         let mut committer = Self {
             topic,
             log,
@@ -52,9 +52,12 @@ impl TopicCommitter {
     /// Catches up with other writers, and publishes what one that died has left.
     pub async fn refresh(&mut self) -> Result<(), Pause> {
         let topic = self.topic.clone();
-        topic
-            .calling(async { persist!(topic.attempts(), self.log.refresh()).map(drop) })
-            .await?;
+        let refresh = async {
+            let mut attempts = topic.attempts();
+            while attempts.judge(self.log.refresh().await).await?.is_none() {}
+            Ok::<_, Pause>(())
+        };
+        topic.await_calls(refresh).await?;
         self.write_markers().await;
         self.announce();
         Ok(())
@@ -73,7 +76,7 @@ impl TopicCommitter {
             has_changed
         };
         if note(&mut self.log.manifest().clone())
-            && let Err(error) = self.topic.calling(self.log.amend(note)).await
+            && let Err(error) = self.topic.await_calls(self.log.amend(note)).await
         {
             tracing::debug!(
                 topic = &*self.topic.name,
@@ -88,7 +91,7 @@ impl TopicCommitter {
         let (topic, id) = (self.topic.clone(), partition.into());
         let place = |manifest: &LakeManifest| (manifest.epoch, manifest.next(id));
         let seen = place(self.manifest());
-        let pause = opening::truncated(
+        let pause = resume::truncation_pause(
             &topic.shared.pipeline,
             &topic.name,
             self.manifest(),
@@ -104,15 +107,18 @@ impl TopicCommitter {
             progress.pause = Some(pause.text.clone());
             true
         };
-        topic
-            .calling(async { persist!(topic.attempts(), self.log.amend(note)).map(drop) })
-            .await
+        let amend = async {
+            let mut attempts = topic.attempts();
+            while attempts.judge(self.log.amend(note).await).await?.is_none() {}
+            Ok(())
+        };
+        topic.await_calls(amend).await
     }
 
     async fn write_markers(&mut self) {
         let topic = &self.topic;
         topic
-            .calling(write_markers(
+            .await_calls(write_markers(
                 &topic.shared.pipeline.lake,
                 &topic.name,
                 &mut self.log,
@@ -130,7 +136,12 @@ impl TopicCommitter {
             return Err(pause);
         }
         let start = Instant::now();
-        let outcome = persist!(self.topic.attempts(), self.attempt(&mut batch))?;
+        let mut attempts = self.topic.attempts();
+        let outcome = loop {
+            if let Some(outcome) = attempts.judge(self.attempt(&mut batch).await).await? {
+                break outcome;
+            }
+        };
         let (topic, meters, totals) = (&*self.topic.name, &self.topic.meters, batch.totals());
         if outcome == CommitOutcome::Stale {
             meters.stale_commits.increment(1);
@@ -164,7 +175,7 @@ impl TopicCommitter {
 
     /// A topic that keeps failing gives its turn up between attempts.
     async fn attempt(&mut self, batch: &mut LakeBatch) -> crate::error::Result<CommitOutcome> {
-        let (watch, totals) = (&self.topic.watch, batch.totals());
+        let (watch, totals) = (&self.topic.liveness, batch.totals());
         let _turn = watch.idling(self.topic.shared.commit_turns.acquire()).await;
         let upload = Duration::from_secs(totals.bytes / SLOWEST_BYTES_PER_SECOND)
             + SLOWEST_FILE * totals.files as u32;
@@ -177,13 +188,13 @@ impl TopicCommitter {
     /// certain only if the new one ends before it; any other would be doubled once the new topic is read in full.
     async fn mixes_topics(&self, batch: &LakeBatch) -> anyhow::Result<Option<Pause>> {
         let (pipeline, topic) = (&self.topic.shared.pipeline, &self.topic.name);
-        let Some(pause) = opening::recreated(pipeline, topic, self.manifest()).await? else {
+        let Some(pause) = resume::recreation_pause(pipeline, topic, self.manifest()).await? else {
             return Ok(None);
         };
         let partitions = pipeline.cluster.partitions(topic).await?;
         let ends = pipeline
             .cluster
-            .available_offsets(&by_topic(topic, &partitions), Point::End)
+            .available_offsets(&by_topic(topic, &partitions), OffsetSpec::End)
             .await?;
         let overlaps = |&id: &i32| {
             batch
@@ -202,15 +213,15 @@ impl TopicCommitter {
             .map(|&id| (id, manifest.next(id.into())))
             .collect();
         if committed != self.reported {
-            shared.member.report(&self.topic.name, &committed);
+            shared.group.report(&self.topic.name, &committed);
             self.reported = committed.clone();
         }
-        let position = Position {
+        let position = TopicProgress {
             committed,
             committed_at: manifest.committed_at,
             watermark: manifest.watermark(),
         };
-        shared.board.set_position(&self.topic.name, position);
+        shared.health.set_progress(&self.topic.name, position);
     }
 }
 

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::pause::Pause;
-use super::topic::Topic;
-use crate::source::kafka::{Notice, Point, Start};
+use super::topic_context::TopicContext;
+use crate::source::kafka::{FetchNotice, OffsetSpec, StartPosition};
 use crate::telemetry::Cause;
 
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 /// The stop for the batch that starts at `first`.
-pub async fn pause(topic: &Topic, partition: i32, first: i64, reason: &str) -> Pause {
+pub async fn pause(topic: &TopicContext, partition: i32, first: i64, reason: &str) -> Pause {
     let end = tokio::time::timeout(SEARCH_TIMEOUT, end_of_batch(topic, partition, first))
         .await
         .ok()
@@ -33,13 +33,13 @@ pub async fn pause(topic: &Topic, partition: i32, first: i64, reason: &str) -> P
 }
 
 /// A fetch at any offset starts with the whole batch that holds it, so bisection finds the first one outside.
-async fn end_of_batch(topic: &Topic, partition: i32, first: i64) -> Option<i64> {
+async fn end_of_batch(topic: &TopicContext, partition: i32, first: i64) -> Option<i64> {
     let (shared, partitions) = (&topic.shared, BTreeSet::from([partition]));
     let ends = loop {
         match shared
             .pipeline
             .cluster
-            .topic_offsets(&topic.name, &partitions, Point::End)
+            .topic_offsets(&topic.name, &partitions, OffsetSpec::End)
             .await
         {
             Ok(ends) => break ends,
@@ -52,17 +52,17 @@ async fn end_of_batch(topic: &Topic, partition: i32, first: i64) -> Option<i64> 
         let middle = inside + ((outside - inside) / 2).min((inside - first + 1) * 64);
         let delivery = shared
             .feeds
-            .open(&topic.name, vec![(partition, Start::at(middle))])
+            .open(&topic.name, vec![(partition, StartPosition::at(middle))])
             .next()
             .await;
         let message = &delivery.run.messages()[0];
         let mut should_wait = false;
         match message.notice() {
-            Some(Notice::Corrupt(_)) if message.offset() <= first => inside = middle,
+            Some(FetchNotice::Corrupt(_)) if message.offset() <= first => inside = middle,
             // These say nothing of the batch, so the same offset is asked for again, until the search times out.
-            Some(Notice::Trouble(_) | Notice::OutOfRange(_) | Notice::Truncated(_)) => {
-                should_wait = true
-            }
+            Some(
+                FetchNotice::Transient(_) | FetchNotice::OutOfRange(_) | FetchNotice::Truncated(_),
+            ) => should_wait = true,
             _ => outside = middle,
         }
         drop(delivery);

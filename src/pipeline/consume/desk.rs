@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use jiff::Timestamp;
 
-use super::topic::Topic;
+use super::topic_context::TopicContext;
 use crate::lake::{
     AppendError, Connector, DeadLetter, DeadLetterHeader, LeaderEpoch, OpenBatch, Span,
 };
@@ -13,7 +13,7 @@ use crate::normalize::{
     CLOCK_SKEW_MILLIS, Message, Need, NormalizeError, Normalizer, Reason, Rejection, Rows, Skipped,
     Stamp,
 };
-use crate::source::kafka::{Fetched, Notice, Start};
+use crate::source::kafka::{FetchNotice, FetchedMessage, StartPosition};
 
 pub const REJECTIONS_IN_A_ROW: u32 = 1_000;
 /// The dead letters tell of the rest.
@@ -48,14 +48,14 @@ impl Cursor {
         self.span.to >= self.end && !self.needs_check
     }
 
-    fn start(&self) -> Start {
-        let after_last_message = |it: LeaderEpoch| Start {
+    fn start(&self) -> StartPosition {
+        let after_last_message = |it: LeaderEpoch| StartPosition {
             offset: it.offset,
             leader_epoch: Some(it.epoch),
         };
         self.span
             .leader_epoch
-            .map_or(Start::at(self.span.to), after_last_message)
+            .map_or(StartPosition::at(self.span.to), after_last_message)
     }
 }
 
@@ -63,7 +63,7 @@ impl Cursor {
 pub enum Interruption {
     SizeCheck,
     Need(Need),
-    Notice(Notice, i64),
+    FetchNotice(FetchNotice, i64),
     Halt(String),
     TooManyRejections(Rejection),
     /// The partition's memory has moved past a message whose rows were not taken, so the batch must be dropped.
@@ -82,9 +82,9 @@ impl Desk {
     /// Takes `messages` from `*taken` on, which it moves past each one that is dealt with.
     pub fn take(
         &mut self,
-        topic: &Topic,
+        topic: &TopicContext,
         normalizer: &mut Normalizer,
-        messages: &[Fetched],
+        messages: &[FetchedMessage],
         taken: &mut usize,
     ) -> Result<(), Interruption> {
         let mut counts = Counts::default();
@@ -105,9 +105,9 @@ impl Desk {
 
     fn take_counting(
         &mut self,
-        topic: &Topic,
+        topic: &TopicContext,
         normalizer: &mut Normalizer,
-        messages: &[Fetched],
+        messages: &[FetchedMessage],
         taken: &mut usize,
         counts: &mut Counts,
     ) -> Result<(), Interruption> {
@@ -129,23 +129,26 @@ impl Desk {
         let (now, size_check) = (Timestamp::now(), topic.file_size() / SIZE_CHECKS);
         let now_millis = now.as_millisecond();
         for fetched in &messages[*taken..] {
-            Fetched::read_ahead(&messages[*taken..]);
+            FetchedMessage::read_ahead(&messages[*taken..]);
             let offset = fetched.offset();
             if let Some(notice) = fetched.notice() {
                 *taken += 1;
-                if notice == Notice::End {
+                if notice == FetchNotice::End {
                     span.to = span.to.max(offset.min(*end));
                     *is_at_end = true;
                     *needs_check = false;
                 }
-                return Err(Interruption::Notice(notice, offset));
+                return Err(Interruption::FetchNotice(notice, offset));
             }
             // Only transaction markers stood between the last message read and the next offset.
             if let Some(last) = span
                 .leader_epoch
                 .filter(|last| (last.offset..span.to).contains(&offset))
             {
-                return Err(Interruption::Notice(Notice::Truncated(last.offset), offset));
+                return Err(Interruption::FetchNotice(
+                    FetchNotice::Truncated(last.offset),
+                    offset,
+                ));
             }
             *needs_check = false;
             if offset < span.to || offset >= *end {
@@ -220,7 +223,7 @@ impl Desk {
     }
 
     /// The partitions that have more to read, and from where.
-    pub fn unfinished(&self) -> impl Iterator<Item = (i32, Start)> {
+    pub fn unfinished(&self) -> impl Iterator<Item = (i32, StartPosition)> {
         let open = self
             .cursors
             .iter()
@@ -232,7 +235,7 @@ impl Desk {
 /// Notes what a message says of how far its source has come. A time from the future is wrong, and `now` in the place of
 /// a missing timestamp says nothing: either would close the days of a backlog.
 #[inline]
-fn note_time(span: &mut Span, rows: &Rows, fetched: &Fetched, now: i64) {
+fn note_time(span: &mut Span, rows: &Rows, fetched: &FetchedMessage, now: i64) {
     let is_stand_in = |time| time == now && fetched.timestamp().is_none();
     let time = rows
         .source_time
@@ -253,8 +256,8 @@ fn note_time(span: &mut Span, rows: &Rows, fetched: &Fetched, now: i64) {
 #[cold]
 fn reject(
     open: &mut OpenBatch,
-    topic: &Topic,
-    fetched: &Fetched,
+    topic: &TopicContext,
+    fetched: &FetchedMessage,
     message: &Message<'_>,
     rejection: &Rejection,
     now: Timestamp,

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 use tokio::sync::mpsc;
 
-use crate::source::kafka::{Fetcher, Notice, Remote, Run, Start};
-use crate::telemetry::Watch;
+use crate::source::kafka::{FetchNotice, Fetcher, Remote, Run, StartPosition};
+use crate::telemetry::Liveness;
 
 const WAIT: Duration = Duration::from_secs(1);
 
@@ -36,7 +36,7 @@ pub struct Delivery {
 enum Command {
     Start {
         topic: Arc<str>,
-        offsets: Vec<(i32, Start)>,
+        offsets: Vec<(i32, StartPosition)>,
         lane: mpsc::UnboundedSender<Delivery>,
     },
     /// Stop the topic's partitions that nobody listens to.
@@ -61,7 +61,7 @@ impl Feeds {
     pub fn spawn(
         fetcher: Fetcher,
         in_flight_bytes: usize,
-        watch: Watch,
+        watch: Liveness,
         on_failure: impl FnOnce(anyhow::Error) + Send + 'static,
     ) -> anyhow::Result<Self> {
         let (commands, inbox) = crossbeam_channel::unbounded();
@@ -87,7 +87,7 @@ impl Feeds {
         })
     }
 
-    pub fn open(&self, topic: &Arc<str>, offsets: Vec<(i32, Start)>) -> Feed {
+    pub fn open(&self, topic: &Arc<str>, offsets: Vec<(i32, StartPosition)>) -> Feed {
         let (lane, deliveries) = mpsc::unbounded_channel();
         self.send(Command::Start {
             topic: topic.clone(),
@@ -138,7 +138,7 @@ impl Drop for Delivery {
 }
 
 impl Dispatcher {
-    fn serve(mut self, inbox: &Receiver<Command>, watch: &Watch) -> anyhow::Result<()> {
+    fn serve(mut self, inbox: &Receiver<Command>, watch: &Liveness) -> anyhow::Result<()> {
         let mut served = Instant::now();
         while self.obey(inbox)? {
             if self.gate.in_flight.load(Ordering::Acquire) >= self.gate.limit {
@@ -213,7 +213,7 @@ impl Dispatcher {
             .get(&*run.topic())
             .and_then(|routes| routes.get(&run.partition()))
         else {
-            if let Some(Notice::Trouble(reason)) = run.messages()[0].notice() {
+            if let Some(FetchNotice::Transient(reason)) = run.messages()[0].notice() {
                 tracing::warn!("Kafka: {reason}");
             }
             return;

@@ -8,17 +8,17 @@ use anyhow::ensure;
 use futures::{StreamExt, stream};
 
 use super::commit::write_markers;
-use super::{Shared, watermark};
+use super::{MemberContext, watermark};
 use crate::error::ErrorKind;
 use crate::lake::LakeLog;
 use crate::pipeline::Pipeline;
-use crate::source::kafka::{Listing, Offsets, Partitions, Point};
+use crate::source::kafka::{OffsetListing, OffsetSpec, Offsets, Partitions};
 
 const DELETION_CHECK: Duration = Duration::from_secs(3);
 const LOGS_AT_ONCE: usize = 16;
 
 /// A run with an end fails at once if a service is down when it starts. It leaves out a partition that is offline.
-pub async fn ends(pipeline: &Pipeline) -> anyhow::Result<Listing> {
+pub async fn ends(pipeline: &Pipeline) -> anyhow::Result<OffsetListing> {
     let topics = pipeline.topics().await?;
     if topics.is_empty() {
         return Err(ErrorKind::Settings.because(format_args!(
@@ -29,12 +29,12 @@ pub async fn ends(pipeline: &Pipeline) -> anyhow::Result<Listing> {
     pipeline.lake.pipelines().await?;
     pipeline
         .cluster
-        .available_offsets(&topics, Point::End)
+        .available_offsets(&topics, OffsetSpec::End)
         .await
 }
 
 /// Calls `deleted` for each topic that is gone, or has lost partitions by being made again. Its end would never come.
-pub async fn watch_for_deletions(shared: Arc<Shared>, deleted: impl Fn(String)) {
+pub async fn watch_for_deletions(shared: Arc<MemberContext>, deleted: impl Fn(String)) {
     let mut ends = shared.ends.clone().unwrap_or_default();
     loop {
         tokio::time::sleep(DELETION_CHECK).await;
@@ -52,7 +52,7 @@ pub async fn watch_for_deletions(shared: Arc<Shared>, deleted: impl Fn(String)) 
 
 /// Fails if any of these topics was deleted before it had landed.
 pub async fn verify_deleted(
-    Shared { pipeline, ends, .. }: &Shared,
+    MemberContext { pipeline, ends, .. }: &MemberContext,
     deleted: &BTreeSet<String>,
 ) -> anyhow::Result<()> {
     for (topic, ends) in ends
@@ -104,8 +104,8 @@ pub async fn others_are_done(pipeline: &Pipeline, left: &mut Offsets, owned: &Pa
 }
 
 /// Watermarks and markers wait for other topics, and one that finished early has not seen the others finish.
-pub async fn mark(shared: &Shared) {
-    let Shared {
+pub async fn mark(shared: &MemberContext) {
+    let MemberContext {
         pipeline,
         ends,
         connectors,
@@ -138,7 +138,7 @@ pub async fn mark(shared: &Shared) {
 }
 
 async fn pass_idle_partitions(
-    shared: &Shared,
+    shared: &MemberContext,
     topic: &str,
     partitions: Vec<i32>,
 ) -> anyhow::Result<Option<LakeLog>> {

@@ -10,18 +10,18 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::commit::{KAFKA_TIMEOUT, TopicCommitter};
 use super::lane::Ending;
-use super::opening::Opened;
-use super::pause::{Pause, persist};
+use super::pause::Pause;
+use super::resume::Opened;
 use super::session::{Event, Session};
 use super::supervisor::News;
-use super::topic::Topic;
+use super::topic_context::TopicContext;
 use super::unread::UnreadCheck;
-use super::{corrupt, opening, watermark};
+use super::{corrupt, resume, watermark};
 use crate::commit::CommitOutcome;
 use crate::error::Backoff;
 use crate::lake::{LakeBatch, LakeManifest};
-use crate::source::kafka::{Notice, Point, by_topic};
-use crate::telemetry::{Cause, Trouble};
+use crate::source::kafka::{FetchNotice, OffsetSpec, by_topic};
+use crate::telemetry::{Cause, ProblemGuard};
 
 /// How long to wait before a session that has failed is started again.
 const RETRY_DELAYS: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(60));
@@ -37,7 +37,7 @@ pub struct Order {
 }
 
 pub struct Keeper {
-    topic: Arc<Topic>,
+    topic: Arc<TopicContext>,
     orders: mpsc::UnboundedReceiver<Order>,
     news: mpsc::UnboundedSender<News>,
     owned: BTreeSet<i32>,
@@ -46,9 +46,9 @@ pub struct Keeper {
     orders_obeyed: u64,
     /// The log as last seen.
     seen: Option<LakeManifest>,
-    paused: Trouble,
+    paused: ProblemGuard,
     /// Opening works without the spill directory, so only a commit shows that this trouble is over.
-    spill: Trouble,
+    spill: ProblemGuard,
     /// For pauses that may end by themselves.
     retries: Backoff,
     /// For each partition, the latest offset at which it could not be read.
@@ -70,11 +70,15 @@ enum Next {
 
 impl Keeper {
     pub fn new(
-        topic: Topic,
+        topic: TopicContext,
         orders: mpsc::UnboundedReceiver<Order>,
         news: mpsc::UnboundedSender<News>,
     ) -> Self {
-        let (paused, spill, topic) = (topic.trouble(), topic.trouble(), Arc::new(topic));
+        let (paused, spill, topic) = (
+            topic.problem_guard(),
+            topic.problem_guard(),
+            Arc::new(topic),
+        );
         let (owned, pending, orders_obeyed, seen, failed_reads) = Default::default();
         let retries = Backoff::new(RETRY_DELAYS.0, RETRY_DELAYS.1);
         Self {
@@ -100,8 +104,9 @@ impl Keeper {
                 drop(order.receipt);
             }
             if self.owned.is_empty() {
-                self.topic.shared.board.forget(&self.topic.name);
-                (self.paused, self.spill) = (self.topic.trouble(), self.topic.trouble());
+                self.topic.shared.health.forget(&self.topic.name);
+                (self.paused, self.spill) =
+                    (self.topic.problem_guard(), self.topic.problem_guard());
                 self.await_order().await;
                 continue;
             }
@@ -133,7 +138,12 @@ impl Keeper {
 
     async fn await_order(&mut self) {
         if self.pending.is_none() {
-            self.pending = Some(self.topic.watch.idling(next_order(&mut self.orders)).await);
+            self.pending = Some(
+                self.topic
+                    .liveness
+                    .idling(next_order(&mut self.orders))
+                    .await,
+            );
         }
     }
 
@@ -150,7 +160,7 @@ impl Keeper {
     async fn serve(&mut self) -> Result<Next, Pause> {
         let topic = self.topic.clone();
         let open = || {
-            opening::open(
+            resume::open(
                 &topic.shared.pipeline,
                 &topic.name,
                 &self.owned,
@@ -158,7 +168,7 @@ impl Keeper {
             )
         };
         let Opened { log, earliest } = tokio::select! {
-            opened = topic.calling(async { persist!(topic.attempts(), open()) }) => opened?,
+            opened = topic.await_calls(topic.attempts().run(open)) => opened?,
             order = next_order(&mut self.orders) => {
                 self.pending = Some(order);
                 return Ok(Next::Restart);
@@ -194,8 +204,8 @@ impl Keeper {
                     self.pending = Some(order);
                     break None;
                 }
-                () = topic.watch.idling(sleep_until(next_pass)) => {
-                    if next_pass.elapsed() > topic.shared.board.watchdog.limit() {
+                () = topic.liveness.idling(sleep_until(next_pass)) => {
+                    if next_pass.elapsed() > topic.shared.health.watchdog.limit() {
                         // A long commit has kept the lanes waiting.
                         unread.excuse();
                     }
@@ -242,7 +252,7 @@ impl Keeper {
                 notice,
             }) => {
                 topic
-                    .calling(self.judge_failed_read(committer, partition, offset, notice))
+                    .await_calls(self.judge_failed_read(committer, partition, offset, notice))
                     .await
             }
         }
@@ -254,7 +264,7 @@ impl Keeper {
         committer: &mut TopicCommitter,
         partition: i32,
         offset: i64,
-        notice: Notice,
+        notice: FetchNotice,
     ) -> Result<Next, Pause> {
         let (topic, next) = (&self.topic, committer.manifest().next(partition.into()));
         let first = || FailedReads {
@@ -272,10 +282,10 @@ impl Keeper {
             return Ok(again);
         }
         let truncated_at = match notice.clone() {
-            Notice::Corrupt(reason) => {
+            FetchNotice::Corrupt(reason) => {
                 return Err(corrupt::pause(topic, partition, offset, &reason).await);
             }
-            Notice::Truncated(at) => Some(at),
+            FetchNotice::Truncated(at) => Some(at),
             // Without a leader epoch, all that shows is a log that is too short.
             _ => {
                 let asked = by_topic(&topic.name, &[partition].into());
@@ -283,7 +293,7 @@ impl Keeper {
                     .shared
                     .pipeline
                     .cluster
-                    .available_offsets(&asked, Point::Written)
+                    .available_offsets(&asked, OffsetSpec::Written)
                     .await;
                 ends.unwrap_or_default().offset(&topic.name, partition)
             }
@@ -350,13 +360,13 @@ impl Keeper {
                 () = async {}, if self.pending.is_some() => {}
             }
         };
-        topic.watch.idling(woken).await;
+        topic.liveness.idling(woken).await;
     }
 }
 
 /// The topic commits nothing meanwhile, so it does not wait for a Kafka that is down.
 async fn pass_idle_partitions(
-    topic: &Topic,
+    topic: &TopicContext,
     session: &Session,
     manifest: &LakeManifest,
 ) -> Option<LakeBatch> {

@@ -10,12 +10,12 @@ use tokio::task::JoinSet;
 use super::desk::{Desk, Interruption, REJECTIONS_IN_A_ROW};
 use super::feed::{Delivery, Feed};
 use super::metadata::Asked;
-use super::pause::{Pause, persist};
+use super::pause::Pause;
 use super::session::Fill;
-use super::topic::Topic;
+use super::topic_context::TopicContext;
 use crate::normalize::{Fact, Need, Normalizer};
-use crate::source::kafka::Notice;
-use crate::telemetry::{Cause, Trouble};
+use crate::source::kafka::FetchNotice;
+use crate::telemetry::{Cause, ProblemGuard};
 
 /// Messages that wait for a lane use the budget of all topics. A lane that is stuck for this long gives them up.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -29,14 +29,14 @@ pub enum Ending {
     Unreadable {
         partition: i32,
         offset: i64,
-        notice: Notice,
+        notice: FetchNotice,
     },
     /// What the lanes hold must not be committed.
     Broken(Pause),
 }
 
 pub struct Lane {
-    topic: Arc<Topic>,
+    topic: Arc<TopicContext>,
     desk: Arc<Mutex<Desk>>,
     fill: watch::Sender<Fill>,
     normalizer: Normalizer,
@@ -45,15 +45,19 @@ pub struct Lane {
     current: Option<(Delivery, usize)>,
     asked: Asked,
     /// A fetch error, and the partition that it is about.
-    trouble: Trouble,
+    trouble: ProblemGuard,
     troubled: Option<i32>,
 }
 
 impl Lane {
-    pub fn new(topic: Arc<Topic>, desk: Arc<Mutex<Desk>>, fill: watch::Sender<Fill>) -> Self {
+    pub fn new(
+        topic: Arc<TopicContext>,
+        desk: Arc<Mutex<Desk>>,
+        fill: watch::Sender<Fill>,
+    ) -> Self {
         let (normalizer, trouble) = (
             Normalizer::new(topic.stream().rules.clone()),
-            topic.trouble(),
+            topic.problem_guard(),
         );
         let (feed, current, asked, troubled) = Default::default();
         Self {
@@ -106,11 +110,13 @@ impl Lane {
         if outcome.is_err() && taken < delivery.run.messages().len() {
             self.current = Some((delivery, taken));
         }
-        if !matches!(outcome, Err(Interruption::Notice(Notice::Trouble(_), _)))
-            && self
-                .troubled
-                .take_if(|troubled| *troubled == partition)
-                .is_some()
+        if !matches!(
+            outcome,
+            Err(Interruption::FetchNotice(FetchNotice::Transient(_), _))
+        ) && self
+            .troubled
+            .take_if(|troubled| *troubled == partition)
+            .is_some()
         {
             self.trouble.clear();
         }
@@ -140,9 +146,11 @@ impl Lane {
 
     async fn handle(&mut self, interruption: Interruption, partition: i32) -> Result<(), Ending> {
         Err(match interruption {
-            Interruption::SizeCheck | Interruption::Notice(Notice::End, _) => return Ok(()),
+            Interruption::SizeCheck | Interruption::FetchNotice(FetchNotice::End, _) => {
+                return Ok(());
+            }
             Interruption::Need(need) => return self.meet(need).await,
-            Interruption::Notice(Notice::Trouble(reason), _) => {
+            Interruption::FetchNotice(FetchNotice::Transient(reason), _) => {
                 self.troubled = Some(partition);
                 self.trouble.report(
                     Cause::Kafka,
@@ -150,7 +158,7 @@ impl Lane {
                 );
                 return Ok(());
             }
-            Interruption::Notice(notice, offset) => Ending::Unreadable {
+            Interruption::FetchNotice(notice, offset) => Ending::Unreadable {
                 partition,
                 offset,
                 notice,
@@ -177,7 +185,7 @@ impl Lane {
                         topic.await_metadata(&need, *required, may_wait).await
                     }
                     _ => Ok((
-                        persist!(topic.attempts(), topic.needs.resolve(&need))?,
+                        topic.attempts().run(|| topic.needs.resolve(&need)).await?,
                         false,
                     )),
                 }
@@ -218,7 +226,7 @@ impl Lane {
                 },
             );
             let fact = self
-                .on_io(async move { persist!(topic.attempts(), topic.needs.resolve(&need)) })
+                .on_io(async move { topic.attempts().run(|| topic.needs.resolve(&need)).await })
                 .await?;
             if self.asked.is_news(&key, &fact) {
                 self.asked.note(&key, &fact, false);

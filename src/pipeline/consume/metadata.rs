@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::desk::Desk;
-use super::pause::{Pause, persist};
-use super::topic::Topic;
+use super::pause::Pause;
+use super::topic_context::TopicContext;
 use crate::error::Backoff;
 use crate::normalize::{Fact, InputKind, Need, QlikMetadata};
-use crate::source::kafka::{Offsets, Point};
+use crate::source::kafka::{OffsetSpec, Offsets};
 use crate::telemetry::Cause;
 
 /// How long data that can be read without metadata waits for it.
@@ -101,7 +101,7 @@ impl Asked {
     }
 }
 
-impl Topic {
+impl TopicContext {
     pub fn note_read(&self, desk: &Desk) {
         if self.settings().input == InputKind::Qlik {
             let next = desk
@@ -128,12 +128,12 @@ impl Topic {
     ) -> Result<(Fact, bool), Pause> {
         let (siblings, start) = (&self.stream().siblings, Instant::now());
         siblings.reading.lock().askers.insert(self.name.clone());
-        let (mut trouble, mut unread) = (self.trouble(), None);
+        let (mut trouble, mut unread) = (self.problem_guard(), None);
         let mut delays = Backoff::new(POLL_DELAYS.0, POLL_DELAYS.1);
         loop {
             // Looked at first, because metadata is stored before its offset counts as read.
             let all_read = unread.as_ref().is_some_and(|ends| siblings.have_read(ends));
-            let fact = persist!(self.attempts(), self.needs.resolve(need))?;
+            let fact = self.attempts().run(|| self.needs.resolve(need)).await?;
             let Fact::NoQlikMetadata(key) = &fact else {
                 trouble.clear();
                 return Ok((fact, false));
@@ -143,7 +143,7 @@ impl Topic {
                 return Ok((fact, is_late));
             }
             if unread.is_none() {
-                unread = Some(persist!(self.attempts(), self.unread_siblings())?);
+                unread = Some(self.attempts().run(|| self.unread_siblings()).await?);
                 continue;
             }
             if required && (all_read || is_late) {
@@ -169,7 +169,7 @@ impl Topic {
         });
         let earliest = pipeline
             .cluster
-            .available_offsets(&topics, Point::Earliest)
+            .available_offsets(&topics, OffsetSpec::Earliest)
             .await?
             .offsets;
         let committed = pipeline.cluster.group_offsets(&topics).await?;
@@ -182,7 +182,7 @@ impl Topic {
             None => {
                 pipeline
                     .cluster
-                    .available_offsets(&topics, Point::End)
+                    .available_offsets(&topics, OffsetSpec::End)
                     .await?
                     .offsets
             }

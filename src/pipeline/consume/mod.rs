@@ -8,6 +8,7 @@
 //!
 //! Any change (other partitions, a reset, a lost race) ends the topic's session. The next one starts from the log.
 
+mod attempts;
 mod commit;
 mod connectors;
 mod corrupt;
@@ -17,18 +18,18 @@ mod finish;
 mod keeper;
 mod lane;
 mod metadata;
-mod opening;
 mod pause;
+mod resume;
 mod session;
 mod supervisor;
 mod survey;
-mod topic;
+mod topic_context;
 mod unread;
 mod watermark;
 
 use std::sync::Arc;
 
-pub use opening::{recreated, truncated, verify, verify_unread};
+pub use resume::{recreation_pause, truncation_pause, verify_never_read, verify_resumable};
 pub use supervisor::run;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -40,17 +41,17 @@ use super::Pipeline;
 use crate::catalog::Follower;
 use crate::normalize::Rules;
 use crate::source::kafka::{Member, Offsets};
-use crate::telemetry::Board;
+use crate::telemetry::Health;
 
 /// What all of a member's topics share.
-struct Shared {
+struct MemberContext {
     pipeline: Pipeline,
     /// In the order of the pipeline's streams.
     streams: Vec<Stream>,
-    member: Member,
+    group: Member,
     feeds: Feeds,
     follower: Option<Follower>,
-    board: Board,
+    health: Health,
     connectors: Connectors,
     /// Each upload has buffers of its own, so only so many topics commit at once.
     commit_turns: Semaphore,

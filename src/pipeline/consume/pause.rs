@@ -1,7 +1,7 @@
 //! When to try again, and when to stop and tell someone.
 
-use crate::error::{Error, ErrorKind, Retry, RetryPolicy, Service};
-use crate::telemetry::{Cause, Trouble, Watch};
+use crate::error::{Error, ErrorKind, Service};
+use crate::telemetry::Cause;
 
 /// Why a topic cannot go on. The text names the way out.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -53,7 +53,7 @@ impl From<anyhow::Error> for Pause {
     }
 }
 
-fn cause_of(kind: ErrorKind) -> Cause {
+pub fn cause_of(kind: ErrorKind) -> Cause {
     match kind {
         ErrorKind::Unavailable(Service::Kafka) => Cause::Kafka,
         ErrorKind::Unavailable(Service::Registry | Service::Http) => Cause::Registry,
@@ -65,65 +65,6 @@ fn cause_of(kind: ErrorKind) -> Cause {
         ErrorKind::Usage | ErrorKind::Rejected | ErrorKind::Other => Cause::Internal,
     }
 }
-
-/// The attempts at one step. Until one succeeds, the board shows why the last one failed.
-pub struct Attempts {
-    trouble: Trouble,
-    retry: Retry,
-    /// Renewed by each failure: whoever is told of an outage is not stuck.
-    watch: Watch,
-}
-
-impl Attempts {
-    /// A run with an end waits for outages only, and not for someone to mend a permission.
-    pub fn new(trouble: Trouble, has_end: bool, watch: Watch) -> Self {
-        let policy = if has_end {
-            RetryPolicy::WhileUnavailable
-        } else {
-            RetryPolicy::UntilMended
-        };
-        Self {
-            trouble,
-            retry: Retry::new(policy),
-            watch,
-        }
-    }
-
-    /// The value, or `None` once it is time for the next attempt.
-    pub async fn judge<T>(
-        &mut self,
-        result: Result<T, impl Into<anyhow::Error>>,
-    ) -> Result<Option<T>, Pause> {
-        let error = match result {
-            Ok(value) => {
-                self.trouble.clear();
-                return Ok(Some(value));
-            }
-            Err(error) => error.into(),
-        };
-        let kind = ErrorKind::of(&error);
-        let Some(delay) = self.retry.delay_after(kind) else {
-            return Err(error.into());
-        };
-        self.trouble.report(cause_of(kind), &error);
-        self.watch.renew();
-        tokio::time::sleep(delay).await;
-        Ok(None)
-    }
-}
-
-/// Awaits `$attempt` again and again, until it succeeds or must pause. A closure could not lend it a `&mut`.
-macro_rules! persist {
-    ($attempts:expr, $attempt:expr) => {{
-        let mut attempts = $attempts;
-        loop {
-            if let Some(outcome) = attempts.judge($attempt.await).await.transpose() {
-                break outcome;
-            }
-        }
-    }};
-}
-pub(super) use persist;
 
 #[cfg(test)]
 mod tests {

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::desk::{Cursor, Desk};
 use super::lane::{Ending, Lane};
 use super::pause::Pause;
-use super::topic::Topic;
+use super::topic_context::TopicContext;
 use crate::error::Error;
 use crate::lake::{LakeBatch, LakeManifest, SourcePartition, Span};
 use crate::telemetry::Cause;
@@ -27,7 +27,7 @@ pub struct Fill {
 }
 
 pub struct Session {
-    topic: Arc<Topic>,
+    topic: Arc<TopicContext>,
     epoch: u64,
     desks: Vec<Arc<Mutex<Desk>>>,
     fill: watch::Sender<Fill>,
@@ -59,7 +59,7 @@ impl Fill {
 
 impl Session {
     pub fn start(
-        topic: &Arc<Topic>,
+        topic: &Arc<TopicContext>,
         partitions: &BTreeSet<i32>,
         manifest: &LakeManifest,
         earliest: &BTreeMap<i32, i64>,

@@ -9,14 +9,15 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 
+use super::attempts::Attempts;
 use super::feed::Feeds;
 use super::keeper::{Keeper, Order};
-use super::pause::{Attempts, Pause, persist};
-use super::topic::{CALLS_ALLOWANCE, Topic};
-use super::{Shared, Stream, finish, survey};
+use super::pause::Pause;
+use super::topic_context::{CALLS_ALLOWANCE, TopicContext};
+use super::{MemberContext, Stream, finish, survey};
 use crate::pipeline::{Pipeline, definition, rules};
-use crate::source::kafka::{Change, Fetcher, Listing, Member, MemberState, Partitions};
-use crate::telemetry::{Board, Cause, Watch, meters};
+use crate::source::kafka::{Change, Fetcher, Member, MemberState, OffsetListing, Partitions};
+use crate::telemetry::{Cause, Health, Liveness, meters};
 
 /// How long a process that is told to stop waits for commits. Missing it loses nothing.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -48,7 +49,7 @@ pub enum News {
 }
 
 struct Supervisor {
-    shared: Arc<Shared>,
+    shared: Arc<MemberContext>,
     news: mpsc::UnboundedSender<News>,
     owned: watch::Sender<Partitions>,
     keepers: BTreeMap<String, Post>,
@@ -66,14 +67,14 @@ struct Post {
 /// Returns after `stop`, or with `until_end` when the lake has everything that Kafka had at the start.
 pub async fn run(
     pipeline: Pipeline,
-    board: Board,
+    health: Health,
     until_end: bool,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let mut stop = std::pin::pin!(stop);
-    let starting = board.watchdog.watch("starting");
+    let starting = health.watchdog.watch("starting");
     let (streams, ends) = tokio::select! {
-        prepared = starting.allowing(CALLS_ALLOWANCE, prepare(&pipeline, &board, &starting, until_end)) => prepared?,
+        prepared = starting.allowing(CALLS_ALLOWANCE, prepare(&pipeline, &health, &starting, until_end)) => prepared?,
         () = &mut stop => return interrupted(until_end),
     };
     starting.end();
@@ -86,7 +87,7 @@ pub async fn run(
     let feeds = Feeds::spawn(
         fetcher,
         fetch_bytes,
-        board.watchdog.watch("fetching"),
+        health.watchdog.watch("fetching"),
         failed(news.clone()),
     )?;
     let member = Member::new(
@@ -97,7 +98,7 @@ pub async fn run(
     );
     let (attending, alive, on_failure) = (
         member.clone(),
-        show_membership(&board),
+        show_membership(&health),
         failed(news.clone()),
     );
     let group = std::thread::Builder::new()
@@ -116,15 +117,15 @@ pub async fn run(
         pipeline.spawn_metastore_sync(),
         Semaphore::new(COMMITS_AT_ONCE),
     );
-    let all_online = ends.as_ref().map_or(Ok(()), Listing::ensure_whole);
+    let all_online = ends.as_ref().map_or(Ok(()), OffsetListing::ensure_whole);
     let (ends, connectors) = (ends.map(|listing| listing.offsets), Default::default());
-    let shared = Arc::new(Shared {
+    let shared = Arc::new(MemberContext {
         pipeline,
         streams,
-        member,
+        group: member,
         feeds,
         follower,
-        board,
+        health,
         connectors,
         commit_turns,
         ends,
@@ -140,10 +141,10 @@ pub async fn run(
     let deleted = std::mem::take(&mut supervisor.deleted);
     drop(inbox);
     let committed = supervisor.commit_all().await;
-    shared.member.leave();
+    shared.group.leave();
     cores.shutdown_background();
     let _ = tokio::task::spawn_blocking(move || group.join()).await;
-    shared.board.watchdog.end_all();
+    shared.health.watchdog.end_all();
     let is_finished = is_finished && committed.is_ok();
     if is_finished {
         finish::mark(&shared).await;
@@ -168,18 +169,24 @@ fn interrupted(until_end: bool) -> anyhow::Result<()> {
 
 async fn prepare(
     pipeline: &Pipeline,
-    board: &Board,
-    watch: &Watch,
+    health: &Health,
+    watch: &Liveness,
     until_end: bool,
-) -> anyhow::Result<(Vec<Stream>, Option<Listing>)> {
+) -> anyhow::Result<(Vec<Stream>, Option<OffsetListing>)> {
     let mut streams = Vec::new();
     for stream in &pipeline.streams {
         let prepare = || rules::prepare(stream, pipeline.registry.as_deref());
         let rules = if until_end {
             prepare().await?
         } else {
-            let attempts = Attempts::new(board.trouble(None), false, watch.clone());
-            persist!(attempts, prepare())
+            let attempts = Attempts::new(
+                crate::error::RetryPolicy::UntilMended,
+                health.problem_guard(None),
+                watch.clone(),
+            );
+            attempts
+                .run(prepare)
+                .await
                 .map_err(|pause| crate::error::ErrorKind::Settings.because(pause))?
         };
         streams.push(Stream {
@@ -207,11 +214,11 @@ fn relay(news: mpsc::UnboundedSender<News>) -> impl Fn(Change) {
     }
 }
 
-/// Runs on the group's thread. A refusal stays on the board for as long as it is repeated.
-fn show_membership(board: &Board) -> impl FnMut(MemberState) + use<> {
-    let watch = board.watchdog.watch("the consumer group's loop");
-    let (mut trouble, mut last_state) = (board.trouble(None), MemberState::Polling);
-    let board = board.clone();
+/// Runs on the group's thread. A refusal stays on the health for as long as it is repeated.
+fn show_membership(health: &Health) -> impl FnMut(MemberState) + use<> {
+    let watch = health.watchdog.watch("the consumer group's loop");
+    let (mut trouble, mut last_state) = (health.problem_guard(None), MemberState::Polling);
+    let health = health.clone();
     move |state| {
         watch.renew();
         match (std::mem::replace(&mut last_state, state), state) {
@@ -219,14 +226,14 @@ fn show_membership(board: &Board) -> impl FnMut(MemberState) + use<> {
                 Cause::Kafka,
                 "the group still has a member with this `group.instance.id`, whose session must end first",
             ),
-            _ if board.is_joined() => trouble.clear(),
+            _ if health.is_joined() => trouble.clear(),
             _ => {}
         }
     }
 }
 
 impl Supervisor {
-    fn start(shared: Arc<Shared>, news: mpsc::UnboundedSender<News>) -> Self {
+    fn start(shared: Arc<MemberContext>, news: mpsc::UnboundedSender<News>) -> Self {
         let (owned, mut tasks) = (watch::Sender::default(), JoinSet::new());
         tasks.spawn(survey::follow_ends(shared.clone(), owned.subscribe()));
         tasks.spawn(survey::follow_markers(shared.clone()));
@@ -338,7 +345,7 @@ impl Supervisor {
             follower.rescan();
         }
         self.joined |= is_gain;
-        self.shared.board.set_joined(self.joined);
+        self.shared.health.set_joined(self.joined);
         let mut owned = self.owned.borrow().clone();
         for (topic, changed) in changed {
             let before = owned.remove(&topic).unwrap_or_default();
@@ -363,7 +370,7 @@ impl Supervisor {
     fn order(&mut self, name: &str, order: Order) {
         if !self.keepers.contains_key(name) {
             // The group may assign what another member's settings name.
-            let Some(topic) = Topic::new(&self.shared, name) else {
+            let Some(topic) = TopicContext::new(&self.shared, name) else {
                 return;
             };
             let (orders, inbox) = mpsc::unbounded_channel();
@@ -385,7 +392,7 @@ impl Supervisor {
     }
 
     async fn commit_all(mut self) -> anyhow::Result<()> {
-        self.shared.board.set_joined(false);
+        self.shared.health.set_joined(false);
         let (receipt, receipts) = crossbeam_channel::bounded(0);
         for post in self.keepers.values() {
             drop(post.orders.send(Order {

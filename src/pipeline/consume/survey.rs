@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::bail;
 use tokio::sync::watch;
 
-use super::Shared;
+use super::MemberContext;
 use crate::error::Backoff;
-use crate::source::kafka::{Partitions, Point};
-use crate::telemetry::{Cause, Trouble, meters};
+use crate::source::kafka::{OffsetSpec, Partitions};
+use crate::telemetry::{Cause, ProblemGuard, meters};
 
 const ENDS_INTERVAL: Duration = Duration::from_secs(5);
 const ENDS_INTERVAL_PER_TOPIC: Duration = Duration::from_millis(30);
@@ -20,10 +20,10 @@ const MARKERS_INTERVAL: (Duration, Duration) = (Duration::from_secs(1), Duration
 const MARKERS_INTERVAL_PER_LOG: Duration = Duration::from_millis(600);
 
 /// Keeps the end offsets fresh for the lag, which also shows whether Kafka and each partition are reachable.
-pub async fn follow_ends(shared: Arc<Shared>, mut owned: watch::Receiver<Partitions>) {
-    let (pipeline, board) = (&shared.pipeline, &shared.board);
-    let mut unreachable = board.trouble(None);
-    let mut offline: BTreeMap<String, Trouble> = BTreeMap::new();
+pub async fn follow_ends(shared: Arc<MemberContext>, mut owned: watch::Receiver<Partitions>) {
+    let (pipeline, health) = (&shared.pipeline, &shared.health);
+    let mut unreachable = health.problem_guard(None);
+    let mut offline: BTreeMap<String, ProblemGuard> = BTreeMap::new();
     let mut retries = Backoff::new(FIRST_RETRY, ENDS_INTERVAL);
     loop {
         let partitions = owned.borrow_and_update().clone();
@@ -34,7 +34,7 @@ pub async fn follow_ends(shared: Arc<Shared>, mut owned: watch::Receiver<Partiti
             }
             pipeline
                 .cluster
-                .available_offsets(&partitions, Point::Written)
+                .available_offsets(&partitions, OffsetSpec::Written)
                 .await
         };
         let pause = match outcome.await {
@@ -46,13 +46,13 @@ pub async fn follow_ends(shared: Arc<Shared>, mut owned: watch::Receiver<Partiti
                 for (topic, outage) in outages {
                     let trouble = offline
                         .entry(topic.to_owned())
-                        .or_insert_with(|| board.trouble(Some(&topic.into())));
+                        .or_insert_with(|| health.problem_guard(Some(&topic.into())));
                     trouble.report(Cause::Kafka, outage);
                 }
                 listing
                     .offsets
                     .into_iter()
-                    .for_each(|(topic, ends)| board.set_ends(&topic, ends));
+                    .for_each(|(topic, ends)| health.set_ends(&topic, ends));
                 unreachable.clear();
                 retries.reset();
                 ENDS_INTERVAL.max(ENDS_INTERVAL_PER_TOPIC * partitions.len() as u32)
@@ -67,7 +67,7 @@ pub async fn follow_ends(shared: Arc<Shared>, mut owned: watch::Receiver<Partiti
 }
 
 /// Does what markers need beyond one topic: it follows the connectors, and marks the days that loads have filled.
-pub async fn follow_markers(shared: Arc<Shared>) {
+pub async fn follow_markers(shared: Arc<MemberContext>) {
     let shortest_age = shared
         .pipeline
         .streams

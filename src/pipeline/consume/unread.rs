@@ -4,22 +4,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::topic::Topic;
-use crate::source::kafka::{Point, by_topic};
+use super::topic_context::TopicContext;
+use crate::source::kafka::{OffsetSpec, by_topic};
 
 /// Kafka is asked once in this many of the watchdog's limits. That is long, because with thousands of partitions
 /// behind, each waits minutes for its turn.
 const LIMITS_BETWEEN_LOOKS: u32 = 5;
 
 pub struct UnreadCheck {
-    topic: Arc<Topic>,
+    topic: Arc<TopicContext>,
     /// Where reading stood at the last look, in the partitions that had more and have not moved since.
     waiting: BTreeMap<i32, i64>,
     looked: Instant,
 }
 
 impl UnreadCheck {
-    pub fn new(topic: Arc<Topic>) -> Self {
+    pub fn new(topic: Arc<TopicContext>) -> Self {
         Self {
             topic,
             waiting: BTreeMap::new(),
@@ -30,7 +30,7 @@ impl UnreadCheck {
     /// Starts over, after a time in which the lanes had a reason to wait.
     pub fn excuse(&mut self) {
         self.waiting.clear();
-        self.topic.watch.complain(None);
+        self.topic.liveness.complain(None);
     }
 
     /// `positions` has the next offset to read in each partition that is being read.
@@ -38,12 +38,12 @@ impl UnreadCheck {
         let (name, shared) = (self.topic.name.clone(), self.topic.shared.clone());
         self.waiting
             .retain(|partition, at| positions.get(partition) == Some(at));
-        if self.waiting.is_empty() || shared.board.has_problem(&name) {
+        if self.waiting.is_empty() || shared.health.has_problem(&name) {
             self.excuse();
         }
         if self.looked.elapsed()
             < shared
-                .board
+                .health
                 .watchdog
                 .limit()
                 .saturating_mul(LIMITS_BETWEEN_LOOKS)
@@ -55,8 +55,8 @@ impl UnreadCheck {
         let ends = shared
             .pipeline
             .cluster
-            .available_offsets(&partitions, Point::End);
-        let ends = self.topic.calling(ends).await.unwrap_or_default();
+            .available_offsets(&partitions, OffsetSpec::End);
+        let ends = self.topic.await_calls(ends).await.unwrap_or_default();
         positions.retain(|&partition, at| ends.offset(&name, partition) > Some(*at));
         let stuck = self
             .waiting
@@ -65,7 +65,7 @@ impl UnreadCheck {
         let complaint = stuck.map(|(id, at)| {
             format!("partition {id} has messages from offset {at}, and none is read")
         });
-        self.topic.watch.complain(complaint);
+        self.topic.liveness.complain(complaint);
         self.waiting = positions;
     }
 }

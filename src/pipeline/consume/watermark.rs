@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::Shared;
+use super::MemberContext;
 use crate::lake::{LakeBatch, LakeManifest, Span};
-use crate::source::kafka::{Point, by_topic};
+use crate::source::kafka::{OffsetSpec, by_topic};
 
 /// No day or hour of any time zone ends between two of these, so smaller steps are not worth a commit.
 const STEP_MILLIS: i64 = 15 * 60 * 1000;
@@ -14,7 +14,7 @@ const STEP_MILLIS: i64 = 15 * 60 * 1000;
 /// A commit without files, if one is due for any of `partitions`. A stopped producer moves nothing unless `idle_after`
 /// is set.
 pub async fn for_idle_partitions(
-    shared: &Shared,
+    shared: &MemberContext,
     topic: &str,
     partitions: Vec<i32>,
     manifest: &LakeManifest,
@@ -51,7 +51,7 @@ pub async fn for_idle_partitions(
     let partitions = by_topic(topic, &spans.keys().copied().collect());
     let ends = pipeline
         .cluster
-        .available_offsets(&partitions, Point::Written)
+        .available_offsets(&partitions, OffsetSpec::Written)
         .await
         .ok()?;
     let spans = spans

@@ -29,7 +29,7 @@ pub type Partitions = BTreeMap<String, BTreeSet<i32>>;
 pub type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Point {
+pub enum OffsetSpec {
     Earliest,
     /// Past the last message that is not part of an open transaction.
     End,
@@ -41,13 +41,13 @@ pub enum Point {
 
 /// The answers of the partitions that gave one.
 #[derive(Debug, Default)]
-pub struct Listing {
+pub struct OffsetListing {
     pub offsets: Offsets,
     /// For each topic, the partitions that gave none, and why.
     silent: BTreeMap<String, BTreeMap<i32, RDKafkaErrorCode>>,
 }
 
-impl Listing {
+impl OffsetListing {
     pub fn offset(&self, topic: &str, partition: i32) -> Option<i64> {
         self.offsets.get(topic)?.get(&partition).copied()
     }
@@ -136,22 +136,22 @@ impl Cluster {
     pub async fn available_offsets(
         &self,
         partitions: &Partitions,
-        point: Point,
-    ) -> anyhow::Result<Listing> {
+        point: OffsetSpec,
+    ) -> anyhow::Result<OffsetListing> {
         let (request, isolation) = match point {
-            Point::Earliest => (
+            OffsetSpec::Earliest => (
                 sys::RD_KAFKA_OFFSET_BEGINNING.into(),
                 Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED,
             ),
-            Point::End => (
+            OffsetSpec::End => (
                 sys::RD_KAFKA_OFFSET_END.into(),
                 Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED,
             ),
-            Point::Written => (
+            OffsetSpec::Written => (
                 sys::RD_KAFKA_OFFSET_END.into(),
                 Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED,
             ),
-            Point::Time(millis) => (
+            OffsetSpec::Time(millis) => (
                 millis.max(0),
                 Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED,
             ),
@@ -161,7 +161,11 @@ impl Cluster {
     }
 
     /// Fails if any partition is offline.
-    pub async fn offsets(&self, partitions: &Partitions, point: Point) -> anyhow::Result<Offsets> {
+    pub async fn offsets(
+        &self,
+        partitions: &Partitions,
+        point: OffsetSpec,
+    ) -> anyhow::Result<Offsets> {
         let listing = self.available_offsets(partitions, point).await?;
         listing.ensure_whole()?;
         Ok(listing.offsets)
@@ -190,7 +194,7 @@ impl Cluster {
         &self,
         topic: &str,
         partitions: &BTreeSet<i32>,
-        point: Point,
+        point: OffsetSpec,
     ) -> anyhow::Result<BTreeMap<i32, i64>> {
         Ok(self
             .offsets(&by_topic(topic, partitions), point)
@@ -228,8 +232,8 @@ impl Cluster {
         request: i64,
         isolation: Isolation,
         pick: fn(Listed) -> i64,
-    ) -> anyhow::Result<Listing> {
-        let (mut listing, mut left) = (Listing::default(), partitions.clone());
+    ) -> anyhow::Result<OffsetListing> {
+        let (mut listing, mut left) = (OffsetListing::default(), partitions.clone());
         left.retain(|_, partitions| !partitions.is_empty());
         for delay in [None].into_iter().chain(LEADER_RETRY_MILLIS.map(Some)) {
             if left.is_empty() {

@@ -13,7 +13,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList, bindings as sys};
 use super::client::{Client, trim_reason};
 use super::native::{Owned, text};
 use super::throttle::Throttle;
-use super::{Fetched, Notice, Settings, throttle};
+use super::{FetchNotice, FetchedMessage, Settings, throttle};
 
 const BATCH: usize = 1024;
 /// What librdkafka holds for a message besides its bytes.
@@ -30,14 +30,14 @@ const SHORTEST_SEEK_DELAY: Duration = Duration::from_millis(1);
 
 /// Where to start reading a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Start {
+pub struct StartPosition {
     pub offset: i64,
-    /// That of the message before `offset`. With it, the first delivery is [`Notice::Truncated`] if the broker's log is
+    /// That of the message before `offset`. With it, the first delivery is [`FetchNotice::Truncated`] if the broker's log is
     /// no longer the one that was read.
     pub leader_epoch: Option<i32>,
 }
 
-impl Start {
+impl StartPosition {
     pub fn at(offset: i64) -> Self {
         Self {
             offset,
@@ -56,7 +56,7 @@ pub struct Fetcher {
     /// librdkafka checks a leader epoch on a seek, and not on a start. It refuses the seek until it has started the
     /// partition. These are the partitions that still need theirs. They are paused, unless librdkafka did not know
     /// them yet.
-    unchecked: BTreeMap<(String, i32), Start>,
+    unchecked: BTreeMap<(String, i32), StartPosition>,
     last_start: Instant,
 }
 
@@ -74,7 +74,7 @@ unsafe impl Send for Fetcher {}
 
 /// One or more messages of one partition, in order.
 pub struct Run {
-    messages: Vec<Fetched>,
+    messages: Vec<FetchedMessage>,
     weight: usize,
     _client: Arc<Native>,
 }
@@ -93,7 +93,7 @@ impl Run {
         self.weight
     }
 
-    pub fn messages(&self) -> &[Fetched] {
+    pub fn messages(&self) -> &[FetchedMessage] {
         &self.messages
     }
 }
@@ -202,7 +202,7 @@ impl Fetcher {
     /// None of the partitions may be started already.
     pub fn start<'a>(
         &mut self,
-        starts: impl IntoIterator<Item = (&'a str, i32, Start)>,
+        starts: impl IntoIterator<Item = (&'a str, i32, StartPosition)>,
     ) -> anyhow::Result<()> {
         let (mut list, mut to_check, mut topics) = (
             TopicPartitionList::new(),
@@ -310,7 +310,11 @@ impl Fetcher {
                 run.messages.retain(|message| {
                     matches!(
                         message.notice(),
-                        Some(Notice::OutOfRange(_) | Notice::Truncated(_) | Notice::Trouble(_))
+                        Some(
+                            FetchNotice::OutOfRange(_)
+                                | FetchNotice::Truncated(_)
+                                | FetchNotice::Transient(_)
+                        )
                     )
                 });
             }
@@ -332,7 +336,7 @@ impl Fetcher {
             // SAFETY: each message is ours to destroy, and its run keeps the client alive.
             for message in pointers
                 .iter()
-                .filter_map(|&pointer| unsafe { Fetched::new(pointer) })
+                .filter_map(|&pointer| unsafe { FetchedMessage::new(pointer) })
             {
                 let weight = message.size() + MESSAGE_OVERHEAD;
                 match runs.last_mut() {
@@ -404,7 +408,7 @@ fn add_start(
     list: &mut TopicPartitionList,
     topic: &str,
     partition: i32,
-    start: Start,
+    start: StartPosition,
 ) -> anyhow::Result<()> {
     list.add_partition(topic, partition)
         .set_offset(Offset::Offset(start.offset))?;

@@ -11,15 +11,15 @@ use crate::normalize::{Headers, Message};
 
 const READ_AHEAD_BYTES: usize = 8 << 10;
 
-/// A message, or a [`Notice`] in its place among the partition's messages.
+/// A message, or a [`FetchNotice`] in its place among the partition's messages.
 #[derive(Debug)]
-pub struct Fetched(NonNull<sys::rd_kafka_message_t>);
+pub struct FetchedMessage(NonNull<sys::rd_kafka_message_t>);
 
 // SAFETY: any thread may read and destroy a message. It is not `Sync`, as reading its headers changes it.
-unsafe impl Send for Fetched {}
+unsafe impl Send for FetchedMessage {}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Notice {
+pub enum FetchNotice {
     /// Everything before this notice's offset has been delivered. It passes transaction markers and aborted records.
     End,
     /// The offset is not in the partition any more, or not yet. Fetching has stopped.
@@ -30,10 +30,10 @@ pub enum Notice {
     /// A batch cannot be read, and librdkafka may go on after it.
     Corrupt(String),
     /// librdkafka will try again at the same offset.
-    Trouble(String),
+    Transient(String),
 }
 
-impl Fetched {
+impl FetchedMessage {
     /// # Safety
     /// The message is ours to destroy, and is dropped before its client.
     pub(super) unsafe fn new(pointer: *mut sys::rd_kafka_message_t) -> Option<Self> {
@@ -115,20 +115,20 @@ impl Fetched {
     }
 
     #[inline]
-    pub fn notice(&self) -> Option<Notice> {
+    pub fn notice(&self) -> Option<FetchNotice> {
         let reason = || String::from_utf8_lossy(self.value().unwrap_or_default()).into_owned();
         Some(match self.raw().err {
             Code::RD_KAFKA_RESP_ERR_NO_ERROR => return None,
-            Code::RD_KAFKA_RESP_ERR__PARTITION_EOF => Notice::End,
+            Code::RD_KAFKA_RESP_ERR__PARTITION_EOF => FetchNotice::End,
             Code::RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET
             | Code::RD_KAFKA_RESP_ERR__LOG_TRUNCATION
             | Code::RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE => truncated_at(&reason())
-                .map_or_else(|| Notice::OutOfRange(reason()), Notice::Truncated),
+                .map_or_else(|| FetchNotice::OutOfRange(reason()), FetchNotice::Truncated),
             Code::RD_KAFKA_RESP_ERR__BAD_MSG
             | Code::RD_KAFKA_RESP_ERR__BAD_COMPRESSION
             | Code::RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED
-            | Code::RD_KAFKA_RESP_ERR_INVALID_MSG => Notice::Corrupt(reason()),
-            _ => Notice::Trouble(reason()),
+            | Code::RD_KAFKA_RESP_ERR_INVALID_MSG => FetchNotice::Corrupt(reason()),
+            _ => FetchNotice::Transient(reason()),
         })
     }
 
@@ -158,7 +158,7 @@ impl Fetched {
     }
 }
 
-impl Headers for Fetched {
+impl Headers for FetchedMessage {
     /// The first call parses them, which allocates.
     #[inline]
     fn header(&self, index: usize) -> Option<(&[u8], Option<&[u8]>)> {
@@ -176,7 +176,7 @@ impl Headers for Fetched {
     }
 }
 
-impl Drop for Fetched {
+impl Drop for FetchedMessage {
     fn drop(&mut self) {
         // SAFETY: promised to `new`.
         unsafe { sys::rd_kafka_message_destroy(self.0.as_ptr()) }

@@ -17,10 +17,10 @@ mod settings;
 mod throttle;
 
 pub use client::Change;
-pub use cluster::{Cluster, Listing, Offsets, Partitions, Point, by_topic};
-pub use fetcher::{Fetcher, Remote, Run, Start};
+pub use cluster::{Cluster, OffsetListing, OffsetSpec, Offsets, Partitions, by_topic};
+pub use fetcher::{Fetcher, Remote, Run, StartPosition};
 pub use member::{Member, MemberState};
-pub use message::{Fetched, Notice};
+pub use message::{FetchNotice, FetchedMessage};
 pub use settings::Settings;
 
 /// The topics in which brokers keep their own records. No glob matches them.

@@ -7,14 +7,15 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::pause::Attempts;
-use super::{Shared, Stream};
+use super::attempts::Attempts;
+use super::{MemberContext, Stream};
+use crate::error::RetryPolicy;
 use crate::lake::TableRegistry;
 use crate::normalize::{Reason, Skipped};
 use crate::pipeline::{Resolver, StreamSettings};
 use crate::table::Table;
 use crate::telemetry::meters::TopicMeters;
-use crate::telemetry::{Trouble, Watch};
+use crate::telemetry::{Liveness, ProblemGuard};
 
 /// How files roll while they cannot be spilled, and for how long before spilling is tried again.
 const CRAMPED_SIZES: (u64, u64) = (16 << 10, 4 << 20);
@@ -27,16 +28,16 @@ const PASS_INTERVAL: (Duration, Duration) = (Duration::from_secs(1), Duration::f
 /// With many topics each looks less often, so that an idle member stays idle.
 const PASS_INTERVAL_PER_TOPIC: Duration = Duration::from_millis(60);
 
-pub struct Topic {
+pub struct TopicContext {
     pub name: Arc<str>,
-    pub(super) shared: Arc<Shared>,
+    pub(super) shared: Arc<MemberContext>,
     /// The stream's place among the pipeline's.
     pub stream: usize,
     pub needs: Resolver,
     pub tables: TableRegistry,
     pub meters: TopicMeters,
     /// Over the topic's task. That task locks each lane's desk at every pass, so a lane that is stuck stops it too.
-    pub watch: Watch,
+    pub liveness: Liveness,
     /// Rejections since the last message that gave a row.
     pub rejections: AtomicU32,
     /// After a failed spill: a size that memory may hold, and until when to roll at it.
@@ -45,8 +46,8 @@ pub struct Topic {
     published: Mutex<HashMap<String, Arc<Table>>>,
 }
 
-impl Topic {
-    pub(super) fn new(shared: &Arc<Shared>, name: &str) -> Option<Self> {
+impl TopicContext {
+    pub(super) fn new(shared: &Arc<MemberContext>, name: &str) -> Option<Self> {
         let pipeline = &shared.pipeline;
         let stream = pipeline.stream_of(name)?;
         let feed = Some(pipeline.feed(name));
@@ -67,7 +68,7 @@ impl Topic {
                 &Skipped::ALL.map(Skipped::label),
                 &Reason::ALL.map(Reason::label),
             ),
-            watch: shared.board.watchdog.watch(format!("topic {name}")),
+            liveness: shared.health.watchdog.watch(format!("topic {name}")),
             rejections: AtomicU32::new(0),
             cramped: Mutex::default(),
             published: Mutex::default(),
@@ -97,12 +98,12 @@ impl Topic {
             .roll
             .age
             .clamp(PASS_INTERVAL.0, PASS_INTERVAL.1);
-        shortest.max(PASS_INTERVAL_PER_TOPIC * self.shared.board.topic_count() as u32)
+        shortest.max(PASS_INTERVAL_PER_TOPIC * self.shared.health.topic_count() as u32)
     }
 
     /// For the topic's task: awaits calls to Kafka or the lake.
-    pub async fn calling<T>(&self, calls: impl Future<Output = T>) -> T {
-        self.watch.allowing(CALLS_ALLOWANCE, calls).await
+    pub async fn await_calls<T>(&self, calls: impl Future<Output = T>) -> T {
+        self.liveness.allowing(CALLS_ALLOWANCE, calls).await
     }
 
     fn cramped_size(&self) -> Option<u64> {
@@ -148,15 +149,15 @@ impl Topic {
         }
     }
 
-    pub fn trouble(&self) -> Trouble {
-        self.shared.board.trouble(Some(&self.name))
+    pub fn problem_guard(&self) -> ProblemGuard {
+        self.shared.health.problem_guard(Some(&self.name))
     }
 
     pub fn attempts(&self) -> Attempts {
-        Attempts::new(
-            self.trouble(),
-            self.shared.ends.is_some(),
-            self.watch.clone(),
-        )
+        let policy = match self.shared.ends {
+            Some(_) => RetryPolicy::WhileUnavailable,
+            None => RetryPolicy::UntilMended,
+        };
+        Attempts::new(policy, self.problem_guard(), self.liveness.clone())
     }
 }

@@ -55,7 +55,7 @@ impl Cause {
 
 /// Where the lake stands in the partitions of a topic that this member owns.
 #[derive(Clone, Debug, Default)]
-pub struct Position {
+pub struct TopicProgress {
     pub committed: BTreeMap<i32, i64>,
     pub committed_at: Timestamp,
     /// In epoch milliseconds.
@@ -63,7 +63,7 @@ pub struct Position {
 }
 
 #[derive(Clone)]
-pub struct Board {
+pub struct Health {
     state: Arc<Mutex<State>>,
     pub watchdog: Watchdog,
 }
@@ -71,7 +71,7 @@ pub struct Board {
 #[derive(Default)]
 struct State {
     joined: bool,
-    positions: BTreeMap<String, Position>,
+    positions: BTreeMap<String, TopicProgress>,
     ends: BTreeMap<String, BTreeMap<i32, i64>>,
     problems: BTreeMap<u64, Problem>,
     problems_seen: u64,
@@ -83,17 +83,17 @@ struct Problem {
     text: String,
 }
 
-/// A problem that stays on the board from its first report until this is cleared or dropped.
-pub struct Trouble {
-    board: Board,
+/// A problem that stays on the health from its first report until this is cleared or dropped.
+pub struct ProblemGuard {
+    health: Health,
     topic: Option<Arc<str>>,
     id: Option<u64>,
 }
 
-impl Trouble {
+impl ProblemGuard {
     pub fn report(&mut self, cause: Cause, problem: impl Display) {
         let (topic, text) = (self.topic.as_deref(), format!("{problem:#}"));
-        let mut state = self.board.state.lock();
+        let mut state = self.health.state.lock();
         state.problems_seen += 1;
         let id = *self.id.get_or_insert(state.problems_seen);
         state.problems.insert(
@@ -117,7 +117,7 @@ impl Trouble {
         if let Some(problem) = self
             .id
             .take()
-            .and_then(|id| self.board.state.lock().problems.remove(&id))
+            .and_then(|id| self.health.state.lock().problems.remove(&id))
         {
             tracing::info!(
                 topic = self.topic.as_deref(),
@@ -128,15 +128,15 @@ impl Trouble {
     }
 }
 
-impl Drop for Trouble {
+impl Drop for ProblemGuard {
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            self.board.state.lock().problems.remove(&id);
+            self.health.state.lock().problems.remove(&id);
         }
     }
 }
 
-impl Board {
+impl Health {
     pub(super) fn new(stuck_after: Duration) -> Self {
         Self {
             state: Arc::default(),
@@ -144,9 +144,9 @@ impl Board {
         }
     }
 
-    pub fn trouble(&self, topic: Option<&Arc<str>>) -> Trouble {
-        Trouble {
-            board: self.clone(),
+    pub fn problem_guard(&self, topic: Option<&Arc<str>>) -> ProblemGuard {
+        ProblemGuard {
+            health: self.clone(),
             topic: topic.cloned(),
             id: None,
         }
@@ -160,7 +160,7 @@ impl Board {
         self.state.lock().joined
     }
 
-    pub fn set_position(&self, topic: &str, position: Position) {
+    pub fn set_progress(&self, topic: &str, position: TopicProgress) {
         self.state
             .lock()
             .positions
@@ -259,7 +259,7 @@ impl Board {
             labels.collect::<BTreeMap<_, _>>().into_iter()
         };
         let now = Timestamp::now();
-        let age = |position: &Position| {
+        let age = |position: &TopicProgress| {
             now.duration_since(position.committed_at)
                 .as_secs_f64()
                 .max(0.0)

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::pause::Pause;
 use crate::lake::{LakeLog, LakeManifest};
 use crate::pipeline::Pipeline;
-use crate::source::kafka::{Point, by_topic};
+use crate::source::kafka::{OffsetSpec, by_topic};
 use crate::telemetry::Cause;
 
 pub struct Opened {
@@ -40,7 +40,7 @@ pub async fn open(
         return Err(pause.into());
     }
     let earliest = cluster
-        .available_offsets(&by_topic(topic, &partitions), Point::Earliest)
+        .available_offsets(&by_topic(topic, &partitions), OffsetSpec::Earliest)
         .await?
         .take(topic);
     let complete = |manifest: &mut LakeManifest| {
@@ -52,12 +52,12 @@ pub async fn open(
     if complete(&mut log.manifest().clone()) {
         log.amend(complete).await?;
     }
-    verify_resumable(pipeline, topic, owned, log.manifest(), &earliest)?;
+    ensure_nothing_is_lost(pipeline, topic, owned, log.manifest(), &earliest)?;
     Ok(Opened { log, earliest })
 }
 
 /// For a topic without a log: fails if the group shows that there has been one.
-pub async fn verify_unread(
+pub async fn verify_never_read(
     pipeline: &Pipeline,
     topic: &str,
     partitions: &BTreeSet<i32>,
@@ -97,25 +97,25 @@ fn lost_log(pipeline: &Pipeline, topic: &str, place: Option<String>) -> Pause {
 
 /// For those who only look: fails, naming the way out, if a member could not go on from `manifest`. It cannot tell of
 /// a partition that is offline.
-pub async fn verify(
+pub async fn verify_resumable(
     pipeline: &Pipeline,
     topic: &str,
     partitions: &BTreeSet<i32>,
     manifest: &LakeManifest,
 ) -> anyhow::Result<()> {
-    if let Some(pause) = recreated(pipeline, topic, manifest).await? {
+    if let Some(pause) = recreation_pause(pipeline, topic, manifest).await? {
         return Err(pause.into());
     }
     let (cluster, asked) = (&pipeline.cluster, by_topic(topic, partitions));
     let earliest = cluster
-        .available_offsets(&asked, Point::Earliest)
+        .available_offsets(&asked, OffsetSpec::Earliest)
         .await?
         .take(topic);
     let mut manifest = manifest.clone();
     manifest.add_partitions(partitions, &earliest);
-    verify_resumable(pipeline, topic, partitions, &manifest, &earliest)?;
+    ensure_nothing_is_lost(pipeline, topic, partitions, &manifest, &earliest)?;
     let ends = cluster
-        .available_offsets(&asked, Point::Written)
+        .available_offsets(&asked, OffsetSpec::Written)
         .await?
         .take(topic);
     let next = |partition: i32| manifest.next(partition.into());
@@ -132,7 +132,7 @@ pub async fn verify(
     Ok(())
 }
 
-fn verify_resumable(
+fn ensure_nothing_is_lost(
     pipeline: &Pipeline,
     topic: &str,
     partitions: &BTreeSet<i32>,
@@ -145,7 +145,7 @@ fn verify_resumable(
             .get(&partition.into())
             .and_then(|progress| progress.truncated_at)
         {
-            return Err(truncated(pipeline, topic, manifest, partition, at));
+            return Err(truncation_pause(pipeline, topic, manifest, partition, at));
         }
     }
     let lost = describe(earliest, |partition, earliest| {
@@ -163,7 +163,7 @@ fn verify_resumable(
 }
 
 /// The pause for a partition whose log, from offset `at` on, is not the one that was read.
-pub fn truncated(
+pub fn truncation_pause(
     pipeline: &Pipeline,
     topic: &str,
     manifest: &LakeManifest,
@@ -180,7 +180,7 @@ pub fn truncated(
     Pause::new(Cause::Recreated, text)
 }
 
-pub async fn recreated(
+pub async fn recreation_pause(
     pipeline: &Pipeline,
     topic: &str,
     manifest: &LakeManifest,
