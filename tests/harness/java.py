@@ -27,6 +27,8 @@ OLDER_RELEASES = {
 QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
 # As later flags, these undo QUICK_START.
 FULL_SPEED = ["-XX:TieredStopAtLevel=4", "-XX:-UseSerialGC", "-XX:+UseParallelGC"]
+# Without these, RELEASE warns of Hadoop's and Kafka's libraries at each start. The older releases do not know them all.
+NO_WARNINGS = ["--enable-native-access=ALL-UNNAMED", "--sun-misc-unsafe-memory-access=allow"]
 OPEN_MODULES = [
     f"--add-opens=java.base/{package}=ALL-UNNAMED"
     for package in (
@@ -70,7 +72,8 @@ def command(
 ) -> list[str]:
     """The command line for a main class. `conf` is a directory of settings to put first on the class path."""
     path = f"{conf}:{classpath(program)}" if conf else classpath(program)
-    return [launcher(program), *QUICK_START, *OPEN_MODULES, *flags, "-cp", path, main, *map(str, args)]
+    quiet = [] if program in OLDER_RELEASES else NO_WARNINGS
+    return [launcher(program), *QUICK_START, *OPEN_MODULES, *quiet, *flags, "-cp", path, main, *map(str, args)]
 
 
 def run(program: str | Path, main: str, *args: str | Path, flags: Sequence[str] = (), conf: Path | None = None) -> str:

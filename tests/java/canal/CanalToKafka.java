@@ -18,10 +18,10 @@ import java.util.List;
 public class CanalToKafka {
     private static final String DESTINATION = "test";
 
-    public static void main(String[] args) {
+    static void main(String[] args) {
         var reader = readerOf(new InetSocketAddress(args[0], Integer.parseInt(args[1])), args[2], args[3]);
         var server = CanalServerWithEmbedded.instance();
-        server.setCanalInstanceGenerator(destination -> new Instance(reader, args[4], args[6]));
+        server.setCanalInstanceGenerator(_ -> new Instance(reader, args[4], args[6]));
         server.start();
         server.start(DESTINATION);
 

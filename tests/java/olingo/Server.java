@@ -14,14 +14,14 @@ public final class Server {
         Reply answer(HttpExchange exchange, String root, String path) throws Exception;
     }
 
-    public static void main(String[] args) throws Exception {
+    static void main(String[] args) throws Exception {
         System.setProperty("sun.net.httpserver.nodelay", "true");
         var address = new InetSocketAddress(InetAddress.getLoopbackAddress(), Integer.parseInt(args[0]));
         var server = HttpServer.create(address, 0);
         Map<String, Service> services = Map.of("/v2", new V2(), "/v4", new V4(args[1]));
         services.forEach((prefix, service) -> server.createContext(prefix, exchange -> serve(exchange, prefix, service)));
         server.start();
-        System.out.println("ready");
+        IO.println("ready");
     }
 
     private static void serve(HttpExchange exchange, String prefix, Service service) throws IOException {

@@ -48,7 +48,7 @@ public final class V4 extends CsdlAbstractEdmProvider implements Server.Service,
         handler.register(this);
         var response = handler.process(request);
         var headers = new HashMap<String, String>();
-        response.getAllHeaders().forEach((name, values) -> headers.put(name, values.get(0)));
+        response.getAllHeaders().forEach((name, values) -> headers.put(name, values.getFirst()));
         return new Server.Reply(response.getStatusCode(), headers, response.getContent());
     }
 
@@ -68,7 +68,7 @@ public final class V4 extends CsdlAbstractEdmProvider implements Server.Service,
             .filter(row -> uri.getFilterOption() == null || passes(row, uri.getFilterOption().getExpression()))
             .toList());
         if (uri.getOrderByOption() != null) {
-            var first = uri.getOrderByOption().getOrders().get(0).getExpression();
+            var first = uri.getOrderByOption().getOrders().getFirst().getExpression();
             rows.sort(Comparator.comparing(row -> value(row, first)));
         }
 
@@ -92,7 +92,7 @@ public final class V4 extends CsdlAbstractEdmProvider implements Server.Service,
             });
         }
 
-        var set = ((UriResourceEntitySet) uri.getUriResourceParts().get(0)).getEntitySet();
+        var set = ((UriResourceEntitySet) uri.getUriResourceParts().getFirst()).getEntitySet();
         var options = EntityCollectionSerializerOptions.with().contextURL(ContextURL.with().entitySet(set).build())
             .count(uri.getCountOption()).select(uri.getSelectOption()).build();
         var written = isDelta
@@ -138,7 +138,7 @@ public final class V4 extends CsdlAbstractEdmProvider implements Server.Service,
 
     @SuppressWarnings("unchecked")
     private static Comparable<Object> value(Entity row, Expression member) {
-        var name = ((Member) member).getResourcePath().getUriResourceParts().get(0).getSegmentValue();
+        var name = ((Member) member).getResourcePath().getUriResourceParts().getFirst().getSegmentValue();
         return (Comparable<Object>) row.getProperty(name).getValue();
     }
 
