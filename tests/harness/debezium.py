@@ -15,9 +15,9 @@ Settings = dict[str, Any]
 
 
 class Debezium:
-    """Version 3.7 reads PostgreSQL and MySQL. 3.6 reads PostgreSQL and MongoDB, and has Apicurio's converters."""
+    """Version 3.8 reads PostgreSQL and MySQL. 3.6 reads PostgreSQL and MongoDB, and has Apicurio's converters."""
 
-    def __init__(self, directory: Path, kafka: Kafka, version: Literal["3.6", "3.7"] = "3.7") -> None:
+    def __init__(self, directory: Path, kafka: Kafka, version: Literal["3.6", "3.8"] = "3.8") -> None:
         self.kafka = kafka
         self.url = f"http://{HOST}:{free_port(8083)}"
         self.connectors: set[str] = set()
@@ -35,7 +35,7 @@ class Debezium:
             "plugin.discovery": "service_load",
         }
         file = java.write_properties(directory / "connect.properties", settings)
-        program = "debezium" if version == "3.7" else "debezium36"
+        program = "debezium" if version == "3.8" else "debezium36"
         command = java.command(program, "org.apache.kafka.connect.cli.ConnectStandalone", file, flags=["-Xmx512m"])
         self.process = Process(command, directory / "connect.log")
 
@@ -58,7 +58,7 @@ class Debezium:
         schemas: bool = True,
         settings: Settings | None = None,
         prefix: str | None = None,
-    ) -> "Capture":
+    ) -> Capture:
         """Starts a connector on all tables of a PostgreSQL database, and returns once its snapshot is in Kafka.
 
         Topics start with `prefix`. With that of an earlier connector, a new one goes on in the same topics."""
@@ -87,7 +87,7 @@ class Debezium:
 
     def capture_mysql(
         self, database: mysql.Database, settings: Settings | None = None, prefix: str | None = None
-    ) -> "Capture":
+    ) -> Capture:
         """As `capture`. With the `prefix` of an earlier connector it goes on from that one's position."""
         prefix = prefix or unique("mysql")
         database.execute("CREATE TABLE IF NOT EXISTS marks (id varchar(40) PRIMARY KEY)")
@@ -113,7 +113,7 @@ class Debezium:
 
     def capture_mongodb(
         self, server: mongodb.MongoDb, database: mongodb.Database, schemas: bool, settings: Settings | None = None
-    ) -> "Capture":
+    ) -> Capture:
         """As `capture`, for all collections of a database."""
         prefix = unique("mongodb")
         config = {
