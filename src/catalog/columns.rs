@@ -1,6 +1,6 @@
 //! A column's SQL type as an engine reads it from the files, and the conversion that gives it its true type.
 
-use super::{Dialect, sql};
+use super::{SqlDialect, sql};
 use crate::lake::format::{FileFormat, FormatKind, JsonStyle};
 use crate::table::{Field, Type, Unit};
 
@@ -32,7 +32,7 @@ impl Column {
         }
     }
 
-    pub fn all(fields: &[Field], encoding: FileFormat, dialect: Dialect) -> Vec<Self> {
+    pub fn all(fields: &[Field], encoding: FileFormat, dialect: SqlDialect) -> Vec<Self> {
         fields
             .iter()
             .map(|field| Self {
@@ -43,7 +43,7 @@ impl Column {
     }
 
     /// The expression that reads this column of `table` with its true type, and that type.
-    pub fn converted(&self, table: &str, dialect: Dialect) -> (String, Self) {
+    pub fn converted(&self, table: &str, dialect: SqlDialect) -> (String, Self) {
         let (expression, ty) = self
             .ty
             .converted(format!("{table}.{}", sql::name(&self.name)), dialect);
@@ -58,7 +58,7 @@ impl Column {
 }
 
 impl SqlType {
-    fn of(ty: &Type, encoding: FileFormat, dialect: Dialect) -> Self {
+    fn of(ty: &Type, encoding: FileFormat, dialect: SqlDialect) -> Self {
         let avro = encoding.format == FormatKind::Avro;
         let standard = !avro && encoding.json_style == JsonStyle::Standard;
         let plain = |name: &str| Self::Plain(name.to_owned());
@@ -72,7 +72,7 @@ impl SqlType {
             Type::Date if avro || standard => plain("date"),
             Type::Date => Self::Days,
             Type::Timestamp { unit, .. }
-                if standard && dialect == Dialect::Hive && *unit > Unit::Millis =>
+                if standard && dialect == SqlDialect::Hive && *unit > Unit::Millis =>
             {
                 Self::IsoText
             }
@@ -143,7 +143,7 @@ impl SqlType {
         }
     }
 
-    fn converted(&self, value: String, dialect: Dialect) -> (String, Self) {
+    fn converted(&self, value: String, dialect: SqlDialect) -> (String, Self) {
         let plain = |name: &str| Self::Plain(name.to_owned());
         let (expression, ty) = match (self, dialect) {
             (Self::Ticks(unit), _) => (timestamp(&value, *unit, dialect), plain("timestamp")),
@@ -167,19 +167,21 @@ impl SqlType {
                 let members = format!("named_struct({})", sql::join(pairs, ", "));
                 let rebuilt = match dialect {
                     // Hive's vectorized CASE fails on a struct.
-                    Dialect::Hive => format!("array({members})[if({value} IS NULL, NULL, 0)]"),
-                    Dialect::Spark => format!("CASE WHEN {value} IS NOT NULL THEN {members} END"),
+                    SqlDialect::Hive => format!("array({members})[if({value} IS NULL, NULL, 0)]"),
+                    SqlDialect::Spark => {
+                        format!("CASE WHEN {value} IS NOT NULL THEN {members} END")
+                    }
                 };
                 (rebuilt, Self::Struct(fields))
             }
-            (Self::Array(item), Dialect::Spark) => {
+            (Self::Array(item), SqlDialect::Spark) => {
                 let (expression, item) = item.converted("x".into(), dialect);
                 (
                     format!("transform({value}, x -> {expression})"),
                     Self::Array(item.into()),
                 )
             }
-            (Self::Map(item), Dialect::Spark) => {
+            (Self::Map(item), SqlDialect::Spark) => {
                 let (expression, item) = item.converted("x".into(), dialect);
                 (
                     format!("transform_values({value}, (k, x) -> {expression})"),
@@ -193,16 +195,16 @@ impl SqlType {
     }
 }
 
-pub fn timestamp(ticks: &str, unit: Unit, dialect: Dialect) -> String {
+pub fn timestamp(ticks: &str, unit: Unit, dialect: SqlDialect) -> String {
     let per_second = unit.per_second();
     match (dialect, unit) {
         // Hive 4 refuses to cast a number to a time. This function takes a decimal, as seconds, and shifts nothing.
-        (Dialect::Hive, _) => {
+        (SqlDialect::Hive, _) => {
             format!("from_utc_timestamp(CAST({ticks} AS decimal(19,0)) / {per_second}, 'UTC')")
         }
-        (Dialect::Spark, Unit::Nanos) => {
+        (SqlDialect::Spark, Unit::Nanos) => {
             format!("timestamp_micros(({ticks} - pmod({ticks}, 1000)) DIV 1000)")
         }
-        (Dialect::Spark, _) => format!("timestamp_{}({ticks})", unit.name()),
+        (SqlDialect::Spark, _) => format!("timestamp_{}({ticks})", unit.name()),
     }
 }

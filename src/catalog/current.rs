@@ -6,7 +6,7 @@
 //! A metastore on Derby takes 32,700 characters for a view, so whatever is written for each column is kept short.
 
 use super::columns::Column;
-use super::{Dialect, sql};
+use super::{SqlDialect, sql};
 use crate::table::Meta;
 
 /// The columns that the view has after the source's.
@@ -24,7 +24,7 @@ pub fn query(
     columns: &[Column],
     key: &[String],
     is_stamped: bool,
-    dialect: Dialect,
+    dialect: SqlDialect,
 ) -> String {
     // These names stand beside the source's columns, so they must differ from all of them.
     let unused = |name: &str| {
@@ -47,7 +47,7 @@ pub fn query(
     match dialect {
         // A second scan for the last truncate would cost almost as much as all the rest. So truncates go through the
         // first window, where only the last one is left, and that is copied to each group of keys.
-        Dialect::Spark => {
+        SqlDialect::Spark => {
             let by_key = key.join(", ");
             let all = format!("SELECT c.*, {ranked}\n      FROM {changes} c");
             let is_truncate = "meta_op <=> 'truncate'";
@@ -75,7 +75,7 @@ pub fn query(
             )
         }
         // Hive spells out each `SELECT *` in the text that it stores, so there the columns travel in one struct.
-        Dialect::Hive => {
+        SqlDialect::Hive => {
             let by_key = sql::join((0..key.len()).map(|index| format!("k{index}")), ", ");
             let surviving = format!(
                 "SELECT struct(c.*) AS s, {parts},

@@ -1,7 +1,7 @@
 //! The SQL that declares a lake.
 
 use super::definition::{Definition, JSON_SERDE, OWNER_PROPERTY, partition_values};
-use super::{Dialect, sql};
+use super::{SqlDialect, sql};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lake::format::FormatKind;
 use crate::lake::{DEFAULT_PARTITION, Lake};
@@ -10,7 +10,7 @@ const PARTITIONS_PER_STATEMENT: usize = 500;
 
 #[derive(Clone, Debug, Default)]
 pub struct DdlOptions {
-    pub dialect: Dialect,
+    pub dialect: SqlDialect,
     pub database: Option<String>,
     /// All of them if empty.
     pub tables: Vec<String>,
@@ -72,7 +72,7 @@ pub async fn ddl(lake: &Lake, options: &DdlOptions) -> Result<Vec<String>> {
     Ok(statements)
 }
 
-fn create_table(name: &str, table: &Definition, dialect: Dialect) -> String {
+fn create_table(name: &str, table: &Definition, dialect: SqlDialect) -> String {
     let columns = table.columns.iter().map(|column| {
         format!(
             "{} {}",
@@ -94,10 +94,10 @@ fn create_table(name: &str, table: &Definition, dialect: Dialect) -> String {
     };
     let storage = match (table.format, dialect) {
         (FormatKind::Avro, _) => format!("{partitioned}STORED AS AVRO\n"),
-        (FormatKind::Json, Dialect::Hive) => {
+        (FormatKind::Json, SqlDialect::Hive) => {
             format!("{partitioned}ROW FORMAT SERDE '{JSON_SERDE}'\nSTORED AS TEXTFILE\n")
         }
-        (FormatKind::Json, Dialect::Spark) => format!("USING json\n{partitioned}"),
+        (FormatKind::Json, SqlDialect::Spark) => format!("USING json\n{partitioned}"),
     };
     format!(
         "CREATE EXTERNAL TABLE IF NOT EXISTS {name} (\n  {})\n{storage}LOCATION {}\nTBLPROPERTIES (\n  {})",

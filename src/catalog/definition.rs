@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 
 use super::columns::{Column, SqlType};
-use super::{Dialect, current, sql, typed};
+use super::{SqlDialect, current, sql, typed};
 use crate::error::{Error, Result};
 use crate::lake::format::FormatKind;
 use crate::lake::{DEAD_LETTERS, Lake, TableRecord, hashed_name};
@@ -45,7 +45,7 @@ impl Definition {
         lake: &Lake,
         name: &str,
         database: Option<&str>,
-        dialect: Dialect,
+        dialect: SqlDialect,
     ) -> Result<Option<Self>> {
         let location = lake.root().join(name);
         if found(location.stat().await)?.is_none() {

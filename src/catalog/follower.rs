@@ -22,10 +22,10 @@ const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
-pub struct Follower(Arc<Queue>);
+pub struct MetastoreSync(Arc<Queue>);
 
 /// Which of the lake's tables are declared, besides the dead letters. The others may belong in another database.
-pub enum Scope {
+pub enum SyncScope {
     /// Those that this pipeline feeds.
     Pipeline(String),
     Table(String),
@@ -54,15 +54,15 @@ struct Task {
 struct Worker {
     lake: Lake,
     settings: HiveSettings,
-    scope: Scope,
+    scope: SyncScope,
     names: Vec<String>,
     /// For each table, a hash of the definition last registered, and the partitions added since the last scan.
     registered: HashMap<String, (String, HashSet<String>)>,
 }
 
-impl Follower {
+impl MetastoreSync {
     /// Starts with a scan of all the tables in `scope`. Call it within a runtime.
-    pub fn spawn(lake: Lake, settings: HiveSettings, scope: Scope) -> Self {
+    pub fn spawn(lake: Lake, settings: HiveSettings, scope: SyncScope) -> Self {
         let follower = Self(Arc::default());
         follower.rescan();
         let worker = Worker {
@@ -263,8 +263,8 @@ impl Worker {
     async fn is_in_scope(&self, name: &str) -> Result<bool> {
         Ok(match &self.scope {
             _ if name == DEAD_LETTERS => true,
-            Scope::Table(table) => table == name,
-            Scope::Pipeline(pipeline) => {
+            SyncScope::Table(table) => table == name,
+            SyncScope::Pipeline(pipeline) => {
                 let record = self.lake.table_record(name).await?;
                 record.is_some_and(|record| {
                     record.sources.iter().any(|feed| feed.pipeline == *pipeline)

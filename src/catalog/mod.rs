@@ -14,16 +14,18 @@ mod thrift;
 mod typed;
 
 pub use ddl::{DdlOptions, ddl};
-pub use follower::{Follower, Scope};
+pub use follower::{MetastoreSync, SyncScope};
 pub use metastore::{MetastoreAddress, probe};
 use serde::Deserialize;
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::storage::HdfsSettings;
 
 /// The engine that will read the tables. Both read Avro tables, but each needs its own views and JSON tables.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
-pub enum Dialect {
+pub enum SqlDialect {
     #[default]
     Hive,
     Spark,
@@ -38,7 +40,7 @@ pub struct HiveSettings {
     #[serde(default = "default_database")]
     pub database: String,
     #[serde(default)]
-    pub dialect: Dialect,
+    pub dialect: SqlDialect,
     /// The metastore's own Kerberos principal, such as `hive/_HOST@EXAMPLE.COM`.
     pub service_principal: Option<String>,
     /// Who lakefeed is: a copy of `[lake.hdfs]`.

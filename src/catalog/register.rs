@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::Dialect;
+use super::SqlDialect;
 use super::columns::{Column, SqlType};
 use super::definition::{Definition, JSON_SERDE, OWNER_PROPERTY, View, partition_values};
 use super::metastore::Metastore;
@@ -48,7 +48,7 @@ mod storage {
 pub async fn table(
     metastore: &mut Metastore,
     definition: &Definition,
-    dialect: Dialect,
+    dialect: SqlDialect,
 ) -> Result<Option<Fields>> {
     let location = definition.location.url();
     let held = put(
@@ -209,7 +209,7 @@ fn points_at(held: &Fields, location: &str) -> bool {
     plain(held.fields(table::STORAGE).text(storage::LOCATION)) == plain(location)
 }
 
-fn new_table(definition: &Definition, dialect: Dialect) -> Fields {
+fn new_table(definition: &Definition, dialect: SqlDialect) -> Fields {
     let [serde, input, output] = match (definition.format, dialect) {
         (FormatKind::Avro, _) => [
             "org.apache.hadoop.hive.serde2.avro.AvroSerDe",
@@ -218,7 +218,7 @@ fn new_table(definition: &Definition, dialect: Dialect) -> Fields {
         ],
         (FormatKind::Json, _) => [
             // Spark reads the files itself, but must be able to load the class.
-            if dialect == Dialect::Hive {
+            if dialect == SqlDialect::Hive {
                 JSON_SERDE
             } else {
                 "org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe"
@@ -238,7 +238,7 @@ fn new_table(definition: &Definition, dialect: Dialect) -> Fields {
     // Without this, dropping the table would delete its files.
     properties.insert("EXTERNAL".into(), "TRUE".into());
     let mut serde_properties = BTreeMap::new();
-    if (definition.format, dialect) == (FormatKind::Json, Dialect::Spark) {
+    if (definition.format, dialect) == (FormatKind::Json, SqlDialect::Spark) {
         properties.extend(spark_source(&definition.columns, &keys));
         serde_properties.insert("path".to_owned(), location.clone());
     }

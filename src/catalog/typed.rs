@@ -2,7 +2,7 @@
 //! `format/shown.rs` does the same in Rust.
 
 use super::columns::{Column, SqlType, timestamp};
-use super::{Dialect, sql};
+use super::{SqlDialect, sql};
 use crate::avro::binary::Reader;
 use crate::lake::format::FileFormat;
 use crate::normalize::TextCoercer;
@@ -24,7 +24,7 @@ pub fn query(
     shown: &ShownSchema,
     keys: &[String],
     encoding: FileFormat,
-    dialect: Dialect,
+    dialect: SqlDialect,
 ) -> (String, Vec<Column>) {
     let fields = shown.stored.fields();
     let meta = |meta| {
@@ -79,7 +79,7 @@ pub fn query(
 }
 
 /// The names of the fields that the table gained after a row was written, but for those that show a default.
-fn later_fields(stored: &[Stored<'_>], version: &str, dialect: Dialect) -> String {
+fn later_fields(stored: &[Stored<'_>], version: &str, dialect: SqlDialect) -> String {
     let newest = stored.iter().map(|it| it.field.added()).max().unwrap_or(0);
     let name = |added: i64| {
         let unknown = stored
@@ -124,7 +124,7 @@ fn missing(shown: &ShownSchema) -> String {
 }
 
 /// One column out of its fields, which come oldest first.
-fn joined(sources: &[&Stored<'_>], ty: &Type, dialect: Dialect) -> (String, SqlType) {
+fn joined(sources: &[&Stored<'_>], ty: &Type, dialect: SqlDialect) -> (String, SqlType) {
     if let [only] = sources {
         return (only.value.clone(), only.ty.clone());
     }
@@ -174,10 +174,10 @@ fn is_understood(field: &Field, ty: &SqlType) -> bool {
 }
 
 /// A field's value as the type `to`, whatever the session's time zone, if the engine can convert it.
-fn cast(source: &Stored<'_>, to: &Type, zone: Option<&str>, dialect: Dialect) -> Option<String> {
+fn cast(source: &Stored<'_>, to: &Type, zone: Option<&str>, dialect: SqlDialect) -> Option<String> {
     let value = &source.value;
     Some(match (&source.field.slot.ty, to, dialect) {
-        (Type::Record(_) | Type::Array(_) | Type::Map(_), _, Dialect::Spark) => {
+        (Type::Record(_) | Type::Array(_) | Type::Map(_), _, SqlDialect::Spark) => {
             format!("to_json({value}, map('ignoreNullFields', 'false', 'timeZone', 'UTC'))")
         }
         _ if !is_understood(source.field, &source.ty) => return None,
@@ -197,7 +197,7 @@ fn cast(source: &Stored<'_>, to: &Type, zone: Option<&str>, dialect: Dialect) ->
                 format!("to_utc_timestamp({midnight}, {})", sql::text(&zone))
             })
         }
-        (Type::Timestamp { .. }, _, Dialect::Spark) => format!(
+        (Type::Timestamp { .. }, _, SqlDialect::Spark) => format!(
             "CAST(TIMESTAMP_NTZ '1970-01-01 00:00:00' + unix_micros({value}) * INTERVAL '0.000001' SECOND AS string)"
         ),
         (Type::Bytes | Type::Fixed(_), Type::String, _) => {
@@ -209,7 +209,7 @@ fn cast(source: &Stored<'_>, to: &Type, zone: Option<&str>, dialect: Dialect) ->
 }
 
 /// The value that a field shows in the rows that are older than it.
-fn default(field: &Field, ty: &SqlType, dialect: Dialect) -> Option<String> {
+fn default(field: &Field, ty: &SqlType, dialect: SqlDialect) -> Option<String> {
     let text = field
         .default_text()
         .filter(|_| field.added() > 0 && is_understood(field, ty))?;

@@ -3,6 +3,9 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use strum::VariantArray;
+
 use crate::config::Config;
 
 #[derive(Debug, clap::Args)]
@@ -23,6 +26,23 @@ pub struct Topics {
     /// Only this topic; may be given several times
     #[arg(long = "topic", value_name = "NAME")]
     pub names: Vec<String>,
+}
+
+/// Parses an enum by the names of its variants, and gives those names to `--help` and to completions.
+pub fn one_of<T>() -> impl TypedValueParser<Value = T>
+where
+    T: VariantArray + Into<&'static str> + Copy + Send + Sync,
+{
+    let name_of = |variant: &T| -> &'static str { (*variant).into() };
+    PossibleValuesParser::new(T::VARIANTS.iter().map(name_of)).try_map(move |typed| {
+        // An argument with `ignore_case` passes its value on as it was typed.
+        let is_typed = |variant: &&T| name_of(variant).eq_ignore_ascii_case(&typed);
+        T::VARIANTS
+            .iter()
+            .find(is_typed)
+            .copied()
+            .ok_or("unknown value")
+    })
 }
 
 /// A date, a time, or how long ago, as epoch milliseconds.

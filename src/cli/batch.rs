@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use crate::catalog::{Follower, Scope};
+use crate::catalog::{MetastoreSync, SyncScope};
 use crate::config::Config;
 use crate::error::{ErrorKind, OrKind};
 use crate::lake::Lake;
@@ -106,7 +106,7 @@ pub fn register(config: Option<&Config>, lake: &Lake, table: String, runtime: &H
         return;
     };
     if !runtime.block_on(async {
-        Follower::spawn(lake.clone(), hive, Scope::Table(table))
+        MetastoreSync::spawn(lake.clone(), hive, SyncScope::Table(table))
             .drain(METASTORE_PATIENCE)
             .await
     }) {

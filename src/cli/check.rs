@@ -10,7 +10,7 @@ use crate::inspect::preview::{TopicPreview, preview};
 use crate::lake;
 use crate::lake::Lake;
 use crate::pipeline::{Pipeline, StreamSettings, rules};
-use crate::storage::{Access, found};
+use crate::storage::{FileAccess, found};
 
 /// Validate the settings, probe each service, and preview the tables
 ///
@@ -194,7 +194,7 @@ async fn probe_lake(lake: &Lake) -> anyhow::Result<String> {
             ".lakefeed-check-{}",
             uuid::Uuid::new_v4().simple()
         ));
-        probe.make_directory(&Access::default()).await?;
+        probe.make_directory(&FileAccess::default()).await?;
         probe.delete().await?;
         Ok::<_, crate::error::Error>(if home.path() == lake.root().path() {
             "writable"

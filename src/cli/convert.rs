@@ -6,6 +6,7 @@ use std::time::Instant;
 use bytesize::ByteSize;
 use jiff::Timestamp;
 
+use super::args::one_of;
 use super::batch::{StreamArgs, register};
 use crate::error::{ErrorKind, OrKind};
 use crate::lake::format::{Codec, FileFormat, FormatKind};
@@ -30,7 +31,7 @@ pub struct Args {
     #[arg(required = true, value_name = "FILE")]
     files: Vec<String>,
     /// What wrote the files; `records` is plain rows, such as Sqoop's
-    #[arg(long, value_enum, ignore_case = true, value_name = "KIND")]
+    #[arg(long, value_parser = one_of::<InputKind>(), ignore_case = true, value_name = "KIND")]
     input: Option<InputKind>,
     /// Write one file, ending in .avro, .json, .json.gz or .json.zst
     #[arg(short, long, value_name = "FILE", conflicts_with = "lake")]
@@ -175,15 +176,5 @@ fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
         Ok(time)
     } else {
         Err("that time is in the future")
-    }
-}
-
-impl clap::ValueEnum for InputKind {
-    fn value_variants<'a>() -> &'a [Self] {
-        <Self as strum::VariantArray>::VARIANTS
-    }
-
-    fn to_possible_value(&self) -> Option<clap::builder::PossibleValue> {
-        Some(<&str>::from(self).into())
     }
 }

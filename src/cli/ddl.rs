@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 
-use crate::catalog::{DdlOptions, Dialect, ddl};
+use super::args::one_of;
+use crate::catalog::{DdlOptions, SqlDialect, ddl};
 use crate::config::Config;
 use crate::error::{ErrorKind, OrKind};
 use crate::lake;
@@ -27,8 +28,8 @@ pub struct Args {
     #[arg(long, value_name = "URL")]
     lake: Option<String>,
     /// The engine that will run it [default: hive.dialect, else hive]
-    #[arg(long, value_enum)]
-    dialect: Option<Dialect>,
+    #[arg(long, value_parser = one_of::<SqlDialect>())]
+    dialect: Option<SqlDialect>,
     /// Put everything in this database [default: hive.database, else the session's]
     #[arg(long, value_name = "NAME")]
     database: Option<String>,

@@ -8,7 +8,7 @@ use crate::error::{ErrorKind, OrKind};
 use crate::normalize::InputKind;
 use crate::pipeline::pull::PullOptions;
 use crate::source::Secret;
-use crate::source::http::{Access, Address};
+use crate::source::http::{Address, HttpAccess};
 use crate::source::odata::Query;
 
 const EXAMPLES: &str = "\
@@ -93,12 +93,12 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         Some(_) => (secret("LAKEFEED_PASSWORD"), None),
         None => (None, secret("LAKEFEED_TOKEN")),
     };
-    let access = Access {
+    let access = HttpAccess {
         username: args.user,
         password,
         token,
         ca_file: args.ca_file,
-        ..Access::default()
+        ..HttpAccess::default()
     };
     let Args {
         page_size,

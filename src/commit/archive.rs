@@ -12,7 +12,7 @@ use super::{
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::lake::stored;
-use crate::storage::{Content, Location, found};
+use crate::storage::{FileContent, Location, found};
 
 /// The offset of this partition counts the archive's versions.
 const ARCHIVE_VERSION: SourcePartition = -1;
@@ -68,7 +68,7 @@ impl CommitLog {
             records: 0,
             bytes: (content.len() as u64).into(),
             period_end: None,
-            content: Box::new(move || Content::of(content.clone())),
+            content: Box::new(move || FileContent::of(content.clone())),
         });
         if self.commit(&mut batch).await? == CommitOutcome::Stale {
             return Ok(());

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{CommitTotals, Connector, Gap, LeaderEpoch, Manifest, SourcePartition, Staged};
 use crate::normalize::PartitionMemory;
-use crate::storage::Content;
+use crate::storage::FileContent;
 
 const GAPS_KEPT: usize = 1_000;
 const BATCH_IDS_KEPT: usize = 16;
@@ -58,7 +58,7 @@ pub struct NewFile {
     /// The end of the directory's day or hour, if it is to get a marker.
     pub period_end: Option<i64>,
     /// Gives the bytes, as often as an upload has to be repeated.
-    pub content: Box<dyn Fn() -> Content + Send + Sync>,
+    pub content: Box<dyn Fn() -> FileContent + Send + Sync>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, TryStreamExt};
 
 use super::{CONCURRENT_CALLS, CommitLog, Manifest, Staged};
-use crate::storage::{Access, Fault, Location, Result, found};
+use crate::storage::{Fault, FileAccess, Location, Result, found};
 
 impl CommitLog {
     /// Succeeds only once this writer has itself deleted the batch's empty directory: what it merely saw may be undone.
@@ -34,7 +34,7 @@ impl CommitLog {
                 found(self.lake.join(destination).sync_directory().await)?;
             }
             if entries.is_none() {
-                directory.make_directory(&Access::default()).await?;
+                directory.make_directory(&FileAccess::default()).await?;
             }
             match directory.delete().await {
                 Err(error) if matches!(error.fault, Fault::NotEmpty | Fault::NotFound) => {}
@@ -69,7 +69,7 @@ impl CommitLog {
             return Ok(());
         };
         let Some(access) = found(table.inherited_access().await)? else {
-            return table.make_directory(&Access::default()).await;
+            return table.make_directory(&FileAccess::default()).await;
         };
         for parent in parents {
             found(parent.make_directory(&access).await)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Batch, Manifest, Progress, SourcePartition, random_id};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lake::stored;
-use crate::storage::{Access, Content, Fault, Location, found};
+use crate::storage::{Fault, FileAccess, FileContent, Location, found};
 
 /// A listing that races a commit can miss the head. One that misses it this often shows damage.
 const READ_ATTEMPTS: u32 = 8;
@@ -105,14 +105,14 @@ impl CommitLog {
             for part in ["head", "manifests", "staging"] {
                 directory
                     .join(part)
-                    .make_directories(&Access::default())
+                    .make_directories(&FileAccess::default())
                     .await?;
             }
             let head = write_manifest(&directory, &Manifest::first(topic_id)).await?;
             directory
                 .join("head")
                 .join(&head)
-                .create(Content::empty(), &Access::default())
+                .create(FileContent::empty(), &FileAccess::default())
                 .await?;
             directory.join("head").sync_directory().await?;
             Ok(())
@@ -276,7 +276,10 @@ impl CommitLog {
 async fn write_manifest(directory: &Location, manifest: &Manifest) -> Result<String> {
     let head = format!("{:012}-{}", manifest.seq, random_id());
     manifest_file(directory, &head)
-        .create(Content::of(stored::to_line(manifest)), &Access::default())
+        .create(
+            FileContent::of(stored::to_line(manifest)),
+            &FileAccess::default(),
+        )
         .await?;
     directory.join("manifests").sync_directory().await?;
     Ok(head)

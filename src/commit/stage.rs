@@ -11,7 +11,7 @@ use super::{
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage;
-use crate::storage::{Access, Content, Location, found};
+use crate::storage::{FileAccess, FileContent, Location, found};
 
 /// What a staging directory's name says about its batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,7 @@ impl CommitLog {
         });
         let staging = self.directory.join("staging");
         let directory = staging.join(&staged.directory);
-        directory.make_directory(&Access::default()).await?;
+        directory.make_directory(&FileAccess::default()).await?;
 
         let mut access = BTreeMap::new();
         for file in &batch.files {
@@ -85,19 +85,19 @@ impl CommitLog {
     }
 
     /// A rename keeps a file's group and permissions, so they are set in staging.
-    async fn access_for(&self, file: &NewFile) -> storage::Result<Access> {
+    async fn access_for(&self, file: &NewFile) -> storage::Result<FileAccess> {
         let table = self.lake.join(file.table());
         match file.kind {
-            FileKind::Schema => Ok(Access::default()),
+            FileKind::Schema => Ok(FileAccess::default()),
             FileKind::DeadLetters => {
-                table.make_directory(&Access::PRIVATE_DIRECTORY).await?;
-                Ok(Access::PRIVATE_FILE)
+                table.make_directory(&FileAccess::PRIVATE_DIRECTORY).await?;
+                Ok(FileAccess::PRIVATE_FILE)
             }
             FileKind::Rows => {
                 if let Some(access) = found(table.inherited_access().await)? {
                     return Ok(access.for_file());
                 }
-                table.make_directory(&Access::default()).await?;
+                table.make_directory(&FileAccess::default()).await?;
                 Ok(table.inherited_access().await?.for_file())
             }
         }
@@ -105,7 +105,11 @@ impl CommitLog {
 }
 
 /// Returns the file's name in staging and its path in the lake.
-async fn upload(file: &NewFile, directory: &Location, access: &Access) -> Result<(String, String)> {
+async fn upload(
+    file: &NewFile,
+    directory: &Location,
+    access: &FileAccess,
+) -> Result<(String, String)> {
     let _turn = directory
         .upload_turn(file.bytes.load(Ordering::Relaxed))
         .await;
@@ -123,7 +127,7 @@ async fn upload(file: &NewFile, directory: &Location, access: &Access) -> Result
 }
 
 /// The storage reports a chunk that could not be made as it would an outage of its own.
-fn keeping_failure(content: Content) -> (Content, Arc<OnceLock<String>>) {
+fn keeping_failure(content: FileContent) -> (FileContent, Arc<OnceLock<String>>) {
     let failure = Arc::new(OnceLock::new());
     let kept = failure.clone();
     let chunks = content.chunks.inspect(move |chunk| {
@@ -132,7 +136,7 @@ fn keeping_failure(content: Content) -> (Content, Arc<OnceLock<String>>) {
         }
     });
     (
-        Content {
+        FileContent {
             chunks: chunks.boxed(),
             ..content
         },

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::error::Result;
 use crate::lake::{Lake, LakeLog, LakeManifest, LogName, TableSource, state_name};
 use crate::normalize::CLOCK_SKEW_MILLIS;
-use crate::storage::{Content, Fault, found};
+use crate::storage::{Fault, FileContent, found};
 
 const MARKER: &str = "_SUCCESS";
 /// A snapshot can leave thousands of markers due, and they must not hold up a commit, a rebalance or a stop.
@@ -124,7 +124,7 @@ impl Lake {
                 let location = self.root.join(directory);
                 match location
                     .join(MARKER)
-                    .create(Content::empty(), &entry.access.for_file())
+                    .create(FileContent::empty(), &entry.access.for_file())
                     .await
                 {
                     // A user has taken the directory away, or late rows have come after the marker.

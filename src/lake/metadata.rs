@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Lake, hashed_name, state_name, stored};
 use crate::error::Result;
 use crate::normalize::{Fact, QlikMetadata};
-use crate::storage::{Access, Content, Location, found};
+use crate::storage::{FileAccess, FileContent, Location, found};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -22,14 +22,16 @@ impl Lake {
     /// Meets `Need::StoreQlikMetadata`. The metadata is durable on return, so its offset may be committed.
     pub async fn remember(&self, pipeline: &str, metadata: &Arc<QlikMetadata>) -> Result<Fact> {
         let directory = self.metadata_directory(pipeline);
-        directory.make_directories(&Access::default()).await?;
+        directory.make_directories(&FileAccess::default()).await?;
         for key in &metadata.keys {
             let line = stored::to_line(&Kept {
                 version: FORMAT_VERSION,
                 metadata: metadata.clone(),
             });
             let draft = directory.join(&format!("~{}", uuid::Uuid::new_v4().simple()));
-            draft.create(Content::of(line), &Access::default()).await?;
+            draft
+                .create(FileContent::of(line), &FileAccess::default())
+                .await?;
             draft.rename(&file_for(&directory, key)).await?;
         }
         directory.sync_directory().await?;

@@ -28,7 +28,7 @@ pub use crate::commit::{
     Manifest as LakeManifest, NewFile, Progress, SourcePartition, Span,
 };
 use crate::error::Result;
-use crate::storage::{Access, Location, found};
+use crate::storage::{FileAccess, Location, found};
 
 /// The longest name that HDFS and local file systems take by default.
 const NAME_BYTES: usize = 255;
@@ -124,7 +124,7 @@ impl Lake {
             // So that its table can be declared before the first one comes.
             self.root
                 .join(DEAD_LETTERS)
-                .make_directory(&Access::PRIVATE_DIRECTORY)
+                .make_directory(&FileAccess::PRIVATE_DIRECTORY)
                 .await?;
         }
         Ok(log)

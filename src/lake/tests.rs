@@ -194,7 +194,7 @@ async fn a_file_that_cannot_be_encoded_is_no_outage() {
             "a row is cut short",
         ))]))
     };
-    batch.files[0].content = Box::new(move || storage::Content {
+    batch.files[0].content = Box::new(move || storage::FileContent {
         size: 1,
         chunks: chunks(),
     });

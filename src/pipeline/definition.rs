@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::StreamSettings;
-use crate::catalog::{Follower, HiveSettings, Scope};
+use crate::catalog::{HiveSettings, MetastoreSync, SyncScope};
 use crate::lake::{Lake, LogName, TableSource};
 use crate::source::kafka;
 use crate::source::kafka::{Cluster, Partitions};
@@ -58,9 +58,13 @@ impl Pipeline {
         }
     }
 
-    pub(super) fn spawn_metastore_sync(&self) -> Option<Follower> {
+    pub(super) fn spawn_metastore_sync(&self) -> Option<MetastoreSync> {
         self.hive.clone().map(|hive| {
-            Follower::spawn(self.lake.clone(), hive, Scope::Pipeline(self.name.clone()))
+            MetastoreSync::spawn(
+                self.lake.clone(),
+                hive,
+                SyncScope::Pipeline(self.name.clone()),
+            )
         })
     }
 
@@ -71,7 +75,7 @@ impl Pipeline {
 }
 
 /// Gives the metastore a while to catch up, before the process ends.
-pub(super) async fn wait_for_metastore(follower: Option<&Follower>, patience: Duration) {
+pub(super) async fn wait_for_metastore(follower: Option<&MetastoreSync>, patience: Duration) {
     if let Some(follower) = follower
         && !follower.drain(patience).await
     {

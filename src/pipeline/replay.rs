@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{MessageOutcome, ResolvingNormalizer};
-use crate::catalog::Follower;
+use crate::catalog::MetastoreSync;
 use crate::commit::CommitOutcome;
 use crate::lake::{AppendError, Base64, DeadLetter, LakeLog, LogName, OpenBatch, Span, reader};
 use crate::normalize::{Message, Normalizer, PartitionMemory, Stamp};
@@ -41,7 +41,7 @@ struct Cursor {
 struct Replay<'a> {
     pipeline: &'a Pipeline,
     dry_run: bool,
-    follower: Option<Follower>,
+    follower: Option<MetastoreSync>,
     topics: BTreeMap<String, TopicReplay>,
     summary: ReplaySummary,
 }
@@ -210,7 +210,7 @@ impl TopicReplay {
         })
     }
 
-    async fn commit(&mut self, follower: Option<&Follower>) -> anyhow::Result<()> {
+    async fn commit(&mut self, follower: Option<&MetastoreSync>) -> anyhow::Result<()> {
         let Some(log) = self.log.as_mut().filter(|_| !self.taken.is_empty()) else {
             return Ok(());
         };

@@ -12,7 +12,7 @@ use crate::error::{ErrorKind, OrKind};
 use crate::normalize::limits::MESSAGE_BYTES;
 use crate::normalize::{BatchSchema, RegisteredSchema, Rules, Settings};
 use crate::source::http;
-use crate::source::http::{Access, Address};
+use crate::source::http::{Address, HttpAccess};
 use crate::source::registry::Registry;
 use crate::storage::Location;
 
@@ -118,7 +118,7 @@ async fn read<T: Send + 'static>(
         .any(|scheme| name.to_lowercase().starts_with(scheme))
     {
         let address = Address::try_from(name.to_owned()).map_err(anyhow::Error::msg)?;
-        let bytes = http::get(&address, &Access::default()).await?;
+        let bytes = http::get(&address, &HttpAccess::default()).await?;
         return parse(&mut bytes.as_slice()).with_context(|| address.to_string());
     }
     let file = Location::open(name, &stream.hdfs)?;

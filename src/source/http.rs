@@ -56,7 +56,7 @@ impl fmt::Display for Address {
 
 /// How to prove who we are, and whom to trust besides the system's authorities.
 #[derive(Clone, Debug, Default)]
-pub struct Access {
+pub struct HttpAccess {
     pub username: Option<String>,
     pub password: Option<Secret>,
     pub token: Option<Secret>,
@@ -65,7 +65,7 @@ pub struct Access {
     pub key_file: Option<PathBuf>,
 }
 
-impl Access {
+impl HttpAccess {
     /// The client sends the credentials with every request, so use it for the origin of `address` alone.
     /// It drops them on a redirect to another host.
     pub fn client(&self, address: &Address) -> anyhow::Result<ClientBuilder> {
@@ -128,7 +128,7 @@ fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
 }
 
 /// One whole document.
-pub async fn get(address: &Address, access: &Access) -> anyhow::Result<Vec<u8>> {
+pub async fn get(address: &Address, access: &HttpAccess) -> anyhow::Result<Vec<u8>> {
     let client = access
         .client(address)
         .or_kind(ErrorKind::Settings)?
@@ -168,7 +168,10 @@ mod tests {
                 .unwrap();
         assert_eq!(address.to_string(), "https://host:8081/sr");
         assert!(!format!("{:?}", address.login).contains("hunter"));
-        let header = Access::default().authorization(&address).unwrap().unwrap();
+        let header = HttpAccess::default()
+            .authorization(&address)
+            .unwrap()
+            .unwrap();
         assert_eq!(header, "Basic YW5uOmh1bnRlckAy");
     }
 }

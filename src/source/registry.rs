@@ -18,7 +18,7 @@ use self::apicurio::{Apicurio, IdKind};
 use self::client::{Client, Failure};
 use self::confluent::Confluent;
 use super::Secret;
-use super::http::{Access, Address};
+use super::http::{Address, HttpAccess};
 use crate::error::{ErrorKind, Service};
 use crate::normalize::{RegisteredSchema, SchemaId};
 
@@ -83,7 +83,7 @@ impl Registry {
         } = settings.clone();
         let client = Client::new(
             url,
-            &Access {
+            &HttpAccess {
                 username,
                 password,
                 token,

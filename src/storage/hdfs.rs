@@ -19,7 +19,7 @@ use super::hadoop_xml::Properties;
 use super::hdfs_blocks::BlockCalls;
 use super::hdfs_datanodes::DataNodes;
 use super::viewfs::Link;
-use super::{Access, Content, Entry, Fault, Storage, hadoop_xml};
+use super::{DirectoryEntry, Fault, FileAccess, FileContent, Storage, hadoop_xml};
 
 const UMASK: &str = "fs.permissions.umask-mode";
 /// Holds no site files. Without a directory, hdfs-native would add the settings of `$HADOOP_CONF_DIR` to ours.
@@ -187,14 +187,14 @@ impl Hdfs {
     }
 
     /// A mode that is given, such as that of a table's directory, is meant whole.
-    pub async fn restore_mode(&self, path: &str, access: &Access) -> Result<(), Fault> {
+    pub async fn restore_mode(&self, path: &str, access: &FileAccess) -> Result<(), Fault> {
         let Some(mode) = self.masked_mode(access) else {
             return Ok(());
         };
         Ok(self.client.set_permission(path, mode).await?)
     }
 
-    fn masked_mode(&self, access: &Access) -> Option<u32> {
+    fn masked_mode(&self, access: &FileAccess) -> Option<u32> {
         access
             .mode
             .map(|mode| mode & 0o777)
@@ -240,7 +240,7 @@ impl Storage for Hdfs {
         &self.origin
     }
 
-    async fn stat(&self, path: &str) -> Result<Entry, Fault> {
+    async fn stat(&self, path: &str) -> Result<DirectoryEntry, Fault> {
         Ok(self
             .client
             .get_file_info(&self.link.resolve(path)?)
@@ -248,13 +248,13 @@ impl Storage for Hdfs {
             .into())
     }
 
-    async fn list(&self, directory: &str) -> Result<Vec<Entry>, Fault> {
+    async fn list(&self, directory: &str) -> Result<Vec<DirectoryEntry>, Fault> {
         let directory = self.link.resolve(directory)?;
         Ok(self
             .client
             .list_status_iter(&directory, false)
             .into_stream()
-            .map_ok(Entry::from)
+            .map_ok(DirectoryEntry::from)
             .try_collect()
             .await?)
     }
@@ -267,12 +267,17 @@ impl Storage for Hdfs {
             .boxed())
     }
 
-    async fn create(&self, path: &str, content: Content, access: &Access) -> Result<(), Fault> {
+    async fn create(
+        &self,
+        path: &str,
+        content: FileContent,
+        access: &FileAccess,
+    ) -> Result<(), Fault> {
         self.upload(&self.link.resolve(path)?, content, access)
             .await
     }
 
-    async fn make_directory(&self, path: &str, access: &Access) -> Result<(), Fault> {
+    async fn make_directory(&self, path: &str, access: &FileAccess) -> Result<(), Fault> {
         let path = &self.link.resolve(path)?;
         // `mkdirs` does not tell whether the directory is new, and one that exists keeps its mode.
         if self.masked_mode(access).is_some()
@@ -342,7 +347,7 @@ impl Storage for Hdfs {
     }
 }
 
-impl From<FileStatus> for Entry {
+impl From<FileStatus> for DirectoryEntry {
     fn from(status: FileStatus) -> Self {
         Self {
             name: status
@@ -353,7 +358,7 @@ impl From<FileStatus> for Entry {
                 .to_owned(),
             is_directory: status.isdir,
             size: status.length as u64,
-            access: Access {
+            access: FileAccess {
                 mode: Some(u32::from(status.permission) & 0o1777),
                 group: Some(status.group),
             },

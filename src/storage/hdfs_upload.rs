@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use super::hdfs::Hdfs;
 use super::hdfs_datanodes::DataNodes;
 use super::location::within;
-use super::{Access, Content, Fault};
+use super::{Fault, FileAccess, FileContent};
 
 const MEBIBYTE: u64 = 1 << 20;
 const SMALLEST_BLOCK: u64 = 8 * MEBIBYTE;
@@ -60,8 +60,8 @@ impl Hdfs {
     pub(super) async fn upload(
         &self,
         path: &str,
-        content: Content,
-        access: &Access,
+        content: FileContent,
+        access: &FileAccess,
     ) -> Result<(), Fault> {
         let unreadable = |error: std::io::Error| Fault::Other(error.to_string());
         let mut chunks = content.chunks.peekable();
@@ -119,7 +119,7 @@ impl Hdfs {
         path: &str,
         size: u64,
         is_placed: bool,
-        access: &Access,
+        access: &FileAccess,
     ) -> Result<Upload, Fault> {
         // One block that just fits: while a file is open, its whole block counts against disks and quotas.
         // Only a first block can be placed, so then it must hold the file even if `size` is a poor guess.
@@ -157,7 +157,7 @@ impl Hdfs {
         })
     }
 
-    async fn grant(&self, path: &str, access: &Access) -> Result<(), Fault> {
+    async fn grant(&self, path: &str, access: &FileAccess) -> Result<(), Fault> {
         self.restore_mode(path, access).await?;
         let Some(group) = &access.group else {
             return Ok(());

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 
-use super::{Access, Content, Entry, Fault, Storage};
+use super::{DirectoryEntry, Fault, FileAccess, FileContent, Storage};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -22,11 +22,11 @@ impl Storage for Local {
         ""
     }
 
-    async fn stat(&self, path: &str) -> Result<Entry, Fault> {
+    async fn stat(&self, path: &str) -> Result<DirectoryEntry, Fault> {
         at(path, |path| Ok(entry(path, &path.metadata()?))).await
     }
 
-    async fn list(&self, directory: &str) -> Result<Vec<Entry>, Fault> {
+    async fn list(&self, directory: &str) -> Result<Vec<DirectoryEntry>, Fault> {
         at(directory, |directory| {
             let mut entries = Vec::new();
             for child in directory.read_dir()? {
@@ -54,7 +54,12 @@ impl Storage for Local {
         Ok(futures::stream::try_unfold(file, next).boxed())
     }
 
-    async fn create(&self, path: &str, content: Content, access: &Access) -> Result<(), Fault> {
+    async fn create(
+        &self,
+        path: &str,
+        content: FileContent,
+        access: &FileAccess,
+    ) -> Result<(), Fault> {
         let access = access.clone();
         at(path, move |path| {
             let mut file = File::options()
@@ -76,7 +81,7 @@ impl Storage for Local {
         .await
     }
 
-    async fn make_directory(&self, path: &str, access: &Access) -> Result<(), Fault> {
+    async fn make_directory(&self, path: &str, access: &FileAccess) -> Result<(), Fault> {
         let access = access.clone();
         at(path, move |path| {
             match DirBuilder::new()
@@ -130,8 +135,8 @@ impl Storage for Local {
     }
 }
 
-fn entry(path: &Path, metadata: &Metadata) -> Entry {
-    Entry {
+fn entry(path: &Path, metadata: &Metadata) -> DirectoryEntry {
+    DirectoryEntry {
         name: path
             .file_name()
             .unwrap_or_default()
@@ -139,14 +144,14 @@ fn entry(path: &Path, metadata: &Metadata) -> Entry {
             .into_owned(),
         is_directory: metadata.is_dir(),
         size: metadata.len(),
-        access: Access {
+        access: FileAccess {
             mode: Some(metadata.mode() & 0o7777),
             group: Some(metadata.gid().to_string()),
         },
     }
 }
 
-fn grant(file: &File, access: &Access) -> Result<(), Fault> {
+fn grant(file: &File, access: &FileAccess) -> Result<(), Fault> {
     if let Some(group) = access.group.as_ref().and_then(|group| group.parse().ok()) {
         fchown(file, None, Some(group)).or_else(|error| access.without_group(error.into()))?;
     }

@@ -14,7 +14,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::hdfs::Hdfs;
 use super::local::Local;
 use super::{
-    Access, BlockingReader, Content, Entry, Error, Fault, HdfsSettings, Result, Storage, found,
+    BlockingReader, DirectoryEntry, Error, Fault, FileAccess, FileContent, HdfsSettings, Result,
+    Storage, found,
 };
 
 /// An upload slower than this, in bytes a second, counts as stuck.
@@ -140,13 +141,13 @@ impl Location {
         self.mount.calls.load(Ordering::Relaxed)
     }
 
-    pub async fn stat(&self) -> Result<Entry> {
+    pub async fn stat(&self) -> Result<DirectoryEntry> {
         self.call("find", self.storage().stat(&self.path)).await
     }
 
     /// The access that a new directory in this one gets.
-    pub async fn inherited_access(&self) -> Result<Access> {
-        let Access { mode, group } = self.stat().await?.access;
+    pub async fn inherited_access(&self) -> Result<FileAccess> {
+        let FileAccess { mode, group } = self.stat().await?.access;
         // Someone has closed the directory for a while, and what is made now would stay closed after it is opened.
         if let Some(mode) = mode.filter(|mode| mode & 0o444 == 0) {
             let fault = Fault::Denied(format!("its mode, {mode:03o}, lets nobody read it"));
@@ -156,13 +157,13 @@ impl Location {
                 fault,
             });
         }
-        Ok(Access {
+        Ok(FileAccess {
             mode: mode.map(|mode| mode | 0o700),
             group,
         })
     }
 
-    pub async fn list(&self) -> Result<Vec<Entry>> {
+    pub async fn list(&self) -> Result<Vec<DirectoryEntry>> {
         self.call("list", self.storage().list(&self.path)).await
     }
 
@@ -221,7 +222,7 @@ impl Location {
             .ok()
     }
 
-    pub async fn create(&self, content: Content, access: &Access) -> Result<()> {
+    pub async fn create(&self, content: FileContent, access: &FileAccess) -> Result<()> {
         let timeout = self.mount.timeout + Duration::from_secs(content.size / SLOWEST_UPLOAD);
         let _turn = self.mount.writes.acquire().await;
         self.count("write");
@@ -233,18 +234,18 @@ impl Location {
         .await
     }
 
-    pub async fn make_directory(&self, access: &Access) -> Result<()> {
+    pub async fn make_directory(&self, access: &FileAccess) -> Result<()> {
         self.call("create", self.storage().make_directory(&self.path, access))
             .await
     }
 
     /// Makes this directory and any missing parents, durably.
-    pub async fn make_directories(&self, access: &Access) -> Result<()> {
+    pub async fn make_directories(&self, access: &FileAccess) -> Result<()> {
         let Some(parent) = self.parent() else {
             return Ok(());
         };
         if found(self.make_directory(access).await)?.is_none() {
-            Box::pin(parent.make_directories(&Access::default())).await?;
+            Box::pin(parent.make_directories(&FileAccess::default())).await?;
             self.make_directory(access).await?;
         }
         parent.sync_directory().await

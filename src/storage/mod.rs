@@ -32,19 +32,24 @@ pub trait Storage: Send + Sync {
     /// What stands before a path in a URL, such as `hdfs://namenode:8020`. Empty for local paths.
     fn origin(&self) -> &str;
 
-    async fn stat(&self, path: &str) -> Result<Entry, Fault>;
+    async fn stat(&self, path: &str) -> Result<DirectoryEntry, Fault>;
 
     /// Not a snapshot: an entry that is renamed meanwhile may show twice or not at all.
-    async fn list(&self, directory: &str) -> Result<Vec<Entry>, Fault>;
+    async fn list(&self, directory: &str) -> Result<Vec<DirectoryEntry>, Fault>;
 
     async fn open(&self, path: &str) -> Result<BoxStream<'static, Result<Bytes, Fault>>, Fault>;
 
     /// Writes a new file and syncs its bytes to disk. It never overwrites and never makes parents.
     /// After a failure it removes what it has written, if it can.
-    async fn create(&self, path: &str, content: Content, access: &Access) -> Result<(), Fault>;
+    async fn create(
+        &self,
+        path: &str,
+        content: FileContent,
+        access: &FileAccess,
+    ) -> Result<(), Fault>;
 
     /// Makes one directory, never its parents. One that exists already is no failure.
-    async fn make_directory(&self, path: &str, access: &Access) -> Result<(), Fault>;
+    async fn make_directory(&self, path: &str, access: &FileAccess) -> Result<(), Fault>;
 
     /// Atomic. It replaces a file, and refuses to replace a directory that has entries.
     async fn rename(&self, from: &str, to: &str) -> Result<(), Fault>;
@@ -64,23 +69,23 @@ pub trait Storage: Send + Sync {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct DirectoryEntry {
     pub name: String,
     pub is_directory: bool,
     pub size: u64,
-    pub access: Access,
+    pub access: FileAccess,
 }
 
 /// Who may use a file or a directory. The default leaves both to the storage and its umask.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Access {
+pub struct FileAccess {
     pub mode: Option<u32>,
     /// A name on HDFS, a number on a local file system.
     pub group: Option<String>,
 }
 
 /// The bytes of a new file.
-pub struct Content {
+pub struct FileContent {
     /// Roughly how many bytes will come.
     pub size: u64,
     /// A storage may wait for the next chunk on a thread of the runtime's blocking pool, so making one must never
@@ -156,7 +161,7 @@ pub fn found<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-impl Access {
+impl FileAccess {
     pub const PRIVATE_FILE: Self = Self {
         mode: Some(0o600),
         group: None,
@@ -188,7 +193,7 @@ impl Access {
     }
 }
 
-impl Content {
+impl FileContent {
     /// The same content, and a count of the bytes that have been taken from it.
     pub fn measured(self) -> (Self, Arc<AtomicU64>) {
         let length = Arc::new(AtomicU64::new(0));
@@ -221,7 +226,7 @@ impl Content {
     }
 }
 
-impl fmt::Debug for Content {
+impl fmt::Debug for FileContent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} bytes", self.size)
     }

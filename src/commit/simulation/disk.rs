@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::storage::{Access, Entry, Fault};
+use crate::storage::{DirectoryEntry, Fault, FileAccess};
 
 type Inode = usize;
 type Name = (Inode, String);
@@ -32,11 +32,11 @@ struct Change {
 }
 
 impl Disk {
-    pub fn stat(&self, path: &str) -> Result<Entry, Fault> {
+    pub fn stat(&self, path: &str) -> Result<DirectoryEntry, Fault> {
         Ok(self.entry("", self.find(path)?))
     }
 
-    pub fn list(&self, path: &str) -> Result<Vec<Entry>, Fault> {
+    pub fn list(&self, path: &str) -> Result<Vec<DirectoryEntry>, Fault> {
         let mut children: Vec<_> = self.children(self.find(path)?).collect();
         // In order of creation, since random names must not decide what a seed does.
         children.sort_by_key(|(_, inode)| **inode);
@@ -54,7 +54,7 @@ impl Disk {
 
     /// The paths of all files below a directory.
     pub fn files(&self, path: &str) -> Vec<String> {
-        let below = |entry: Entry| {
+        let below = |entry: DirectoryEntry| {
             let path = format!("{path}/{}", entry.name);
             if entry.is_directory {
                 self.files(&path)
@@ -204,12 +204,12 @@ impl Disk {
         self.contents.get(inode.checked_sub(1)?)?.as_ref()
     }
 
-    fn entry(&self, name: &str, inode: Inode) -> Entry {
-        Entry {
+    fn entry(&self, name: &str, inode: Inode) -> DirectoryEntry {
+        DirectoryEntry {
             name: name.to_owned(),
             is_directory: self.content(inode).is_none(),
             size: 0,
-            access: Access::default(),
+            access: FileAccess::default(),
         }
     }
 }

@@ -13,7 +13,7 @@ use super::disk::Disk;
 use super::rules::Subversion;
 use super::world::{System, World, one_in};
 use crate::lake::{Lake, Settings};
-use crate::storage::{Access, Content, Entry, Fault, Location, Storage};
+use crate::storage::{DirectoryEntry, Fault, FileAccess, FileContent, Location, Storage};
 
 /// Faults stop after the first number of calls. A run that then takes the second is stuck.
 const FAULTY_CALLS: u32 = 500;
@@ -193,11 +193,11 @@ impl Storage for Process {
         ""
     }
 
-    async fn stat(&self, path: &str) -> Result<Entry, Fault> {
+    async fn stat(&self, path: &str) -> Result<DirectoryEntry, Fault> {
         self.look(|disk| disk.stat(path)).await
     }
 
-    async fn list(&self, directory: &str) -> Result<Vec<Entry>, Fault> {
+    async fn list(&self, directory: &str) -> Result<Vec<DirectoryEntry>, Fault> {
         let entries = self.look(|disk| disk.list(directory)).await;
         let mut state = self.world.state();
         // A listing that races a rename can miss both names.
@@ -215,13 +215,13 @@ impl Storage for Process {
         Ok(futures::stream::iter([Ok(self.look(|disk| disk.read(path)).await?)]).boxed())
     }
 
-    async fn create(&self, path: &str, content: Content, _: &Access) -> Result<(), Fault> {
+    async fn create(&self, path: &str, content: FileContent, _: &FileAccess) -> Result<(), Fault> {
         let chunks: Vec<Bytes> = content.chunks.map(Result::unwrap).collect().await;
         self.change(Call::Create(path.into(), chunks.concat().into()))
             .await
     }
 
-    async fn make_directory(&self, path: &str, _: &Access) -> Result<(), Fault> {
+    async fn make_directory(&self, path: &str, _: &FileAccess) -> Result<(), Fault> {
         self.change(Call::MakeDirectory(path.into())).await
     }
 

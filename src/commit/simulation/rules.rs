@@ -3,7 +3,7 @@
 
 use super::process::Call;
 use super::world::{DATA, State};
-use crate::storage::{Entry, Fault};
+use crate::storage::{DirectoryEntry, Fault};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
@@ -201,9 +201,9 @@ impl Subversion {
     pub fn listing(
         &mut self,
         path: &str,
-        entries: Result<Vec<Entry>, Fault>,
+        entries: Result<Vec<DirectoryEntry>, Fault>,
         state: &mut State,
-    ) -> Result<Vec<Entry>, Fault> {
+    ) -> Result<Vec<DirectoryEntry>, Fault> {
         match (self.removed, &entries) {
             (Some(Rule::FinishBeforeCommitting), _) if self.is_foreign_batch(path) => {
                 return Ok(Vec::new());

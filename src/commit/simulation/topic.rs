@@ -13,7 +13,7 @@ use crate::commit::{
 };
 use crate::error::{ErrorKind, Result};
 use crate::lake::{Lake, LogName};
-use crate::storage::Content;
+use crate::storage::FileContent;
 
 const NAME: LogName<'static> = LogName::Topic {
     pipeline: "p",
@@ -123,7 +123,7 @@ pub fn rows_file(partition: SourcePartition, lines: String) -> NewFile {
         records: lines.lines().count() as u64,
         bytes: 0.into(),
         period_end: None,
-        content: Box::new(move || Content::of(lines.clone())),
+        content: Box::new(move || FileContent::of(lines.clone())),
     }
 }
 

@@ -18,7 +18,7 @@ use crate::lake::format::{JsonPrinter, JsonStyle};
 use crate::normalize::limits;
 use crate::pipeline::convert::{InputFile, Inputs};
 use crate::source::files;
-use crate::source::files::{Bytes, Chunk, Splitter};
+use crate::source::files::{ByteReader, Chunk, FileSplitter};
 use crate::table::{Meta, Schema, ShownSchema, same_ignoring_case};
 
 /// How much of a JSON file is searched for the end of its first line.
@@ -44,8 +44,8 @@ pub struct Reading<'a> {
 }
 
 enum Opened {
-    Avro(Container<BufReader<Bytes<'static>>>, Box<Schema>),
-    Json(BufReader<Bytes<'static>>),
+    Avro(Container<BufReader<ByteReader<'static>>>, Box<Schema>),
+    Json(BufReader<ByteReader<'static>>),
 }
 
 struct Collector<'a> {
@@ -177,7 +177,9 @@ impl Side {
         for input in &inputs.files {
             let read = open(inputs, input).and_then(|opened| match opened {
                 Opened::Avro(container, schema) => collector.avro(container, &schema),
-                Opened::Json(bytes) => collector.json(Splitter::open(Box::new(bytes), false, 0)?),
+                Opened::Json(bytes) => {
+                    collector.json(FileSplitter::open(Box::new(bytes), false, 0)?)
+                }
             });
             read.with_context(|| input.name.clone())?;
         }
@@ -253,7 +255,7 @@ impl Collector<'_> {
         Ok(())
     }
 
-    fn json(&mut self, mut splitter: Splitter<'_>) -> anyhow::Result<()> {
+    fn json(&mut self, mut splitter: FileSplitter<'_>) -> anyhow::Result<()> {
         let mut chunk = Chunk::default();
         loop {
             chunk.clear();

@@ -75,7 +75,7 @@ mod tests {
     use futures::TryStreamExt;
 
     use super::*;
-    use crate::storage::{Access, Content, HdfsSettings, Location};
+    use crate::storage::{FileAccess, FileContent, HdfsSettings, Location};
 
     #[test]
     fn uploads_that_fill_the_blocking_pool_still_get_their_chunks() {
@@ -91,12 +91,12 @@ mod tests {
                 let thread = std::thread::current();
                 Ok(Bytes::from(thread.name().unwrap().to_owned()))
             });
-            let content = Content {
+            let content = FileContent {
                 size: 18,
                 chunks: stream(chunks),
             };
             let file = Location::open(path.to_str().unwrap(), &HdfsSettings::default()).unwrap();
-            file.create(content, &Access::default()).await.unwrap();
+            file.create(content, &FileAccess::default()).await.unwrap();
             assert_eq!(std::fs::read(path).unwrap(), b"encodeencodeencode");
         };
         runtime.block_on(futures::future::join_all((0..40).map(upload)));

@@ -12,7 +12,7 @@ use super::spool::Tape;
 use crate::error::Result;
 use crate::lake::format::FieldStore;
 use crate::lake::{FileKind, NewFile, TableRegistry, TableVersion};
-use crate::storage::Content;
+use crate::storage::FileContent;
 
 /// Blocks are uploaded in chunks of about this size.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -88,7 +88,7 @@ fn new_file(
         blocks: blocks.collect(),
         size: bytes as usize,
     });
-    let content = move || Content {
+    let content = move || FileContent {
         size: bytes,
         chunks: encoding_pool::stream(Chunks {
             file: file.clone(),

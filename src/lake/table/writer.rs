@@ -13,7 +13,7 @@ use crate::lake::{
     FileKind, Lake, LakeBatch, LakeLog, LogName, NewFile, OpenBatch, SourcePartition, Span,
 };
 use crate::normalize::Fact;
-use crate::storage::{Content, found};
+use crate::storage::{FileContent, found};
 use crate::table::{Audience, Table};
 
 /// The one partition of a table's log.
@@ -219,7 +219,7 @@ impl TableRecord {
             records: 0,
             bytes: (schema.len() as u64).into(),
             period_end: None,
-            content: Box::new(move || Content::of(schema.clone())),
+            content: Box::new(move || FileContent::of(schema.clone())),
         });
         Ok(batch)
     }

@@ -38,7 +38,7 @@ use self::connectors::Connectors;
 use self::feed::Feeds;
 use self::metadata::Siblings;
 use super::Pipeline;
-use crate::catalog::Follower;
+use crate::catalog::MetastoreSync;
 use crate::normalize::Rules;
 use crate::source::kafka::{Member, Offsets};
 use crate::telemetry::Health;
@@ -50,7 +50,7 @@ struct MemberContext {
     streams: Vec<Stream>,
     group: Member,
     feeds: Feeds,
-    follower: Option<Follower>,
+    follower: Option<MetastoreSync>,
     health: Health,
     connectors: Connectors,
     /// Each upload has buffers of its own, so only so many topics commit at once.

@@ -14,7 +14,7 @@ use super::{InputFile, Inputs, RunStats};
 use crate::normalize;
 use crate::normalize::{BatchSchema, Fact, Message, Need, Rejection, Rows, Rules};
 use crate::pipeline::Resolver;
-use crate::source::files::{Chunk, Splitter};
+use crate::source::files::{Chunk, FileSplitter};
 use crate::table::Table;
 
 /// Past this, reading and writing in order is what takes the time.
@@ -74,7 +74,7 @@ pub(super) struct Shared {
 struct Reader<'a> {
     inputs: &'a Inputs,
     index: usize,
-    splitter: Option<Splitter<'static>>,
+    splitter: Option<FileSplitter<'static>>,
     odata: bool,
     next_message: i64,
     next_chunk: u64,
@@ -296,7 +296,7 @@ impl Reader<'_> {
     fn fill(&mut self, input: &InputFile, chunk: &mut Chunk) -> anyhow::Result<bool> {
         let splitter = match &mut self.splitter {
             Some(splitter) => splitter,
-            none => none.insert(Splitter::open(
+            none => none.insert(FileSplitter::open(
                 self.inputs.open(input)?,
                 self.odata,
                 self.next_message,

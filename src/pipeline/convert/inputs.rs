@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::runtime::Handle;
 
 use crate::error::{ErrorKind, OrKind};
-use crate::source::files::Bytes;
+use crate::source::files::ByteReader;
 use crate::storage::{HdfsSettings, Location, found};
 use crate::table::Schema;
 
@@ -145,8 +145,8 @@ impl Inputs {
         self.files.iter().any(|file| matches!(&file.content, Content::Stored(stored) if stored.url() == location.url()))
     }
 
-    pub fn open(&self, input: &InputFile) -> anyhow::Result<Bytes<'static>> {
-        let bytes: Bytes<'static> = match &input.content {
+    pub fn open(&self, input: &InputFile) -> anyhow::Result<ByteReader<'static>> {
+        let bytes: ByteReader<'static> = match &input.content {
             Content::Stdin => Box::new(io::stdin()),
             Content::Stored(file) if file.is_local() => Box::new(File::open(file.path())?),
             Content::Stored(file) => Box::new(file.blocking_reader(self.runtime.clone())?),

@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::Context;
 use tokio::runtime::Handle;
 
-use crate::storage::{Access, Content, Location};
+use crate::storage::{FileAccess, FileContent, Location};
 
 const UPLOAD_CHUNK_BYTES: u64 = 1 << 20;
 
@@ -41,14 +41,14 @@ pub fn publish(mut draft: File, target: &Location, runtime: &Handle) -> anyhow::
     });
     let hidden = directory.join(&format!(".{}", uuid::Uuid::new_v4().simple()));
     let upload = async {
-        directory.make_directories(&Access::default()).await?;
+        directory.make_directories(&FileAccess::default()).await?;
         hidden
             .create(
-                Content {
+                FileContent {
                     size,
                     chunks: Box::pin(futures::stream::iter(chunks)),
                 },
-                &Access::default(),
+                &FileAccess::default(),
             )
             .await?;
         hidden.rename(target).await

@@ -13,7 +13,7 @@ use crate::normalize::{
     Message, Need, NormalizeError, Normalizer, Reason, Rejection, Rules, Stamp, Stamps,
 };
 use crate::source::files;
-use crate::source::files::{Chunk, Piece, Place};
+use crate::source::files::{Chunk, MessagePart, TextPosition};
 
 pub struct Worker {
     normalizer: Normalizer,
@@ -59,7 +59,7 @@ enum Interruption {
 /// Where a message stands in its file.
 #[derive(Clone, Copy)]
 enum Origin {
-    Text(Place),
+    Text(TextPosition),
     Record(i64),
 }
 
@@ -200,7 +200,7 @@ impl<S: ChunkSink> Attempt<'_, S> {
         Ok(())
     }
 
-    fn piece(&mut self, chunk: &Chunk, piece: &Piece) -> Result<(), Interruption> {
+    fn piece(&mut self, chunk: &Chunk, piece: &MessagePart) -> Result<(), Interruption> {
         let completed = self
             .job
             .sink
@@ -215,17 +215,17 @@ impl<S: ChunkSink> Attempt<'_, S> {
             return Ok(());
         };
         let parts = if piece.fault.is_none() {
-            files::dissect(bytes, self.job.shared.odata)
+            files::split_finely(bytes, self.job.shared.odata)
         } else {
             None
         };
-        let Some(parts) = parts
-            .filter(|parts| parts.pieces.len() > 1 || parts.pieces.iter().any(Piece::is_fault))
-        else {
+        let Some(parts) = parts.filter(|parts| {
+            parts.pieces.len() > 1 || parts.pieces.iter().any(MessagePart::is_fault)
+        }) else {
             self.reject(&message, origin, &rejection);
             return Ok(());
         };
-        let body = Place::START.after(&bytes[..piece.head]);
+        let body = TextPosition::START.after(&bytes[..piece.head]);
         for part in &parts.pieces {
             // Documents that share a line count as the rows of one message.
             let first_row = piece
@@ -254,7 +254,7 @@ impl<S: ChunkSink> Attempt<'_, S> {
 
     fn normalize_piece(
         &mut self,
-        piece: &Piece,
+        piece: &MessagePart,
         message: &Message<'_>,
         origin: Origin,
     ) -> Result<Option<Rejection>, Interruption> {

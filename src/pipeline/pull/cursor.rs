@@ -4,16 +4,16 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::mark::Mark;
+use super::mark::HighestValue;
 
 const FORMAT_VERSION: u64 = 1;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Cursor {
+pub struct PullCursor {
     /// Where the changes since the last finished pass are.
     pub delta: Option<String>,
     /// How high that pass got in the `--since` column.
-    pub mark: Option<Mark>,
+    pub mark: Option<HighestValue>,
     pub unfinished: Option<Pass>,
 }
 
@@ -32,13 +32,13 @@ pub struct Pass {
     pub rejected: u64,
     /// How many entities the service said there are.
     pub count: Option<u64>,
-    pub window: Window,
+    pub window: RequestWindow,
     /// A hash of its first row, to notice a service that ignores a filter on the key.
     #[serde(default)]
     pub first_row: Option<u64>,
     /// What to ask for instead, if the service cannot go on from the key in `window`.
     #[serde(default)]
-    pub fallback: Option<Window>,
+    pub fallback: Option<RequestWindow>,
     #[serde(default)]
     pub cannot_page_by_key: bool,
     /// The service has refused to track changes for this query.
@@ -47,12 +47,12 @@ pub struct Pass {
     /// Whether `$skip` may have passed over an entity, as it does when an earlier one is deleted meanwhile.
     #[serde(default)]
     pub may_have_gaps: bool,
-    pub mark: Option<Mark>,
+    pub mark: Option<HighestValue>,
 }
 
 /// One request of the client's own, with the pages that the service has made of its answer.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Window {
+pub struct RequestWindow {
     /// The value of the `--since` column that it starts from.
     pub from: Option<String>,
     /// The sort values of the entity that it starts after.
@@ -64,7 +64,7 @@ pub struct Window {
     pub first_row: Option<u64>,
 }
 
-impl Cursor {
+impl PullCursor {
     pub fn read(stored: &Value) -> anyhow::Result<Self> {
         if stored.is_null() {
             return Ok(Self::default());

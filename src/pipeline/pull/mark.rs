@@ -12,27 +12,32 @@ use serde::{Deserialize, Serialize};
 const MOST_ROWS: usize = 50_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct HighestValue {
     /// As standard JSON has it, without quotes.
     pub value: String,
     /// For each key that has landed with this value, its latest row; both as hashes.
     rows: BTreeMap<u64, u64>,
 }
 
-pub struct Marks {
+pub struct HighestValueTracker {
     pub column: String,
     compare: fn(&str, &str) -> Ordering,
     /// For a time: anything after this is a mistake or a placeholder, and would hide all new rows if it became the mark.
     ceiling: Option<String>,
     /// Where the last finished pass got to.
-    floor: Option<Mark>,
-    pub highest: Option<Mark>,
+    floor: Option<HighestValue>,
+    pub highest: Option<HighestValue>,
     /// Whether the service has sorted by the column, as far as this run has seen.
     pub is_rising: bool,
 }
 
-impl Marks {
-    pub fn new(column: &str, edm: &str, floor: Option<Mark>, highest: Option<Mark>) -> Self {
+impl HighestValueTracker {
+    pub fn new(
+        column: &str,
+        edm: &str,
+        floor: Option<HighestValue>,
+        highest: Option<HighestValue>,
+    ) -> Self {
         let ceiling = edm
             .contains("Date")
             .then(|| (Timestamp::now() + SignedDuration::from_hours(24)).to_string());
@@ -71,7 +76,7 @@ impl Marks {
             .map(|mark| ((self.compare)(value, &mark.value), mark))
         {
             None | Some((Ordering::Greater, _)) => {
-                self.highest = Some(Mark {
+                self.highest = Some(HighestValue {
                     value: value.to_owned(),
                     rows: [(key, row)].into(),
                 })
@@ -143,7 +148,7 @@ mod tests {
     fn a_row_that_changes_back_at_the_same_value_is_new() {
         let mut mark = None;
         for (row, is_new) in [(1, true), (2, true), (1, true), (1, false)] {
-            let mut marks = Marks::new("Day", "Edm.Date", mark, None);
+            let mut marks = HighestValueTracker::new("Day", "Edm.Date", mark, None);
             assert_eq!(marks.admit("2024-03-01", 7, row), is_new);
             mark = marks.highest;
         }
@@ -151,7 +156,7 @@ mod tests {
 
     #[test]
     fn text_rises_in_the_order_of_the_service() {
-        let mut marks = Marks::new("Code", "Edm.String", None, None);
+        let mut marks = HighestValueTracker::new("Code", "Edm.String", None, None);
         assert!(
             ["a", "B", "c", "D"]
                 .into_iter()
@@ -163,7 +168,7 @@ mod tests {
 
     #[test]
     fn a_time_in_the_far_future_lands_but_does_not_become_the_mark() {
-        let mut marks = Marks::new("Changed", "Edm.DateTimeOffset", None, None);
+        let mut marks = HighestValueTracker::new("Changed", "Edm.DateTimeOffset", None, None);
         assert!(
             marks.admit("2024-03-01T10:00:00.000Z", 1, 1)
                 && marks.admit("9999-12-31T00:00:00.000Z", 2, 2)

@@ -11,10 +11,10 @@ use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use cursor::{Cursor, Pass};
+use cursor::{Pass, PullCursor};
 use jiff::Timestamp;
-use pages::{Page, PageSink, Pages};
-use plan::Plan;
+use pages::{PageSink, PageSummary, PulledRows};
+use plan::RequestPlanner;
 use reqwest::StatusCode;
 use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
@@ -25,14 +25,14 @@ use crate::commit::CommitOutcome;
 use crate::error::ErrorKind;
 use crate::lake::{Lake, LogName, Span};
 use crate::normalize::limits::MESSAGE_BYTES;
-use crate::source::files::Splitter;
-use crate::source::http::{Access, Address};
+use crate::source::files::FileSplitter;
+use crate::source::http::{Address, HttpAccess};
 use crate::source::odata;
-use crate::source::odata::{Connection, Query, Refusal};
+use crate::source::odata::{ODataClient, Query, Refusal};
 
 pub struct PullOptions {
     pub address: Address,
-    pub access: Access,
+    pub access: HttpAccess,
     pub query: Query,
     /// Page with `$top`, going on from the last key or else with `$skip`.
     pub page_size: Option<u64>,
@@ -50,8 +50,8 @@ struct Puller<'a> {
     lake: &'a Lake,
     table: String,
     options: &'a PullOptions,
-    connection: Connection,
-    plan: Plan,
+    connection: ODataClient,
+    plan: RequestPlanner,
     stats: RunStats,
 }
 
@@ -65,8 +65,8 @@ pub fn pull(mut setup: Setup, lake: &Lake, options: &PullOptions) -> anyhow::Res
         }
     };
     let table = setup.table()?;
-    let connection = Connection::new(&options.address, &options.access, options.patience)?;
-    let plan = Plan::new(&mut setup, &connection, options).map_err(coded)?;
+    let connection = ODataClient::new(&options.address, &options.access, options.patience)?;
+    let plan = RequestPlanner::new(&mut setup, &connection, options).map_err(coded)?;
     let mut puller = Puller {
         setup,
         lake,
@@ -76,7 +76,7 @@ pub fn pull(mut setup: Setup, lake: &Lake, options: &PullOptions) -> anyhow::Res
         plan,
         stats: RunStats::default(),
     };
-    let mut start = options.full.then(Cursor::default);
+    let mut start = options.full.then(PullCursor::default);
     while let Some(cursor) = puller.pass(start).map_err(coded)? {
         start = Some(cursor);
     }
@@ -86,7 +86,7 @@ pub fn pull(mut setup: Setup, lake: &Lake, options: &PullOptions) -> anyhow::Res
 impl Puller<'_> {
     /// Reads from `start`, or else from the stored cursor, to the last page.
     /// If the service no longer knows a stored link, gives the cursor to try instead.
-    fn pass(&mut self, start: Option<Cursor>) -> anyhow::Result<Option<Cursor>> {
+    fn pass(&mut self, start: Option<PullCursor>) -> anyhow::Result<Option<PullCursor>> {
         let runtime = self.setup.runtime.clone();
         let name = LogName::Pull {
             table: &self.table,
@@ -94,7 +94,7 @@ impl Puller<'_> {
         };
         let log = runtime.block_on(self.lake.open_or_create_log(&name, None))?;
         let (epoch, mut commits) = (log.manifest().epoch, log.manifest().next(0));
-        let mut cursor = start.map_or_else(|| Cursor::read(&log.manifest().cursor), Ok)?;
+        let mut cursor = start.map_or_else(|| PullCursor::read(&log.manifest().cursor), Ok)?;
         let query = self.plan.query.clone();
         cursor = cursor.with_links(|link| query.reveal(link));
         let is_resumed = cursor.unfinished.is_some();
@@ -113,13 +113,13 @@ impl Puller<'_> {
         let (mut converter, tables) = self.setup.converter_in(self.lake)?;
         let roll = self.setup.stream.roll;
         let marks = self.plan.marks(cursor.mark.clone(), pass.mark.take());
-        let pages = Pages::new(
+        let pages = PulledRows::new(
             BlockingLakeWriter::new(log, tables.clone(), roll, &runtime),
             tables,
             marks,
             self.plan.order.clone(),
         );
-        let mut commit = |cursor: Cursor| {
+        let mut commit = |cursor: PullCursor| {
             let cursor = cursor.with_links(|link| query.conceal(link));
             commits += 1;
             pages.writer(|writer| {
@@ -158,7 +158,7 @@ impl Puller<'_> {
                 break page.delta;
             }
             if pages.writer(|writer| writer.is_due()) {
-                commit(Cursor {
+                commit(PullCursor {
                     unfinished: Some(Pass {
                         mark: pages.mark(),
                         ..pass.clone()
@@ -185,10 +185,10 @@ impl Puller<'_> {
             .map(String::from)
             .or(cursor.delta)
             .filter(|_| self.plan.tracks_changes());
-        commit(Cursor {
+        commit(PullCursor {
             delta,
             mark: pages.mark(),
-            ..Cursor::default()
+            ..PullCursor::default()
         })?;
         Ok(None)
     }
@@ -196,9 +196,9 @@ impl Puller<'_> {
     fn page(
         &mut self,
         converter: &mut Converter,
-        pages: &Pages,
+        pages: &PulledRows,
         pass: &mut Pass,
-    ) -> anyhow::Result<Page> {
+    ) -> anyhow::Result<PageSummary> {
         let name = format!("{} page {}", self.plan.query.entity_set(), pass.pages + 1);
         converter.start_page(Timestamp::now());
         let (body, url) = self
@@ -208,7 +208,7 @@ impl Puller<'_> {
             || format!("{name} is not an OData page; the next pull will ask for it again");
         // Any other JSON object would pass for an entity, and leave its columns in the table.
         ensure!(
-            Splitter::open(Box::new(&body), true, 0).is_ok_and(|mut page| page.may_be_page()),
+            FileSplitter::open(Box::new(&body), true, 0).is_ok_and(|mut page| page.may_be_page()),
             not_a_page()
         );
         let inputs = Inputs::of(
@@ -274,7 +274,12 @@ impl Puller<'_> {
         }
     }
 
-    fn after_expiry(&self, cursor: Cursor, was_resumed: bool, error: &anyhow::Error) -> Cursor {
+    fn after_expiry(
+        &self,
+        cursor: PullCursor,
+        was_resumed: bool,
+        error: &anyhow::Error,
+    ) -> PullCursor {
         if was_resumed {
             tracing::warn!(
                 "cannot resume ({error:#}); starting that pull again, so some rows will land twice"
@@ -287,7 +292,7 @@ impl Puller<'_> {
             "; only --complete retires what was deleted meanwhile"
         };
         tracing::warn!("the delta link has expired, so the whole set is read again{advice}");
-        Cursor::default()
+        PullCursor::default()
     }
 }
 

@@ -8,7 +8,7 @@ use url::Url;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::cursor::Pass;
-use super::mark::{Mark, Marks, comparison};
+use super::mark::{HighestValue, HighestValueTracker, comparison};
 use super::order::SortProperty;
 use crate::avro::binary::Reader;
 use crate::lake::TableRegistry;
@@ -21,7 +21,7 @@ use crate::table::Table;
 
 /// What one page has said.
 #[derive(Default)]
-pub struct Page {
+pub struct PageSummary {
     pub next: Option<Url>,
     pub delta: Option<Url>,
     pub count: Option<u64>,
@@ -39,14 +39,14 @@ pub struct Page {
     pub has_cut_times: bool,
 }
 
-pub struct Pages {
+pub struct PulledRows {
     tables: TableRegistry,
     state: Mutex<State>,
 }
 
 /// Takes the rows of the page at `url`.
 pub struct PageSink<'a, F> {
-    pub pages: &'a Pages,
+    pub pages: &'a PulledRows,
     pub url: &'a Url,
     /// Fetches the rest of an expanded collection.
     pub fetch: F,
@@ -54,23 +54,23 @@ pub struct PageSink<'a, F> {
 
 struct State {
     writer: BlockingLakeWriter,
-    marks: Option<Marks>,
+    marks: Option<HighestValueTracker>,
     order: Vec<SortProperty>,
     printer: Option<(Arc<Table>, JsonPrinter)>,
     text: Vec<u8>,
     /// The hashes of rows that this page cannot start with, if the service has done as it was asked.
     wrong_first_rows: [Option<u64>; 2],
-    page: Page,
+    page: PageSummary,
 }
 
-impl Pages {
+impl PulledRows {
     pub fn new(
         writer: BlockingLakeWriter,
         tables: TableRegistry,
-        marks: Option<Marks>,
+        marks: Option<HighestValueTracker>,
         order: Vec<SortProperty>,
     ) -> Self {
-        let page = Page::default();
+        let page = PageSummary::default();
         let state = State {
             writer,
             marks,
@@ -90,7 +90,7 @@ impl Pages {
         act(&mut self.state.lock().writer)
     }
 
-    pub fn mark(&self) -> Option<Mark> {
+    pub fn mark(&self) -> Option<HighestValue> {
         self.state.lock().marks.as_ref()?.highest.clone()
     }
 
@@ -115,14 +115,14 @@ impl Pages {
             window.first_row.filter(|_| !pass.is_delta),
             pass.first_row.filter(|_| window.after.is_some()),
         ];
-        state.page = Page {
+        state.page = PageSummary {
             last_values: window.after.clone(),
-            ..Page::default()
+            ..PageSummary::default()
         };
     }
 
     /// What the page's rows have shown.
-    pub fn end_page(&self) -> Page {
+    pub fn end_page(&self) -> PageSummary {
         let mut state = self.state.lock();
         state.wrong_first_rows = [None; 2];
         std::mem::take(&mut state.page)
@@ -155,7 +155,7 @@ impl<F: Fn(&Url) -> anyhow::Result<(Vec<u8>, Url)> + Sync> ChunkSink for PageSin
     }
 }
 
-impl ChunkSink for Pages {
+impl ChunkSink for PulledRows {
     type ChunkOutput = PendingRows;
 
     fn add(&self, share: &mut PendingRows, rows: &Rows) -> anyhow::Result<Option<Rejection>> {

@@ -7,21 +7,21 @@ use jiff::tz::TimeZone;
 use reqwest::StatusCode;
 
 use super::PullOptions;
-use super::cursor::{Cursor, Pass, Window};
-use super::mark::{Mark, Marks};
+use super::cursor::{Pass, PullCursor, RequestWindow};
+use super::mark::{HighestValue, HighestValueTracker};
 use super::order::{SortProperty, filter_after};
-use super::pages::Page;
+use super::pages::PageSummary;
 use crate::error::{ErrorKind, OrKind};
 use crate::normalize::Service;
 use crate::normalize::limits::MESSAGE_BYTES;
 use crate::pipeline::convert::Setup;
-use crate::source::odata::{Connection, Query, Request};
+use crate::source::odata::{ODataClient, Query, Request};
 use crate::table::same_ignoring_case;
 
 /// The most entities that a service is asked to put on a page of its own. Some, like SAP's ODP, page only if asked.
 const SERVICE_PAGE_SIZE: u64 = 5_000;
 
-pub struct Plan {
+pub struct RequestPlanner {
     pub query: Query,
     /// Pulls of the same rows share a cursor.
     pub identity: String,
@@ -40,11 +40,11 @@ struct Since {
     is_key: bool,
 }
 
-impl Plan {
+impl RequestPlanner {
     /// Fetches `$metadata` into `setup`, unless its settings name a copy.
     pub fn new(
         setup: &mut Setup,
-        connection: &Connection,
+        connection: &ODataClient,
         options: &PullOptions,
     ) -> anyhow::Result<Self> {
         let mut query = options.query.clone();
@@ -71,7 +71,7 @@ impl Plan {
             .clone()
             .unwrap_or_else(|| query.entity_set());
         let entity = service.as_ref().and_then(|service| service.of_set(&set));
-        settings.entity_set = Some(set.clone()).filter(|_| entity.is_some() || service.is_none());
+        settings.entity_set = (entity.is_some() || service.is_none()).then(|| set.clone());
         let key = entity
             .map_or(&settings.key[..], |entity| entity.key())
             .to_vec();
@@ -209,13 +209,17 @@ impl Plan {
         )
     }
 
-    pub fn marks(&self, floor: Option<Mark>, highest: Option<Mark>) -> Option<Marks> {
-        self.since
-            .as_ref()
-            .map(|since| Marks::new(&since.property.column, &since.property.edm, floor, highest))
+    pub fn marks(
+        &self,
+        floor: Option<HighestValue>,
+        highest: Option<HighestValue>,
+    ) -> Option<HighestValueTracker> {
+        self.since.as_ref().map(|since| {
+            HighestValueTracker::new(&since.property.column, &since.property.edm, floor, highest)
+        })
     }
 
-    pub fn first(&self, cursor: &Cursor, started: i64, complete: bool) -> anyhow::Result<Pass> {
+    pub fn first(&self, cursor: &PullCursor, started: i64, complete: bool) -> anyhow::Result<Pass> {
         if let Some(link) = &cursor.delta {
             return Ok(Pass {
                 started,
@@ -229,9 +233,9 @@ impl Plan {
         let pass = Pass {
             started,
             is_snapshot,
-            window: Window {
+            window: RequestWindow {
                 from,
-                ..Window::default()
+                ..RequestWindow::default()
             },
             ..Pass::default()
         };
@@ -261,7 +265,7 @@ impl Plan {
     pub fn advance(
         &self,
         pass: &mut Pass,
-        page: &Page,
+        page: &PageSummary,
         rising_value: Option<&str>,
     ) -> anyhow::Result<bool> {
         if page.is_repeat {
@@ -303,11 +307,11 @@ impl Plan {
         // Going on from a value loses nothing when rows move or go meanwhile, as skipping does.
         let without_key = match rising_value.filter(|&value| Some(value) != window.from.as_deref())
         {
-            Some(value) => Window {
+            Some(value) => RequestWindow {
                 from: Some(value.to_owned()),
-                ..Window::default()
+                ..RequestWindow::default()
             },
-            None => Window {
+            None => RequestWindow {
                 skip: window.skip + window.received,
                 received: 0,
                 ..window.clone()
@@ -315,7 +319,7 @@ impl Plan {
         };
         (*window, pass.fallback) = match after {
             Some(_) => (
-                Window {
+                RequestWindow {
                     after,
                     skip: 0,
                     received: 0,
@@ -395,7 +399,7 @@ impl Since {
     }
 }
 
-async fn metadata(connection: &Connection, query: &Query) -> anyhow::Result<Option<Vec<u8>>> {
+async fn metadata(connection: &ODataClient, query: &Query) -> anyhow::Result<Option<Vec<u8>>> {
     match connection
         .fetch(&query.metadata_url(), "application/xml", None)
         .await

@@ -11,7 +11,7 @@ use crate::normalize::syntax::WriterSchema;
 #[derive(Debug, Default)]
 pub struct Chunk {
     bytes: Vec<u8>,
-    pub pieces: Vec<Piece>,
+    pub pieces: Vec<MessagePart>,
     /// The blocks of an Avro container, each with the number of its first record.
     pub blocks: Vec<(i64, Block)>,
     pub container_schema: Option<Arc<WriterSchema>>,
@@ -23,9 +23,9 @@ pub struct Chunk {
 
 /// A message, some entities of one, or a stretch of the file that is neither.
 #[derive(Debug)]
-pub struct Piece {
+pub struct MessagePart {
     /// Where the bytes after `head` stand in the file.
-    pub place: Place,
+    pub place: TextPosition,
     /// The length of the page's opening, which each part of a page repeats.
     pub head: usize,
     /// The number of the message.
@@ -39,7 +39,7 @@ pub struct Piece {
 
 /// A line and a byte in it, both counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct TextPosition {
     pub line: u64,
     pub column: u64,
 }
@@ -54,7 +54,7 @@ pub(super) struct Frame {
 }
 
 impl Chunk {
-    pub fn bytes(&self, piece: &Piece) -> &[u8] {
+    pub fn bytes(&self, piece: &MessagePart) -> &[u8] {
         &self.bytes[piece.range.clone()]
     }
 
@@ -79,14 +79,19 @@ impl Chunk {
         self.bytes.len() + 32 * self.pieces.len() + blocks + 1024 * self.blocks.len()
     }
 
-    pub(super) fn push(&mut self, place: Place, bytes: &[u8]) {
+    pub(super) fn push(&mut self, place: TextPosition, bytes: &[u8]) {
         self.push_with_fault(place, bytes, None);
     }
 
-    pub(super) fn push_with_fault(&mut self, place: Place, bytes: &[u8], fault: Option<String>) {
+    pub(super) fn push_with_fault(
+        &mut self,
+        place: TextPosition,
+        bytes: &[u8],
+        fault: Option<String>,
+    ) {
         let range = self.bytes.len()..self.bytes.len() + bytes.len();
         self.bytes.extend_from_slice(bytes);
-        self.pieces.push(Piece {
+        self.pieces.push(MessagePart {
             place,
             head: 0,
             message: self.next_message,
@@ -105,7 +110,7 @@ impl Chunk {
     }
 }
 
-impl Piece {
+impl MessagePart {
     pub fn is_fault(&self) -> bool {
         self.fault.is_some()
     }
@@ -126,7 +131,7 @@ impl Frame {
     pub fn push(
         &mut self,
         chunk: &mut Chunk,
-        place: Place,
+        place: TextPosition,
         body: &[u8],
         entities: i32,
         ends: bool,
@@ -140,7 +145,7 @@ impl Frame {
             chunk.bytes.extend_from_slice(part);
         }
         let (head, range) = (self.head.len(), start..chunk.bytes.len());
-        chunk.pieces.push(Piece {
+        chunk.pieces.push(MessagePart {
             place,
             head,
             message: self.message,
@@ -152,7 +157,7 @@ impl Frame {
     }
 }
 
-impl Place {
+impl TextPosition {
     pub const START: Self = Self { line: 1, column: 1 };
 
     pub fn after(self, bytes: &[u8]) -> Self {
@@ -184,7 +189,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for TextPosition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.line, self.column)
     }

@@ -9,7 +9,7 @@ use super::page::Page;
 use super::window::Window;
 use super::{CHUNK_BYTES, Chunk, MESSAGE_BYTES, UTF8_BOM};
 
-pub struct Splitter {
+pub struct JsonSplitter {
     /// Set for OData: the size of the documents that a large page is cut into.
     group_bytes: Option<usize>,
     page: Option<Page>,
@@ -33,7 +33,7 @@ pub(super) enum Scan {
     TooLong,
 }
 
-impl Splitter {
+impl JsonSplitter {
     pub fn new(group_bytes: Option<usize>) -> Self {
         Self {
             group_bytes,

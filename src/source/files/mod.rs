@@ -10,7 +10,7 @@ use std::io::{BufReader, Cursor, Read};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-pub use chunk::{Chunk, Piece, Place};
+pub use chunk::{Chunk, MessagePart, TextPosition};
 use window::Window;
 
 use crate::avro::container;
@@ -25,9 +25,9 @@ const CHUNK_BYTES: usize = 256 << 10;
 const GROUP_BYTES: usize = 32 << 10;
 const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
 
-pub type Bytes<'a> = Box<dyn Read + Send + 'a>;
+pub type ByteReader<'a> = Box<dyn Read + Send + 'a>;
 
-pub struct Splitter<'a> {
+pub struct FileSplitter<'a> {
     kind: Kind<'a>,
     /// How many messages have been cut so far.
     messages: i64,
@@ -35,16 +35,16 @@ pub struct Splitter<'a> {
 }
 
 enum Kind<'a> {
-    Json(Window<'a>, json::Splitter),
-    Xml(Window<'a>, Box<xml::Splitter>),
-    Avro(Container<BufReader<Bytes<'a>>>, Arc<WriterSchema>),
+    Json(Window<'a>, json::JsonSplitter),
+    Xml(Window<'a>, Box<xml::XmlSplitter>),
+    Avro(Container<BufReader<ByteReader<'a>>>, Arc<WriterSchema>),
     /// One framed Avro message, until it is taken.
     Binary(Option<Vec<u8>>),
 }
 
-impl<'a> Splitter<'a> {
+impl<'a> FileSplitter<'a> {
     /// With `odata`, a large JSON document may be a page of entities. Messages are numbered from `first_message`.
-    pub fn open(input: Bytes<'a>, odata: bool, first_message: i64) -> anyhow::Result<Self> {
+    pub fn open(input: ByteReader<'a>, odata: bool, first_message: i64) -> anyhow::Result<Self> {
         let (start, input) = peek(decompressed(input)?)?;
         let kind = match start.as_slice() {
             start if start.starts_with(container::MAGIC) => {
@@ -122,8 +122,11 @@ impl<'a> Kind<'a> {
     fn text(mut window: Window<'a>, odata: bool, group_bytes: usize) -> anyhow::Result<Self> {
         window.skip(UTF8_BOM)?;
         Ok(match window.skip_space()? {
-            Some(b'<') => Self::Xml(window, Box::new(xml::Splitter::new(group_bytes))),
-            _ => Self::Json(window, json::Splitter::new(odata.then_some(group_bytes))),
+            Some(b'<') => Self::Xml(window, Box::new(xml::XmlSplitter::new(group_bytes))),
+            _ => Self::Json(
+                window,
+                json::JsonSplitter::new(odata.then_some(group_bytes)),
+            ),
         })
     }
 
@@ -139,7 +142,7 @@ impl<'a> Kind<'a> {
                     .is_some(),
                 Self::Binary(message) => message
                     .take()
-                    .map(|bytes| chunk.push(Place::START, &bytes))
+                    .map(|bytes| chunk.push(TextPosition::START, &bytes))
                     .is_some(),
             };
             if !more {
@@ -152,7 +155,7 @@ impl<'a> Kind<'a> {
 
 /// Cuts a rejected text message as finely as it allows, so that a fault in one part rejects that part alone:
 /// a line into its documents, and with `odata` a page into its entities.
-pub fn dissect(message: &[u8], odata: bool) -> Option<Chunk> {
+pub fn split_finely(message: &[u8], odata: bool) -> Option<Chunk> {
     message.first().filter(|first| b"{<".contains(first))?;
     let mut kind = Kind::text(Window::new(Box::new(message), message.len() + 1), odata, 0).ok()?;
     let mut chunk = Chunk::default();
@@ -165,14 +168,14 @@ pub fn dissect(message: &[u8], odata: bool) -> Option<Chunk> {
 }
 
 /// The first bytes of `input`, and all of it again.
-fn peek(mut input: Bytes<'_>) -> std::io::Result<(Vec<u8>, Bytes<'_>)> {
+fn peek(mut input: ByteReader<'_>) -> std::io::Result<(Vec<u8>, ByteReader<'_>)> {
     let mut start = Vec::new();
     input.by_ref().take(5).read_to_end(&mut start)?;
     Ok((start.clone(), Box::new(Cursor::new(start).chain(input))))
 }
 
 /// Unwraps gzip and zstd.
-pub fn decompressed(input: Bytes<'_>) -> std::io::Result<Bytes<'_>> {
+pub fn decompressed(input: ByteReader<'_>) -> std::io::Result<ByteReader<'_>> {
     let (start, input) = peek(input)?;
     Ok(match start.as_slice() {
         [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(input)),

@@ -13,7 +13,7 @@ impl Read for Trickle<'_> {
 }
 
 fn shown(chunk: &Chunk) -> Vec<String> {
-    let show = |piece: &Piece| match &piece.fault {
+    let show = |piece: &MessagePart| match &piece.fault {
         None => String::from_utf8_lossy(chunk.bytes(piece)).into_owned(),
         Some(why) => format!("{}: {why}", piece.place),
     };
@@ -21,7 +21,7 @@ fn shown(chunk: &Chunk) -> Vec<String> {
 }
 
 fn split_in_reads(text: &[u8], odata: bool, read_bytes: usize) -> anyhow::Result<Vec<String>> {
-    let mut splitter = Splitter::open(Box::new(Trickle(text, read_bytes)), odata, 0)?;
+    let mut splitter = FileSplitter::open(Box::new(Trickle(text, read_bytes)), odata, 0)?;
     let mut pieces = Vec::new();
     loop {
         let mut chunk = Chunk::default();
@@ -122,7 +122,7 @@ fn a_large_page_becomes_small_pages_with_its_context() {
 
 #[test]
 fn dissecting_isolates_each_entity() {
-    let page = dissect(br#"{"value":[{"a":1}, {"a":2}],"@nextLink":"x"}"#, true).unwrap();
+    let page = split_finely(br#"{"value":[{"a":1}, {"a":2}],"@nextLink":"x"}"#, true).unwrap();
     assert_eq!(
         shown(&page),
         [
@@ -135,7 +135,7 @@ fn dissecting_isolates_each_entity() {
         (page.pieces[1].first_row, page.pieces[1].place.column),
         (1, 20)
     );
-    let extras = dissect(
+    let extras = split_finely(
         br#"{"@context":"$metadata#P","x":1,"value":[{"a":1},{"a":2}],"y":[]}"#,
         true,
     )
@@ -145,7 +145,7 @@ fn dissecting_isolates_each_entity() {
         r#"{"@context":"$metadata#P","x":1,"value":[{"a":2}]}"#
     );
     assert!(
-        dissect(
+        split_finely(
             br#"{"@context":"$metadata#P","value":[{"a":1}],"error":{"message":"x"}}"#,
             true
         )
@@ -153,14 +153,14 @@ fn dissecting_isolates_each_entity() {
     );
     let entity = r#"{"value":[{"a":1}],"id":3}"#;
     assert_eq!(
-        shown(&dissect(entity.as_bytes(), true).unwrap()),
+        shown(&split_finely(entity.as_bytes(), true).unwrap()),
         [entity],
         "an entity with a property named value"
     );
 
     let first = "<a:entry x='>'><!-- </a:entry> --><a:entry/><a:entry><a:entryway/>a:entry?</a:entry></a:entry>";
     let second = "<a:entry><![CDATA[<a:entry>]]></a:entry >";
-    let feed = dissect(
+    let feed = split_finely(
         format!("<a:feed><id>1</id>{first}{second}</a:feed>").as_bytes(),
         true,
     )
@@ -185,6 +185,6 @@ proptest! {
     ) {
         let pieces = split_in_reads(text.as_bytes(), true, read_bytes).unwrap_or_default();
         prop_assert!(pieces.len() <= text.len());
-        dissect(text.as_bytes(), true);
+        split_finely(text.as_bytes(), true);
     }
 }

@@ -2,14 +2,14 @@
 
 use std::io::{self, Read};
 
-use super::{Bytes, Chunk, Place};
+use super::{ByteReader, Chunk, TextPosition};
 
 /// Above this size the window doubles when it grows, so that scanning it anew each time stays linear.
 const DOUBLING_BYTES: usize = 16 << 10;
 const FIRST_READ_BYTES: usize = 16 << 10;
 
 pub struct Window<'a> {
-    input: Bytes<'a>,
+    input: ByteReader<'a>,
     buffer: Vec<u8>,
     start: usize,
     end: usize,
@@ -17,12 +17,12 @@ pub struct Window<'a> {
     ended: bool,
     /// Whether the last read gave less than it could have, as a pipe does when its writer is idle.
     drained: bool,
-    place: Place,
+    place: TextPosition,
 }
 
 impl<'a> Window<'a> {
-    pub fn new(input: Bytes<'a>, read_bytes: usize) -> Self {
-        let (start, end, place) = (0, 0, Place::START);
+    pub fn new(input: ByteReader<'a>, read_bytes: usize) -> Self {
+        let (start, end, place) = (0, 0, TextPosition::START);
         Self {
             input,
             buffer: Vec::new(),
@@ -40,7 +40,7 @@ impl<'a> Window<'a> {
     }
 
     /// The place of `rest()[offset]`.
-    pub fn place(&self, offset: usize) -> Place {
+    pub fn place(&self, offset: usize) -> TextPosition {
         self.place.after(&self.rest()[..offset])
     }
 
@@ -51,7 +51,7 @@ impl<'a> Window<'a> {
 
     /// Like `consume`, for a caller that knows that only the last byte is a line feed.
     pub fn consume_line(&mut self, length: usize) {
-        self.place = Place {
+        self.place = TextPosition {
             line: self.place.line + 1,
             column: 1,
         };

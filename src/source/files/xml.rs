@@ -11,7 +11,7 @@ use super::chunk::Frame;
 use super::window::Window;
 use crate::normalize::syntax::xml_tag_end;
 
-pub struct Splitter {
+pub struct XmlSplitter {
     group_bytes: usize,
     feed: Option<Frame>,
     /// Searches for the name of the last element, which the next is likely to share.
@@ -21,7 +21,7 @@ pub struct Splitter {
 /// Markup whose content may look like tags.
 const OPAQUE: [(&[u8], &[u8]); 3] = [(b"<!--", b"-->"), (b"<![CDATA[", b"]]>"), (b"<?", b"?>")];
 
-impl Splitter {
+impl XmlSplitter {
     pub fn new(group_bytes: usize) -> Self {
         Self {
             group_bytes,

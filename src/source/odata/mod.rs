@@ -14,7 +14,7 @@ use reqwest::header::{ACCEPT, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, StatusCode};
 use url::Url;
 
-use super::http::{Access, Address};
+use super::http::{Address, HttpAccess};
 use crate::error::{ErrorKind, OrKind, Service};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -24,7 +24,7 @@ const ASKED_PATIENCE: Duration = Duration::from_secs(15 * 60);
 /// How much of a refusal is read for the service's own words.
 const REFUSAL_BYTES: usize = 16 << 10;
 
-pub struct Connection {
+pub struct ODataClient {
     home: url::Origin,
     trusted: Client,
     /// For links that lead to another origin.
@@ -46,12 +46,12 @@ enum Failure {
     Passing(anyhow::Error, Option<Duration>),
 }
 
-impl Connection {
+impl ODataClient {
     /// `patience` is how long one page is tried for.
-    pub fn new(address: &Address, access: &Access, patience: Duration) -> anyhow::Result<Self> {
-        let stranger = Access {
+    pub fn new(address: &Address, access: &HttpAccess, patience: Duration) -> anyhow::Result<Self> {
+        let stranger = HttpAccess {
             ca_file: access.ca_file.clone(),
-            ..Access::default()
+            ..HttpAccess::default()
         };
         let without_login =
             Address::try_from(address.url.to_string()).map_err(anyhow::Error::msg)?;

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 use crate::error::{ErrorKind, OrKind};
-use crate::source::http::{Access, Address};
+use crate::source::http::{Address, HttpAccess};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -41,7 +41,7 @@ struct NotFound {
 }
 
 impl Client {
-    pub fn new(address: Address, access: &Access) -> anyhow::Result<Self> {
+    pub fn new(address: Address, access: &HttpAccess) -> anyhow::Result<Self> {
         let http = access
             .client(&address)
             .and_then(|builder| Ok(builder.timeout(TIMEOUT).build()?));
