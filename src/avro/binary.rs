@@ -34,9 +34,9 @@ pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
 
 /// Takes values off the front of a slice.
 #[derive(Clone, Copy, Debug)]
-pub struct Reader<'a>(pub &'a [u8]);
+pub struct BinaryReader<'a>(pub &'a [u8]);
 
-impl<'a> Reader<'a> {
+impl<'a> BinaryReader<'a> {
     #[inline(always)]
     pub fn long(&mut self) -> Result<i64, Corrupt> {
         let signed = |zigzag: u64| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64);
@@ -183,7 +183,7 @@ mod tests {
             assert_eq!(bytes, writer.write_value_to_vec(value).unwrap());
             for tail in [&[][..], &[0xff; 9]] {
                 let followed = [&bytes, tail].concat();
-                let mut reader = Reader(&followed);
+                let mut reader = BinaryReader(&followed);
                 assert_eq!((reader.long(), reader.0), (Ok(value), tail));
             }
         }

@@ -7,24 +7,27 @@ use std::str::FromStr;
 use anyhow::{Context, anyhow, bail, ensure};
 use apache_avro::Codec;
 
-use crate::avro::binary::Reader;
-use crate::normalize::BatchSchema;
-use crate::normalize::limits::{MESSAGE_BYTES, VALUES};
+use crate::avro::binary::BinaryReader;
+use crate::avro::schema::SchemaText;
 
 pub const MAGIC: &[u8; 4] = b"Obj\x01";
-/// The size of one block, compressed or not.
-const BLOCK_BYTES: usize = 2 * MESSAGE_BYTES;
+/// The most that one block may hold, compressed or not. It leaves room for the largest message.
+const BLOCK_BYTES: usize = 128 << 20;
+/// The most datums that one block may claim. A datum can take no bytes, so the size does not bound their number.
+const BLOCK_DATUMS: usize = 64_000_000;
+/// The most that the header of a file may hold.
+const HEADER_BYTES: usize = 64 << 20;
 
 pub struct Container<R> {
     input: R,
-    schema: BatchSchema,
+    schema: SchemaText,
     codec: Codec,
     sync: [u8; 16],
 }
 
 /// A block as it lies in the file, so that another thread can decompress it.
 #[derive(Debug)]
-pub struct Block {
+pub struct ContainerBlock {
     /// The number of datums.
     pub count: usize,
     codec: Codec,
@@ -52,7 +55,7 @@ impl<R: BufRead> Container<R> {
         let sync = read_array(&mut input)?;
         Ok(Self {
             input,
-            schema: BatchSchema {
+            schema: SchemaText {
                 text,
                 references: Vec::new(),
                 file_header: entries,
@@ -62,17 +65,17 @@ impl<R: BufRead> Container<R> {
         })
     }
 
-    pub fn schema(&self) -> &BatchSchema {
+    pub fn schema(&self) -> &SchemaText {
         &self.schema
     }
 
-    pub fn next_block(&mut self) -> anyhow::Result<Option<Block>> {
+    pub fn next_block(&mut self) -> anyhow::Result<Option<ContainerBlock>> {
         if self.input.fill_buf()?.is_empty() {
             return Ok(None);
         }
         let count = usize::try_from(read_long(&mut self.input)?)
             .ok()
-            .filter(|&count| count <= 16 * VALUES);
+            .filter(|&count| count <= BLOCK_DATUMS);
         let count = count
             .context("the Avro file is damaged: a block has an impossible number of records")?;
         let bytes = read_bytes(&mut self.input, BLOCK_BYTES)?;
@@ -80,7 +83,7 @@ impl<R: BufRead> Container<R> {
             read_array(&mut self.input)? == self.sync,
             "the Avro file is damaged: a block lacks its sync marker"
         );
-        Ok(Some(Block {
+        Ok(Some(ContainerBlock {
             count,
             codec: self.codec,
             bytes,
@@ -88,7 +91,7 @@ impl<R: BufRead> Container<R> {
     }
 }
 
-impl Block {
+impl ContainerBlock {
     pub fn stored_bytes(&self) -> usize {
         self.bytes.len()
     }
@@ -107,7 +110,7 @@ impl Block {
 
 /// The header's map. Entries that are not text, such as old files' `avro.sync`, are left out.
 fn read_entries(input: &mut impl Read) -> anyhow::Result<BTreeMap<String, String>> {
-    let mut header = input.take(MESSAGE_BYTES as u64);
+    let mut header = input.take(HEADER_BYTES as u64);
     let mut entries = BTreeMap::new();
     loop {
         let count = read_long(&mut header)?;
@@ -117,10 +120,10 @@ fn read_entries(input: &mut impl Read) -> anyhow::Result<BTreeMap<String, String
             _ => {}
         }
         for _ in 0..count.unsigned_abs() {
-            let key = String::from_utf8(read_bytes(&mut header, MESSAGE_BYTES)?);
+            let key = String::from_utf8(read_bytes(&mut header, HEADER_BYTES)?);
             if let (Ok(key), Ok(value)) = (
                 key,
-                String::from_utf8(read_bytes(&mut header, MESSAGE_BYTES)?),
+                String::from_utf8(read_bytes(&mut header, HEADER_BYTES)?),
             ) {
                 entries.insert(key, value);
             }
@@ -136,7 +139,7 @@ fn read_long(input: &mut impl Read) -> anyhow::Result<i64> {
             break;
         }
     }
-    Ok(Reader(&bytes).long()?)
+    Ok(BinaryReader(&bytes).long()?)
 }
 
 fn read_bytes(input: &mut impl Read, limit: usize) -> anyhow::Result<Vec<u8>> {

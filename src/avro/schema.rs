@@ -1,14 +1,24 @@
 //! An Avro schema as written, with every attribute kept. apache-avro drops those on primitive types, which is where
 //! Kafka Connect puts units and scales, and it refuses schemas that real producers write.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value as Json;
 
 /// What a type or a field says besides its structure. An adopted schema keeps even those that mean nothing to lakefeed.
-pub type Attributes = serde_json::Map<String, Json>;
+pub type AvroAttributes = serde_json::Map<String, Json>;
+
+/// The text of an Avro schema, with all that is needed to parse it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SchemaText {
+    pub text: String,
+    /// The schemas that `text` refers to, each after those that it needs.
+    pub references: Vec<String>,
+    /// The `writer.*` entries in the header of the Avro file that it came from.
+    pub file_header: BTreeMap<String, String>,
+}
 
 /// Types refer to each other by their place in `types`, so a schema may be recursive.
 #[derive(Debug, Default)]
@@ -19,14 +29,14 @@ pub struct AvroSchema {
 
 #[derive(Debug)]
 pub struct AvroType {
-    pub kind: Kind,
+    pub kind: AvroKind,
     /// The full name of a record, an enum or a fixed.
     pub name: String,
-    pub attributes: Attributes,
+    pub attributes: AvroAttributes,
 }
 
 #[derive(Debug)]
-pub enum Kind {
+pub enum AvroKind {
     Null,
     Boolean,
     Int,
@@ -49,7 +59,7 @@ pub struct AvroField {
     /// The name in the source: `columnName` where Sqoop had to change it.
     pub source_name: String,
     pub ty: usize,
-    pub attributes: Attributes,
+    pub attributes: AvroAttributes,
 }
 
 impl AvroSchema {
@@ -72,10 +82,10 @@ impl AvroSchema {
     /// The branches of a union that are not null; any other type is its own only branch.
     pub fn value_branches(&self, ty: usize) -> Vec<usize> {
         match &self.types[ty].kind {
-            Kind::Union(branches) => branches
+            AvroKind::Union(branches) => branches
                 .iter()
                 .copied()
-                .filter(|&branch| !matches!(self.types[branch].kind, Kind::Null))
+                .filter(|&branch| !matches!(self.types[branch].kind, AvroKind::Null))
                 .collect(),
             _ => vec![ty],
         }
@@ -144,7 +154,7 @@ struct Parser {
 impl Parser {
     fn any(&mut self, json: &Json, namespace: &str) -> Result<usize> {
         match json {
-            Json::String(name) => self.by_name(name, namespace, Attributes::new()),
+            Json::String(name) => self.by_name(name, namespace, AvroAttributes::new()),
             Json::Array(branches) => {
                 let branches = branches
                     .iter()
@@ -152,18 +162,22 @@ impl Parser {
                     .collect::<Result<Vec<_>>>()?;
                 if branches
                     .iter()
-                    .any(|&branch| matches!(self.schema.types[branch].kind, Kind::Union(_)))
+                    .any(|&branch| matches!(self.schema.types[branch].kind, AvroKind::Union(_)))
                 {
                     bail!("a union stands directly in a union");
                 }
-                Ok(self.add(Kind::Union(branches), String::new(), Attributes::new()))
+                Ok(self.add(
+                    AvroKind::Union(branches),
+                    String::new(),
+                    AvroAttributes::new(),
+                ))
             }
             Json::Object(object) => self.complex(object, namespace),
             _ => bail!("a type must be a name, an object or an array"),
         }
     }
 
-    fn complex(&mut self, object: &Attributes, namespace: &str) -> Result<usize> {
+    fn complex(&mut self, object: &AvroAttributes, namespace: &str) -> Result<usize> {
         let member = |key: &str| {
             object
                 .get(key)
@@ -177,7 +191,7 @@ impl Parser {
             "array" => {
                 let items = self.any(member("items")?, namespace)?;
                 Ok(self.add(
-                    Kind::Array(items),
+                    AvroKind::Array(items),
                     String::new(),
                     others(object, &["type", "items"]),
                 ))
@@ -185,7 +199,7 @@ impl Parser {
             "map" => {
                 let values = self.any(member("values")?, namespace)?;
                 Ok(self.add(
-                    Kind::Map(values),
+                    AvroKind::Map(values),
                     String::new(),
                     others(object, &["type", "values"]),
                 ))
@@ -204,18 +218,18 @@ impl Parser {
                     &["type", "name", "namespace", "fields", "symbols", "size"],
                 );
                 // Named before its fields are read, which may refer to it.
-                let index = self.add(Kind::Null, name.clone(), attributes);
+                let index = self.add(AvroKind::Null, name.clone(), attributes);
                 self.named.insert(name.clone(), index);
                 self.schema.types[index].kind = match kind {
-                    "enum" => Kind::Enum(serde_json::from_value(member("symbols")?.clone())?),
-                    "fixed" => Kind::Fixed(serde_json::from_value(member("size")?.clone())?),
+                    "enum" => AvroKind::Enum(serde_json::from_value(member("symbols")?.clone())?),
+                    "fixed" => AvroKind::Fixed(serde_json::from_value(member("size")?.clone())?),
                     _ => {
                         let namespace =
                             name.rsplit_once('.').map_or("", |(namespace, _)| namespace);
                         let fields = member("fields")?
                             .as_array()
                             .context("`fields` is not an array")?;
-                        Kind::Record(
+                        AvroKind::Record(
                             fields
                                 .iter()
                                 .map(|field| self.field(field, namespace))
@@ -242,16 +256,21 @@ impl Parser {
         })
     }
 
-    fn by_name(&mut self, name: &str, namespace: &str, attributes: Attributes) -> Result<usize> {
+    fn by_name(
+        &mut self,
+        name: &str,
+        namespace: &str,
+        attributes: AvroAttributes,
+    ) -> Result<usize> {
         let kind = match name {
-            "null" => Kind::Null,
-            "boolean" => Kind::Boolean,
-            "int" => Kind::Int,
-            "long" => Kind::Long,
-            "float" => Kind::Float,
-            "double" => Kind::Double,
-            "bytes" => Kind::Bytes,
-            "string" => Kind::String,
+            "null" => AvroKind::Null,
+            "boolean" => AvroKind::Boolean,
+            "int" => AvroKind::Int,
+            "long" => AvroKind::Long,
+            "float" => AvroKind::Float,
+            "double" => AvroKind::Double,
+            "bytes" => AvroKind::Bytes,
+            "string" => AvroKind::String,
             _ => {
                 let known = self
                     .named
@@ -265,7 +284,7 @@ impl Parser {
         Ok(self.add(kind, String::new(), attributes))
     }
 
-    fn add(&mut self, kind: Kind, name: String, attributes: Attributes) -> usize {
+    fn add(&mut self, kind: AvroKind, name: String, attributes: AvroAttributes) -> usize {
         self.schema.types.push(AvroType {
             kind,
             name,
@@ -283,7 +302,7 @@ fn full_name(name: &str, namespace: &str) -> String {
     }
 }
 
-fn others(object: &Attributes, known: &[&str]) -> Attributes {
+fn others(object: &AvroAttributes, known: &[&str]) -> AvroAttributes {
     let is_other = |(key, _): &(&String, &Json)| !known.contains(&key.as_str());
     object
         .iter()

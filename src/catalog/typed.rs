@@ -3,7 +3,7 @@
 
 use super::columns::{Column, SqlType, timestamp};
 use super::{SqlDialect, sql};
-use crate::avro::binary::Reader;
+use crate::avro::binary::BinaryReader;
 use crate::lake::format::FileFormat;
 use crate::normalize::TextCoercer;
 use crate::table::{Basis, Field, Meta, ShownSchema, Slot, Type, Unit};
@@ -224,7 +224,7 @@ fn default(field: &Field, ty: &SqlType, dialect: SqlDialect) -> Option<String> {
                 .write(text, &slot, None, &mut bytes)
                 .then_some(())?;
             timestamp(
-                &Reader(bytes.get(1..)?).long().ok()?.to_string(),
+                &BinaryReader(bytes.get(1..)?).long().ok()?.to_string(),
                 Unit::Micros,
                 dialect,
             )

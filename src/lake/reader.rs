@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use anyhow::Context;
 use tokio::runtime::Handle;
 
-use crate::avro::binary::Reader;
+use crate::avro::binary::BinaryReader;
 use crate::avro::container::{Container, MAGIC};
 use crate::lake::format::{JsonPrinter, JsonStyle};
 use crate::source::files;
@@ -38,7 +38,7 @@ pub fn each_line(
         );
         while let Some(mut block) = container.next_block()? {
             let count = block.count;
-            let mut rows = Reader(block.datums()?);
+            let mut rows = BinaryReader(block.datums()?);
             for _ in 0..count {
                 line.clear();
                 printer.put_line(&mut rows, &mut line)?;

@@ -3,16 +3,16 @@
 use bumpalo::Bump;
 
 use super::coerce::ValueDialect;
-use super::decoder::{Decoder, Each, Payload};
-use super::encoding::Encoding;
+use super::decoder::{Decoder, DocumentVisitor, MessagePayload};
 use super::framing::Framing;
 use super::limits::Allowance;
+use super::source_type::SourceType;
 use super::syntax::{Node, WriterSchema};
-use super::{InputKind, Message, NormalizeError, Part, Result, Rules};
+use super::{InputKind, Message, MessagePart, NormalizeError, Result, Rules};
 
 /// What stays the same while one message is read.
 #[derive(Clone, Copy)]
-pub struct Context<'a> {
+pub struct MessageContext<'a> {
     pub rules: &'a Rules,
     pub arena: &'a Bump,
     pub decoder: &'a Decoder,
@@ -31,14 +31,14 @@ pub enum Op {
 }
 
 #[derive(Clone, Copy)]
-pub struct Change<'a, 'e> {
+pub struct RowChange<'a, 'e> {
     pub op: Op,
     pub table: SourceTable<'a>,
     /// The new row, or the deleted one.
     pub image: Node<'a>,
-    pub before: Before<'a>,
+    pub before: OldValues<'a>,
     /// What the source declares of the image's members.
-    pub encoding: &'e Encoding,
+    pub source_type: &'e SourceType,
     pub dialect: &'static ValueDialect,
     pub key: KeyNames<'a>,
     pub time: Option<i64>,
@@ -53,12 +53,12 @@ pub struct Change<'a, 'e> {
     pub is_whole: bool,
     pub file_schema: Option<&'e WriterSchema>,
     /// Where a row that lakefeed wrote earlier first came from.
-    pub origin: Option<Origin<'a>>,
+    pub origin: Option<RowOrigin<'a>>,
 }
 
 /// The old values of an update.
 #[derive(Clone, Copy)]
-pub enum Before<'a> {
+pub enum OldValues<'a> {
     /// As much of the old row as was sent; null if none.
     Row(Node<'a>),
     /// Only the columns that changed.
@@ -72,11 +72,11 @@ pub struct SourceTable<'a> {
     pub database: &'a str,
     pub schema: &'a str,
     pub table: &'a str,
-    pub role: Role,
+    pub role: TableRole,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Role {
+pub enum TableRole {
     #[default]
     Table,
     /// An OData entity set. Not every payload names it, so by default the topic names the table.
@@ -102,7 +102,7 @@ pub enum KeyNames<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Origin<'a> {
+pub struct RowOrigin<'a> {
     pub topic: Option<&'a str>,
     pub partition: Option<i64>,
     pub offset: Option<i64>,
@@ -136,16 +136,16 @@ impl Op {
     }
 }
 
-impl<'a, 'e> Change<'a, 'e> {
+impl<'a, 'e> RowChange<'a, 'e> {
     /// A change of which nothing else is known.
     #[inline]
-    pub fn new(op: Op, image: Node<'a>, encoding: &'e Encoding) -> Self {
+    pub fn new(op: Op, image: Node<'a>, source_type: &'e SourceType) -> Self {
         Self {
             op,
             table: SourceTable::default(),
             image,
-            before: Before::Row(Node::NULL),
-            encoding,
+            before: OldValues::Row(Node::NULL),
+            source_type,
             dialect: &PLAIN,
             key: KeyNames::Unknown,
             time: None,
@@ -162,20 +162,20 @@ impl<'a, 'e> Change<'a, 'e> {
 
 static PLAIN: ValueDialect = ValueDialect::PLAIN;
 
-impl<'a> Context<'a> {
+impl<'a> MessageContext<'a> {
     /// Calls `each` with the Kafka key, if there is one.
-    pub fn key(&self, each: Each<'a, '_>) -> Result<()> {
+    pub fn key(&self, each: DocumentVisitor<'a, '_>) -> Result<()> {
         let Some(key) = self.message.key else {
             return Ok(());
         };
         self.decoder
-            .documents(self.arena, self.payload(Part::Key, key)?, each)
+            .documents(self.arena, self.payload(MessagePart::Key, key)?, each)
     }
 
     /// `bytes` are that part of the message.
     #[inline]
-    pub fn payload(&self, part: Part, bytes: &'a [u8]) -> Result<Payload<'a>> {
-        Ok(Payload {
+    pub fn payload(&self, part: MessagePart, bytes: &'a [u8]) -> Result<MessagePayload<'a>> {
+        Ok(MessagePayload {
             bytes,
             framing: Framing::of(self.message, part, bytes)?,
             part,
@@ -184,7 +184,7 @@ impl<'a> Context<'a> {
     }
 
     /// As `key`, for a caller that can do without one. Keys are often plain text or binary numbers, which name nothing.
-    pub fn key_if_readable(&self, each: Each<'a, '_>) -> Result<()> {
+    pub fn key_if_readable(&self, each: DocumentVisitor<'a, '_>) -> Result<()> {
         let has_schema = |part, bytes: Option<&'a [u8]>| {
             bytes.map(|bytes| {
                 matches!(
@@ -196,8 +196,8 @@ impl<'a> Context<'a> {
         // A binary number may look like a schema's id. Beside a value that has none, only Debezium's key can be one.
         if self.rules.input != InputKind::Debezium
             && (
-                has_schema(Part::Key, self.message.key),
-                has_schema(Part::Value, self.message.value),
+                has_schema(MessagePart::Key, self.message.key),
+                has_schema(MessagePart::Value, self.message.value),
             ) == (Some(true), Some(false))
         {
             return Ok(());
@@ -226,7 +226,7 @@ impl<'a> Context<'a> {
 }
 
 impl KeyNames<'_> {
-    pub fn resolve(self, context: &Context<'_>) -> Result<Vec<String>> {
+    pub fn resolve(self, context: &MessageContext<'_>) -> Result<Vec<String>> {
         let mut names = Vec::new();
         match self {
             Self::Unknown => {}

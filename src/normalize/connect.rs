@@ -4,8 +4,8 @@
 use foldhash::HashMap;
 
 use super::declare;
-use super::encoding::{Clock, Encoding};
-use super::syntax::{Node, Value, member_range};
+use super::source_type::{SourceType, ZoneRule};
+use super::syntax::{Node, TokenValue, member_range};
 
 /// Enough for a topic that carries hundreds of tables; past it one is forgotten for each that is new.
 const MOST: usize = 1_024;
@@ -17,13 +17,13 @@ pub struct Wrappers(Vec<Wrapper>);
 struct Wrapper {
     before: Box<[u8]>,
     after: Box<[u8]>,
-    encoding: Encoding,
+    source_type: SourceType,
 }
 
 impl Wrappers {
     /// What stands in the payload's place, if `bytes` begin and end as a known wrapper does.
     #[inline]
-    pub fn recognise<'a>(&mut self, bytes: &'a [u8]) -> Option<(&'a [u8], Encoding)> {
+    pub fn recognise<'a>(&mut self, bytes: &'a [u8]) -> Option<(&'a [u8], SourceType)> {
         let bytes = bytes
             .strip_suffix(b"\r\n")
             .or(bytes.strip_suffix(b"\n"))
@@ -39,22 +39,27 @@ impl Wrappers {
             .enumerate()
             .find_map(|(index, wrapper)| Some((index, inside(wrapper)?)))?;
         self.0[..=index].rotate_right(1);
-        Some((payload, self.0[0].encoding.clone()))
+        Some((payload, self.0[0].source_type.clone()))
     }
 
     /// The payload if `root`, which was read from `text`, is a wrapper; else `root` itself.
     #[inline]
-    pub fn unwrap<'a>(&mut self, root: Node<'a>, text: &str, clock: Clock) -> (Node<'a>, Encoding) {
+    pub fn unwrap<'a>(
+        &mut self,
+        root: Node<'a>,
+        text: &str,
+        zone_rule: ZoneRule,
+    ) -> (Node<'a>, SourceType) {
         match parts(root) {
-            Some((schema, payload)) if schema.is_null() => (payload, Encoding::Untyped),
-            Some((schema, payload)) => (payload, self.remember(schema, text, clock)),
-            None => (root, Encoding::Untyped),
+            Some((schema, payload)) if schema.is_null() => (payload, SourceType::Untyped),
+            Some((schema, payload)) => (payload, self.remember(schema, text, zone_rule)),
+            None => (root, SourceType::Untyped),
         }
     }
 
-    fn remember(&mut self, schema: Node<'_>, text: &str, clock: Clock) -> Encoding {
+    fn remember(&mut self, schema: Node<'_>, text: &str, zone_rule: ZoneRule) -> SourceType {
         let Some(payload) = member_range(text, "payload") else {
-            return declare::connect::encoding(schema, clock);
+            return declare::connect::source_type(schema, zone_rule);
         };
         let (before, after) = (
             &text.as_bytes()[..payload.start],
@@ -65,32 +70,36 @@ impl Wrappers {
             .iter()
             .find(|known| (&*known.before, &*known.after) == (before, after))
         {
-            return known.encoding.clone();
+            return known.source_type.clone();
         }
-        let encoding = declare::connect::encoding(schema, clock);
+        let source_type = declare::connect::source_type(schema, zone_rule);
         self.0.truncate(MOST - 1);
         self.0.insert(
             0,
             Wrapper {
                 before: before.into(),
                 after: after.into(),
-                encoding: encoding.clone(),
+                source_type: source_type.clone(),
             },
         );
-        encoding
+        source_type
     }
 }
 
 /// The schemas of wrappers that stand inside a message, where the text around them is never the same twice.
 #[derive(Default)]
 pub struct InnerWrappers {
-    known: HashMap<Box<[u8]>, Encoding>,
+    known: HashMap<Box<[u8]>, SourceType>,
     spelling: Vec<u8>,
 }
 
 impl InnerWrappers {
     /// The payload and its encoding, if `node` is a wrapper.
-    pub fn unwrap<'a>(&mut self, node: Node<'a>, clock: Clock) -> Option<(Node<'a>, Encoding)> {
+    pub fn unwrap<'a>(
+        &mut self,
+        node: Node<'a>,
+        zone_rule: ZoneRule,
+    ) -> Option<(Node<'a>, SourceType)> {
         let (schema, payload) = parts(node)?;
         self.spelling.clear();
         spell(schema, &mut self.spelling);
@@ -100,10 +109,10 @@ impl InnerWrappers {
         if self.known.len() >= MOST {
             self.known.clear();
         }
-        let encoding = declare::connect::encoding(schema, clock);
+        let source_type = declare::connect::source_type(schema, zone_rule);
         self.known
-            .insert(self.spelling[..].into(), encoding.clone());
-        Some((payload, encoding))
+            .insert(self.spelling[..].into(), source_type.clone());
+        Some((payload, source_type))
     }
 }
 
@@ -131,9 +140,9 @@ pub fn pair<'a>(node: Node<'a>, names: (&str, &str)) -> Option<(Node<'a>, Node<'
 /// Appends bytes that only an equal value gives. No text holds the two that end a part and a value.
 fn spell(node: Node<'_>, out: &mut Vec<u8>) {
     let value = match node.value() {
-        Value::Text(text) | Value::Number(text) => text,
-        Value::Bool(true) => "true",
-        Value::Bool(false) => "false",
+        TokenValue::Text(text) | TokenValue::Number(text) => text,
+        TokenValue::Bool(true) => "true",
+        TokenValue::Bool(false) => "false",
         _ => "",
     };
     for part in [node.key(), value] {

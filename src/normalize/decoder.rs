@@ -7,58 +7,61 @@ use bumpalo::Bump;
 use foldhash::HashMap;
 
 use super::connect::{InnerWrappers, Wrappers, pair};
-use super::encoding::{Clock, Encoding};
 use super::framing::Framing;
-use super::syntax::{JsonReader, Node, Value, WriterSchema};
+use super::source_type::{SourceType, ZoneRule};
+use super::syntax::{JsonReader, Node, TokenValue, WriterSchema};
 use super::{
-    BatchSchema, Need, Part, Reason, RegisteredSchema, Result, SchemaId, SchemaQuery, declare,
+    MessagePart, Need, Reason, RegisteredSchema, Result, SchemaId, SchemaQuery, SchemaText, declare,
 };
 
 #[derive(Clone, Copy)]
-pub struct Document<'a, 'e> {
+pub struct TypedDocument<'a, 'e> {
     pub root: Node<'a>,
-    pub encoding: &'e Encoding,
+    pub source_type: &'e SourceType,
     /// The schema of the Avro file that it came from.
     pub file_schema: Option<&'e WriterSchema>,
 }
 
 /// A key or a value, and where it is from.
 #[derive(Clone, Copy)]
-pub struct Payload<'a> {
+pub struct MessagePayload<'a> {
     pub bytes: &'a [u8],
     pub framing: Framing<'a>,
-    pub part: Part,
+    pub part: MessagePart,
     pub topic: Option<&'a str>,
 }
 
-pub type Each<'a, 'f> = &'f mut dyn FnMut(Document<'a, '_>) -> Result<()>;
+pub type DocumentVisitor<'a, 'f> = &'f mut dyn FnMut(TypedDocument<'a, '_>) -> Result<()>;
 
 pub struct Decoder {
-    clock: Clock,
+    zone_rule: ZoneRule,
     /// The error is why messages of that schema cannot be read.
-    registered: HashMap<(SchemaId, Part), Result<Registered, String>>,
+    registered: HashMap<(SchemaId, MessagePart), Result<Registered, String>>,
     /// What the registry has said that it lacks.
-    absent: Vec<(SchemaId, Part)>,
+    absent: Vec<(SchemaId, MessagePart)>,
     lacks_registry: bool,
     single_object: Option<(u64, Registered)>,
     wrappers: RefCell<Wrappers>,
     inner_wrappers: RefCell<InnerWrappers>,
-    file: RefCell<Option<(Arc<WriterSchema>, Encoding)>>,
+    file: RefCell<Option<(Arc<WriterSchema>, SourceType)>>,
 }
 
 struct Registered {
     /// `None` if the body is JSON.
     avro: Option<WriterSchema>,
-    encoding: Encoding,
+    source_type: SourceType,
 }
 
 impl Decoder {
-    pub fn new(clock: Clock, configured: Option<&(u64, BatchSchema)>) -> Self {
+    pub fn new(zone_rule: ZoneRule, configured: Option<&(u64, SchemaText)>) -> Self {
         let single_object = configured.and_then(|(fingerprint, schema)| {
-            Some((*fingerprint, Registered::avro(schema.clone(), clock).ok()?))
+            Some((
+                *fingerprint,
+                Registered::avro(schema.clone(), zone_rule).ok()?,
+            ))
         });
         Self {
-            clock,
+            zone_rule,
             registered: HashMap::default(),
             absent: Vec::new(),
             lacks_registry: false,
@@ -69,7 +72,7 @@ impl Decoder {
         }
     }
 
-    pub fn learn(&mut self, id: SchemaId, part: Part, schema: Option<&RegisteredSchema>) {
+    pub fn learn(&mut self, id: SchemaId, part: MessagePart, schema: Option<&RegisteredSchema>) {
         let registered = match schema {
             None => return self.absent.push((id, part)),
             Some(RegisteredSchema::Protobuf) => Err(format!(
@@ -78,23 +81,23 @@ impl Decoder {
             Some(RegisteredSchema::Json { text }) => serde_json::from_str(text)
                 .map(|json| Registered {
                     avro: None,
-                    encoding: declare::json_schema::encoding(&json, self.clock),
+                    source_type: declare::json_schema::source_type(&json, self.zone_rule),
                 })
                 .map_err(|error| format!("schema {id} is not JSON: {error}")),
             Some(RegisteredSchema::Connect { text }) => JsonReader::from_text(&Bump::new(), text)
                 .only_value()
                 .map(|json| Registered {
                     avro: None,
-                    encoding: declare::connect::encoding(json, self.clock),
+                    source_type: declare::connect::source_type(json, self.zone_rule),
                 })
                 .map_err(|_| format!("schema {id} is not JSON")),
             Some(RegisteredSchema::Avro { text, references }) => {
-                let source = BatchSchema {
+                let source = SchemaText {
                     text: text.clone(),
                     references: references.clone(),
-                    ..BatchSchema::default()
+                    ..SchemaText::default()
                 };
-                Registered::avro(source, self.clock)
+                Registered::avro(source, self.zone_rule)
                     .map_err(|error| format!("schema {id} is not valid Avro: {error:#}"))
             }
         };
@@ -114,15 +117,15 @@ impl Decoder {
     pub fn documents<'a>(
         &'a self,
         arena: &'a Bump,
-        payload: Payload<'a>,
-        each: Each<'a, '_>,
+        payload: MessagePayload<'a>,
+        each: DocumentVisitor<'a, '_>,
     ) -> Result<()> {
         match payload.framing {
             Framing::Text => self.json(arena, payload, each),
             Framing::Registered(id, body) => {
                 // Where the id is in a header, a JSON body can be read without its schema.
                 let is_json = body.len() == payload.bytes.len() && body.starts_with(b"{");
-                match self.registered(id, &payload, payload.part == Part::Value && !is_json)? {
+                match self.registered(id, &payload, payload.part == MessagePart::Value && !is_json)? {
                     Some(schema) => schema.read(arena, body, each),
                     None if is_json => self.json(arena, payload, each),
                     None => Err(Reason::Schema.because(format!("the key needs schema {id}; set `registry.url`"))),
@@ -149,14 +152,17 @@ impl Decoder {
     pub fn member<'a>(
         &self,
         node: Node<'a>,
-        declared: &Encoding,
-        each: Each<'a, '_>,
+        declared: &SourceType,
+        each: DocumentVisitor<'a, '_>,
     ) -> Result<()> {
-        let unwrapped = self.inner_wrappers.borrow_mut().unwrap(node, self.clock);
-        let (root, encoding) = unwrapped.unwrap_or_else(|| (node, declared.clone()));
-        each(Document {
+        let unwrapped = self
+            .inner_wrappers
+            .borrow_mut()
+            .unwrap(node, self.zone_rule);
+        let (root, source_type) = unwrapped.unwrap_or_else(|| (node, declared.clone()));
+        each(TypedDocument {
             root,
-            encoding: &encoding,
+            source_type: &source_type,
             file_schema: None,
         })
     }
@@ -167,29 +173,29 @@ impl Decoder {
         arena: &'a Bump,
         schema: &'a Arc<WriterSchema>,
         bytes: &'a [u8],
-        each: Each<'a, '_>,
+        each: DocumentVisitor<'a, '_>,
     ) -> Result<()> {
-        let encoding = self.file_encoding(schema);
-        each(Document {
+        let source_type = self.file_encoding(schema);
+        each(TypedDocument {
             root: schema.read(arena, bytes)?,
-            encoding: &encoding,
+            source_type: &source_type,
             file_schema: Some(schema),
         })
     }
 
-    fn file_encoding(&self, schema: &Arc<WriterSchema>) -> Encoding {
+    fn file_encoding(&self, schema: &Arc<WriterSchema>) -> SourceType {
         let mut file = self.file.borrow_mut();
-        if let Some((known, encoding)) = &mut *file
+        if let Some((known, source_type)) = &mut *file
             && (Arc::ptr_eq(known, schema) || known.source == schema.source)
         {
             if !Arc::ptr_eq(known, schema) {
                 *known = Arc::clone(schema);
             }
-            return encoding.clone();
+            return source_type.clone();
         }
         file.insert((
             Arc::clone(schema),
-            declare::avro::encoding(&schema.parsed, self.clock),
+            declare::avro::source_type(&schema.parsed, self.zone_rule),
         ))
         .1
         .clone()
@@ -200,10 +206,10 @@ impl Decoder {
     fn registered(
         &self,
         id: SchemaId,
-        payload: &Payload<'_>,
+        payload: &MessagePayload<'_>,
         is_required: bool,
     ) -> Result<Option<&Registered>> {
-        let Payload { part, topic, .. } = *payload;
+        let MessagePayload { part, topic, .. } = *payload;
         match self.registered.get(&(id, part)) {
             Some(known) => known
                 .as_ref()
@@ -217,7 +223,11 @@ impl Decoder {
                 let subject = topic.map(|topic| {
                     format!(
                         "{topic}-{}",
-                        if part == Part::Key { "key" } else { "value" }
+                        if part == MessagePart::Key {
+                            "key"
+                        } else {
+                            "value"
+                        }
                     )
                 });
                 Err(Need::Schema(SchemaQuery {
@@ -231,34 +241,42 @@ impl Decoder {
         }
     }
 
-    fn json<'a>(&self, arena: &'a Bump, payload: Payload<'a>, each: Each<'a, '_>) -> Result<()> {
+    fn json<'a>(
+        &self,
+        arena: &'a Bump,
+        payload: MessagePayload<'a>,
+        each: DocumentVisitor<'a, '_>,
+    ) -> Result<()> {
         let known = self.wrappers.borrow_mut().recognise(payload.bytes);
         // A fault is left for the reading of the whole, which knows its place.
-        if let Some((inner, encoding)) = known
+        if let Some((inner, source_type)) = known
             && let Some(Ok(root)) = JsonReader::for_member(arena, inner).map(JsonReader::only_value)
         {
-            return each(Document {
+            return each(TypedDocument {
                 root,
-                encoding: &encoding,
+                source_type: &source_type,
                 file_schema: None,
             });
         }
         let mut reader = JsonReader::new(arena, payload.bytes)?;
         loop {
             let (root, text) = reader.next()?;
-            let (root, encoding) = match apicurio_wrapper(root) {
+            let (root, source_type) = match apicurio_wrapper(root) {
                 Some((id, inner)) => {
                     let schema = self.registered(id, &payload, false)?;
                     (
                         inner,
-                        schema.map_or(Encoding::Untyped, |schema| schema.encoding.clone()),
+                        schema.map_or(SourceType::Untyped, |schema| schema.source_type.clone()),
                     )
                 }
-                None => self.wrappers.borrow_mut().unwrap(root, text, self.clock),
+                None => self
+                    .wrappers
+                    .borrow_mut()
+                    .unwrap(root, text, self.zone_rule),
             };
-            each(Document {
+            each(TypedDocument {
                 root,
-                encoding: &encoding,
+                source_type: &source_type,
                 file_schema: None,
             })?;
             if reader.is_done() {
@@ -272,27 +290,32 @@ impl Decoder {
 #[inline]
 fn apicurio_wrapper(root: Node<'_>) -> Option<(SchemaId, Node<'_>)> {
     let (id, payload) = pair(root, ("schemaId", "payload"))
-        .filter(|(id, _)| matches!(id.value(), Value::Number(_)))?;
+        .filter(|(id, _)| matches!(id.value(), TokenValue::Number(_)))?;
     Some((SchemaId::Long(id.int()?.try_into().ok()?), payload))
 }
 
 impl Registered {
-    fn avro(source: BatchSchema, clock: Clock) -> anyhow::Result<Self> {
+    fn avro(source: SchemaText, zone_rule: ZoneRule) -> anyhow::Result<Self> {
         let schema = WriterSchema::parse(source)?;
         Ok(Self {
-            encoding: declare::avro::encoding(&schema.parsed, clock),
+            source_type: declare::avro::source_type(&schema.parsed, zone_rule),
             avro: Some(schema),
         })
     }
 
-    fn read<'a>(&'a self, arena: &'a Bump, body: &'a [u8], each: Each<'a, '_>) -> Result<()> {
+    fn read<'a>(
+        &'a self,
+        arena: &'a Bump,
+        body: &'a [u8],
+        each: DocumentVisitor<'a, '_>,
+    ) -> Result<()> {
         let root = match &self.avro {
             Some(schema) => schema.read(arena, body)?,
             None => JsonReader::new(arena, body)?.only_value()?,
         };
-        each(Document {
+        each(TypedDocument {
             root,
-            encoding: &self.encoding,
+            source_type: &self.source_type,
             file_schema: None,
         })
     }

@@ -1,7 +1,7 @@
 //! What a Kafka key's or value's headers and first bytes say of how to read it.
 
 use super::syntax::xml;
-use super::{Message, Part, Reason, Result, SchemaId};
+use super::{Message, MessagePart, Reason, Result, SchemaId};
 use crate::avro::container;
 
 /// Qlik's Avro envelope starts with this.
@@ -24,7 +24,7 @@ pub enum Framing<'a> {
 impl<'a> Framing<'a> {
     /// Of `bytes`, which are this `part` of `message`. A header outranks the first bytes, which are then the body's.
     #[inline]
-    pub fn of(message: &Message<'_>, part: Part, bytes: &'a [u8]) -> Result<Self> {
+    pub fn of(message: &Message<'_>, part: MessagePart, bytes: &'a [u8]) -> Result<Self> {
         if message.headers.is_some()
             && let Some(id) = id_in_headers(message, part)?
         {
@@ -50,10 +50,10 @@ impl<'a> Framing<'a> {
     }
 }
 
-fn id_in_headers(message: &Message<'_>, part: Part) -> Result<Option<SchemaId>> {
+fn id_in_headers(message: &Message<'_>, part: MessagePart) -> Result<Option<SchemaId>> {
     let (confluent, apicurio): (&[u8], &[u8]) = match part {
-        Part::Key => (b"__key_schema_id", b"apicurio.key."),
-        Part::Value => (b"__value_schema_id", b"apicurio.value."),
+        MessagePart::Key => (b"__key_schema_id", b"apicurio.key."),
+        MessagePart::Value => (b"__value_schema_id", b"apicurio.value."),
     };
     let mut id = None;
     for (name, value) in message.headers() {

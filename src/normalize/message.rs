@@ -51,7 +51,7 @@ pub trait Headers: std::fmt::Debug {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Part {
+pub enum MessagePart {
     Key,
     Value,
 }

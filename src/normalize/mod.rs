@@ -8,7 +8,6 @@ mod coerce;
 mod connect;
 mod declare;
 mod decoder;
-mod encoding;
 mod envelope;
 mod framing;
 mod infer;
@@ -19,6 +18,7 @@ mod rows;
 mod rules;
 pub mod scan;
 mod settings;
+mod source_type;
 mod stop;
 pub mod syntax;
 pub mod text;
@@ -27,7 +27,7 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 pub use coerce::{TextCoercer, instant_millis};
-pub use envelope::{Service, outline};
+pub use envelope::{ODataService, payload_kind};
 pub use message::*;
 pub use plan::{CLOCK_SKEW_MILLIS, Stamps, stamp_of_extract};
 pub use rows::*;
@@ -35,7 +35,9 @@ pub use rules::Rules;
 pub use settings::*;
 pub use stop::*;
 
-use self::change::{Change, Context, Op};
+pub use crate::avro::schema::SchemaText;
+
+use self::change::{MessageContext, Op, RowChange};
 use self::decoder::Decoder;
 use self::envelope::Envelopes;
 use self::plan::RowBuilder;
@@ -61,7 +63,7 @@ impl Normalizer {
     pub fn new(rules: Arc<Rules>) -> Self {
         Self {
             arena: Bump::new(),
-            decoder: Decoder::new(rules.clock(), rules.single_object.as_ref()),
+            decoder: Decoder::new(rules.zone_rule(), rules.single_object.as_ref()),
             envelopes: Envelopes::default(),
             builder: RowBuilder::default(),
             rules,
@@ -79,7 +81,7 @@ impl Normalizer {
         self.builder.rows.stamps =
             Stamps::after(memory.as_ref().and_then(|memory| memory.order), message);
         let allowance = &limits::Allowance::default();
-        let context = Context {
+        let context = MessageContext {
             rules: &self.rules,
             arena: &self.arena,
             decoder: &self.decoder,
@@ -135,7 +137,7 @@ impl Normalizer {
         };
         self.reset();
         let allowance = &limits::Allowance::default();
-        let context = Context {
+        let context = MessageContext {
             rules: &self.rules,
             arena: &self.arena,
             decoder: &self.decoder,
@@ -144,10 +146,10 @@ impl Normalizer {
         };
         self.builder.emit(
             &context,
-            Change::new(
+            RowChange::new(
                 Op::Truncate,
                 syntax::Node::NULL,
-                &encoding::Encoding::Untyped,
+                &source_type::SourceType::Untyped,
             ),
         )?;
         Ok(&self.builder.rows)

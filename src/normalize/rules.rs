@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context as _, Result, bail, ensure};
 use jiff::tz::TimeZone;
 
-use super::encoding::{Clock, Decimal, Encoding, Radix};
-use super::envelope::{Placeholder, Service};
+use super::envelope::{ODataService, Placeholder};
 use super::infer::evolve::Evolver;
 use super::plan::Naming;
-use super::{BatchSchema, ColumnSettings, InputKind, Settings};
+use super::source_type::{BytesEncoding, DecimalType, SourceType, ZoneRule};
+use super::{ColumnSettings, InputKind, SchemaText, Settings};
 use crate::avro::schema::without_comments;
 use crate::table::names::{avro_name, is_meta_name};
 use crate::table::{Field, MAX_PRECISION, Schema, Type, Unit, same_ignoring_case};
@@ -27,16 +27,16 @@ pub struct Rules {
     pub(super) evolver: Evolver,
     pub(super) adopted: Option<Schema>,
     /// The adopted schema with its fingerprint, to read single Avro objects.
-    pub(super) single_object: Option<(u64, BatchSchema)>,
+    pub(super) single_object: Option<(u64, SchemaText)>,
     pub(super) placeholder: Placeholder,
-    pub(super) service: Option<Service>,
+    pub(super) service: Option<ODataService>,
     pub(super) entity_set: Option<String>,
 }
 
 #[derive(Debug)]
 pub(super) struct ColumnRule {
     pub column: String,
-    pub from: Option<Encoding>,
+    pub from: Option<SourceType>,
     pub ty: Option<Type>,
     pub name: Option<String>,
     pub drop: Option<bool>,
@@ -79,7 +79,7 @@ impl Rules {
             service: settings
                 .metadata
                 .as_deref()
-                .map(Service::parse)
+                .map(ODataService::parse)
                 .transpose()
                 .context("metadata")?,
             entity_set: settings.entity_set,
@@ -125,11 +125,11 @@ impl Rules {
     }
 
     /// How to read timestamps that Connect and Avro call instants.
-    pub(super) fn clock(&self) -> Clock {
+    pub(super) fn zone_rule(&self) -> ZoneRule {
         if matches!(self.input, InputKind::Records | InputKind::OData) {
-            Clock::Utc
+            ZoneRule::Utc
         } else {
-            Clock::Wall
+            ZoneRule::Wall
         }
     }
 
@@ -204,7 +204,7 @@ impl ColumnRule {
         });
         Ok(Self {
             column,
-            from: from.map(Encoding::configured),
+            from: from.map(SourceType::configured),
             ty,
             name,
             drop,
@@ -256,32 +256,32 @@ fn size(text: &str, name: &str) -> Option<(u32, i32)> {
     ))
 }
 
-fn parse_from(written: &str) -> Result<Encoding> {
+fn parse_from(written: &str) -> Result<SourceType> {
     let text = squeeze(written);
     for unit in [Unit::Seconds, Unit::Millis, Unit::Micros, Unit::Nanos] {
         match text.split_once(unit.name()) {
-            Some(("epoch-", "")) => return Ok(Encoding::epoch(unit, Clock::Wall)),
-            Some(("epoch-", "-utc")) => return Ok(Encoding::epoch(unit, Clock::Utc)),
-            Some(("time-", "")) => return Ok(Encoding::Time(Some(unit))),
+            Some(("epoch-", "")) => return Ok(SourceType::epoch(unit, ZoneRule::Wall)),
+            Some(("epoch-", "-utc")) => return Ok(SourceType::epoch(unit, ZoneRule::Utc)),
+            Some(("time-", "")) => return Ok(SourceType::Time(Some(unit))),
             _ => {}
         }
     }
     if let Some((precision, scale)) = size(&text, "decimal-base64") {
-        return Ok(Encoding::Decimal(Decimal {
+        return Ok(SourceType::Decimal(DecimalType {
             precision: Some(precision),
             scale: Some(scale),
             base64: true,
         }));
     }
     if let Some((precision, scale)) = size(&text, "decimal-text") {
-        return Ok(Encoding::decimal(precision, scale));
+        return Ok(SourceType::decimal(precision, scale));
     }
     Ok(match text.as_str() {
-        "epoch-days" => Encoding::EPOCH_DAYS,
-        "decimal-text" => Encoding::DIGITS,
-        "base64" => Encoding::Bytes(Radix::Base64),
-        "hex" => Encoding::Bytes(Radix::Hex),
-        "plain" => Encoding::Untyped,
+        "epoch-days" => SourceType::EPOCH_DAYS,
+        "decimal-text" => SourceType::DIGITS,
+        "base64" => SourceType::Bytes(BytesEncoding::Base64),
+        "hex" => SourceType::Bytes(BytesEncoding::Hex),
+        "plain" => SourceType::Untyped,
         _ => bail!(
             "`{written}` is not one of epoch-days, epoch-UNIT, epoch-UNIT-utc, time-UNIT (UNIT is seconds, millis, micros \
              or nanos), decimal-base64(p,s), decimal-text, decimal-text(p,s), base64, hex, plain"

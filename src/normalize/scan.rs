@@ -4,9 +4,9 @@ use wide::u8x16;
 
 /// Sixteen bytes to test. Each test gives a mask, and masks combine with `|`.
 #[derive(Clone, Copy)]
-pub struct Lanes(u8x16);
+pub struct ByteVector(u8x16);
 
-impl Lanes {
+impl ByteVector {
     #[inline(always)]
     pub fn are(self, byte: u8) -> u8x16 {
         self.0.simd_eq(u8x16::splat(byte))
@@ -32,8 +32,8 @@ impl Lanes {
 
 /// How many bytes come before the first that `stops` marks; all of them if it marks none.
 #[inline(always)]
-pub fn length(bytes: &[u8], stops: impl Fn(Lanes) -> u8x16) -> usize {
-    let marks = |chunk: &[u8; 16]| stops(Lanes(u8x16::from_array(*chunk))).to_bitmask();
+pub fn length(bytes: &[u8], stops: impl Fn(ByteVector) -> u8x16) -> usize {
+    let marks = |chunk: &[u8; 16]| stops(ByteVector(u8x16::from_array(*chunk))).to_bitmask();
     let mut rest = bytes;
     while let Some((chunk, after)) = rest.split_first_chunk() {
         if let found @ 1.. = marks(chunk) {
@@ -48,11 +48,11 @@ pub fn length(bytes: &[u8], stops: impl Fn(Lanes) -> u8x16) -> usize {
 /// `bytes.contains(&byte)`, without a loop for a name of the usual length.
 #[inline(always)]
 pub fn holds(bytes: &[u8], byte: u8) -> bool {
-    fn ends<const N: usize>(bytes: &[u8]) -> Option<Lanes> {
+    fn ends<const N: usize>(bytes: &[u8]) -> Option<ByteVector> {
         let mut lanes = [[0; 8]; 2];
         lanes[0][..N].copy_from_slice(bytes.first_chunk::<N>()?);
         lanes[1][..N].copy_from_slice(bytes.last_chunk::<N>()?);
-        Some(Lanes(u8x16::from_array(
+        Some(ByteVector(u8x16::from_array(
             *lanes.as_flattened().first_chunk()?,
         )))
     }
@@ -114,11 +114,11 @@ mod tests {
             assert_eq!(starts_with_ascii(&bytes, start.len()), start.is_ascii());
             assert_eq!(holds(&bytes, b'7'), bytes.contains(&b'7'));
             assert_eq!(
-                length(&bytes, Lanes::are_no_digits),
+                length(&bytes, ByteVector::are_no_digits),
                 first(|byte| !byte.is_ascii_digit())
             );
             assert_eq!(
-                length(&bytes, Lanes::need_json_escape),
+                length(&bytes, ByteVector::need_json_escape),
                 first(|byte| matches!(byte, ..b' ' | b'"' | b'\\'))
             );
         }

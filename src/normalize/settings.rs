@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use crate::avro::schema::SchemaText;
 use crate::table::Unit;
 
 #[derive(Clone, Debug)]
@@ -25,19 +26,9 @@ pub struct Settings {
     /// Marks every row as a snapshot taken at this time, in epoch milliseconds.
     pub as_of: Option<i64>,
     /// The content of what the `schema` key names.
-    pub schema: Option<BatchSchema>,
+    pub schema: Option<SchemaText>,
     /// The content of what the `metadata` key names.
     pub metadata: Option<Vec<u8>>,
-}
-
-/// A schema of the batch layer.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct BatchSchema {
-    pub text: String,
-    /// Schemas that `text` refers to, each after those that it needs.
-    pub references: Vec<String>,
-    /// The `writer.*` entries of the Avro file that it came from.
-    pub file_header: BTreeMap<String, String>,
 }
 
 #[derive(

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::Part;
+use super::MessagePart;
 use crate::table::Table;
 
 #[derive(Debug)]
@@ -60,7 +60,7 @@ pub enum Need {
 #[derive(Clone, Debug)]
 pub enum Fact {
     /// `None` when the registry says for certain that there is no such schema.
-    Schema(SchemaId, Part, Option<Arc<RegisteredSchema>>),
+    Schema(SchemaId, MessagePart, Option<Arc<RegisteredSchema>>),
     NoRegistry,
     Table(Arc<Table>),
     NoTable(String),
@@ -71,7 +71,7 @@ pub enum Fact {
 #[derive(Clone, Debug)]
 pub struct SchemaQuery {
     pub id: SchemaId,
-    pub part: Part,
+    pub part: MessagePart,
     /// The subject that the topic's name gives. One id may be another schema under another subject.
     pub subject: Option<String>,
     /// If it is not, `Fact::NoRegistry` is an answer too.

@@ -10,7 +10,7 @@ use super::StreamSettings;
 use crate::avro::container::{Container, MAGIC};
 use crate::error::{ErrorKind, OrKind};
 use crate::normalize::limits::MESSAGE_BYTES;
-use crate::normalize::{BatchSchema, RegisteredSchema, Rules, Settings};
+use crate::normalize::{RegisteredSchema, Rules, SchemaText, Settings};
 use crate::source::http;
 use crate::source::http::{Address, HttpAccess};
 use crate::source::registry::Registry;
@@ -63,7 +63,7 @@ async fn schema(
     name: &str,
     stream: &StreamSettings,
     registry: Option<&Registry>,
-) -> anyhow::Result<BatchSchema> {
+) -> anyhow::Result<SchemaText> {
     let Some(subject) = name.strip_prefix(SUBJECT_PREFIX) else {
         return read(name, stream, schema_of_file).await;
     };
@@ -72,25 +72,25 @@ async fn schema(
         .subject(subject)
         .await?
     {
-        RegisteredSchema::Avro { text, references } => Ok(BatchSchema {
+        RegisteredSchema::Avro { text, references } => Ok(SchemaText {
             text,
             references,
-            ..BatchSchema::default()
+            ..SchemaText::default()
         }),
         _ => Err(anyhow!("the subject {subject} is not an Avro schema")),
     }
 }
 
 /// Of an Avro file, only the header is read.
-fn schema_of_file(input: &mut dyn BufRead) -> anyhow::Result<BatchSchema> {
+fn schema_of_file(input: &mut dyn BufRead) -> anyhow::Result<SchemaText> {
     if input.fill_buf()?.starts_with(MAGIC) {
         return Ok(Container::open(input)?.schema().clone());
     }
     let text = String::from_utf8(whole(input)?)
         .context("it is neither an Avro file nor a schema in UTF-8")?;
-    Ok(BatchSchema {
+    Ok(SchemaText {
         text: text.trim_start_matches('\u{feff}').to_owned(),
-        ..BatchSchema::default()
+        ..SchemaText::default()
     })
 }
 

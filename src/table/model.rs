@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::avro::schema;
-pub use crate::avro::schema::Attributes;
+pub use crate::avro::schema::AvroAttributes;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Schema {
@@ -19,7 +19,7 @@ pub struct Record {
     /// The full name, with its namespace.
     pub name: String,
     pub fields: Vec<Field>,
-    pub attributes: Attributes,
+    pub attributes: AvroAttributes,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,7 +27,7 @@ pub struct Field {
     pub name: String,
     pub slot: Slot,
     pub basis: Basis,
-    pub attributes: Attributes,
+    pub attributes: AvroAttributes,
 }
 
 /// The `java.sql` type that a column of a Sqoop extract had.
@@ -62,7 +62,7 @@ pub enum Basis {
 pub struct Slot {
     pub ty: Type,
     pub null: Null,
-    pub attributes: Attributes,
+    pub attributes: AvroAttributes,
 }
 
 /// Where `"null"` stands in the union around a type.
@@ -214,7 +214,7 @@ impl Field {
             name: name.into(),
             slot: Slot::nullable(ty),
             basis,
-            attributes: Attributes::new(),
+            attributes: AvroAttributes::new(),
         }
     }
 
@@ -279,7 +279,7 @@ impl Slot {
         Self {
             ty,
             null,
-            attributes: Attributes::new(),
+            attributes: AvroAttributes::new(),
         }
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::render::{BASIS, HEADER};
 use super::*;
-use crate::avro::schema::{AvroField, AvroSchema, AvroType, Kind};
+use crate::avro::schema::{AvroField, AvroKind, AvroSchema, AvroType};
 use crate::normalize::limits;
 
 impl Schema {
@@ -55,8 +55,8 @@ impl Expander<'_> {
         let avro = &self.avro.types[index];
         let mut attributes = avro.attributes.clone();
         let ty = match &avro.kind {
-            Kind::Union(branches) => return self.union(branches, depth),
-            Kind::Record(fields) => {
+            AvroKind::Union(branches) => return self.union(branches, depth),
+            AvroKind::Record(fields) => {
                 ensure!(
                     fields.len() <= limits::COLUMNS + Meta::ALL.len(),
                     "more than {} columns",
@@ -72,8 +72,8 @@ impl Expander<'_> {
                     attributes: std::mem::take(&mut attributes),
                 })
             }
-            Kind::Array(item) => Type::Array(Box::new(self.slot(*item, depth + 1)?)),
-            Kind::Map(value) => Type::Map(Box::new(self.slot(*value, depth + 1)?)),
+            AvroKind::Array(item) => Type::Array(Box::new(self.slot(*item, depth + 1)?)),
+            AvroKind::Map(value) => Type::Map(Box::new(self.slot(*value, depth + 1)?)),
             _ => match logical(avro)? {
                 Some(ty) => {
                     attributes.retain(|key, _| {
@@ -108,7 +108,7 @@ impl Expander<'_> {
             _ => Slot {
                 ty: Type::Union(slots),
                 null: Null::Never,
-                attributes: Attributes::new(),
+                attributes: AvroAttributes::new(),
             },
         })
     }
@@ -144,18 +144,18 @@ impl Expander<'_> {
 
 fn plain(avro: &AvroType) -> Type {
     match &avro.kind {
-        Kind::Boolean => Type::Boolean,
-        Kind::Int => Type::Int,
-        Kind::Long => Type::Long,
-        Kind::Float => Type::Float,
-        Kind::Double => Type::Double,
-        Kind::Bytes => Type::Bytes,
-        Kind::String => Type::String,
-        Kind::Fixed(size) => Type::Fixed(Fixed {
+        AvroKind::Boolean => Type::Boolean,
+        AvroKind::Int => Type::Int,
+        AvroKind::Long => Type::Long,
+        AvroKind::Float => Type::Float,
+        AvroKind::Double => Type::Double,
+        AvroKind::Bytes => Type::Bytes,
+        AvroKind::String => Type::String,
+        AvroKind::Fixed(size) => Type::Fixed(Fixed {
             name: avro.name.clone(),
             size: *size,
         }),
-        Kind::Enum(symbols) => Type::Enum {
+        AvroKind::Enum(symbols) => Type::Enum {
             name: avro.name.clone(),
             symbols: symbols.to_vec(),
         },
@@ -167,7 +167,7 @@ fn logical(avro: &AvroType) -> Result<Option<Type>> {
     let Some(name) = avro.text("logicalType") else {
         return Ok(None);
     };
-    if let ("decimal", Kind::Bytes | Kind::Fixed(_)) = (name, &avro.kind) {
+    if let ("decimal", AvroKind::Bytes | AvroKind::Fixed(_)) = (name, &avro.kind) {
         let (precision, scale) = (
             avro.number("precision").unwrap_or(0),
             avro.number("scale").unwrap_or(0),
@@ -197,7 +197,7 @@ impl Type {
         let on_int = matches!(ty, Type::Date | Type::Time(Unit::Millis));
         matches!(
             (&avro.kind, on_int),
-            (Kind::Int, true) | (Kind::Long, false)
+            (AvroKind::Int, true) | (AvroKind::Long, false)
         )
         .then_some(ty)
     }

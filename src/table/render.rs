@@ -69,7 +69,12 @@ struct Renderer<'a> {
 }
 
 impl<'a> Renderer<'a> {
-    fn record(&mut self, record: &'a Record, mut json: Attributes, name: &str) -> Attributes {
+    fn record(
+        &mut self,
+        record: &'a Record,
+        mut json: AvroAttributes,
+        name: &str,
+    ) -> AvroAttributes {
         json.extend(record.attributes.clone());
         let audience = self.audience;
         let shown = record
@@ -160,7 +165,7 @@ impl<'a> Renderer<'a> {
         original: &str,
         ty: &'a Type,
         namespace: &str,
-    ) -> Result<Attributes, String> {
+    ) -> Result<AvroAttributes, String> {
         // Two uses of one adopted record can grow apart; the later one then needs a name of its own.
         let mut name = original.to_owned();
         while let Some(defined) = self.defined.get(&name) {
@@ -179,7 +184,7 @@ impl<'a> Renderer<'a> {
             | Type::Decimal {
                 fixed: Some(fixed), ..
             } => with(named("fixed", &name, namespace), "size", json!(fixed.size)),
-            _ => Attributes::new(),
+            _ => AvroAttributes::new(),
         };
         if name != original {
             json.insert("aliases".to_owned(), json!([original]));
@@ -192,7 +197,7 @@ fn split_name(full: &str) -> (&str, &str) {
     full.rsplit_once('.').unwrap_or(("", full))
 }
 
-fn named(kind: &str, full: &str, enclosing: &str) -> Attributes {
+fn named(kind: &str, full: &str, enclosing: &str) -> AvroAttributes {
     let (namespace, name) = split_name(full);
     let json = object(json!({ "type": kind, "name": name }));
     if namespace == enclosing {
@@ -202,15 +207,15 @@ fn named(kind: &str, full: &str, enclosing: &str) -> Attributes {
     }
 }
 
-fn with(mut json: Attributes, key: &str, value: Json) -> Attributes {
+fn with(mut json: AvroAttributes, key: &str, value: Json) -> AvroAttributes {
     json.insert(key.to_owned(), value);
     json
 }
 
-fn object(json: Json) -> Attributes {
+fn object(json: Json) -> AvroAttributes {
     if let Json::Object(object) = json {
         object
     } else {
-        Attributes::new()
+        AvroAttributes::new()
     }
 }

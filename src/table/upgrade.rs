@@ -3,12 +3,12 @@
 use anyhow::{Context, bail, ensure};
 
 use super::{Null, Record, Schema, Slot, Type};
-use crate::avro::binary::{Corrupt, Reader, put_bytes, put_long};
+use crate::avro::binary::{BinaryReader, Corrupt, put_bytes, put_long};
 
 impl Null {
     /// Takes the union index, if there is one, off `reader`, and tells whether a value follows.
     #[inline]
-    pub fn is_present(self, reader: &mut Reader<'_>) -> Result<bool, Corrupt> {
+    pub fn is_present(self, reader: &mut BinaryReader<'_>) -> Result<bool, Corrupt> {
         if self == Self::Never {
             return Ok(true);
         }
@@ -23,13 +23,13 @@ impl Null {
 impl Slot {
     /// Takes the union index, if there is one, off `reader`, and tells whether a value other than null follows.
     #[inline]
-    pub fn is_present(&self, reader: &mut Reader<'_>) -> Result<bool, Corrupt> {
+    pub fn is_present(&self, reader: &mut BinaryReader<'_>) -> Result<bool, Corrupt> {
         Ok(self.null.is_present(reader)? && !matches!(self.ty, Type::Null))
     }
 
     /// Takes one value, or null, off `reader`.
     #[inline]
-    pub fn skip(&self, reader: &mut Reader<'_>) -> Result<(), Corrupt> {
+    pub fn skip(&self, reader: &mut BinaryReader<'_>) -> Result<(), Corrupt> {
         if self.null.is_present(reader)? {
             self.ty.skip(reader)
         } else {
@@ -55,7 +55,7 @@ impl Slot {
 }
 
 impl Type {
-    fn skip(&self, reader: &mut Reader<'_>) -> Result<(), Corrupt> {
+    fn skip(&self, reader: &mut BinaryReader<'_>) -> Result<(), Corrupt> {
         match self {
             Self::Null => Ok(()),
             Self::Boolean => reader.take(1).map(drop),
@@ -129,7 +129,7 @@ impl Upgrade {
 
     /// Appends the `count` rows that lie end to end in `rows`, as the later version has them.
     pub fn apply(&self, rows: &[u8], count: usize, out: &mut Vec<u8>) -> Result<(), Corrupt> {
-        let mut reader = Reader(rows);
+        let mut reader = BinaryReader(rows);
         for _ in 0..count {
             self.0
                 .iter()
@@ -196,7 +196,7 @@ impl Step {
         })
     }
 
-    fn apply(&self, reader: &mut Reader<'_>, out: &mut Vec<u8>) -> Result<(), Corrupt> {
+    fn apply(&self, reader: &mut BinaryReader<'_>, out: &mut Vec<u8>) -> Result<(), Corrupt> {
         match self {
             Self::Null(bytes) => out.extend_from_slice(bytes),
             Self::Value { from, to, change } => {
@@ -214,7 +214,7 @@ impl Step {
 }
 
 impl Change {
-    fn apply(&self, reader: &mut Reader<'_>, out: &mut Vec<u8>) -> Result<(), Corrupt> {
+    fn apply(&self, reader: &mut BinaryReader<'_>, out: &mut Vec<u8>) -> Result<(), Corrupt> {
         match self {
             Self::Same(ty) => {
                 let start = reader.0;

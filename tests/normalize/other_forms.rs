@@ -402,9 +402,9 @@ fn the_id_of_a_deleted_entity_may_be_its_bare_key() {
 #[test]
 fn a_schema_may_have_comments() {
     let text = "// a \"row\n{\"type\": /* é */ \"record\", \"name\": \"R\", \"doc\": \"a \\\" // b /*\",\n\"fields\": [{\"name\": \"n\", \"type\": \"int\"}]} // end";
-    let schema = Some(BatchSchema {
+    let schema = Some(SchemaText {
         text: text.into(),
-        ..BatchSchema::default()
+        ..SchemaText::default()
     });
     let mut stream = Stream::with(Settings {
         schema,

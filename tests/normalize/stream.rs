@@ -6,7 +6,7 @@ use std::sync::Arc;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::types::Value as Avro;
 use apache_avro::writer::datum::GenericDatumWriter;
-use lakefeed::avro::binary::Reader;
+use lakefeed::avro::binary::BinaryReader;
 use lakefeed::lake::format::{JsonPrinter, JsonStyle};
 use lakefeed::normalize::*;
 use lakefeed::table::{Audience, ShownSchema, Table};
@@ -63,10 +63,10 @@ pub fn zone(name: &str) -> Option<Zone> {
     Some(name.to_owned().try_into().unwrap())
 }
 
-pub fn batch_schema(fields: Value) -> Option<BatchSchema> {
-    Some(BatchSchema {
+pub fn batch_schema(fields: Value) -> Option<SchemaText> {
+    Some(SchemaText {
         text: json!({"type": "record", "name": "batch", "fields": fields}).to_string(),
-        ..BatchSchema::default()
+        ..SchemaText::default()
     })
 }
 
@@ -238,7 +238,7 @@ impl Landed {
     fn new(row: EncodedRow<'_>) -> Self {
         let mut line = Vec::new();
         JsonPrinter::new(&row.table.schema.record, JsonStyle::Standard)
-            .put_line(&mut Reader(row.bytes), &mut line)
+            .put_line(&mut BinaryReader(row.bytes), &mut line)
             .unwrap();
         let landed = Self {
             table: Arc::clone(row.table),

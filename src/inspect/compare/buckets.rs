@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::Context;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::avro::binary::{Reader, put_bytes};
+use crate::avro::binary::{BinaryReader, put_bytes};
 
 pub const COUNT: usize = 256;
 const BUFFER_BYTES: usize = 32 << 10;
@@ -93,7 +93,7 @@ impl Buckets {
             ..Self::new()
         };
         self.each_part(index, |part| {
-            let mut reader = Reader(part);
+            let mut reader = BinaryReader(part);
             while !reader.0.is_empty() {
                 finer.push(reader.bytes()?, reader.bytes()?)?;
             }

@@ -6,7 +6,7 @@ use anyhow::Context;
 use super::columns::Columns;
 use super::side::Side;
 use super::values::{NULL, text};
-use crate::avro::binary::{Corrupt, Reader};
+use crate::avro::binary::{BinaryReader, Corrupt};
 use crate::table::{Meta, RowPlace};
 
 /// The JSON text of each of a side's columns.
@@ -137,7 +137,7 @@ fn is_op(cells: &Cells<'_>, op: &str) -> bool {
 fn spread<'a>(row: &'a [u8], columns: &Columns, cells: &mut Cells<'a>) -> Result<(), Corrupt> {
     cells.clear();
     cells.resize(columns.list.len(), NULL);
-    let mut reader = Reader(row);
+    let mut reader = BinaryReader(row);
     while !reader.0.is_empty() {
         let column = reader.size()?;
         *cells.get_mut(column).ok_or(Corrupt)? = reader.bytes()?;

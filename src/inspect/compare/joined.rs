@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 
-use crate::avro::binary::Reader;
+use crate::avro::binary::BinaryReader;
 use crate::lake::format::{JsonPrinter, JsonStyle, RowJoiner};
 use crate::table::{Meta, ShownSchema};
 
@@ -125,7 +125,7 @@ impl JoinedCells {
     fn print(&mut self, column: usize) -> anyhow::Result<&[u8]> {
         self.json.clear();
         self.printer
-            .put_column(column, &mut Reader(&self.avro), &mut self.json)?;
+            .put_column(column, &mut BinaryReader(&self.avro), &mut self.json)?;
         Ok(&self.json)
     }
 }

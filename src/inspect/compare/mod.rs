@@ -19,7 +19,7 @@ use fold::{Cells, Current, Folder};
 pub use report::CompareReport;
 use side::Side;
 
-use crate::avro::binary::Reader;
+use crate::avro::binary::BinaryReader;
 use crate::normalize::stamp_of_extract;
 use crate::pipeline::convert::Inputs;
 use crate::table::{RowPlace, Table};
@@ -120,7 +120,7 @@ type KeyedRow<'a> = (&'a [u8], usize, &'a [u8]);
 fn sorted_rows(sides: [&[u8]; 2]) -> anyhow::Result<Vec<KeyedRow<'_>>> {
     let mut rows = Vec::new();
     for (side, bytes) in sides.into_iter().enumerate() {
-        let mut reader = Reader(bytes);
+        let mut reader = BinaryReader(bytes);
         while !reader.0.is_empty() {
             rows.push((reader.bytes()?, side, reader.bytes()?));
         }

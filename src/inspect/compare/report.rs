@@ -6,7 +6,7 @@ use std::fmt;
 use super::columns::Pair;
 use super::fold::Current;
 use super::{CompareOptions, Side};
-use crate::avro::binary::Reader;
+use crate::avro::binary::BinaryReader;
 use crate::pipeline::convert::counted;
 
 const SIDES: [&str; 2] = ["A", "B"];
@@ -117,7 +117,7 @@ impl CompareReport {
     }
 
     fn show_key(&self, key: &[u8]) -> String {
-        let mut reader = Reader(key);
+        let mut reader = BinaryReader(key);
         let part = |name: &String| match (reader.boolean(), reader.bytes()) {
             (Ok(true), Ok(value)) => {
                 format!("{name}={}", String::from_utf8_lossy(value).escape_debug())

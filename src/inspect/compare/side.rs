@@ -11,7 +11,7 @@ use super::columns::Columns;
 use super::joined::JoinedCells;
 use super::values;
 use super::values::{Meaning, NULL};
-use crate::avro::binary::{Corrupt, Reader, put_bytes, put_long};
+use crate::avro::binary::{BinaryReader, Corrupt, put_bytes, put_long};
 use crate::avro::container::{Container, MAGIC};
 use crate::error::ErrorKind;
 use crate::lake::format::{JsonPrinter, JsonStyle};
@@ -241,7 +241,7 @@ impl Collector<'_> {
         let mut cell = Vec::new();
         while let Some(mut block) = container.next_block()? {
             let count = block.count;
-            let mut reader = Reader(block.datums()?);
+            let mut reader = BinaryReader(block.datums()?);
             for _ in 0..count {
                 for (field, &(source, printer)) in sources.iter().enumerate() {
                     cell.clear();

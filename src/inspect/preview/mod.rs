@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use self::warnings::Sample;
-use crate::avro::binary::Reader;
+use crate::avro::binary::BinaryReader;
 use crate::error::ErrorKind;
 use crate::lake::Layout;
 use crate::lake::format::{JsonPrinter, JsonStyle};
@@ -368,6 +368,6 @@ impl TablePreview {
 fn json_line(table: &Table, row: &[u8]) -> anyhow::Result<Vec<u8>> {
     let mut line = Vec::new();
     JsonPrinter::new(&table.schema.record, JsonStyle::Standard)
-        .put_line(&mut Reader(row), &mut line)?;
+        .put_line(&mut BinaryReader(row), &mut line)?;
     Ok(line)
 }

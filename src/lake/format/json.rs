@@ -1,8 +1,8 @@
 //! Avro rows as JSON text. The schema and the style are compiled into steps once.
 
 use super::{JsonStyle, java};
-use crate::avro::binary::{Corrupt, Reader, unscaled};
-use crate::normalize::scan::Lanes;
+use crate::avro::binary::{BinaryReader, Corrupt, unscaled};
+use crate::normalize::scan::ByteVector;
 use crate::normalize::{scan, text};
 use crate::table::{Field, Null, Record, Slot, Type, Unit};
 
@@ -59,7 +59,11 @@ impl JsonPrinter {
     }
 
     /// Takes one row off `reader`.
-    pub fn put_line(&self, reader: &mut Reader<'_>, out: &mut Vec<u8>) -> Result<(), Corrupt> {
+    pub fn put_line(
+        &self,
+        reader: &mut BinaryReader<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Corrupt> {
         self.put_record(&self.columns, reader, out)?;
         if self.style != JsonStyle::Standard {
             // Hadoop prints the record as a key, then a tab and an empty value.
@@ -73,7 +77,7 @@ impl JsonPrinter {
     pub fn put_column(
         &self,
         column: usize,
-        reader: &mut Reader<'_>,
+        reader: &mut BinaryReader<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), Corrupt> {
         self.put_cell(&self.columns[column].value, reader, out)
@@ -82,7 +86,7 @@ impl JsonPrinter {
     fn put_record(
         &self,
         members: &[Member],
-        reader: &mut Reader<'_>,
+        reader: &mut BinaryReader<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), Corrupt> {
         let mut local = *reader;
@@ -100,7 +104,7 @@ impl JsonPrinter {
     fn put_cell(
         &self,
         cell: &Cell,
-        reader: &mut Reader<'_>,
+        reader: &mut BinaryReader<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), Corrupt> {
         match if cell.null.is_present(reader)? {
@@ -127,7 +131,7 @@ impl JsonPrinter {
     fn put_other(
         &self,
         step: &Step,
-        reader: &mut Reader<'_>,
+        reader: &mut BinaryReader<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), Corrupt> {
         let standard = self.style == JsonStyle::Standard;
@@ -192,9 +196,9 @@ impl JsonPrinter {
     fn put_items<'a>(
         &self,
         [open, close]: [u8; 2],
-        reader: &mut Reader<'a>,
+        reader: &mut BinaryReader<'a>,
         out: &mut Vec<u8>,
-        put_item: impl Fn(&mut Reader<'a>, &mut Vec<u8>) -> Result<(), Corrupt>,
+        put_item: impl Fn(&mut BinaryReader<'a>, &mut Vec<u8>) -> Result<(), Corrupt>,
     ) -> Result<(), Corrupt> {
         out.push(open);
         let start = out.len();
@@ -327,7 +331,7 @@ fn put_first_as_string(out: &mut Vec<u8>, mut onward: &[u8], mut length: usize) 
     onward = &onward[..onward.len().min(length + SHORT)];
     out.push(b'"');
     loop {
-        let plain = scan::length(onward, Lanes::need_json_escape).min(length);
+        let plain = scan::length(onward, ByteVector::need_json_escape).min(length);
         put_first(out, onward, plain);
         if plain == length {
             return out.push(b'"');

@@ -17,7 +17,7 @@ pub use past::{FieldStore, PastVersion};
 pub use settings::*;
 pub use shown::RowJoiner;
 
-use crate::avro::binary::{Corrupt, Reader, put_bytes, put_long};
+use crate::avro::binary::{BinaryReader, Corrupt, put_bytes, put_long};
 use crate::table::{Audience, Schema};
 
 /// How many bytes of rows make a good block. It is also Java's default.
@@ -120,7 +120,7 @@ fn put_lines(
     count: usize,
     out: &mut Vec<u8>,
 ) -> Result<(), Corrupt> {
-    let mut reader = Reader(rows);
+    let mut reader = BinaryReader(rows);
     for _ in 0..count {
         printer.put_line(&mut reader, out)?;
     }

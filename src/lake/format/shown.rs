@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 
 use super::{JsonPrinter, JsonStyle, java};
-use crate::avro::binary::{Corrupt, Reader, put_bytes};
+use crate::avro::binary::{BinaryReader, Corrupt, put_bytes};
 use crate::normalize::{TextCoercer, Zone};
 use crate::table::{Meta, Null, ShownSchema, Type};
 
@@ -57,7 +57,7 @@ impl RowJoiner {
         for _ in 0..count {
             let row = self.split(&mut rest)?;
             let value = |values: &[Option<Range<usize>>], field: Option<usize>| {
-                Some(Reader(&row[values[field?].clone()?]))
+                Some(BinaryReader(&row[values[field?].clone()?]))
             };
             let version = value(&self.values, version).map_or(Ok(0), |mut value| value.long())?;
             for (column, sources) in shown.sources.iter().enumerate() {
@@ -85,7 +85,7 @@ impl RowJoiner {
 
     /// Takes one row off `rest`, and notes where its values lie.
     fn split<'a>(&mut self, rest: &mut &'a [u8]) -> Result<&'a [u8], Corrupt> {
-        let mut reader = Reader(rest);
+        let mut reader = BinaryReader(rest);
         self.values.clear();
         for field in self.shown.stored.fields() {
             let mut value = reader;
@@ -131,7 +131,7 @@ impl RowJoiner {
         json.clear();
         self.printer.put_column(
             field,
-            &mut Reader(&row[range.start - index_length..]),
+            &mut BinaryReader(&row[range.start - index_length..]),
             &mut json,
         )?;
         let converted = self.put_converted(column, field, &json, out);

@@ -28,7 +28,7 @@ fn printed(style: JsonStyle, ty: Type, value: &[u8]) -> String {
     let printer = JsonPrinter::new(&schema_of([ty]).record, style);
     let mut out = Vec::new();
     printer
-        .put_column(0, &mut Reader(&[&[2], value].concat()), &mut out)
+        .put_column(0, &mut BinaryReader(&[&[2], value].concat()), &mut out)
         .unwrap();
     String::from_utf8(out).unwrap()
 }

@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
 use super::partition_by::{Level, Partitioning, Period};
-use crate::avro::binary::{Corrupt, Reader, unscaled};
+use crate::avro::binary::{BinaryReader, Corrupt, unscaled};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lake::NAME_BYTES;
 use crate::normalize::{Reason, Rejection, text};
@@ -93,7 +93,7 @@ impl Router {
             let value = step
                 .paths
                 .iter()
-                .find_map(|path| locate(record, path, Reader(row)).transpose())
+                .find_map(|path| locate(record, path, BinaryReader(row)).transpose())
                 .transpose()?;
             match &step.level.period {
                 Some((period, zone)) => {
@@ -220,8 +220,8 @@ fn find<'a>(record: &'a Record, name: &str, path: &mut Vec<usize>) -> Option<&'a
 fn locate<'a>(
     record: &'a Record,
     path: &[usize],
-    mut row: Reader<'a>,
-) -> Result<Option<(&'a Type, Reader<'a>)>, Corrupt> {
+    mut row: BinaryReader<'a>,
+) -> Result<Option<(&'a Type, BinaryReader<'a>)>, Corrupt> {
     let Some((&position, rest)) = path.split_first() else {
         return Ok(None);
     };
@@ -250,7 +250,7 @@ fn wall_clock(time: i64, zone: &TimeZone) -> i64 {
 /// A date, or a time without an offset, stays as it is whatever the zone.
 fn column_wall_clock(
     ty: &Type,
-    mut value: Reader<'_>,
+    mut value: BinaryReader<'_>,
     zone: &TimeZone,
 ) -> Result<Option<i64>, Corrupt> {
     Ok(match ty {
@@ -298,7 +298,7 @@ fn put_period(level: &Level, time: Option<DateTime>, out: &mut String) {
 
 fn put_column(
     level: &Level,
-    value: Option<(&Type, Reader<'_>)>,
+    value: Option<(&Type, BinaryReader<'_>)>,
     out: &mut String,
 ) -> Result<(), Unroutable> {
     out.push('/');
@@ -322,7 +322,7 @@ fn put_column(
     Ok(())
 }
 
-fn put_value(ty: &Type, mut value: Reader<'_>, out: &mut String) -> Result<(), Corrupt> {
+fn put_value(ty: &Type, mut value: BinaryReader<'_>, out: &mut String) -> Result<(), Corrupt> {
     let _ = match ty {
         Type::Boolean => write!(out, "{}", value.boolean()?),
         Type::Double => write!(out, "{}", value.double()?),

@@ -5,8 +5,8 @@ use bumpalo::Bump;
 
 use super::calendar::Moment;
 use super::{Coerced, Coercer, Fault, WRONG_TYPE, number};
-use crate::normalize::encoding::{Encoding, Radix};
-use crate::normalize::syntax::{Node, Value};
+use crate::normalize::source_type::{BytesEncoding, SourceType};
+use crate::normalize::syntax::{Node, TokenValue};
 use crate::table::JdbcTime;
 
 #[derive(Clone, Copy, Debug)]
@@ -39,71 +39,84 @@ pub enum Cell<'a> {
 
 impl<'a> Coercer<'a> {
     #[inline(always)]
-    pub(super) fn decode(&mut self, node: Node<'a>, encoding: &Encoding) -> Coerced<Cell<'a>> {
-        Ok(match (encoding, node.value()) {
-            (_, Value::Null | Value::Unsent) => Cell::Null,
-            (Encoding::Untyped, Value::Text(text)) => Cell::Loose(text),
-            (Encoding::Untyped, Value::Number(digits)) => Cell::Number(digits),
-            (Encoding::Text, Value::Text(text) | Value::Number(text)) => Cell::Text(text),
-            (Encoding::Untyped | Encoding::Boolean, Value::Bool(value)) => Cell::Bool(value),
-            (Encoding::Untyped | Encoding::Int | Encoding::Long, Value::Int(int)) => Cell::Int(int),
-            (Encoding::Int | Encoding::Long, Value::Number(digits) | Value::Text(digits)) => {
-                Cell::Int(number::parse_integer(digits)?)
+    pub(super) fn decode(&mut self, node: Node<'a>, source_type: &SourceType) -> Coerced<Cell<'a>> {
+        Ok(match (source_type, node.value()) {
+            (_, TokenValue::Null | TokenValue::Unsent) => Cell::Null,
+            (SourceType::Untyped, TokenValue::Text(text)) => Cell::Loose(text),
+            (SourceType::Untyped, TokenValue::Number(digits)) => Cell::Number(digits),
+            (SourceType::Text, TokenValue::Text(text) | TokenValue::Number(text)) => {
+                Cell::Text(text)
             }
-            (Encoding::Untyped | Encoding::Float | Encoding::Double, Value::Float(float)) => {
-                Cell::Float(float)
+            (SourceType::Untyped | SourceType::Boolean, TokenValue::Bool(value)) => {
+                Cell::Bool(value)
             }
-            (Encoding::Untyped | Encoding::Float | Encoding::Double, Value::Double(double)) => {
-                Cell::Double(double)
+            (SourceType::Untyped | SourceType::Int | SourceType::Long, TokenValue::Int(int)) => {
+                Cell::Int(int)
             }
-            (Encoding::Double, Value::Number(digits) | Value::Text(digits)) => {
+            (
+                SourceType::Int | SourceType::Long,
+                TokenValue::Number(digits) | TokenValue::Text(digits),
+            ) => Cell::Int(number::parse_integer(digits)?),
+            (
+                SourceType::Untyped | SourceType::Float | SourceType::Double,
+                TokenValue::Float(float),
+            ) => Cell::Float(float),
+            (
+                SourceType::Untyped | SourceType::Float | SourceType::Double,
+                TokenValue::Double(double),
+            ) => Cell::Double(double),
+            (SourceType::Double, TokenValue::Number(digits) | TokenValue::Text(digits)) => {
                 Cell::Double(number::parse_float(digits)?)
             }
-            (Encoding::Untyped | Encoding::Bytes(_), Value::Bytes(bytes)) => Cell::Bytes(bytes),
-            (Encoding::Decimal(decimal), value) => self.decode_decimal(value, *decimal)?,
+            (SourceType::Untyped | SourceType::Bytes(_), TokenValue::Bytes(bytes)) => {
+                Cell::Bytes(bytes)
+            }
+            (SourceType::Decimal(decimal), value) => self.decode_decimal(value, *decimal)?,
             (
-                Encoding::Date {
+                SourceType::Date {
                     days,
                     is_configured,
                 },
                 _,
             ) => self.decode_date(node, *days, *is_configured)?,
-            (Encoding::Timestamp(timestamp), _) => self.decode_timestamp(node, *timestamp)?,
-            _ => self.decode_rare(node, encoding)?,
+            (SourceType::Timestamp(timestamp), _) => self.decode_timestamp(node, *timestamp)?,
+            _ => self.decode_rare(node, source_type)?,
         })
     }
 
-    fn decode_rare(&mut self, node: Node<'a>, encoding: &Encoding) -> Coerced<Cell<'a>> {
+    fn decode_rare(&mut self, node: Node<'a>, source_type: &SourceType) -> Coerced<Cell<'a>> {
         let binary = |radix| match node.value() {
-            Value::Bytes(bytes) => Ok(bytes),
-            Value::Text(text) => decode_bytes(self.arena, text, radix),
+            TokenValue::Bytes(bytes) => Ok(bytes),
+            TokenValue::Text(text) => decode_bytes(self.arena, text, radix),
             _ => Err(WRONG_TYPE),
         };
-        Ok(match (encoding, node.value()) {
-            (Encoding::Boolean, Value::Number(text) | Value::Text(text)) => {
+        Ok(match (source_type, node.value()) {
+            (SourceType::Boolean, TokenValue::Number(text) | TokenValue::Text(text)) => {
                 Cell::Bool(parse_boolean(text)?)
             }
-            (Encoding::Float, Value::Number(digits) | Value::Text(digits)) => {
+            (SourceType::Float, TokenValue::Number(digits) | TokenValue::Text(digits)) => {
                 Cell::Float(number::parse_float(digits)?)
             }
-            (Encoding::WrappedUnsigned, _) => Cell::Decimal {
+            (SourceType::WrappedUnsigned, _) => Cell::Decimal {
                 unscaled: (node.int().ok_or(WRONG_TYPE)? as u64).into(),
                 scale: 0,
             },
-            (Encoding::Bytes(radix), _) => Cell::Bytes(binary(*radix)?),
-            (Encoding::Bits(length), _) => self.bits(binary(Radix::Base64)?, *length)?,
-            (Encoding::VariableDecimal, Value::Object) => self.decode_variable_decimal(node)?,
-            (Encoding::Time(unit), _) => self.decode_time(node, *unit)?,
-            (Encoding::Duration, _) => self.decode_duration(node)?,
-            (Encoding::Jdbc(kind), Value::Int(millis)) => Cell::Jdbc(*kind, millis),
-            (Encoding::Text, Value::Bool(value)) => {
+            (SourceType::Bytes(radix), _) => Cell::Bytes(binary(*radix)?),
+            (SourceType::Bits(length), _) => self.bits(binary(BytesEncoding::Base64)?, *length)?,
+            (SourceType::VariableDecimal, TokenValue::Object) => {
+                self.decode_variable_decimal(node)?
+            }
+            (SourceType::Time(unit), _) => self.decode_time(node, *unit)?,
+            (SourceType::Duration, _) => self.decode_duration(node)?,
+            (SourceType::Jdbc(kind), TokenValue::Int(millis)) => Cell::Jdbc(*kind, millis),
+            (SourceType::Text, TokenValue::Bool(value)) => {
                 Cell::Text(if value { "true" } else { "false" })
             }
-            (Encoding::Json, _)
-            | (Encoding::Untyped | Encoding::Text, Value::Object | Value::Array)
-            | (Encoding::Struct(_) | Encoding::Map(_), Value::Object)
-            | (Encoding::Struct(_) | Encoding::Array(_), Value::Array) => Cell::Nested,
-            (Encoding::Labels { labels, set }, Value::Text(text)) => {
+            (SourceType::Json, _)
+            | (SourceType::Untyped | SourceType::Text, TokenValue::Object | TokenValue::Array)
+            | (SourceType::Struct(_) | SourceType::Map(_), TokenValue::Object)
+            | (SourceType::Struct(_) | SourceType::Array(_), TokenValue::Array) => Cell::Nested,
+            (SourceType::Labels { labels, set }, TokenValue::Text(text)) => {
                 Cell::Text(self.labels(text, labels, *set)?)
             }
             _ => {
@@ -162,11 +175,15 @@ pub fn parse_boolean(text: &str) -> Coerced<bool> {
     }
 }
 
-pub fn decode_bytes<'a>(arena: &'a Bump, text: &str, radix: Radix) -> Coerced<&'a [u8]> {
+pub fn decode_bytes<'a>(arena: &'a Bump, text: &str, radix: BytesEncoding) -> Coerced<&'a [u8]> {
     match radix {
-        Radix::Base64 => decode_base64(arena, text).ok_or(Fault::Misfit("the value is not base64")),
-        Radix::Hex => decode_hex(arena, text).ok_or(Fault::Misfit("the value is not hexadecimal")),
-        Radix::Latin1 => {
+        BytesEncoding::Base64 => {
+            decode_base64(arena, text).ok_or(Fault::Misfit("the value is not base64"))
+        }
+        BytesEncoding::Hex => {
+            decode_hex(arena, text).ok_or(Fault::Misfit("the value is not hexadecimal"))
+        }
+        BytesEncoding::Latin1 => {
             decode_latin1(arena, text).ok_or(Fault::Misfit("the value is not one character a byte"))
         }
     }

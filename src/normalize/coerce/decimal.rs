@@ -5,8 +5,8 @@ use super::number::{NOT_A_NUMBER, OUT_OF_RANGE};
 use super::{Coerced, Coercer, Fault, WRONG_TYPE, number};
 use crate::avro::binary;
 use crate::avro::binary::{begin_prefixed, end_prefixed, put_bytes};
-use crate::normalize::encoding::{Decimal, Radix};
-use crate::normalize::syntax::{Node, Value};
+use crate::normalize::source_type::{BytesEncoding, DecimalType};
+use crate::normalize::syntax::{Node, TokenValue};
 use crate::normalize::{limits, text};
 
 const TOO_FINE: Fault = Fault::Misfit("the value has more fraction digits than the column");
@@ -138,13 +138,19 @@ pub fn rescale(unscaled: i128, from: i32, to: i32) -> Coerced<i128> {
 
 impl<'a> Coercer<'a> {
     #[inline]
-    pub(super) fn decode_decimal(&self, value: Value<'a>, decimal: Decimal) -> Coerced<Cell<'a>> {
+    pub(super) fn decode_decimal(
+        &self,
+        value: TokenValue<'a>,
+        decimal: DecimalType,
+    ) -> Coerced<Cell<'a>> {
         match (value, decimal.scale) {
-            (Value::Bytes(bytes), Some(scale)) => self.twos_complement(bytes, scale),
-            (Value::Text(text), Some(scale)) if decimal.base64 => {
-                self.twos_complement(decode_bytes(self.arena, text, Radix::Base64)?, scale)
-            }
-            (Value::Text(text) | Value::Number(text), scale) => match Digits::parse(text) {
+            (TokenValue::Bytes(bytes), Some(scale)) => self.twos_complement(bytes, scale),
+            (TokenValue::Text(text), Some(scale)) if decimal.base64 => self.twos_complement(
+                decode_bytes(self.arena, text, BytesEncoding::Base64)?,
+                scale,
+            ),
+            (TokenValue::Text(text) | TokenValue::Number(text), scale) => match Digits::parse(text)
+            {
                 // At its declared scale, 19.9 is written 19.90, as it is when it comes as bytes.
                 Some(digits) => Ok(scale
                     .and_then(|scale| {
@@ -156,9 +162,9 @@ impl<'a> Coercer<'a> {
                     .unwrap_or(Cell::Digits(text.trim_ascii()))),
                 None => number::special(text).map(Cell::Double).ok_or(NOT_A_NUMBER),
             },
-            (Value::Int(int), _) => Ok(Cell::Int(int)),
-            (Value::Float(float), _) => Ok(Cell::Float(float)),
-            (Value::Double(double), _) => Ok(Cell::Double(double)),
+            (TokenValue::Int(int), _) => Ok(Cell::Int(int)),
+            (TokenValue::Float(float), _) => Ok(Cell::Float(float)),
+            (TokenValue::Double(double), _) => Ok(Cell::Double(double)),
             _ => Err(WRONG_TYPE),
         }
     }
@@ -171,7 +177,7 @@ impl<'a> Coercer<'a> {
             .ok_or(WRONG_TYPE)?;
         self.decode_decimal(
             node.at("value").value(),
-            Decimal {
+            DecimalType {
                 precision: None,
                 scale: Some(scale),
                 base64: true,

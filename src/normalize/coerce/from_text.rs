@@ -4,9 +4,9 @@ use bumpalo::Bump;
 use jiff::tz::TimeZone;
 
 use super::{Coercer, Usage, ValueDialect};
-use crate::normalize::encoding::{Encoding, Hint};
 use crate::normalize::limits::Allowance;
-use crate::normalize::syntax::{Node, Value};
+use crate::normalize::source_type::{SourceType, TypeHint};
+use crate::normalize::syntax::{Node, TokenValue};
 use crate::table::{Basis, Slot};
 
 #[derive(Debug, Default)]
@@ -29,7 +29,7 @@ impl TextCoercer {
             is_jdbc_instant: false,
             sql_decimal: false,
         };
-        let node = Node::scalar(arena, Value::Text(text), Hint::None);
+        let node = Node::scalar(arena, TokenValue::Text(text), TypeHint::None);
         let mut coercer = Coercer {
             arena,
             allowance,
@@ -38,6 +38,8 @@ impl TextCoercer {
             out,
             cut_times: 0,
         };
-        coercer.write(node, &Encoding::Untyped, slot, usage).is_ok()
+        coercer
+            .write(node, &SourceType::Untyped, slot, usage)
+            .is_ok()
     }
 }

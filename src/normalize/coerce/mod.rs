@@ -20,9 +20,9 @@ pub use parse_time::{EpochText, instant_millis};
 pub use time::nanos_in;
 
 use self::cell::Cell;
-use super::encoding::{Encoding, Radix, is_sql_decimal};
 use super::limits::Allowance;
-use super::syntax::{Node, Value};
+use super::source_type::{BytesEncoding, SourceType, is_sql_decimal};
+use super::syntax::{Node, TokenValue};
 use crate::avro::binary::{put_bytes, put_long};
 use crate::table::{Basis, Field, JdbcTime, Null, Slot, Type};
 
@@ -46,7 +46,7 @@ const WRONG_TYPE: Fault = Fault::Misfit("the value is of another type");
 /// A producer's habits for values whose type is not declared.
 #[derive(Debug)]
 pub struct ValueDialect {
-    pub bytes: Radix,
+    pub bytes: BytesEncoding,
     /// Text for a decimal may be base64, which cannot be told from digits.
     pub opaque_decimals: bool,
     /// Blank text stands for no value in a column that is not text.
@@ -62,7 +62,7 @@ pub struct ValueDialect {
 
 impl ValueDialect {
     pub const PLAIN: Self = Self {
-        bytes: Radix::Base64,
+        bytes: BytesEncoding::Base64,
         opaque_decimals: false,
         blank_is_null: false,
         epoch_text: EpochText::DotNet,
@@ -114,15 +114,15 @@ impl<'a> Coercer<'a> {
     pub fn write(
         &mut self,
         node: Node<'a>,
-        encoding: &Encoding,
+        source_type: &SourceType,
         slot: &Slot,
         usage: Usage,
     ) -> Coerced {
-        let encoding = encoding.of(node);
+        let source_type = source_type.of(node);
         // Most values are already what their column holds.
-        match (node.value(), encoding, &slot.ty) {
-            (Value::Null, ..) => self.null(slot),
-            (Value::Text(text), Encoding::Text | Encoding::Untyped, Type::String)
+        match (node.value(), source_type, &slot.ty) {
+            (TokenValue::Null, ..) => self.null(slot),
+            (TokenValue::Text(text), SourceType::Text | SourceType::Untyped, Type::String)
                 if usage.is_plain() =>
             {
                 self.present(slot);
@@ -130,8 +130,8 @@ impl<'a> Coercer<'a> {
                 Ok(())
             }
             (
-                Value::Int(_) | Value::Number(_),
-                Encoding::Int | Encoding::Long | Encoding::Untyped,
+                TokenValue::Int(_) | TokenValue::Number(_),
+                SourceType::Int | SourceType::Long | SourceType::Untyped,
                 Type::Int | Type::Long,
             ) if usage.is_plain()
                 && let Some(int) = node.int()
@@ -141,11 +141,11 @@ impl<'a> Coercer<'a> {
                 self.present(slot);
                 self.long(int)
             }
-            (Value::Bool(value), Encoding::Boolean | Encoding::Untyped, Type::Boolean) => {
+            (TokenValue::Bool(value), SourceType::Boolean | SourceType::Untyped, Type::Boolean) => {
                 self.present(slot);
                 self.raw(&[value.into()])
             }
-            _ => self.convert(node, encoding, slot, usage),
+            _ => self.convert(node, source_type, slot, usage),
         }
     }
 
@@ -153,11 +153,11 @@ impl<'a> Coercer<'a> {
     fn convert(
         &mut self,
         node: Node<'a>,
-        encoding: &Encoding,
+        source_type: &SourceType,
         slot: &Slot,
         usage: Usage,
     ) -> Coerced {
-        let mut cell = match self.decode(node, encoding) {
+        let mut cell = match self.decode(node, source_type) {
             Ok(cell) => cell,
             Err(_) if self.dialect.blank_is_null && node.is_blank() => Cell::Null,
             Err(fault) => return Err(fault),
@@ -189,7 +189,7 @@ impl<'a> Coercer<'a> {
             },
             Type::Float => self.raw(&number::float(cell)?.to_le_bytes()),
             Type::Double => self.raw(&number::double(cell, usage.basis)?.to_le_bytes()),
-            Type::String => self.string(cell, node, encoding, usage),
+            Type::String => self.string(cell, node, source_type, usage),
             Type::Bytes => self.binary(cell).map(|bytes| put_bytes(self.out, bytes)),
             Type::Date => self.date(cell),
             Type::Time(unit) => self.time_of_day(cell, *unit),
@@ -211,13 +211,13 @@ impl<'a> Coercer<'a> {
             Type::Enum { symbols, .. } => {
                 let index = symbols
                     .iter()
-                    .position(|symbol| node.value() == Value::Text(symbol));
+                    .position(|symbol| node.value() == TokenValue::Text(symbol));
                 self.long(index.ok_or(Fault::Misfit("the value is not one of the symbols"))? as i64)
             }
-            Type::Record(record) => self.record(node, encoding, record),
-            Type::Array(item) => self.items(node, Value::Array, encoding, item, usage),
-            Type::Map(value) => self.items(node, Value::Object, encoding, value, usage),
-            Type::Union(branches) => self.union(node, encoding, branches, usage),
+            Type::Record(record) => self.record(node, source_type, record),
+            Type::Array(item) => self.items(node, TokenValue::Array, source_type, item, usage),
+            Type::Map(value) => self.items(node, TokenValue::Object, source_type, value, usage),
+            Type::Union(branches) => self.union(node, source_type, branches, usage),
         }
     }
 

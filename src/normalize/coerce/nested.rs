@@ -2,9 +2,9 @@
 
 use super::{Coerced, Coercer, Fault, Usage, WRONG_TYPE};
 use crate::avro::binary::{put_bytes, put_long};
-use crate::normalize::encoding::Encoding;
 use crate::normalize::infer::derive;
-use crate::normalize::syntax::{Node, Value, same_text};
+use crate::normalize::source_type::SourceType;
+use crate::normalize::syntax::{Node, TokenValue, same_text};
 use crate::table::{Record, Slot};
 
 /// What a field takes in JSON besides its name, if it is empty.
@@ -14,13 +14,13 @@ impl<'a> Coercer<'a> {
     pub(super) fn record(
         &mut self,
         node: Node<'a>,
-        encoding: &Encoding,
+        source_type: &SourceType,
         record: &Record,
     ) -> Coerced {
-        let node = match (node.value(), encoding.shape()) {
-            (Value::Object, _) => node,
+        let node = match (node.value(), source_type.as_struct()) {
+            (TokenValue::Object, _) => node,
             // Connect's JSON writes a map entry whose key is not text as a pair.
-            (Value::Array, Some(shape)) if node.children().count() == shape.members.len() => {
+            (TokenValue::Array, Some(shape)) if node.children().count() == shape.members.len() => {
                 let names = shape
                     .members
                     .iter()
@@ -58,10 +58,10 @@ impl<'a> Coercer<'a> {
             .try_for_each(|(field, member)| match *member {
                 None => self.null(&field.slot),
                 Some((index, member)) => {
-                    let encoding = encoding.shape().map_or(encoding.item(), |shape| {
+                    let source_type = source_type.as_struct().map_or(source_type.item(), |shape| {
                         shape.member_near(member.key(), index)
                     });
-                    self.write(member, encoding, &field.slot, Usage::of(field))
+                    self.write(member, source_type, &field.slot, Usage::of(field))
                 }
             })
     }
@@ -70,8 +70,8 @@ impl<'a> Coercer<'a> {
     pub(super) fn items(
         &mut self,
         node: Node<'a>,
-        carrier: Value<'a>,
-        encoding: &Encoding,
+        carrier: TokenValue<'a>,
+        source_type: &SourceType,
         item: &Slot,
         usage: Usage,
     ) -> Coerced {
@@ -85,10 +85,10 @@ impl<'a> Coercer<'a> {
             if !node.is_array() {
                 put_bytes(self.out, child.key().as_bytes());
             }
-            let encoding = encoding
-                .shape()
-                .map_or(encoding.item(), |shape| shape.member(child.key()));
-            self.write(child, encoding, item, usage)?;
+            let source_type = source_type
+                .as_struct()
+                .map_or(source_type.item(), |shape| shape.member(child.key()));
+            self.write(child, source_type, item, usage)?;
             self.check_size()?;
         }
         self.long(0)
@@ -98,11 +98,11 @@ impl<'a> Coercer<'a> {
     pub(super) fn union(
         &mut self,
         node: Node<'a>,
-        encoding: &Encoding,
+        source_type: &SourceType,
         branches: &[Slot],
         usage: Usage,
     ) -> Coerced {
-        let own = derive::scalar_type(encoding, node);
+        let own = derive::scalar_type(source_type, node);
         let exact = branches
             .iter()
             .position(|branch| Some(&branch.ty) == own.as_ref());
@@ -110,7 +110,7 @@ impl<'a> Coercer<'a> {
         for index in exact.into_iter().chain(0..branches.len()) {
             put_long(self.out, index as i64);
             if let done @ (Ok(()) | Err(Fault::TooLarge)) =
-                self.write(node, encoding, &branches[index], usage)
+                self.write(node, source_type, &branches[index], usage)
             {
                 return done;
             }

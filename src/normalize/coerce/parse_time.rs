@@ -116,9 +116,9 @@ fn usual(text: &[u8]) -> Option<Cell<'static>> {
         }
         _ => return None,
     };
-    let clock = i64::from(hour) * 3_600 + i64::from(minute) * 60 + i64::from(second);
+    let zone_rule = i64::from(hour) * 3_600 + i64::from(minute) * 60 + i64::from(second);
     Some(Cell::Timestamp(Moment {
-        seconds: days * SECONDS_PER_DAY + clock,
+        seconds: days * SECONDS_PER_DAY + zone_rule,
         nanos,
         zoneless,
     }))
@@ -152,10 +152,10 @@ fn iso(text: &[u8]) -> Option<Cell<'static>> {
     if offset.is_none() && pieces.time_zone_annotation().is_some() {
         return None;
     }
-    let clock =
+    let zone_rule =
         i64::from(time.hour()) * 3_600 + i64::from(time.minute()) * 60 + i64::from(time.second());
     Some(Cell::Timestamp(Moment {
-        seconds: days * SECONDS_PER_DAY + clock
+        seconds: days * SECONDS_PER_DAY + zone_rule
             - offset.map_or(0, |offset| i64::from(offset.seconds())),
         nanos: time.subsec_nanosecond() as u32,
         zoneless: offset.is_none(),
@@ -277,7 +277,7 @@ pub fn time_of_day(text: &str) -> Coerced<i64> {
     let nanos = if unsigned.starts_with('P') {
         duration(unsigned)
     } else {
-        clock(unsigned)
+        zone_rule(unsigned)
     };
     nanos.map(|nanos| sign * nanos).ok_or(NOT_A_TIME)
 }
@@ -292,7 +292,7 @@ fn duration(text: &str) -> Option<i64> {
     .ok()
 }
 
-fn clock(text: &str) -> Option<i64> {
+fn zone_rule(text: &str) -> Option<i64> {
     let text = text.strip_suffix('Z').unwrap_or(text);
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let number = |digits: &str| {

@@ -4,8 +4,8 @@ use super::calendar::Moment;
 use super::cell::Cell;
 use super::{Coerced, Coercer, Fault, Usage};
 use crate::avro::binary::{begin_prefixed, end_prefixed, put_bytes};
-use crate::normalize::encoding::Encoding;
-use crate::normalize::syntax::{Node, Value};
+use crate::normalize::source_type::SourceType;
+use crate::normalize::syntax::{Node, TokenValue};
 use crate::normalize::text;
 use crate::normalize::text::SECONDS_PER_DAY;
 use crate::table::{Basis, JdbcTime, Unit};
@@ -16,7 +16,7 @@ impl<'a> Coercer<'a> {
         &mut self,
         cell: Cell<'a>,
         node: Node<'a>,
-        encoding: &Encoding,
+        source_type: &SourceType,
         usage: Usage,
     ) -> Coerced {
         match cell {
@@ -27,7 +27,7 @@ impl<'a> Coercer<'a> {
                 put_bytes(self.out, text.as_bytes());
                 Ok(())
             }
-            _ => self.formatted(cell, node, encoding, usage),
+            _ => self.formatted(cell, node, source_type, usage),
         }
     }
 
@@ -35,16 +35,16 @@ impl<'a> Coercer<'a> {
         &mut self,
         cell: Cell<'a>,
         node: Node<'a>,
-        encoding: &Encoding,
+        source_type: &SourceType,
         usage: Usage,
     ) -> Coerced {
         let start = begin_prefixed(self.out);
         match (usage.jdbc_time, node.value()) {
             (Some(kind), _) => self.java_text(cell, kind)?,
-            (None, Value::Text(text)) if stays_as_sent(cell, text, usage.basis) => {
+            (None, TokenValue::Text(text)) if stays_as_sent(cell, text, usage.basis) => {
                 self.raw(text.as_bytes())?
             }
-            (None, _) if matches!(cell, Cell::Nested) => self.json(node, encoding)?,
+            (None, _) if matches!(cell, Cell::Nested) => self.json(node, source_type)?,
             (None, _) => self.text(cell)?,
         }
         end_prefixed(self.out, start);
@@ -117,26 +117,28 @@ impl<'a> Coercer<'a> {
 
     /// Compact, with numbers as they came and typed values as in standard JSON.
     #[inline]
-    fn json(&mut self, node: Node<'a>, encoding: &Encoding) -> Coerced {
-        let encoding = match encoding.of(node) {
-            Encoding::Json | Encoding::Text => &Encoding::Untyped,
-            encoding => encoding,
+    fn json(&mut self, node: Node<'a>, source_type: &SourceType) -> Coerced {
+        let source_type = match source_type.of(node) {
+            SourceType::Json | SourceType::Text => &SourceType::Untyped,
+            source_type => source_type,
         };
-        match (node.value(), encoding) {
-            (Value::Text(text), Encoding::Untyped) => self.json_string(text),
+        match (node.value(), source_type) {
+            (TokenValue::Text(text), SourceType::Untyped) => self.json_string(text),
             // NaN and Infinity need quotes.
-            (Value::Number(digits), Encoding::Untyped) if !digits.ends_with(['N', 'y']) => {
+            (TokenValue::Number(digits), SourceType::Untyped) if !digits.ends_with(['N', 'y']) => {
                 self.raw(digits.as_bytes())
             }
-            (Value::Object | Value::Array, Encoding::Untyped) => self.json_children(node, encoding),
-            _ => self.typed_json(node, encoding),
+            (TokenValue::Object | TokenValue::Array, SourceType::Untyped) => {
+                self.json_children(node, source_type)
+            }
+            _ => self.typed_json(node, source_type),
         }
     }
 
-    fn typed_json(&mut self, node: Node<'a>, encoding: &Encoding) -> Coerced {
-        match self.decode(node, encoding)? {
+    fn typed_json(&mut self, node: Node<'a>, source_type: &SourceType) -> Coerced {
+        match self.decode(node, source_type)? {
             Cell::Null => self.raw(b"null"),
-            Cell::Nested => self.json_children(node, encoding),
+            Cell::Nested => self.json_children(node, source_type),
             Cell::Text(text) => self.json_string(text),
             cell @ (Cell::Bool(_) | Cell::Int(_)) => self.text(cell),
             cell @ Cell::Float(float) if float.is_finite() => self.text(cell),
@@ -156,7 +158,7 @@ impl<'a> Coercer<'a> {
         }
     }
 
-    fn json_children(&mut self, node: Node<'a>, encoding: &Encoding) -> Coerced {
+    fn json_children(&mut self, node: Node<'a>, source_type: &SourceType) -> Coerced {
         let is_array = node.is_array();
         self.out.push(if is_array { b'[' } else { b'{' });
         for (index, child) in node.children().enumerate() {
@@ -168,7 +170,7 @@ impl<'a> Coercer<'a> {
             }
             self.json(
                 child,
-                encoding.shape().map_or(encoding.item(), |shape| {
+                source_type.as_struct().map_or(source_type.item(), |shape| {
                     shape.member_near(child.key(), index)
                 }),
             )?;

@@ -9,8 +9,8 @@ use super::cell::Cell;
 use super::decimal::Digits;
 use super::number::OUT_OF_RANGE;
 use super::{Coerced, Coercer, EpochText, Fault, WRONG_TYPE, parse_time};
-use crate::normalize::encoding::{Clock, Timestamp};
-use crate::normalize::syntax::{Node, Value};
+use crate::normalize::source_type::{TimestampType, ZoneRule};
+use crate::normalize::syntax::{Node, TokenValue};
 use crate::normalize::text::{SECONDS_PER_DAY, split_seconds};
 use crate::table::{Basis, JdbcTime, Unit};
 
@@ -50,14 +50,14 @@ impl<'a> Coercer<'a> {
     pub(super) fn decode_timestamp(
         &self,
         node: Node<'a>,
-        encoding: Timestamp,
+        source_type: TimestampType,
     ) -> Coerced<Cell<'a>> {
-        let Timestamp {
+        let TimestampType {
             count,
-            clock,
+            zone_rule,
             is_configured,
             ..
-        } = encoding;
+        } = source_type;
         let Some((unit, count)) = count.and_then(|unit| Some((unit, node.int()?))) else {
             if let Some(nanos) = count.and_then(|unit| nanos_in(node, unit)) {
                 let (seconds, nanos) = nanos.map(|nanos| {
@@ -73,7 +73,7 @@ impl<'a> Coercer<'a> {
                 return Ok(Cell::Timestamp(Moment {
                     seconds,
                     nanos,
-                    zoneless: clock != Clock::Utc,
+                    zoneless: zone_rule != ZoneRule::Utc,
                 }));
             }
             return Ok(Cell::Timestamp(
@@ -81,11 +81,11 @@ impl<'a> Coercer<'a> {
                     Cell::Date(days) => Moment::midnight(days),
                     Cell::Timestamp(moment)
                         if count.is_none()
-                            && clock != Clock::AsWritten
+                            && zone_rule != ZoneRule::AsWritten
                             && !moment.is_infinite() =>
                     {
                         Moment {
-                            zoneless: clock == Clock::Wall,
+                            zoneless: zone_rule == ZoneRule::Wall,
                             ..moment
                         }
                     }
@@ -108,7 +108,7 @@ impl<'a> Coercer<'a> {
             _ if count >= infinite => Moment::LATEST,
             _ if count <= -infinite => Moment::EARLIEST,
             _ if unit == Unit::Nanos
-                && clock == Clock::Wall
+                && zone_rule == ZoneRule::Wall
                 && let Some(moment) = before_overflow(count, self.dialect.has_ticks) =>
             {
                 moment
@@ -116,7 +116,7 @@ impl<'a> Coercer<'a> {
             (seconds, nanos) => Moment {
                 seconds,
                 nanos,
-                zoneless: clock != Clock::Utc,
+                zoneless: zone_rule != ZoneRule::Utc,
             },
         }))
     }
@@ -129,9 +129,9 @@ impl<'a> Coercer<'a> {
             (None, _) if let Some(nanos) = unit.and_then(|unit| nanos_in(node, unit)) => {
                 i64::try_from(nanos?).map_err(|_| OUT_OF_RANGE)?
             }
-            (None, Value::Text(text)) => parse_time::time_of_day(text)?,
-            (None, Value::Object) => clock_parts(node)?,
-            (None, Value::Number(_) | Value::Int(_)) => return Err(Fault::NoUnit),
+            (None, TokenValue::Text(text)) => parse_time::time_of_day(text)?,
+            (None, TokenValue::Object) => clock_parts(node)?,
+            (None, TokenValue::Number(_) | TokenValue::Int(_)) => return Err(Fault::NoUnit),
             (None, _) => return Err(WRONG_TYPE),
         }))
     }
@@ -141,7 +141,7 @@ impl<'a> Coercer<'a> {
             (Some(micros), _) => {
                 bumpalo::format!(in self.arena, "{}", jiff::SignedDuration::from_micros(micros))
             }
-            (None, Value::Object) => {
+            (None, TokenValue::Object) => {
                 let [years, months, days, hours, minutes, seconds, nanos] = [
                     "years", "months", "days", "hours", "minutes", "seconds", "nanos",
                 ]
@@ -159,7 +159,7 @@ impl<'a> Coercer<'a> {
                 text.push('S');
                 text
             }
-            (None, Value::Double(micros)) => {
+            (None, TokenValue::Double(micros)) => {
                 bumpalo::format!(in self.arena, "{}", jiff::SignedDuration::from_micros(micros as i64))
             }
             _ => return Err(WRONG_TYPE),
@@ -202,7 +202,7 @@ impl<'a> Coercer<'a> {
     }
 
     pub(super) fn time_of_day(&mut self, cell: Cell<'a>, unit: Unit) -> Coerced {
-        let nanos = self.clock(cell)?;
+        let nanos = self.zone_rule(cell)?;
         if !(0..SECONDS_PER_DAY * NANOS).contains(&nanos) {
             return Err(OUT_OF_RANGE);
         }
@@ -247,7 +247,7 @@ impl<'a> Coercer<'a> {
         let moment = match (cell, kind) {
             (Cell::Jdbc(_, millis), _) => return self.long(millis),
             (_, JdbcTime::Time) => {
-                let (seconds, nanos) = split_seconds(self.clock(cell)?, Unit::Nanos);
+                let (seconds, nanos) = split_seconds(self.zone_rule(cell)?, Unit::Nanos);
                 Moment {
                     seconds,
                     nanos,
@@ -272,7 +272,7 @@ impl<'a> Coercer<'a> {
         }
     }
 
-    fn clock(&self, cell: Cell<'a>) -> Coerced<i64> {
+    fn zone_rule(&self, cell: Cell<'a>) -> Coerced<i64> {
         match cell {
             Cell::Loose(text) | Cell::Text(text) => parse_time::time_of_day(text),
             _ => match self.temporal(cell)? {
@@ -366,9 +366,9 @@ pub fn nanos_in(node: Node<'_>, unit: Unit) -> Option<Coerced<i128>> {
 fn fractional(node: Node<'_>, scale: i32) -> Option<Coerced<i128>> {
     let unscaled = |text: &str| Some(Digits::parse(text)?.unscaled(scale));
     match node.value() {
-        Value::Number(text) => unscaled(text).or(Some(Err(OUT_OF_RANGE))),
-        Value::Text(text) => unscaled(text),
-        Value::Double(double) => {
+        TokenValue::Number(text) => unscaled(text).or(Some(Err(OUT_OF_RANGE))),
+        TokenValue::Text(text) => unscaled(text),
+        TokenValue::Double(double) => {
             unscaled(zmij::Buffer::new().format(double)).or(Some(Err(OUT_OF_RANGE)))
         }
         _ => None,
@@ -387,9 +387,9 @@ fn whole_day(moment: Moment) -> Coerced<i64> {
 #[inline]
 fn spelled_out(node: Node<'_>, writer: EpochText) -> Coerced<Cell<'static>> {
     match node.value() {
-        Value::Text(text) => parse_time::date_or_timestamp(text, writer),
-        Value::Object => date_parts(node),
-        Value::Number(_) | Value::Int(_) => Err(Fault::NoUnit),
+        TokenValue::Text(text) => parse_time::date_or_timestamp(text, writer),
+        TokenValue::Object => date_parts(node),
+        TokenValue::Number(_) | TokenValue::Int(_) => Err(Fault::NoUnit),
         _ => Err(WRONG_TYPE),
     }
 }
@@ -420,9 +420,9 @@ fn date_parts(node: Node<'_>) -> Coerced<Cell<'static>> {
     if node.get("hour").is_none() {
         return Ok(Cell::Date(days));
     }
-    let (clock, nanos) = split_seconds(clock_parts(node)?, Unit::Nanos);
+    let (zone_rule, nanos) = split_seconds(clock_parts(node)?, Unit::Nanos);
     let offset = node.at("offsetSeconds").int();
-    let seconds = (days * SECONDS_PER_DAY + clock).saturating_sub(offset.unwrap_or(0));
+    let seconds = (days * SECONDS_PER_DAY + zone_rule).saturating_sub(offset.unwrap_or(0));
     Ok(Cell::Timestamp(Moment {
         seconds,
         nanos,

@@ -1,16 +1,18 @@
 //! What an Avro schema says of its values: logical types, Connect's type names, and Sqoop's `sqlType`.
 
 use super::{json_parameter, semantic};
-use crate::avro::schema::{AvroField, AvroSchema, AvroType, Kind, number};
-use crate::normalize::encoding::{Clock, Decimal, Encoding, Radix, Shape, is_sql_decimal};
+use crate::avro::schema::{AvroField, AvroKind, AvroSchema, AvroType, number};
 use crate::normalize::limits;
+use crate::normalize::source_type::{
+    BytesEncoding, DecimalType, SourceType, StructType, ZoneRule, is_sql_decimal,
+};
 use crate::table::{JdbcTime, Type};
 
 /// `clock` is for timestamps that Avro calls instants: CDC producers put wall-clock times in them.
-pub fn encoding(schema: &AvroSchema, clock: Clock) -> Encoding {
+pub fn source_type(schema: &AvroSchema, zone_rule: ZoneRule) -> SourceType {
     Declarer {
         schema,
-        clock,
+        zone_rule,
         open: Vec::new(),
         budget: limits::SCHEMA_TYPES,
     }
@@ -19,66 +21,71 @@ pub fn encoding(schema: &AvroSchema, clock: Clock) -> Encoding {
 
 struct Declarer<'a> {
     schema: &'a AvroSchema,
-    clock: Clock,
+    zone_rule: ZoneRule,
     open: Vec<usize>,
     budget: usize,
 }
 
 impl Declarer<'_> {
-    fn any(&mut self, index: usize) -> Encoding {
+    fn any(&mut self, index: usize) -> SourceType {
         // Hive has no recursive types, so the recursion becomes JSON text.
         if self.open.contains(&index) || self.open.len() > limits::DEPTH || self.budget == 0 {
-            return Encoding::Json;
+            return SourceType::Json;
         }
         self.budget -= 1;
         self.open.push(index);
         let avro = &self.schema.types[index];
-        let encoding = self.annotated(avro).unwrap_or_else(|| self.plain(index));
+        let source_type = self.annotated(avro).unwrap_or_else(|| self.plain(index));
         self.open.pop();
-        encoding
+        source_type
     }
 
-    fn annotated(&self, avro: &AvroType) -> Option<Encoding> {
+    fn annotated(&self, avro: &AvroType) -> Option<SourceType> {
         let parameter = |key: &str| json_parameter(avro.attributes.get("connect.parameters"), key);
         let name = avro.text("connect.name").unwrap_or(&avro.name);
-        match semantic(name, parameter, self.clock) {
+        match semantic(name, parameter, self.zone_rule) {
             // The converter writes a precision of 64 where it knows none, so its parameters count first.
-            Some(Encoding::Decimal(Decimal { scale: None, .. })) | None => {}
+            Some(SourceType::Decimal(DecimalType { scale: None, .. })) | None => {}
             known => return known,
         }
-        if let (Some("decimal"), Kind::Bytes | Kind::Fixed(_)) =
+        if let (Some("decimal"), AvroKind::Bytes | AvroKind::Fixed(_)) =
             (avro.text("logicalType"), &avro.kind)
         {
             let precision = avro
                 .number("precision")
                 .and_then(|digits| u32::try_from(digits).ok());
             let scale = i32::try_from(avro.number("scale").unwrap_or(0)).ok();
-            return Some(Encoding::Decimal(Decimal {
+            return Some(SourceType::Decimal(DecimalType {
                 precision,
                 scale,
                 base64: true,
             }));
         }
         Some(match Type::from_logical_time(avro)? {
-            Type::Time(unit) => Encoding::Time(Some(unit)),
-            Type::Timestamp { unit, local } => {
-                Encoding::epoch(unit, if local { Clock::Wall } else { self.clock })
-            }
-            _ => Encoding::EPOCH_DAYS,
+            Type::Time(unit) => SourceType::Time(Some(unit)),
+            Type::Timestamp { unit, local } => SourceType::epoch(
+                unit,
+                if local {
+                    ZoneRule::Wall
+                } else {
+                    self.zone_rule
+                },
+            ),
+            _ => SourceType::EPOCH_DAYS,
         })
     }
 
-    fn plain(&mut self, index: usize) -> Encoding {
+    fn plain(&mut self, index: usize) -> SourceType {
         match &self.schema.types[index].kind {
-            Kind::Null => Encoding::Untyped,
-            Kind::Boolean => Encoding::Boolean,
-            Kind::Int => Encoding::Int,
-            Kind::Long => Encoding::Long,
-            Kind::Float => Encoding::Float,
-            Kind::Double => Encoding::Double,
-            Kind::Bytes | Kind::Fixed(_) => Encoding::Bytes(Radix::Base64),
-            Kind::String | Kind::Enum(_) => Encoding::Text,
-            Kind::Record(fields) => {
+            AvroKind::Null => SourceType::Untyped,
+            AvroKind::Boolean => SourceType::Boolean,
+            AvroKind::Int => SourceType::Int,
+            AvroKind::Long => SourceType::Long,
+            AvroKind::Float => SourceType::Float,
+            AvroKind::Double => SourceType::Double,
+            AvroKind::Bytes | AvroKind::Fixed(_) => SourceType::Bytes(BytesEncoding::Base64),
+            AvroKind::String | AvroKind::Enum(_) => SourceType::Text,
+            AvroKind::Record(fields) => {
                 let members = fields
                     .iter()
                     .map(|field| (field.source_name.clone(), self.field(field)))
@@ -86,18 +93,18 @@ impl Declarer<'_> {
                 let defaults = fields
                     .iter()
                     .filter_map(|it| Some((it.source_name.clone(), self.default(it)?)));
-                Encoding::Struct(Shape::named(
+                SourceType::Struct(StructType::named(
                     &self.schema.types[index].name,
                     members,
                     defaults.collect(),
                 ))
             }
-            Kind::Array(item) => Encoding::Array(Box::new(self.any(*item))),
-            Kind::Map(value) => Encoding::Map(Box::new(self.any(*value))),
-            Kind::Union(branches) => match self.schema.value_branches(index)[..] {
-                [] => Encoding::Untyped,
+            AvroKind::Array(item) => SourceType::Array(Box::new(self.any(*item))),
+            AvroKind::Map(value) => SourceType::Map(Box::new(self.any(*value))),
+            AvroKind::Union(branches) => match self.schema.value_branches(index)[..] {
+                [] => SourceType::Untyped,
                 [only] => self.any(only),
-                _ => Encoding::Union(branches.iter().map(|&branch| self.any(branch)).collect()),
+                _ => SourceType::Union(branches.iter().map(|&branch| self.any(branch)).collect()),
             },
         }
     }
@@ -110,7 +117,7 @@ impl Declarer<'_> {
             .get("default")
             .filter(|it| !it.is_null())
             .or(ty.attributes.get("connect.default"))?;
-        if !matches!(ty.kind, Kind::Bytes | Kind::Fixed(_)) {
+        if !matches!(ty.kind, AvroKind::Bytes | AvroKind::Fixed(_)) {
             return Some(value.clone());
         }
         let bytes: Vec<u8> = value
@@ -121,14 +128,14 @@ impl Declarer<'_> {
         Some(base64_simd::STANDARD.encode_to_string(bytes).into())
     }
 
-    fn field(&mut self, field: &AvroField) -> Encoding {
+    fn field(&mut self, field: &AvroField) -> SourceType {
         let sql_type = field.attributes.get("sqlType").and_then(number);
         match (self.any(field.ty), sql_type) {
-            (Encoding::Long, Some(code)) => {
-                JdbcTime::from_sql_type(code).map_or(Encoding::Long, Encoding::Jdbc)
+            (SourceType::Long, Some(code)) => {
+                JdbcTime::from_sql_type(code).map_or(SourceType::Long, SourceType::Jdbc)
             }
-            (Encoding::Text, Some(code)) if is_sql_decimal(code) => Encoding::DIGITS,
-            (encoding, _) => encoding,
+            (SourceType::Text, Some(code)) if is_sql_decimal(code) => SourceType::DIGITS,
+            (source_type, _) => source_type,
         }
     }
 }

@@ -1,10 +1,10 @@
 //! The schema that Kafka Connect's JSON converter puts beside each payload.
 
 use super::{primitive, semantic};
-use crate::normalize::encoding::{Clock, Encoding, Shape};
-use crate::normalize::syntax::{Node, Value};
+use crate::normalize::source_type::{SourceType, StructType, ZoneRule};
+use crate::normalize::syntax::{Node, TokenValue};
 
-pub fn encoding(schema: Node<'_>, clock: Clock) -> Encoding {
+pub fn source_type(schema: Node<'_>, zone_rule: ZoneRule) -> SourceType {
     let parameter = |key: &str| {
         let value = schema.at("parameters").at(key);
         value
@@ -12,51 +12,51 @@ pub fn encoding(schema: Node<'_>, clock: Clock) -> Encoding {
             .map(str::to_owned)
             .or_else(|| Some(value.int()?.to_string()))
     };
-    if let Some(encoding) = semantic(
+    if let Some(source_type) = semantic(
         schema.at("name").text().unwrap_or_default(),
         parameter,
-        clock,
+        zone_rule,
     ) {
-        return encoding;
+        return source_type;
     }
-    let inner = |key| encoding(schema.at(key), clock);
+    let inner = |key| source_type(schema.at(key), zone_rule);
     match schema.at("type").text().unwrap_or_default() {
         "struct" => {
             let member = |field: Node<'_>| {
                 (
                     field.at("field").text().unwrap_or_default().to_owned(),
-                    encoding(field, clock),
+                    source_type(field, zone_rule),
                 )
             };
             let fields = schema.at("fields");
             let name = schema.at("name").text().unwrap_or_default();
             let defaults = fields.children().filter_map(default).collect();
-            Encoding::Struct(Shape::named(
+            SourceType::Struct(StructType::named(
                 name,
                 fields.children().map(member).collect(),
                 defaults,
             ))
         }
-        "array" => Encoding::Array(Box::new(inner("items"))),
+        "array" => SourceType::Array(Box::new(inner("items"))),
         "map" if schema.at("keys").at("type").text() == Some("string") => {
-            Encoding::Map(Box::new(inner("values")))
+            SourceType::Map(Box::new(inner("values")))
         }
         "map" => {
             let entry = vec![
                 ("key".to_owned(), inner("keys")),
                 ("value".to_owned(), inner("values")),
             ];
-            Encoding::Array(Box::new(Encoding::structure(entry)))
+            SourceType::Array(Box::new(SourceType::structure(entry)))
         }
-        name => primitive(name).unwrap_or(Encoding::Untyped),
+        name => primitive(name).unwrap_or(SourceType::Untyped),
     }
 }
 
 fn default(field: Node<'_>) -> Option<(String, serde_json::Value)> {
     let value = match field.at("default").value() {
-        Value::Bool(value) => value.into(),
-        Value::Text(text) => text.into(),
-        Value::Number(digits) => digits.parse().ok()?,
+        TokenValue::Bool(value) => value.into(),
+        TokenValue::Text(text) => text.into(),
+        TokenValue::Number(digits) => digits.parse().ok()?,
         _ => return None,
     };
     Some((field.at("field").text()?.to_owned(), value))

@@ -5,7 +5,7 @@ pub mod connect;
 pub mod json_schema;
 pub mod mysql;
 
-use super::encoding::{Clock, Decimal, Encoding};
+use super::source_type::{DecimalType, SourceType, ZoneRule};
 use crate::table::Unit;
 
 /// What a Kafka Connect or Debezium type name says, whichever converter carried it.
@@ -13,8 +13,8 @@ use crate::table::Unit;
 fn semantic(
     name: &str,
     parameter: impl Fn(&str) -> Option<String>,
-    connect_clock: Clock,
-) -> Option<Encoding> {
+    connect_clock: ZoneRule,
+) -> Option<SourceType> {
     let number = |key| parameter(key)?.parse::<i32>().ok();
     let short = [
         "org.apache.kafka.connect.data.",
@@ -28,33 +28,33 @@ fn semantic(
         let is_unsigned = parameter("__debezium.source.column.type")?
             .to_ascii_uppercase()
             .starts_with("BIGINT UNSIGNED");
-        return is_unsigned.then_some(Encoding::WrappedUnsigned);
+        return is_unsigned.then_some(SourceType::WrappedUnsigned);
     };
     Some(match short {
-        "Decimal" => Encoding::Decimal(Decimal {
+        "Decimal" => SourceType::Decimal(DecimalType {
             precision: number("connect.decimal.precision")
                 .and_then(|digits| u32::try_from(digits).ok())
                 .filter(|&digits| digits > 0),
             scale: number("scale"),
             base64: true,
         }),
-        "VariableScaleDecimal" => Encoding::VariableDecimal,
-        "Bits" => Encoding::Bits(number("length").map_or(u32::MAX, |length| length as u32)),
-        "Date" => Encoding::EPOCH_DAYS,
-        "IsoDate" | "StructuredDate" => Encoding::DATE_TEXT,
-        "Time" => Encoding::Time(Some(Unit::Millis)),
-        "MicroTime" => Encoding::Time(Some(Unit::Micros)),
-        "NanoTime" => Encoding::Time(Some(Unit::Nanos)),
-        "IsoTime" | "StructuredTime" => Encoding::Time(None),
-        "Timestamp" if name.starts_with("org.") => Encoding::epoch(Unit::Millis, connect_clock),
-        "Timestamp" => Encoding::epoch(Unit::Millis, Clock::Wall),
-        "MicroTimestamp" => Encoding::epoch(Unit::Micros, Clock::Wall),
-        "NanoTimestamp" => Encoding::epoch(Unit::Nanos, Clock::Wall),
-        "IsoTimestamp" => Encoding::timestamp_text(None, Clock::Wall),
+        "VariableScaleDecimal" => SourceType::VariableDecimal,
+        "Bits" => SourceType::Bits(number("length").map_or(u32::MAX, |length| length as u32)),
+        "Date" => SourceType::EPOCH_DAYS,
+        "IsoDate" | "StructuredDate" => SourceType::DATE_TEXT,
+        "Time" => SourceType::Time(Some(Unit::Millis)),
+        "MicroTime" => SourceType::Time(Some(Unit::Micros)),
+        "NanoTime" => SourceType::Time(Some(Unit::Nanos)),
+        "IsoTime" | "StructuredTime" => SourceType::Time(None),
+        "Timestamp" if name.starts_with("org.") => SourceType::epoch(Unit::Millis, connect_clock),
+        "Timestamp" => SourceType::epoch(Unit::Millis, ZoneRule::Wall),
+        "MicroTimestamp" => SourceType::epoch(Unit::Micros, ZoneRule::Wall),
+        "NanoTimestamp" => SourceType::epoch(Unit::Nanos, ZoneRule::Wall),
+        "IsoTimestamp" => SourceType::timestamp_text(None, ZoneRule::Wall),
         "ZonedTimestamp" | "StructuredTimestamp" | "StructuredZonedTimestamp" => {
-            Encoding::TIMESTAMP_TEXT
+            SourceType::TIMESTAMP_TEXT
         }
-        "MicroDuration" | "StructuredDuration" => Encoding::Duration,
+        "MicroDuration" | "StructuredDuration" => SourceType::Duration,
         _ => return None,
     })
 }
@@ -70,15 +70,15 @@ fn json_parameter(parameters: Option<&serde_json::Value>, key: &str) -> Option<S
 }
 
 /// The encoding of one of Connect's primitive types.
-fn primitive(name: &str) -> Option<Encoding> {
+fn primitive(name: &str) -> Option<SourceType> {
     Some(match name {
-        "int8" | "int16" | "int32" => Encoding::Int,
-        "int64" => Encoding::Long,
-        "float" | "float32" => Encoding::Float,
-        "double" | "float64" => Encoding::Double,
-        "boolean" => Encoding::Boolean,
-        "string" => Encoding::Text,
-        "bytes" => Encoding::Bytes(super::encoding::Radix::Base64),
+        "int8" | "int16" | "int32" => SourceType::Int,
+        "int64" => SourceType::Long,
+        "float" | "float32" => SourceType::Float,
+        "double" | "float64" => SourceType::Double,
+        "boolean" => SourceType::Boolean,
+        "string" => SourceType::Text,
+        "bytes" => SourceType::Bytes(super::source_type::BytesEncoding::Base64),
         _ => return None,
     })
 }

@@ -1,10 +1,10 @@
 //! MySQL column declarations, as Canal sends them: `decimal(9,2) unsigned`.
 
-use crate::normalize::encoding::{Clock, Encoding, Radix};
+use crate::normalize::source_type::{BytesEncoding, SourceType, ZoneRule};
 use crate::table::Unit;
 
 /// With `omits_sizes`, a bare `datetime` may have any number of fraction digits.
-pub fn encoding(declaration: &str, omits_sizes: bool) -> Encoding {
+pub fn source_type(declaration: &str, omits_sizes: bool) -> SourceType {
     let name = declaration
         .trim()
         .split(['(', ' '])
@@ -20,42 +20,44 @@ pub fn encoding(declaration: &str, omits_sizes: bool) -> Encoding {
         .iter()
         .any(|word| declaration.to_ascii_lowercase().contains(word));
     match name.as_str() {
-        "int" | "integer" if is_unsigned => Encoding::Long,
+        "int" | "integer" if is_unsigned => SourceType::Long,
         "tinyint" | "smallint" | "mediumint" | "int" | "integer" | "year" | "bool" | "boolean" => {
-            Encoding::Int
+            SourceType::Int
         }
-        "bigint" if !is_unsigned => Encoding::Long,
-        "bigint" | "serial" => Encoding::decimal(20, 0),
+        "bigint" if !is_unsigned => SourceType::Long,
+        "bigint" | "serial" => SourceType::decimal(20, 0),
         "bit" => match argument(0) {
-            Some(1) => Encoding::Boolean,
-            None | Some(..64) => Encoding::Long,
-            Some(_) => Encoding::decimal(20, 0),
+            Some(1) => SourceType::Boolean,
+            None | Some(..64) => SourceType::Long,
+            Some(_) => SourceType::decimal(20, 0),
         },
         "float" if argument(1).is_some() || argument(0).is_none_or(|bits| bits <= 24) => {
-            Encoding::Float
+            SourceType::Float
         }
-        "float" | "double" | "real" => Encoding::Double,
+        "float" | "double" | "real" => SourceType::Double,
         "decimal" | "numeric" | "dec" | "fixed" => match argument(0) {
-            Some(precision) => Encoding::decimal(precision.into(), argument(1).unwrap_or(0).into()),
+            Some(precision) => {
+                SourceType::decimal(precision.into(), argument(1).unwrap_or(0).into())
+            }
             // MySQL itself always reports the size; tools that imitate Canal leave it out whatever it is.
-            None => Encoding::DIGITS,
+            None => SourceType::DIGITS,
         },
-        "date" => Encoding::DATE_TEXT,
-        "time" => Encoding::Time(None),
+        "date" => SourceType::DATE_TEXT,
+        "time" => SourceType::Time(None),
         "datetime" | "timestamp" => {
             let digits = argument(0).unwrap_or(if omits_sizes { 6 } else { 0 });
-            Encoding::timestamp_text(Some(Unit::for_digits(digits.into())), Clock::AsWritten)
+            SourceType::timestamp_text(Some(Unit::for_digits(digits.into())), ZoneRule::AsWritten)
         }
-        "enum" | "set" if arguments.contains('\'') => Encoding::Labels {
+        "enum" | "set" if arguments.contains('\'') => SourceType::Labels {
             labels: labels(arguments).into(),
             set: name == "set",
         },
         "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "geometry"
         | "point" | "linestring" | "polygon" | "multipoint" | "multilinestring"
         | "multipolygon" | "geometrycollection" | "geomcollection" => {
-            Encoding::Bytes(Radix::Latin1)
+            SourceType::Bytes(BytesEncoding::Latin1)
         }
-        _ => Encoding::Text,
+        _ => SourceType::Text,
     }
 }
 

@@ -6,11 +6,11 @@ use bumpalo::collections::Vec as ArenaVec;
 use foldhash::HashMap;
 
 use super::{epoch_in, not_from, unknown_operation};
-use crate::normalize::change::{Before, Change, Context, KeyNames, Op, SourceTable};
+use crate::normalize::change::{KeyNames, MessageContext, OldValues, Op, RowChange, SourceTable};
 use crate::normalize::declare::mysql;
-use crate::normalize::decoder::Document;
-use crate::normalize::encoding::Encoding;
+use crate::normalize::decoder::TypedDocument;
 use crate::normalize::plan::RowBuilder;
+use crate::normalize::source_type::SourceType;
 use crate::normalize::syntax::Node;
 use crate::normalize::{Reason, Result, Skipped};
 use crate::table::Unit;
@@ -19,11 +19,11 @@ const MOST_SHAPES: usize = 4_096;
 
 /// The encodings of each `mysqlType` seen, by its names and declarations.
 #[derive(Default)]
-pub struct Shapes(RefCell<HashMap<Box<[u8]>, Encoding>>);
+pub struct Shapes(RefCell<HashMap<Box<[u8]>, SourceType>>);
 
 pub fn open<'a>(
-    context: &Context<'a>,
-    document: Document<'a, '_>,
+    context: &MessageContext<'a>,
+    document: TypedDocument<'a, '_>,
     shapes: &Shapes,
     builder: &mut RowBuilder,
 ) -> Result<()> {
@@ -51,8 +51,8 @@ pub fn open<'a>(
              max-message-bytes, and set large-message-handle-option to none",
         ));
     }
-    let encoding = shapes.get(context, root.at("mysqlType"), omits_sizes(root));
-    let change = Change {
+    let source_type = shapes.get(context, root.at("mysqlType"), omits_sizes(root));
+    let change = RowChange {
         table: SourceTable {
             database: text("database"),
             table: text("table"),
@@ -64,7 +64,7 @@ pub fn open<'a>(
             .at("ts")
             .int()
             .and_then(|millis| millis.checked_mul(1_000)),
-        ..Change::new(op, Node::NULL, &encoding)
+        ..RowChange::new(op, Node::NULL, &source_type)
     };
     let rows = root.at("data");
     if op == Op::Truncate {
@@ -81,9 +81,9 @@ pub fn open<'a>(
     rows.children().zip(old).try_for_each(|(image, old)| {
         builder.emit(
             context,
-            Change {
+            RowChange {
                 image,
-                before: Before::Changed(old),
+                before: OldValues::Changed(old),
                 ..change
             },
         )
@@ -108,7 +108,7 @@ fn omits_sizes(root: Node<'_>) -> bool {
 }
 
 impl Shapes {
-    fn get(&self, context: &Context<'_>, types: Node<'_>, omits_sizes: bool) -> Encoding {
+    fn get(&self, context: &MessageContext<'_>, types: Node<'_>, omits_sizes: bool) -> SourceType {
         let columns = || {
             types
                 .children()
@@ -128,11 +128,14 @@ impl Shapes {
             shapes.clear();
         }
         let members = columns().map(|(name, declaration)| {
-            (name.to_owned(), mysql::encoding(declaration, omits_sizes))
+            (
+                name.to_owned(),
+                mysql::source_type(declaration, omits_sizes),
+            )
         });
         shapes
             .entry(key[..].into())
-            .or_insert(Encoding::structure(members.collect()))
+            .or_insert(SourceType::structure(members.collect()))
             .clone()
     }
 }

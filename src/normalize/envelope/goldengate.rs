@@ -4,9 +4,9 @@ use bumpalo::Bump;
 
 use super::{not_from, position, time_in, unknown_operation};
 use crate::normalize::Result;
-use crate::normalize::change::{Before, Change, Context, KeyNames, Op, SourceTable};
+use crate::normalize::change::{KeyNames, MessageContext, OldValues, Op, RowChange, SourceTable};
 use crate::normalize::coerce::ValueDialect;
-use crate::normalize::decoder::Document;
+use crate::normalize::decoder::TypedDocument;
 use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::{Node, avro_json};
 
@@ -31,15 +31,17 @@ fn is_metadata(name: &str) -> bool {
 }
 
 pub fn open<'a>(
-    context: &Context<'a>,
-    document: Document<'a, '_>,
+    context: &MessageContext<'a>,
+    document: TypedDocument<'a, '_>,
     builder: &mut RowBuilder,
 ) -> Result<()> {
-    let Document {
-        mut root, encoding, ..
+    let TypedDocument {
+        mut root,
+        source_type,
+        ..
     } = document;
     let is_wrapped = |member| avro_json::wraps_record(member) || avro_json::wraps_scalar(member);
-    if encoding.shape().is_none() && root.children().any(is_wrapped) {
+    if source_type.as_struct().is_none() && root.children().any(is_wrapped) {
         root = avro_json::unwrap(context.arena, root);
     }
     let op = match root
@@ -61,29 +63,32 @@ pub fn open<'a>(
             .children()
             .any(|member| !member.is_null() && !is_metadata(member.key()));
     let mut change = match op {
-        Op::Truncate => Change::new(op, Node::NULL, encoding.member("after")),
-        _ if is_row_model => Change {
+        Op::Truncate => RowChange::new(op, Node::NULL, source_type.member("after")),
+        _ if is_row_model => RowChange {
             dialect: &ROW_MODEL,
-            ..Change::new(op, root, encoding)
+            ..RowChange::new(op, root, source_type)
         },
-        Op::Delete => Change::new(op, before, encoding.member("before")),
-        _ => Change {
-            before: Before::Row(before),
-            ..Change::new(op, after, encoding.member("after"))
+        Op::Delete => RowChange::new(op, before, source_type.member("before")),
+        _ => RowChange {
+            before: OldValues::Row(before),
+            ..RowChange::new(op, after, source_type.member("after"))
         },
     };
     // A truncate has no row, but it too must not make columns of the flags that its schema declares.
     let declares_flags = || {
-        encoding.member("after").shape().is_some_and(|shape| {
-            shape
-                .members
-                .iter()
-                .any(|(name, _)| name.ends_with(MISSING))
-        })
+        source_type
+            .member("after")
+            .as_struct()
+            .is_some_and(|shape| {
+                shape
+                    .members
+                    .iter()
+                    .any(|(name, _)| name.ends_with(MISSING))
+            })
     };
     if has_flags(change.image) || (op == Op::Truncate && declares_flags()) {
         change.image = without_flags(context.arena, change.image);
-        change.before = Before::Row(without_flags(context.arena, before));
+        change.before = OldValues::Row(without_flags(context.arena, before));
         change.dialect = if is_row_model { &ROW_MODEL } else { &FLAGGED };
     }
     let mut names = root.at("table").text().unwrap_or_default().rsplitn(3, '.');
@@ -97,7 +102,7 @@ pub fn open<'a>(
     };
     builder.emit(
         context,
-        Change {
+        RowChange {
             table: SourceTable {
                 database,
                 schema,

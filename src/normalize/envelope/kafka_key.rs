@@ -6,10 +6,10 @@ use std::cell::Cell;
 use super::debezium::{mongodb, yugabyte};
 use super::shapes::{Derivation, DerivedShapes};
 use crate::normalize::Result;
-use crate::normalize::change::{Before, Change, Context, KeyNames, Op};
-use crate::normalize::decoder::Document;
-use crate::normalize::encoding::Encoding;
+use crate::normalize::change::{KeyNames, MessageContext, OldValues, Op, RowChange};
+use crate::normalize::decoder::TypedDocument;
 use crate::normalize::plan::RowBuilder;
+use crate::normalize::source_type::SourceType;
 use crate::normalize::syntax::Node;
 
 /// The router's field starts with this, unless `key.field.name` is set.
@@ -19,7 +19,7 @@ pub const ROUTER_PREFIX: &str = "__dbz__";
 #[derive(Clone)]
 pub struct Key<'a> {
     pub root: Node<'a>,
-    pub encoding: Encoding,
+    pub source_type: SourceType,
 }
 
 /// How the members of a key name columns.
@@ -42,21 +42,25 @@ pub struct KafkaKeys {
 }
 
 impl KafkaKeys {
-    pub fn key<'a>(&self, context: &Context<'a>, document: Document<'a, '_>) -> Key<'a> {
+    pub fn key<'a>(
+        &self,
+        context: &MessageContext<'a>,
+        document: TypedDocument<'a, '_>,
+    ) -> Key<'a> {
         if !yugabyte::has_cells(document.root) {
             return Key {
                 root: document.root,
-                encoding: document.encoding.clone(),
+                source_type: document.source_type.clone(),
             };
         }
         Key {
             root: yugabyte::values(context.arena, document.root, Op::Insert),
-            encoding: yugabyte::encoding(document.encoding, &self.shapes),
+            source_type: yugabyte::source_type(document.source_type, &self.shapes),
         }
     }
 
     /// The Kafka key, if it is an object.
-    pub fn read<'a>(&self, context: &Context<'a>) -> Result<Option<Key<'a>>> {
+    pub fn read<'a>(&self, context: &MessageContext<'a>) -> Result<Option<Key<'a>>> {
         let mut key = None;
         context.key_if_readable(&mut |document| {
             key = document
@@ -72,8 +76,8 @@ impl KafkaKeys {
     #[inline]
     pub fn emit<'a>(
         &self,
-        context: &Context<'a>,
-        change: Change<'a, '_>,
+        context: &MessageContext<'a>,
+        change: RowChange<'a, '_>,
         style: KeyStyle,
         builder: &mut RowBuilder,
     ) -> Result<()> {
@@ -94,8 +98,8 @@ impl KafkaKeys {
 
     fn complete<'a>(
         &self,
-        context: &Context<'a>,
-        mut change: Change<'a, '_>,
+        context: &MessageContext<'a>,
+        mut change: RowChange<'a, '_>,
         style: KeyStyle,
         builder: &mut RowBuilder,
     ) -> Result<()> {
@@ -139,24 +143,24 @@ impl KafkaKeys {
                     .map(|member| (member.key(), member)),
             )
         };
-        if let Before::Row(before) = change.before
+        if let OldValues::Row(before) = change.before
             && before.as_object().is_some()
         {
-            change.before = Before::Row(completed(before));
+            change.before = OldValues::Row(completed(before));
         }
-        let encoding = self.with_key_columns(change.encoding, &key.encoding);
+        let source_type = self.with_key_columns(change.source_type, &key.source_type);
         builder.emit(
             context,
-            Change {
+            RowChange {
                 image: completed(row),
-                encoding: &encoding,
+                source_type: &source_type,
                 ..change
             },
         )
     }
 
-    fn with_key_columns(&self, row: &Encoding, key: &Encoding) -> Encoding {
-        let Some((row, key)) = row.shape().zip(key.shape()) else {
+    fn with_key_columns(&self, row: &SourceType, key: &SourceType) -> SourceType {
+        let Some((row, key)) = row.as_struct().zip(key.as_struct()) else {
             return row.clone();
         };
         self.shapes.get(
@@ -189,8 +193,8 @@ pub fn has(image: Node<'_>, name: &str) -> bool {
 
 /// Whether the key's `id` is the row's `_id`, as `ExtractNewDocumentState` leaves them.
 fn is_flattened_document<'a>(
-    context: &Context<'a>,
-    change: &Change<'a, '_>,
+    context: &MessageContext<'a>,
+    change: &RowChange<'a, '_>,
     key: &Key<'a>,
     builder: &mut RowBuilder,
 ) -> Result<bool> {

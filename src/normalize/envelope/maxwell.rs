@@ -1,16 +1,16 @@
 //! Maxwell's JSON.
 
 use super::{epoch_in, not_from, position, unknown_operation};
-use crate::normalize::change::{Before, Change, Context, KeyNames, Op, SourceTable};
-use crate::normalize::decoder::Document;
+use crate::normalize::change::{KeyNames, MessageContext, OldValues, Op, RowChange, SourceTable};
+use crate::normalize::decoder::TypedDocument;
 use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::Node;
 use crate::normalize::{Result, Skipped};
 use crate::table::Unit;
 
 pub fn open<'a>(
-    context: &Context<'a>,
-    document: Document<'a, '_>,
+    context: &MessageContext<'a>,
+    document: TypedDocument<'a, '_>,
     builder: &mut RowBuilder,
 ) -> Result<()> {
     let root = document.root;
@@ -43,13 +43,13 @@ pub fn open<'a>(
     let binlog = text("position").rsplit_once(':');
     builder.emit(
         context,
-        Change {
+        RowChange {
             table: SourceTable {
                 database: text("database"),
                 table: text("table"),
                 ..SourceTable::default()
             },
-            before: Before::Changed(old),
+            before: OldValues::Changed(old),
             key: root
                 .get("primary_key_columns")
                 .map_or(KeyNames::KafkaKey, KeyNames::Listed),
@@ -57,7 +57,7 @@ pub fn open<'a>(
             position: binlog.and_then(|(file, offset)| {
                 position::binlog(context.arena, file, offset.parse().ok()?, 0)
             }),
-            ..Change::new(op, image, document.encoding.member("data"))
+            ..RowChange::new(op, image, document.source_type.member("data"))
         },
     )
 }

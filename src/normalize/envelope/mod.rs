@@ -15,17 +15,19 @@ mod tombstone;
 use std::sync::Arc;
 
 pub use debezium::Placeholder;
-pub use odata::{Service, is_change_marker, outline};
+pub use odata::{ODataService, is_change_marker, payload_kind};
 
-use super::change::Context;
+use super::change::MessageContext;
 use super::coerce::{decode_base64, instant_millis, nanos_in};
-use super::decoder::{Document, Payload};
-use super::encoding::Encoding;
+use super::decoder::{MessagePayload, TypedDocument};
 use super::framing::Framing;
 use super::plan::RowBuilder;
-use super::syntax::{Node, Value, WriterSchema};
-use super::{InputKind, Message, NormalizeError, Part, PartitionMemory, Reason, Result, Skipped};
-use crate::avro::binary::Reader;
+use super::source_type::SourceType;
+use super::syntax::{Node, TokenValue, WriterSchema};
+use super::{
+    InputKind, Message, MessagePart, NormalizeError, PartitionMemory, Reason, Result, Skipped,
+};
+use crate::avro::binary::BinaryReader;
 use crate::avro::container::Container;
 use crate::table::Unit;
 
@@ -40,11 +42,11 @@ pub struct Envelopes {
 impl Envelopes {
     pub fn open<'a>(
         &'a self,
-        context: &Context<'a>,
+        context: &MessageContext<'a>,
         memory: Option<&PartitionMemory>,
         builder: &mut RowBuilder,
     ) -> Result<()> {
-        let Context {
+        let MessageContext {
             message,
             decoder,
             arena,
@@ -55,13 +57,13 @@ impl Envelopes {
         let Some(value) = message.value else {
             return tombstone::open(context, memory, &self.keys, builder);
         };
-        let mut each = |document: Document<'a, '_>| match embedded_json(context, document) {
+        let mut each = |document: TypedDocument<'a, '_>| match embedded_json(context, document) {
             None => self.open_document(context, document, memory, builder),
             Some(bytes) => {
-                let payload = Payload {
+                let payload = MessagePayload {
                     bytes,
                     framing: Framing::Text,
-                    part: Part::Value,
+                    part: MessagePart::Value,
                     topic: message.topic,
                 };
                 decoder.documents(arena, payload, &mut |document| {
@@ -72,7 +74,7 @@ impl Envelopes {
         if let Some(schema) = message.container_schema {
             return decoder.datum(arena, schema, value, &mut each);
         }
-        let payload = context.payload(Part::Value, value)?;
+        let payload = context.payload(MessagePart::Value, value)?;
         match (payload.framing, rules.input) {
             (Framing::Xml, InputKind::OData) => odata::open_atom(context, value, builder),
             (Framing::QlikEnvelope, InputKind::Qlik) => {
@@ -86,8 +88,8 @@ impl Envelopes {
     #[inline]
     fn open_document<'a>(
         &'a self,
-        context: &Context<'a>,
-        document: Document<'a, '_>,
+        context: &MessageContext<'a>,
+        document: TypedDocument<'a, '_>,
         memory: Option<&PartitionMemory>,
         builder: &mut RowBuilder,
     ) -> Result<()> {
@@ -106,7 +108,7 @@ impl Envelopes {
     /// A whole Avro file as one message.
     fn open_container(
         &self,
-        context: &Context<'_>,
+        context: &MessageContext<'_>,
         bytes: &[u8],
         builder: &mut RowBuilder,
     ) -> Result<()> {
@@ -116,7 +118,7 @@ impl Envelopes {
         builder.skip(Skipped::Other)?;
         while let Some(mut block) = file.next_block().map_err(damaged)? {
             let count = block.count;
-            let mut rest = Reader(block.datums().map_err(damaged)?);
+            let mut rest = BinaryReader(block.datums().map_err(damaged)?);
             for _ in 0..count {
                 let value = Some(rest.take(schema.datum_length(rest.0)?)?);
                 let message = Message {
@@ -125,7 +127,7 @@ impl Envelopes {
                     ..*context.message
                 };
                 self.open(
-                    &Context {
+                    &MessageContext {
                         message: &message,
                         ..*context
                     },
@@ -140,11 +142,14 @@ impl Envelopes {
 
 /// The JSON in a message that is one string, or bytes. Debezium's outbox router sends its events so.
 #[inline]
-fn embedded_json<'a>(context: &Context<'a>, document: Document<'a, '_>) -> Option<&'a [u8]> {
-    let bytes = match (document.root.value(), document.encoding) {
-        (Value::Text(text), Encoding::Bytes(_)) => decode_base64(context.arena, text)?,
-        (Value::Text(text), _) => text.as_bytes(),
-        (Value::Bytes(bytes), _) => bytes,
+fn embedded_json<'a>(
+    context: &MessageContext<'a>,
+    document: TypedDocument<'a, '_>,
+) -> Option<&'a [u8]> {
+    let bytes = match (document.root.value(), document.source_type) {
+        (TokenValue::Text(text), SourceType::Bytes(_)) => decode_base64(context.arena, text)?,
+        (TokenValue::Text(text), _) => text.as_bytes(),
+        (TokenValue::Bytes(bytes), _) => bytes,
         _ => return None,
     };
     matches!(bytes.trim_ascii_start(), [b'{' | b'[', ..]).then_some(bytes)

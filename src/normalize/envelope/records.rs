@@ -3,9 +3,9 @@
 use super::debezium::mongodb;
 use super::kafka_key::{KafkaKeys, KeyStyle};
 use super::{debezium, time_in};
-use crate::normalize::change::{Change, Context, KeyNames, Op, Origin, SourceTable};
+use crate::normalize::change::{KeyNames, MessageContext, Op, RowChange, RowOrigin, SourceTable};
 use crate::normalize::coerce::ValueDialect;
-use crate::normalize::decoder::Document;
+use crate::normalize::decoder::TypedDocument;
 use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::{Node, avro_json};
 use crate::normalize::{Reason, Result, Skipped};
@@ -44,8 +44,8 @@ static OWN: ValueDialect = ValueDialect {
 };
 
 pub fn open<'a>(
-    context: &Context<'a>,
-    document: Document<'a, '_>,
+    context: &MessageContext<'a>,
+    document: TypedDocument<'a, '_>,
     keys: &KafkaKeys,
     builder: &mut RowBuilder,
 ) -> Result<()> {
@@ -53,13 +53,13 @@ pub fn open<'a>(
         return row(context, document, keys, builder);
     }
     builder.skip(Skipped::Other)?;
-    let encoding = document.encoding.item();
+    let source_type = document.source_type.item();
     document.root.children().try_for_each(|root| {
         row(
             context,
-            Document {
+            TypedDocument {
                 root,
-                encoding,
+                source_type,
                 file_schema: None,
             },
             keys,
@@ -74,14 +74,14 @@ pub fn is_flattened(root: Node<'_>) -> bool {
 }
 
 fn row<'a>(
-    context: &Context<'a>,
-    document: Document<'a, '_>,
+    context: &MessageContext<'a>,
+    document: TypedDocument<'a, '_>,
     keys: &KafkaKeys,
     builder: &mut RowBuilder,
 ) -> Result<()> {
-    let Document {
+    let TypedDocument {
         mut root,
-        encoding,
+        source_type,
         file_schema,
     } = document;
     if root.as_object().is_none() {
@@ -90,13 +90,13 @@ fn row<'a>(
     let has_marks = root
         .children()
         .any(|member| matches!(member.key().as_bytes(), [b'_', b'_', ..] | b"meta_row"));
-    if encoding.shape().is_none() && is_avro_json(context, root, has_marks) {
+    if source_type.as_struct().is_none() && is_avro_json(context, root, has_marks) {
         root = avro_json::unwrap(context.arena, root);
     }
-    let change = Change {
+    let change = RowChange {
         key: KeyNames::PerhapsKafkaKey,
         file_schema,
-        ..Change::new(Op::Upsert, root, encoding)
+        ..RowChange::new(Op::Upsert, root, source_type)
     };
     if has_marks && is_flattened(root) {
         return debezium::emit_row(
@@ -110,7 +110,7 @@ fn row<'a>(
     let image = root.amend(context.arena, |_, member| {
         context.rules.placeholder.is(member).then_some(Node::UNSENT)
     });
-    let change = Change { image, ..change };
+    let change = RowChange { image, ..change };
     if has_marks && let Some(own) = own_row(context, change)? {
         return builder.emit(context, own);
     }
@@ -122,7 +122,7 @@ fn row<'a>(
     };
     keys.emit(
         context,
-        Change { time, ..change },
+        RowChange { time, ..change },
         KeyStyle::Unknown,
         builder,
     )
@@ -131,7 +131,7 @@ fn row<'a>(
 /// Any record may hold an object such as `{"int": 3}`. It is Avro's JSON only where a scalar is known to belong: in
 /// a field that Debezium added, or in a column of the adopted schema.
 #[inline]
-fn is_avro_json(context: &Context<'_>, root: Node<'_>, has_marks: bool) -> bool {
+fn is_avro_json(context: &MessageContext<'_>, root: Node<'_>, has_marks: bool) -> bool {
     let adopted = context.rules.adopted.as_ref().map(|schema| &schema.record);
     let is_scalar = |name: &str| {
         let field = adopted.and_then(|record| record.fields.get(record.source_position(name)?));
@@ -144,7 +144,10 @@ fn is_avro_json(context: &Context<'_>, root: Node<'_>, has_marks: bool) -> bool 
             .any(|member| avro_json::wraps_scalar(member) && is_scalar(member.key()))
 }
 
-fn flattened<'a, 'e>(context: &Context<'a>, change: Change<'a, 'e>) -> Result<Change<'a, 'e>> {
+fn flattened<'a, 'e>(
+    context: &MessageContext<'a>,
+    change: RowChange<'a, 'e>,
+) -> Result<RowChange<'a, 'e>> {
     let root = change.image;
     let added = root
         .children()
@@ -162,7 +165,7 @@ fn flattened<'a, 'e>(context: &Context<'a>, change: Change<'a, 'e>) -> Result<Ch
     // Where there is a Kafka key, that tells a document of MongoDB.
     let change =
         if context.message.key.is_none() && root.get("_id").is_some() && mongodb::has_marks(root) {
-            Change {
+            RowChange {
                 key: KeyNames::Names(&*mongodb::KEY),
                 is_whole: op != Op::Delete,
                 ..change
@@ -171,7 +174,7 @@ fn flattened<'a, 'e>(context: &Context<'a>, change: Change<'a, 'e>) -> Result<Ch
             change
         };
     let sent = added_micros(root, "__ts_");
-    Ok(Change {
+    Ok(RowChange {
         op,
         table: if source.table.table.is_empty() {
             SourceTable::default()
@@ -203,9 +206,9 @@ fn added_micros(root: Node<'_>, prefix: &str) -> Option<i64> {
 
 /// A row of a lakefeed table keeps its meta columns, so that converting a table never revives its deleted rows.
 fn own_row<'a, 'e>(
-    context: &Context<'a>,
-    change: Change<'a, 'e>,
-) -> Result<Option<Change<'a, 'e>>> {
+    context: &MessageContext<'a>,
+    change: RowChange<'a, 'e>,
+) -> Result<Option<RowChange<'a, 'e>>> {
     let root = change.image;
     let op = Op::ALL
         .into_iter()
@@ -224,7 +227,7 @@ fn own_row<'a, 'e>(
             .int()
             .filter(|&int| i32::try_from(int).is_ok())
     };
-    Ok(Some(Change {
+    Ok(Some(RowChange {
         op,
         image: match op {
             Op::Truncate => Node::NULL,
@@ -238,7 +241,7 @@ fn own_row<'a, 'e>(
             |millis| Ok(Some(millis)),
         )?,
         position: root.at("meta_position").text(),
-        origin: Some(Origin {
+        origin: Some(RowOrigin {
             topic: root.at("meta_topic").text(),
             partition: small("meta_partition"),
             offset: root.at("meta_offset").int(),

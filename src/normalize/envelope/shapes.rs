@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use foldhash::HashMap;
 
-use crate::normalize::encoding::{Encoding, Shape};
+use crate::normalize::source_type::{SourceType, StructType};
 
 const MOST: usize = 4_096;
 
@@ -17,21 +17,21 @@ pub enum Derivation {
 }
 
 #[derive(Default)]
-pub struct DerivedShapes(RefCell<HashMap<Derivation, Encoding>>);
+pub struct DerivedShapes(RefCell<HashMap<Derivation, SourceType>>);
 
 impl DerivedShapes {
     pub fn get(
         &self,
         derivation: Derivation,
-        members: impl FnOnce() -> Vec<(String, Encoding)>,
-    ) -> Encoding {
+        members: impl FnOnce() -> Vec<(String, SourceType)>,
+    ) -> SourceType {
         let mut shapes = self.0.borrow_mut();
         if shapes.len() >= MOST {
             shapes.clear();
         }
         shapes
             .entry(derivation)
-            .or_insert_with(|| Encoding::Struct(Shape::new(members())))
+            .or_insert_with(|| SourceType::Struct(StructType::new(members())))
             .clone()
     }
 }

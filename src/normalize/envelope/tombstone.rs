@@ -3,15 +3,17 @@
 use super::debezium;
 use super::debezium::mongodb;
 use super::kafka_key::{KafkaKeys, Key, has};
-use crate::normalize::change::{Change, Context, KeyNames, Op, Role, SourceTable};
-use crate::normalize::encoding::{Encoding, Hint};
+use crate::normalize::change::{KeyNames, MessageContext, Op, RowChange, SourceTable, TableRole};
 use crate::normalize::framing::Framing;
 use crate::normalize::plan::RowBuilder;
-use crate::normalize::syntax::{Node, Value};
-use crate::normalize::{InputKind, NormalizeError, Part, PartitionMemory, Reason, Result, Skipped};
+use crate::normalize::source_type::{SourceType, TypeHint};
+use crate::normalize::syntax::{Node, TokenValue};
+use crate::normalize::{
+    InputKind, MessagePart, NormalizeError, PartitionMemory, Reason, Result, Skipped,
+};
 
 pub fn open<'a>(
-    context: &Context<'a>,
+    context: &MessageContext<'a>,
     memory: Option<&PartitionMemory>,
     keys: &KafkaKeys,
     builder: &mut RowBuilder,
@@ -39,8 +41,8 @@ pub fn open<'a>(
                     .because("the key of the tombstone is not JSON, registry Avro or plain text")
             })?;
             Key {
-                root: Node::scalar(context.arena, Value::Text(text), Hint::None),
-                encoding: Encoding::Untyped,
+                root: Node::scalar(context.arena, TokenValue::Text(text), TypeHint::None),
+                source_type: SourceType::Untyped,
             }
         }
     };
@@ -62,9 +64,9 @@ pub fn open<'a>(
         );
     }
     let root = key.root;
-    let mut change = Change {
+    let mut change = RowChange {
         table,
-        ..Change::new(Op::Delete, context.key_columns(root), &key.encoding)
+        ..RowChange::new(Op::Delete, context.key_columns(root), &key.source_type)
     };
     if root.as_object().is_none() {
         let [column] = known_key else {
@@ -92,9 +94,9 @@ pub fn open<'a>(
 
 /// Connect's string converter writes keys as they are, and a struct as `Struct{id=7}`. Control characters show
 /// that the key is a binary number.
-fn plain_text<'a>(context: &Context<'a>, key: &'a [u8]) -> Option<&'a str> {
+fn plain_text<'a>(context: &MessageContext<'a>, key: &'a [u8]) -> Option<&'a str> {
     context
-        .payload(Part::Key, key)
+        .payload(MessagePart::Key, key)
         .ok()
         .filter(|key| !matches!(key.framing, Framing::Registered(..)))?;
     let is_binary = key
@@ -106,7 +108,7 @@ fn plain_text<'a>(context: &Context<'a>, key: &'a [u8]) -> Option<&'a str> {
 }
 
 fn table<'a>(
-    context: &Context<'a>,
+    context: &MessageContext<'a>,
     key: Node<'a>,
     memory: &PartitionMemory,
     builder: &RowBuilder,
@@ -119,10 +121,10 @@ fn table<'a>(
         }
         _ if context.rules.table().is_some() => Ok(SourceTable::default()),
         (Some(table), _) if !memory.mixed => {
-            Ok(SourceTable { table: context.arena.alloc_str(table), role: Role::Known, ..SourceTable::default() })
+            Ok(SourceTable { table: context.arena.alloc_str(table), role: TableRole::Known, ..SourceTable::default() })
         }
         (None, InputKind::Records | InputKind::Qlik) => Ok(SourceTable::default()),
-        (None, InputKind::OData) => Ok(SourceTable { role: Role::EntitySet, ..SourceTable::default() }),
+        (None, InputKind::OData) => Ok(SourceTable { role: TableRole::EntitySet, ..SourceTable::default() }),
         (None, _) if context.rules.naming.needs_only_topic() => Ok(SourceTable::default()),
         _ => Err(Reason::Envelope.because(
             "a tombstone names no table, and its partition has fed none or several; set `table` to a plain name",

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 
 use crate::avro::schema::AvroSchema;
-use crate::normalize::BatchSchema;
+use crate::normalize::SchemaText;
 use crate::normalize::syntax::WriterSchema;
 use crate::table::names::avro_name;
 use crate::table::*;
@@ -25,7 +25,7 @@ impl Schema {
         }
     }
 
-    pub(in crate::normalize) fn from_batch(batch: &BatchSchema) -> Result<Self> {
+    pub(in crate::normalize) fn from_batch(batch: &SchemaText) -> Result<Self> {
         Self::adopt(&AvroSchema::parse(&batch.text, &batch.references)?, batch)
     }
 
@@ -43,7 +43,7 @@ impl Schema {
         }
     }
 
-    fn adopt(avro: &AvroSchema, batch: &BatchSchema) -> Result<Self> {
+    fn adopt(avro: &AvroSchema, batch: &SchemaText) -> Result<Self> {
         let mut schema = Self::from_avro(avro)?;
         schema.file_header = batch.file_header.clone();
         schema.record.fields.truncate(schema.source_fields().len());

@@ -2,7 +2,7 @@
 
 use super::derive::scalar_type;
 use crate::normalize::coerce::number::{exact_double, fits_double};
-use crate::normalize::encoding::{Decimal, Encoding, Hint, Timestamp};
+use crate::normalize::source_type::{DecimalType, SourceType, TimestampType, TypeHint};
 use crate::normalize::syntax::Node;
 use crate::normalize::{Nested, limits};
 use crate::table::{Basis, Field, Null, Record, Slot, Type, Unit};
@@ -28,19 +28,24 @@ pub enum Clash {
 /// The values that the source has shown for a place, which may be none.
 #[derive(Clone, Copy)]
 struct Sample<'s, 'a> {
-    encoding: &'s Encoding,
+    source_type: &'s SourceType,
     node: Node<'a>,
     depth: usize,
 }
 
 impl Evolver {
     /// Grows `field` as far as it may toward holding `node`, and whatever else `encoding` declares.
-    pub fn fit(self, field: &mut Field, encoding: &Encoding, node: Node<'_>) -> Result<(), Clash> {
+    pub fn fit(
+        self,
+        field: &mut Field,
+        source_type: &SourceType,
+        node: Node<'_>,
+    ) -> Result<(), Clash> {
         self.fit_slot(
             &mut field.slot,
             &mut field.basis,
             Sample {
-                encoding,
+                source_type,
                 node,
                 depth: 0,
             },
@@ -53,18 +58,21 @@ impl Evolver {
         basis: &mut Basis,
         sample: Sample<'_, '_>,
     ) -> Result<(), Clash> {
-        let encoding = if matches!(sample.encoding, Encoding::Untyped) {
-            sample.encoding.of(sample.node)
+        let source_type = if matches!(sample.source_type, SourceType::Untyped) {
+            sample.source_type.of(sample.node)
         } else {
-            sample.encoding
+            sample.source_type
         };
-        let sample = Sample { encoding, ..sample };
-        let scalar = scalar_type(encoding, sample.node);
+        let sample = Sample {
+            source_type,
+            ..sample
+        };
+        let scalar = scalar_type(source_type, sample.node);
         if slot.ty == Type::Null {
             let ty = self.first_type(scalar.clone(), basis, sample);
             *slot = Slot::nullable(ty);
         }
-        let is_declared = !matches!(encoding, Encoding::Untyped);
+        let is_declared = !matches!(source_type, SourceType::Untyped);
         match (&mut slot.ty, scalar) {
             (Type::Record(record), scalar) if scalar.is_none() || !is_declared => {
                 self.fit_record(record, sample)
@@ -74,10 +82,10 @@ impl Evolver {
                 let items = sample
                     .node
                     .children()
-                    .filter(|node| !encoding.item().foretells(*node))
+                    .filter(|node| !source_type.item().fully_describes(*node))
                     .chain([Node::NULL]);
                 let sample = Sample {
-                    encoding: encoding.item(),
+                    source_type: source_type.item(),
                     depth: sample.depth + 1,
                     ..sample
                 };
@@ -98,8 +106,8 @@ impl Evolver {
                     }
                 }
                 if is_declared {
-                    *have =
-                        promote(have, *basis, &want, encoding).ok_or_else(|| clash(have, want))?;
+                    *have = promote(have, *basis, &want, source_type)
+                        .ok_or_else(|| clash(have, want))?;
                 }
                 Ok(())
             }
@@ -108,7 +116,7 @@ impl Evolver {
 
     fn first_type(self, scalar: Option<Type>, basis: &mut Basis, sample: Sample<'_, '_>) -> Type {
         if *basis != Basis::Exact {
-            *basis = if matches!(sample.encoding, Encoding::Untyped) {
+            *basis = if matches!(sample.source_type, SourceType::Untyped) {
                 Basis::Inferred
             } else {
                 Basis::Declared
@@ -129,13 +137,13 @@ impl Evolver {
 
     fn fit_record(self, record: &mut Record, sample: Sample<'_, '_>) -> Result<(), Clash> {
         let members = sample
-            .encoding
+            .source_type
             .members(sample.node.as_object().unwrap_or(Node::NULL));
         if members.len() > limits::COLUMNS {
             return Err(Clash::TooManyFields);
         }
         let names: Vec<&str> = members.iter().map(|(name, ..)| *name).collect();
-        for (name, encoding, node) in members.iter().copied() {
+        for (name, source_type, node) in members.iter().copied() {
             let index = match record.claim(name, &names) {
                 Some(index) => index,
                 None if record.fields.len() >= limits::COLUMNS => return Err(Clash::TooManyFields),
@@ -151,7 +159,7 @@ impl Evolver {
             };
             let field = &mut record.fields[index];
             let sample = Sample {
-                encoding,
+                source_type,
                 node,
                 depth: sample.depth + 1,
             };
@@ -174,7 +182,7 @@ fn is_short_fraction(sample: Sample<'_, '_>) -> bool {
     let digits = sample
         .node
         .text()
-        .filter(|_| sample.node.token().hint == Hint::Decimal);
+        .filter(|_| sample.node.token().hint == TypeHint::Decimal);
     digits.is_some_and(|digits| {
         digits.parse::<i64>().is_err() && exact_double(digits, Basis::Exact).is_ok()
     })
@@ -191,23 +199,23 @@ fn clash(have: &Type, want: Type) -> Clash {
 /// An empty record, array or map, for `fit_slot` to fill.
 fn container(sample: Sample<'_, '_>) -> Type {
     let item = Box::new(Slot::nullable(Type::Null));
-    match (sample.encoding, sample.node.token().hint) {
-        (Encoding::Map(_), _) => Type::Map(item),
-        (Encoding::Array(_), _) | (Encoding::Untyped, Hint::Array) => Type::Array(item),
+    match (sample.source_type, sample.node.token().hint) {
+        (SourceType::Map(_), _) => Type::Map(item),
+        (SourceType::Array(_), _) | (SourceType::Untyped, TypeHint::Array) => Type::Array(item),
         _ => Type::Record(Record::default()),
     }
 }
 
 /// The type that holds both a column's values and those that the source now declares.
-fn promote(have: &Type, basis: Basis, want: &Type, encoding: &Encoding) -> Option<Type> {
+fn promote(have: &Type, basis: Basis, want: &Type, source_type: &SourceType) -> Option<Type> {
     let is_inferred = basis != Basis::Declared;
-    let holds = match (have, want, encoding) {
+    let holds = match (have, want, source_type) {
         _ if have == want && !is_inferred => true,
         // Until now such a column held the undecoded form: base64 for a decimal.
         (
             Type::String,
             _,
-            Encoding::Decimal(Decimal { base64: true, .. }) | Encoding::VariableDecimal,
+            SourceType::Decimal(DecimalType { base64: true, .. }) | SourceType::VariableDecimal,
         ) => !is_inferred,
         (Type::String, Type::Bytes, _) => is_inferred,
         (Type::String, ..) => true,
@@ -243,22 +251,22 @@ fn promote(have: &Type, basis: Basis, want: &Type, encoding: &Encoding) -> Optio
         (
             Type::Timestamp { .. },
             _,
-            Encoding::Timestamp(Timestamp {
+            SourceType::Timestamp(TimestampType {
                 precision: None, ..
             })
-            | Encoding::Jdbc(_),
+            | SourceType::Jdbc(_),
         ) => true,
         (
             Type::Date,
             _,
-            Encoding::Timestamp(Timestamp {
+            SourceType::Timestamp(TimestampType {
                 precision: None, ..
             }),
         ) => true,
         (
             Type::Int | Type::Long | Type::Double | Type::Decimal { .. },
             _,
-            Encoding::Decimal(Decimal { scale: None, .. }),
+            SourceType::Decimal(DecimalType { scale: None, .. }),
         ) => true,
         _ => false,
     };

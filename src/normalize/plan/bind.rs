@@ -6,10 +6,10 @@ use foldhash::HashMap;
 use super::target::{Target, Targets};
 use super::{declarations, defaults};
 use crate::normalize::Rules;
-use crate::normalize::change::Change;
+use crate::normalize::change::RowChange;
 use crate::normalize::coerce::Usage;
-use crate::normalize::encoding::{Encoding, Hint};
-use crate::normalize::syntax::{Node, Value, same_text};
+use crate::normalize::source_type::{SourceType, TypeHint};
+use crate::normalize::syntax::{Node, TokenValue, same_text};
 use crate::table::{Meta, Table};
 
 pub struct Plan {
@@ -32,7 +32,7 @@ struct Member {
     name: Box<str>,
     /// `None` for what is dropped or belongs to the envelope.
     column: Option<usize>,
-    encoding: Encoding,
+    source_type: SourceType,
     /// A bit for each hint that the column has been checked against.
     checked_hints: u32,
     /// The member that last came after this one.
@@ -63,7 +63,7 @@ pub enum Unbound<'a> {
 }
 
 impl Plan {
-    pub fn new(table: &Table, rules: &Rules, change: &Change<'_, '_>) -> Self {
+    pub fn new(table: &Table, rules: &Rules, change: &RowChange<'_, '_>) -> Self {
         let (record, fields) = (&table.schema.record, table.schema.source_fields());
         let key = table
             .key
@@ -89,7 +89,7 @@ impl Plan {
         let targets = plan.targets(table, rules);
         let is_own = |index: usize| {
             let name = fields[index].source_name();
-            let target = targets.find(name, &[], change.encoding.member(name)).0;
+            let target = targets.find(name, &[], change.source_type.member(name)).0;
             matches!(target, Target::Field(found) if record.first_of(found) == record.first_of(index))
         };
         let is_own: Vec<bool> = (0..fields.len()).map(is_own).collect();
@@ -131,8 +131,9 @@ impl Plan {
     /// Whether a row has a value or a true null for the column that field `index` belongs to.
     #[inline]
     pub fn is_sent(&self, cells: &[Option<Bound<'_>>], index: usize) -> bool {
-        let has =
-            |index: usize| cells[index].is_some_and(|bound| bound.node.value() != Value::Unsent);
+        let has = |index: usize| {
+            cells[index].is_some_and(|bound| bound.node.value() != TokenValue::Unsent)
+        };
         has(index)
             || self.columns[index]
                 .siblings
@@ -141,7 +142,7 @@ impl Plan {
     }
 
     /// Records that `table` needs no growth for this change's names and hints.
-    pub fn accept(&mut self, table: &Table, rules: &Rules, change: &Change<'_, '_>) {
+    pub fn accept(&mut self, table: &Table, rules: &Rules, change: &RowChange<'_, '_>) {
         let names: Vec<&str> = change.image.children().map(Node::key).collect();
         for node in change.image.children() {
             let member = self.member(table, rules, change, node.key(), &names);
@@ -153,7 +154,7 @@ impl Plan {
         &mut self,
         table: &Table,
         rules: &Rules,
-        change: &Change<'_, '_>,
+        change: &RowChange<'_, '_>,
         name: &str,
         names: &[&str],
     ) -> usize {
@@ -162,21 +163,21 @@ impl Plan {
         }
         let (found, rule) =
             self.targets(table, rules)
-                .find(name, names, change.encoding.member(name));
+                .find(name, names, change.source_type.member(name));
         let column = match found {
             Target::Field(index) if !(change.dialect.hides)(name) => Some(index),
             _ => None,
         };
         let configured = rule.and_then(|rule| rules.columns[rule].from.as_ref());
-        let encoding = configured
-            .unwrap_or_else(|| change.encoding.member(name))
+        let source_type = configured
+            .unwrap_or_else(|| change.source_type.member(name))
             .clone();
         let next = self.members.len() + 1;
         self.members.push(Member {
             name: name.into(),
             column,
-            encoding,
-            checked_hints: hint_bit(Hint::None),
+            source_type,
+            checked_hints: hint_bit(TypeHint::None),
             next,
         });
         self.by_name.insert(name.into(), self.members.len() - 1);
@@ -240,12 +241,12 @@ impl Plan {
     }
 
     #[inline]
-    pub fn encoding(&self, bound: Bound<'_>) -> &Encoding {
-        &self.members[bound.member].encoding
+    pub fn source_type(&self, bound: Bound<'_>) -> &SourceType {
+        &self.members[bound.member].source_type
     }
 }
 
 #[inline]
-const fn hint_bit(hint: Hint) -> u32 {
+const fn hint_bit(hint: TypeHint) -> u32 {
     1 << hint as u32
 }

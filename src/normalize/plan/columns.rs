@@ -4,12 +4,12 @@ use super::declarations::new_field;
 use super::defaults;
 use super::grow::halt;
 use super::target::{Target, Targets};
-use crate::normalize::change::{Change, Context};
+use crate::normalize::change::{MessageContext, RowChange};
 use crate::normalize::coerce::{Coercer, Digits, Fault, Usage};
-use crate::normalize::encoding::{Encoding, Hint};
 use crate::normalize::infer::evolve::Clash;
 use crate::normalize::rules::ColumnRule;
-use crate::normalize::syntax::{Node, Value};
+use crate::normalize::source_type::{SourceType, TypeHint};
+use crate::normalize::syntax::{Node, TokenValue};
 use crate::normalize::{InputKind, NormalizeError, Reason, Result, limits};
 use crate::table::{Basis, Field, MAX_PRECISION, Record, Slot, Table, Type};
 
@@ -17,7 +17,7 @@ use crate::table::{Basis, Field, MAX_PRECISION, Record, Slot, Table, Type};
 #[derive(Clone, Copy)]
 pub struct Member<'s, 'a> {
     pub name: &'s str,
-    pub declared: &'s Encoding,
+    pub declared: &'s SourceType,
     pub node: Node<'a>,
 }
 
@@ -31,8 +31,8 @@ pub fn too_wide() -> Box<NormalizeError> {
 /// Returns the member's field, unless it is dropped. `place` is that of the change's list among the table's.
 pub fn fit<'a>(
     table: &mut Table,
-    context: &Context<'a>,
-    change: &Change<'a, '_>,
+    context: &MessageContext<'a>,
+    change: &RowChange<'a, '_>,
     (member, names): (Member<'_, 'a>, &[&str]),
     place: Option<usize>,
 ) -> Result<Option<usize>> {
@@ -60,14 +60,14 @@ pub fn fit<'a>(
             record.fields.len() - 1
         }
     };
-    let encoding = rule
+    let source_type = rule
         .and_then(|rule| rule.from.as_ref())
         .unwrap_or(member.declared);
     let fitter = Fitter {
         context,
         change,
         rule,
-        encoding,
+        source_type,
         node: member.node,
     };
     if let Some(successor) = fitter.fit_or_succeed(record, index, &table.name)? {
@@ -98,10 +98,10 @@ pub fn fit<'a>(
 }
 
 struct Fitter<'f, 'a> {
-    context: &'f Context<'a>,
-    change: &'f Change<'a, 'f>,
+    context: &'f MessageContext<'a>,
+    change: &'f RowChange<'a, 'f>,
     rule: Option<&'f ColumnRule>,
-    encoding: &'f Encoding,
+    source_type: &'f SourceType,
     node: Node<'a>,
 }
 
@@ -113,7 +113,7 @@ impl Fitter<'_, '_> {
         self.context
             .rules
             .evolver
-            .fit(field, self.encoding, self.node)
+            .fit(field, self.source_type, self.node)
     }
 
     /// Widens field `index` as far as it may. Returns a successor if that is not far enough.
@@ -124,7 +124,7 @@ impl Fitter<'_, '_> {
         table: &str,
     ) -> Result<Option<Field>> {
         let mut field = record.fields[index].clone();
-        let is_untyped = matches!(self.encoding, Encoding::Untyped);
+        let is_untyped = matches!(self.source_type, SourceType::Untyped);
         let is_configured = self.rule.is_some_and(|rule| rule.ty.is_some());
         let own_type = match self.fit(&mut field) {
             Err(Clash::TooManyFields) => return Err(too_wide()),
@@ -187,10 +187,10 @@ impl Fitter<'_, '_> {
 
     /// Whether the value is a number of no declared type that the field would change.
     fn is_changed_number(&self, field: &Field) -> bool {
-        if !may_be_changed_number(field, self.encoding, self.node) {
+        if !may_be_changed_number(field, self.source_type, self.node) {
             return false;
         }
-        let Context {
+        let MessageContext {
             arena, allowance, ..
         } = *self.context;
         let dialect = self.change.dialect;
@@ -203,14 +203,14 @@ impl Fitter<'_, '_> {
             cut_times: 0,
         };
         matches!(
-            coercer.write(self.node, self.encoding, &field.slot, Usage::of(field)),
+            coercer.write(self.node, self.source_type, &field.slot, Usage::of(field)),
             Err(Fault::Misfit(_))
         )
     }
 
     /// Integers stay numbers. Nothing says how many fraction digits are to come, so other numbers go on as text.
     fn exact_type(&self, field: &Field) -> Type {
-        let (Value::Number(digits) | Value::Text(digits)) = self.node.value() else {
+        let (TokenValue::Number(digits) | TokenValue::Text(digits)) = self.node.value() else {
             return Type::String;
         };
         let digits = digits.strip_prefix('-').unwrap_or(digits);
@@ -269,17 +269,18 @@ impl Fitter<'_, '_> {
 }
 
 /// Whether `node` is a number of no declared type, for a field that has its type from such numbers.
-pub fn may_be_changed_number(field: &Field, encoding: &Encoding, node: Node<'_>) -> bool {
+pub fn may_be_changed_number(field: &Field, source_type: &SourceType, node: Node<'_>) -> bool {
     let is_number = match (node.value(), node.token().hint) {
-        (Value::Number(digits) | Value::Text(digits), Hint::Decimal | Hint::Double) => {
-            Digits::parse(digits).is_some()
-        }
-        (Value::Number(digits), Hint::None) => Digits::parse(digits).is_some(),
-        (Value::Int(_) | Value::Float(_) | Value::Double(_), Hint::None) => true,
+        (
+            TokenValue::Number(digits) | TokenValue::Text(digits),
+            TypeHint::Decimal | TypeHint::Double,
+        ) => Digits::parse(digits).is_some(),
+        (TokenValue::Number(digits), TypeHint::None) => Digits::parse(digits).is_some(),
+        (TokenValue::Int(_) | TokenValue::Float(_) | TokenValue::Double(_), TypeHint::None) => true,
         _ => false,
     };
     is_number
-        && matches!(encoding, Encoding::Untyped)
+        && matches!(source_type, SourceType::Untyped)
         && matches!(field.basis, Basis::Inferred | Basis::Exact)
         && matches!(
             field.slot.ty,

@@ -9,9 +9,9 @@ use super::renames::Renames;
 use super::target::{Target, Targets};
 use super::{defaults, renames};
 use crate::normalize::Rules;
-use crate::normalize::change::{Change, Context, SourceTable};
-use crate::normalize::encoding::{Encoding, Shape};
+use crate::normalize::change::{MessageContext, RowChange, SourceTable};
 use crate::normalize::infer::derive::scalar_type;
+use crate::normalize::source_type::{SourceType, StructType};
 use crate::normalize::syntax::Node;
 use crate::table::names::is_meta_name;
 use crate::table::{
@@ -24,8 +24,12 @@ const KEPT: usize = 16;
 
 /// The shape of a change that lists the columns of its source's table. A document's schema lists only the fields that
 /// it happens to have, and an extract's those that were selected.
-fn listed_shape<'e>(table: &Table, rules: &Rules, change: &Change<'_, 'e>) -> Option<&'e Shape> {
-    let shape = change.encoding.shape()?;
+fn listed_shape<'e>(
+    table: &Table,
+    rules: &Rules,
+    change: &RowChange<'_, 'e>,
+) -> Option<&'e StructType> {
+    let shape = change.source_type.as_struct()?;
     let is_document = change.is_whole || shape.members.iter().any(|(name, _)| name == "_id");
     let is_key = change.op.removes() && shape.members.len() <= table.key.len().max(1);
     let is_extract = rules.as_of.is_some() || change.origin.is_some();
@@ -33,15 +37,15 @@ fn listed_shape<'e>(table: &Table, rules: &Rules, change: &Change<'_, 'e>) -> Op
 }
 
 fn members<'s>(
-    shape: &'s Shape,
-    change: &Change<'_, '_>,
-) -> impl Iterator<Item = &'s (String, Encoding)> + use<'s> {
+    shape: &'s StructType,
+    change: &RowChange<'_, '_>,
+) -> impl Iterator<Item = &'s (String, SourceType)> + use<'s> {
     let hides = change.dialect.hides;
     shape.members.iter().filter(move |(name, _)| !hides(name))
 }
 
-fn type_name(encoding: &Encoding) -> String {
-    scalar_type(encoding, Node::NULL).map_or_else(|| "nested".to_owned(), |ty| ty.to_string())
+fn type_name(source_type: &SourceType) -> String {
+    scalar_type(source_type, Node::NULL).map_or_else(|| "nested".to_owned(), |ty| ty.to_string())
 }
 
 fn source_name(table: &SourceTable<'_>) -> String {
@@ -49,11 +53,11 @@ fn source_name(table: &SourceTable<'_>) -> String {
 }
 
 /// The place among the table's lists of the one that `change` follows, if the table has it.
-pub fn find(table: &Table, rules: &Rules, change: &Change<'_, '_>) -> Option<usize> {
+pub fn find(table: &Table, rules: &Rules, change: &RowChange<'_, '_>) -> Option<usize> {
     let shape = listed_shape(table, rules, change)?;
     let lists = &table.history.declarations;
     let columns: Vec<_> = members(shape, change)
-        .map(|(name, encoding)| (name, type_name(encoding)))
+        .map(|(name, source_type)| (name, type_name(source_type)))
         .collect();
     let is_same = |list: &Declaration| {
         let listed = list.columns.iter().map(|column| (&column.name, &column.ty));
@@ -116,8 +120,8 @@ fn link_renamed(table: &mut Table, place: usize) {
 /// Adds the list that `change` declares, and the fields that its renamed and re-added columns need. Returns its place.
 pub fn begin(
     table: &mut Table,
-    context: &Context<'_>,
-    change: &Change<'_, '_>,
+    context: &MessageContext<'_>,
+    change: &RowChange<'_, '_>,
     order: i64,
 ) -> Option<usize> {
     let shape = listed_shape(table, context.rules, change)?;
@@ -127,9 +131,9 @@ pub fn begin(
             .declarations
             .extend(of_fields(&table.schema.record, table.history.first_order));
     }
-    let column = |(name, encoding): &(String, Encoding)| DeclaredColumn {
+    let column = |(name, source_type): &(String, SourceType)| DeclaredColumn {
         name: name.clone(),
-        ty: type_name(encoding),
+        ty: type_name(source_type),
         default: defaults::constant(context, change, shape, name),
         field: None,
     };
@@ -278,7 +282,7 @@ fn bind_known_columns(table: &mut Table, rules: &Rules, place: usize) {
             rules,
             declaration: None,
         }
-        .find(name, &names, &Encoding::Untyped);
+        .find(name, &names, &SourceType::Untyped);
         if let (None, (Target::Field(index), rule)) = (fields[position], by_name)
             && rule.is_none_or(|rule| rules.columns[rule].name.is_none())
         {

@@ -3,20 +3,20 @@
 use serde_json::Value as Json;
 
 use super::renames;
-use crate::avro::binary::Reader;
-use crate::normalize::change::{Change, Context};
+use crate::avro::binary::BinaryReader;
+use crate::normalize::change::{MessageContext, RowChange};
 use crate::normalize::coerce::{Coercer, Digits, TextCoercer, Usage};
-use crate::normalize::encoding::{Hint, Shape};
 use crate::normalize::infer::derive::scalar_type;
-use crate::normalize::syntax::{Node, Value};
+use crate::normalize::source_type::{StructType, TypeHint};
+use crate::normalize::syntax::{Node, TokenValue};
 use crate::normalize::{InputKind, text};
 use crate::table::{Basis, Declaration, DeclaredColumn, Field, Record, Table, Type, Unit};
 
 /// The default that `shape` declares for a column, as text, unless it may stand for one that the database computes.
 pub fn constant(
-    context: &Context<'_>,
-    change: &Change<'_, '_>,
-    shape: &Shape,
+    context: &MessageContext<'_>,
+    change: &RowChange<'_, '_>,
+    shape: &StructType,
     name: &str,
 ) -> Option<String> {
     let text = as_text(context, change, shape, name)?;
@@ -26,7 +26,7 @@ pub fn constant(
     (!is_stand_in).then_some(text)
 }
 
-fn declared<'s>(shape: &'s Shape, name: &str) -> Option<&'s Json> {
+fn declared<'s>(shape: &'s StructType, name: &str) -> Option<&'s Json> {
     shape
         .defaults
         .iter()
@@ -35,26 +35,29 @@ fn declared<'s>(shape: &'s Shape, name: &str) -> Option<&'s Json> {
 }
 
 fn as_text(
-    context: &Context<'_>,
-    change: &Change<'_, '_>,
-    shape: &Shape,
+    context: &MessageContext<'_>,
+    change: &RowChange<'_, '_>,
+    shape: &StructType,
     name: &str,
 ) -> Option<String> {
-    let Context {
+    let MessageContext {
         arena,
         rules,
         allowance,
         ..
     } = *context;
     let value = match declared(shape, name)? {
-        Json::Bool(value) => Value::Bool(*value),
-        Json::Number(number) => Value::Number(arena.alloc_str(&number.to_string())),
-        Json::String(text) => Value::Text(arena.alloc_str(text)),
+        Json::Bool(value) => TokenValue::Bool(*value),
+        Json::Number(number) => TokenValue::Number(arena.alloc_str(&number.to_string())),
+        Json::String(text) => TokenValue::Text(arena.alloc_str(text)),
         _ => return None,
     };
-    let (node, encoding) = (Node::scalar(arena, value, Hint::None), shape.member(name));
+    let (node, source_type) = (
+        Node::scalar(arena, value, TypeHint::None),
+        shape.member(name),
+    );
     // A timestamp goes through its own type, which applies `source_time_zone`.
-    let is_timestamp = matches!(scalar_type(encoding, node)?, Type::Timestamp { .. });
+    let is_timestamp = matches!(scalar_type(source_type, node)?, Type::Timestamp { .. });
     let field = Field::new(
         "",
         if is_timestamp {
@@ -75,10 +78,10 @@ fn as_text(
         cut_times: 0,
     };
     coercer
-        .write(node, encoding, &field.slot, Usage::of(&field))
+        .write(node, source_type, &field.slot, Usage::of(&field))
         .ok()?;
 
-    let mut reader = Reader(&bytes);
+    let mut reader = BinaryReader(&bytes);
     field
         .slot
         .is_present(&mut reader)
@@ -94,7 +97,7 @@ fn as_text(
 }
 
 /// Every connector declares the start of 1970 for `now()` and its like.
-fn is_epoch(shape: &Shape, name: &str, text: &str) -> bool {
+fn is_epoch(shape: &StructType, name: &str, text: &str) -> bool {
     let is_time = matches!(
         scalar_type(shape.member(name), Node::NULL),
         Some(Type::Date | Type::Timestamp { .. })

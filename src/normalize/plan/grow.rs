@@ -3,9 +3,9 @@
 use super::columns::{Member, too_wide};
 use super::target::{Target, Targets};
 use super::{columns, declarations, withheld};
-use crate::normalize::change::{Change, Context, KeyNames, Role};
-use crate::normalize::encoding::Encoding;
-use crate::normalize::syntax::Value;
+use crate::normalize::change::{KeyNames, MessageContext, RowChange, TableRole};
+use crate::normalize::source_type::SourceType;
+use crate::normalize::syntax::TokenValue;
 use crate::normalize::{NormalizeError, Reason, Result, Rules, limits};
 use crate::table::names::name_records;
 use crate::table::{Basis, Field, Meta, Schema, Table, Type};
@@ -15,12 +15,12 @@ pub fn new_table(
     name: String,
     origin: Option<String>,
     rules: &Rules,
-    change: &Change<'_, '_>,
+    change: &RowChange<'_, '_>,
 ) -> Table {
     let configured = rules
         .adopted
         .as_ref()
-        .filter(|_| change.table.role != Role::ForeignSet);
+        .filter(|_| change.table.role != TableRole::ForeignSet);
     let from_file = || {
         let mut schema = Schema::from_file(change.file_schema?)?;
         // Nobody has asked for this file to stay readable as it is, so the settings come first.
@@ -66,8 +66,8 @@ fn is_dropped(rules: &Rules, field: &Field) -> bool {
 pub fn grown<'a>(
     before: &Table,
     is_new: bool,
-    context: &Context<'a>,
-    change: &Change<'a, '_>,
+    context: &MessageContext<'a>,
+    change: &RowChange<'a, '_>,
     order: i64,
 ) -> Result<Table> {
     let rules = context.rules;
@@ -78,7 +78,7 @@ pub fn grown<'a>(
     if let Some(adopted) = rules
         .adopted
         .as_ref()
-        .filter(|_| change.table.role != Role::ForeignSet)
+        .filter(|_| change.table.role != TableRole::ForeignSet)
     {
         follow_batch_schema(&mut table, adopted, rules)?;
     }
@@ -152,7 +152,7 @@ pub fn grown<'a>(
     Ok(table)
 }
 
-fn note_snapshot(table: &mut Table, is_new: bool, change: &Change<'_, '_>, order: i64) {
+fn note_snapshot(table: &mut Table, is_new: bool, change: &RowChange<'_, '_>, order: i64) {
     let history = &mut table.history;
     if is_new {
         history.first_order = Some(order);
@@ -206,12 +206,12 @@ fn follow_batch_schema(table: &mut Table, adopted: &Schema, rules: &Rules) -> Re
 /// list of columns among the table's.
 fn add_columns<'a>(
     table: &mut Table,
-    context: &Context<'a>,
-    change: &Change<'a, '_>,
+    context: &MessageContext<'a>,
+    change: &RowChange<'a, '_>,
     list: Option<usize>,
     is_new_list: bool,
 ) -> Result<Vec<bool>> {
-    let mut members = change.encoding.members(change.image);
+    let mut members = change.source_type.members(change.image);
     members.retain(|(name, ..)| !(change.dialect.hides)(name));
     if members.len() > limits::COLUMNS {
         return Err(too_wide());
@@ -231,8 +231,8 @@ fn add_columns<'a>(
         fields.push((name, index));
         is_sent.resize(table.schema.fields().len(), false);
         is_sent[index] = match node.value() {
-            Value::Unsent => false,
-            Value::Null => !change.op.removes() && node.key() == name,
+            TokenValue::Unsent => false,
+            TokenValue::Null => !change.op.removes() && node.key() == name,
             _ => true,
         };
     }
@@ -245,8 +245,8 @@ fn add_columns<'a>(
 
 fn learn_key(
     table: &mut Table,
-    context: &Context<'_>,
-    change: &Change<'_, '_>,
+    context: &MessageContext<'_>,
+    change: &RowChange<'_, '_>,
     may_change: bool,
 ) -> Result<()> {
     let (rules, record) = (context.rules, &table.schema.record);
@@ -256,7 +256,7 @@ fn learn_key(
         declaration: None,
     };
     let first_name = |index: usize| record.fields[index].first_name().to_owned();
-    let column = |name: &String| match targets.find(name, &[], &Encoding::Untyped).0 {
+    let column = |name: &String| match targets.find(name, &[], &SourceType::Untyped).0 {
         Target::Field(index) => Some(first_name(index)),
         Target::Dropped => None,
         Target::New => record.position(name).map(first_name),
@@ -274,7 +274,7 @@ fn learn_key(
             .collect::<Option<Vec<_>>>()
             .filter(|key| !key.is_empty())
     };
-    let configured = if change.table.role == Role::ForeignSet {
+    let configured = if change.table.role == TableRole::ForeignSet {
         &[][..]
     } else {
         &rules.key

@@ -25,10 +25,10 @@ use self::grow::halt;
 use self::routes::{Found, Routes};
 use self::row::RowWriter;
 use self::slow::{Plans, SlowPath};
-use super::change::{Before, Change, Context, KeyNames, Op, SourceTable};
+use super::change::{KeyNames, MessageContext, OldValues, Op, RowChange, SourceTable};
 use super::coerce::Digits;
 use super::rows::Entry;
-use super::syntax::{Node, Value};
+use super::syntax::{Node, TokenValue};
 use super::{InputKind, Need, Reason, Result, Rows, Skipped, Stamp, limits};
 use crate::table::Table;
 
@@ -70,7 +70,7 @@ impl RowBuilder {
     /// The source's names for the key of its table, as far as the settings or the lake know it.
     pub fn key_of<'a>(
         &mut self,
-        context: &Context<'a>,
+        context: &MessageContext<'a>,
         source: &SourceTable<'_>,
     ) -> Result<&'a [&'a str]> {
         let (arena, rules) = (context.arena, context.rules);
@@ -104,7 +104,11 @@ impl RowBuilder {
         Ok(arena.alloc_slice_fill_iter(key.iter().map(source_name)))
     }
 
-    pub fn emit<'a>(&mut self, context: &Context<'a>, mut change: Change<'a, '_>) -> Result<()> {
+    pub fn emit<'a>(
+        &mut self,
+        context: &MessageContext<'a>,
+        mut change: RowChange<'a, '_>,
+    ) -> Result<()> {
         let rules = context.rules;
         if change.op != Op::Truncate && change.image.as_object().is_none() {
             return Err(Reason::Envelope.because(format!("the {} has no row", change.op.name())));
@@ -218,18 +222,22 @@ impl RowBuilder {
 
     /// An update that changes the key is a delete of the old key and an insert of the new.
     #[cold]
-    fn replace<'a>(&mut self, context: &Context<'a>, change: Change<'a, '_>) -> Result<()> {
+    fn replace<'a>(
+        &mut self,
+        context: &MessageContext<'a>,
+        change: RowChange<'a, '_>,
+    ) -> Result<()> {
         let (old, new) = match change.before {
-            Before::Changed(changed) => (
+            OldValues::Changed(changed) => (
                 changed.filled_from(context.arena, change.image),
                 change.image,
             ),
             // The new key has no earlier row to take the unsent values from.
-            Before::Row(row) => (row, change.image.filled_from(context.arena, row)),
+            OldValues::Row(row) => (row, change.image.filled_from(context.arena, row)),
         };
         self.emit(
             context,
-            Change {
+            RowChange {
                 op: Op::Delete,
                 image: old,
                 ..change
@@ -237,7 +245,7 @@ impl RowBuilder {
         )?;
         self.emit(
             context,
-            Change {
+            RowChange {
                 op: Op::Insert,
                 image: new,
                 ..change
@@ -249,8 +257,8 @@ impl RowBuilder {
 /// A row without its key would be folded with every other such row.
 #[inline]
 fn check_key(
-    context: &Context<'_>,
-    change: &Change<'_, '_>,
+    context: &MessageContext<'_>,
+    change: &RowChange<'_, '_>,
     table: &Table,
     plan: &Plan,
     cells: &[Option<Bound<'_>>],
@@ -275,15 +283,16 @@ fn check_key(
 }
 
 /// Also completes the key of an update that has it only among its old values.
-fn changes_key<'a>(plan: &Plan, cells: &mut [Option<Bound<'a>>], before: Before<'a>) -> bool {
-    let (Before::Row(before) | Before::Changed(before)) = before;
-    let has_value = |bound: &Bound<'_>| !matches!(bound.node.value(), Value::Null | Value::Unsent);
+fn changes_key<'a>(plan: &Plan, cells: &mut [Option<Bound<'a>>], before: OldValues<'a>) -> bool {
+    let (OldValues::Row(before) | OldValues::Changed(before)) = before;
+    let has_value =
+        |bound: &Bound<'_>| !matches!(bound.node.value(), TokenValue::Null | TokenValue::Unsent);
     let mut is_changed = false;
     for &column in plan.key.iter().filter(|_| !before.is_null()) {
         let Some(old) = plan.find(before, column).filter(has_value) else {
             continue;
         };
-        match cells[column].filter(|new| new.node.value() != Value::Unsent) {
+        match cells[column].filter(|new| new.node.value() != TokenValue::Unsent) {
             Some(new) => is_changed |= !same_key(old.node, new.node),
             None => cells[column] = Some(old),
         }
@@ -293,7 +302,7 @@ fn changes_key<'a>(plan: &Plan, cells: &mut [Option<Bound<'a>>], before: Before<
 
 fn same_key(old: Node<'_>, new: Node<'_>) -> bool {
     match (old.value(), new.value()) {
-        (Value::Number(old), Value::Number(new)) => {
+        (TokenValue::Number(old), TokenValue::Number(new)) => {
             old == new || Digits::parse(old).is_some_and(|old| old.equals(new))
         }
         _ => old.same_value(new),

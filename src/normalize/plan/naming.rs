@@ -2,7 +2,7 @@
 
 use anyhow::bail;
 
-use crate::normalize::change::{Role, SourceTable};
+use crate::normalize::change::{SourceTable, TableRole};
 use crate::normalize::{Reason, Result};
 use crate::table::names::{spelled_in_ascii, with_hash};
 
@@ -85,7 +85,7 @@ impl Naming {
 
     pub fn route(&self, source: &SourceTable<'_>, topic: Option<&str>) -> Result<Route> {
         let (mut name, origin) = match self {
-            _ if source.role == Role::Known => (source.table.to_owned(), None),
+            _ if source.role == TableRole::Known => (source.table.to_owned(), None),
             Self::Literal(name) => (name.clone(), None),
             Self::Default => by_default(source, topic),
             Self::Template(parts) => by_template(parts, source, topic)?,
@@ -95,7 +95,7 @@ impl Naming {
             Self::Default => topic.is_none(),
             Self::Literal(_) => false,
         };
-        if source.role == Role::ForeignSet && !names_set {
+        if source.role == TableRole::ForeignSet && !names_set {
             name.extend(["_", source.table]);
         }
         let (own, source) = (
@@ -117,10 +117,10 @@ fn by_default(source: &SourceTable<'_>, topic: Option<&str>) -> (String, Option<
         .filter(|part| !part.is_empty());
     let qualified = parts.collect::<Vec<_>>().join(".");
     match (topic, source.role) {
-        (Some(topic), Role::Table) if source.table.is_empty() => {
+        (Some(topic), TableRole::Table) if source.table.is_empty() => {
             (topic.to_owned(), Some(topic.to_owned()))
         }
-        (Some(topic), Role::EntitySet | Role::ForeignSet) => (
+        (Some(topic), TableRole::EntitySet | TableRole::ForeignSet) => (
             topic.to_owned(),
             (!qualified.is_empty()).then_some(qualified),
         ),

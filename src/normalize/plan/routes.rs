@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::grow::halt;
 use super::naming::{Route, without_server};
-use crate::normalize::change::{Context, Role, SourceTable};
+use crate::normalize::change::{MessageContext, SourceTable, TableRole};
 use crate::normalize::{Need, Result};
 use crate::table::Table;
 
@@ -57,11 +57,11 @@ impl Routes {
     pub fn find(
         &mut self,
         tables: &[Arc<Table>],
-        context: &Context<'_>,
+        context: &MessageContext<'_>,
         source: &SourceTable<'_>,
     ) -> Result<Found> {
         self.source.clear();
-        if context.rules.table().is_some() && source.role != Role::ForeignSet {
+        if context.rules.table().is_some() && source.role != TableRole::ForeignSet {
             if let Some(index) = self.literal {
                 return Ok(Found::Table(index));
             }

@@ -2,14 +2,14 @@
 
 use super::bind::{Bound, Plan};
 use crate::avro::binary::{put_bytes, put_long, put_prefixed};
-use crate::normalize::change::{Change, Context, Origin};
+use crate::normalize::change::{MessageContext, RowChange, RowOrigin};
 use crate::normalize::coerce::{Coercer, Fault};
-use crate::normalize::syntax::Value;
+use crate::normalize::syntax::TokenValue;
 use crate::table::{Field, Table};
 
 pub struct RowWriter<'r, 'a> {
-    pub context: &'r Context<'a>,
-    pub change: &'r Change<'a, 'r>,
+    pub context: &'r MessageContext<'a>,
+    pub change: &'r RowChange<'a, 'r>,
     pub table: &'r Table,
     pub plan: &'r Plan,
     pub cells: &'r [Option<Bound<'a>>],
@@ -25,7 +25,7 @@ impl RowWriter<'_, '_> {
         row: i64,
         order: Option<i64>,
     ) -> Result<u64, (usize, Fault)> {
-        let Context {
+        let MessageContext {
             arena,
             rules,
             allowance,
@@ -49,9 +49,9 @@ impl RowWriter<'_, '_> {
             .zip(self.cells);
         for (index, ((field, column), cell)) in columns.enumerate() {
             let written = match cell {
-                Some(bound) if !matches!(bound.node.value(), Value::Unsent) => coercer.write(
+                Some(bound) if !matches!(bound.node.value(), TokenValue::Unsent) => coercer.write(
                     bound.node,
-                    self.plan.encoding(*bound),
+                    self.plan.source_type(*bound),
                     &field.slot,
                     column.usage,
                 ),
@@ -83,7 +83,7 @@ impl RowWriter<'_, '_> {
 
     fn meta(&self, out: &mut Vec<u8>, time: i64, row: i64, is_complete: bool) {
         let (change, message) = (self.change, self.context.message);
-        let origin = change.origin.unwrap_or(Origin {
+        let origin = change.origin.unwrap_or(RowOrigin {
             topic: message.topic,
             partition: message.partition.map(i64::from),
             offset: message.offset,
@@ -119,7 +119,7 @@ impl RowWriter<'_, '_> {
     fn missing(&self) -> impl Iterator<Item = &Field> {
         let columns = &self.plan.columns;
         let is_unknown = |index: usize| match self.cells[index] {
-            Some(bound) => matches!(bound.node.value(), Value::Unsent),
+            Some(bound) => matches!(bound.node.value(), TokenValue::Unsent),
             None => {
                 !self.change.is_whole
                     && (columns[index].default.is_none() || self.change.op.removes())

@@ -9,9 +9,9 @@ use super::bind::{Bound, Plan, Unbound};
 use super::columns::may_be_changed_number;
 use super::grow;
 use super::grow::halt;
-use crate::normalize::change::{Change, Context};
+use crate::normalize::change::{MessageContext, RowChange};
 use crate::normalize::coerce::Fault;
-use crate::normalize::encoding::Encoding;
+use crate::normalize::source_type::SourceType;
 use crate::normalize::syntax::Node;
 use crate::normalize::{Need, NormalizeError, Reason, Rejection, Result};
 use crate::table::{Basis, Null, Table};
@@ -24,8 +24,8 @@ pub type Plans = HashMap<(u64, usize), Plan>;
 
 pub struct SlowPath<'s, 'a> {
     pub table: &'s Arc<Table>,
-    pub context: &'s Context<'a>,
-    pub change: &'s Change<'a, 's>,
+    pub context: &'s MessageContext<'a>,
+    pub change: &'s RowChange<'a, 's>,
     /// The change's stamp.
     pub order: i64,
 }
@@ -50,7 +50,7 @@ impl<'a> SlowPath<'_, 'a> {
     pub fn plan<'p>(&self, plans: &'p mut Plans) -> Result<&'p mut Plan> {
         let change = self.change;
         let id = (
-            change.encoding.shape().map_or(0, |shape| shape.id),
+            change.source_type.as_struct().map_or(0, |shape| shape.id),
             std::ptr::from_ref(change.dialect).addr(),
         );
         if plans.len() > PLANS {
@@ -119,10 +119,10 @@ impl<'a> SlowPath<'_, 'a> {
             Fault::Misfit(why) => {
                 // Trying this column alone keeps plain bad values off the slow path.
                 let mut tried = field.clone();
-                let (encoding, node) =
-                    cell.map_or((&Encoding::Untyped, Node::NULL), |bound| (plan.encoding(bound), bound.node));
-                let may_grow = self.context.rules.evolver.fit(&mut tried, encoding, node).is_err() || tried != *field;
-                if (may_grow || may_be_changed_number(field, encoding, node) || field.slot.null == Null::Never)
+                let (source_type, node) =
+                    cell.map_or((&SourceType::Untyped, Node::NULL), |bound| (plan.source_type(bound), bound.node));
+                let may_grow = self.context.rules.evolver.fit(&mut tried, source_type, node).is_err() || tried != *field;
+                if (may_grow || may_be_changed_number(field, source_type, node) || field.slot.null == Null::Never)
                     && let Err(stop) = self.check()
                 {
                     return stop;

@@ -1,8 +1,8 @@
 //! Which field of a table a source's column goes to.
 
 use crate::normalize::Rules;
-use crate::normalize::encoding::Encoding;
 use crate::normalize::rules::ColumnRule;
+use crate::normalize::source_type::SourceType;
 use crate::normalize::syntax::Node;
 use crate::table::{Basis, Declaration, Field, Record, Table, Type};
 
@@ -23,7 +23,12 @@ pub struct Targets<'t> {
 
 impl Targets<'_> {
     /// Where the source column `name` goes, and its rule. `names` are those that came in the same row.
-    pub fn find(self, name: &str, names: &[&str], declared: &Encoding) -> (Target, Option<usize>) {
+    pub fn find(
+        self,
+        name: &str,
+        names: &[&str],
+        declared: &SourceType,
+    ) -> (Target, Option<usize>) {
         let (record, rules) = (&self.table.schema.record, self.rules);
         let listed = self
             .declaration
@@ -81,7 +86,7 @@ impl Targets<'_> {
         record: &Record,
         index: usize,
         rule: Option<&ColumnRule>,
-        declared: &Encoding,
+        declared: &SourceType,
     ) -> usize {
         let mut candidates = record.fields_of(index);
         candidates.retain(|&other| {
@@ -90,19 +95,19 @@ impl Targets<'_> {
         if candidates.len() == 1 {
             return index;
         }
-        let encoding = rule.and_then(|rule| rule.from.as_ref()).unwrap_or(declared);
+        let source_type = rule.and_then(|rule| rule.from.as_ref()).unwrap_or(declared);
         let configured = rule.and_then(|rule| rule.ty.as_ref());
         let fitted = |index: usize| {
             let mut field = record.fields[index].clone();
             configured.map_or(Ok(()), |ty| field.configure(ty)).ok()?;
             // A bare number or text has no unit or scale, so it cannot go to a field that a schema has typed.
             let needs_schema = field.basis == Basis::Declared && field.slot.ty != Type::String;
-            let is_refused = matches!(encoding, Encoding::Untyped) && needs_schema;
+            let is_refused = matches!(source_type, SourceType::Untyped) && needs_schema;
             (!is_refused
                 && self
                     .rules
                     .evolver
-                    .fit(&mut field, encoding, Node::NULL)
+                    .fit(&mut field, source_type, Node::NULL)
                     .is_ok())
             .then_some(field)
         };

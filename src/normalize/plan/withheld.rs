@@ -3,8 +3,8 @@
 
 use super::grow::halt;
 use super::target::{Target, Targets};
-use crate::normalize::change::Change;
-use crate::normalize::encoding::Encoding;
+use crate::normalize::change::RowChange;
+use crate::normalize::source_type::SourceType;
 use crate::normalize::{Result, Rules};
 use crate::table::{Table, same_ignoring_case};
 
@@ -16,7 +16,7 @@ const SHORTEST_NEAR_MISS: usize = 3;
 pub fn check(
     table: &mut Table,
     rules: &Rules,
-    change: &Change<'_, '_>,
+    change: &RowChange<'_, '_>,
     names: &[&str],
     place: Option<usize>,
 ) -> Result<()> {
@@ -30,7 +30,7 @@ pub fn check(
     };
     let found: Vec<_> = names
         .iter()
-        .map(|name| (*name, targets.find(name, names, &Encoding::Untyped)))
+        .map(|name| (*name, targets.find(name, names, &SourceType::Untyped)))
         .collect();
     let mut undecided = Vec::new();
     for (name, (target, rule)) in found {
@@ -77,7 +77,7 @@ fn was_withheld(table: &Table, name: &str) -> Option<String> {
 fn may_replace(
     table: &Table,
     rules: &Rules,
-    change: &Change<'_, '_>,
+    change: &RowChange<'_, '_>,
     names: &[&str],
     place: Option<usize>,
 ) -> Option<String> {

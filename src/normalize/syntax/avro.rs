@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 
-use super::tape::{Node, Tape, Value};
-use crate::avro::binary::{Corrupt, Reader};
-use crate::avro::schema::{AvroSchema, Kind};
-use crate::normalize::{BatchSchema, NormalizeError, Reason, Result, limits, scan};
+use super::tape::{Node, Tape, TokenValue};
+use crate::avro::binary::{BinaryReader, Corrupt};
+use crate::avro::schema::{AvroKind, AvroSchema};
+use crate::normalize::{NormalizeError, Reason, Result, SchemaText, limits, scan};
 
 /// The schema that Avro data was written with.
 #[derive(Debug)]
 pub struct WriterSchema {
     pub(in crate::normalize) parsed: AvroSchema,
-    pub(in crate::normalize) source: BatchSchema,
+    pub(in crate::normalize) source: SchemaText,
     root: Step,
     /// By the place of a record among the types of `parsed`.
     fields: Vec<Vec<(Box<str>, Step)>>,
@@ -45,10 +45,10 @@ impl From<Corrupt> for Box<NormalizeError> {
 }
 
 impl WriterSchema {
-    pub fn parse(source: BatchSchema) -> anyhow::Result<Self> {
+    pub fn parse(source: SchemaText) -> anyhow::Result<Self> {
         let parsed = AvroSchema::parse(&source.text, &source.references)?;
         let fields = parsed.types.iter().map(|ty| match &ty.kind {
-            Kind::Record(fields) => fields
+            AvroKind::Record(fields) => fields
                 .iter()
                 .map(|field| {
                     (
@@ -69,7 +69,7 @@ impl WriterSchema {
 
     /// The length of the first datum in `bytes`.
     pub fn datum_length(&self, bytes: &[u8]) -> Result<usize, Corrupt> {
-        let mut reader = Reader(bytes);
+        let mut reader = BinaryReader(bytes);
         self.skip(&self.root, &mut reader, 0, &mut { limits::VALUES })?;
         Ok(bytes.len() - reader.0.len())
     }
@@ -81,7 +81,7 @@ impl WriterSchema {
         bytes: &'a [u8],
     ) -> Result<Node<'a>> {
         let (mut reader, mut tape) = (
-            Reader(bytes),
+            BinaryReader(bytes),
             Tape::new(arena, (bytes.len() / 2).clamp(16, 128)),
         );
         self.value(&self.root, "", &mut reader, &mut tape, 0)?;
@@ -98,30 +98,32 @@ impl WriterSchema {
         &'a self,
         step: &'a Step,
         key: &'a str,
-        reader: &mut Reader<'a>,
+        reader: &mut BinaryReader<'a>,
         tape: &mut Tape<'a>,
         depth: usize,
     ) -> Result<()> {
         let (step, branch) = step.resolve(reader)?;
         let mut push = |value| tape.push_branch(key, value, branch as u16);
         match step {
-            Step::Null => push(Value::Null),
-            Step::Boolean => push(Value::Bool(reader.boolean()?)),
-            Step::Integer => push(Value::Int(reader.long()?)),
-            Step::Float => push(Value::Float(reader.float()?)),
-            Step::Double => push(Value::Double(reader.double()?)),
-            Step::Bytes => push(Value::Bytes(reader.bytes()?)),
-            Step::String => push(Value::Text(text(reader)?)),
-            Step::Fixed(size) => push(Value::Bytes(reader.take(*size)?)),
-            Step::Enum(symbols) => push(Value::Text(symbols.get(reader.size()?).ok_or(Corrupt)?)),
+            Step::Null => push(TokenValue::Null),
+            Step::Boolean => push(TokenValue::Bool(reader.boolean()?)),
+            Step::Integer => push(TokenValue::Int(reader.long()?)),
+            Step::Float => push(TokenValue::Float(reader.float()?)),
+            Step::Double => push(TokenValue::Double(reader.double()?)),
+            Step::Bytes => push(TokenValue::Bytes(reader.bytes()?)),
+            Step::String => push(TokenValue::Text(text(reader)?)),
+            Step::Fixed(size) => push(TokenValue::Bytes(reader.take(*size)?)),
+            Step::Enum(symbols) => push(TokenValue::Text(
+                symbols.get(reader.size()?).ok_or(Corrupt)?,
+            )),
             _ => {
                 let opened = tape.next_index();
                 tape.push_branch(
                     key,
                     if matches!(step, Step::Array(_)) {
-                        Value::Array
+                        TokenValue::Array
                     } else {
-                        Value::Object
+                        TokenValue::Object
                     },
                     branch as u16,
                 );
@@ -136,10 +138,10 @@ impl WriterSchema {
     fn members<'a>(
         &'a self,
         step: &'a Step,
-        mut reader: Reader<'a>,
+        mut reader: BinaryReader<'a>,
         tape: &mut Tape<'a>,
         depth: usize,
-    ) -> Result<Reader<'a>> {
+    ) -> Result<BinaryReader<'a>> {
         tape.check_limits(depth)?;
         match step {
             Step::Record(ty) => {
@@ -169,7 +171,7 @@ impl WriterSchema {
     fn skip(
         &self,
         step: &Step,
-        reader: &mut Reader<'_>,
+        reader: &mut BinaryReader<'_>,
         depth: usize,
         values: &mut usize,
     ) -> Result<(), Corrupt> {
@@ -206,19 +208,19 @@ impl WriterSchema {
 impl Step {
     fn of(schema: &AvroSchema, ty: usize) -> Self {
         match &schema.types[ty].kind {
-            Kind::Null => Self::Null,
-            Kind::Boolean => Self::Boolean,
-            Kind::Int | Kind::Long => Self::Integer,
-            Kind::Float => Self::Float,
-            Kind::Double => Self::Double,
-            Kind::Bytes => Self::Bytes,
-            Kind::String => Self::String,
-            Kind::Fixed(size) => Self::Fixed(*size),
-            Kind::Enum(symbols) => Self::Enum(Arc::clone(symbols)),
-            Kind::Record(_) => Self::Record(ty),
-            Kind::Array(item) => Self::Array(Box::new(Self::of(schema, *item))),
-            Kind::Map(value) => Self::Map(Box::new(Self::of(schema, *value))),
-            Kind::Union(branches) => Self::Union(
+            AvroKind::Null => Self::Null,
+            AvroKind::Boolean => Self::Boolean,
+            AvroKind::Int | AvroKind::Long => Self::Integer,
+            AvroKind::Float => Self::Float,
+            AvroKind::Double => Self::Double,
+            AvroKind::Bytes => Self::Bytes,
+            AvroKind::String => Self::String,
+            AvroKind::Fixed(size) => Self::Fixed(*size),
+            AvroKind::Enum(symbols) => Self::Enum(Arc::clone(symbols)),
+            AvroKind::Record(_) => Self::Record(ty),
+            AvroKind::Array(item) => Self::Array(Box::new(Self::of(schema, *item))),
+            AvroKind::Map(value) => Self::Map(Box::new(Self::of(schema, *value))),
+            AvroKind::Union(branches) => Self::Union(
                 branches
                     .iter()
                     .map(|&branch| Self::of(schema, branch))
@@ -229,7 +231,7 @@ impl Step {
 
     /// The step for the next value, and its branch if it is in a union.
     #[inline(always)]
-    fn resolve(&self, reader: &mut Reader<'_>) -> Result<(&Self, usize), Corrupt> {
+    fn resolve(&self, reader: &mut BinaryReader<'_>) -> Result<(&Self, usize), Corrupt> {
         let Self::Union(branches) = self else {
             return Ok((self, 0));
         };
@@ -239,7 +241,7 @@ impl Step {
 }
 
 #[inline(always)]
-fn text<'a>(reader: &mut Reader<'a>) -> Result<&'a str> {
+fn text<'a>(reader: &mut BinaryReader<'a>) -> Result<&'a str> {
     let (length, onward) = (reader.size()?, reader.0);
     let bytes = reader.take(length)?;
     if scan::starts_with_ascii(onward, length) {

@@ -3,9 +3,9 @@
 
 use bumpalo::Bump;
 
-use super::tape::{Node, Tape, Value};
+use super::tape::{Node, Tape, TokenValue};
 use crate::normalize::coerce::decode_latin1;
-use crate::normalize::encoding::Hint;
+use crate::normalize::source_type::TypeHint;
 
 /// Whether `node` is a scalar under the name of a type that can have that value.
 #[inline]
@@ -24,7 +24,7 @@ pub fn wraps_record(node: Node<'_>) -> bool {
 #[cold]
 pub fn unwrap<'a>(arena: &'a Bump, root: Node<'a>) -> Node<'a> {
     let mut tape = Tape::new(arena, root.size());
-    copy(arena, &mut tape, "", root, Hint::None);
+    copy(arena, &mut tape, "", root, TypeHint::None);
     tape.finish()
 }
 
@@ -40,43 +40,45 @@ fn is_type_name(name: &str) -> bool {
     name.contains('.') || name == "columns"
 }
 
-fn scalar_hint(inner: Node<'_>) -> Option<Hint> {
+fn scalar_hint(inner: Node<'_>) -> Option<TypeHint> {
     Some(match (inner.key(), inner.value()) {
-        ("string", Value::Text(_)) => Hint::Text,
-        ("boolean", Value::Bool(_)) => Hint::Boolean,
-        ("int", Value::Number(_)) => Hint::Int,
-        ("long", Value::Number(_)) => Hint::Long,
-        ("float", Value::Number(_) | Value::Text(_)) => Hint::Float,
-        ("double", Value::Number(_) | Value::Text(_)) => Hint::Double,
-        ("bytes", Value::Text(_)) => Hint::Bytes,
+        ("string", TokenValue::Text(_)) => TypeHint::Text,
+        ("boolean", TokenValue::Bool(_)) => TypeHint::Boolean,
+        ("int", TokenValue::Number(_)) => TypeHint::Int,
+        ("long", TokenValue::Number(_)) => TypeHint::Long,
+        ("float", TokenValue::Number(_) | TokenValue::Text(_)) => TypeHint::Float,
+        ("double", TokenValue::Number(_) | TokenValue::Text(_)) => TypeHint::Double,
+        ("bytes", TokenValue::Text(_)) => TypeHint::Bytes,
         _ => return None,
     })
 }
 
 /// The value that `node` wraps, else `node` itself.
-fn branch(node: Node<'_>) -> (Node<'_>, Hint) {
+fn branch(node: Node<'_>) -> (Node<'_>, TypeHint) {
     let Some(inner) = only_member(node) else {
-        return (node, Hint::None);
+        return (node, TypeHint::None);
     };
     match (inner.key(), inner.value()) {
         _ if let Some(hint) = scalar_hint(inner) => (inner, hint),
-        ("array", Value::Array) | ("map", Value::Object) => (inner, Hint::None),
+        ("array", TokenValue::Array) | ("map", TokenValue::Object) => (inner, TypeHint::None),
         // A record, an enum or a fixed.
-        (name, Value::Object | Value::Text(_)) if is_type_name(name) => (inner, Hint::None),
-        _ => (node, Hint::None),
+        (name, TokenValue::Object | TokenValue::Text(_)) if is_type_name(name) => {
+            (inner, TypeHint::None)
+        }
+        _ => (node, TypeHint::None),
     }
 }
 
-fn copy<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, hint: Hint) {
+fn copy<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, hint: TypeHint) {
     match node.value() {
-        Value::Text(text) if hint == Hint::Bytes => {
+        TokenValue::Text(text) if hint == TypeHint::Bytes => {
             tape.push_hinted(
                 key,
-                decode_latin1(arena, text).map_or(Value::Text(text), Value::Bytes),
+                decode_latin1(arena, text).map_or(TokenValue::Text(text), TokenValue::Bytes),
                 hint,
             );
         }
-        carrier @ (Value::Object | Value::Array) => {
+        carrier @ (TokenValue::Object | TokenValue::Array) => {
             // Bytes outside a union look like text, but two of Debezium's records are known to hold some.
             let is_decimal = node.size() == 3
                 && node.at("scale").int().is_some()
@@ -86,15 +88,15 @@ fn copy<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, 
                 key,
                 carrier,
                 if is_decimal {
-                    Hint::VariableDecimal
+                    TypeHint::VariableDecimal
                 } else {
-                    Hint::None
+                    TypeHint::None
                 },
             );
             for child in node.children() {
                 let (value, hint) = match child.key() {
-                    "value" if is_decimal => (child, Hint::Bytes),
-                    "wkb" if is_geometry && child.text().is_some() => (child, Hint::Bytes),
+                    "value" if is_decimal => (child, TypeHint::Bytes),
+                    "wkb" if is_geometry && child.text().is_some() => (child, TypeHint::Bytes),
                     _ => branch(child),
                 };
                 copy(arena, tape, child.key(), value, hint);

@@ -8,9 +8,9 @@ use jiter::{Jiter, JiterError, Peek};
 
 use super::Source;
 use super::json_keys::{KnownKeys, Place};
-use super::tape::{Node, Tape, Value};
-use crate::normalize::encoding::Hint;
-use crate::normalize::scan::Lanes;
+use super::tape::{Node, Tape, TokenValue};
+use crate::normalize::scan::ByteVector;
+use crate::normalize::source_type::TypeHint;
 use crate::normalize::{KEPT_BYTES, NormalizeError, Reason, Result, scan};
 
 /// Longer numbers are left to the tokenizer, which has a limit for them.
@@ -141,10 +141,14 @@ impl<'a> Walk<'a, '_> {
             Peek::String => return self.string(start, key),
             Peek::Null => jiter
                 .known_null()
-                .map(|()| Value::Null)
+                .map(|()| TokenValue::Null)
                 .map_err(malformed)?,
-            Peek::True | Peek::False => Value::Bool(jiter.known_bool(peek).map_err(malformed)?),
-            _ => Value::Number(&start[..jiter.known_number_bytes(peek).map_err(malformed)?.len()]),
+            Peek::True | Peek::False => {
+                TokenValue::Bool(jiter.known_bool(peek).map_err(malformed)?)
+            }
+            _ => TokenValue::Number(
+                &start[..jiter.known_number_bytes(peek).map_err(malformed)?.len()],
+            ),
         };
         self.tape.push(key, value);
         Ok(&rest[jiter.current_index()..])
@@ -157,7 +161,7 @@ impl<'a> Walk<'a, '_> {
                 .known_str()
                 .map_err(|error| malformed(self.source, rest, error))?,
         );
-        self.tape.push(key, Value::Text(string));
+        self.tape.push(key, TokenValue::Text(string));
         let rest = &rest[jiter.current_index()..];
         if string.len() < KEPT_BYTES {
             SCRATCH.set(jiter.into_tape());
@@ -172,7 +176,7 @@ impl<'a> Walk<'a, '_> {
         place: Place,
         depth: usize,
     ) -> Result<&'a str> {
-        let object = self.tape.open(key, Value::Object, Hint::None);
+        let object = self.tape.open(key, TokenValue::Object, TypeHint::None);
         self.tape.check_limits(depth)?;
         let mut place = place.first_member();
         let after = loop {
@@ -218,7 +222,7 @@ impl<'a> Walk<'a, '_> {
         place: Place,
         depth: usize,
     ) -> Result<&'a str> {
-        let array = self.tape.open(key, Value::Array, Hint::None);
+        let array = self.tape.open(key, TokenValue::Array, TypeHint::None);
         loop {
             self.tape.check_limits(depth)?;
             let mut jiter = tokenizer(rest);
@@ -243,16 +247,17 @@ impl<'a> Walk<'a, '_> {
 /// Takes a scalar that means just what it spells off `text`. Calling the tokenizer for each of these would double the
 /// cost of a message. It gets all else: escapes, exponents, nesting, and every fault.
 #[inline(always)]
-fn verbatim<'a>(text: &'a str, take: impl FnOnce(Value<'a>)) -> Option<&'a str> {
+fn verbatim<'a>(text: &'a str, take: impl FnOnce(TokenValue<'a>)) -> Option<&'a str> {
     let bytes = text.as_bytes();
     // SAFETY: `text` is cut only next to ASCII bytes that it has.
     let part = |from: usize, to: usize| unsafe { text.get_unchecked(from..to) };
-    let digits_end = |start: usize| start + scan::length(&bytes[start..], Lanes::are_no_digits);
+    let digits_end =
+        |start: usize| start + scan::length(&bytes[start..], ByteVector::are_no_digits);
     let end = match bytes {
         [b'"', inner @ ..] => {
-            let length = scan::length(inner, Lanes::need_json_escape);
+            let length = scan::length(inner, ByteVector::need_json_escape);
             inner.get(length).filter(|&&stop| stop == b'"')?;
-            take(Value::Text(part(1, 1 + length)));
+            take(TokenValue::Text(part(1, 1 + length)));
             length + 2
         }
         [b'0'..=b'9' | b'-', ..] => {
@@ -270,16 +275,16 @@ fn verbatim<'a>(text: &'a str, take: impl FnOnce(Value<'a>)) -> Option<&'a str> 
             else {
                 return None;
             };
-            take(Value::Number(part(0, end)));
+            take(TokenValue::Number(part(0, end)));
             end
         }
         _ => {
             let (word, value) = match bytes.first_chunk()? {
-                b"null" => ("null", Value::Null),
-                b"true" => ("true", Value::Bool(true)),
+                b"null" => ("null", TokenValue::Null),
+                b"true" => ("true", TokenValue::Bool(true)),
                 _ => bytes
                     .starts_with(b"false")
-                    .then_some(("false", Value::Bool(false)))?,
+                    .then_some(("false", TokenValue::Bool(false)))?,
             };
             take(value);
             word.len()

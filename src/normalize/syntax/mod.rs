@@ -10,7 +10,7 @@ mod xml_markup;
 
 pub use avro::WriterSchema;
 pub(super) use json::{JsonReader, member_range};
-pub(super) use tape::{Node, Tape, Value, same_text};
+pub(super) use tape::{Node, Tape, TokenValue, same_text};
 pub use xml_markup::tag_end as xml_tag_end;
 
 /// A message's text, and the arena for what a tokenizer had to unescape.

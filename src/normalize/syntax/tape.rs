@@ -3,11 +3,11 @@
 use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 
-use crate::normalize::encoding::Hint;
+use crate::normalize::source_type::TypeHint;
 use crate::normalize::{Reason, Result, limits};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Value<'a> {
+pub enum TokenValue<'a> {
     Null,
     /// The producer says that it left this value out.
     Unsent,
@@ -27,11 +27,11 @@ pub enum Value<'a> {
 pub struct Token<'a> {
     /// Empty in an array and at the root.
     pub key: &'a str,
-    pub value: Value<'a>,
+    pub value: TokenValue<'a>,
     /// This token and all inside it, so that skipping is one jump.
     span: u32,
     /// The type that the message itself gives this one value.
-    pub hint: Hint,
+    pub hint: TypeHint,
     /// The branch taken in an Avro union.
     pub branch: u16,
 }
@@ -49,12 +49,12 @@ impl<'a> Tape<'a> {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, key: &'a str, value: Value<'a>) {
-        self.push_hinted(key, value, Hint::None);
+    pub fn push(&mut self, key: &'a str, value: TokenValue<'a>) {
+        self.push_hinted(key, value, TypeHint::None);
     }
 
     #[inline(always)]
-    pub fn push_hinted(&mut self, key: &'a str, value: Value<'a>, hint: Hint) {
+    pub fn push_hinted(&mut self, key: &'a str, value: TokenValue<'a>, hint: TypeHint) {
         self.0.push(Token {
             key,
             value,
@@ -65,19 +65,19 @@ impl<'a> Tape<'a> {
     }
 
     #[inline(always)]
-    pub fn push_branch(&mut self, key: &'a str, value: Value<'a>, branch: u16) {
+    pub fn push_branch(&mut self, key: &'a str, value: TokenValue<'a>, branch: u16) {
         self.0.push(Token {
             key,
             value,
             span: 1,
-            hint: Hint::None,
+            hint: TypeHint::None,
             branch,
         });
     }
 
     /// Starts an object or an array; the result goes to `close`.
     #[inline]
-    pub fn open(&mut self, key: &'a str, value: Value<'a>, hint: Hint) -> usize {
+    pub fn open(&mut self, key: &'a str, value: TokenValue<'a>, hint: TypeHint) -> usize {
         self.push_hinted(key, value, hint);
         self.0.len() - 1
     }
@@ -121,7 +121,7 @@ impl<'a> Tape<'a> {
 
     pub fn finish(mut self) -> Node<'a> {
         if self.0.is_empty() {
-            self.push("", Value::Null);
+            self.push("", TokenValue::Null);
         }
         Node(self.0.into_bump_slice())
     }
@@ -138,20 +138,20 @@ pub fn too_deep() -> Box<crate::normalize::NormalizeError> {
 impl<'a> Node<'a> {
     pub const NULL: Self = Self(&[Token {
         key: "",
-        value: Value::Null,
+        value: TokenValue::Null,
         span: 1,
-        hint: Hint::None,
+        hint: TypeHint::None,
         branch: 0,
     }]);
     pub const UNSENT: Self = Self(&[Token {
         key: "",
-        value: Value::Unsent,
+        value: TokenValue::Unsent,
         span: 1,
-        hint: Hint::None,
+        hint: TypeHint::None,
         branch: 0,
     }]);
 
-    pub fn scalar(arena: &'a Bump, value: Value<'a>, hint: Hint) -> Self {
+    pub fn scalar(arena: &'a Bump, value: TokenValue<'a>, hint: TypeHint) -> Self {
         Self(arena.alloc([Token {
             key: "",
             value,
@@ -164,7 +164,7 @@ impl<'a> Node<'a> {
     /// An object of these members.
     pub fn object(arena: &'a Bump, members: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
         let mut tape = Tape::new(arena, 24);
-        let object = tape.open("", Value::Object, Hint::None);
+        let object = tape.open("", TokenValue::Object, TypeHint::None);
         for (key, node) in members {
             tape.copy(key, node);
         }
@@ -183,7 +183,7 @@ impl<'a> Node<'a> {
     }
 
     #[inline]
-    pub fn value(self) -> Value<'a> {
+    pub fn value(self) -> TokenValue<'a> {
         self.token().value
     }
 
@@ -206,24 +206,24 @@ impl<'a> Node<'a> {
 
     #[inline]
     pub fn is_null(self) -> bool {
-        matches!(self.value(), Value::Null)
+        matches!(self.value(), TokenValue::Null)
     }
 
     #[inline]
     pub fn is_array(self) -> bool {
-        matches!(self.value(), Value::Array)
+        matches!(self.value(), TokenValue::Array)
     }
 
     #[inline]
     pub fn as_object(self) -> Option<Self> {
-        matches!(self.value(), Value::Object).then_some(self)
+        matches!(self.value(), TokenValue::Object).then_some(self)
     }
 
     /// The text, unless it is empty: producers write `""` for a header that they do not have.
     #[inline(always)]
     pub fn text(self) -> Option<&'a str> {
         match self.value() {
-            Value::Text(text) if !text.is_empty() => Some(text),
+            TokenValue::Text(text) if !text.is_empty() => Some(text),
             _ => None,
         }
     }
@@ -232,8 +232,8 @@ impl<'a> Node<'a> {
     #[inline]
     pub fn int(self) -> Option<i64> {
         match self.value() {
-            Value::Int(int) => Some(int),
-            Value::Number(digits) | Value::Text(digits) => {
+            TokenValue::Int(int) => Some(int),
+            TokenValue::Number(digits) | TokenValue::Text(digits) => {
                 match atoi_simd::parse_pos::<_, false>(digits.as_bytes()) {
                     Ok(int) => Some(int),
                     Err(_) => digits.parse().ok(),
@@ -244,7 +244,10 @@ impl<'a> Node<'a> {
     }
 
     pub fn is_true(self) -> bool {
-        matches!(self.value(), Value::Bool(true) | Value::Text("true"))
+        matches!(
+            self.value(),
+            TokenValue::Bool(true) | TokenValue::Text("true")
+        )
     }
 
     pub fn same_value(self, other: Self) -> bool {
@@ -259,7 +262,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn is_blank(self) -> bool {
-        matches!(self.value(), Value::Text(text) if text.trim_ascii().is_empty())
+        matches!(self.value(), TokenValue::Text(text) if text.trim_ascii().is_empty())
     }
 
     /// The number of tokens in the value.
@@ -282,7 +285,7 @@ impl<'a> Node<'a> {
         )
     }
 
-    pub fn with_hint(self, arena: &'a Bump, hint: Hint) -> Self {
+    pub fn with_hint(self, arena: &'a Bump, hint: TypeHint) -> Self {
         let tokens = arena.alloc_slice_copy(self.0);
         tokens[0].hint = hint;
         Self(tokens)
@@ -293,7 +296,7 @@ impl<'a> Node<'a> {
         let filled = self.amend(arena, |_, own| {
             other
                 .get(own.key())
-                .filter(|_| own.value() == Value::Unsent)
+                .filter(|_| own.value() == TokenValue::Unsent)
         });
         let lacking = other
             .children()

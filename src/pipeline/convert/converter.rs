@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use super::worker::{Converted, Job, Worker};
 use super::{InputFile, Inputs, RunStats};
 use crate::normalize;
-use crate::normalize::{BatchSchema, Fact, Message, Need, Rejection, Rows, Rules};
+use crate::normalize::{Fact, Message, Need, Rejection, Rows, Rules, SchemaText};
 use crate::pipeline::Resolver;
 use crate::source::files::{Chunk, FileSplitter};
 use crate::table::Table;
@@ -54,7 +54,7 @@ pub struct Converter {
     workers: Vec<Worker>,
     /// The `meta_offset` of the next message.
     pub(super) next_message: i64,
-    declared_schema: Option<BatchSchema>,
+    declared_schema: Option<SchemaText>,
 }
 
 pub(super) struct Shared {
@@ -78,7 +78,7 @@ struct Reader<'a> {
     odata: bool,
     next_message: i64,
     next_chunk: u64,
-    declared_schema: Option<BatchSchema>,
+    declared_schema: Option<SchemaText>,
 }
 
 /// Whose turn it is.
@@ -211,7 +211,7 @@ impl Converter {
     }
 
     /// The schema of the last run's first container.
-    pub(super) fn declared_schema(&self) -> Option<&BatchSchema> {
+    pub(super) fn declared_schema(&self) -> Option<&SchemaText> {
         self.declared_schema.as_ref()
     }
 

@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::cursor::Pass;
 use super::mark::{HighestValue, HighestValueTracker, comparison};
 use super::order::SortProperty;
-use crate::avro::binary::Reader;
+use crate::avro::binary::BinaryReader;
 use crate::lake::TableRegistry;
 use crate::lake::format::{JsonPrinter, JsonStyle};
 use crate::normalize::{EncodedRow, Message, Rejection, Rows};
@@ -207,7 +207,7 @@ impl State {
             .marks
             .as_ref()
             .and_then(|marks| schema.record.position(&marks.column));
-        let (mut reader, mut cell, mut key) = (Reader(row.bytes), None, None);
+        let (mut reader, mut cell, mut key) = (BinaryReader(row.bytes), None, None);
         let mut sort_cells = vec![None; self.order.len()];
         self.text.clear();
         for (column, field) in schema.source_fields().iter().enumerate() {

@@ -12,7 +12,7 @@ use super::mark::{HighestValue, HighestValueTracker};
 use super::order::{SortProperty, filter_after};
 use super::pages::PageSummary;
 use crate::error::{ErrorKind, OrKind};
-use crate::normalize::Service;
+use crate::normalize::ODataService;
 use crate::normalize::limits::MESSAGE_BYTES;
 use crate::pipeline::convert::Setup;
 use crate::source::odata::{ODataClient, Query, Request};
@@ -62,7 +62,7 @@ impl RequestPlanner {
         let service = settings
             .metadata
             .as_deref()
-            .map(Service::parse)
+            .map(ODataService::parse)
             .transpose()
             .context("$metadata")
             .or_kind(ErrorKind::Settings)?;

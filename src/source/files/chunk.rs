@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::avro::container::Block;
+use crate::avro::container::ContainerBlock;
 use crate::normalize::syntax::WriterSchema;
 
 /// Holds either pieces or blocks.
@@ -13,7 +13,7 @@ pub struct Chunk {
     bytes: Vec<u8>,
     pub pieces: Vec<MessagePart>,
     /// The blocks of an Avro container, each with the number of its first record.
-    pub blocks: Vec<(i64, Block)>,
+    pub blocks: Vec<(i64, ContainerBlock)>,
     pub container_schema: Option<Arc<WriterSchema>>,
     pub first_message_of_file: i64,
     pub next_message: i64,
@@ -102,7 +102,7 @@ impl Chunk {
         self.next_message += 1;
     }
 
-    pub(super) fn push_block(&mut self, schema: &Arc<WriterSchema>, block: Block) {
+    pub(super) fn push_block(&mut self, schema: &Arc<WriterSchema>, block: ContainerBlock) {
         let first = self.next_message;
         self.next_message += block.count as i64;
         self.container_schema = Some(Arc::clone(schema));

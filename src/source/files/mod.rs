@@ -15,7 +15,7 @@ use window::Window;
 
 use crate::avro::container;
 use crate::avro::container::Container;
-use crate::normalize::BatchSchema;
+use crate::normalize::SchemaText;
 use crate::normalize::limits::MESSAGE_BYTES;
 use crate::normalize::syntax::WriterSchema;
 
@@ -99,7 +99,7 @@ impl<'a> FileSplitter<'a> {
     }
 
     /// The schema in a container's header.
-    pub fn declared_schema(&self) -> Option<&BatchSchema> {
+    pub fn declared_schema(&self) -> Option<&SchemaText> {
         if let Kind::Avro(container, _) = &self.kind {
             Some(container.schema())
         } else {

@@ -9,7 +9,7 @@ use super::chunk::Frame;
 use super::json::{Scan, scan};
 use super::window::Window;
 use super::{Chunk, MESSAGE_BYTES};
-use crate::normalize::outline::{MemberValue, Outline, Payload, is_context};
+use crate::normalize::payload_kind::{MemberValue, PayloadClassifier, PayloadKind, is_context};
 
 /// How far to look for members that follow the entities and change what the document is. In a longer document, such a
 /// member is an error.
@@ -34,7 +34,7 @@ struct Opening {
     /// The name of that array.
     array: String,
     /// Of each object around the array, outermost first.
-    outlines: Vec<Outline>,
+    outlines: Vec<PayloadClassifier>,
     has_context: bool,
 }
 
@@ -134,7 +134,7 @@ impl Page {
             whole
                 .outlines
                 .iter()
-                .any(|outline| outline.payload() == Payload::Error),
+                .any(|outline| outline.payload() == PayloadKind::Error),
         );
         ensure!(
             !has_error,
@@ -158,14 +158,14 @@ impl Opening {
             return false;
         };
         let holds_entities = match inner.payload() {
-            Payload::Page(array) => array == self.array,
-            Payload::Wrapped => self.array == "d" && outer.is_empty(),
-            Payload::Error | Payload::Entity => false,
+            PayloadKind::Page(array) => array == self.array,
+            PayloadKind::Wrapped => self.array == "d" && outer.is_empty(),
+            PayloadKind::Error | PayloadKind::Entity => false,
         };
         holds_entities
             && outer
                 .iter()
-                .all(|outline| outline.payload() == Payload::Wrapped)
+                .all(|outline| outline.payload() == PayloadKind::Wrapped)
     }
 
     fn note(&mut self, level: usize, name: &str, value: &[u8]) {
@@ -226,7 +226,7 @@ fn opening(window: &mut Window<'_>) -> anyhow::Result<Option<Opening>> {
     let mut opening = Opening {
         length: 0,
         array: String::new(),
-        outlines: vec![Outline::default()],
+        outlines: vec![PayloadClassifier::default()],
         has_context: false,
     };
     let mut offset = 1;
@@ -244,7 +244,7 @@ fn opening(window: &mut Window<'_>) -> anyhow::Result<Option<Opening>> {
             ("d", b'{') if level == 0 => {
                 let first_member = token(window, value + 1)?;
                 opening.note(level, &name, &window.rest()[value..=first_member]);
-                opening.outlines.push(Outline::default());
+                opening.outlines.push(PayloadClassifier::default());
                 (offset, opening.has_context) = (value + 1, false);
             }
             _ => {

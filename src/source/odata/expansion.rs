@@ -13,7 +13,7 @@ use url::Url;
 
 use super::follow;
 use crate::normalize::limits::MESSAGE_BYTES;
-use crate::normalize::outline::{continued_member, is_context};
+use crate::normalize::payload_kind::{continued_member, is_context};
 
 const ATOM: &str = "http://www.w3.org/2005/Atom";
 const XML: &str = "http://www.w3.org/XML/1998/namespace";

@@ -2,15 +2,15 @@
 //! stand beside the data in the structured mode, and in Kafka's headers in the binary mode.
 
 use super::{KafkaKeys, Members, open, open_change, operation};
-use crate::normalize::change::{Context, Op};
+use crate::normalize::change::{MessageContext, Op};
 use crate::normalize::coerce::decode_base64;
-use crate::normalize::decoder::{Document, Payload};
-use crate::normalize::encoding::Hint;
+use crate::normalize::decoder::{MessagePayload, TypedDocument};
 use crate::normalize::envelope::time_in;
 use crate::normalize::framing::Framing;
 use crate::normalize::plan::RowBuilder;
-use crate::normalize::syntax::{Node, Value};
-use crate::normalize::{Part, Reason, Result, Skipped};
+use crate::normalize::source_type::TypeHint;
+use crate::normalize::syntax::{Node, TokenValue};
+use crate::normalize::{MessagePart, Reason, Result, Skipped};
 
 /// An attribute's name has only letters and digits, so these fields of `source` have lost their `_`.
 const JOINED_NAMES: [(&str, &str); 6] = [
@@ -28,7 +28,7 @@ pub fn is_structured(root: Node<'_>) -> bool {
 }
 
 /// The attributes in the message's headers, if it is an event in the binary mode.
-pub fn binary_attributes<'a>(context: &Context<'a>) -> Option<Node<'a>> {
+pub fn binary_attributes<'a>(context: &MessageContext<'a>) -> Option<Node<'a>> {
     let attributes = context.message.headers().filter_map(|(name, value)| {
         let (name, value) = (
             str::from_utf8(name).ok()?.strip_prefix("ce_")?,
@@ -36,7 +36,7 @@ pub fn binary_attributes<'a>(context: &Context<'a>) -> Option<Node<'a>> {
         );
         Some((
             name,
-            Node::scalar(context.arena, Value::Text(value), Hint::None),
+            Node::scalar(context.arena, TokenValue::Text(value), TypeHint::None),
         ))
     });
     Some(Node::object(context.arena, attributes))
@@ -44,8 +44,8 @@ pub fn binary_attributes<'a>(context: &Context<'a>) -> Option<Node<'a>> {
 }
 
 pub fn open_structured<'a>(
-    context: &Context<'a>,
-    event: Document<'a, '_>,
+    context: &MessageContext<'a>,
+    event: TypedDocument<'a, '_>,
     keys: &KafkaKeys,
     builder: &mut RowBuilder,
 ) -> Result<()> {
@@ -53,33 +53,34 @@ pub fn open_structured<'a>(
         .root
         .get("data_base64")
         .unwrap_or(event.root.at("data"));
-    let mut each = |data: Document<'a, '_>| open_data(context, event.root, data, keys, builder);
+    let mut each =
+        |data: TypedDocument<'a, '_>| open_data(context, event.root, data, keys, builder);
     let bytes = match data.value() {
-        Value::Bytes(bytes) => bytes,
-        Value::Text(text) if text.starts_with('{') => text.as_bytes(),
-        Value::Text(text) => decode_base64(context.arena, text).ok_or_else(|| {
+        TokenValue::Bytes(bytes) => bytes,
+        TokenValue::Text(text) if text.starts_with('{') => text.as_bytes(),
+        TokenValue::Text(text) => decode_base64(context.arena, text).ok_or_else(|| {
             Reason::Envelope.because("the data of the CloudEvent is neither JSON nor base64")
         })?,
         _ => {
             return context
                 .decoder
-                .member(data, event.encoding.member("data"), &mut each);
+                .member(data, event.source_type.member("data"), &mut each);
         }
     };
     let framing = Framing::of_bytes(bytes)?;
-    let payload = Payload {
+    let payload = MessagePayload {
         bytes,
         framing,
-        part: Part::Value,
+        part: MessagePart::Value,
         topic: context.message.topic,
     };
     context.decoder.documents(context.arena, payload, &mut each)
 }
 
 pub fn open_data<'a>(
-    context: &Context<'a>,
+    context: &MessageContext<'a>,
     attributes: Node<'a>,
-    data: Document<'a, '_>,
+    data: TypedDocument<'a, '_>,
     keys: &KafkaKeys,
     builder: &mut RowBuilder,
 ) -> Result<()> {
@@ -107,7 +108,7 @@ pub fn open_data<'a>(
 }
 
 /// The `source` block that the attributes were made from. Without Debezium's own, `time` is the time of the change.
-fn source<'a>(context: &Context<'a>, attributes: Node<'a>) -> Result<Node<'a>> {
+fn source<'a>(context: &MessageContext<'a>, attributes: Node<'a>) -> Result<Node<'a>> {
     let fields = attributes.children().filter_map(|attribute| {
         let name = attribute.key().strip_prefix("iodebezium")?;
         Some((
@@ -122,7 +123,7 @@ fn source<'a>(context: &Context<'a>, attributes: Node<'a>) -> Result<Node<'a>> {
     let time = time.map(|millis| {
         (
             "ts_ms",
-            Node::scalar(context.arena, Value::Int(millis), Hint::None),
+            Node::scalar(context.arena, TokenValue::Int(millis), TypeHint::None),
         )
     });
     Ok(Node::object(context.arena, time.into_iter().chain(fields)))

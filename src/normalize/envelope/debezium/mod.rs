@@ -11,12 +11,12 @@ pub use source::Source;
 
 use super::kafka_key::{KafkaKeys, KeyStyle, ROUTER_PREFIX};
 use super::{not_from, records, unknown_operation};
-use crate::normalize::change::{Before, Change, Context, KeyNames, Op};
+use crate::normalize::change::{KeyNames, MessageContext, OldValues, Op, RowChange};
 use crate::normalize::coerce::ValueDialect;
-use crate::normalize::decoder::Document;
-use crate::normalize::encoding::Hint;
+use crate::normalize::decoder::TypedDocument;
 use crate::normalize::plan::RowBuilder;
-use crate::normalize::syntax::{Node, Value, avro_json};
+use crate::normalize::source_type::TypeHint;
+use crate::normalize::syntax::{Node, TokenValue, avro_json};
 use crate::normalize::{ConnectorOfRows, Reason, Result, Skipped};
 
 pub static DIALECT: ValueDialect = ValueDialect {
@@ -90,13 +90,13 @@ impl<'a> Members<'a> {
 }
 
 pub fn open<'a>(
-    context: &Context<'a>,
-    mut document: Document<'a, '_>,
+    context: &MessageContext<'a>,
+    mut document: TypedDocument<'a, '_>,
     keys: &KafkaKeys,
     builder: &mut RowBuilder,
 ) -> Result<()> {
     let mut members = Members::of(document.root);
-    if document.encoding.shape().is_none() && members.are_avro_json() {
+    if document.source_type.as_struct().is_none() && members.are_avro_json() {
         document.root = avro_json::unwrap(context.arena, document.root);
         members = Members::of(document.root);
     }
@@ -119,8 +119,8 @@ pub fn open<'a>(
 
 #[inline]
 fn open_change<'a>(
-    context: &Context<'a>,
-    document: Document<'a, '_>,
+    context: &MessageContext<'a>,
+    document: TypedDocument<'a, '_>,
     members: &Members<'a>,
     op: Op,
     keys: &KafkaKeys,
@@ -141,10 +141,10 @@ fn open_change<'a>(
         Op::Truncate => ("after", Node::NULL),
         _ => ("after", after),
     };
-    let encoding = document.encoding.member(side);
-    let change = Change {
+    let source_type = document.source_type.member(side);
+    let change = RowChange {
         table: source.table,
-        before: Before::Row(before),
+        before: OldValues::Row(before),
         dialect: if source.connector == "sqlserver" {
             &SQL_SERVER
         } else {
@@ -162,9 +162,9 @@ fn open_change<'a>(
         starts_snapshot: op == Op::Snapshot && source.starts_snapshot(),
         has_literal_defaults: matches!(source.connector, "mysql" | "mariadb"),
         position: source.position(context.arena),
-        ..Change::new(op, image, encoding)
+        ..RowChange::new(op, image, source_type)
     };
-    if source.connector == "mongodb" || matches!(image.value(), Value::Text(_)) {
+    if source.connector == "mongodb" || matches!(image.value(), TokenValue::Text(_)) {
         return mongodb::open(context, document.root, change, keys, builder);
     }
     match op {
@@ -192,8 +192,8 @@ fn note_connector(connector: &mut ConnectorOfRows, source: &Source<'_>, op: Op) 
 /// Emits a row with what Debezium's own conventions say of its members.
 #[inline]
 pub fn emit_row<'a>(
-    context: &Context<'a>,
-    change: Change<'a, '_>,
+    context: &MessageContext<'a>,
+    change: RowChange<'a, '_>,
     style: KeyStyle,
     keys: &KafkaKeys,
     builder: &mut RowBuilder,
@@ -201,7 +201,7 @@ pub fn emit_row<'a>(
     if !yugabyte::has_cells(change.image) {
         return keys.emit(
             context,
-            Change {
+            RowChange {
                 image: marked(context, change.image),
                 ..change
             },
@@ -209,29 +209,29 @@ pub fn emit_row<'a>(
             builder,
         );
     }
-    let (Before::Row(before) | Before::Changed(before)) = change.before;
-    let encoding = yugabyte::encoding(change.encoding, &keys.shapes);
-    let change = Change {
+    let (OldValues::Row(before) | OldValues::Changed(before)) = change.before;
+    let source_type = yugabyte::source_type(change.source_type, &keys.shapes);
+    let change = RowChange {
         image: marked(
             context,
             yugabyte::values(context.arena, change.image, change.op),
         ),
-        before: Before::Row(yugabyte::values(context.arena, before, Op::Update)),
-        encoding: &encoding,
+        before: OldValues::Row(yugabyte::values(context.arena, before, Op::Update)),
+        source_type: &source_type,
         ..change
     };
     keys.emit(context, change, style, builder)
 }
 
 #[inline]
-fn marked<'a>(context: &Context<'a>, image: Node<'a>) -> Node<'a> {
+fn marked<'a>(context: &MessageContext<'a>, image: Node<'a>) -> Node<'a> {
     image.amend(
         context.arena,
         #[inline(always)]
         |_, member| match member {
             _ if context.rules.placeholder.is(member) => Some(Node::UNSENT),
             _ if is_variable_decimal(member) => {
-                Some(member.with_hint(context.arena, Hint::VariableDecimal))
+                Some(member.with_hint(context.arena, TypeHint::VariableDecimal))
             }
             _ => None,
         },
@@ -244,20 +244,20 @@ fn is_variable_decimal(node: Node<'_>) -> bool {
     node.size() == 3
         && matches!(
             (node.at("scale").value(), node.at("value").value()),
-            (Value::Number(_), Value::Text(_))
+            (TokenValue::Number(_), TokenValue::Text(_))
         )
 }
 
 /// A truncate has no Kafka key, so it cannot be held to one shard of a table that merges several.
 fn truncate<'a>(
-    context: &Context<'a>,
-    change: Change<'a, '_>,
+    context: &MessageContext<'a>,
+    change: RowChange<'a, '_>,
     keys: &KafkaKeys,
     builder: &mut RowBuilder,
 ) -> Result<()> {
     let declared = change
-        .encoding
-        .shape()
+        .source_type
+        .as_struct()
         .map_or(&[][..], |shape| &shape.members);
     let is_declared = |name: &&str| {
         declared
@@ -272,11 +272,11 @@ fn truncate<'a>(
             "one shard was truncated, and that would retire the rows of all shards in the table",
         ));
     }
-    let encoding = yugabyte::encoding(change.encoding, &keys.shapes);
+    let source_type = yugabyte::source_type(change.source_type, &keys.shapes);
     builder.emit(
         context,
-        Change {
-            encoding: &encoding,
+        RowChange {
+            source_type: &source_type,
             ..change
         },
     )
@@ -284,8 +284,8 @@ fn truncate<'a>(
 
 /// A delete without an old row still has its Kafka key.
 fn delete_by_key<'a>(
-    context: &Context<'a>,
-    change: Change<'a, '_>,
+    context: &MessageContext<'a>,
+    change: RowChange<'a, '_>,
     style: KeyStyle,
     keys: &KafkaKeys,
     builder: &mut RowBuilder,
@@ -304,12 +304,12 @@ fn delete_by_key<'a>(
         if key.root.as_object().is_none() || key.root.size() == 1 {
             return Ok(());
         }
-        let (image, encoding) = (key.root, &key.encoding);
+        let (image, source_type) = (key.root, &key.source_type);
         builder.emit(
             context,
-            Change {
+            RowChange {
                 image,
-                encoding,
+                source_type,
                 key: KeyNames::Members(image),
                 is_whole: false,
                 ..change
@@ -327,8 +327,8 @@ fn delete_by_key<'a>(
 
 /// Changes in another form than the envelope, and the messages of Debezium's other topics.
 fn open_other<'a>(
-    context: &Context<'a>,
-    document: Document<'a, '_>,
+    context: &MessageContext<'a>,
+    document: TypedDocument<'a, '_>,
     keys: &KafkaKeys,
     builder: &mut RowBuilder,
 ) -> Result<()> {

@@ -4,13 +4,13 @@ use std::sync::LazyLock;
 
 use bumpalo::Bump;
 
-use crate::normalize::change::{Before, Change, Context, KeyNames, Op};
+use crate::normalize::change::{KeyNames, MessageContext, OldValues, Op, RowChange};
 use crate::normalize::coerce::ValueDialect;
-use crate::normalize::encoding::{Encoding, Hint};
 use crate::normalize::envelope::kafka_key::{KafkaKeys, Key, KeyStyle};
 use crate::normalize::envelope::shapes::{Derivation, DerivedShapes};
 use crate::normalize::plan::RowBuilder;
-use crate::normalize::syntax::{JsonReader, Node, Value};
+use crate::normalize::source_type::{SourceType, TypeHint};
+use crate::normalize::syntax::{JsonReader, Node, TokenValue};
 use crate::normalize::{Reason, Result};
 
 pub static KEY: LazyLock<[String; 1]> = LazyLock::new(|| ["_id".to_owned()]);
@@ -20,25 +20,25 @@ static DIALECT: ValueDialect = ValueDialect {
 };
 
 pub fn open<'a>(
-    context: &Context<'a>,
+    context: &MessageContext<'a>,
     root: Node<'a>,
-    change: Change<'a, '_>,
+    change: RowChange<'a, '_>,
     keys: &KafkaKeys,
     builder: &mut RowBuilder,
 ) -> Result<()> {
     let arena = context.arena;
-    let change = Change {
-        encoding: &Encoding::Untyped,
+    let change = RowChange {
+        source_type: &SourceType::Untyped,
         dialect: &DIALECT,
         key: KeyNames::Names(&*KEY),
-        before: Before::Row(Node::NULL),
+        before: OldValues::Row(Node::NULL),
         is_whole: true,
         ..change
     };
     match (change.image.text(), change.op) {
         (Some(text), _) => keys.emit(
             context,
-            Change {
+            RowChange {
                 image: document(arena, text)?,
                 ..change
             },
@@ -55,7 +55,7 @@ pub fn open<'a>(
             let image = changed_fields(arena, id, root.at("updateDescription"))?;
             builder.emit(
                 context,
-                Change {
+                RowChange {
                     image,
                     key: KeyNames::Members(id),
                     is_whole: false,
@@ -84,31 +84,31 @@ pub fn key<'a>(
             ("id", None) => ("_id", member),
             (name, _) => (name, member),
         });
-    let encoding =
-        key.encoding
-            .shape()
-            .filter(|_| json.is_none())
-            .map_or(Encoding::Untyped, |shape| {
-                let renamed = |name: &String| if name == "id" { "_id" } else { name }.to_owned();
-                let members = || {
-                    shape
-                        .members
-                        .iter()
-                        .map(|(name, encoding)| (renamed(name), encoding.clone()))
-                        .collect()
-                };
-                shapes.get(Derivation::MongoDbKey(shape.id), members)
-            });
+    let source_type = key
+        .source_type
+        .as_struct()
+        .filter(|_| json.is_none())
+        .map_or(SourceType::Untyped, |shape| {
+            let renamed = |name: &String| if name == "id" { "_id" } else { name }.to_owned();
+            let members = || {
+                shape
+                    .members
+                    .iter()
+                    .map(|(name, source_type)| (renamed(name), source_type.clone()))
+                    .collect()
+            };
+            shapes.get(Derivation::MongoDbKey(shape.id), members)
+        });
     Key {
         root: Node::object(arena, members),
-        encoding,
+        source_type,
     }
 }
 
 /// Whether a flattened row has a field that only MongoDB's transform adds. The others' `__deleted` is text.
 pub fn has_marks(row: Node<'_>) -> bool {
     row.children().any(|member| match member.key() {
-        "__deleted" => matches!(member.value(), Value::Bool(_)),
+        "__deleted" => matches!(member.value(), TokenValue::Bool(_)),
         name => matches!(name, "__collection" | "__source_collection"),
     })
 }
@@ -149,16 +149,19 @@ fn changed_fields<'a>(arena: &'a Bump, key: Node<'a>, description: Node<'a>) -> 
 fn typed<'a>(arena: &'a Bump, node: Node<'a>) -> Option<Node<'a>> {
     let inner = node.as_object()?.children().next()?;
     let (value, hint) = match (inner.key(), inner.value()) {
-        ("$oid" | "$uuid" | "$symbol", value) => (value, Hint::Text),
+        ("$oid" | "$uuid" | "$symbol", value) => (value, TypeHint::Text),
         // A field's numbers differ in width from one document to the next, so the values decide.
-        ("$numberInt" | "$numberLong", Value::Text(digits)) => (Value::Number(digits), Hint::None),
-        ("$numberDouble", value) => (value, Hint::Double),
-        ("$numberDecimal", value) => (value, Hint::Decimal),
-        ("$date", Value::Object) => (inner.at("$numberLong").value(), Hint::EpochMillis),
-        ("$date", value) => (value, Hint::EpochMillis),
-        ("$binary", Value::Object) => (inner.at("base64").value(), Hint::Bytes),
-        ("$binary", value) => (value, Hint::Bytes),
+        ("$numberInt" | "$numberLong", TokenValue::Text(digits)) => {
+            (TokenValue::Number(digits), TypeHint::None)
+        }
+        ("$numberDouble", value) => (value, TypeHint::Double),
+        ("$numberDecimal", value) => (value, TypeHint::Decimal),
+        ("$date", TokenValue::Object) => (inner.at("$numberLong").value(), TypeHint::EpochMillis),
+        ("$date", value) => (value, TypeHint::EpochMillis),
+        ("$binary", TokenValue::Object) => (inner.at("base64").value(), TypeHint::Bytes),
+        ("$binary", value) => (value, TypeHint::Bytes),
         _ => return None,
     };
-    matches!(value, Value::Text(_) | Value::Number(_)).then(|| Node::scalar(arena, value, hint))
+    matches!(value, TokenValue::Text(_) | TokenValue::Number(_))
+        .then(|| Node::scalar(arena, value, hint))
 }

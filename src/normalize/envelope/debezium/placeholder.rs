@@ -5,7 +5,7 @@ use bumpalo::Bump;
 use md5::{Digest, Md5};
 
 use crate::normalize::coerce::decode_hex;
-use crate::normalize::syntax::{Node, Value, same_text};
+use crate::normalize::syntax::{Node, TokenValue, same_text};
 
 #[derive(Debug)]
 pub struct Placeholder {
@@ -49,12 +49,12 @@ impl Placeholder {
     #[inline(always)]
     pub fn is(&self, node: Node<'_>) -> bool {
         match node.value() {
-            Value::Text(text) => {
+            TokenValue::Text(text) => {
                 self.lengths >> (text.len() % 64) & 1 == 1
                     && self.texts.iter().any(|known| same_text(known, text))
             }
-            Value::Bytes(bytes) => bytes == self.bytes,
-            Value::Array | Value::Object => self.is_collection(node),
+            TokenValue::Bytes(bytes) => bytes == self.bytes,
+            TokenValue::Array | TokenValue::Object => self.is_collection(node),
             _ => false,
         }
     }

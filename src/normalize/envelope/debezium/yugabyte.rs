@@ -4,9 +4,9 @@
 use bumpalo::Bump;
 
 use crate::normalize::change::Op;
-use crate::normalize::encoding::Encoding;
 use crate::normalize::envelope::shapes::{Derivation, DerivedShapes};
-use crate::normalize::syntax::{Node, Value};
+use crate::normalize::source_type::SourceType;
+use crate::normalize::syntax::{Node, TokenValue};
 
 #[inline]
 pub fn has_cells(image: Node<'_>) -> bool {
@@ -17,7 +17,7 @@ pub fn has_cells(image: Node<'_>) -> bool {
 #[inline]
 fn is_cell(node: Node<'_>) -> bool {
     node.as_object().is_some()
-        && matches!(node.at("set").value(), Value::Bool(_))
+        && matches!(node.at("set").value(), TokenValue::Bool(_))
         && node
             .children()
             .all(|member| matches!(member.key(), "value" | "set"))
@@ -37,23 +37,23 @@ pub fn values<'a>(arena: &'a Bump, image: Node<'a>, op: Op) -> Node<'a> {
         Node::UNSENT
     };
     image.amend(arena, |_, member| match member.at("set").value() {
-        Value::Bool(true) => Some(member.at("value")),
+        TokenValue::Bool(true) => Some(member.at("value")),
         _ if is_added(member) => None,
         _ => Some(unset),
     })
 }
 
 /// What `declared` says of the values in its cells.
-pub fn encoding(declared: &Encoding, shapes: &DerivedShapes) -> Encoding {
-    let is_cell = |member: &Encoding| matches!(member.member("set"), Encoding::Boolean);
+pub fn source_type(declared: &SourceType, shapes: &DerivedShapes) -> SourceType {
+    let is_cell = |member: &SourceType| matches!(member.member("set"), SourceType::Boolean);
     let Some(shape) = declared
-        .shape()
+        .as_struct()
         .filter(|shape| shape.members.iter().any(|(_, member)| is_cell(member)))
     else {
         return declared.clone();
     };
     shapes.get(Derivation::WithoutCells(shape.id), || {
-        let value = |cell: &Encoding| {
+        let value = |cell: &SourceType| {
             if is_cell(cell) {
                 cell.member("value")
             } else {

@@ -2,24 +2,28 @@
 
 use super::edm::Namespace;
 use super::{Entity, Page, collection_cut_short, edm, service_error};
-use crate::normalize::change::Context;
-use crate::normalize::encoding::{Encoding, Hint};
+use crate::normalize::change::MessageContext;
 use crate::normalize::envelope::not_from;
 use crate::normalize::plan::RowBuilder;
+use crate::normalize::source_type::{SourceType, TypeHint};
 use crate::normalize::syntax::xml::{Content, Xml};
-use crate::normalize::syntax::{Tape, Value, xml};
+use crate::normalize::syntax::{Tape, TokenValue, xml};
 use crate::normalize::{Reason, Result, Skipped};
 
 type Element<'a> = xml::Element<'a, Namespace>;
 
 struct AtomReader<'a, 'c> {
     xml: Xml<'a, Namespace>,
-    context: &'c Context<'a>,
+    context: &'c MessageContext<'a>,
     /// The tokens of the previous entry, as a guess for the next.
     entry_size: usize,
 }
 
-pub fn open<'a>(context: &Context<'a>, bytes: &'a [u8], builder: &mut RowBuilder) -> Result<()> {
+pub fn open<'a>(
+    context: &MessageContext<'a>,
+    bytes: &'a [u8],
+    builder: &mut RowBuilder,
+) -> Result<()> {
     let (xml, root) = Xml::open(context.arena, bytes)?;
     let mut reader = AtomReader {
         xml,
@@ -114,7 +118,7 @@ impl<'a> AtomReader<'a, '_> {
         if !has_properties && !entity.is_deleted {
             return Err(Reason::Envelope.because("the Atom entry has no `m:properties`"));
         }
-        entity.emit(self.context, page, &Encoding::Untyped, builder)
+        entity.emit(self.context, page, &SourceType::Untyped, builder)
     }
 
     /// Puts the open entry's properties on the tape, and returns whether it had the element for them.
@@ -133,9 +137,9 @@ impl<'a> AtomReader<'a, '_> {
         let mut syndication = moves_properties.then(|| Tape::new(self.context.arena, 8));
         let moved = syndication
             .as_mut()
-            .map(|tape| tape.open("", Value::Object, Hint::None));
+            .map(|tape| tape.open("", TokenValue::Object, TypeHint::None));
         let mut has_properties = false;
-        let object = tape.open(key, Value::Object, Hint::Json);
+        let object = tape.open(key, TokenValue::Object, TypeHint::Json);
         while let Some(child) = self.xml.child()? {
             match (child.namespace, child.name, &mut syndication) {
                 (Namespace::Atom, "id", _) => entity.id = Some(self.xml.text(&child)?),
@@ -179,13 +183,13 @@ impl<'a> AtomReader<'a, '_> {
             Content::Text(text) => tape.push(
                 path,
                 if is_null {
-                    Value::Null
+                    TokenValue::Null
                 } else {
-                    Value::Text(text)
+                    TokenValue::Text(text)
                 },
             ),
             Content::FirstChild(_) if matches!(path, "title" | "summary" | "rights") => {
-                tape.push(path, Value::Text(self.xml.markup(element)?))
+                tape.push(path, TokenValue::Text(self.xml.markup(element)?))
             }
             Content::FirstChild(first) => {
                 let mut next = Some(first);
@@ -213,7 +217,7 @@ impl<'a> AtomReader<'a, '_> {
             let before = tape.next_index();
             self.inline(tape, name)?;
             if tape.next_index() == before {
-                tape.push_hinted(name, Value::Null, Hint::Json);
+                tape.push_hinted(name, TokenValue::Null, TypeHint::Json);
             }
         }
         Ok(())
@@ -225,20 +229,20 @@ impl<'a> AtomReader<'a, '_> {
             match (child.namespace, child.name) {
                 (Namespace::Atom, "entry") => drop(self.entry(tape, key, &mut { Entity::EMPTY })?),
                 (Namespace::Tombstones, "deleted-entry") => {
-                    let removed = tape.open(key, Value::Object, Hint::Json);
+                    let removed = tape.open(key, TokenValue::Object, TypeHint::Json);
                     tape.push(
                         "@id",
                         self.xml
                             .attribute(&child, "ref")?
-                            .map_or(Value::Null, Value::Text),
+                            .map_or(TokenValue::Null, TokenValue::Text),
                     );
-                    let reason = tape.open("@removed", Value::Object, Hint::None);
+                    let reason = tape.open("@removed", TokenValue::Object, TypeHint::None);
                     tape.close(reason);
                     tape.close(removed);
                     self.xml.skip()?;
                 }
                 (Namespace::Atom, "feed") => {
-                    let array = tape.open(key, Value::Array, Hint::Json);
+                    let array = tape.open(key, TokenValue::Array, TypeHint::Json);
                     self.inline(tape, "")?;
                     tape.close(array);
                 }
@@ -297,25 +301,25 @@ impl<'a> AtomReader<'a, '_> {
                 _ => {}
             })?;
         let hint = if type_name.is_empty() {
-            Hint::None
+            TypeHint::None
         } else {
             edm::hint(type_name)
         };
         if is_null {
-            tape.push_hinted(key, Value::Null, hint);
+            tape.push_hinted(key, TokenValue::Null, hint);
             return self.xml.skip();
         }
         let first = match self.xml.content()? {
-            Content::Text(_) if hint == Hint::Array => None,
+            Content::Text(_) if hint == TypeHint::Array => None,
             Content::Text(text) => {
                 let is_empty_complex =
-                    hint == Hint::None && !type_name.is_empty() && text.trim_ascii().is_empty();
+                    hint == TypeHint::None && !type_name.is_empty() && text.trim_ascii().is_empty();
                 tape.push_hinted(
                     key,
                     if is_empty_complex {
-                        Value::Null
+                        TokenValue::Null
                     } else {
-                        Value::Text(text)
+                        TokenValue::Text(text)
                     },
                     hint,
                 );
@@ -325,17 +329,21 @@ impl<'a> AtomReader<'a, '_> {
             Content::FirstChild(first)
                 if first.namespace == Namespace::Other && element.namespace != Namespace::Other =>
             {
-                tape.push_hinted(key, Value::Text(self.xml.markup(element)?), Hint::Text);
+                tape.push_hinted(
+                    key,
+                    TokenValue::Text(self.xml.markup(element)?),
+                    TypeHint::Text,
+                );
                 return Ok(());
             }
             Content::FirstChild(first) => Some(first),
         };
-        let is_array = hint == Hint::Array
+        let is_array = hint == TypeHint::Array
             || (type_name.is_empty() && first.is_some_and(|first| first.name == "element"));
         let opened = if is_array {
-            tape.open(key, Value::Array, Hint::Array)
+            tape.open(key, TokenValue::Array, TypeHint::Array)
         } else {
-            tape.open(key, Value::Object, Hint::Record)
+            tape.open(key, TokenValue::Object, TypeHint::Record)
         };
         self.members(
             tape,

@@ -7,13 +7,13 @@ use bumpalo::Bump;
 
 use super::edm;
 use super::edm::Namespace;
-use crate::normalize::encoding::{Clock, Encoding, Hint};
+use crate::normalize::source_type::{SourceType, TypeHint, ZoneRule};
 use crate::normalize::syntax::xml::{Element, Xml};
 use crate::normalize::{NormalizeError, Result, limits};
 use crate::table::Unit;
 
 #[derive(Debug)]
-pub struct Service {
+pub struct ODataService {
     types: foldhash::HashMap<String, EntityType>,
     /// Each set's type.
     sets: foldhash::HashMap<String, String>,
@@ -24,7 +24,7 @@ pub struct Service {
 
 #[derive(Debug)]
 pub struct EntityType {
-    pub(super) encoding: Encoding,
+    pub(super) source_type: SourceType,
     key: Vec<String>,
     /// The part of `key` that stays the same over a row's changes.
     pub(super) row_key: Vec<String>,
@@ -53,7 +53,7 @@ struct Definition<'a> {
     key: Vec<&'a str>,
 }
 
-impl Service {
+impl ODataService {
     pub fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
         let arena = Bump::new();
         let mut model = Model::default();
@@ -215,7 +215,7 @@ impl<'a> Model<'a> {
             .flat_map(|definition| &definition.key)
             .map(|&name| name.to_owned());
         EntityType {
-            encoding: self.structure(name, &mut Vec::new(), &mut { limits::SCHEMA_TYPES }),
+            source_type: self.structure(name, &mut Vec::new(), &mut { limits::SCHEMA_TYPES }),
             row_key: key
                 .clone()
                 .filter(|name| !super::is_change_marker(name))
@@ -226,13 +226,13 @@ impl<'a> Model<'a> {
         }
     }
 
-    fn structure(&self, name: &str, open: &mut Vec<String>, budget: &mut usize) -> Encoding {
+    fn structure(&self, name: &str, open: &mut Vec<String>, budget: &mut usize) -> SourceType {
         // Hive has no recursive types.
         if open.iter().any(|known| known == name)
             || open.len() > limits::COLUMN_DEPTH
             || *budget == 0
         {
-            return Encoding::Json;
+            return SourceType::Json;
         }
         open.push(name.to_owned());
         let mut members = Vec::new();
@@ -256,7 +256,7 @@ impl<'a> Model<'a> {
                 members.push((
                     (*name).to_owned(),
                     if is_collection {
-                        Encoding::Array(Box::new(item))
+                        SourceType::Array(Box::new(item))
                     } else {
                         item
                     },
@@ -264,7 +264,7 @@ impl<'a> Model<'a> {
             }
         }
         open.pop();
-        Encoding::structure(members)
+        SourceType::structure(members)
     }
 
     fn property(
@@ -273,13 +273,13 @@ impl<'a> Model<'a> {
         facets: &Attributes<'_>,
         open: &mut Vec<String>,
         budget: &mut usize,
-    ) -> Encoding {
+    ) -> SourceType {
         let name = self.qualified(ty);
         match self.types.get(&name) {
             None => primitive(ty, facets),
             Some(Definition {
                 kind: "EnumType", ..
-            }) => Encoding::Text,
+            }) => SourceType::Text,
             Some(Definition {
                 kind: "TypeDefinition",
                 attributes,
@@ -297,29 +297,32 @@ impl<'a> Model<'a> {
     }
 }
 
-fn primitive(ty: &str, facets: &Attributes<'_>) -> Encoding {
+fn primitive(ty: &str, facets: &Attributes<'_>) -> SourceType {
     let number = |facet| {
         facets
             .get(facet)
             .and_then(|value| value.parse::<u16>().ok())
     };
     match (edm::hint(ty), number("Precision"), number("Scale")) {
-        (Hint::Decimal, Some(precision @ 1..), Some(scale)) => {
-            Encoding::decimal(precision.into(), scale.into())
+        (TypeHint::Decimal, Some(precision @ 1..), Some(scale)) => {
+            SourceType::decimal(precision.into(), scale.into())
         }
         // SAP's way to say that a DateTime is a calendar date.
-        (Hint::Timestamp, ..) if facets.get("display-format") == Some(&"Date") => {
-            Encoding::DATE_TEXT
+        (TypeHint::Timestamp, ..) if facets.get("display-format") == Some(&"Date") => {
+            SourceType::DATE_TEXT
         }
-        (Hint::Timestamp, digits, _) => {
-            let clock = if ty.ends_with("Offset") {
-                Clock::Utc
+        (TypeHint::Timestamp, digits, _) => {
+            let zone_rule = if ty.ends_with("Offset") {
+                ZoneRule::Utc
             } else {
-                Clock::AsWritten
+                ZoneRule::AsWritten
             };
-            Encoding::timestamp_text(digits.map(|digits| Unit::for_digits(digits.into())), clock)
+            SourceType::timestamp_text(
+                digits.map(|digits| Unit::for_digits(digits.into())),
+                zone_rule,
+            )
         }
-        (hint, ..) => hint.encoding().clone(),
+        (hint, ..) => hint.source_type().clone(),
     }
 }
 

@@ -1,6 +1,6 @@
 //! The names of OData's types and namespaces.
 
-use crate::normalize::encoding::Hint;
+use crate::normalize::source_type::TypeHint;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Namespace {
@@ -42,28 +42,28 @@ pub fn collection_item(name: &str) -> Option<&str> {
 
 /// A type's name as a payload gives it. Enums and complex types show what they are by their values.
 #[inline]
-pub fn hint(name: &str) -> Hint {
+pub fn hint(name: &str) -> TypeHint {
     match name
         .strip_prefix("Edm.")
         .or_else(|| bare(name).strip_prefix("Edm."))
         .unwrap_or_else(|| bare(name))
     {
-        "String" | "Guid" | "Duration" => Hint::Text,
-        "Int32" | "Int16" | "Byte" | "SByte" => Hint::Int,
-        "Int64" => Hint::Long,
-        "Decimal" => Hint::Decimal,
-        "DateTime" | "DateTimeOffset" => Hint::Timestamp,
-        "Boolean" => Hint::Boolean,
-        "Double" => Hint::Double,
-        "Single" => Hint::Float,
-        "Date" => Hint::Date,
-        "Time" | "TimeOfDay" => Hint::Time,
-        "Binary" => Hint::Bytes,
-        "Untyped" => Hint::Json,
+        "String" | "Guid" | "Duration" => TypeHint::Text,
+        "Int32" | "Int16" | "Byte" | "SByte" => TypeHint::Int,
+        "Int64" => TypeHint::Long,
+        "Decimal" => TypeHint::Decimal,
+        "DateTime" | "DateTimeOffset" => TypeHint::Timestamp,
+        "Boolean" => TypeHint::Boolean,
+        "Double" => TypeHint::Double,
+        "Single" => TypeHint::Float,
+        "Date" => TypeHint::Date,
+        "Time" | "TimeOfDay" => TypeHint::Time,
+        "Binary" => TypeHint::Bytes,
+        "Untyped" => TypeHint::Json,
         spatial if spatial.starts_with("Geography") || spatial.starts_with("Geometry") => {
-            Hint::Text
+            TypeHint::Text
         }
-        collection if collection.starts_with("Collection(") => Hint::Array,
-        _ => Hint::None,
+        collection if collection.starts_with("Collection(") => TypeHint::Array,
+        _ => TypeHint::None,
     }
 }

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use bumpalo::Bump;
 
-use crate::normalize::encoding::Hint;
-use crate::normalize::syntax::{Node, Value};
+use crate::normalize::source_type::TypeHint;
+use crate::normalize::syntax::{Node, TokenValue};
 
 /// `Orders` of `$metadata#Customers(1)/Orders(Id,Total)/$entity`.
 pub fn set_in_context(url: &str) -> Option<&str> {
@@ -107,13 +107,13 @@ impl<'a> Id<'a> {
                     .parse()
                     .is_ok_and(|int: i64| itoa::Buffer::new().format(int) == text);
                 let value = if is_integer {
-                    Value::Number(text)
+                    TokenValue::Number(text)
                 } else {
-                    Value::Text(text)
+                    TokenValue::Text(text)
                 };
                 return Some(Node::object(
                     arena,
-                    [(*name, Node::scalar(arena, value, Hint::None))],
+                    [(*name, Node::scalar(arena, value, TypeHint::None))],
                 ));
             }
             (Key::Segment(_), _) => return None,
@@ -158,15 +158,15 @@ fn literal<'a>(arena: &'a Bump, text: &'a str) -> Node<'a> {
         };
         let hex = || {
             crate::normalize::coerce::decode_hex(arena, inner)
-                .map_or(Value::Text(inner), Value::Bytes)
+                .map_or(TokenValue::Text(inner), TokenValue::Bytes)
         };
         return match prefix {
             "datetime" | "datetimeoffset" => {
-                Node::scalar(arena, Value::Text(inner), Hint::Timestamp)
+                Node::scalar(arena, TokenValue::Text(inner), TypeHint::Timestamp)
             }
-            "time" => Node::scalar(arena, Value::Text(inner), Hint::Time),
-            "binary" | "X" => Node::scalar(arena, hex(), Hint::Bytes),
-            _ => Node::scalar(arena, Value::Text(inner), Hint::None),
+            "time" => Node::scalar(arena, TokenValue::Text(inner), TypeHint::Time),
+            "binary" | "X" => Node::scalar(arena, hex(), TypeHint::Bytes),
+            _ => Node::scalar(arena, TokenValue::Text(inner), TypeHint::None),
         };
     }
     let digits = text
@@ -178,12 +178,12 @@ fn literal<'a>(arena: &'a Bump, text: &'a str) -> Node<'a> {
         .all(|byte| byte.is_ascii_digit() || byte == b'.')
         && unsigned.parse::<f64>().is_ok();
     let value = match text {
-        "true" | "false" => Value::Bool(text == "true"),
-        "null" => Value::Null,
-        _ if is_number => Value::Number(digits),
-        _ => Value::Text(text),
+        "true" | "false" => TokenValue::Bool(text == "true"),
+        "null" => TokenValue::Null,
+        _ if is_number => TokenValue::Number(digits),
+        _ => TokenValue::Text(text),
     };
-    Node::scalar(arena, value, Hint::None)
+    Node::scalar(arena, value, TypeHint::None)
 }
 
 #[cfg(test)]

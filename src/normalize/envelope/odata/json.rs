@@ -4,41 +4,43 @@ use std::borrow::Cow;
 
 use bumpalo::Bump;
 
-use super::outline::{MemberValue, Outline, Payload, continued_member, is_context};
+use super::payload_kind::{
+    MemberValue, PayloadClassifier, PayloadKind, continued_member, is_context,
+};
 use super::{Entity, Page, collection_cut_short, edm, service_error};
-use crate::normalize::change::Context;
-use crate::normalize::decoder::Document;
-use crate::normalize::encoding::{Encoding, Hint};
+use crate::normalize::change::MessageContext;
+use crate::normalize::decoder::TypedDocument;
 use crate::normalize::plan::RowBuilder;
-use crate::normalize::syntax::{Node, Tape, Value};
+use crate::normalize::source_type::{SourceType, TypeHint};
+use crate::normalize::syntax::{Node, Tape, TokenValue};
 use crate::normalize::{Reason, Result, Skipped, scan};
 
 pub fn open<'a>(
-    context: &Context<'a>,
-    document: Document<'a, '_>,
+    context: &MessageContext<'a>,
+    document: TypedDocument<'a, '_>,
     builder: &mut RowBuilder,
 ) -> Result<()> {
     let mut root = document.root;
-    if document.encoding.shape().is_some() {
+    if document.source_type.as_struct().is_some() {
         return Entity {
             properties: root,
             ..Entity::EMPTY
         }
-        .emit(context, Page::default(), document.encoding, builder);
+        .emit(context, Page::default(), document.source_type, builder);
     }
     if let Some(error) = root.get("odata.error") {
         return Err(error_body(error));
     }
     let mut payload = payload_of(root);
-    if payload == Payload::Wrapped {
+    if payload == PayloadKind::Wrapped {
         root = root.at("d");
         payload = payload_of(root);
     }
     let entities = match payload {
         _ if root.is_array() => root,
-        Payload::Error => return Err(error_body(root.at("error"))),
-        Payload::Page(member) => root.at(member),
-        Payload::Entity | Payload::Wrapped => {
+        PayloadKind::Error => return Err(error_body(root.at("error"))),
+        PayloadKind::Page(member) => root.at(member),
+        PayloadKind::Entity | PayloadKind::Wrapped => {
             return entity(context, root, Page::default(), builder);
         }
     };
@@ -69,8 +71,8 @@ pub fn open<'a>(
         .try_for_each(|node| entity(context, node, page, builder))
 }
 
-fn payload_of(node: Node<'_>) -> Payload {
-    let mut outline = Outline::default();
+fn payload_of(node: Node<'_>) -> PayloadKind {
+    let mut outline = PayloadClassifier::default();
     node.children()
         .for_each(|member| outline.note(member.key(), &member));
     outline.payload()
@@ -146,7 +148,7 @@ fn only_data(object: Node<'_>) -> Option<Node<'_>> {
 }
 
 fn entity<'a>(
-    context: &Context<'a>,
+    context: &MessageContext<'a>,
     node: Node<'a>,
     page: Page<'a>,
     builder: &mut RowBuilder,
@@ -188,9 +190,9 @@ fn entity<'a>(
         _ => {}
     }
     let mut tape = Tape::new(context.arena, properties.size());
-    object(context.arena, &mut tape, "", properties, Hint::None)?;
+    object(context.arena, &mut tape, "", properties, TypeHint::None)?;
     entity.properties = tape.finish();
-    entity.emit(context, page, &Encoding::Untyped, builder)
+    entity.emit(context, page, &SourceType::Untyped, builder)
 }
 
 /// The property that `Price@odata.type` annotates, and the type.
@@ -212,12 +214,12 @@ fn object<'a>(
     tape: &mut Tape<'a>,
     key: &'a str,
     node: Node<'a>,
-    hint: Hint,
+    hint: TypeHint,
 ) -> Result<()> {
     let mut types =
         bumpalo::collections::Vec::from_iter_in(node.children().filter_map(type_annotation), arena);
     types.sort_unstable();
-    let opened = tape.open(key, Value::Object, hint);
+    let opened = tape.open(key, TokenValue::Object, hint);
     for member in node.children() {
         if !is_data(member.key()) {
             refuse_next_link(member)?;
@@ -255,16 +257,16 @@ fn value<'a>(
     type_name: &str,
 ) -> Result<()> {
     let hint = if type_name.is_empty() {
-        Hint::None
+        TypeHint::None
     } else {
         edm::hint(type_name)
     };
     match node.value() {
-        Value::Object | Value::Array => nested(arena, tape, key, node, type_name, hint)?,
-        Value::Text(text)
-            if hint == Hint::None && text.starts_with("/Date(") && text.ends_with(")/") =>
+        TokenValue::Object | TokenValue::Array => nested(arena, tape, key, node, type_name, hint)?,
+        TokenValue::Text(text)
+            if hint == TypeHint::None && text.starts_with("/Date(") && text.ends_with(")/") =>
         {
-            tape.push_hinted(key, Value::Text(text), Hint::Timestamp);
+            tape.push_hinted(key, TokenValue::Text(text), TypeHint::Timestamp);
         }
         scalar => tape.push_hinted(key, scalar, hint),
     }
@@ -278,7 +280,7 @@ fn nested<'a>(
     key: &'a str,
     node: Node<'a>,
     type_name: &str,
-    hint: Hint,
+    hint: TypeHint,
 ) -> Result<()> {
     // Only their control information tells its removed members from its added ones, and names them.
     if is_nested_delta(key) {
@@ -299,7 +301,7 @@ fn nested<'a>(
             value(arena, tape, key, items, own_type.unwrap_or(type_name))?;
         }
         _ if node.is_array() => {
-            let opened = tape.open(key, Value::Array, hint);
+            let opened = tape.open(key, TokenValue::Array, hint);
             let item_type = edm::collection_item(type_name).unwrap_or_default();
             node.children()
                 .try_for_each(|item| value(arena, tape, "", item, item_type))?;
@@ -307,10 +309,10 @@ fn nested<'a>(
         }
         _ => {
             let hint = match own_type.map_or(hint, edm::hint) {
-                Hint::None if !is_entity && (own_type.is_some() || !type_name.is_empty()) => {
-                    Hint::Record
+                TypeHint::None if !is_entity && (own_type.is_some() || !type_name.is_empty()) => {
+                    TypeHint::Record
                 }
-                Hint::None | Hint::Array => Hint::None,
+                TypeHint::None | TypeHint::Array => TypeHint::None,
                 spatial_or_untyped => spatial_or_untyped,
             };
             object(arena, tape, key, node, hint)?;

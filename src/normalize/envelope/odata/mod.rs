@@ -5,20 +5,20 @@ mod csdl;
 mod edm;
 mod id;
 mod json;
-pub mod outline;
+pub mod payload_kind;
 
 pub use atom::open as open_atom;
-pub use csdl::Service;
+pub use csdl::ODataService;
 pub use json::open as open_json;
 
 use self::csdl::EntityType;
 use self::id::Id;
 use super::kafka_key::has;
-use crate::normalize::change::{Change, Context, KeyNames, Op, Role, SourceTable};
+use crate::normalize::change::{KeyNames, MessageContext, Op, RowChange, SourceTable, TableRole};
 use crate::normalize::coerce::{EpochText, ValueDialect};
-use crate::normalize::encoding::{Encoding, Hint};
 use crate::normalize::plan::RowBuilder;
-use crate::normalize::syntax::{Node, Value};
+use crate::normalize::source_type::{SourceType, TypeHint};
+use crate::normalize::syntax::{Node, TokenValue};
 use crate::normalize::{NormalizeError, Reason, Result, Skipped};
 
 static DIALECT: ValueDialect = ValueDialect {
@@ -82,12 +82,12 @@ impl<'a> Entity<'a> {
     /// `declared` is the schema of a connector that has turned the entity into a Connect record.
     fn emit(
         self,
-        context: &Context<'a>,
+        context: &MessageContext<'a>,
         page: Page<'a>,
-        declared: &Encoding,
+        declared: &SourceType,
         builder: &mut RowBuilder,
     ) -> Result<()> {
-        let Context { rules, arena, .. } = *context;
+        let MessageContext { rules, arena, .. } = *context;
         let Some(op) = self.operation() else {
             return builder.skip(Skipped::Other);
         };
@@ -105,9 +105,9 @@ impl<'a> Entity<'a> {
                 .or(id.and_then(|id| id.set))
         };
         let role = if is_foreign {
-            Role::ForeignSet
+            TableRole::ForeignSet
         } else {
-            Role::EntitySet
+            TableRole::EntitySet
         };
         let table = SourceTable {
             table: set.unwrap_or_default(),
@@ -115,7 +115,7 @@ impl<'a> Entity<'a> {
             ..SourceTable::default()
         };
         let ty = match &rules.service {
-            Some(service) if declared.shape().is_none() => Some(
+            Some(service) if declared.as_struct().is_none() => Some(
                 service
                     .entity_type(self.type_name, set)
                     .ok_or_else(unknown_type)?,
@@ -153,7 +153,7 @@ impl<'a> Entity<'a> {
         }
         builder.emit(
             context,
-            Change {
+            RowChange {
                 table,
                 dialect: if self.is_from_sap(context) {
                     &SAP
@@ -166,12 +166,12 @@ impl<'a> Entity<'a> {
                     KeyNames::Names(key)
                 },
                 time: super::time_in(self.when, "when", None)?,
-                ..Change::new(op, image, ty.map_or(declared, |ty| &ty.encoding))
+                ..RowChange::new(op, image, ty.map_or(declared, |ty| &ty.source_type))
             },
         )
     }
 
-    fn is_from_sap(&self, context: &Context<'_>) -> bool {
+    fn is_from_sap(&self, context: &MessageContext<'_>) -> bool {
         match &context.rules.service {
             Some(service) if service.is_sap => true,
             _ => self.id.is_some_and(|id| id.contains("/sap/opu/odata/")),
@@ -189,9 +189,9 @@ impl<'a> Entity<'a> {
                 _ => {}
             }
         }
-        let is_negative = matches!(counter.value(), Value::Int(..0))
-            || matches!(counter.value(), Value::Number(text) | Value::Text(text) if text.contains('-'))
-            || matches!(counter.value(), Value::Bytes([0x80..=0xff, ..]));
+        let is_negative = matches!(counter.value(), TokenValue::Int(..0))
+            || matches!(counter.value(), TokenValue::Number(text) | TokenValue::Text(text) if text.contains('-'))
+            || matches!(counter.value(), TokenValue::Bytes([0x80..=0xff, ..]));
         match (mode.text(), record_mode.text()) {
             _ if self.is_deleted => Some(Op::Delete),
             (Some("D"), _) | (_, Some("D" | "R")) => Some(Op::Delete),
@@ -203,7 +203,7 @@ impl<'a> Entity<'a> {
         }
     }
 
-    fn with_moved_properties(&self, context: &Context<'a>, ty: &'a EntityType) -> Node<'a> {
+    fn with_moved_properties(&self, context: &MessageContext<'a>, ty: &'a EntityType) -> Node<'a> {
         if ty.moved.is_empty() || self.syndication.is_null() {
             return self.properties;
         }
@@ -216,14 +216,19 @@ impl<'a> Entity<'a> {
 }
 
 /// The image with the key properties that only the id has.
-fn with_key<'a>(context: &Context<'a>, image: Node<'a>, id: Id<'a>, names: &[&'a str]) -> Node<'a> {
+fn with_key<'a>(
+    context: &MessageContext<'a>,
+    image: Node<'a>,
+    id: Id<'a>,
+    names: &[&'a str],
+) -> Node<'a> {
     let arena = context.arena;
     let key = id.key(arena, names).unwrap_or_else(|| {
         Node::object(
             arena,
             [(
                 ID_COLUMN,
-                Node::scalar(arena, Value::Text(id.text), Hint::Text),
+                Node::scalar(arena, TokenValue::Text(id.text), TypeHint::Text),
             )],
         )
     });

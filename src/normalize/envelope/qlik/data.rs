@@ -4,16 +4,16 @@ use bumpalo::collections::String as ArenaString;
 
 use super::Catalog;
 use super::metadata::{Description, columns_hash};
-use crate::normalize::change::{Before, Change, Context, KeyNames, Op, SourceTable};
+use crate::normalize::change::{KeyNames, MessageContext, OldValues, Op, RowChange, SourceTable};
 use crate::normalize::coerce::{ValueDialect, decode_hex};
-use crate::normalize::encoding::{Encoding, Radix};
 use crate::normalize::envelope::{not_from, time_in, unknown_operation};
 use crate::normalize::plan::RowBuilder;
-use crate::normalize::syntax::{Node, Value};
+use crate::normalize::source_type::{BytesEncoding, SourceType};
+use crate::normalize::syntax::{Node, TokenValue};
 use crate::normalize::{Reason, Result};
 
 static DIALECT: ValueDialect = ValueDialect {
-    bytes: Radix::Hex,
+    bytes: BytesEncoding::Hex,
     ..ValueDialect::PLAIN
 };
 
@@ -40,9 +40,9 @@ impl Catalog {
     /// `exact` is the metadata that the message names by its id.
     pub(super) fn open_data<'a>(
         &'a self,
-        context: &Context<'a>,
+        context: &MessageContext<'a>,
         message: Node<'a>,
-        declared: &Encoding,
+        declared: &SourceType,
         exact: Option<&'a Description>,
         builder: &mut RowBuilder,
     ) -> Result<()> {
@@ -87,13 +87,13 @@ impl Catalog {
             self.latest(context, &table, data)?
         };
         // The latest metadata may be of another version than a message that has a schema of its own.
-        let encoding = match (declared.member("data"), description) {
-            (Encoding::Untyped, Some(description)) => &description.encoding,
+        let source_type = match (declared.member("data"), description) {
+            (SourceType::Untyped, Some(description)) => &description.source_type,
             (own, _) => own,
         };
         let mask = match headers.at("columnMask").value() {
-            Value::Bytes(mask) => mask,
-            Value::Text(digits) => decode_hex(context.arena, digits)
+            TokenValue::Bytes(mask) => mask,
+            TokenValue::Text(digits) => decode_hex(context.arena, digits)
                 .ok_or_else(|| Reason::Envelope.because("`columnMask` is not hexadecimal"))?,
             _ => &[],
         };
@@ -113,16 +113,16 @@ impl Catalog {
         };
         builder.emit(
             context,
-            Change {
+            RowChange {
                 table,
-                before: Before::Row(masked(before)),
+                before: OldValues::Row(masked(before)),
                 dialect: &DIALECT,
                 key: description.map_or(KeyNames::PerhapsKafkaKey, |description| {
                     KeyNames::Names(&description.key)
                 }),
                 time: time_in(headers.at("timestamp").text(), "timestamp", None)?,
                 position: headers.at("changeSequence").text(),
-                ..Change::new(op, masked(data), encoding)
+                ..RowChange::new(op, masked(data), source_type)
             },
         )
     }
@@ -130,7 +130,7 @@ impl Catalog {
     /// For a message without a schema id: by its table or its topic, which Qlik names alike, else by its columns.
     fn latest(
         &self,
-        context: &Context<'_>,
+        context: &MessageContext<'_>,
         table: &SourceTable<'_>,
         data: Node<'_>,
     ) -> Result<Option<&Description>> {
@@ -154,7 +154,7 @@ impl Catalog {
 }
 
 /// A task may flatten any section into the message, with its name as a prefix or without.
-fn sections<'a>(context: &Context<'a>, message: Node<'a>) -> Sections<'a> {
+fn sections<'a>(context: &MessageContext<'a>, message: Node<'a>) -> Sections<'a> {
     let section = |name: &str, bare: &dyn Fn(&str) -> bool| {
         message
             .get(name)

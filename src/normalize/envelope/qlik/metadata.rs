@@ -5,9 +5,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::normalize::encoding::{Clock, Encoding, Radix, Timestamp};
+use crate::normalize::source_type::{BytesEncoding, SourceType, TimestampType, ZoneRule};
 use crate::normalize::syntax::{Node, WriterSchema};
-use crate::normalize::{BatchSchema, QlikMetadata, Reason, Result};
+use crate::normalize::{QlikMetadata, Reason, Result, SchemaText};
 use crate::table::Unit;
 
 /// What is kept of a metadata message. Its JSON is stored in `_state`.
@@ -34,7 +34,7 @@ pub struct Description {
     pub source: Arc<QlikMetadata>,
     pub schema: String,
     pub table: String,
-    pub encoding: Encoding,
+    pub source_type: SourceType,
     pub key: Vec<String>,
     /// Each column's bit in a mask.
     pub bits: HashMap<String, usize>,
@@ -108,18 +108,18 @@ impl Description {
             ))
         };
         Some(Self {
-            encoding: Encoding::structure(
+            source_type: SourceType::structure(
                 columns
                     .iter()
-                    .map(|column| (column.name.clone(), column.encoding()))
+                    .map(|column| (column.name.clone(), column.source_type()))
                     .collect(),
             ),
             key: key.into_iter().map(|column| column.name.clone()).collect(),
             bits: columns.iter().filter_map(bit).collect(),
             data_schema: data_schema.and_then(|text| {
-                WriterSchema::parse(BatchSchema {
+                WriterSchema::parse(SchemaText {
                     text,
-                    ..BatchSchema::default()
+                    ..SchemaText::default()
                 })
                 .ok()
             }),
@@ -132,30 +132,30 @@ impl Description {
 
 impl Column {
     /// Each takes both JSON's text and the counts and bytes of Avro with logical types.
-    fn encoding(&self) -> Encoding {
+    fn source_type(&self) -> SourceType {
         match self.ty.as_str() {
-            "BOOLEAN" => Encoding::Boolean,
-            "INT1" | "INT2" | "INT4" | "UINT1" | "UINT2" => Encoding::Int,
-            "INT8" | "UINT4" => Encoding::Long,
-            "UINT8" => Encoding::decimal(20, 0),
-            "REAL4" => Encoding::Float,
-            "REAL8" => Encoding::Double,
+            "BOOLEAN" => SourceType::Boolean,
+            "INT1" | "INT2" | "INT4" | "UINT1" | "UINT2" => SourceType::Int,
+            "INT8" | "UINT4" => SourceType::Long,
+            "UINT8" => SourceType::decimal(20, 0),
+            "REAL4" => SourceType::Float,
+            "REAL8" => SourceType::Double,
             "NUMERIC" => match (u32::try_from(self.precision), i32::try_from(self.scale)) {
-                (Ok(precision @ 1..), Ok(scale)) => Encoding::decimal(precision, scale),
-                _ => Encoding::DIGITS,
+                (Ok(precision @ 1..), Ok(scale)) => SourceType::decimal(precision, scale),
+                _ => SourceType::DIGITS,
             },
-            "DATE" => Encoding::EPOCH_DAYS,
-            "TIME" => Encoding::Time(Some(Unit::Millis)),
+            "DATE" => SourceType::EPOCH_DAYS,
+            "TIME" => SourceType::Time(Some(Unit::Millis)),
             // A scale of 0 may only mean that the endpoint did not say.
-            "DATETIME" => Encoding::Timestamp(Timestamp {
+            "DATETIME" => SourceType::Timestamp(TimestampType {
                 is_configured: false,
                 count: Some(Unit::Micros),
                 precision: (self.scale > 0).then_some(Unit::for_digits(self.scale)),
-                clock: Clock::Wall,
+                zone_rule: ZoneRule::Wall,
             }),
-            "BYTES" | "BLOB" => Encoding::Bytes(Radix::Hex),
-            "STRING" | "WSTRING" | "CLOB" | "NCLOB" => Encoding::Text,
-            _ => Encoding::Untyped,
+            "BYTES" | "BLOB" => SourceType::Bytes(BytesEncoding::Hex),
+            "STRING" | "WSTRING" | "CLOB" | "NCLOB" => SourceType::Text,
+            _ => SourceType::Untyped,
         }
     }
 }

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use self::metadata::Description;
-use crate::avro::binary::{Corrupt, Reader};
-use crate::normalize::change::Context;
-use crate::normalize::decoder::Document;
-use crate::normalize::encoding::Encoding;
+use crate::avro::binary::{BinaryReader, Corrupt};
+use crate::normalize::change::MessageContext;
+use crate::normalize::decoder::TypedDocument;
 use crate::normalize::framing::QLIK_MAGIC;
 use crate::normalize::plan::RowBuilder;
+use crate::normalize::source_type::SourceType;
 use crate::normalize::syntax::{Node, WriterSchema, avro_json};
-use crate::normalize::{BatchSchema, Need, QlikMetadata, Reason, Result, Skipped, declare};
+use crate::normalize::{Need, QlikMetadata, Reason, Result, SchemaText, Skipped, declare};
 
 /// Metadata by its keys; `None` where there is known to be none.
 #[derive(Default)]
@@ -50,8 +50,8 @@ impl Catalog {
     /// A JSON or registry Avro message.
     pub fn open<'a>(
         &'a self,
-        context: &Context<'a>,
-        document: Document<'a, '_>,
+        context: &MessageContext<'a>,
+        document: TypedDocument<'a, '_>,
         builder: &mut RowBuilder,
     ) -> Result<()> {
         let data = document.root.at("data");
@@ -73,22 +73,22 @@ impl Catalog {
             return self.remember(message, id, builder);
         }
         let description = id.map(|id| self.get(id, false)).transpose()?.flatten();
-        let encoding = if is_enveloped {
-            document.encoding.member("message")
+        let source_type = if is_enveloped {
+            document.source_type.member("message")
         } else {
-            document.encoding
+            document.source_type
         };
-        self.open_data(context, message, encoding, description, builder)
+        self.open_data(context, message, source_type, description, builder)
     }
 
     /// The Avro envelope: magic, type, headers, schema id, schema, message.
     pub fn open_avro<'a>(
         &'a self,
-        context: &Context<'a>,
+        context: &MessageContext<'a>,
         bytes: &'a [u8],
         builder: &mut RowBuilder,
     ) -> Result<()> {
-        let mut reader = Reader(&bytes[QLIK_MAGIC.len()..]);
+        let mut reader = BinaryReader(&bytes[QLIK_MAGIC.len()..]);
         let kind = reader.bytes()?;
         if reader.size()? == 1 {
             while let count @ 1.. = reader.block()? {
@@ -99,9 +99,9 @@ impl Catalog {
         let (id, schema) = (optional_text(&mut reader)?, optional_text(&mut reader)?);
         let body = reader.bytes()?;
         if let Some(text) = schema {
-            let schema = WriterSchema::parse(BatchSchema {
+            let schema = WriterSchema::parse(SchemaText {
                 text: text.to_owned(),
-                ..BatchSchema::default()
+                ..SchemaText::default()
             })
             .map_err(|error| {
                 Reason::Schema.because(format!("`messageSchema` is not valid Avro: {error:#}"))
@@ -110,8 +110,8 @@ impl Catalog {
             if kind == b"MD" {
                 return self.remember(message, id, builder);
             }
-            let encoding = declare::avro::encoding(&schema.parsed, context.rules.clock());
-            return self.open_data(context, message, &encoding, None, builder);
+            let source_type = declare::avro::source_type(&schema.parsed, context.rules.zone_rule());
+            return self.open_data(context, message, &source_type, None, builder);
         }
         let id = id.ok_or_else(|| {
             Reason::Envelope.because("the envelope has neither a schema nor its id")
@@ -124,7 +124,7 @@ impl Catalog {
         self.open_data(
             context,
             schema.read(context.arena, body)?,
-            &Encoding::Untyped,
+            &SourceType::Untyped,
             description,
             builder,
         )
@@ -151,7 +151,7 @@ impl Catalog {
     }
 }
 
-fn optional_text<'a>(reader: &mut Reader<'a>) -> Result<Option<&'a str>, Corrupt> {
+fn optional_text<'a>(reader: &mut BinaryReader<'a>) -> Result<Option<&'a str>, Corrupt> {
     if reader.size()? == 0 {
         Ok(None)
     } else {

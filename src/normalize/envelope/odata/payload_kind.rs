@@ -14,7 +14,7 @@ pub trait MemberValue {
 
 /// What the members of one object have shown so far.
 #[derive(Clone, Copy, Default)]
-pub struct Outline {
+pub struct PayloadClassifier {
     /// The name of the array that holds the entities, if this is a page.
     array: Option<&'static str>,
     /// The members that are not control information.
@@ -27,7 +27,7 @@ pub struct Outline {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Payload {
+pub enum PayloadKind {
     /// The payload is the value of `d`, as before v3.
     Wrapped,
     /// Its entities are in the member of this name.
@@ -37,7 +37,7 @@ pub enum Payload {
     Entity,
 }
 
-impl Outline {
+impl PayloadClassifier {
     #[inline]
     pub fn note(&mut self, name: &str, value: &impl MemberValue) {
         if !name.starts_with("__") && super::json::is_data(name) {
@@ -66,15 +66,15 @@ impl Outline {
     }
 
     /// What the object is if no further member follows.
-    pub fn payload(&self) -> Payload {
+    pub fn payload(&self) -> PayloadKind {
         let has_one_member = self.data_members == 1;
         match self.array.filter(|_| !self.shows_an_entity) {
-            _ if has_one_member && self.has_wrapper => Payload::Wrapped,
-            _ if has_one_member && self.has_error && !self.shows_an_entity => Payload::Error,
-            Some(_) if self.has_error => Payload::Error,
+            _ if has_one_member && self.has_wrapper => PayloadKind::Wrapped,
+            _ if has_one_member && self.has_error && !self.shows_an_entity => PayloadKind::Error,
+            Some(_) if self.has_error => PayloadKind::Error,
             // Services add members of their own beside the entities.
-            Some(name) if has_one_member || self.shows_a_page => Payload::Page(name),
-            _ => Payload::Entity,
+            Some(name) if has_one_member || self.shows_a_page => PayloadKind::Page(name),
+            _ => PayloadKind::Entity,
         }
     }
 }

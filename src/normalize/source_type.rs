@@ -9,7 +9,7 @@ use crate::table::{JdbcTime, Unit};
 
 /// Most encodings come in several carriers (a JSON number, text, Avro bytes); the token says which.
 #[derive(Clone, Debug)]
-pub enum Encoding {
+pub enum SourceType {
     Untyped,
     Boolean,
     Int,
@@ -26,10 +26,10 @@ pub enum Encoding {
     },
     /// Any value, to be kept as JSON text.
     Json,
-    Bytes(Radix),
+    Bytes(BytesEncoding),
     /// Little-endian bits, and how many.
     Bits(u32),
-    Decimal(Decimal),
+    Decimal(DecimalType),
     /// A struct of `scale` and `value`.
     VariableDecimal,
     /// Text or a struct of parts; `days` if it may also be a count of days.
@@ -39,21 +39,21 @@ pub enum Encoding {
     },
     /// Text or a struct of parts, or a count of this unit since midnight.
     Time(Option<Unit>),
-    Timestamp(Timestamp),
+    Timestamp(TimestampType),
     /// A count of microseconds, or a struct of parts.
     Duration,
     /// Sqoop's epoch milliseconds.
     Jdbc(JdbcTime),
-    Struct(Arc<Shape>),
-    Array(Box<Encoding>),
-    Map(Box<Encoding>),
+    Struct(Arc<StructType>),
+    Array(Box<SourceType>),
+    Map(Box<SourceType>),
     /// An Avro union of several types, by branch.
-    Union(Vec<Encoding>),
+    Union(Vec<SourceType>),
 }
 
 /// How text carries bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Radix {
+pub enum BytesEncoding {
     Base64,
     Hex,
     /// One character a byte.
@@ -61,7 +61,7 @@ pub enum Radix {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Decimal {
+pub struct DecimalType {
     pub precision: Option<u32>,
     pub scale: Option<i32>,
     /// Text is base64 of the unscaled integer, not digits.
@@ -69,18 +69,18 @@ pub struct Decimal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Timestamp {
+pub struct TimestampType {
     /// What a number counts. Without it only text and structs of parts are read.
     pub count: Option<Unit>,
     /// The finest unit that the source can send, if it says.
     pub precision: Option<Unit>,
-    pub clock: Clock,
+    pub zone_rule: ZoneRule,
     /// The unit is from the settings, so a time outside the years 1 to 9999 shows that the source counts another.
     pub is_configured: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Clock {
+pub enum ZoneRule {
     /// Text is an instant if it has an offset, else a wall-clock time.
     AsWritten,
     /// A wall-clock time, counted as if it were UTC, or written with a `Z` that means nothing.
@@ -91,10 +91,10 @@ pub enum Clock {
 
 /// The declared members of a struct.
 #[derive(Debug)]
-pub struct Shape {
+pub struct StructType {
     /// Unique in the process, so that a plan can be found by it.
     pub id: u64,
-    pub members: Vec<(String, Encoding)>,
+    pub members: Vec<(String, SourceType)>,
     /// The name of the schema's record; empty if it has none.
     pub name: String,
     /// The members' declared defaults, spelled as their values are in JSON.
@@ -103,7 +103,7 @@ pub struct Shape {
 
 /// A type that a message states beside one value, as OData and MongoDB do. It counts where nothing is declared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hint {
+pub enum TypeHint {
     None,
     Boolean,
     Int,
@@ -125,9 +125,9 @@ pub enum Hint {
     Array,
 }
 
-impl Encoding {
+impl SourceType {
     /// A decimal in digits, of no known size.
-    pub const DIGITS: Self = Self::Decimal(Decimal {
+    pub const DIGITS: Self = Self::Decimal(DecimalType {
         precision: None,
         scale: None,
         base64: false,
@@ -140,28 +140,28 @@ impl Encoding {
         days: true,
         is_configured: false,
     };
-    pub const TIMESTAMP_TEXT: Self = Self::timestamp_text(None, Clock::AsWritten);
+    pub const TIMESTAMP_TEXT: Self = Self::timestamp_text(None, ZoneRule::AsWritten);
 
-    pub const fn timestamp_text(precision: Option<Unit>, clock: Clock) -> Self {
-        Self::Timestamp(Timestamp {
+    pub const fn timestamp_text(precision: Option<Unit>, zone_rule: ZoneRule) -> Self {
+        Self::Timestamp(TimestampType {
             count: None,
             precision,
-            clock,
+            zone_rule,
             is_configured: false,
         })
     }
 
-    pub const fn epoch(unit: Unit, clock: Clock) -> Self {
-        Self::Timestamp(Timestamp {
+    pub const fn epoch(unit: Unit, zone_rule: ZoneRule) -> Self {
+        Self::Timestamp(TimestampType {
             count: Some(unit),
             precision: Some(unit),
-            clock,
+            zone_rule,
             is_configured: false,
         })
     }
 
     pub const fn decimal(precision: u32, scale: i32) -> Self {
-        Self::Decimal(Decimal {
+        Self::Decimal(DecimalType {
             precision: Some(precision),
             scale: Some(scale),
             base64: false,
@@ -170,8 +170,8 @@ impl Encoding {
 
     /// The same encoding, as the settings give it rather than the source.
     pub fn configured(mut self) -> Self {
-        if let Self::Date { is_configured, .. } | Self::Timestamp(Timestamp { is_configured, .. }) =
-            &mut self
+        if let Self::Date { is_configured, .. }
+        | Self::Timestamp(TimestampType { is_configured, .. }) = &mut self
         {
             *is_configured = true;
         }
@@ -179,10 +179,10 @@ impl Encoding {
     }
 
     pub fn structure(members: Vec<(String, Self)>) -> Self {
-        Self::Struct(Shape::new(members))
+        Self::Struct(StructType::new(members))
     }
 
-    pub fn shape(&self) -> Option<&Shape> {
+    pub fn as_struct(&self) -> Option<&StructType> {
         match self {
             Self::Struct(shape) => Some(shape),
             _ => None,
@@ -190,7 +190,7 @@ impl Encoding {
     }
 
     pub fn member(&self, name: &str) -> &Self {
-        self.shape()
+        self.as_struct()
             .map_or(&Self::Untyped, |shape| shape.member(name))
     }
 
@@ -198,12 +198,15 @@ impl Encoding {
     pub fn members<'s, 'a: 's>(&'s self, node: Node<'a>) -> Vec<(&'s str, &'s Self, Node<'a>)> {
         let mut sent: foldhash::HashMap<&str, Node<'a>> =
             node.children().map(|child| (child.key(), child)).collect();
-        let declared = self.shape().into_iter().flat_map(|shape| &shape.members);
+        let declared = self
+            .as_struct()
+            .into_iter()
+            .flat_map(|shape| &shape.members);
         let mut members: Vec<_> = declared
-            .map(|(name, encoding)| {
+            .map(|(name, source_type)| {
                 (
                     name.as_str(),
-                    encoding,
+                    source_type,
                     sent.remove(name.as_str()).unwrap_or(Node::NULL),
                 )
             })
@@ -224,9 +227,9 @@ impl Encoding {
     }
 
     /// Whether `node` shows nothing that this encoding has not said already, so that no type can grow from it.
-    pub fn foretells(&self, node: Node<'_>) -> bool {
+    pub fn fully_describes(&self, node: Node<'_>) -> bool {
         match self {
-            Self::Untyped => node.is_null() && node.token().hint == Hint::None,
+            Self::Untyped => node.is_null() && node.token().hint == TypeHint::None,
             Self::Long => node.int().is_none_or(fits_double),
             Self::Struct(shape) => node.children().enumerate().all(|(index, member)| {
                 let is_member = |(name, _): &&(String, Self)| same_text(name, member.key());
@@ -235,12 +238,12 @@ impl Encoding {
                     .get(index)
                     .filter(is_member)
                     .or_else(|| shape.members.iter().find(is_member));
-                declared.is_some_and(|(_, encoding)| encoding.foretells(member))
+                declared.is_some_and(|(_, source_type)| source_type.fully_describes(member))
             }),
             Self::Array(item) | Self::Map(item) => {
-                node.children().all(|child| item.foretells(child))
+                node.children().all(|child| item.fully_describes(child))
             }
-            _ => node.token().hint == Hint::None,
+            _ => node.token().hint == TypeHint::None,
         }
     }
 
@@ -248,7 +251,7 @@ impl Encoding {
     #[inline]
     pub fn of(&self, node: Node<'_>) -> &Self {
         match self {
-            Self::Untyped => node.token().hint.encoding(),
+            Self::Untyped => node.token().hint.source_type(),
             Self::Union(branches) => branches
                 .get(usize::from(node.token().branch))
                 .unwrap_or(&Self::Untyped),
@@ -262,14 +265,14 @@ pub const fn is_sql_decimal(code: i64) -> bool {
     matches!(code, 2 | 3)
 }
 
-impl Shape {
-    pub fn new(members: Vec<(String, Encoding)>) -> Arc<Self> {
+impl StructType {
+    pub fn new(members: Vec<(String, SourceType)>) -> Arc<Self> {
         Self::named("", members, Vec::new())
     }
 
     pub fn named(
         name: &str,
-        members: Vec<(String, Encoding)>,
+        members: Vec<(String, SourceType)>,
         defaults: Vec<(String, serde_json::Value)>,
     ) -> Arc<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
@@ -281,44 +284,44 @@ impl Shape {
         })
     }
 
-    pub fn member(&self, name: &str) -> &Encoding {
+    pub fn member(&self, name: &str) -> &SourceType {
         self.members
             .iter()
             .find(|(known, _)| same_text(known, name))
-            .map_or(&Encoding::Untyped, |(_, encoding)| encoding)
+            .map_or(&SourceType::Untyped, |(_, source_type)| source_type)
     }
 
     /// As `member`, but at once if the message keeps the declared order.
     #[inline]
-    pub fn member_near(&self, name: &str, index: usize) -> &Encoding {
+    pub fn member_near(&self, name: &str, index: usize) -> &SourceType {
         match self.members.get(index) {
-            Some((known, encoding)) if same_text(known, name) => encoding,
+            Some((known, source_type)) if same_text(known, name) => source_type,
             _ => self.member(name),
         }
     }
 }
 
-impl Hint {
+impl TypeHint {
     #[inline]
-    pub fn encoding(self) -> &'static Encoding {
-        static EPOCH_MILLIS: Encoding = Encoding::epoch(Unit::Millis, Clock::Utc);
-        static DATE: Encoding = Encoding::DATE_TEXT;
-        static DIGITS: Encoding = Encoding::DIGITS;
-        static TIMESTAMP: Encoding = Encoding::TIMESTAMP_TEXT;
+    pub fn source_type(self) -> &'static SourceType {
+        static EPOCH_MILLIS: SourceType = SourceType::epoch(Unit::Millis, ZoneRule::Utc);
+        static DATE: SourceType = SourceType::DATE_TEXT;
+        static DIGITS: SourceType = SourceType::DIGITS;
+        static TIMESTAMP: SourceType = SourceType::TIMESTAMP_TEXT;
         match self {
-            Self::None | Self::Record | Self::Array => &Encoding::Untyped,
-            Self::Boolean => &Encoding::Boolean,
-            Self::Int => &Encoding::Int,
-            Self::Long => &Encoding::Long,
-            Self::Float => &Encoding::Float,
-            Self::Double => &Encoding::Double,
-            Self::Text => &Encoding::Text,
-            Self::Json => &Encoding::Json,
-            Self::Bytes => &Encoding::Bytes(Radix::Base64),
+            Self::None | Self::Record | Self::Array => &SourceType::Untyped,
+            Self::Boolean => &SourceType::Boolean,
+            Self::Int => &SourceType::Int,
+            Self::Long => &SourceType::Long,
+            Self::Float => &SourceType::Float,
+            Self::Double => &SourceType::Double,
+            Self::Text => &SourceType::Text,
+            Self::Json => &SourceType::Json,
+            Self::Bytes => &SourceType::Bytes(BytesEncoding::Base64),
             Self::Decimal => &DIGITS,
-            Self::VariableDecimal => &Encoding::VariableDecimal,
+            Self::VariableDecimal => &SourceType::VariableDecimal,
             Self::Date => &DATE,
-            Self::Time => &Encoding::Time(None),
+            Self::Time => &SourceType::Time(None),
             Self::Timestamp => &TIMESTAMP,
             Self::EpochMillis => &EPOCH_MILLIS,
         }
