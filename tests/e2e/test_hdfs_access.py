@@ -52,3 +52,19 @@ def test_conf_dir_keeps_the_settings_of_the_environment_out(monkeypatch, tmp_pat
     (tmp_path / "empty").mkdir()
     load(conf_dir=str(tmp_path / "empty"))
     assert hdfs.call("GET", lake.files("t")[0], "GETFILESTATUS").json()["FileStatus"]["replication"] == 1
+
+
+def test_nothing_is_published_while_nobody_may_read_the_table(kafka, hdfs, lake, pipeline):
+    topic = kafka.create_topic()
+    pipeline.stream(topic, "records", table="t")
+    hdfs.call("PUT", f"{lake.path}/t", "MKDIRS")
+    hdfs.call("PUT", f"{lake.path}/t", "SETPERMISSION", permission="000")
+    kafka.produce(topic, [b'{"a":1}'])
+
+    member = pipeline.start()
+    member.wait_until(lambda: "lets nobody read it" in member.get("/readyz").text, "the reason", 40)
+    assert lake.files("t") == []
+
+    hdfs.call("PUT", f"{lake.path}/t", "SETPERMISSION", permission="750")
+    member.wait_until(lambda: lake.files("t"), "the file", 40)
+    assert modes(lake)[:3] == ["750", "750", "640"]

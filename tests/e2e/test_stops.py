@@ -1,6 +1,8 @@
 """What must stop a topic loudly, what must not, and `audit`. Each way out is taken from the message that names it."""
 
+import contextlib
 import json
+import os
 import re
 import shlex
 import time
@@ -11,8 +13,11 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from harness.kafka import Record
-from harness.lakefeed import lakefeed
-from harness.process import wait_until
+from harness.lakefeed import binary, lakefeed
+from harness.process import Process, wait_until
+from harness.registry import Registry
+
+ID = {"name": "id", "type": "long"}
 
 
 @pytest.fixture
@@ -107,6 +112,106 @@ def test_retention_in_a_partition_that_was_added_meanwhile_stops_the_topic(kafka
     lakefeed(*shlex.split(way_out(reason)), "--yes")
     pipeline.run_until_end()
     assert landed(lake) == [*range(10), *range(70, 80)]
+
+
+def test_a_log_that_was_cut_while_no_member_ran_stops_the_topic(kafka, lake, pipeline, topic):
+    kafka.produce(topic, rows(range(50)))
+    (segment,) = (kafka.data / f"{topic}-0").glob("*.log")
+    half = segment.stat().st_size
+    kafka.produce(topic, rows(range(50, 100)))
+    pipeline.run_until_end()
+    kafka.process.kill()
+    try:
+        os.truncate(segment, half)
+    finally:
+        kafka.process.start()
+        kafka.wait_ready()
+    kafka.produce(topic, rows(range(100, 180)))
+    assert kafka.end_offsets(topic) == {0: 130}
+
+    lost = "lost offsets 50 to 99 of partition 0"
+    assert lost in audit(pipeline, code=1)
+    for _ in range(2):
+        reason = pipeline.run_until_end(code=1).stderr
+        assert lost in reason
+    assert landed(lake) == list(range(100))
+
+    lakefeed(*shlex.split(way_out(reason)), "--yes")
+    pipeline.run_until_end()
+    assert landed(lake) == list(range(180))
+    audit(pipeline)
+
+
+def test_a_topic_that_is_deleted_ends_a_run_with_an_end(kafka, registry, lake, pipeline, topic):
+    serialize = registry.serializer(f"{topic}-value", {"type": "record", "name": "Row", "fields": [ID]})
+    kafka.produce(topic, [serialize({"id": id}) for id in range(10)])
+    pipeline.settings["registry"] = {"url": registry.url}
+
+    with registry.failing(503):
+        member = pipeline.start("--until-end")
+        member.wait_until(lambda: member.metric("lakefeed_waiting", topic=topic, cause="registry"), "the wait", 40)
+        kafka.admin.delete_topics([topic])[topic].result()
+        assert member.child.wait(90) == 1
+
+    assert f"topic {topic} was deleted during this run, and 10 of its offsets had not landed" in member.output()
+
+
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_a_glob_leaves_out_the_topics_of_kafka_itself(kafka, lake, pipeline, topic, protocol):
+    kafka.produce(topic, rows(range(10)))
+    kafka.set_group_offsets(topic, topic, {0: 0})
+    assert kafka.partitions("__consumer_offsets")
+    pipeline.settings["kafka"]["properties"] = {"group.protocol": protocol}
+    pipeline.stream("*consumer_offsets", "records")
+
+    member = pipeline.start()
+    wait_for_rows(lake, range(10))
+
+    assert "assigned topics=1 partitions=1" in member.output()
+    assert member.get("/readyz").ok
+    assert [it["topic"] for it in json.loads(lakefeed("status", "-c", pipeline.file(), "--json").stdout)] == [topic]
+
+
+def test_of_two_overlapping_replays_the_later_one_stops(kafka, registry, lake, pipeline, topic):
+    schema = {"type": "record", "name": "Row", "fields": [ID]}
+    with contextlib.closing(Registry()) as slow:
+        serialize = slow.serializer(f"{topic}-value", schema)
+        kafka.produce(topic, [serialize({"id": id}) for id in range(5)])
+        pipeline.settings["registry"] = {"url": registry.url}
+        pipeline.run_until_end()
+        assert len(lake.rows("dead_letters")) == 5
+        registry.register(f"{topic}-value", schema)
+        prompt = pipeline.file()
+        pipeline.settings["registry"] = {"url": slow.url}
+
+        # The first has read the replay log by the time it asks for the schema. Both commits end at the same place.
+        with slow.stalled():
+            first = Process([binary(), "replay", "-c", pipeline.file()], pipeline.directory / "replay.log")
+            pipeline.members.append(first)
+            first.wait_until(lambda: slow.requests, "its question", 40)
+            lakefeed("replay", "-c", prompt)
+        assert first.child.wait(90) == 1
+
+    assert "another replay is running" in first.output()
+    assert landed(lake) == list(range(5))
+
+
+def test_no_writer_lands_a_column_that_was_kept_out(kafka, lake, pipeline, topic):
+    [stream] = pipeline.settings["stream"]
+    stream["columns"] = {"ssn": {"drop": True}}
+    kafka.produce(topic, [b'{"id": 0, "ssn": "secret"}'])
+    pipeline.run_until_end()
+    del stream["columns"]
+    kafka.produce(topic, [b'{"id": 1, "ssn": "secret"}'])
+
+    assert "has been kept out" in pipeline.run_until_end(code=78).stderr
+    load = ["convert", "--input", "records", "-", "--lake", lake.url, "--table", "rows"]
+    assert "has been kept out" in lakefeed(*load, stdin='{"id": 2, "ssn": "secret"}', code=78).stderr
+
+    stream["columns"] = {"ssn": {"drop": True}}
+    pipeline.run_until_end()
+    assert landed(lake) == [0, 1]
+    assert "secret" not in str(lake.rows("rows")) and lake.rows("dead_letters") == []
 
 
 def test_a_static_member_that_was_killed_waits_for_its_old_session(kafka, lake, pipeline, topic):
