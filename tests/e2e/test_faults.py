@@ -81,7 +81,9 @@ def test_commits_go_on_while_one_datanode_of_three_is_out(ordeal, fault):
     """The NameNode goes on offering it for more than ten minutes."""
     with getattr(ordeal, fault)():
         waits = [ordeal.seconds_to_resume(patience=150) for _ in range(3)]
-    print(waits, ordeal.check_room_for_others(), "blocks reserved")
+        reserved = ordeal.check_reservations()
+    after = ordeal.check_room_for_others()
+    print(f"{fault}: commits within {max(waits):.1f} s, {reserved} blocks reserved while it is out and {after} after")
 
     ordeal.finish(at_least=0)
     assert max(waits) <= RESUME_WITHIN

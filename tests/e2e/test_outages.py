@@ -5,7 +5,7 @@ import time
 import pytest
 
 from harness.lakefeed import lakefeed
-from harness.process import wait_until
+from harness.process import unique, wait_until
 
 
 @pytest.mark.parametrize("status", [401, 429, 500, 503])
@@ -118,3 +118,29 @@ def test_writes_to_a_dead_datanode_leave_no_reservation_and_no_file(kafka, hdfs,
     assert all(sorted(row["n"] for row in lake.rows(topic)) == [1, 2] for topic in topics)
     assert member.stop() == 0
     assert [file for file, size in hdfs.sizes(f"{lake.path}/_state").items() if not size and "/head/" not in file] == []
+
+
+def test_twenty_topics_back_off_while_the_only_datanode_is_down(kafka, hdfs, lake, pipeline):
+    prefix = unique("many")
+    topics = kafka.create_topics(prefix, 20)
+    pipeline.stream(f"{prefix}_*", "records")
+    kafka.produce_to_many({topic: [b'{"n": 1}'] for topic in topics})
+    member = pipeline.start()
+    member.wait_until(lambda: member.metric("lakefeed_rows_total") == len(topics), "a commit on each topic")
+    reserved = hdfs.reserved_blocks()
+
+    hdfs.datanode.kill()
+    try:
+        start, before = time.monotonic(), len(hdfs.rpc_calls(lake.path))
+        kafka.produce_to_many({topic: [b'{"n": 2}'] for topic in topics})
+        member.wait_until(lambda: member.metric("lakefeed_waiting", cause="lake"), "the outage to show")
+        time.sleep(max(0, start + 20 - time.monotonic()))
+        calls, seconds = len(hdfs.rpc_calls(lake.path)) - before, time.monotonic() - start
+        wait_until(lambda: hdfs.reserved_blocks() <= reserved, "the failed blocks to be abandoned", 30)
+    finally:
+        hdfs.datanode.start()
+
+    print(f"{calls} NameNode calls in {seconds:.0f} s")
+    member.wait_until(lambda: member.metric("lakefeed_rows_total") == 2 * len(topics), "the commits to resume")
+    # A slow machine makes fewer calls, never more. Without a pause between attempts a topic makes over fifty a second.
+    assert 0 < calls < 5 * len(topics) * seconds

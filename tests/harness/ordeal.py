@@ -127,9 +127,13 @@ class Ordeal:
         return time.monotonic() - start
 
     def check_room_for_others(self) -> int:
-        """Returns how many blocks the NameNode holds room for on one DataNode."""
+        """Another client writes at its first attempt. Returns what `check_reservations` does."""
         # The DataNode that takes this call writes with Hadoop's own client, which asks for room for a block of 128 MiB.
         self.hdfs.write(f"/{unique('other')}", b"another client's file")
+        return self.check_reservations()
+
+    def check_reservations(self) -> int:
+        """Returns how many blocks the NameNode holds room for on one DataNode."""
         reserved = self.hdfs.reserved_blocks()
         assert reserved <= MOST_RESERVED_BLOCKS
         return reserved
