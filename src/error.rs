@@ -125,12 +125,24 @@ pub struct Backoff {
 }
 
 impl Backoff {
+    /// Each delay is from one to two times its base. The base starts at `first`, and doubles up to `longest`.
     pub fn new(first: Duration, longest: Duration) -> Self {
-        let builder = ExponentialBuilder::new()
+        Self::from_builder(Self::doubling(first, longest).with_jitter())
+    }
+
+    /// Has exact delays, for a caller that relies on what they add up to.
+    pub fn without_jitter(first: Duration, longest: Duration) -> Self {
+        Self::from_builder(Self::doubling(first, longest))
+    }
+
+    fn doubling(first: Duration, longest: Duration) -> ExponentialBuilder {
+        ExponentialBuilder::new()
             .with_min_delay(first)
             .with_max_delay(longest)
-            .with_jitter()
-            .without_max_times();
+            .without_max_times()
+    }
+
+    fn from_builder(builder: ExponentialBuilder) -> Self {
         Self {
             builder,
             delays: builder.build(),

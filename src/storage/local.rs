@@ -1,4 +1,4 @@
-//! A POSIX file system.
+//! Storage in the directories of a local POSIX file system.
 
 use std::fs::{self, DirBuilder, File, Metadata, Permissions};
 use std::io::{self, Read, Write};
@@ -14,24 +14,25 @@ use super::{DirectoryEntry, Fault, FileAccess, FileContent, Storage};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
-pub(super) struct Local;
+/// The local file system. Each call runs on one of the runtime's blocking threads.
+pub(super) struct LocalFileSystem;
 
 #[async_trait]
-impl Storage for Local {
+impl Storage for LocalFileSystem {
     fn origin(&self) -> &str {
         ""
     }
 
     async fn stat(&self, path: &str) -> Result<DirectoryEntry, Fault> {
-        at(path, |path| Ok(entry(path, &path.metadata()?))).await
+        blocking_on_path(path, |path| Ok(entry(path, &path.metadata()?))).await
     }
 
     async fn list(&self, directory: &str) -> Result<Vec<DirectoryEntry>, Fault> {
-        at(directory, |directory| {
+        blocking_on_path(directory, |directory| {
             let mut entries = Vec::new();
             for child in directory.read_dir()? {
                 let path = child?.path();
-                // A dangling link is listed, so that reading it fails aloud.
+                // A dangling link is listed, so that reading it gives an error instead of silently leaving it out.
                 match path.metadata().or_else(|_| path.symlink_metadata()) {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                     metadata => entries.push(entry(&path, &metadata?)),
@@ -43,7 +44,7 @@ impl Storage for Local {
     }
 
     async fn open(&self, path: &str) -> Result<BoxStream<'static, Result<Bytes, Fault>>, Fault> {
-        let file = at(path, |path| Ok(File::open(path)?)).await?;
+        let file = blocking_on_path(path, |path| Ok(File::open(path)?)).await?;
         let next = |file: File| {
             blocking(move || {
                 let mut chunk = Vec::with_capacity(CHUNK_BYTES);
@@ -61,7 +62,7 @@ impl Storage for Local {
         access: &FileAccess,
     ) -> Result<(), Fault> {
         let access = access.clone();
-        at(path, move |path| {
+        blocking_on_path(path, move |path| {
             let mut file = File::options()
                 .write(true)
                 .create_new(true)
@@ -69,26 +70,30 @@ impl Storage for Local {
                 .open(path)?;
             let is_empty = content.size == 0;
             let write = || {
-                grant(&file, &access)?;
+                set_access(&file, &access)?;
                 for chunk in futures::executor::block_on_stream(content.chunks) {
                     file.write_all(&chunk?)?;
                 }
                 Ok(file.sync_all()?)
             };
-            // What it has written may be what fills the disk.
-            write().inspect_err(|_| _ = (!is_empty).then(|| fs::remove_file(path)))
+            let written: Result<(), Fault> = write();
+            // The partial file may be what fills the disk. An empty file stays, since others may already rely on it.
+            if written.is_err() && !is_empty {
+                let _ = fs::remove_file(path);
+            }
+            written
         })
         .await
     }
 
     async fn make_directory(&self, path: &str, access: &FileAccess) -> Result<(), Fault> {
         let access = access.clone();
-        at(path, move |path| {
+        blocking_on_path(path, move |path| {
             match DirBuilder::new()
                 .mode(access.mode.unwrap_or(0o777))
                 .create(path)
             {
-                Ok(()) if access.mode.is_some() => grant(&File::open(path)?, &access),
+                Ok(()) if access.mode.is_some() => set_access(&File::open(path)?, &access),
                 Err(_) if path.is_dir() => Ok(()),
                 made => Ok(made?),
             }
@@ -98,29 +103,30 @@ impl Storage for Local {
 
     async fn rename(&self, from: &str, to: &str) -> Result<(), Fault> {
         let to = to.to_owned();
-        match at(from, move |from| Ok(fs::rename(from, to)?)).await {
+        match blocking_on_path(from, move |from| Ok(fs::rename(from, to)?)).await {
             Err(Fault::NotEmpty) => Err(Fault::AlreadyExists),
             renamed => renamed,
         }
     }
 
     async fn delete(&self, path: &str) -> Result<(), Fault> {
-        at(path, |path| {
-            Ok(if path.is_dir() {
-                fs::remove_dir(path)
+        blocking_on_path(path, |path| {
+            if path.is_dir() {
+                fs::remove_dir(path)?;
             } else {
-                fs::remove_file(path)
-            }?)
+                fs::remove_file(path)?;
+            }
+            Ok(())
         })
         .await
     }
 
     async fn delete_tree(&self, path: &str) -> Result<(), Fault> {
-        at(path, |path| Ok(fs::remove_dir_all(path)?)).await
+        blocking_on_path(path, |path| Ok(fs::remove_dir_all(path)?)).await
     }
 
     async fn sync_entry(&self, path: &str) -> Result<(), Fault> {
-        at(path, |path| {
+        blocking_on_path(path, |path| {
             Ok(File::open(path.parent().unwrap_or(path))?.sync_all()?)
         })
         .await
@@ -131,7 +137,7 @@ impl Storage for Local {
     }
 
     async fn sync_directory(&self, path: &str) -> Result<(), Fault> {
-        at(path, |path| Ok(File::open(path)?.sync_all()?)).await
+        blocking_on_path(path, |path| Ok(File::open(path)?.sync_all()?)).await
     }
 }
 
@@ -151,18 +157,20 @@ fn entry(path: &Path, metadata: &Metadata) -> DirectoryEntry {
     }
 }
 
-fn grant(file: &File, access: &FileAccess) -> Result<(), Fault> {
+fn set_access(file: &File, access: &FileAccess) -> Result<(), Fault> {
     if let Some(group) = access.group.as_ref().and_then(|group| group.parse().ok()) {
-        fchown(file, None, Some(group)).or_else(|error| access.without_group(error.into()))?;
+        fchown(file, None, Some(group))
+            .or_else(|error| access.tolerate_group_failure(error.into()))?;
     }
-    // Set again, because the umask took some of it away.
+    // The mode is set again, because the umask took some of its bits away at creation.
     if let Some(mode) = access.mode {
         file.set_permissions(Permissions::from_mode(mode))?;
     }
     Ok(())
 }
 
-async fn at<T: Send + 'static>(
+/// Runs `work` on a blocking thread, with a copy of `path`.
+async fn blocking_on_path<T: Send + 'static>(
     path: &str,
     work: impl FnOnce(&Path) -> Result<T, Fault> + Send + 'static,
 ) -> Result<T, Fault> {

@@ -1,7 +1,8 @@
-//! A path on some storage. Every call goes through here, to be counted and given its deadline.
+//! A path on some storage. Every call to the storage goes through here, so that it is counted and has a deadline.
 
 use std::fmt;
 use std::sync::Arc;
+#[cfg(test)]
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -11,39 +12,48 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::error::with_timeout;
 use super::hdfs::Hdfs;
-use super::local::Local;
+use super::local::LocalFileSystem;
 use super::{
     BlockingReader, DirectoryEntry, Error, Fault, FileAccess, FileContent, HdfsSettings, Result,
     Storage, found,
 };
 
-/// An upload slower than this, in bytes a second, counts as stuck.
-const SLOWEST_UPLOAD: u64 = 64 << 10;
-/// What all uploads together may hold in memory, and what the HDFS client queues for one large file.
+/// An upload that is slower than this, in bytes a second, counts as stuck.
+const MIN_UPLOAD_SPEED: u64 = 64 << 10;
+/// How much memory all uploads together may hold.
 const UPLOAD_MEBIBYTES: usize = 28;
+/// How much the HDFS client queues for one large file, and so the most that one upload holds.
 const QUEUED_MEBIBYTES: u64 = 13;
-/// Each takes a socket and a DataNode's thread. It leaves room for manifests beside the most uploads.
-const OPEN_WRITES: usize = UPLOAD_MEBIBYTES + 16;
+/// The limit on files being written, since each takes a socket and a thread of a DataNode. It is above the largest
+/// number of uploads, so that manifests can still be written beside them.
+const MAX_OPEN_WRITES: usize = UPLOAD_MEBIBYTES + 16;
 
+/// A file or directory on some storage, which need not exist. It is cheap to clone.
 #[derive(Clone)]
 pub struct Location {
-    mount: Arc<Mount>,
-    /// Absolute, with no slash at the end unless it is the root.
+    handle: Arc<StorageHandle>,
+    /// The path is absolute, and has no slash at its end unless it is the root.
     path: String,
 }
 
-struct Mount {
+/// The storage and its limits, shared by a location and all those that are derived from it.
+struct StorageHandle {
     storage: Arc<dyn Storage>,
     timeout: Duration,
+    /// The metric is shared by the whole process, so tests count calls here.
+    #[cfg(test)]
     calls: AtomicU64,
-    uploads: Semaphore,
-    writes: Semaphore,
+    /// Has one permit for each mebibyte that uploads may hold.
+    upload_memory: Semaphore,
+    open_writes: Semaphore,
 }
 
 impl Location {
-    /// Takes a local path, or a `file://`, `hdfs://` or `viewfs://` URL. It makes no call yet.
-    /// As in Hadoop, the path stands as written: `%20` is three characters.
+    /// Parses a local path, or a `file://`, `hdfs://` or `viewfs://` URL, without calling the storage.
+    ///
+    /// As in Hadoop, the path is not decoded, so `%20` stays three characters.
     pub fn open(url: &str, settings: &HdfsSettings) -> anyhow::Result<Self> {
         let is_scheme = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric());
         let (scheme, rest) = url
@@ -66,7 +76,11 @@ impl Location {
                 let path = path
                     .to_str()
                     .context("the name of the current directory is not UTF-8")?;
-                Ok(Self::on(Arc::new(Local), path, settings.timeout()))
+                Ok(Self::on(
+                    Arc::new(LocalFileSystem),
+                    path,
+                    settings.timeout(),
+                ))
             }
             "hdfs" | "viewfs" => {
                 let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
@@ -83,23 +97,25 @@ impl Location {
         }
     }
 
+    /// The location of `path` on `storage`. Each call through it gets `timeout` as its deadline.
     pub fn on(storage: Arc<dyn Storage>, path: &str, timeout: Duration) -> Self {
-        let mount = Arc::new(Mount {
+        let handle = Arc::new(StorageHandle {
             storage,
             timeout,
+            #[cfg(test)]
             calls: AtomicU64::new(0),
-            uploads: Semaphore::new(UPLOAD_MEBIBYTES),
-            writes: Semaphore::new(OPEN_WRITES),
+            upload_memory: Semaphore::new(UPLOAD_MEBIBYTES),
+            open_writes: Semaphore::new(MAX_OPEN_WRITES),
         });
         Self {
-            mount,
+            handle,
             path: normalized(path),
         }
     }
 
     pub fn join(&self, relative: &str) -> Self {
         Self {
-            mount: self.mount.clone(),
+            handle: self.handle.clone(),
             path: format!("{}/{relative}", self.path.trim_end_matches('/')),
         }
     }
@@ -110,7 +126,7 @@ impl Location {
             .rsplit_once('/')
             .filter(|(_, name)| !name.is_empty())?;
         Some(Self {
-            mount: self.mount.clone(),
+            handle: self.handle.clone(),
             path: if parent.is_empty() { "/" } else { parent }.to_owned(),
         })
     }
@@ -127,7 +143,7 @@ impl Location {
         self.storage().origin().is_empty()
     }
 
-    /// The URL by which Hadoop knows this place.
+    /// The URL by which Hadoop knows this location.
     pub fn url(&self) -> String {
         if self.is_local() {
             format!("file://{}", self.path)
@@ -136,9 +152,10 @@ impl Location {
         }
     }
 
-    /// How many calls this location, and all that were made from it, have made.
+    /// How many calls have been made through this location and all those that were derived from it.
+    #[cfg(test)]
     pub fn calls(&self) -> u64 {
-        self.mount.calls.load(Ordering::Relaxed)
+        self.handle.calls.load(Ordering::Relaxed)
     }
 
     pub async fn stat(&self) -> Result<DirectoryEntry> {
@@ -148,7 +165,8 @@ impl Location {
     /// The access that a new directory in this one gets.
     pub async fn inherited_access(&self) -> Result<FileAccess> {
         let FileAccess { mode, group } = self.stat().await?.access;
-        // Someone has closed the directory for a while, and what is made now would stay closed after it is opened.
+        // A directory that nobody can read has been locked for a while. Anything that inherited that mode would
+        // stay unreadable after the directory is unlocked.
         if let Some(mode) = mode.filter(|mode| mode & 0o444 == 0) {
             let fault = Fault::Denied(format!("its mode, {mode:03o}, lets nobody read it"));
             return Err(Error {
@@ -167,8 +185,8 @@ impl Location {
         self.call("list", self.storage().list(&self.path)).await
     }
 
-    /// This file, or the files below this directory in order of their paths, with their sizes.
-    /// Like Hadoop's readers, it passes over names that start with `_` or `.`.
+    /// Lists this file, or all the files below this directory, with their sizes and in the order of their paths. Like
+    /// Hadoop's readers, it leaves out names that start with `_` or `.`.
     pub async fn walk(&self) -> Result<Vec<(Self, u64)>> {
         let mut files = Vec::new();
         let mut waiting = vec![(self.clone(), self.stat().await?)];
@@ -189,11 +207,12 @@ impl Location {
         Ok(files)
     }
 
+    /// Reads the file in chunks. The deadline applies to each chunk, so a large file may take any time.
     pub async fn stream(&self) -> Result<BoxStream<'static, Result<Bytes>>> {
         let chunks = self.call("read", self.storage().open(&self.path)).await?;
         let next = |(location, mut chunks): (Self, BoxStream<'static, _>)| async move {
             let chunk = location
-                .within("read", location.mount.timeout, chunks.try_next())
+                .with_timeout("read", location.handle.timeout, chunks.try_next())
                 .await?;
             Ok(chunk.map(|chunk| (chunk, (location, chunks))))
         };
@@ -205,7 +224,7 @@ impl Location {
         Ok(chunks.concat().into())
     }
 
-    /// For threads outside `runtime`.
+    /// Opens the file for a thread that is outside `runtime`.
     pub fn blocking_reader(&self, runtime: tokio::runtime::Handle) -> Result<BlockingReader> {
         Ok(BlockingReader::new(
             runtime.block_on(self.stream())?,
@@ -213,20 +232,20 @@ impl Location {
         ))
     }
 
-    /// Waits until there is memory for an upload of `size` bytes. Hold the answer until it is done.
+    /// Waits until there is memory for an upload of `size` bytes. Hold the permit until the upload is done.
     pub async fn upload_turn(&self, size: u64) -> Option<SemaphorePermit<'_>> {
-        self.mount
-            .uploads
+        self.handle
+            .upload_memory
             .acquire_many((size >> 20).clamp(1, QUEUED_MEBIBYTES) as u32)
             .await
             .ok()
     }
 
     pub async fn create(&self, content: FileContent, access: &FileAccess) -> Result<()> {
-        let timeout = self.mount.timeout + Duration::from_secs(content.size / SLOWEST_UPLOAD);
-        let _turn = self.mount.writes.acquire().await;
+        let timeout = self.handle.timeout + Duration::from_secs(content.size / MIN_UPLOAD_SPEED);
+        let _permit = self.handle.open_writes.acquire().await;
         self.count("write");
-        self.within(
+        self.with_timeout(
             "write",
             timeout,
             self.storage().create(&self.path, content, access),
@@ -284,44 +303,37 @@ impl Location {
     }
 
     fn storage(&self) -> &dyn Storage {
-        &*self.mount.storage
+        &*self.handle.storage
     }
 
     fn count(&self, action: &'static str) {
-        self.mount.calls.fetch_add(1, Ordering::Relaxed);
+        #[cfg(test)]
+        self.handle.calls.fetch_add(1, Ordering::Relaxed);
         metrics::counter!("lakefeed_storage_calls_total", "action" => action).increment(1);
     }
 
+    /// Counts a call, and gives it the usual deadline.
     async fn call<T>(
         &self,
         action: &'static str,
         call: impl Future<Output = Result<T, Fault>>,
     ) -> Result<T> {
         self.count(action);
-        self.within(action, self.mount.timeout, call).await
+        self.with_timeout(action, self.handle.timeout, call).await
     }
 
-    async fn within<T>(
+    /// Waits for a call for at most `timeout`, and names the action and this location in its error.
+    async fn with_timeout<T>(
         &self,
         action: &'static str,
         timeout: Duration,
         call: impl Future<Output = Result<T, Fault>>,
     ) -> Result<T> {
-        within(timeout, call).await.map_err(|fault| Error {
+        with_timeout(timeout, call).await.map_err(|fault| Error {
             action,
             location: self.to_string(),
             fault,
         })
-    }
-}
-
-pub(super) async fn within<T, E: Into<Fault>>(
-    timeout: Duration,
-    call: impl Future<Output = Result<T, E>>,
-) -> Result<T, Fault> {
-    match tokio::time::timeout(timeout, call).await {
-        Ok(answer) => answer.map_err(Into::into),
-        Err(_) => Err(Fault::Unavailable(format!("no answer within {timeout:?}"))),
     }
 }
 
@@ -333,7 +345,8 @@ fn normalized(path: &str) -> String {
     format!("/{}", names.join("/"))
 }
 
-/// Taken for a relative path, it would land the data on the local disk without a word.
+/// Whether `url` looks like an attempt at an HDFS URL. If that were taken for a relative path, the data would silently
+/// land on the local disk.
 fn is_mistyped_url(url: &str) -> bool {
     let first = url.split('/').next().unwrap_or_default();
     let ends_in_port = first

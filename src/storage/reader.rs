@@ -1,4 +1,4 @@
-//! A stored file as `std::io` sees it.
+//! Reads a stored file through `std::io`, for threads that are outside the runtime.
 
 use std::io::{self, BufRead, Read};
 
@@ -9,9 +9,12 @@ use tokio::runtime::Handle;
 
 use super::Result;
 
-/// Its errors wrap a [`super::Error`].
+/// A reader that blocks on the runtime for each chunk of a stored file.
+///
+/// Its errors wrap a [`crate::error::Error`], so they keep their kind.
 pub struct BlockingReader {
     chunks: BoxStream<'static, Result<Bytes>>,
+    /// The unread part of the latest chunk.
     chunk: Bytes,
     runtime: Handle,
     failed: bool,
@@ -30,21 +33,19 @@ impl BlockingReader {
 
 impl BufRead for BlockingReader {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        // A failed stream just ends, which must not pass for the end of the file.
+        // A stream ends after its first error, and that must not be taken for the end of the file.
         if self.failed {
             return Err(io::Error::other("an earlier read of this file failed"));
         }
         while self.chunk.is_empty() {
-            let next = self
-                .runtime
-                .block_on(self.chunks.try_next())
-                .inspect_err(|_| self.failed = true);
-            let Some(chunk) =
-                next.map_err(|error| io::Error::other(crate::error::Error::from(error)))?
-            else {
-                break;
-            };
-            self.chunk = chunk;
+            match self.runtime.block_on(self.chunks.try_next()) {
+                Ok(Some(chunk)) => self.chunk = chunk,
+                Ok(None) => break,
+                Err(error) => {
+                    self.failed = true;
+                    return Err(io::Error::other(crate::error::Error::from(error)));
+                }
+            }
         }
         Ok(&self.chunk)
     }

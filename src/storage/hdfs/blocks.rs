@@ -13,7 +13,8 @@ use prost::Message;
 
 use super::HdfsSettings;
 
-pub(super) struct BlockCalls {
+/// A connection of lakefeed's own to the active NameNode, for adding, finding and abandoning blocks.
+pub(super) struct BlockRpc {
     /// The name under which hdfs-native holds the leases of its files. Only their holder may add or abandon a block.
     client_name: String,
     /// A name service, or a host and port.
@@ -22,12 +23,13 @@ pub(super) struct BlockCalls {
     configuration: Configuration,
     user: Option<String>,
     auth: Option<Arc<ClientAuth>>,
-    current: tokio::sync::Mutex<Current>,
+    active: tokio::sync::Mutex<ActiveNameNode>,
 }
 
-/// The NameNode that is taken for the active one.
+/// The NameNode that is believed to be the active one.
 #[derive(Default)]
-struct Current {
+struct ActiveNameNode {
+    /// Its place in the list of NameNodes, modulo the length of that list.
     index: usize,
     connection: Option<Arc<RpcConnection<()>>>,
 }
@@ -35,14 +37,16 @@ struct Current {
 // These messages have the fields that are needed here, numbered as in Hadoop's `ClientNamenodeProtocol.proto` and
 // `hdfs.proto`. A message that only travels back to the NameNode is kept as its bytes.
 
+/// A block, and the DataNodes that it is written to.
 #[derive(Clone, Message)]
-pub(super) struct Block {
+pub(super) struct LocatedBlock {
     #[prost(bytes = "vec", required, tag = "1")]
     id: Vec<u8>,
     #[prost(message, repeated, tag = "3")]
     pub datanodes: Vec<DataNode>,
 }
 
+/// A DataNode as the NameNode describes it.
 #[derive(Clone, Message)]
 pub(super) struct DataNode {
     #[prost(bytes = "vec", required, tag = "1")]
@@ -52,6 +56,7 @@ pub(super) struct DataNode {
     rack: Option<String>,
 }
 
+/// The address of a DataNode, decoded from [`DataNode::id`].
 #[derive(Message)]
 struct DataNodeId {
     #[prost(string, required, tag = "1")]
@@ -62,6 +67,7 @@ struct DataNodeId {
     transfer_port: u32,
 }
 
+/// The request of `addBlock`.
 #[derive(Message)]
 struct AddBlock {
     #[prost(string, required, tag = "1")]
@@ -72,12 +78,14 @@ struct AddBlock {
     excluded: Vec<DataNode>,
 }
 
+/// The answer to `addBlock`.
 #[derive(Message)]
 struct AddedBlock {
     #[prost(message, required, tag = "1")]
-    block: Block,
+    block: LocatedBlock,
 }
 
+/// The request of `abandonBlock`.
 #[derive(Message)]
 struct AbandonBlock {
     #[prost(bytes = "vec", required, tag = "1")]
@@ -88,6 +96,7 @@ struct AbandonBlock {
     client_name: String,
 }
 
+/// The request of `getBlockLocations`.
 #[derive(Message)]
 struct GetBlockLocations {
     #[prost(string, required, tag = "1")]
@@ -98,21 +107,23 @@ struct GetBlockLocations {
     length: u64,
 }
 
+/// The answer to `getBlockLocations`.
 #[derive(Message)]
 struct BlockLocations {
     #[prost(message, optional, tag = "1")]
     file: Option<FileBlocks>,
 }
 
+/// What the NameNode knows about the last block of a file.
 #[derive(Message)]
 struct FileBlocks {
     #[prost(message, optional, tag = "4")]
-    last: Option<Block>,
+    last: Option<LocatedBlock>,
     #[prost(bool, required, tag = "5")]
     is_last_complete: bool,
 }
 
-impl BlockCalls {
+impl BlockRpc {
     pub fn new(
         client: &Client,
         authority: &str,
@@ -142,13 +153,17 @@ impl BlockCalls {
             user: settings.user.clone(),
             auth: KerberosCredentials::new(settings.principal.clone(), keytab, None)?
                 .map(ClientAuth::new),
-            current: Default::default(),
+            active: Default::default(),
         })
     }
 
     /// Gives an empty file its first block. When hdfs-native then asks for one, the NameNode takes that for a repeated
     /// call and answers with this block.
-    pub async fn add_first(&self, path: &str, excluded: Vec<DataNode>) -> Result<Block, HdfsError> {
+    pub async fn add_first(
+        &self,
+        path: &str,
+        excluded: Vec<DataNode>,
+    ) -> Result<LocatedBlock, HdfsError> {
         let request = AddBlock {
             path: path.into(),
             client_name: self.client_name.clone(),
@@ -158,7 +173,7 @@ impl BlockCalls {
     }
 
     /// The block that is being written, if there is one.
-    pub async fn unfinished(&self, path: &str) -> Result<Option<Block>, HdfsError> {
+    pub async fn unfinished(&self, path: &str) -> Result<Option<LocatedBlock>, HdfsError> {
         let request = GetBlockLocations {
             path: path.into(),
             offset: 0,
@@ -175,7 +190,7 @@ impl BlockCalls {
 
     /// Frees the room that the NameNode has reserved for a block on its DataNodes. Deleting the file does not: the
     /// reservation then stays for up to twenty minutes, and enough of them leave no room for any client.
-    pub async fn abandon(&self, path: &str, block: Block) -> Result<(), HdfsError> {
+    pub async fn abandon(&self, path: &str, block: LocatedBlock) -> Result<(), HdfsError> {
         let request = AbandonBlock {
             block: block.id,
             path: path.into(),
@@ -197,8 +212,8 @@ impl BlockCalls {
         )
     }
 
-    /// Tries each NameNode in turn, and the first once more because its connection may just have been idle for too
-    /// long. All these calls can be repeated.
+    /// Makes one call, trying each NameNode in turn. The first is tried once more at the end, because its connection
+    /// may only have been idle for too long. That is safe, since all these calls can be repeated.
     async fn call<T: Message + Default>(
         &self,
         method: &str,
@@ -207,38 +222,33 @@ impl BlockCalls {
         let request = request.encode_length_delimited_to_vec();
         let mut attempts_left = self.namenodes.len();
         loop {
-            let answer = match self.connection().await {
-                Ok(connection) => (
-                    connection
-                        .call(method, &request)
-                        .await
-                        .map_err(RpcCallError::into_error),
-                    Some(connection),
-                ),
-                Err(error) => (Err(error), None),
+            let (error, failed_connection) = match self.connection().await {
+                Ok(connection) => match connection.call(method, &request).await {
+                    Ok(bytes) => return Ok(T::decode_length_delimited(bytes)?),
+                    Err(error) => (RpcCallError::into_error(error), Some(connection)),
+                },
+                Err(error) => (error, None),
             };
-            match answer {
-                (Ok(bytes), _) => return Ok(T::decode_length_delimited(bytes)?),
-                (Err(error), _) if attempts_left == 0 || !may_be_inactive(&error) => {
-                    return Err(error.into());
-                }
-                (Err(_), Some(failed)) => self.turn_from(&failed).await,
-                (Err(_), None) => {}
+            if attempts_left == 0 || !may_be_inactive(&error) {
+                return Err(error.into());
+            }
+            if let Some(connection) = failed_connection {
+                self.fail_over_from(&connection).await;
             }
             attempts_left -= 1;
         }
     }
 
     async fn connection(&self) -> Result<Arc<RpcConnection<()>>, HadoopError> {
-        let mut current = self.current.lock().await;
-        if let Some(connection) = current
+        let mut active = self.active.lock().await;
+        if let Some(connection) = active
             .connection
             .clone()
             .filter(|connection| connection.is_alive())
         {
             return Ok(connection);
         }
-        let address = &self.namenodes[current.index % self.namenodes.len()];
+        let address = &self.namenodes[active.index % self.namenodes.len()];
         let server_principal = match self
             .configuration
             .get("dfs.namenode.kerberos.principal")
@@ -265,23 +275,24 @@ impl BlockCalls {
         let runtime = tokio::runtime::Handle::current();
         let connected =
             RpcConnection::connect(address, settings, None, &self.configuration, &runtime).await;
-        let connection = Arc::new(connected.inspect_err(|_| current.index += 1)?);
-        Ok(current.connection.insert(connection).clone())
+        let connection = Arc::new(connected.inspect_err(|_| active.index += 1)?);
+        Ok(active.connection.insert(connection).clone())
     }
 
-    /// Of the calls that have failed on one connection, only the first moves on to the next NameNode.
-    async fn turn_from(&self, failed: &Arc<RpcConnection<()>>) {
-        let mut current = self.current.lock().await;
-        if current
+    /// Moves on to the next NameNode. If several calls fail on one connection, only the first of them does so.
+    async fn fail_over_from(&self, failed: &Arc<RpcConnection<()>>) {
+        let mut active = self.active.lock().await;
+        if active
             .connection
             .take_if(|connection| Arc::ptr_eq(connection, failed))
             .is_some()
         {
-            current.index += 1;
+            active.index += 1;
         }
     }
 }
 
+/// Whether the error may mean that another NameNode is the active one.
 fn may_be_inactive(error: &HadoopError) -> bool {
     match error {
         HadoopError::RPCError(class, _) => {
@@ -291,7 +302,8 @@ fn may_be_inactive(error: &HadoopError) -> bool {
     }
 }
 
-/// hdfs-native shows this name only in its `Debug` output, which is why its version is pinned.
+/// Reads the name under which hdfs-native holds its leases. The library shows it only in its `Debug` output, so its
+/// version is pinned, and the test below fails if an upgrade changes that text.
 fn client_name(client: &Client) -> Option<String> {
     let description = format!("{client:?}");
     let name = &description[description.find("hdfs_native_client-")?..];

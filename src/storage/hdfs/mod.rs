@@ -1,6 +1,12 @@
-//! HDFS, through hdfs-native.
+//! Storage on HDFS, through hdfs-native.
 
-use std::path::PathBuf;
+mod blocks;
+mod datanodes;
+mod hadoop_xml;
+mod settings;
+mod upload;
+mod viewfs;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,107 +19,34 @@ use hadoop_native::config::Configuration;
 use hdfs_native::client::FileStatus;
 use hdfs_native::{Client, ClientBuilder, HdfsError};
 use parking_lot::Mutex;
-use serde::Deserialize;
 
-use super::hadoop_xml::Properties;
-use super::hdfs_blocks::BlockCalls;
-use super::hdfs_datanodes::DataNodes;
-use super::viewfs::Link;
-use super::{DirectoryEntry, Fault, FileAccess, FileContent, Storage, hadoop_xml};
+use self::blocks::BlockRpc;
+use self::datanodes::DataNodeMonitor;
+use self::hadoop_xml::HadoopProperties;
+pub use self::settings::HdfsSettings;
+use self::viewfs::MountLink;
+use super::{DirectoryEntry, Fault, FileAccess, FileContent, Storage};
 
 const UMASK: &str = "fs.permissions.umask-mode";
-/// Holds no site files. Without a directory, hdfs-native would add the settings of `$HADOOP_CONF_DIR` to ours.
+/// A settings directory with no files in it. If hdfs-native is given none, it adds the settings of `$HADOOP_CONF_DIR`
+/// to ours.
 const NO_CONF_DIR: &str = "/dev/null";
 
-/// The `[lake.hdfs]` table.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct HdfsSettings {
-    /// Where `core-site.xml` and `hdfs-site.xml` are. The default is `$HADOOP_CONF_DIR` or `$HADOOP_HOME/etc/hadoop`.
-    pub conf_dir: Option<PathBuf>,
-    /// Hadoop settings that win over those files.
-    #[serde(default)]
-    pub properties: Properties,
-    /// The user on a cluster without Kerberos; with Kerberos, the user to impersonate.
-    pub user: Option<String>,
-    pub principal: Option<String>,
-    pub keytab: Option<PathBuf>,
-    /// The deadline of one call.
-    #[serde(
-        default,
-        with = "jiff::fmt::serde::unsigned_duration::friendly::compact::optional"
-    )]
-    pub timeout: Option<Duration>,
-}
-
+/// The client of one HDFS cluster.
 pub(super) struct Hdfs {
-    pub client: Client,
+    client: Client,
+    /// The scheme and authority by which the user knows the cluster, which may be a viewfs table.
     origin: String,
-    link: Link,
+    link: MountLink,
     /// The bits of a mode that the umask may take away.
     masked_bits: u32,
-    pub timeout: Duration,
-    pub datanodes: Arc<DataNodes>,
-}
-
-impl HdfsSettings {
-    pub fn timeout(&self) -> Duration {
-        self.timeout.unwrap_or(Duration::from_secs(20))
-    }
-
-    fn hadoop_properties(&self) -> anyhow::Result<Properties> {
-        let variable = |name| {
-            std::env::var_os(name)
-                .filter(|value| !value.is_empty())
-                .map(PathBuf::from)
-        };
-        let directory = (self.conf_dir.clone())
-            .or_else(|| variable("HADOOP_CONF_DIR"))
-            .or_else(|| {
-                Some(variable("HADOOP_HOME")?.join("etc/hadoop"))
-                    .filter(|directory| directory.is_dir())
-            });
-        let mut properties = hadoop_xml::load(directory.as_deref(), &self.properties)?;
-
-        // The client turns to the other NameNode only when its own timeout ends before our deadline.
-        let patience = (self.timeout() / 3).as_millis().to_string();
-        let ours = [
-            ("ipc.client.rpc-timeout.ms", patience.as_str()),
-            ("ipc.client.connect.timeout", &patience),
-            ("dfs.client.socket-timeout", &patience),
-            ("dfs.client.failover.max.attempts", "4"),
-        ];
-        for (name, value) in ours
-            .into_iter()
-            .filter(|(name, _)| !self.properties.contains_key(*name))
-        {
-            properties.insert(name.into(), value.into());
-        }
-        // Without this, a three-node cluster takes no writes while one node is down.
-        let best_effort = "dfs.client.block.write.replace-datanode-on-failure.best-effort";
-        properties
-            .entry(best_effort.into())
-            .or_insert("true".into());
-        if self.keytab.is_some() {
-            properties
-                .entry("hadoop.security.authentication".into())
-                .or_insert("kerberos".into());
-        }
-        // An observer may show a commit log as it was.
-        for (name, value) in &mut properties {
-            if name.starts_with("dfs.client.failover.proxy.provider") && value.contains("Observer")
-            {
-                *value =
-                    "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider"
-                        .into();
-            }
-        }
-        Ok(properties)
-    }
+    timeout: Duration,
+    datanodes: Arc<DataNodeMonitor>,
 }
 
 impl Hdfs {
-    /// The cluster that holds `path`. There is one client for each, because a client that has written is never freed.
+    /// Returns the client of the cluster that holds `path`. Clients are kept and shared, because one that has written a
+    /// file is never freed.
     pub fn shared(origin: &str, path: &str, settings: &HdfsSettings) -> anyhow::Result<Arc<Self>> {
         static CLIENTS: Mutex<Vec<(HdfsSettings, Arc<Hdfs>)>> = Mutex::new(Vec::new());
         let properties = settings.hadoop_properties()?;
@@ -132,17 +65,19 @@ impl Hdfs {
 
     fn new(
         origin: String,
-        link: Link,
-        mut properties: Properties,
+        link: MountLink,
+        mut properties: HadoopProperties,
         settings: &HdfsSettings,
     ) -> anyhow::Result<Self> {
-        // hdfs-native applies the umask and sends the mode without it too, which is what a default ACL goes by.
+        // hdfs-native applies the umask itself. It also sends the unmasked mode, which a default ACL goes by.
         let umask = properties
             .get(UMASK)
             .or(properties.get("dfs.umaskmode"))
             .map_or("022", String::as_str);
         let octal_umask = u32::from_str_radix(umask, 8).ok();
-        properties.extend(octal_umask.map(|umask| (UMASK.into(), format!("{umask:03o}"))));
+        if let Some(umask) = octal_umask {
+            properties.insert(UMASK.into(), format!("{umask:03o}"));
+        }
 
         let url = format!("hdfs://{}", link.authority);
         let mut builder = ClientBuilder::new()
@@ -172,8 +107,8 @@ impl Hdfs {
             Some(properties.into_iter().collect()),
         )?;
         let timeout = settings.timeout();
-        let datanodes = DataNodes::new(
-            BlockCalls::new(&client, &link.authority, configuration, settings)?,
+        let datanodes = DataNodeMonitor::new(
+            BlockRpc::new(&client, &link.authority, configuration, settings)?,
             timeout / 5,
         );
         Ok(Self {
@@ -186,14 +121,16 @@ impl Hdfs {
         })
     }
 
-    /// A mode that is given, such as that of a table's directory, is meant whole.
-    pub async fn restore_mode(&self, path: &str, access: &FileAccess) -> Result<(), Fault> {
+    /// Sets the mode again if the umask may have taken bits from it. A mode that is given, such as that of a table's
+    /// directory, must apply in full.
+    async fn restore_mode(&self, path: &str, access: &FileAccess) -> Result<(), Fault> {
         let Some(mode) = self.masked_mode(access) else {
             return Ok(());
         };
         Ok(self.client.set_permission(path, mode).await?)
     }
 
+    /// The mode of `access`, if it has bits that the umask may take away.
     fn masked_mode(&self, access: &FileAccess) -> Option<u32> {
         access
             .mode
@@ -202,8 +139,13 @@ impl Hdfs {
     }
 }
 
-/// The origin in full, and the cluster that holds `path`.
-fn locate(origin: &str, path: &str, properties: &Properties) -> anyhow::Result<(String, Link)> {
+/// Returns the origin, completed from `fs.defaultFS` if it has no authority, and the link to the cluster that holds
+/// `path`.
+fn locate(
+    origin: &str,
+    path: &str,
+    properties: &HadoopProperties,
+) -> anyhow::Result<(String, MountLink)> {
     ensure!(
         !origin.contains('@'),
         "an HDFS URL takes no user; set `lake.hdfs.user` or HADOOP_USER_NAME"
@@ -217,9 +159,9 @@ fn locate(origin: &str, path: &str, properties: &Properties) -> anyhow::Result<(
         .unwrap_or_default();
     let authority = authority.trim_end_matches('/');
     let mut link = match (scheme, authority) {
-        ("viewfs", "") => Link::find("default", path, properties)?,
-        ("viewfs", table) => Link::find(table, path, properties)?,
-        _ => Link::direct(authority),
+        ("viewfs", "") => MountLink::find("default", path, properties)?,
+        ("viewfs", table) => MountLink::find(table, path, properties)?,
+        _ => MountLink::direct(authority),
     };
     ensure!(
         !link.authority.is_empty(),
@@ -273,8 +215,7 @@ impl Storage for Hdfs {
         content: FileContent,
         access: &FileAccess,
     ) -> Result<(), Fault> {
-        self.upload(&self.link.resolve(path)?, content, access)
-            .await
+        upload::write_file(self, &self.link.resolve(path)?, content, access).await
     }
 
     async fn make_directory(&self, path: &str, access: &FileAccess) -> Result<(), Fault> {
@@ -289,7 +230,7 @@ impl Storage for Hdfs {
         {
             return Ok(());
         }
-        // The group is always the parent's.
+        // HDFS gives a new directory the group of its parent, so the group need not be set.
         self.client
             .mkdirs(path, access.mode.unwrap_or(0o777), false)
             .await?;
@@ -302,6 +243,7 @@ impl Storage for Hdfs {
             .rename(&self.link.resolve(from)?, &self.link.resolve(to)?, true)
             .await
         {
+            // The NameNode throws a plain `IOException` for this, so only Hadoop's wording tells it apart.
             Err(HdfsError::RPCError(_, text)) if text.contains("is not empty") => {
                 Err(Fault::AlreadyExists)
             }
@@ -310,22 +252,25 @@ impl Storage for Hdfs {
     }
 
     async fn delete(&self, path: &str) -> Result<(), Fault> {
-        self.client
-            .delete(&self.link.resolve(path)?, false)
-            .await?
-            .then_some(())
-            .ok_or(Fault::NotFound)
+        let existed = self.client.delete(&self.link.resolve(path)?, false).await?;
+        if existed {
+            Ok(())
+        } else {
+            Err(Fault::NotFound)
+        }
     }
 
     async fn delete_tree(&self, path: &str) -> Result<(), Fault> {
-        self.client
-            .delete(&self.link.resolve(path)?, true)
-            .await?
-            .then_some(())
-            .ok_or(Fault::NotFound)
+        let existed = self.client.delete(&self.link.resolve(path)?, true).await?;
+        if existed {
+            Ok(())
+        } else {
+            Err(Fault::NotFound)
+        }
     }
 
-    /// The NameNode shows a change before it is journalled, but answers a later change only after both are.
+    /// The NameNode shows a change before it is in its journal, but answers a later change only after both are there.
+    /// So this makes a harmless change, to the modification time.
     async fn sync_entry(&self, path: &str) -> Result<(), Fault> {
         const UNCHANGED: u64 = u64::MAX;
         Ok(self
@@ -385,6 +330,7 @@ impl From<HdfsError> for Fault {
                 }
             }
             HdfsError::GSSAPIError(.., text) => {
+                // This only shortens the message. If the library changes its wording, all of it is shown.
                 let cause = text.rsplit("more information: ").next().unwrap_or_default();
                 Self::Unavailable(format!(
                     "Kerberos login failed: {cause}; check the KDC, and the keytab or ticket cache"

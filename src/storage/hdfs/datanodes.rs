@@ -7,7 +7,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use hdfs_native::HdfsError;
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -15,41 +14,46 @@ use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::Fault;
-use super::hdfs_blocks::{Block, BlockCalls, DataNode};
+use super::blocks::{BlockRpc, DataNode, LocatedBlock};
+use crate::error::Backoff;
+use crate::storage::Fault;
 
-const PROBING_AFTER_FAILURE: Duration = Duration::from_secs(60);
-/// By then the NameNode no longer offers the DataNode.
-const DEAD_REMEMBERED_FOR: Duration = Duration::from_secs(15 * 60);
+/// For how long after a failed write the DataNodes of each new block are probed.
+const PROBING_PERIOD: Duration = Duration::from_secs(60);
+/// For how long a dead DataNode is excluded at most. By then the NameNode has stopped offering it.
+const EXCLUSION_PERIOD: Duration = Duration::from_secs(15 * 60);
 
-pub(super) struct DataNodes {
-    calls: BlockCalls,
+/// Finds out which DataNodes of one cluster are dead, and places new blocks on the others.
+pub(super) struct DataNodeMonitor {
+    calls: BlockRpc,
     /// How long a DataNode may take to answer a probe.
     probe_timeout: Duration,
+    /// When a write last failed with a block unfinished.
     failed_at: Mutex<Option<Instant>>,
-    /// By their addresses.
+    /// The DataNodes that did not answer a probe, by their addresses.
     dead: Mutex<HashMap<String, DataNode>>,
-    revived: Notify,
+    /// Notified when a DataNode is taken out of `dead`.
+    came_back: Notify,
 }
 
-impl DataNodes {
-    pub fn new(calls: BlockCalls, probe_timeout: Duration) -> Arc<Self> {
+impl DataNodeMonitor {
+    pub fn new(calls: BlockRpc, probe_timeout: Duration) -> Arc<Self> {
         Arc::new(Self {
             calls,
             probe_timeout,
             failed_at: Mutex::default(),
             dead: Mutex::default(),
-            revived: Notify::new(),
+            came_back: Notify::new(),
         })
     }
 
     /// Whether new files should get their block from [`Self::place`].
-    pub fn are_suspect(&self) -> bool {
+    pub fn needs_probing(&self) -> bool {
         !self.dead.lock().is_empty()
             || self
                 .failed_at
                 .lock()
-                .is_some_and(|time| time.elapsed() < PROBING_AFTER_FAILURE)
+                .is_some_and(|time| time.elapsed() < PROBING_PERIOD)
     }
 
     /// Gives an empty file a block on DataNodes that answer. If those are fewer than the file's replicas, the NameNode
@@ -57,7 +61,7 @@ impl DataNodes {
     pub async fn place(self: &Arc<Self>, path: &str) -> Result<(), Fault> {
         let deadline = Instant::now() + 2 * self.probe_timeout;
         loop {
-            let revived = self.revived.notified();
+            let came_back = self.came_back.notified();
             let excluded = self.dead.lock().clone();
             let block = match self
                 .calls
@@ -68,7 +72,7 @@ impl DataNodes {
                 Err(HdfsError::RPCError(class, _))
                     if class == "java.io.IOException" && !excluded.is_empty() =>
                 {
-                    timeout_at(deadline, revived)
+                    timeout_at(deadline, came_back)
                         .await
                         .map_err(|_| no_answer(excluded.into_keys().collect()))?;
                     continue;
@@ -79,7 +83,8 @@ impl DataNodes {
             if dead.is_empty() {
                 return Ok(());
             }
-            // An erasure-coded block cannot be abandoned, so it comes again. The next file will get another.
+            // An erasure-coded block cannot be abandoned, so the NameNode offers the same one again. Only a new
+            // file gets another.
             if dead.iter().any(|address| excluded.contains_key(address)) {
                 return Err(no_answer(dead));
             }
@@ -87,12 +92,12 @@ impl DataNodes {
         }
     }
 
-    /// Returns only if a DataNode that this file is being written to does not answer.
+    /// Probes the DataNodes that a file is being written to, at growing intervals. It returns only when one of them
+    /// does not answer, so race it against the write.
     pub async fn watch(self: &Arc<Self>, path: &str) -> Fault {
-        let mut pause = self.probe_timeout / 4;
+        let mut backoff = Backoff::without_jitter(self.probe_timeout / 4, Duration::MAX);
         loop {
-            sleep(pause).await;
-            pause *= 2;
+            sleep(backoff.next_delay()).await;
             let Ok(Some(block)) = self.calls.unfinished(path).await else {
                 continue;
             };
@@ -113,24 +118,27 @@ impl DataNodes {
         Ok(true)
     }
 
-    async fn dead_among(self: &Arc<Self>, block: &Block) -> Vec<String> {
+    /// Probes the DataNodes of `block`, and returns the addresses of those that are dead.
+    async fn dead_among(self: &Arc<Self>, block: &LocatedBlock) -> Vec<String> {
         let checks = block.datanodes.iter().map(async |datanode| {
             let address = self.calls.address_of(datanode);
-            let is_known = self.dead.lock().contains_key(&address);
-            if !is_known && self.answers(&address).await {
+            if self.dead.lock().contains_key(&address) {
+                return Some(address);
+            }
+            if self.answers(&address).await {
                 return None;
             }
-            if !is_known
-                && self
-                    .dead
-                    .lock()
-                    .insert(address.clone(), datanode.clone())
-                    .is_none()
-            {
+            // Another upload may have found the same DataNode dead during the probe.
+            let is_first = self
+                .dead
+                .lock()
+                .insert(address.clone(), datanode.clone())
+                .is_none();
+            if is_first {
                 tracing::warn!(
                     "DataNode {address} does not answer, so it gets no blocks until it does"
                 );
-                tokio::spawn(self.clone().await_revival(address.clone()));
+                tokio::spawn(self.clone().probe_until_back(address.clone()));
             }
             Some(address)
         });
@@ -141,24 +149,25 @@ impl DataNodes {
             .collect()
     }
 
-    async fn await_revival(self: Arc<Self>, address: String) {
-        let pauses = ExponentialBuilder::new()
-            .with_min_delay(self.probe_timeout / 16)
-            .with_max_delay(self.probe_timeout / 2);
+    /// Probes a dead DataNode until it answers or its exclusion ends, and then lets it have blocks again.
+    async fn probe_until_back(self: Arc<Self>, address: String) {
+        let mut backoff = Backoff::without_jitter(self.probe_timeout / 16, self.probe_timeout / 2);
         let probing = async {
-            for pause in pauses.without_max_times().build() {
-                sleep(pause).await;
+            loop {
+                sleep(backoff.next_delay()).await;
                 if self.answers(&address).await {
-                    return tracing::info!("DataNode {address} answers again");
+                    tracing::info!("DataNode {address} answers again");
+                    return;
                 }
             }
         };
-        let _ = timeout(DEAD_REMEMBERED_FOR, probing).await;
+        let _ = timeout(EXCLUSION_PERIOD, probing).await;
         self.dead.lock().remove(&address);
-        self.revived.notify_waiters();
+        self.came_back.notify_waiters();
     }
 
-    /// The kernel accepts a connection for a frozen process too. Only a running DataNode closes it once we have.
+    /// Probes a DataNode. Connecting is not enough, because the kernel accepts connections for a frozen process too.
+    /// Only a running DataNode closes its end after we have closed ours.
     async fn answers(&self, address: &str) -> bool {
         let probe = async {
             let mut stream = TcpStream::connect(address).await?;

@@ -1,4 +1,5 @@
-//! Hadoop's XML settings as Hadoop reads them. hdfs-native neither includes, expands nor trims.
+//! Reads Hadoop's XML settings as Hadoop does. The reader of hdfs-native does not follow includes, expand variables or
+//! trim values.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -6,21 +7,27 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use roxmltree::{Document, Node, ParsingOptions};
 
-/// Hadoop's own limit on substitutions in one value; it also ends a circle of includes.
-const DEPTH: usize = 20;
+/// Hadoop's own limit on substitutions in one value. It also stops files that include each other.
+const MAX_DEPTH: usize = 20;
 
-pub(super) type Properties = BTreeMap<String, String>;
+/// Hadoop's settings, by their names.
+pub(super) type HadoopProperties = BTreeMap<String, String>;
 
+/// What the site files that have been read so far say.
 #[derive(Default)]
-struct Site {
-    properties: Properties,
-    /// Those marked `final`, which nothing later in the files changes.
+struct SiteFiles {
+    properties: HadoopProperties,
+    /// The names of the properties that are marked `final`, which nothing later in the files can change.
     finals: BTreeSet<String>,
 }
 
-/// `overrides` win over the files, even over what is final there, and may be referred to by them.
-pub(super) fn load(directory: Option<&Path>, overrides: &Properties) -> Result<Properties> {
-    let mut site = Site::default();
+/// Reads the site files in `directory`. The `overrides` win over the files, even over final properties, and the files
+/// may refer to them.
+pub(super) fn load(
+    directory: Option<&Path>,
+    overrides: &HadoopProperties,
+) -> Result<HadoopProperties> {
+    let mut site = SiteFiles::default();
     if let Some(directory) = directory {
         ensure!(
             directory.is_dir(),
@@ -48,9 +55,9 @@ pub(super) fn load(directory: Option<&Path>, overrides: &Properties) -> Result<P
         .collect())
 }
 
-fn read_file(file: &Path, depth: usize, into: &mut Site) -> Result<()> {
+fn read_file(file: &Path, depth: usize, into: &mut SiteFiles) -> Result<()> {
     let mut read = || {
-        ensure!(depth < DEPTH, "it includes itself");
+        ensure!(depth < MAX_DEPTH, "it includes itself");
         let text = std::fs::read_to_string(file)?;
         let document = Document::parse_with_options(
             &text,
@@ -64,7 +71,7 @@ fn read_file(file: &Path, depth: usize, into: &mut Site) -> Result<()> {
     read().with_context(|| format!("cannot read {}", file.display()))
 }
 
-fn read_node(node: Node<'_, '_>, file: &Path, depth: usize, into: &mut Site) -> Result<()> {
+fn read_node(node: Node<'_, '_>, file: &Path, depth: usize, into: &mut SiteFiles) -> Result<()> {
     let child = |name| {
         node.children()
             .find(|child| child.tag_name().name() == name)
@@ -82,8 +89,9 @@ fn read_node(node: Node<'_, '_>, file: &Path, depth: usize, into: &mut Site) -> 
             else {
                 return Ok(());
             };
-            into.properties
-                .extend(text("value").map(|value| (name.to_owned(), value.to_owned())));
+            if let Some(value) = text("value") {
+                into.properties.insert(name.to_owned(), value.to_owned());
+            }
             if text("final") == Some("true") {
                 into.finals.insert(name.to_owned());
             }
@@ -106,10 +114,11 @@ fn read_node(node: Node<'_, '_>, file: &Path, depth: usize, into: &mut Site) -> 
     Ok(())
 }
 
-/// Replaces `${property}`, `${env.NAME}` and `${env.NAME:-default}`, innermost first, up to one that is unknown.
-fn expand(value: &str, properties: &Properties) -> String {
+/// Replaces `${property}`, `${env.NAME}` and `${env.NAME:-default}`, innermost first. It stops at the first reference
+/// that it cannot resolve.
+fn expand(value: &str, properties: &HadoopProperties) -> String {
     let mut value = value.to_owned();
-    for _ in 0..DEPTH {
+    for _ in 0..MAX_DEPTH {
         let Some(start) = value.rfind("${") else {
             break;
         };
@@ -150,7 +159,7 @@ mod tests {
         std::fs::write(directory.path().join("core-site.xml"), core).unwrap();
         std::fs::write(directory.path().join("more.xml"), more).unwrap();
 
-        let properties = load(Some(directory.path()), &Properties::new()).unwrap();
+        let properties = load(Some(directory.path()), &HadoopProperties::new()).unwrap();
 
         assert_eq!(properties["fs.defaultFS"], "hdfs://prod");
         assert_eq!(properties["nodes"], "nn1,nn2");
@@ -180,7 +189,7 @@ mod tests {
 
     #[test]
     fn a_wrong_directory_is_an_error() {
-        let error = load(Some(Path::new("/no/such/conf")), &Properties::new()).unwrap_err();
+        let error = load(Some(Path::new("/no/such/conf")), &HadoopProperties::new()).unwrap_err();
         assert!(error.to_string().contains("/no/such/conf"));
     }
 }

@@ -1,23 +1,26 @@
-//! The mount tables of viewfs. A location lies in one mount, which is used as the HDFS cluster that it links to.
+//! The mount tables of viewfs. lakefeed finds the one mount that holds a location, and then talks to the HDFS cluster
+//! that this mount links to.
 
 use anyhow::Context;
 
-use super::Fault;
-use super::hadoop_xml::Properties;
+use super::hadoop_xml::HadoopProperties;
+use crate::storage::Fault;
 
-/// Paths end in no slash, so the root is empty.
+/// Maps the paths below one mount point to a directory of an HDFS cluster.
+///
+/// Its paths have no slash at the end, so the root is the empty string.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Link {
+pub(super) struct MountLink {
     /// The name service, or the host and port of the NameNode.
     pub authority: String,
     mount_point: String,
     target: String,
-    /// Mount points below this one.
+    /// The mount points below this one, whose paths belong to other links.
     inner: Vec<String>,
 }
 
-impl Link {
-    /// For an `hdfs://` URL, whose paths are the cluster's own.
+impl MountLink {
+    /// The link for an `hdfs://` URL, which leaves every path as it is.
     pub fn direct(authority: &str) -> Self {
         Self {
             authority: authority.to_owned(),
@@ -25,8 +28,8 @@ impl Link {
         }
     }
 
-    /// The link of the mount table `table` that holds `path`.
-    pub fn find(table: &str, path: &str, properties: &Properties) -> anyhow::Result<Self> {
+    /// Finds the link of the mount table `table` that has the longest mount point above `path`.
+    pub fn find(table: &str, path: &str, properties: &HadoopProperties) -> anyhow::Result<Self> {
         let prefix = format!("fs.viewfs.mounttable.{table}.");
         let links =
             properties
@@ -55,7 +58,7 @@ impl Link {
         })
     }
 
-    /// The path on the cluster.
+    /// Translates `path` to the path on the cluster.
     pub fn resolve(&self, path: &str) -> Result<String, Fault> {
         let rest = below(path, &self.mount_point)
             .filter(|_| self.inner.iter().all(|inner| below(path, inner).is_none()));
@@ -85,11 +88,11 @@ mod tests {
             ("link./data/hot", "hdfs://two:8020"),
             ("link./tmp", "file:///tmp"),
         ];
-        let mut properties: Properties = links
+        let mut properties: HadoopProperties = links
             .map(|(name, url)| (format!("fs.viewfs.mounttable.c.{name}"), url.into()))
             .into();
-        let resolved = |path: &str, properties: &Properties| {
-            let link = Link::find("c", path, properties)?;
+        let resolved = |path: &str, properties: &HadoopProperties| {
+            let link = MountLink::find("c", path, properties)?;
             anyhow::Ok(format!("{} {}", link.authority, link.resolve(path)?))
         };
         assert_eq!(
@@ -101,7 +104,7 @@ mod tests {
             resolved("/tmp/x", &properties).is_err() && resolved("/other", &properties).is_err()
         );
         assert!(
-            Link::find("c", "/data", &properties)
+            MountLink::find("c", "/data", &properties)
                 .unwrap()
                 .resolve("/data/hot/file")
                 .is_err()
