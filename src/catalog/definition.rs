@@ -2,45 +2,49 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 
-use super::columns::{Column, SqlType};
-use super::{SqlDialect, current, sql, typed};
+use super::names::{self, CURRENT_SUFFIX, TYPED_SUFFIX};
+use super::sql::columns::{SqlColumn, SqlType};
+use super::sql::current_view::{self, OrderColumn};
+use super::sql::typed_view;
+use super::{SqlDialect, sql};
 use crate::error::{Error, Result};
 use crate::lake::format::FormatKind;
 use crate::lake::{DEAD_LETTERS, Lake, TableRecord, hashed_name};
 use crate::storage::{Location, found};
 use crate::table::{Audience, Meta, Schema, ShownSchema};
 
-/// Marks a table or view as lakefeed's, and holds the location of the table's files.
+/// The property that marks a table or view as lakefeed's. It holds the location of the table's files.
 pub const OWNER_PROPERTY: &str = "lakefeed.location";
 pub const JSON_SERDE: &str = "org.apache.hadoop.hive.serde2.JsonSerDe";
-/// What the names of a table's views end with.
-const TYPED: &str = "_typed";
-const CURRENT: &str = "_current";
 
+/// Everything that a catalog should hold for one table of the lake, apart from its partitions.
 #[derive(Debug)]
-pub struct Definition {
+pub struct TableDefinition {
     /// The table's name in the catalog.
     pub name: String,
     pub location: Location,
     pub format: FormatKind,
-    pub columns: Vec<Column>,
+    pub columns: Vec<SqlColumn>,
     pub partition_keys: Vec<String>,
     pub properties: BTreeMap<String, String>,
-    pub views: Vec<View>,
+    pub views: Vec<ViewDefinition>,
 }
 
+/// A view over a table: `<table>_typed` or `<table>_current`.
 #[derive(Debug)]
-pub struct View {
+pub struct ViewDefinition {
     pub name: String,
-    pub columns: Vec<Column>,
+    pub columns: Vec<SqlColumn>,
     pub query: String,
 }
 
-impl Definition {
-    /// `None` until the table's directory exists. A metastore would make it, as a user that lakefeed is not.
+impl TableDefinition {
+    /// Reads the definition of the table `name` from the lake.
+    ///
+    /// Returns `None` until the table's directory exists. If the table were declared earlier, the metastore would
+    /// create that directory as its own user, and not as lakefeed's.
     pub async fn read(
         lake: &Lake,
         name: &str,
@@ -71,8 +75,8 @@ impl Definition {
         };
         let published = table.schema.to_avro(Audience::Reader).to_string();
         let schema = Schema::parse(&published).map_err(|error| Error::bug(format!("{error:#}")))?;
-        let columns = Column::all(schema.fields(), layout.encoding, dialect);
-        let declared = lake.declared_name(name, created_at).await?;
+        let columns = SqlColumn::all(schema.fields(), layout.encoding, dialect);
+        let declared = names::declared_name(lake, name, created_at).await?;
         let mut definition = Self::new(
             &declared,
             location,
@@ -82,7 +86,8 @@ impl Definition {
         );
 
         if definition.format == FormatKind::Avro {
-            // Hive reads this URL both as a URI and as a path, so nothing in it can be escaped.
+            // Hive reads this URL both as a URI and as a path, so nothing in it can be escaped. If it would need
+            // that, the property holds the schema itself.
             let url = lake.schema_file(name).url();
             let is_plain = url
                 .chars()
@@ -96,41 +101,42 @@ impl Definition {
         }
         let shown = ShownSchema::of(&schema);
         let files = sql::qualified(database, &declared);
-        let (query, columns) = typed::query(
+        let (query, columns) = typed_view::query(
             &files,
             &shown,
             &definition.partition_keys,
             layout.encoding,
             dialect,
         );
-        let typed = View {
-            name: lake.view_name(name, created_at, TYPED).await?,
+        let typed = ViewDefinition {
+            name: names::view_name(lake, name, created_at, TYPED_SUFFIX).await?,
             columns,
             query,
         };
 
-        let (source, key) = (
-            &typed.columns[..shown.schema.source_fields().len()],
-            table.shown_key(),
-        );
+        let source = &typed.columns[..shown.schema.source_fields().len()];
+        let key = table.shown_key();
         let has_key = !key.is_empty()
             && key
                 .iter()
                 .all(|key| source.iter().any(|column| column.name == *key));
         if schema.has_meta() && has_key {
-            let is_stamped = schema.meta_index(Meta::Order).is_some();
-            let query = current::query(
+            let order = match schema.meta_index(Meta::Order) {
+                Some(_) => OrderColumn::Present,
+                None => OrderColumn::Absent,
+            };
+            let query = current_view::query(
                 &sql::qualified(database, &typed.name),
                 source,
                 &key,
-                is_stamped,
+                order,
                 dialect,
             );
-            let meta = current::META_COLUMNS
+            let meta = current_view::META_COLUMNS
                 .map(|meta| typed.columns[source.len() + meta as usize].clone());
             let columns = source.iter().cloned().chain(meta).collect();
-            definition.views.push(View {
-                name: lake.view_name(name, created_at, CURRENT).await?,
+            definition.views.push(ViewDefinition {
+                name: names::view_name(lake, name, created_at, CURRENT_SUFFIX).await?,
                 columns,
                 query,
             });
@@ -144,7 +150,7 @@ impl Definition {
         name: &str,
         location: Location,
         format: FormatKind,
-        columns: Vec<Column>,
+        columns: Vec<SqlColumn>,
         partition_keys: Vec<String>,
     ) -> Self {
         let mut properties = BTreeMap::from([(OWNER_PROPERTY.to_owned(), location.url())]);
@@ -164,7 +170,7 @@ impl Definition {
         }
     }
 
-    /// Equal for equal definitions.
+    /// A hash that is equal for equal definitions.
     pub fn fingerprint(&self) -> String {
         hashed_name(&format!("{self:?}"))
     }
@@ -189,7 +195,7 @@ impl Definition {
     }
 }
 
-/// The values that a partition's directories spell.
+/// The partition values in a relative path such as `dt=2024-03-01/hour=09`.
 pub fn partition_values(directory: &str) -> Vec<String> {
     let values = directory
         .split('/')
@@ -199,7 +205,7 @@ pub fn partition_values(directory: &str) -> Vec<String> {
         .collect()
 }
 
-fn dead_letter_columns() -> Vec<Column> {
+fn dead_letter_columns() -> Vec<SqlColumn> {
     let plain = [
         ("version", "int"),
         ("rejected_at", "timestamp"),
@@ -216,63 +222,16 @@ fn dead_letter_columns() -> Vec<Column> {
         ("value", "binary"),
     ];
     let header = SqlType::Struct(vec![
-        Column::plain("name", "string"),
-        Column::plain("value", "binary"),
+        SqlColumn::plain("name", "string"),
+        SqlColumn::plain("value", "binary"),
     ]);
-    let headers = Column {
+    let headers = SqlColumn {
         name: "headers".into(),
         ty: SqlType::Array(header.into()),
     };
     plain
         .into_iter()
-        .map(|(name, ty)| Column::plain(name, ty))
+        .map(|(name, ty)| SqlColumn::plain(name, ty))
         .chain([headers])
         .collect()
-}
-
-impl Lake {
-    /// A table and another's view may want one name, as `ledger_current` and the view of `ledger` do. Users query the
-    /// one that came first, so that keeps it. A view that came later has `_view` after its name.
-    async fn view_name(
-        &self,
-        table: &str,
-        created_at: Option<Timestamp>,
-        suffix: &str,
-    ) -> Result<String> {
-        let name = format!("{table}{suffix}");
-        let is_taken = self
-            .table_record(&name)
-            .await?
-            .is_some_and(|other| other.created_at <= created_at);
-        Ok(if is_taken { name + "_view" } else { name })
-    }
-
-    /// A table that came later than such a view has `_table` after its name.
-    async fn declared_name(&self, table: &str, created_at: Option<Timestamp>) -> Result<String> {
-        let viewed = [TYPED, CURRENT]
-            .iter()
-            .find_map(|suffix| table.strip_suffix(suffix));
-        let is_taken = match viewed.filter(|name| !name.is_empty()) {
-            Some(name) => self
-                .table_record(name)
-                .await?
-                .is_some_and(|other| other.created_at < created_at),
-            None => false,
-        };
-        Ok(if is_taken {
-            format!("{table}_table")
-        } else {
-            table.to_owned()
-        })
-    }
-
-    /// The names that a catalog gets tables for.
-    pub(super) async fn catalog_names(&self) -> Result<Vec<String>> {
-        Ok(self
-            .table_names()
-            .await?
-            .into_iter()
-            .chain([DEAD_LETTERS.to_owned()])
-            .collect())
-    }
 }

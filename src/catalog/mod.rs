@@ -1,25 +1,18 @@
-//! What query engines need to know about the lake: tables, views and partitions, as SQL or in a Hive metastore.
+//! Tells query engines about the lake's tables, views and partitions.
+//!
+//! `definition` reads a table from the lake, and works out what a catalog should hold for it. From that, `sql` prints
+//! statements for a user to run, and `metastore` makes the same changes in a Hive metastore directly.
 
-mod columns;
-mod connection;
-mod current;
-mod ddl;
 mod definition;
-mod follower;
-mod gssapi;
 mod metastore;
-mod register;
+mod names;
 mod sql;
-mod thrift;
-mod typed;
 
-pub use ddl::{DdlOptions, ddl};
-pub use follower::{MetastoreSync, SyncScope};
-pub use metastore::{MetastoreAddress, probe};
 use serde::Deserialize;
 use strum::{IntoStaticStr, VariantArray};
 
-use crate::storage::HdfsSettings;
+pub use self::metastore::{HiveSettings, MetastoreAddress, MetastoreSync, SyncScope, probe};
+pub use self::sql::ddl::{DdlOptions, ddl};
 
 /// The engine that will read the tables. Both read Avro tables, but each needs its own views and JSON tables.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, IntoStaticStr, VariantArray)]
@@ -29,25 +22,4 @@ pub enum SqlDialect {
     #[default]
     Hive,
     Spark,
-}
-
-/// The `[hive]` table.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct HiveSettings {
-    /// `thrift://host:9083`; several, joined by commas, are tried in order.
-    pub metastore: MetastoreAddress,
-    #[serde(default = "default_database")]
-    pub database: String,
-    #[serde(default)]
-    pub dialect: SqlDialect,
-    /// The metastore's own Kerberos principal, such as `hive/_HOST@EXAMPLE.COM`.
-    pub service_principal: Option<String>,
-    /// Who lakefeed is: a copy of `[lake.hdfs]`.
-    #[serde(skip)]
-    pub client: HdfsSettings,
-}
-
-fn default_database() -> String {
-    "default".into()
 }

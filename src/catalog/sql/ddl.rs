@@ -1,26 +1,27 @@
-//! The SQL that declares a lake.
+//! The SQL statements that declare a lake's tables, partitions and views.
 
-use super::definition::{Definition, JSON_SERDE, OWNER_PROPERTY, partition_values};
-use super::{SqlDialect, sql};
+use crate::catalog::definition::{JSON_SERDE, OWNER_PROPERTY, TableDefinition, partition_values};
+use crate::catalog::{SqlDialect, names, sql};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lake::format::FormatKind;
 use crate::lake::{DEFAULT_PARTITION, Lake};
 
 const PARTITIONS_PER_STATEMENT: usize = 500;
 
+/// Which tables to declare, and for which engine.
 #[derive(Clone, Debug, Default)]
 pub struct DdlOptions {
     pub dialect: SqlDialect,
     pub database: Option<String>,
-    /// All of them if empty.
+    /// The tables to declare. If it is empty, all of them are.
     pub tables: Vec<String>,
-    /// Drop each table first, so that it takes its latest columns.
+    /// Whether to drop each table first, so that it takes its latest columns.
     pub replace: bool,
 }
 
-/// The statements, without their semicolons. They can be run again at any time.
+/// Returns the statements, without their semicolons. They can be run again at any time.
 pub async fn ddl(lake: &Lake, options: &DdlOptions) -> Result<Vec<String>> {
-    let names = lake.catalog_names().await?;
+    let names = names::all_tables(lake).await?;
     if let Some(unknown) = options.tables.iter().find(|table| !names.contains(table)) {
         return Err(Error::new(
             ErrorKind::Conflict,
@@ -37,15 +38,14 @@ pub async fn ddl(lake: &Lake, options: &DdlOptions) -> Result<Vec<String>> {
         .iter()
         .filter(|name| options.tables.is_empty() || options.tables.contains(name))
     {
-        let Some(table) = Definition::read(lake, name, database, options.dialect).await? else {
+        let Some(table) = TableDefinition::read(lake, name, database, options.dialect).await?
+        else {
             continue;
         };
         let name = sql::qualified(database, &table.name);
-        statements.extend(
-            options
-                .replace
-                .then(|| format!("DROP TABLE IF EXISTS {name}")),
-        );
+        if options.replace {
+            statements.push(format!("DROP TABLE IF EXISTS {name}"));
+        }
         statements.push(create_table(&name, &table, options.dialect));
         statements.extend(add_partitions(
             &name,
@@ -53,17 +53,17 @@ pub async fn ddl(lake: &Lake, options: &DdlOptions) -> Result<Vec<String>> {
             &table.partitions().await?,
         ));
         statements.extend(table.views.iter().map(|view| {
-            let (name, owner) = (
-                sql::qualified(database, &view.name),
-                property(OWNER_PROPERTY, &table.location.url()),
-            );
+            let name = sql::qualified(database, &view.name);
+            let owner = property(OWNER_PROPERTY, &table.location.url());
             format!(
                 "CREATE OR REPLACE VIEW {name} TBLPROPERTIES ({owner}) AS\n{}",
                 view.query
             )
         }));
     }
-    if let (Some(database), false) = (database, statements.is_empty()) {
+    if let Some(database) = database
+        && !statements.is_empty()
+    {
         statements.insert(
             0,
             format!("CREATE DATABASE IF NOT EXISTS {}", sql::name(database)),
@@ -72,12 +72,12 @@ pub async fn ddl(lake: &Lake, options: &DdlOptions) -> Result<Vec<String>> {
     Ok(statements)
 }
 
-fn create_table(name: &str, table: &Definition, dialect: SqlDialect) -> String {
+fn create_table(name: &str, table: &TableDefinition, dialect: SqlDialect) -> String {
     let columns = table.columns.iter().map(|column| {
         format!(
             "{} {}",
             sql::name(&column.name),
-            column.ty.spelled(sql::name)
+            column.ty.type_name(sql::name)
         )
     });
     let keys = sql::join(
@@ -122,10 +122,10 @@ fn add_partitions(name: &str, keys: &[String], directories: &[String]) -> Vec<St
         let pairs = pairs.map(|(key, value)| format!("{} = {}", sql::name(key), sql::text(&value)));
         format!("\n  PARTITION ({})", sql::join(pairs, ", "))
     };
-    let add = |some: &[&String]| {
+    let add = |chunk: &[&String]| {
         format!(
             "ALTER TABLE {name} ADD IF NOT EXISTS{}",
-            sql::join(some.iter().map(partition), "")
+            sql::join(chunk.iter().map(partition), "")
         )
     };
     // Hive does not let a statement name the partition of nulls.

@@ -1,30 +1,34 @@
 //! A column's SQL type as an engine reads it from the files, and the conversion that gives it its true type.
 
-use super::{SqlDialect, sql};
+use crate::catalog::{SqlDialect, sql};
 use crate::lake::format::{FileFormat, FormatKind, JsonStyle};
 use crate::table::{Field, Type, Unit};
 
+/// The type with which an engine reads a column from the files.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SqlType {
+    /// A type that needs no conversion, by its SQL name.
     Plain(String),
-    /// A count from 1970 that the reader does not know for a time.
+    /// A time that the engine reads only as a number: the count of these units since 1970.
     Ticks(Unit),
+    /// A date that the engine reads only as a number: the count of days since 1970.
     Days,
     /// An ISO time, declared as text because Hive's JSON reader would cut it to milliseconds.
     IsoText,
-    Struct(Vec<Column>),
+    Struct(Vec<SqlColumn>),
     Array(Box<Self>),
     Map(Box<Self>),
     Union(Vec<Self>),
 }
 
+/// A column of a table or view, or a field of a struct.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Column {
+pub struct SqlColumn {
     pub name: String,
     pub ty: SqlType,
 }
 
-impl Column {
+impl SqlColumn {
     pub fn plain(name: &str, ty: &str) -> Self {
         Self {
             name: name.to_owned(),
@@ -32,6 +36,7 @@ impl Column {
         }
     }
 
+    /// The columns for `fields`, as `dialect` reads them from files in this encoding.
     pub fn all(fields: &[Field], encoding: FileFormat, dialect: SqlDialect) -> Vec<Self> {
         fields
             .iter()
@@ -59,8 +64,10 @@ impl Column {
 
 impl SqlType {
     fn of(ty: &Type, encoding: FileFormat, dialect: SqlDialect) -> Self {
-        let avro = encoding.format == FormatKind::Avro;
-        let standard = !avro && encoding.json_style == JsonStyle::Standard;
+        let (is_avro, is_standard_json) = match encoding.format {
+            FormatKind::Avro => (true, false),
+            FormatKind::Json => (false, encoding.json_style == JsonStyle::Standard),
+        };
         let plain = |name: &str| Self::Plain(name.to_owned());
         let inner = |ty| Box::new(Self::of(ty, encoding, dialect));
         match ty {
@@ -69,20 +76,20 @@ impl SqlType {
             Type::Long => plain("bigint"),
             Type::Float => plain("float"),
             Type::Double => plain("double"),
-            Type::Date if avro || standard => plain("date"),
+            Type::Date if is_avro || is_standard_json => plain("date"),
             Type::Date => Self::Days,
             Type::Timestamp { unit, .. }
-                if standard && dialect == SqlDialect::Hive && *unit > Unit::Millis =>
+                if is_standard_json && dialect == SqlDialect::Hive && *unit > Unit::Millis =>
             {
                 Self::IsoText
             }
-            Type::Timestamp { .. } if standard => plain("timestamp"),
+            Type::Timestamp { .. } if is_standard_json => plain("timestamp"),
             Type::Timestamp {
                 unit: Unit::Millis,
                 local: false,
-            } if avro => plain("timestamp"),
+            } if is_avro => plain("timestamp"),
             Type::Timestamp { unit, .. } => Self::Ticks(*unit),
-            Type::Time(unit) if !standard => plain(if *unit == Unit::Millis {
+            Type::Time(unit) if !is_standard_json => plain(if *unit == Unit::Millis {
                 "int"
             } else {
                 "bigint"
@@ -91,10 +98,10 @@ impl SqlType {
                 precision,
                 scale,
                 fixed,
-            } if standard || (avro && fixed.is_none()) => {
+            } if is_standard_json || (is_avro && fixed.is_none()) => {
                 Self::Plain(format!("decimal({precision},{scale})"))
             }
-            Type::Bytes | Type::Fixed(_) | Type::Decimal { .. } if avro || standard => {
+            Type::Bytes | Type::Fixed(_) | Type::Decimal { .. } if is_avro || is_standard_json => {
                 plain("binary")
             }
             // Hadoop's JSON has no base64: it prints bytes as Latin-1 text, and fixed ones as numbers.
@@ -102,12 +109,12 @@ impl SqlType {
                 Self::Array(Box::new(plain("tinyint")))
             }
             Type::Bytes | Type::Decimal { .. } if encoding.json_style == JsonStyle::Hadoop18 => {
-                Self::Struct(vec![Column::plain("bytes", "string")])
+                Self::Struct(vec![SqlColumn::plain("bytes", "string")])
             }
-            Type::Record(record) => Self::Struct(Column::all(&record.fields, encoding, dialect)),
+            Type::Record(record) => Self::Struct(SqlColumn::all(&record.fields, encoding, dialect)),
             Type::Array(item) => Self::Array(inner(&item.ty)),
             Type::Map(value) => Self::Map(inner(&value.ty)),
-            Type::Union(slots) if avro => {
+            Type::Union(slots) if is_avro => {
                 let branches = slots.iter().filter(|slot| slot.ty != Type::Null);
                 Self::Union(
                     branches
@@ -119,8 +126,9 @@ impl SqlType {
         }
     }
 
-    /// SQL needs the names of nested fields quoted, and the metastore needs them bare.
-    pub fn spelled(&self, name: fn(&str) -> String) -> String {
+    /// Writes the type out. `name` spells the names of nested fields, which SQL needs quoted and the metastore needs
+    /// bare.
+    pub fn type_name(&self, name: fn(&str) -> String) -> String {
         match self {
             Self::Plain(ty) => ty.clone(),
             Self::Ticks(_) => "bigint".into(),
@@ -129,20 +137,21 @@ impl SqlType {
             Self::Struct(fields) => {
                 let fields = fields
                     .iter()
-                    .map(|field| format!("{}:{}", name(&field.name), field.ty.spelled(name)));
+                    .map(|field| format!("{}:{}", name(&field.name), field.ty.type_name(name)));
                 format!("struct<{}>", sql::join(fields, ","))
             }
-            Self::Array(item) => format!("array<{}>", item.spelled(name)),
-            Self::Map(value) => format!("map<string,{}>", value.spelled(name)),
+            Self::Array(item) => format!("array<{}>", item.type_name(name)),
+            Self::Map(value) => format!("map<string,{}>", value.type_name(name)),
             Self::Union(branches) => {
                 format!(
                     "uniontype<{}>",
-                    sql::join(branches.iter().map(|ty| ty.spelled(name)), ",")
+                    sql::join(branches.iter().map(|ty| ty.type_name(name)), ",")
                 )
             }
         }
     }
 
+    /// Returns the expression that gives `value` its true type, and that type.
     fn converted(&self, value: String, dialect: SqlDialect) -> (String, Self) {
         let plain = |name: &str| Self::Plain(name.to_owned());
         let (expression, ty) = match (self, dialect) {
@@ -195,6 +204,7 @@ impl SqlType {
     }
 }
 
+/// The expression that turns a count of `unit`s since 1970 into a timestamp.
 pub fn timestamp(ticks: &str, unit: Unit, dialect: SqlDialect) -> String {
     let per_second = unit.per_second();
     match (dialect, unit) {

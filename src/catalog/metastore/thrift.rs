@@ -1,4 +1,7 @@
-//! Thrift's binary protocol, as a tree. A struct that is read and sent back keeps the fields that mean nothing here.
+//! Thrift's binary protocol, read into a tree of values.
+//!
+//! Unlike generated structs, a tree keeps the fields that lakefeed does not know. So a table that is read, changed and
+//! sent back loses nothing that a later Hive has added.
 
 use std::collections::BTreeMap;
 
@@ -7,13 +10,19 @@ use bytes::BufMut;
 use futures::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+/// The field of a reply that holds the method's result. Any other field is an exception that the method declares.
+pub const RESULT: i16 = 0;
+/// The field of an exception that holds its message.
+pub const EXCEPTION_MESSAGE: i16 = 1;
+
 const VERSION: u32 = 0x8001_0000;
 const CALL: u32 = 1;
 const REPLY: u32 = 2;
 const EXCEPTION: u32 = 3;
-const DEPTH: usize = 32;
-const LONGEST: u32 = 64 << 20;
+const MAX_DEPTH: usize = 32;
+const MAX_LENGTH: u32 = 64 << 20;
 
+// The tags by which Thrift marks the type of a value.
 const STOP: u8 = 0;
 const BOOL: u8 = 2;
 const BYTE: u8 = 3;
@@ -27,9 +36,10 @@ const MAP: u8 = 13;
 const SET: u8 = 14;
 const LIST: u8 = 15;
 
-/// The tags are Thrift's codes for types.
+/// Any Thrift value, with the tags that are needed to write it back as it was read.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Value {
+pub enum ThriftValue {
+    /// A number, a boolean or a string, as its bytes.
     Scalar {
         tag: u8,
         bytes: Vec<u8>,
@@ -39,6 +49,7 @@ pub enum Value {
         tags: [u8; 2],
         entries: Vec<(Self, Self)>,
     },
+    /// A list or a set.
     List {
         tag: u8,
         item_tag: u8,
@@ -46,26 +57,29 @@ pub enum Value {
     },
 }
 
+/// The fields of a Thrift struct, by their ids. The getters give an empty value for a field that is absent.
+///
+/// A hash of the `Debug` output is stored in the metastore, so a change to that output has every table altered once.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Fields(pub BTreeMap<i16, Value>);
+pub struct Fields(pub BTreeMap<i16, ThriftValue>);
 
 impl Fields {
-    pub fn with(mut self, id: i16, value: impl Into<Value>) -> Self {
+    pub fn with(mut self, id: i16, value: impl Into<ThriftValue>) -> Self {
         self.0.insert(id, value.into());
         self
     }
 
-    /// Like the others, empty if the field is absent.
+    /// The field as a string.
     pub fn text(&self, id: i16) -> &str {
-        self.0.get(&id).map_or("", Value::text)
+        self.0.get(&id).map_or("", ThriftValue::text)
     }
 
     pub fn fields(&self, id: i16) -> Self {
-        self.0.get(&id).map(Value::fields).unwrap_or_default()
+        self.0.get(&id).map(ThriftValue::fields).unwrap_or_default()
     }
 
-    pub fn list(&self, id: i16) -> &[Value] {
-        if let Some(Value::List { items, .. }) = self.0.get(&id) {
+    pub fn list(&self, id: i16) -> &[ThriftValue] {
+        if let Some(ThriftValue::List { items, .. }) = self.0.get(&id) {
             items
         } else {
             &[]
@@ -73,7 +87,7 @@ impl Fields {
     }
 
     pub fn map(&self, id: i16) -> BTreeMap<String, String> {
-        let Some(Value::Map { entries, .. }) = self.0.get(&id) else {
+        let Some(ThriftValue::Map { entries, .. }) = self.0.get(&id) else {
             return BTreeMap::new();
         };
         entries
@@ -83,7 +97,7 @@ impl Fields {
     }
 }
 
-impl Value {
+impl ThriftValue {
     pub fn texts(texts: impl IntoIterator<Item = String>) -> Self {
         Self::List {
             tag: LIST,
@@ -124,7 +138,7 @@ impl Value {
         }
     }
 
-    fn put(&self, out: &mut Vec<u8>) {
+    fn write_to(&self, out: &mut Vec<u8>) {
         match self {
             Self::Scalar { tag, bytes } => {
                 if *tag == TEXT {
@@ -136,90 +150,103 @@ impl Value {
                 for (id, value) in fields {
                     out.put_u8(value.tag());
                     out.put_i16(*id);
-                    value.put(out);
+                    value.write_to(out);
                 }
                 out.put_u8(STOP);
             }
             Self::Map { tags, entries } => {
                 out.put_slice(tags);
                 out.put_u32(entries.len() as u32);
-                entries
-                    .iter()
-                    .flat_map(|(key, value)| [key, value])
-                    .for_each(|value| value.put(out));
+                for (key, value) in entries {
+                    key.write_to(out);
+                    value.write_to(out);
+                }
             }
             Self::List {
                 item_tag, items, ..
             } => {
                 out.put_u8(*item_tag);
                 out.put_u32(items.len() as u32);
-                items.iter().for_each(|item| item.put(out));
+                for item in items {
+                    item.write_to(out);
+                }
             }
         }
     }
 }
 
-pub fn call(method: &str, arguments: Fields) -> Vec<u8> {
+/// Encodes a call of `method`.
+pub fn encode_call(method: &str, arguments: Fields) -> Vec<u8> {
     let mut out = Vec::new();
     out.put_u32(VERSION | CALL);
-    Value::from(method).put(&mut out);
+    ThriftValue::from(method).write_to(&mut out);
+    // Calls are made one at a time, so their sequence numbers need not differ.
     out.put_i32(0);
-    Value::Struct(arguments).put(&mut out);
+    ThriftValue::Struct(arguments).write_to(&mut out);
     out
 }
 
-/// Field 0 is the result, and any other an exception that the method declares.
-pub async fn reply(input: &mut (impl AsyncRead + Unpin + Send)) -> Result<Fields> {
+/// Reads the reply to a call. It holds either [`RESULT`] or one of the method's exceptions, or nothing if the method
+/// has no result.
+pub async fn read_reply(input: &mut (impl AsyncRead + Unpin + Send)) -> Result<Fields> {
     let kind = input.read_u32().await? ^ VERSION;
     ensure!(
         kind == REPLY || kind == EXCEPTION,
         "the answer is not Thrift's binary protocol"
     );
-    take(input, TEXT, 0).await?;
+    // The method's name and the sequence number are skipped.
+    read_value(input, TEXT, 0).await?;
     input.read_i32().await?;
-    let fields = take(input, STRUCT, 0).await?.fields();
-    ensure!(kind == REPLY, "{}", fields.text(1));
+    let fields = read_value(input, STRUCT, 0).await?.fields();
+    ensure!(kind == REPLY, "{}", fields.text(EXCEPTION_MESSAGE));
     Ok(fields)
 }
 
-fn take<R: AsyncRead + Unpin + Send>(
+fn read_value<R: AsyncRead + Unpin + Send>(
     input: &mut R,
     tag: u8,
     depth: usize,
-) -> BoxFuture<'_, Result<Value>> {
+) -> BoxFuture<'_, Result<ThriftValue>> {
     Box::pin(async move {
-        ensure!(depth < DEPTH, "the answer is nested too deeply");
+        ensure!(depth < MAX_DEPTH, "the answer is nested too deeply");
         let length = match tag {
             BOOL | BYTE => 1,
             I16 => 2,
             I32 => 4,
             DOUBLE | I64 => 8,
-            TEXT => take_length(input).await?,
+            TEXT => read_length(input).await?,
             STRUCT => {
                 let mut fields = Fields::default();
-                while let tag @ 1.. = input.read_u8().await? {
+                loop {
+                    let tag = input.read_u8().await?;
+                    if tag == STOP {
+                        break;
+                    }
+                    let id = input.read_i16().await?;
                     fields
                         .0
-                        .insert(input.read_i16().await?, take(input, tag, depth + 1).await?);
+                        .insert(id, read_value(input, tag, depth + 1).await?);
                 }
-                return Ok(Value::Struct(fields));
+                return Ok(ThriftValue::Struct(fields));
             }
             MAP => {
-                let (tags, mut entries) = (input.read_u16().await?.to_be_bytes(), Vec::new());
-                for _ in 0..take_length(input).await? {
+                let tags = input.read_u16().await?.to_be_bytes();
+                let mut entries = Vec::new();
+                for _ in 0..read_length(input).await? {
                     entries.push((
-                        take(input, tags[0], depth + 1).await?,
-                        take(input, tags[1], depth + 1).await?,
+                        read_value(input, tags[0], depth + 1).await?,
+                        read_value(input, tags[1], depth + 1).await?,
                     ));
                 }
-                return Ok(Value::Map { tags, entries });
+                return Ok(ThriftValue::Map { tags, entries });
             }
             SET | LIST => {
-                let (item_tag, mut items) = (input.read_u8().await?, Vec::new());
-                for _ in 0..take_length(input).await? {
-                    items.push(take(input, item_tag, depth + 1).await?);
+                let item_tag = input.read_u8().await?;
+                let mut items = Vec::new();
+                for _ in 0..read_length(input).await? {
+                    items.push(read_value(input, item_tag, depth + 1).await?);
                 }
-                return Ok(Value::List {
+                return Ok(ThriftValue::List {
                     tag,
                     item_tag,
                     items,
@@ -229,17 +256,18 @@ fn take<R: AsyncRead + Unpin + Send>(
         };
         let mut bytes = vec![0; length];
         input.read_exact(&mut bytes).await?;
-        Ok(Value::Scalar { tag, bytes })
+        Ok(ThriftValue::Scalar { tag, bytes })
     })
 }
 
-pub async fn take_length(input: &mut (impl AsyncRead + Unpin)) -> Result<usize> {
+/// Reads a length or a count, and refuses one so large that it cannot be meant.
+pub async fn read_length(input: &mut (impl AsyncRead + Unpin)) -> Result<usize> {
     let length = input.read_u32().await?;
-    ensure!(length <= LONGEST, "the answer has an impossible length");
+    ensure!(length <= MAX_LENGTH, "the answer has an impossible length");
     Ok(length as usize)
 }
 
-impl From<&str> for Value {
+impl From<&str> for ThriftValue {
     fn from(text: &str) -> Self {
         Self::Scalar {
             tag: TEXT,
@@ -248,7 +276,7 @@ impl From<&str> for Value {
     }
 }
 
-impl From<bool> for Value {
+impl From<bool> for ThriftValue {
     fn from(value: bool) -> Self {
         Self::Scalar {
             tag: BOOL,
@@ -257,7 +285,7 @@ impl From<bool> for Value {
     }
 }
 
-impl From<i16> for Value {
+impl From<i16> for ThriftValue {
     fn from(value: i16) -> Self {
         Self::Scalar {
             tag: I16,
@@ -266,7 +294,7 @@ impl From<i16> for Value {
     }
 }
 
-impl From<i32> for Value {
+impl From<i32> for ThriftValue {
     fn from(value: i32) -> Self {
         Self::Scalar {
             tag: I32,
@@ -275,13 +303,13 @@ impl From<i32> for Value {
     }
 }
 
-impl From<Fields> for Value {
+impl From<Fields> for ThriftValue {
     fn from(fields: Fields) -> Self {
         Self::Struct(fields)
     }
 }
 
-impl From<BTreeMap<String, String>> for Value {
+impl From<BTreeMap<String, String>> for ThriftValue {
     fn from(map: BTreeMap<String, String>) -> Self {
         let entries = map
             .iter()
@@ -300,8 +328,8 @@ mod tests {
 
     use super::*;
 
-    fn read(bytes: &[u8]) -> Result<Fields> {
-        futures::executor::block_on(reply(&mut { bytes }))
+    fn read(mut bytes: &[u8]) -> Result<Fields> {
+        futures::executor::block_on(read_reply(&mut bytes))
     }
 
     fn sample() -> (Fields, Vec<u8>) {
@@ -310,10 +338,10 @@ mod tests {
             .with(2, -1_i16)
             .with(3, BTreeMap::from([("a".into(), "é".into())]));
         let fields = Fields::default()
-            .with(0, Value::structs([inner]))
-            .with(7, Value::texts(["x".into()]))
+            .with(0, ThriftValue::structs([inner]))
+            .with(7, ThriftValue::texts(["x".into()]))
             .with(9, 5);
-        let mut bytes = call("method", fields.clone());
+        let mut bytes = encode_call("method", fields.clone());
         bytes[3] = REPLY as u8;
         (fields, bytes)
     }

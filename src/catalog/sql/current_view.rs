@@ -1,29 +1,41 @@
-//! The query behind `<table>_current`: the latest row of each key. `lake/order.rs` has the same order in Rust.
+//! The query behind `<table>_current`, which shows the latest row of each key. The `table` module has the same order of
+//! rows in Rust.
 //!
-//! A column that the latest row did not send comes from the latest row that did, though not from before a delete. Of
-//! the rows that left out the same columns only the latest can matter, so one `row_number` leaves a few for each key.
+//! The query drops the rows from before the last truncate, and then those up to each key's last delete. If the latest
+//! row that is left did not send a column, its value comes from the latest row that did. Among rows that left out the
+//! same columns only the latest can matter, so one `row_number` first cuts each key down to a few rows.
 //!
-//! A metastore on Derby takes 32,700 characters for a view, so whatever is written for each column is kept short.
+//! A metastore on Derby takes at most 32,700 characters for a view. So whatever is written once for each column is kept
+//! short, and that is why some names in the query are single letters.
 
-use super::columns::Column;
-use super::{SqlDialect, sql};
+use super::columns::SqlColumn;
+use crate::catalog::{SqlDialect, sql};
 use crate::table::Meta;
 
 /// The columns that the view has after the source's.
 pub const META_COLUMNS: [Meta; 2] = [Meta::Time, Meta::Missing];
 
-/// Names within the query. No column's name has a space.
+/// The query's own columns have a space in their names, so they cannot clash with a column of the table. This one holds
+/// the time by which rows are ordered.
 const STAMP: &str = "`meta stamp`";
+/// The column that holds a row's group of keys.
 const GROUP: &str = "`meta group`";
-/// Spark takes the last truncate to this many groups of keys, which it can work on side by side.
+/// In Spark, the last truncate is copied to this many groups of keys, which can be worked on in parallel.
 const KEY_GROUPS: usize = 4_096;
 
-/// `changes` is the typed view, `columns` are those of the source, and `is_stamped` tells whether it has `meta_order`.
+/// Whether the table has the column `meta_order`, which tables of release 0.1.0 lack.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OrderColumn {
+    Present,
+    Absent,
+}
+
+/// Returns the query. `changes` is the quoted name of the typed view, and `columns` are the source's columns in it.
 pub fn query(
     changes: &str,
-    columns: &[Column],
+    columns: &[SqlColumn],
     key: &[String],
-    is_stamped: bool,
+    order: OrderColumn,
     dialect: SqlDialect,
 ) -> String {
     // These names stand beside the source's columns, so they must differ from all of them.
@@ -38,11 +50,13 @@ pub fn query(
             })
             .unwrap_or_default()
     };
-    let (m, r) = (unused("m"), unused("r"));
+    // `m` lists the columns that a row did not send, and `r` is its rank within its key, from 1 for the latest.
+    let m = unused("m");
+    let r = unused("r");
     let key: Vec<String> = key.iter().map(|name| sql::name(name)).collect();
     let ranked = format!(
         "{} AS {STAMP},\n        if(c.meta_op = 'delete', '', coalesce(c.meta_missing, '')) AS {m}",
-        stamp_of("c", is_stamped)
+        stamp_of("c", order)
     );
     match dialect {
         // A second scan for the last truncate would cost almost as much as all the rest. So truncates go through the
@@ -62,12 +76,12 @@ pub fn query(
     FROM ({latest}) x
     LATERAL VIEW explode(if({is_truncate}, sequence(0, {last}), array(pmod(hash({by_key}), {KEY_GROUPS})))) e AS {GROUP}) c
   WHERE {survives}",
-                place = truncate_place(&format!("x.{STAMP}")),
+                place = truncate_position(&format!("x.{STAMP}")),
                 last = KEY_GROUPS - 1,
                 survives = survives(&format!("c.{STAMP}"), "c.`meta truncate`"),
             );
-            gathered_in_spark(
-                &life(&surviving, &format!("{GROUP}, {by_key}"), &r, None),
+            merge_rows_in_spark(
+                &since_last_delete(&surviving, &format!("{GROUP}, {by_key}"), &r, None),
                 columns,
                 &key,
                 &m,
@@ -90,12 +104,12 @@ pub fn query(
                         .map(|(index, name)| format!("c.{name} AS k{index}")),
                     ", "
                 ),
-                place = truncate_place(&stamp_of("x", is_stamped)),
-                survives = survives(&stamp_of("c", is_stamped), "t.z"),
+                place = truncate_position(&stamp_of("x", order)),
+                survives = survives(&stamp_of("c", order), "t.z"),
             );
             let latest = latest_of_each(&surviving, &format!("{by_key}, {m}"), None);
-            gathered_in_hive(
-                &life(&latest, &by_key, &r, Some(&m)),
+            merge_rows_in_hive(
+                &since_last_delete(&latest, &by_key, &r, Some(&m)),
                 columns,
                 &by_key,
                 &m,
@@ -105,20 +119,22 @@ pub fn query(
     }
 }
 
-/// A row of release 0.1.0 has no `meta_order`, and gets the one that its `meta_time` would give it.
-fn stamp_of(row: &str, is_stamped: bool) -> String {
+/// The expression for the time by which `row` is ordered. A row of release 0.1.0 has no `meta_order`, and gets the one
+/// that its `meta_time` would give it.
+fn stamp_of(row: &str, order: OrderColumn) -> String {
     let by_time = format!(
         "if({row}.meta_op = 'snapshot' OR ({row}.meta_op = 'truncate' AND {row}.meta_offset IS NULL), \
          {row}.meta_time - INTERVAL '0.000001' SECOND, {row}.meta_time)"
     );
-    if is_stamped {
+    if order == OrderColumn::Present {
         format!("coalesce({row}.meta_order, {by_time})")
     } else {
         by_time
     }
 }
 
-/// The order of rows. With `is_truncate`, the rows that meet it are in the order of truncates instead.
+/// The `ORDER BY` list that puts the latest row first. Rows that meet the condition `is_truncate` are in the order of
+/// truncates instead.
 fn latest_first(is_truncate: Option<&str>) -> String {
     let position = is_truncate.map(|is_truncate| format!("if({is_truncate}, meta_position, NULL)"));
     let rest = ["meta_offset", "meta_row", "meta_partition", "meta_topic"];
@@ -129,6 +145,7 @@ fn latest_first(is_truncate: Option<&str>) -> String {
     )
 }
 
+/// A query for the latest of `rows` in each `group`.
 fn latest_of_each(rows: &str, group: &str, is_truncate: Option<&str>) -> String {
     format!(
         "SELECT * FROM (
@@ -140,8 +157,9 @@ fn latest_of_each(rows: &str, group: &str, is_truncate: Option<&str>) -> String 
     )
 }
 
-/// The rows of each key since its last delete, with their rank `r`. With `m`, they get the latest one's as `unsent`.
-fn life(rows: &str, by_key: &str, r: &str, m: Option<&str>) -> String {
+/// A query for the rows of each key since its last delete, with their rank in the column `r`. If `m` is given, each row
+/// also gets the latest row's value of that column, as `unsent`.
+fn since_last_delete(rows: &str, by_key: &str, r: &str, m: Option<&str>) -> String {
     let of_key = format!("PARTITION BY {by_key} ORDER BY {}", latest_first(None));
     let unsent = m.map(|m| {
         format!(",\n    first_value({m}) OVER ({of_key} ROWS UNBOUNDED PRECEDING) AS unsent")
@@ -156,8 +174,8 @@ WHERE `meta deletes` = 0",
     )
 }
 
-/// A row's offset, row, topic and partition, none of them null.
-fn place_of(row: &str) -> [String; 4] {
+/// The expressions for a row's offset, row number, topic and partition. None of them is ever null.
+fn kafka_position(row: &str) -> [String; 4] {
     [
         ("offset", "-1"),
         ("row", "-1"),
@@ -167,9 +185,9 @@ fn place_of(row: &str) -> [String; 4] {
     .map(|(column, none)| format!("coalesce({row}.meta_{column}, {none})"))
 }
 
-/// A struct for the truncate `x`, which is greatest for the last one.
-fn truncate_place(stamp: &str) -> String {
-    let [offset, row, topic, partition] = place_of("x");
+/// A struct for the truncate row `x`, whose fields are in such an order that the last truncate has the greatest.
+fn truncate_position(stamp: &str) -> String {
+    let [offset, row, topic, partition] = kafka_position("x");
     format!(
         "named_struct('stamp', {stamp},
           'pos', coalesce(x.meta_position, ''), 'off', {offset}, 'num', {row},
@@ -177,9 +195,10 @@ fn truncate_place(stamp: &str) -> String {
     )
 }
 
-/// Whether the row `c` is left after the truncate whose struct is `z`, which is null if there is none.
+/// The condition that the row `c` comes after the truncate whose struct is `z`. That struct is null if there is no
+/// truncate.
 fn survives(stamp: &str, z: &str) -> String {
-    let [offset, row, topic, partition] = place_of("c");
+    let [offset, row, topic, partition] = kafka_position("c");
     format!(
         "coalesce(c.meta_op, '') <> 'truncate' AND CASE
         WHEN {z}.stamp IS NULL THEN true
@@ -192,9 +211,16 @@ fn survives(stamp: &str, z: &str) -> String {
     )
 }
 
-/// `life` has the rows of each key since its last delete, with their rank `r` and their unsent columns `m`.
-fn gathered_in_spark(life: &str, columns: &[Column], key: &[String], m: &str, r: &str) -> String {
-    let value = |column: &Column| match sql::name(&column.name) {
+/// Merges the rows of each key into one. `rows` has those since the key's last delete, with their rank in the column
+/// `r` and their unsent columns in `m`.
+fn merge_rows_in_spark(
+    rows: &str,
+    columns: &[SqlColumn],
+    key: &[String],
+    m: &str,
+    r: &str,
+) -> String {
+    let value = |column: &SqlColumn| match sql::name(&column.name) {
         name if key.contains(&name) => name,
         name => format!(
             "min_by({name},if(find_in_set({},{m})=0,{r},NULL)){name}",
@@ -207,19 +233,21 @@ fn gathered_in_spark(life: &str, columns: &[Column], key: &[String], m: &str, r:
 min_by(meta_time, {r}) AS meta_time,
 nullif(array_join(aggregate(collect_list(split({m}, ',')), split(min_by({m}, {r}), ','),
   (`so far`, `next row`) -> array_intersect(`so far`, `next row`)), ','), '') AS meta_missing
-FROM ({life}) l
+FROM ({rows}) l
 GROUP BY {GROUP}, {}",
         sql::join(columns.iter().map(value), ",\n"),
         key.join(", "),
     )
 }
 
-/// Hive has no `min_by`. For each key, `h` lists the rows, latest first. `u` lists the columns that the latest row did
-/// not send and an earlier one did, and `i` has the place in `h` of the latest row and then of each of those.
+/// Does the same as [`merge_rows_in_spark`] without `min_by`, which Hive lacks.
 ///
-/// Hive 4.0.1 loses a `WHERE` on these exploded names, so `is_sent` takes its place.
-fn gathered_in_hive(life: &str, columns: &[Column], by_key: &str, m: &str, r: &str) -> String {
-    let value = |(index, column): (usize, &Column)| {
+/// For each key, `h` lists the rows, latest first. `u` lists the columns that the latest row did not send and an
+/// earlier one did. `i` has the index in `h` of the latest row, and then of the row that sent each column of `u`.
+///
+/// Hive 4.0.1 loses a `WHERE` on the exploded names, so the column `is_sent` takes its place.
+fn merge_rows_in_hive(rows: &str, columns: &[SqlColumn], by_key: &str, m: &str, r: &str) -> String {
+    let value = |(index, column): (usize, &SqlColumn)| {
         format!(
             "h[i[find_in_set({},u)]].col{} {}",
             sql::text(&column.name),
@@ -241,10 +269,10 @@ FROM (
     concat_ws(',', collect_list(if(is_sent, n, NULL)) {all}) AS u
   FROM (
     SELECT {by_key}, {r}, meta_time, unsent, n, n <> '' AND find_in_set(n, {m}) = 0 AS is_sent, if(n = '', s, NULL) AS s
-    FROM ({life}) l
+    FROM ({rows}) l
     LATERAL VIEW explode(split(if(unsent = '', '', concat(',', unsent)), ',')) e AS n) f) g
 WHERE place = 1",
         values = sql::join(columns.iter().enumerate().map(value), ",\n"),
-        missing = sql::tidied_list(&sql::without_names("unsent", "replace(u, ',', '|')")),
+        missing = sql::without_empty_entries(&sql::without_names("unsent", "replace(u, ',', '|')")),
     )
 }

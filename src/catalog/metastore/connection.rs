@@ -1,33 +1,39 @@
 //! Thrift over TCP, plain or under SASL's GSSAPI mechanism (RFC 4752).
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 
-use super::gssapi::Context;
+use super::gssapi::SecurityContext;
 use super::thrift;
-use super::thrift::{Fields, take_length};
+use super::thrift::{Fields, read_length};
 use crate::storage::HdfsSettings;
 
-const START: u8 = 1;
-const OK: u8 = 2;
-const COMPLETE: u8 = 5;
+// The status bytes that start each message of a login in Thrift's SASL transport.
+const STATUS_START: u8 = 1;
+const STATUS_OK: u8 = 2;
+const STATUS_COMPLETE: u8 = 5;
 
-pub struct Connection {
+/// A TCP connection that carries one Thrift call at a time.
+pub struct ThriftConnection {
     stream: BufReader<TcpStream>,
-    sasl: Option<(Context, Protection)>,
+    /// The login and the protection that was agreed, once `authenticate` has succeeded.
+    sasl: Option<(SecurityContext, Protection)>,
 }
 
-/// The values are SASL's bits.
+/// How the messages after the login are protected. The values are the bits that RFC 4752 gives them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Protection {
+    /// Messages are sent as they are.
     Authentication = 1,
+    /// Messages are signed.
     Integrity = 2,
+    /// Messages are signed and encrypted.
     Privacy = 4,
 }
 
-impl Connection {
+impl ThriftConnection {
     pub async fn open(host: &str, port: u16) -> Result<Self> {
         Ok(Self {
             stream: BufReader::new(TcpStream::connect(format!("{host}:{port}")).await?),
@@ -38,17 +44,17 @@ impl Connection {
     /// Logs in to `service` as the lake's principal, with the strongest protection that it offers.
     pub async fn authenticate(&mut self, service: String, client: HdfsSettings) -> Result<()> {
         let (mut context, mut step) = spawn_blocking(move || {
-            let mut context = Context::new(
+            let mut context = SecurityContext::new(
                 &service,
                 client.principal.as_deref().zip(client.keytab.as_deref()),
             )?;
             context.step(&[]).map(|step| (context, step))
         })
         .await??;
-        self.send(&[START], b"GSSAPI").await?;
+        self.send(&[STATUS_START], b"GSSAPI").await?;
         let offer = loop {
             let (token, is_complete) = step;
-            let answer = self.negotiate(OK, &token).await?;
+            let answer = self.negotiate(STATUS_OK, &token).await?;
             if is_complete {
                 break context.unwrap(&answer)?;
             }
@@ -65,7 +71,7 @@ impl Connection {
         let protection = protection.context("the metastore offers no known protection")?;
         // The last three bytes are the longest message that we take.
         self.negotiate(
-            COMPLETE,
+            STATUS_COMPLETE,
             &context.wrap(&[protection as u8, 0xff, 0xff, 0xff], false)?,
         )
         .await?;
@@ -74,11 +80,11 @@ impl Connection {
     }
 
     pub async fn call(&mut self, method: &str, arguments: Fields) -> Result<Fields> {
-        let mut message = thrift::call(method, arguments);
+        let mut message = thrift::encode_call(method, arguments);
         match &mut self.sasl {
             None => {
                 self.stream.write_all(&message).await?;
-                return thrift::reply(&mut self.stream).await;
+                return thrift::read_reply(&mut self.stream).await;
             }
             Some((_, Protection::Authentication)) => {}
             Some((context, protection)) => {
@@ -90,9 +96,10 @@ impl Connection {
         if let Some((context, Protection::Integrity | Protection::Privacy)) = &mut self.sasl {
             answer = context.unwrap(&answer)?;
         }
-        thrift::reply(&mut answer.as_slice()).await
+        thrift::read_reply(&mut answer.as_slice()).await
     }
 
+    /// Sends one message of the login, and returns the server's answer.
     async fn negotiate(&mut self, status: u8, token: &[u8]) -> Result<Vec<u8>> {
         self.send(&[status], token).await?;
         let Ok(status) = self.stream.read_u8().await else {
@@ -100,7 +107,7 @@ impl Connection {
         };
         let answer = self.receive().await?;
         ensure!(
-            status == OK || status == COMPLETE,
+            status == STATUS_OK || status == STATUS_COMPLETE,
             "it refused the login: {}",
             String::from_utf8_lossy(&answer)
         );
@@ -115,7 +122,7 @@ impl Connection {
     }
 
     async fn receive(&mut self) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; take_length(&mut self.stream).await?];
+        let mut bytes = vec![0; read_length(&mut self.stream).await?];
         self.stream.read_exact(&mut bytes).await?;
         Ok(bytes)
     }

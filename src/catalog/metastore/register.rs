@@ -1,87 +1,78 @@
-//! Bringing one table, its views and its partitions up to date in a metastore.
+//! Brings one table, its views and its partitions up to date in a metastore.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::SqlDialect;
-use super::columns::{Column, SqlType};
-use super::definition::{Definition, JSON_SERDE, OWNER_PROPERTY, View, partition_values};
-use super::metastore::Metastore;
-use super::thrift::{Fields, Value};
+use super::client::MetastoreClient;
+use super::field_ids::{column, partition, serde_info, storage, table};
+use super::thrift::{Fields, ThriftValue};
+use crate::catalog::SqlDialect;
+use crate::catalog::definition::{
+    JSON_SERDE, OWNER_PROPERTY, TableDefinition, ViewDefinition, partition_values,
+};
+use crate::catalog::sql::columns::{SqlColumn, SqlType};
 use crate::lake::format::FormatKind;
 use crate::lake::hashed_name;
 
-/// A hash of what lakefeed last wrote, since a metastore gives columns back in its own spelling.
+/// The property that holds a hash of what lakefeed last wrote. The columns themselves cannot be compared, since a
+/// metastore gives them back in its own spelling.
 const DEFINITION_PROPERTY: &str = "lakefeed.definition";
 const PARTITIONS_PER_CALL: usize = 100;
-/// What some metastores' databases take for one property.
-const PROPERTY_BYTES: usize = 4_000;
+/// The longest value of a property that the databases of some metastores accept.
+const MAX_PROPERTY_BYTES: usize = 4_000;
 
-/// The ids of fields in `hive_metastore.thrift`.
-mod table {
-    pub const NAME: i16 = 1;
-    pub const DATABASE: i16 = 2;
-    pub const OWNER: i16 = 3;
-    pub const STORAGE: i16 = 7;
-    pub const PARTITION_KEYS: i16 = 8;
-    pub const PROPERTIES: i16 = 9;
-    pub const ORIGINAL_QUERY: i16 = 10;
-    pub const EXPANDED_QUERY: i16 = 11;
-    pub const KIND: i16 = 12;
-}
-
-mod storage {
-    pub const COLUMNS: i16 = 1;
-    pub const LOCATION: i16 = 2;
-    pub const INPUT_FORMAT: i16 = 3;
-    pub const OUTPUT_FORMAT: i16 = 4;
-    pub const BUCKETS: i16 = 6;
-    pub const SERDE: i16 = 7;
-    pub const BUCKET_COLUMNS: i16 = 8;
-    pub const SORT_COLUMNS: i16 = 9;
-    pub const PROPERTIES: i16 = 10;
-}
-
-/// Returns the table as the metastore holds it, or `None` if the name belongs to a table of other files.
-pub async fn table(
-    metastore: &mut Metastore,
-    definition: &Definition,
+/// Creates or updates the table, and returns it as the metastore holds it. Returns `None` if its name belongs to a
+/// table with another location or other partition keys.
+pub async fn declare_table(
+    metastore: &mut MetastoreClient,
+    definition: &TableDefinition,
     dialect: SqlDialect,
 ) -> Result<Option<Fields>> {
     let location = definition.location.url();
-    let held = put(
+    let existing = create_or_update(
         metastore,
         &definition.name,
         new_table(definition, dialect),
         &location,
     )
     .await?;
-    let keys = held
+    let keys = existing
         .list(table::PARTITION_KEYS)
         .iter()
-        .map(|key| key.fields().text(1).to_owned());
-    let is_same = points_at(&held, &location) && keys.eq(definition.partition_keys.iter().cloned());
-    Ok(is_same.then_some(held))
+        .map(|key| key.fields().text(column::NAME).to_owned());
+    let is_same =
+        points_at(&existing, &location) && keys.eq(definition.partition_keys.iter().cloned());
+    Ok(is_same.then_some(existing))
 }
 
-pub async fn views(metastore: &mut Metastore, definition: &Definition) -> Result<()> {
-    for one in &definition.views {
-        view(metastore, one, definition)
+pub async fn declare_views(
+    metastore: &mut MetastoreClient,
+    definition: &TableDefinition,
+) -> Result<()> {
+    for view in &definition.views {
+        declare_view(metastore, view, definition)
             .await
-            .with_context(|| format!("cannot declare the view {}", one.name))?;
+            .with_context(|| format!("cannot declare the view {}", view.name))?;
     }
     Ok(())
 }
 
-async fn view(metastore: &mut Metastore, view: &View, of: &Definition) -> Result<()> {
+async fn declare_view(
+    metastore: &mut MetastoreClient,
+    view: &ViewDefinition,
+    of: &TableDefinition,
+) -> Result<()> {
     let location = of.location.url();
     let wanted = Fields::default()
         .with(table::KIND, "VIRTUAL_VIEW")
         .with(
             table::STORAGE,
-            new_storage(&view.columns, Fields::default().with(3, BTreeMap::new())),
+            new_storage(
+                &view.columns,
+                Fields::default().with(serde_info::PROPERTIES, BTreeMap::new()),
+            ),
         )
         .with(table::PARTITION_KEYS, columns(&[]))
         .with(
@@ -90,40 +81,46 @@ async fn view(metastore: &mut Metastore, view: &View, of: &Definition) -> Result
         )
         .with(table::ORIGINAL_QUERY, view.query.as_str())
         .with(table::EXPANDED_QUERY, view.query.as_str());
-    put(metastore, &view.name, wanted, &location)
+    create_or_update(metastore, &view.name, wanted, &location)
         .await
         .map(drop)
 }
 
-pub async fn partitions(
-    metastore: &mut Metastore,
-    held: &Fields,
+/// Adds a partition to the table `existing` for each of `directories`, which are relative to the table's own.
+pub async fn add_partitions(
+    metastore: &mut MetastoreClient,
+    existing: &Fields,
     directories: &[String],
 ) -> Result<()> {
-    let (name, storage) = (held.text(table::NAME), held.fields(table::STORAGE));
+    let name = existing.text(table::NAME);
+    let storage = existing.fields(table::STORAGE);
     let partition = |directory: &String| {
         let location = format!("{}/{directory}", storage.text(storage::LOCATION));
         Fields::default()
-            .with(1, Value::texts(partition_values(directory)))
-            .with(2, held.text(table::DATABASE))
-            .with(3, name)
             .with(
-                6,
+                partition::VALUES,
+                ThriftValue::texts(partition_values(directory)),
+            )
+            .with(partition::DATABASE, existing.text(table::DATABASE))
+            .with(partition::TABLE, name)
+            .with(
+                partition::STORAGE,
                 storage.clone().with(storage::LOCATION, location.as_str()),
             )
-            .with(7, no_statistics())
+            .with(partition::PROPERTIES, no_statistics())
     };
-    for some in directories.chunks(PARTITIONS_PER_CALL) {
+    for chunk in directories.chunks(PARTITIONS_PER_CALL) {
         metastore
-            .add_partitions(name, some.iter().map(partition).collect())
+            .add_partitions(name, chunk.iter().map(partition).collect())
             .await?;
     }
     Ok(())
 }
 
-/// Creates a table or a view. One that exists is changed only if lakefeed made it, for these same files.
-async fn put(
-    metastore: &mut Metastore,
+/// Creates a table or a view, and returns it as the metastore holds it. One that exists already is changed only if
+/// lakefeed made it, and for this same location.
+async fn create_or_update(
+    metastore: &mut MetastoreClient,
     name: &str,
     wanted: Fields,
     location: &str,
@@ -146,41 +143,45 @@ async fn put(
                 )
                 .await?;
         }
-        Some(mut held) => {
-            let mut merged = held.map(table::PROPERTIES);
+        Some(mut existing) => {
+            let mut merged = existing.map(table::PROPERTIES);
             let is_view = wanted.text(table::KIND) == "VIRTUAL_VIEW";
             let is_ours = merged
                 .get(OWNER_PROPERTY)
                 .is_some_and(|owner| owner == location)
-                && held.text(table::KIND) == wanted.text(table::KIND)
-                && (is_view || points_at(&held, location));
+                && existing.text(table::KIND) == wanted.text(table::KIND)
+                && (is_view || points_at(&existing, location));
             if !is_ours || merged.get(DEFINITION_PROPERTY) == properties.get(DEFINITION_PROPERTY) {
-                return Ok(held);
+                return Ok(existing);
             }
             // Spark's own copy of the columns would be out of date.
             merged.retain(|key, _| {
                 !key.starts_with("spark.sql.sources.schema") && !key.starts_with("view.")
             });
             merged.extend(properties);
-            let storage = held.fields(table::STORAGE);
+            let storage = existing.fields(table::STORAGE);
             let mut columns = column_list(&wanted.fields(table::STORAGE));
-            // The tables that Hive 2 can serve take their true columns from the schema file or from Spark's properties.
+            // Hive 2 lets columns be added only at the end. Their order does no harm, because the tables that it can
+            // serve take their true columns from the schema file or from Spark's properties.
             if !metastore.allow_any_columns().await? && !is_view {
                 let old = column_list(&storage);
-                columns.retain(|column| old.iter().all(|old| old.text(1) != column.text(1)));
+                columns.retain(|column| {
+                    old.iter()
+                        .all(|old| old.text(column::NAME) != column.text(column::NAME))
+                });
                 columns.splice(..0, old);
             }
-            let storage = storage.with(storage::COLUMNS, Value::structs(columns));
-            held.0.extend(
-                wanted
-                    .0
-                    .into_iter()
-                    .filter(|(id, _)| [table::ORIGINAL_QUERY, table::EXPANDED_QUERY].contains(id)),
-            );
+            let storage = storage.with(storage::COLUMNS, ThriftValue::structs(columns));
+            for id in [table::ORIGINAL_QUERY, table::EXPANDED_QUERY] {
+                if let Some(query) = wanted.0.get(&id) {
+                    existing.0.insert(id, query.clone());
+                }
+            }
             metastore
                 .alter_table(
                     name,
-                    held.with(table::STORAGE, storage)
+                    existing
+                        .with(table::STORAGE, storage)
                         .with(table::PROPERTIES, merged),
                 )
                 .await?;
@@ -196,20 +197,21 @@ fn column_list(storage: &Fields) -> Vec<Fields> {
     storage
         .list(storage::COLUMNS)
         .iter()
-        .map(Value::fields)
+        .map(ThriftValue::fields)
         .collect()
 }
 
-fn points_at(held: &Fields, location: &str) -> bool {
+/// Whether the table's files are at `location`, in whichever way the metastore spells a local URL.
+fn points_at(existing: &Fields, location: &str) -> bool {
     let plain = |url: &str| {
         url.replacen("file://", "file:", 1)
             .trim_end_matches('/')
             .to_owned()
     };
-    plain(held.fields(table::STORAGE).text(storage::LOCATION)) == plain(location)
+    plain(existing.fields(table::STORAGE).text(storage::LOCATION)) == plain(location)
 }
 
-fn new_table(definition: &Definition, dialect: SqlDialect) -> Fields {
+fn new_table(definition: &TableDefinition, dialect: SqlDialect) -> Fields {
     let [serde, input, output] = match (definition.format, dialect) {
         (FormatKind::Avro, _) => [
             "org.apache.hadoop.hive.serde2.avro.AvroSerDe",
@@ -231,7 +233,7 @@ fn new_table(definition: &Definition, dialect: SqlDialect) -> Fields {
     let keys: Vec<_> = definition
         .partition_keys
         .iter()
-        .map(|key| Column::plain(key, "string"))
+        .map(|key| SqlColumn::plain(key, "string"))
         .collect();
     let mut properties = no_statistics();
     properties.extend(definition.properties.clone());
@@ -239,12 +241,14 @@ fn new_table(definition: &Definition, dialect: SqlDialect) -> Fields {
     properties.insert("EXTERNAL".into(), "TRUE".into());
     let mut serde_properties = BTreeMap::new();
     if (definition.format, dialect) == (FormatKind::Json, SqlDialect::Spark) {
-        properties.extend(spark_source(&definition.columns, &keys));
+        properties.extend(spark_json_properties(&definition.columns, &keys));
         serde_properties.insert("path".to_owned(), location.clone());
     }
     let storage = new_storage(
         &definition.columns,
-        Fields::default().with(2, serde).with(3, serde_properties),
+        Fields::default()
+            .with(serde_info::CLASS, serde)
+            .with(serde_info::PROPERTIES, serde_properties),
     )
     .with(storage::LOCATION, location.as_str())
     .with(storage::INPUT_FORMAT, input)
@@ -256,36 +260,36 @@ fn new_table(definition: &Definition, dialect: SqlDialect) -> Fields {
         .with(table::PROPERTIES, properties)
 }
 
-fn new_storage(held: &[Column], serde: Fields) -> Fields {
+fn new_storage(stored_columns: &[SqlColumn], serde: Fields) -> Fields {
     Fields::default()
-        .with(storage::COLUMNS, columns(held))
+        .with(storage::COLUMNS, columns(stored_columns))
         .with(storage::BUCKETS, -1_i32)
         .with(storage::SERDE, serde)
-        .with(storage::BUCKET_COLUMNS, Value::texts([]))
-        .with(storage::SORT_COLUMNS, Value::structs([]))
+        .with(storage::BUCKET_COLUMNS, ThriftValue::texts([]))
+        .with(storage::SORT_COLUMNS, ThriftValue::structs([]))
         .with(storage::PROPERTIES, BTreeMap::new())
 }
 
-fn columns(columns: &[Column]) -> Value {
-    Value::structs(columns.iter().map(|Column { name, ty }| {
+fn columns(columns: &[SqlColumn]) -> ThriftValue {
+    ThriftValue::structs(columns.iter().map(|SqlColumn { name, ty }| {
         Fields::default()
-            .with(1, name.to_lowercase().as_str())
-            .with(2, ty.spelled(str::to_lowercase).as_str())
+            .with(column::NAME, name.to_lowercase().as_str())
+            .with(column::TYPE, ty.type_name(str::to_lowercase).as_str())
     }))
 }
 
-/// Sizes that the metastore counted would be wrong after the next commit.
+/// The property that keeps the metastore from counting sizes, which would be wrong after the next commit.
 fn no_statistics() -> BTreeMap<String, String> {
     BTreeMap::from([("DO_NOT_UPDATE_STATS".into(), "true".into())])
 }
 
-/// What Spark stores for a table `USING json`.
-fn spark_source(columns: &[Column], keys: &[Column]) -> BTreeMap<String, String> {
+/// The properties that Spark stores for a table that is declared with `USING json`.
+fn spark_json_properties(columns: &[SqlColumn], keys: &[SqlColumn]) -> BTreeMap<String, String> {
     // Avro's names are ASCII, so the text can be cut anywhere.
     let schema = spark_type(&SqlType::Struct([columns, keys].concat())).to_string();
     let parts: Vec<_> = schema
         .as_bytes()
-        .chunks(PROPERTY_BYTES)
+        .chunks(MAX_PROPERTY_BYTES)
         .map(String::from_utf8_lossy)
         .collect();
     let mut properties = vec![
@@ -312,7 +316,7 @@ fn spark_source(columns: &[Column], keys: &[Column]) -> BTreeMap<String, String>
 }
 
 fn spark_type(ty: &SqlType) -> serde_json::Value {
-    let field = |Column { name, ty }: &Column| json!({"name": name, "type": spark_type(ty), "nullable": true, "metadata": {}});
+    let field = |SqlColumn { name, ty }: &SqlColumn| json!({"name": name, "type": spark_type(ty), "nullable": true, "metadata": {}});
     match ty {
         SqlType::Struct(fields) => {
             json!({"type": "struct", "fields": fields.iter().map(field).collect::<Vec<_>>()})
@@ -323,7 +327,7 @@ fn spark_type(ty: &SqlType) -> serde_json::Value {
         SqlType::Map(value) => {
             json!({"type": "map", "keyType": "string", "valueType": spark_type(value), "valueContainsNull": true})
         }
-        _ => match ty.spelled(str::to_owned).as_str() {
+        _ => match ty.type_name(str::to_owned).as_str() {
             "tinyint" => json!("byte"),
             "int" => json!("integer"),
             "bigint" => json!("long"),

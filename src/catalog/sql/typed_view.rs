@@ -1,31 +1,35 @@
-//! The query behind `<table>_typed`: every row, with one column of its true type for each of the source's.
-//! `format/shown.rs` does the same in Rust.
+//! The query behind `<table>_typed`, which shows every row with the true type of each column.
+//!
+//! A column whose type has changed is stored in several fields, and the view merges them into one. `lake::format` does
+//! the same in Rust.
 
-use super::columns::{Column, SqlType, timestamp};
-use super::{SqlDialect, sql};
+use super::columns::{SqlColumn, SqlType, timestamp};
 use crate::avro::binary::BinaryReader;
+use crate::catalog::{SqlDialect, sql};
 use crate::lake::format::FileFormat;
 use crate::normalize::TextCoercer;
 use crate::table::{Basis, Field, Meta, ShownSchema, Slot, Type, Unit};
 
-/// The name within the query of the fields that a row does not tell. No column's name has a space.
+/// The query's own column that lists the fields whose values a row does not know. Its name has a space, so it cannot
+/// clash with a column of the table.
 const UNKNOWN: &str = "v.`meta unknown`";
 
-/// A field as the engine reads it, with its true type.
-struct Stored<'a> {
+/// A field of the files, with the expression that reads it and the type of that expression.
+struct StoredField<'a> {
     field: &'a Field,
     value: String,
     ty: SqlType,
 }
 
-/// `table` is the quoted name of the table of files, and `keys` are its partition columns.
+/// Returns the query and its columns. `table` is the quoted name of the table of files, and `keys` are its partition
+/// columns.
 pub fn query(
     table: &str,
     shown: &ShownSchema,
     keys: &[String],
     encoding: FileFormat,
     dialect: SqlDialect,
-) -> (String, Vec<Column>) {
+) -> (String, Vec<SqlColumn>) {
     let fields = shown.stored.fields();
     let meta = |meta| {
         shown
@@ -37,22 +41,24 @@ pub fn query(
         || "0".to_owned(),
         |version| format!("coalesce({version}, 0)"),
     );
-    let stored = Column::all(fields, encoding, dialect)
+    let stored = SqlColumn::all(fields, encoding, dialect)
         .into_iter()
         .zip(fields)
         .map(|(column, field)| {
-            let (mut value, Column { ty, .. }) = column.converted("v", dialect);
-            if let Some(default) = default(field, &ty, dialect) {
+            let (mut value, SqlColumn { ty, .. }) = column.converted("v", dialect);
+            if let Some(default) = default_value(field, &ty, dialect) {
                 value = format!("if({version} < {}, {default}, {value})", field.added());
             }
-            Stored { field, value, ty }
+            StoredField { field, value, ty }
         });
-    let stored: Vec<Stored<'_>> = stored.collect();
+    let stored: Vec<StoredField<'_>> = stored.collect();
 
-    let (mut values, mut columns, mut from) = (Vec::new(), Vec::new(), table.to_owned());
+    let mut values = Vec::new();
+    let mut columns = Vec::new();
+    let mut from = table.to_owned();
     for (column, sources) in shown.schema.fields().iter().zip(&shown.sources) {
-        let sources: Vec<&Stored<'_>> = sources.iter().map(|&index| &stored[index]).collect();
-        let (mut value, ty) = joined(&sources, &column.slot.ty, dialect);
+        let sources: Vec<&StoredField<'_>> = sources.iter().map(|&index| &stored[index]).collect();
+        let (mut value, ty) = merged_column(&sources, &column.slot.ty, dialect);
         if column.basis == Basis::Meta
             && column.name == Meta::Missing.name()
             && !shown.is_as_stored()
@@ -62,30 +68,36 @@ pub fn query(
                 "(SELECT v.*, concat_ws(',', {value}, {late}) AS {} FROM {table} v)",
                 &UNKNOWN[2..]
             );
-            value = missing(shown);
+            value = missing_columns(shown);
         }
         values.push(format!("{value} AS {}", sql::name(&column.name)));
-        columns.push(Column {
+        columns.push(SqlColumn {
             name: column.name.clone(),
             ty,
         });
     }
     values.extend(keys.iter().map(|key| format!("v.{}", sql::name(key))));
-    columns.extend(keys.iter().map(|key| Column::plain(key, "string")));
+    columns.extend(keys.iter().map(|key| SqlColumn::plain(key, "string")));
     (
         format!("SELECT\n  {}\nFROM {from} v", sql::join(values, ",\n  ")),
         columns,
     )
 }
 
-/// The names of the fields that the table gained after a row was written, but for those that show a default.
-fn later_fields(stored: &[Stored<'_>], version: &str, dialect: SqlDialect) -> String {
-    let newest = stored.iter().map(|it| it.field.added()).max().unwrap_or(0);
+/// An expression for the names of the fields that the table gained after a row was written. Those that show a default
+/// are left out.
+fn later_fields(stored: &[StoredField<'_>], version: &str, dialect: SqlDialect) -> String {
+    let newest = stored
+        .iter()
+        .map(|stored| stored.field.added())
+        .max()
+        .unwrap_or(0);
     let name = |added: i64| {
-        let unknown = stored
-            .iter()
-            .find(|it| it.field.added() == added && default(it.field, &it.ty, dialect).is_none());
-        unknown.map_or_else(String::new, |it| it.field.name.clone())
+        let unknown = stored.iter().find(|stored| {
+            stored.field.added() == added
+                && default_value(stored.field, &stored.ty, dialect).is_none()
+        });
+        unknown.map_or_else(String::new, |stored| stored.field.name.clone())
     };
     // A negative count takes that many names from the end of the list.
     format!(
@@ -94,9 +106,11 @@ fn later_fields(stored: &[Stored<'_>], version: &str, dialect: SqlDialect) -> St
     )
 }
 
-/// From the names of unknown fields to those of unknown columns. A column is unknown if all its fields are.
-fn missing(shown: &ShownSchema) -> String {
-    let (mut replaced, mut names) = (Vec::new(), Vec::new());
+/// The expression for `meta_missing`. It turns the names of unknown fields into those of unknown columns, where a
+/// column is unknown if all of its fields are.
+fn missing_columns(shown: &ShownSchema) -> String {
+    let mut replaced = Vec::new();
+    let mut names = Vec::new();
     for (column, sources) in shown.schema.source_fields().iter().zip(&shown.sources) {
         let fields: Vec<&str> = sources
             .iter()
@@ -120,17 +134,24 @@ fn missing(shown: &ShownSchema) -> String {
         let others = sql::without_names(UNKNOWN, &sql::text(&replaced.join("|")));
         format!("concat_ws(',', {others}, {})", names.join(", "))
     };
-    format!("if({UNKNOWN} = '', NULL, {})", sql::tidied_list(&list))
+    format!(
+        "if({UNKNOWN} = '', NULL, {})",
+        sql::without_empty_entries(&list)
+    )
 }
 
-/// One column out of its fields, which come oldest first.
-fn joined(sources: &[&Stored<'_>], ty: &Type, dialect: SqlDialect) -> (String, SqlType) {
+/// Merges the fields of one column, which come oldest first, into one expression and its type.
+fn merged_column(
+    sources: &[&StoredField<'_>],
+    ty: &Type,
+    dialect: SqlDialect,
+) -> (String, SqlType) {
     if let [only] = sources {
         return (only.value.clone(), only.ty.clone());
     }
-    let is_kept = |source: &Stored<'_>| source.field.slot.ty.is_written_like(ty);
+    let is_kept = |source: &StoredField<'_>| source.field.slot.ty.is_written_like(ty);
     let zone = sources[0].field.date_zone();
-    let value = |source: &&Stored<'_>| {
+    let value = |source: &&StoredField<'_>| {
         if is_kept(source) {
             Some(source.value.clone())
         } else {
@@ -148,7 +169,7 @@ fn joined(sources: &[&Stored<'_>], ty: &Type, dialect: SqlDialect) -> (String, S
     let pairs = sources
         .iter()
         .map(|source| format!("{}, {}", sql::text(&source.field.name), source.value));
-    let members = sources.iter().map(|source| Column {
+    let members = sources.iter().map(|source| SqlColumn {
         name: source.field.name.clone(),
         ty: source.ty.clone(),
     });
@@ -173,8 +194,14 @@ fn is_understood(field: &Field, ty: &SqlType) -> bool {
     *ty == SqlType::Plain(plain_name(&field.slot.ty))
 }
 
-/// A field's value as the type `to`, whatever the session's time zone, if the engine can convert it.
-fn cast(source: &Stored<'_>, to: &Type, zone: Option<&str>, dialect: SqlDialect) -> Option<String> {
+/// An expression for a field's value as the type `to`, whatever the session's time zone. Returns `None` if the engine
+/// cannot convert it.
+fn cast(
+    source: &StoredField<'_>,
+    to: &Type,
+    zone: Option<&str>,
+    dialect: SqlDialect,
+) -> Option<String> {
     let value = &source.value;
     Some(match (&source.field.slot.ty, to, dialect) {
         (Type::Record(_) | Type::Array(_) | Type::Map(_), _, SqlDialect::Spark) => {
@@ -209,7 +236,7 @@ fn cast(source: &Stored<'_>, to: &Type, zone: Option<&str>, dialect: SqlDialect)
 }
 
 /// The value that a field shows in the rows that are older than it.
-fn default(field: &Field, ty: &SqlType, dialect: SqlDialect) -> Option<String> {
+fn default_value(field: &Field, ty: &SqlType, dialect: SqlDialect) -> Option<String> {
     let text = field
         .default_text()
         .filter(|_| field.added() > 0 && is_understood(field, ty))?;
@@ -219,7 +246,8 @@ fn default(field: &Field, ty: &SqlType, dialect: SqlDialect) -> Option<String> {
         Type::Boolean => (text == "1" || text.eq_ignore_ascii_case("true")).to_string(),
         Type::Bytes => format!("unbase64({})", sql::text(text)),
         Type::Timestamp { .. } => {
-            let (slot, mut bytes) = (Slot::nullable(Type::timestamp(Unit::Micros)), Vec::new());
+            let slot = Slot::nullable(Type::timestamp(Unit::Micros));
+            let mut bytes = Vec::new();
             TextCoercer::default()
                 .write(text, &slot, None, &mut bytes)
                 .then_some(())?;

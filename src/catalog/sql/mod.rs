@@ -1,9 +1,16 @@
-//! Quoting for Hive's and Spark's SQL.
+//! SQL for Hive and Spark. This file has the quoting and the small expressions that the others share.
 
+pub mod columns;
+pub mod current_view;
+pub mod ddl;
+pub mod typed_view;
+
+/// Quotes an identifier.
 pub fn name(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
+/// Quotes the name of a table, with its database if one is given.
 pub fn qualified(database: Option<&str>, table: &str) -> String {
     database.map_or_else(
         || name(table),
@@ -11,7 +18,8 @@ pub fn qualified(database: Option<&str>, table: &str) -> String {
     )
 }
 
-/// Shells split scripts at `;` and replace `${...}`, even within quotes.
+/// Quotes a string. `;` and `$` are escaped too, because SQL shells split scripts at `;` and replace `${...}` even
+/// within quotes.
 pub fn text(text: &str) -> String {
     let mut quoted = String::from("'");
     for letter in text.chars() {
@@ -24,13 +32,14 @@ pub fn text(text: &str) -> String {
     quoted + "'"
 }
 
-/// A list joined by commas, without the names that the expression `pattern` joins with `|`. Their commas stay.
+/// An expression that blanks some entries of a comma-separated `list`, and leaves their commas. `pattern` is an
+/// expression for their names, joined by `|`.
 pub fn without_names(list: &str, pattern: &str) -> String {
     format!("regexp_replace({list}, concat('(?<![^,])(', {pattern}, ')(?![^,])'), '')")
 }
 
-/// A list joined by commas, without its empty entries; null if it has no others.
-pub fn tidied_list(list: &str) -> String {
+/// An expression that removes the empty entries of a comma-separated `list`. It is null if there are no others.
+pub fn without_empty_entries(list: &str) -> String {
     format!("nullif(regexp_replace({list}, '^,+|,(?![^,])', ''), '')")
 }
 
