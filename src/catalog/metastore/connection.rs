@@ -5,7 +5,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 
-use super::gssapi::SecurityContext;
+use super::gssapi::{SecurityContext, Wrapping};
 use super::thrift;
 use super::thrift::{Fields, read_length};
 use crate::storage::HdfsSettings;
@@ -33,6 +33,16 @@ enum Protection {
     Privacy = 4,
 }
 
+impl Protection {
+    fn wrapping(self) -> Option<Wrapping> {
+        match self {
+            Self::Authentication => None,
+            Self::Integrity => Some(Wrapping::Signed),
+            Self::Privacy => Some(Wrapping::Sealed),
+        }
+    }
+}
+
 impl ThriftConnection {
     pub async fn open(host: &str, port: u16) -> Result<Self> {
         Ok(Self {
@@ -56,7 +66,8 @@ impl ThriftConnection {
             let (token, is_complete) = step;
             let answer = self.negotiate(STATUS_OK, &token).await?;
             if is_complete {
-                break context.unwrap(&answer)?;
+                // The offer and the choice are only signed, whichever protection they then agree on.
+                break context.unwrap(&answer, Wrapping::Signed)?;
             }
             step = context.step(&answer)?;
         };
@@ -72,7 +83,7 @@ impl ThriftConnection {
         // The last three bytes are the longest message that we take.
         self.negotiate(
             STATUS_COMPLETE,
-            &context.wrap(&[protection as u8, 0xff, 0xff, 0xff], false)?,
+            &context.wrap(&[protection as u8, 0xff, 0xff, 0xff], Wrapping::Signed)?,
         )
         .await?;
         self.sasl = Some((context, protection));
@@ -81,20 +92,20 @@ impl ThriftConnection {
 
     pub async fn call(&mut self, method: &str, arguments: Fields) -> Result<Fields> {
         let mut message = thrift::encode_call(method, arguments);
-        match &mut self.sasl {
-            None => {
-                self.stream.write_all(&message).await?;
-                return thrift::read_reply(&mut self.stream).await;
-            }
-            Some((_, Protection::Authentication)) => {}
-            Some((context, protection)) => {
-                message = context.wrap(&message, *protection == Protection::Privacy)?
-            }
+        let Some((context, protection)) = &mut self.sasl else {
+            self.stream.write_all(&message).await?;
+            return thrift::read_reply(&mut self.stream).await;
+        };
+        let wrapping = protection.wrapping();
+        if let Some(wrapping) = wrapping {
+            message = context.wrap(&message, wrapping)?;
         }
         self.send(&[], &message).await?;
         let mut answer = self.receive().await?;
-        if let Some((context, Protection::Integrity | Protection::Privacy)) = &mut self.sasl {
-            answer = context.unwrap(&answer)?;
+        if let Some(wrapping) = wrapping
+            && let Some((context, _)) = &mut self.sasl
+        {
+            answer = context.unwrap(&answer, wrapping)?;
         }
         thrift::read_reply(&mut answer.as_slice()).await
     }

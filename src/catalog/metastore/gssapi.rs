@@ -8,11 +8,14 @@ use std::path::Path;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 
 const LIBRARY: &str = "libgssapi_krb5.so.2";
 /// The bit of a major status which says that the login needs another token.
 const CONTINUE_NEEDED: u32 = 1;
+/// The bits of a major status which say that a message is a duplicate, too old to tell, out of order, or after a gap.
+/// GSSAPI does not count these as failures, and leaves the decision to its caller.
+const SEQUENCE_BITS: u32 = 2 | 4 | 8 | 16;
 /// The bits of a major status that mean failure. The others only add information.
 const ERROR_BITS: u32 = 0xffff_0000;
 /// Asks for mutual authentication, replay and sequence checks, confidentiality and integrity.
@@ -64,13 +67,21 @@ functions! {
     gss_import_name(&GssBuffer, &CountedArray<u8>, &mut GssHandle);
     gss_acquire_cred_from(GssHandle, u32, GssHandle, c_int, &CountedArray<[*const c_char; 2]>, &mut GssHandle, GssHandle, GssHandle);
     gss_init_sec_context(GssHandle, &mut GssHandle, GssHandle, GssHandle, u32, u32, GssHandle, &GssBuffer, GssHandle, &mut GssBuffer, GssHandle, GssHandle);
-    gss_wrap(GssHandle, c_int, u32, &GssBuffer, GssHandle, &mut GssBuffer);
-    gss_unwrap(GssHandle, &GssBuffer, &mut GssBuffer, GssHandle, GssHandle);
+    gss_wrap(GssHandle, c_int, u32, &GssBuffer, &mut c_int, &mut GssBuffer);
+    gss_unwrap(GssHandle, &GssBuffer, &mut GssBuffer, &mut c_int, GssHandle);
     gss_display_status(u32, c_int, GssHandle, &mut u32, &mut GssBuffer);
     gss_release_buffer(&mut GssBuffer);
     gss_release_name(&mut GssHandle);
     gss_release_cred(&mut GssHandle);
     gss_delete_sec_context(&mut GssHandle, GssHandle);
+}
+
+/// The protection of one message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wrapping {
+    Signed,
+    /// The message is encrypted as well as signed.
+    Sealed,
 }
 
 /// One Kerberos login to one service, and the keys that protect its messages.
@@ -165,36 +176,52 @@ impl SecurityContext {
         Ok((answer, major & CONTINUE_NEEDED == 0))
     }
 
-    pub fn wrap(&mut self, bytes: &[u8], encrypt: bool) -> Result<Vec<u8>> {
+    /// Protects a message for sending.
+    pub fn wrap(&mut self, bytes: &[u8], wrapping: Wrapping) -> Result<Vec<u8>> {
+        let seal = c_int::from(wrapping == Wrapping::Sealed);
+        let mut was_sealed = 0;
         // SAFETY: the context is one that the library made, or null, which it refuses with an error. The input
-        // outlives the call, which only reads it, and null declines an output.
-        let wrap = |minor, out: &mut _| unsafe {
+        // outlives the call, which only reads it, and both outputs are valid places to write to.
+        let (wrapped, _) = self.library.call_with_output(|minor, out| unsafe {
             (self.library.gss_wrap)(
                 minor,
                 self.context,
-                encrypt.into(),
+                seal,
                 0,
                 &GssBuffer::of(bytes),
-                null_mut(),
+                &mut was_sealed,
                 out,
             )
-        };
-        Ok(self.library.call_with_output(wrap)?.0)
+        })?;
+        ensure!(
+            was_sealed != 0 || wrapping == Wrapping::Signed,
+            "Kerberos: privacy was agreed, but the request could not be encrypted"
+        );
+        Ok(wrapped)
     }
 
-    pub fn unwrap(&mut self, bytes: &[u8]) -> Result<Vec<u8>> {
-        // SAFETY: as for `wrap`.
-        let unwrap = |minor, out: &mut _| unsafe {
+    /// Verifies and decodes a message, which must be the server's next one and have at least the `required` protection.
+    pub fn unwrap(&mut self, bytes: &[u8], required: Wrapping) -> Result<Vec<u8>> {
+        let mut was_sealed = 0;
+        // SAFETY: the context is one that the library made, or null, which it refuses with an error. The input
+        // outlives the call, which only reads it. The outputs are valid places to write to, or null to decline one.
+        let (message, major) = self.library.call_with_output(|minor, out| unsafe {
             (self.library.gss_unwrap)(
                 minor,
                 self.context,
                 &GssBuffer::of(bytes),
                 out,
-                null_mut(),
+                &mut was_sealed,
                 null_mut(),
             )
+        })?;
+        let found = if was_sealed == 0 {
+            Wrapping::Signed
+        } else {
+            Wrapping::Sealed
         };
-        Ok(self.library.call_with_output(unwrap)?.0)
+        check_unwrapped(major, found, required)?;
+        Ok(message)
     }
 }
 
@@ -283,6 +310,42 @@ impl GssBuffer {
         Self {
             length: bytes.len(),
             bytes: bytes.as_ptr(),
+        }
+    }
+}
+
+/// Makes the checks that `gss_unwrap` leaves to its caller, given the major status of a call that has succeeded.
+fn check_unwrapped(major: u32, found: Wrapping, required: Wrapping) -> Result<()> {
+    ensure!(
+        major & SEQUENCE_BITS == 0,
+        "Kerberos: the answer is a replay, or is out of sequence"
+    );
+    ensure!(
+        found == Wrapping::Sealed || required == Wrapping::Signed,
+        "Kerberos: privacy was agreed, but the answer is not encrypted"
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Wrapping::{Sealed, Signed};
+    use super::*;
+
+    #[test]
+    fn an_answer_must_be_sealed_if_privacy_was_agreed() {
+        assert!(check_unwrapped(0, Signed, Sealed).is_err());
+        for (found, required) in [(Sealed, Sealed), (Sealed, Signed), (Signed, Signed)] {
+            check_unwrapped(0, found, required).unwrap();
+        }
+    }
+
+    #[test]
+    fn an_answer_out_of_sequence_is_refused() {
+        // RFC 2744 gives bits 1 to 4 to a duplicate, old, unsequenced and gap token.
+        for bit in 1..=4 {
+            assert!(check_unwrapped(1 << bit, Sealed, Sealed).is_err());
+            assert!(check_unwrapped(1 << bit, Signed, Signed).is_err());
         }
     }
 }
