@@ -42,19 +42,20 @@ impl TryFrom<String> for Address {
             )
         });
         // These fail only for a URL with no host, and every http URL has one.
-        let _ = (url.set_username(""), url.set_password(None));
+        let _ = url.set_username("");
+        let _ = url.set_password(None);
         Ok(Self { url, login })
     }
 }
 
 impl fmt::Display for Address {
-    /// Without the query, where some services take a key.
+    /// Leaves out the query, where some services take a key.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.url[..url::Position::AfterPath].trim_end_matches('/'))
     }
 }
 
-/// How to prove who we are, and whom to trust besides the system's authorities.
+/// The credentials for a server, and the certificate authorities to trust besides the system's.
 #[derive(Clone, Debug, Default)]
 pub struct HttpAccess {
     pub username: Option<String>,
@@ -66,19 +67,18 @@ pub struct HttpAccess {
 }
 
 impl HttpAccess {
-    /// The client sends the credentials with every request, so use it for the origin of `address` alone.
-    /// It drops them on a redirect to another host.
+    /// Prepares a client that sends the credentials with every request, so use it only for the origin of `address`. It
+    /// drops them on a redirect to another host.
     pub fn client(&self, address: &Address) -> anyhow::Result<ClientBuilder> {
+        let mut headers = HeaderMap::new();
+        if let Some(value) = self.authorization(address)? {
+            headers.insert(AUTHORIZATION, value);
+        }
         let mut builder = ClientBuilder::new()
             .user_agent(concat!("lakefeed/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(READ_TIMEOUT)
-            .default_headers(
-                self.authorization(address)?
-                    .map(|value| (AUTHORIZATION, value))
-                    .into_iter()
-                    .collect::<HeaderMap>(),
-            );
+            .default_headers(headers);
         if let Some(path) = &self.ca_file {
             let authorities = Certificate::from_pem_bundle(&read(path)?).unwrap_or_default();
             ensure!(
@@ -127,7 +127,7 @@ fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// One whole document.
+/// Fetches one whole document, in a single attempt.
 pub async fn get(address: &Address, access: &HttpAccess) -> anyhow::Result<Vec<u8>> {
     let client = access
         .client(address)
@@ -144,15 +144,15 @@ pub async fn get(address: &Address, access: &HttpAccess) -> anyhow::Result<Vec<u
             .await
     };
     fetch.await.map(Vec::from).map_err(|error| {
-        let wrong = error.status().is_some_and(|status| {
+        let is_final = error.status().is_some_and(|status| {
             status.is_client_error() && !matches!(status.as_u16(), 408 | 429)
         });
-        let exit = if wrong {
+        let kind = if is_final {
             ErrorKind::Settings
         } else {
             ErrorKind::Unavailable(Service::Http)
         };
-        exit.wrap(error.without_url())
+        kind.wrap(error.without_url())
             .context(format!("cannot fetch {address}"))
     })
 }

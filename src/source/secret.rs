@@ -1,22 +1,31 @@
 //! A setting that is never printed.
 
-use secrecy::{ExposeSecret, SecretString};
+use std::fmt;
+
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-/// Text, or a number or boolean taken as text.
-#[derive(Clone, Debug)]
-pub struct Secret(SecretString);
+/// A password or token, which neither `Debug` nor an error in the settings shows. In the settings it may be written as
+/// text, a number or a boolean.
+#[derive(Clone)]
+pub struct Secret(String);
 
 impl Secret {
+    /// The secret itself. Pass it only to the client that sends it.
     pub fn expose(&self) -> &str {
-        self.0.expose_secret()
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("[REDACTED]")
     }
 }
 
 impl From<String> for Secret {
     fn from(text: String) -> Self {
-        Self(text.into())
+        Self(text)
     }
 }
 

@@ -333,7 +333,5 @@ impl SyncWorker {
 
 fn report_failure(error: &anyhow::Error) {
     metrics::counter!("lakefeed_metastore_errors_total").increment(1);
-    tracing::warn!(
-        "the metastore is behind the lake, and will be tried again: {error:#}"
-    );
+    tracing::warn!("the metastore is behind the lake, and will be tried again: {error:#}");
 }

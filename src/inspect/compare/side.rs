@@ -18,7 +18,7 @@ use crate::lake::format::{JsonPrinter, JsonStyle};
 use crate::normalize::limits;
 use crate::pipeline::convert::{InputFile, Inputs};
 use crate::source::files;
-use crate::source::files::{ByteReader, Chunk, FileSplitter};
+use crate::source::files::{ByteReader, Chunk, FileSplitter, JsonContent};
 use crate::table::{Meta, Schema, ShownSchema, same_ignoring_case};
 
 /// How much of a JSON file is searched for the end of its first line.
@@ -177,9 +177,11 @@ impl Side {
         for input in &inputs.files {
             let read = open(inputs, input).and_then(|opened| match opened {
                 Opened::Avro(container, schema) => collector.avro(container, &schema),
-                Opened::Json(bytes) => {
-                    collector.json(FileSplitter::open(Box::new(bytes), false, 0)?)
-                }
+                Opened::Json(bytes) => collector.json(FileSplitter::open(
+                    Box::new(bytes),
+                    JsonContent::Messages,
+                    0,
+                )?),
             });
             read.with_context(|| input.name.clone())?;
         }

@@ -14,7 +14,7 @@ use super::{InputFile, Inputs, RunStats};
 use crate::normalize;
 use crate::normalize::{Fact, Message, Need, Rejection, Rows, Rules, SchemaText};
 use crate::pipeline::Resolver;
-use crate::source::files::{Chunk, FileSplitter};
+use crate::source::files::{Chunk, FileSplitter, JsonContent};
 use crate::table::Table;
 
 /// Past this, reading and writing in order is what takes the time.
@@ -58,7 +58,7 @@ pub struct Converter {
 }
 
 pub(super) struct Shared {
-    pub odata: bool,
+    pub json_content: JsonContent,
     pub time: i64,
     /// Our clock when the current run began.
     pub now: i64,
@@ -75,7 +75,7 @@ struct Reader<'a> {
     inputs: &'a Inputs,
     index: usize,
     splitter: Option<FileSplitter<'static>>,
-    odata: bool,
+    json_content: JsonContent,
     next_message: i64,
     next_chunk: u64,
     declared_schema: Option<SchemaText>,
@@ -110,13 +110,13 @@ impl Converter {
             .map_or(1, usize::from)
             .min(MOST_THREADS);
         let workers = (0..threads).map(|_| Worker::new(rules)).collect();
-        let (odata, time) = (
-            input == normalize::InputKind::OData,
+        let (json_content, time) = (
+            JsonContent::of(input),
             jiff::Timestamp::now().as_millisecond(),
         );
         Self {
             shared: Shared {
-                odata,
+                json_content,
                 time,
                 now: time,
                 page_stamp: None,
@@ -134,12 +134,12 @@ impl Converter {
     pub fn run(&mut self, inputs: &Inputs, sink: &impl ChunkSink) -> anyhow::Result<RunStats> {
         self.shared.now = jiff::Timestamp::now().as_millisecond();
         let (shared, turns) = (&self.shared, Turns::default());
-        let (odata, next_message) = (shared.odata, self.next_message);
+        let (json_content, next_message) = (shared.json_content, self.next_message);
         let reader = Mutex::new(Reader {
             inputs,
             index: 0,
             splitter: None,
-            odata,
+            json_content,
             next_message,
             next_chunk: 0,
             declared_schema: None,
@@ -298,7 +298,7 @@ impl Reader<'_> {
             Some(splitter) => splitter,
             none => none.insert(FileSplitter::open(
                 self.inputs.open(input)?,
-                self.odata,
+                self.json_content,
                 self.next_message,
             )?),
         };

@@ -215,7 +215,7 @@ impl<S: ChunkSink> Attempt<'_, S> {
             return Ok(());
         };
         let parts = if piece.fault.is_none() {
-            files::split_finely(bytes, self.job.shared.odata)
+            files::split_finely(bytes, self.job.shared.json_content)
         } else {
             None
         };

@@ -8,26 +8,30 @@ use super::mark::HighestValue;
 
 const FORMAT_VERSION: u64 = 1;
 
+/// Where pulling has got to. It is committed with the rows, so the next pull goes on from exactly there.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PullCursor {
-    /// Where the changes since the last finished pass are.
+    /// The delta link that gives the changes since the last finished pass.
     pub delta: Option<String>,
-    /// How high that pass got in the `--since` column.
+    /// The highest value of the `--since` column in the last finished pass.
     pub mark: Option<HighestValue>,
+    /// The pass that was under way at this commit, if it had more pages.
     pub unfinished: Option<Pass>,
 }
 
-/// One walk from a first page to a last.
+/// One reading of the service, from a first page to a last.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pass {
-    /// In epoch milliseconds.
+    /// When the pass began, in epoch milliseconds.
     pub started: i64,
+    /// Whether it reads the whole set for `--complete`, so that the keys which it lacks can be retired.
     pub is_snapshot: bool,
     /// Whether it follows a delta link, and so makes no requests of its own.
     pub is_delta: bool,
     /// The URL of the next page.
     pub next: String,
     pub pages: u64,
+    /// How many entities have come, including those that were rejected.
     pub received: u64,
     pub rejected: u64,
     /// How many entities the service said there are.
@@ -39,9 +43,10 @@ pub struct Pass {
     /// What to ask for instead, if the service cannot go on from the key in `window`.
     #[serde(default)]
     pub fallback: Option<RequestWindow>,
+    /// Whether the service has refused or ignored a filter on the key, or its rows do not allow one.
     #[serde(default)]
     pub cannot_page_by_key: bool,
-    /// The service has refused to track changes for this query.
+    /// Whether the service has refused to track changes for this query.
     #[serde(default)]
     pub cannot_track: bool,
     /// Whether `$skip` may have passed over an entity, as it does when an earlier one is deleted meanwhile.
@@ -50,7 +55,8 @@ pub struct Pass {
     pub mark: Option<HighestValue>,
 }
 
-/// One request of the client's own, with the pages that the service has made of its answer.
+/// The stretch of the entity set that one of lakefeed's own requests asks for. The service may split its answer into
+/// several pages.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RequestWindow {
     /// The value of the `--since` column that it starts from.
@@ -65,6 +71,7 @@ pub struct RequestWindow {
 }
 
 impl PullCursor {
+    /// Parses a stored cursor. Null, which a new log has, gives the cursor of a first pull.
     pub fn read(stored: &Value) -> anyhow::Result<Self> {
         if stored.is_null() {
             return Ok(Self::default());
@@ -80,6 +87,7 @@ impl PullCursor {
             .context("the record of the last pull is damaged; start again with --full")
     }
 
+    /// Applies `change` to each URL in the cursor.
     pub fn with_links(mut self, change: impl Fn(&str) -> String) -> Self {
         for link in self
             .delta
@@ -91,6 +99,7 @@ impl PullCursor {
         self
     }
 
+    /// The cursor as it is stored, with the version of its format.
     pub fn stored(&self) -> Value {
         serde_json::json!({ "version": FORMAT_VERSION, "pull": self })
     }

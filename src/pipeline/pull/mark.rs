@@ -1,6 +1,7 @@
-//! The highest value of the `--since` column.
+//! Tracks the highest value of the `--since` column.
 //!
-//! A row may appear later with that very value, so the next pull asks for it again, and leaves out the rows it has.
+//! A row with that very value may still appear later. So the next pull asks for the value again, and leaves out the
+//! rows that have already landed with it.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -8,24 +9,28 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-/// Past this, rows with the highest value land again on the next pull, which leaves the current rows as they were.
-const MOST_ROWS: usize = 50_000;
+/// How many rows with the highest value are remembered. Any others land again on the next pull, which does not change
+/// the current rows.
+const MAX_REMEMBERED_ROWS: usize = 50_000;
 
+/// The highest value of the `--since` column, and the rows that have landed with it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HighestValue {
-    /// As standard JSON has it, without quotes.
+    /// The value as standard JSON has it, without quotes.
     pub value: String,
-    /// For each key that has landed with this value, its latest row; both as hashes.
+    /// Maps the hash of each key that has landed with this value to the hash of its latest row.
     rows: BTreeMap<u64, u64>,
 }
 
+/// Follows the `--since` column through one pass, and recognizes the rows that have already landed.
 pub struct HighestValueTracker {
     pub column: String,
     compare: fn(&str, &str) -> Ordering,
-    /// For a time: anything after this is a mistake or a placeholder, and would hide all new rows if it became the mark.
-    ceiling: Option<String>,
-    /// Where the last finished pass got to.
-    floor: Option<HighestValue>,
+    /// For a time column, the latest value that is believed. A later one is a mistake or a placeholder, and would hide
+    /// all new rows if it counted as the highest.
+    latest_plausible: Option<String>,
+    /// The highest value of the last finished pass.
+    previous: Option<HighestValue>,
     pub highest: Option<HighestValue>,
     /// Whether the service has sorted by the column, as far as this run has seen.
     pub is_rising: bool,
@@ -35,38 +40,37 @@ impl HighestValueTracker {
     pub fn new(
         column: &str,
         edm: &str,
-        floor: Option<HighestValue>,
+        previous: Option<HighestValue>,
         highest: Option<HighestValue>,
     ) -> Self {
-        let ceiling = edm
+        let latest_plausible = edm
             .contains("Date")
             .then(|| (Timestamp::now() + SignedDuration::from_hours(24)).to_string());
         let compare = comparison(edm);
-        let highest = highest.or_else(|| floor.clone());
+        let highest = highest.or_else(|| previous.clone());
         Self {
             column: column.to_owned(),
             compare,
-            ceiling,
-            floor,
+            latest_plausible,
+            previous,
             highest,
             is_rising: true,
         }
     }
 
-    /// Takes a row's value and the hashes of its key and itself, and tells whether the row is new.
+    /// Notes a row, given its value and the hashes of its key and of the whole row. Returns whether the row is new.
     pub fn admit(&mut self, value: &str, key: u64, row: u64) -> bool {
-        if [&self.highest, &self.floor]
+        let landed = [&self.highest, &self.previous]
             .into_iter()
             .flatten()
-            .find_map(|mark| mark.rows.get(&key))
-            == Some(&row)
-        {
+            .find_map(|mark| mark.rows.get(&key));
+        if landed == Some(&row) {
             return false;
         }
         if self
-            .ceiling
+            .latest_plausible
             .as_deref()
-            .is_some_and(|ceiling| value > ceiling)
+            .is_some_and(|latest_plausible| value > latest_plausible)
         {
             return true;
         }
@@ -82,7 +86,7 @@ impl HighestValueTracker {
                 })
             }
             Some((Ordering::Equal, mark))
-                if mark.rows.len() < MOST_ROWS || mark.rows.contains_key(&key) =>
+                if mark.rows.len() < MAX_REMEMBERED_ROWS || mark.rows.contains_key(&key) =>
             {
                 mark.rows.insert(key, row);
             }
@@ -93,7 +97,7 @@ impl HighestValueTracker {
     }
 }
 
-/// How a value of this type compares with the one that the service sent before it.
+/// The function that compares a value of the type `edm` with the one that the service sent before it.
 pub fn comparison(edm: &str) -> fn(&str, &str) -> Ordering {
     match edm {
         _ if edm.contains("Date") => str::cmp,
@@ -109,7 +113,7 @@ pub fn comparison(edm: &str) -> fn(&str, &str) -> Ordering {
     }
 }
 
-/// Of decimal digits without an exponent, exactly.
+/// Compares two decimal numbers without an exponent, exactly.
 fn compare_numbers(a: &str, b: &str) -> Ordering {
     fn size(text: &str) -> (usize, &str, &str) {
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));

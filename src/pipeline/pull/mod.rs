@@ -25,7 +25,7 @@ use crate::commit::CommitOutcome;
 use crate::error::ErrorKind;
 use crate::lake::{Lake, LogName, Span};
 use crate::normalize::limits::MESSAGE_BYTES;
-use crate::source::files::FileSplitter;
+use crate::source::files::{FileSplitter, JsonContent};
 use crate::source::http::{Address, HttpAccess};
 use crate::source::odata;
 use crate::source::odata::{ODataClient, Query, Refusal};
@@ -208,7 +208,8 @@ impl Puller<'_> {
             || format!("{name} is not an OData page; the next pull will ask for it again");
         // Any other JSON object would pass for an entity, and leave its columns in the table.
         ensure!(
-            FileSplitter::open(Box::new(&body), true, 0).is_ok_and(|mut page| page.may_be_page()),
+            FileSplitter::open(Box::new(&body), JsonContent::ODataPages, 0)
+                .is_ok_and(|mut page| page.may_be_page()),
             not_a_page()
         );
         let inputs = Inputs::of(

@@ -3,15 +3,17 @@
 use anyhow::Context;
 use jiff::tz::TimeZone;
 
-use crate::source::odata;
+use crate::source::odata::{self, ProtocolVersion};
 
+/// A property of the entity type that a pull sorts by.
 #[derive(Clone)]
 pub struct SortProperty {
     pub name: String,
     /// Its name in the table.
     pub column: String,
+    /// Its OData type, such as `Edm.Int64`.
     pub edm: String,
-    /// That of the service's zoneless times.
+    /// The zone of those times that the service sends without one.
     pub zone: TimeZone,
 }
 
@@ -20,9 +22,14 @@ impl SortProperty {
         self.edm.contains("Date")
     }
 
-    /// `value` is as standard JSON has it, without quotes.
-    pub fn compared(&self, operator: &str, value: &str, is_v4: bool) -> anyhow::Result<String> {
-        let literal = odata::literal(value, &self.edm, is_v4, &self.zone)
+    /// The filter that compares this property with `value`, which is as standard JSON has it, without quotes.
+    pub fn compared(
+        &self,
+        operator: &str,
+        value: &str,
+        version: ProtocolVersion,
+    ) -> anyhow::Result<String> {
+        let literal = odata::literal(value, &self.edm, version, &self.zone)
             .with_context(|| self.name.clone())?;
         Ok(format!("{} {operator} {literal}", self.name))
     }
@@ -32,17 +39,17 @@ impl SortProperty {
 pub fn filter_after(
     order: &[SortProperty],
     values: &[String],
-    is_v4: bool,
+    version: ProtocolVersion,
 ) -> anyhow::Result<String> {
     let mut filter = String::new();
     for (property, value) in order.iter().zip(values).rev() {
-        let greater = property.compared("gt", value, is_v4)?;
+        let greater = property.compared("gt", value, version)?;
         filter = if filter.is_empty() {
             greater
         } else {
             format!(
                 "{greater} or ({} and ({filter}))",
-                property.compared("eq", value, is_v4)?
+                property.compared("eq", value, version)?
             )
         };
     }

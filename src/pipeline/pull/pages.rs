@@ -19,7 +19,7 @@ use crate::pipeline::convert::blocking_writer::{BlockingLakeWriter, PendingRows}
 use crate::source::odata::expansion;
 use crate::table::Table;
 
-/// What one page has said.
+/// What one page has shown, from which the next request is planned.
 #[derive(Default)]
 pub struct PageSummary {
     pub next: Option<Url>,
@@ -28,23 +28,25 @@ pub struct PageSummary {
     pub entities: u64,
     /// A hash of its first row.
     pub first_row: Option<u64>,
-    /// It starts with a row that was passed already, and none of it was taken.
+    /// Whether the page starts with a row that the pull has already passed. If so, none of its rows are taken.
     pub is_repeat: bool,
-    /// How many of its rows were left out.
+    /// How many of its rows were left out, because they had landed before.
     pub known_rows: u64,
     /// The values that its last entity is sorted by, if they are all known.
     pub last_values: Option<Vec<String>>,
-    /// Whether a row is below the one before it, in the first of those values.
+    /// Whether a row sorts before the one that it follows, by the first of those values.
     pub is_unsorted: bool,
+    /// Whether a time in it was cut to the unit of its column.
     pub has_cut_times: bool,
 }
 
+/// Takes the rows of one pass from the converter, and passes the new ones on to the lake's writer.
 pub struct PulledRows {
     tables: TableRegistry,
-    state: Mutex<State>,
+    state: Mutex<RowFilter>,
 }
 
-/// Takes the rows of the page at `url`.
+/// Takes the rows of the page at `url`, and completes its expanded collections first.
 pub struct PageSink<'a, F> {
     pub pages: &'a PulledRows,
     pub url: &'a Url,
@@ -52,11 +54,13 @@ pub struct PageSink<'a, F> {
     pub fetch: F,
 }
 
-struct State {
+/// The part of [`PulledRows`] that sees the rows one at a time, in their order.
+struct RowFilter {
     writer: BlockingLakeWriter,
     marks: Option<HighestValueTracker>,
     order: Vec<SortProperty>,
     printer: Option<(Arc<Table>, JsonPrinter)>,
+    /// The current row as text, which is what its hash is made from.
     text: Vec<u8>,
     /// The hashes of rows that this page cannot start with, if the service has done as it was asked.
     wrong_first_rows: [Option<u64>; 2],
@@ -71,7 +75,7 @@ impl PulledRows {
         order: Vec<SortProperty>,
     ) -> Self {
         let page = PageSummary::default();
-        let state = State {
+        let state = RowFilter {
             writer,
             marks,
             order,
@@ -96,21 +100,14 @@ impl PulledRows {
 
     /// The highest value, if no lower one can follow.
     pub fn rising_value(&self) -> Option<String> {
-        Some(
-            self.state
-                .lock()
-                .marks
-                .as_ref()
-                .filter(|marks| marks.is_rising)?
-                .highest
-                .as_ref()?
-                .value
-                .clone(),
-        )
+        let state = self.state.lock();
+        let marks = state.marks.as_ref().filter(|marks| marks.is_rising)?;
+        Some(marks.highest.as_ref()?.value.clone())
     }
 
     pub fn start_page(&self, pass: &Pass) {
-        let (mut state, window) = (self.state.lock(), &pass.window);
+        let mut state = self.state.lock();
+        let window = &pass.window;
         state.wrong_first_rows = [
             window.first_row.filter(|_| !pass.is_delta),
             pass.first_row.filter(|_| window.after.is_some()),
@@ -121,7 +118,7 @@ impl PulledRows {
         };
     }
 
-    /// What the page's rows have shown.
+    /// Returns what the page's rows have shown.
     pub fn end_page(&self) -> PageSummary {
         let mut state = self.state.lock();
         state.wrong_first_rows = [None; 2];
@@ -136,46 +133,46 @@ impl<F: Fn(&Url) -> anyhow::Result<(Vec<u8>, Url)> + Sync> ChunkSink for PageSin
         expansion::complete(message, self.url, &self.fetch)
     }
 
-    fn add(&self, share: &mut PendingRows, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
-        self.pages.add(share, rows)
+    fn add(&self, pending: &mut PendingRows, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
+        self.pages.add(pending, rows)
     }
 
     fn reject(
         &self,
-        share: &mut PendingRows,
+        pending: &mut PendingRows,
         message: &Message<'_>,
         place: &str,
         rejection: &Rejection,
     ) {
-        self.pages.reject(share, message, place, rejection);
+        self.pages.reject(pending, message, place, rejection);
     }
 
-    fn accept(&self, share: PendingRows) -> anyhow::Result<()> {
-        self.pages.accept(share)
+    fn accept(&self, pending: PendingRows) -> anyhow::Result<()> {
+        self.pages.accept(pending)
     }
 }
 
 impl ChunkSink for PulledRows {
     type ChunkOutput = PendingRows;
 
-    fn add(&self, share: &mut PendingRows, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
-        share.add(&self.tables, rows)
+    fn add(&self, pending: &mut PendingRows, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
+        pending.add(&self.tables, rows)
     }
 
     fn reject(
         &self,
-        share: &mut PendingRows,
+        pending: &mut PendingRows,
         message: &Message<'_>,
         place: &str,
         rejection: &Rejection,
     ) {
-        share.reject(message, place, rejection);
+        pending.reject(message, place, rejection);
     }
 
-    fn accept(&self, share: PendingRows) -> anyhow::Result<()> {
+    fn accept(&self, pending: PendingRows) -> anyhow::Result<()> {
         let mut state = self.state.lock();
-        state.writer.reject(&share.letters)?;
-        for row in share.rows() {
+        state.writer.reject(&pending.letters)?;
+        for row in pending.rows() {
             if state.is_new(row)? {
                 state.writer.append(row)?;
             } else {
@@ -186,8 +183,11 @@ impl ChunkSink for PulledRows {
     }
 }
 
-impl State {
-    /// A row's hash covers the names and values of its cells that are not null, so it outlives new columns.
+impl RowFilter {
+    /// Notes a row's hash and sort values, and returns whether it should land.
+    ///
+    /// The hash covers only the names and values of cells that are not null, so it stays the same when the table gains
+    /// a column.
     fn is_new(&mut self, row: EncodedRow<'_>) -> anyhow::Result<bool> {
         if self.page.is_repeat
             || (self.marks.is_none() && self.order.is_empty() && self.page.first_row.is_some())
@@ -203,11 +203,13 @@ impl State {
                 JsonPrinter::new(&schema.record, JsonStyle::Standard),
             )
         });
-        let marked = self
+        let since_column = self
             .marks
             .as_ref()
             .and_then(|marks| schema.record.position(&marks.column));
-        let (mut reader, mut cell, mut key) = (BinaryReader(row.bytes), None, None);
+        let mut reader = BinaryReader(row.bytes);
+        let mut cell = None;
+        let mut key = None;
         let mut sort_cells = vec![None; self.order.len()];
         self.text.clear();
         for (column, field) in schema.source_fields().iter().enumerate() {
@@ -217,7 +219,7 @@ impl State {
                 self.text.truncate(start);
                 continue;
             }
-            if marked == Some(column) {
+            if since_column == Some(column) {
                 cell = Some(start..self.text.len());
             }
             if let Some(index) = self

@@ -1,4 +1,4 @@
-//! Which request a pull makes next.
+//! Decides which request a pull makes next.
 
 use std::io::Read;
 
@@ -15,33 +15,37 @@ use crate::error::{ErrorKind, OrKind};
 use crate::normalize::ODataService;
 use crate::normalize::limits::MESSAGE_BYTES;
 use crate::pipeline::convert::Setup;
-use crate::source::odata::{ODataClient, Query, Request};
+use crate::source::odata::{ODataClient, ProtocolVersion, Query, Request};
 use crate::table::same_ignoring_case;
 
 /// The most entities that a service is asked to put on a page of its own. Some, like SAP's ODP, page only if asked.
 const SERVICE_PAGE_SIZE: u64 = 5_000;
 
+/// Builds the requests of a pull, from what the user asks for and what the service has turned out to support.
 pub struct RequestPlanner {
     pub query: Query,
-    /// Pulls of the same rows share a cursor.
+    /// The text that names this pull's commit log, so that pulls of the same rows share a cursor.
     pub identity: String,
-    /// Unknown for a service without `$metadata`.
-    is_v4: Option<bool>,
-    counts: bool,
+    /// It is `None` for a service without `$metadata`.
+    version: Option<ProtocolVersion>,
+    /// Whether the first request asks for a count of the entities. It is given up if the service refuses.
+    asks_for_count: bool,
     page_size: Option<u64>,
-    since: Option<Since>,
-    /// What the client's own pages are sorted by, if each can go on from the last entity of the one before.
+    since: Option<SinceProperty>,
+    /// The properties that the pages of `--page-size` are sorted by. It is empty unless each page can go on from the
+    /// last entity of the one before.
     pub order: Vec<SortProperty>,
 }
 
-struct Since {
+/// The property that `--since` names.
+struct SinceProperty {
     property: SortProperty,
-    /// No two entities share a value.
+    /// Whether no two entities share a value, so that the highest one need not be asked for again.
     is_key: bool,
 }
 
 impl RequestPlanner {
-    /// Fetches `$metadata` into `setup`, unless its settings name a copy.
+    /// Plans a pull. It first fetches `$metadata` into `setup`, unless the settings name a copy of it.
     pub fn new(
         setup: &mut Setup,
         connection: &ODataClient,
@@ -123,15 +127,17 @@ impl RequestPlanner {
             } else {
                 "0"
             };
-            let since = Since {
+            let since = SinceProperty {
                 is_key: key == [name.as_str()] && !property.is_time(),
                 property,
             };
-            since.filter(sample, true)?;
+            // A filter on a made-up value shows at once whether the type can be used at all.
+            since.filter(sample, ProtocolVersion::V4)?;
             Ok(since)
         });
         let since = since.transpose().or_kind(ErrorKind::Usage)?;
 
+        // Rows are sorted by the `--since` property and then by the key, so those must be among what is selected.
         let marked = since.iter().map(|since| &since.property.name);
         let needed: Vec<_> = marked
             .chain(key.iter().filter(|name| {
@@ -171,27 +177,34 @@ impl RequestPlanner {
                     .join(","),
             );
         }
-        let is_v4 = service.map(|service| service.is_v4());
+        let version = service.map(|service| {
+            if service.is_v4() {
+                ProtocolVersion::V4
+            } else {
+                ProtocolVersion::BeforeV4
+            }
+        });
         Ok(Self {
             query,
             identity,
-            is_v4,
-            counts: true,
+            version,
+            asks_for_count: true,
             page_size: options.page_size,
             since,
             order,
         })
     }
 
-    /// Before v4, only Atom tells of deletes, and it says each value's type.
+    /// The `Accept` header. Before v4 it prefers Atom, which alone reports deletes, and which gives each value's type.
     pub fn accept(&self) -> &'static str {
-        match self.is_v4 {
-            Some(true) => "application/json",
+        match self.version {
+            Some(ProtocolVersion::V4) => "application/json",
             _ => "application/atom+xml, application/json;q=0.9",
         }
     }
 
-    /// A delta link covers only the request that it came with, so that must be for all rows.
+    /// Whether to ask for a delta link. One covers only the request that it came with, so that request must be for all
+    /// rows.
     pub fn tracks_changes(&self) -> bool {
         self.since.is_none() && self.page_size.is_none() && self.query.top.is_none()
     }
@@ -211,14 +224,20 @@ impl RequestPlanner {
 
     pub fn marks(
         &self,
-        floor: Option<HighestValue>,
+        previous: Option<HighestValue>,
         highest: Option<HighestValue>,
     ) -> Option<HighestValueTracker> {
         self.since.as_ref().map(|since| {
-            HighestValueTracker::new(&since.property.column, &since.property.edm, floor, highest)
+            HighestValueTracker::new(
+                &since.property.column,
+                &since.property.edm,
+                previous,
+                highest,
+            )
         })
     }
 
+    /// Starts a pass from `cursor`. If `complete` is set and the pass reads the whole set, it is a snapshot.
     pub fn first(&self, cursor: &PullCursor, started: i64, complete: bool) -> anyhow::Result<Pass> {
         if let Some(link) = &cursor.delta {
             return Ok(Pass {
@@ -245,23 +264,28 @@ impl RequestPlanner {
         })
     }
 
-    /// After a refusal, leaves out of the request a feature that the service may lack. False if there is none left.
+    /// After a refusal, leaves a feature out of the request that the service may lack. Returns false if there is none
+    /// left to leave out.
     pub fn ask_for_less(&mut self, pass: &mut Pass) -> anyhow::Result<bool> {
         if pass.pages > 0 || pass.is_delta {
             return self.stop_paging_by_key(pass);
         }
         // Tracking is worth more than a count, so it goes last, and the count is then tried again.
-        if !(std::mem::take(&mut self.counts) && self.is_v4.is_some()) {
+        let had_count = self.asks_for_count && self.version.is_some();
+        self.asks_for_count = false;
+        if !had_count {
             if !self.tracks_changes() || pass.cannot_track {
                 return Ok(false);
             }
-            (pass.cannot_track, self.counts) = (true, true);
+            pass.cannot_track = true;
+            self.asks_for_count = true;
         }
         pass.next = self.request(pass)?;
         Ok(true)
     }
 
-    /// Moves `pass` on to the page after `page`. False if there is none. No row to come is below `rising_value`.
+    /// Moves `pass` on to the page after `page`, and returns false if there is none. `rising_value` is a value of the
+    /// `--since` column that no row to come is below.
     pub fn advance(
         &self,
         pass: &mut Pass,
@@ -277,21 +301,26 @@ impl RequestPlanner {
         let had_all_at_once =
             window.from.is_none() && window.after.is_none() && Some(pass.received) == pass.count;
         pass.may_have_gaps |= window.skip > 0 && !(had_all_at_once && page.entities == 0);
-        (window.received, window.first_row) = (window.received + page.entities, page.first_row);
-        (pass.pages, pass.received) = (pass.pages + 1, pass.received + page.entities);
+        window.received += page.entities;
+        window.first_row = page.first_row;
+        pass.pages += 1;
+        pass.received += page.entities;
         pass.count = pass.count.or(page.count).filter(|_| !pass.is_delta);
-        (pass.first_row, pass.fallback) = (pass.first_row.or(page.first_row), None);
+        pass.first_row = pass.first_row.or(page.first_row);
+        pass.fallback = None;
         if self.query.top.is_some_and(|top| pass.received >= top) {
             return Ok(false);
         }
 
-        // From a time that was cut to its column's unit, the last row would come again. Only `--since` leaves it out.
+        // Going on from a time that was cut to its column's unit would bring the last row again, and only `--since`
+        // recognizes such a row.
         let would_repeat = page.has_cut_times
             && self.since.is_none()
             && self.order.iter().any(SortProperty::is_time);
         let stands_still = page.last_values.is_some() && page.last_values == window.after;
         pass.cannot_page_by_key |= page.is_unsorted || would_repeat || stands_still;
-        let is_usable = |values: &Vec<String>| filter_after(&self.order, values, true).is_ok();
+        let is_usable =
+            |values: &Vec<String>| filter_after(&self.order, values, ProtocolVersion::V4).is_ok();
         let after = page
             .last_values
             .clone()
@@ -304,7 +333,7 @@ impl RequestPlanner {
         if self.page_size.is_none() || pass.is_delta || window.received == 0 {
             return Ok(false);
         }
-        // Going on from a value loses nothing when rows move or go meanwhile, as skipping does.
+        // Going on from a value is better than `$skip`, which loses rows when others move or are deleted meanwhile.
         let without_key = match rising_value.filter(|&value| Some(value) != window.from.as_deref())
         {
             Some(value) => RequestWindow {
@@ -317,40 +346,40 @@ impl RequestPlanner {
                 ..window.clone()
             },
         };
-        (*window, pass.fallback) = match after {
-            Some(_) => (
-                RequestWindow {
-                    after,
-                    skip: 0,
-                    received: 0,
-                    ..window.clone()
-                },
-                Some(without_key),
-            ),
-            None => (without_key, None),
-        };
+        if after.is_some() {
+            *window = RequestWindow {
+                after,
+                skip: 0,
+                received: 0,
+                ..window.clone()
+            };
+            pass.fallback = Some(without_key);
+        } else {
+            *window = without_key;
+        }
         pass.next = self.request(pass)?;
         Ok(true)
     }
 
-    /// For a service that has refused or ignored a filter on the key. False if the last request had none.
+    /// Falls back to other paging, for a service that has refused or ignored a filter on the key. Returns false if the
+    /// last request had no such filter.
     fn stop_paging_by_key(&self, pass: &mut Pass) -> anyhow::Result<bool> {
         let Some(fallback) = pass.fallback.take() else {
             return Ok(false);
         };
-        (pass.window, pass.cannot_page_by_key) = (fallback, true);
+        pass.window = fallback;
+        pass.cannot_page_by_key = true;
         pass.next = self.request(pass)?;
         Ok(true)
     }
 
     /// Whether a finished pass has as many entities as the service counted.
     pub fn has_all(&self, pass: &Pass) -> anyhow::Result<bool> {
-        let (count, received) = (
-            pass.count
-                .unwrap_or(0)
-                .min(self.query.top.unwrap_or(u64::MAX)),
-            pass.received,
-        );
+        let count = pass
+            .count
+            .unwrap_or(0)
+            .min(self.query.top.unwrap_or(u64::MAX));
+        let received = pass.received;
         if received < count {
             let shortfall = format!("the service counted {count} entities and sent {received}");
             ensure!(
@@ -364,37 +393,35 @@ impl RequestPlanner {
     }
 
     fn request(&self, pass: &Pass) -> anyhow::Result<String> {
-        let (window, is_v4) = (&pass.window, self.is_v4 == Some(true));
+        let window = &pass.window;
+        let version = self.version.unwrap_or(ProtocolVersion::BeforeV4);
         let filter = match (
             &window.after,
             self.since.as_ref().zip(window.from.as_deref()),
         ) {
-            (Some(values), _) => Some(filter_after(&self.order, values, is_v4)?),
-            (None, Some((since, value))) => Some(since.filter(value, is_v4)?),
+            (Some(values), _) => Some(filter_after(&self.order, values, version)?),
+            (None, Some((since, value))) => Some(since.filter(value, version)?),
             (None, None) => None,
         };
         let left = self.query.top.map(|top| top.saturating_sub(pass.received));
-        let count = self.is_v4.map(|is_v4| {
-            if is_v4 {
-                "$count=true"
-            } else {
-                "$inlinecount=allpages"
-            }
+        let count = self.version.map(|version| match version {
+            ProtocolVersion::V4 => "$count=true",
+            ProtocolVersion::BeforeV4 => "$inlinecount=allpages",
         });
         let request = Request {
             filter,
             top: self.page_size.into_iter().chain(left).min(),
             skip: window.skip,
-            count: count.filter(|_| self.counts && pass.pages == 0),
+            count: count.filter(|_| self.asks_for_count && pass.pages == 0),
         };
         Ok(self.query.url(&request).into())
     }
 }
 
-impl Since {
-    fn filter(&self, value: &str, is_v4: bool) -> anyhow::Result<String> {
+impl SinceProperty {
+    fn filter(&self, value: &str, version: ProtocolVersion) -> anyhow::Result<String> {
         self.property
-            .compared(if self.is_key { "gt" } else { "ge" }, value, is_v4)
+            .compared(if self.is_key { "gt" } else { "ge" }, value, version)
             .context("--since")
     }
 }

@@ -1,4 +1,4 @@
-//! Consecutive messages of one file, and where each stands in it.
+//! A chunk: consecutive messages of one file, with the position of each.
 
 use std::fmt;
 use std::ops::Range;
@@ -7,7 +7,8 @@ use std::sync::Arc;
 use crate::avro::container::ContainerBlock;
 use crate::normalize::syntax::WriterSchema;
 
-/// Holds either pieces or blocks.
+/// The messages that one thread converts at a time. It holds `pieces` if the file is text or a single message, and
+/// `blocks` if it is an Avro container.
 #[derive(Debug, Default)]
 pub struct Chunk {
     bytes: Vec<u8>,
@@ -15,13 +16,15 @@ pub struct Chunk {
     /// The blocks of an Avro container, each with the number of its first record.
     pub blocks: Vec<(i64, ContainerBlock)>,
     pub container_schema: Option<Arc<WriterSchema>>,
+    /// The number of the file's first message, since messages are numbered across the files of a run.
     pub first_message_of_file: i64,
+    /// The number that the next message will get.
     pub next_message: i64,
-    /// Whether it is of a container or an array, which stands for a table even when it is empty.
+    /// Whether it comes from a container or an array, which stands for a table even when it is empty.
     pub is_collection: bool,
 }
 
-/// A message, some entities of one, or a stretch of the file that is neither.
+/// A whole message, some entities of a large page, or a stretch of the file that is malformed.
 #[derive(Debug)]
 pub struct MessagePart {
     /// Where the bytes after `head` stand in the file.
@@ -30,27 +33,37 @@ pub struct MessagePart {
     pub head: usize,
     /// The number of the message.
     pub message: i64,
-    /// How many entities of the page came before.
+    /// How many entities of the same page came before this part.
     pub first_row: i32,
-    /// Why it is no message.
+    /// What is wrong with these bytes, if they are not a message.
     pub fault: Option<String>,
     range: Range<usize>,
 }
 
-/// A line and a byte in it, both counted from 1.
+/// A line of a file and a byte in that line, both counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TextPosition {
     pub line: u64,
     pub column: u64,
 }
 
-/// A page or feed that is being cut into small documents: its opening, some entities, and a closing.
+/// The opening and closing of a large page or feed. They are put around each group of its entities, so that the group
+/// is a document of its own.
 #[derive(Debug)]
-pub(super) struct Frame {
+pub(super) struct PageWrapper {
     head: Vec<u8>,
     pub closing: Vec<u8>,
     message: i64,
     entities: i32,
+}
+
+/// Where one part of a page gets its closing brackets or end tag from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Closing {
+    /// The page goes on after this part, so a closing is added.
+    Added,
+    /// This is the page's last part, which has the original closing.
+    InBody,
 }
 
 impl Chunk {
@@ -69,7 +82,8 @@ impl Chunk {
         self.is_collection = false;
     }
 
-    /// A measure of the work in it. Compressed bytes count double, and tiny messages for more than their bytes.
+    /// An estimate of the work of converting the chunk. Compressed bytes count double, and each message adds a fixed
+    /// cost.
     pub(super) fn size(&self) -> usize {
         let blocks: usize = self
             .blocks
@@ -116,7 +130,7 @@ impl MessagePart {
     }
 }
 
-impl Frame {
+impl PageWrapper {
     pub fn new(chunk: &mut Chunk, head: &[u8], closing: Vec<u8>) -> Self {
         chunk.next_message += 1;
         Self {
@@ -127,31 +141,34 @@ impl Frame {
         }
     }
 
-    /// Adds a document around `body`, which holds this many `entities`. A body that `ends` the page has its own closing.
+    /// Adds a document to `chunk` that is made of the opening and `body`, which holds this many `entities`.
     pub fn push(
         &mut self,
         chunk: &mut Chunk,
         place: TextPosition,
         body: &[u8],
         entities: i32,
-        ends: bool,
+        closing: Closing,
     ) {
         let start = chunk.bytes.len();
         for part in [
             self.head.as_slice(),
             body,
-            if ends { &[] } else { &self.closing },
+            match closing {
+                Closing::InBody => &[],
+                Closing::Added => &self.closing,
+            },
         ] {
             chunk.bytes.extend_from_slice(part);
         }
-        let (head, range) = (self.head.len(), start..chunk.bytes.len());
+
         chunk.pieces.push(MessagePart {
             place,
-            head,
+            head: self.head.len(),
             message: self.message,
             first_row: self.entities,
             fault: None,
-            range,
+            range: start..chunk.bytes.len(),
         });
         self.entities = self.entities.saturating_add(entities);
     }
@@ -160,6 +177,7 @@ impl Frame {
 impl TextPosition {
     pub const START: Self = Self { line: 1, column: 1 };
 
+    /// The position that is reached from this one by passing over `bytes`.
     pub fn after(self, bytes: &[u8]) -> Self {
         match memchr::memrchr(b'\n', bytes) {
             None => Self {
@@ -173,7 +191,7 @@ impl TextPosition {
         }
     }
 
-    /// This place, after the text that started at `from` has moved to start at `to`.
+    /// Where this position ends up if the text that starts at `from` is moved to start at `to`.
     pub fn moved(self, from: Self, to: Self) -> Self {
         if self.line > from.line {
             Self {

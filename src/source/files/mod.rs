@@ -1,9 +1,9 @@
-//! Cuts a file into messages, in constant memory. What kind of file it is shows in its first bytes.
+//! Cuts a file into messages, in constant memory. The file's first bytes show what kind of file it is.
 
 mod chunk;
 mod json;
 mod page;
-mod window;
+mod read_buffer;
 mod xml;
 
 use std::io::{BufReader, Cursor, Read};
@@ -11,47 +11,74 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 pub use chunk::{Chunk, MessagePart, TextPosition};
-use window::Window;
+use read_buffer::ReadBuffer;
 
 use crate::avro::container;
 use crate::avro::container::Container;
+use crate::normalize::InputKind;
 use crate::normalize::SchemaText;
 use crate::normalize::limits::MESSAGE_BYTES;
 use crate::normalize::syntax::WriterSchema;
 
-/// A chunk is one thread's share of work. At this size it stays in the core's cache.
+/// The size of a chunk, which one thread converts at a time. At this size it stays in the core's cache.
 const CHUNK_BYTES: usize = 256 << 10;
-/// The entities of a large OData document travel in small documents of about this size.
+/// The entities of a large OData document are cut into small documents of about this size.
 const GROUP_BYTES: usize = 32 << 10;
 const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
 
+/// The bytes of an input file, from wherever they come.
 pub type ByteReader<'a> = Box<dyn Read + Send + 'a>;
 
+/// What the JSON documents of a file may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JsonContent {
+    /// Each document is one message, however large.
+    Messages,
+    /// A document may be a page of entities, and a large one is cut into parts.
+    ODataPages,
+}
+
+impl JsonContent {
+    pub fn of(input: InputKind) -> Self {
+        if input == InputKind::OData {
+            Self::ODataPages
+        } else {
+            Self::Messages
+        }
+    }
+}
+
+/// Reads one file, and hands out its messages a chunk at a time.
 pub struct FileSplitter<'a> {
-    kind: Kind<'a>,
-    /// How many messages have been cut so far.
+    syntax: SyntaxSplitter<'a>,
+    /// The number of the next message.
     messages: i64,
     first_message: i64,
 }
 
-enum Kind<'a> {
-    Json(Window<'a>, json::JsonSplitter),
-    Xml(Window<'a>, Box<xml::XmlSplitter>),
+/// The splitter for the syntax that the file has turned out to have.
+enum SyntaxSplitter<'a> {
+    Json(ReadBuffer<'a>, json::JsonSplitter),
+    Xml(ReadBuffer<'a>, Box<xml::XmlSplitter>),
     Avro(Container<BufReader<ByteReader<'a>>>, Arc<WriterSchema>),
     /// One framed Avro message, until it is taken.
     Binary(Option<Vec<u8>>),
 }
 
 impl<'a> FileSplitter<'a> {
-    /// With `odata`, a large JSON document may be a page of entities. Messages are numbered from `first_message`.
-    pub fn open(input: ByteReader<'a>, odata: bool, first_message: i64) -> anyhow::Result<Self> {
+    /// Looks at the start of `input` to choose how to cut it. Its messages are numbered from `first_message`.
+    pub fn open(
+        input: ByteReader<'a>,
+        json: JsonContent,
+        first_message: i64,
+    ) -> anyhow::Result<Self> {
         let (start, input) = peek(decompressed(input)?)?;
-        let kind = match start.as_slice() {
+        let syntax = match start.as_slice() {
             start if start.starts_with(container::MAGIC) => {
                 let container = Container::open(BufReader::with_capacity(CHUNK_BYTES, input))?;
                 let schema =
                     WriterSchema::parse(container.schema().clone()).context("its Avro schema")?;
-                Kind::Avro(container, Arc::new(schema))
+                SyntaxSplitter::Avro(container, Arc::new(schema))
             }
             [b'P', b'A', b'R', b'1', ..]
             | [b'O', b'R', b'C', ..0x20, ..]
@@ -60,6 +87,7 @@ impl<'a> FileSplitter<'a> {
                     "Parquet, ORC and sequence files cannot be read; export the data as Avro or JSON"
                 )
             }
+            // These start a message that is framed for a registry, Avro's single-object encoding, or a Qlik envelope.
             [0 | 1, ..] | [0xc3, 1, ..] | [b'a', b't', b'M', b'S', b'G', ..] => {
                 let mut message = Vec::new();
                 input
@@ -70,21 +98,22 @@ impl<'a> FileSplitter<'a> {
                     "a binary message of more than {} MiB",
                     MESSAGE_BYTES >> 20
                 );
-                Kind::Binary(Some(message))
+                SyntaxSplitter::Binary(Some(message))
             }
+            // These are the byte order marks of UTF-16.
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
-                let mut window = Window::new(
+                let mut buffer = ReadBuffer::new(
                     Box::new(encoding_rs_io::DecodeReaderBytes::new(input)),
                     CHUNK_BYTES,
                 );
-                window.skip(UTF8_BOM)?;
-                xml::skip_declaration(&mut window)?;
-                Kind::text(window, odata, GROUP_BYTES)?
+                buffer.skip(UTF8_BOM)?;
+                xml::skip_declaration(&mut buffer)?;
+                SyntaxSplitter::text(buffer, json, GROUP_BYTES)?
             }
-            _ => Kind::text(Window::new(input, CHUNK_BYTES), odata, GROUP_BYTES)?,
+            _ => SyntaxSplitter::text(ReadBuffer::new(input, CHUNK_BYTES), json, GROUP_BYTES)?,
         };
         Ok(Self {
-            kind,
+            syntax,
             messages: first_message,
             first_message,
         })
@@ -92,15 +121,15 @@ impl<'a> FileSplitter<'a> {
 
     /// Whether the file may be an OData page. Ask before the first chunk.
     pub fn may_be_page(&mut self) -> bool {
-        match &mut self.kind {
-            Kind::Json(window, _) => page::has_entities(window),
-            kind => matches!(kind, Kind::Xml(..)),
+        match &mut self.syntax {
+            SyntaxSplitter::Json(buffer, _) => page::has_entities(buffer),
+            syntax => matches!(syntax, SyntaxSplitter::Xml(..)),
         }
     }
 
     /// The schema in a container's header.
     pub fn declared_schema(&self) -> Option<&SchemaText> {
-        if let Kind::Avro(container, _) = &self.kind {
+        if let SyntaxSplitter::Avro(container, _) = &self.syntax {
             Some(container.schema())
         } else {
             None
@@ -110,22 +139,27 @@ impl<'a> FileSplitter<'a> {
     /// Fills an empty `chunk`, and tells whether the file has ended. After an error the chunk holds what came before
     /// it, and the file cannot be read further.
     pub fn fill(&mut self, chunk: &mut Chunk) -> anyhow::Result<bool> {
-        (chunk.next_message, chunk.first_message_of_file) = (self.messages, self.first_message);
-        let result = self.kind.fill(chunk);
-        chunk.is_collection |= matches!(self.kind, Kind::Avro(..));
+        chunk.next_message = self.messages;
+        chunk.first_message_of_file = self.first_message;
+        let result = self.syntax.fill(chunk);
+        chunk.is_collection |= matches!(self.syntax, SyntaxSplitter::Avro(..));
         self.messages = chunk.next_message;
         result
     }
 }
 
-impl<'a> Kind<'a> {
-    fn text(mut window: Window<'a>, odata: bool, group_bytes: usize) -> anyhow::Result<Self> {
-        window.skip(UTF8_BOM)?;
-        Ok(match window.skip_space()? {
-            Some(b'<') => Self::Xml(window, Box::new(xml::XmlSplitter::new(group_bytes))),
+impl<'a> SyntaxSplitter<'a> {
+    fn text(
+        mut buffer: ReadBuffer<'a>,
+        json: JsonContent,
+        group_bytes: usize,
+    ) -> anyhow::Result<Self> {
+        buffer.skip(UTF8_BOM)?;
+        Ok(match buffer.skip_space()? {
+            Some(b'<') => Self::Xml(buffer, Box::new(xml::XmlSplitter::new(group_bytes))),
             _ => Self::Json(
-                window,
-                json::JsonSplitter::new(odata.then_some(group_bytes)),
+                buffer,
+                json::JsonSplitter::new((json == JsonContent::ODataPages).then_some(group_bytes)),
             ),
         })
     }
@@ -133,9 +167,9 @@ impl<'a> Kind<'a> {
     fn fill(&mut self, chunk: &mut Chunk) -> anyhow::Result<bool> {
         while chunk.size() < CHUNK_BYTES {
             let more = match self {
-                Self::Json(window, _) | Self::Xml(window, _) if window.would_wait(chunk) => break,
-                Self::Json(window, splitter) => splitter.cut(window, chunk)?,
-                Self::Xml(window, splitter) => splitter.cut(window, chunk)?,
+                Self::Json(buffer, _) | Self::Xml(buffer, _) if buffer.would_wait(chunk) => break,
+                Self::Json(buffer, splitter) => splitter.cut(buffer, chunk)?,
+                Self::Xml(buffer, splitter) => splitter.cut(buffer, chunk)?,
                 Self::Avro(container, schema) => container
                     .next_block()?
                     .map(|block| chunk.push_block(schema, block))
@@ -153,28 +187,39 @@ impl<'a> Kind<'a> {
     }
 }
 
-/// Cuts a rejected text message as finely as it allows, so that a fault in one part rejects that part alone:
-/// a line into its documents, and with `odata` a page into its entities.
-pub fn split_finely(message: &[u8], odata: bool) -> Option<Chunk> {
+/// Cuts a rejected text message as finely as it allows, so that an error in one part rejects only that part. A line is
+/// cut into its documents, and an OData page into its entities.
+pub fn split_finely(message: &[u8], json: JsonContent) -> Option<Chunk> {
     message.first().filter(|first| b"{<".contains(first))?;
-    let mut kind = Kind::text(Window::new(Box::new(message), message.len() + 1), odata, 0).ok()?;
+    let mut syntax = SyntaxSplitter::text(
+        ReadBuffer::new(Box::new(message), message.len() + 1),
+        json,
+        0,
+    )
+    .ok()?;
     let mut chunk = Chunk::default();
-    while match &mut kind {
-        Kind::Json(window, splitter) => splitter.cut_finely(window, &mut chunk).ok()?,
-        Kind::Xml(window, splitter) => splitter.cut(window, &mut chunk).ok()?,
-        Kind::Avro(..) | Kind::Binary(_) => false,
-    } {}
-    Some(chunk)
+    loop {
+        let has_more = match &mut syntax {
+            SyntaxSplitter::Json(buffer, splitter) => {
+                splitter.cut_finely(buffer, &mut chunk).ok()?
+            }
+            SyntaxSplitter::Xml(buffer, splitter) => splitter.cut(buffer, &mut chunk).ok()?,
+            SyntaxSplitter::Avro(..) | SyntaxSplitter::Binary(_) => false,
+        };
+        if !has_more {
+            return Some(chunk);
+        }
+    }
 }
 
-/// The first bytes of `input`, and all of it again.
+/// Returns the first bytes of `input`, and a reader that starts with them again.
 fn peek(mut input: ByteReader<'_>) -> std::io::Result<(Vec<u8>, ByteReader<'_>)> {
     let mut start = Vec::new();
     input.by_ref().take(5).read_to_end(&mut start)?;
     Ok((start.clone(), Box::new(Cursor::new(start).chain(input))))
 }
 
-/// Unwraps gzip and zstd.
+/// Decompresses `input` if it is gzip or zstd, and otherwise passes it on as it is.
 pub fn decompressed(input: ByteReader<'_>) -> std::io::Result<ByteReader<'_>> {
     let (start, input) = peek(input)?;
     Ok(match start.as_slice() {

@@ -1,13 +1,13 @@
-//! Cuts an OData JSON page into small pages that keep its context.
+//! Cuts a large OData JSON page into small pages, each of which repeats the members that stand before the entities.
 
 use std::borrow::Cow;
 
 use anyhow::{bail, ensure};
 use jiter::Jiter;
 
-use super::chunk::Frame;
-use super::json::{Scan, scan};
-use super::window::Window;
+use super::chunk::{Closing, PageWrapper};
+use super::json::{ScanOutcome, scan};
+use super::read_buffer::ReadBuffer;
 use super::{Chunk, MESSAGE_BYTES};
 use crate::normalize::payload_kind::{MemberValue, PayloadClassifier, PayloadKind, is_context};
 
@@ -15,26 +15,27 @@ use crate::normalize::payload_kind::{MemberValue, PayloadClassifier, PayloadKind
 /// member is an error.
 const LOOKAHEAD_BYTES: usize = 4 << 20;
 
-pub struct Page {
-    frame: Frame,
-    opening: Opening,
+/// Cuts the entities of one page into groups.
+pub struct PageSplitter {
+    wrapper: PageWrapper,
+    opening: PageOpening,
     group_bytes: usize,
 }
 
 /// An object's member: its name, and the offset of its value.
-struct Member {
+struct ObjectMember {
     name: String,
     value: usize,
 }
 
-/// A document up to and with the `[` of what may be its entities.
+/// The start of a document, up to and including the `[` of the array that may hold its entities.
 #[derive(Clone)]
-struct Opening {
+struct PageOpening {
     length: usize,
     /// The name of that array.
     array: String,
-    /// Of each object around the array, outermost first.
-    outlines: Vec<PayloadClassifier>,
+    /// The members seen so far of each object around the array, outermost first.
+    classifiers: Vec<PayloadClassifier>,
     has_context: bool,
 }
 
@@ -42,100 +43,105 @@ struct Opening {
 struct RawValue<'a>(&'a [u8]);
 
 /// Whether a JSON document is a page, as far as that shows without reading all of a long one.
-pub fn has_entities(window: &mut Window<'_>) -> bool {
-    let Ok(Some(mut opening)) = opening(window) else {
+pub fn has_entities(buffer: &mut ReadBuffer<'_>) -> bool {
+    let Ok(Some(mut opening)) = opening(buffer) else {
         return false;
     };
-    opening.look_ahead(window).is_ok() && opening.is_page()
+    opening.look_ahead(buffer).is_ok() && opening.is_page()
 }
 
-impl Page {
-    /// Consumes the document's opening if it is a page whose parts mean what the whole does.
+impl PageSplitter {
+    /// Starts on the next document and consumes its opening, if it is a page whose parts would mean the same as the
+    /// whole. Otherwise it returns `None`, and consumes nothing.
     pub fn open(
-        window: &mut Window<'_>,
+        buffer: &mut ReadBuffer<'_>,
         chunk: &mut Chunk,
         group_bytes: usize,
     ) -> anyhow::Result<Option<Self>> {
-        // A fault on the way is for whoever reads the document whole to report.
-        let Ok(Some(opening)) = opening(window) else {
+        // A malformed document is left whole, and its error is reported when it is read that way.
+        let Ok(Some(opening)) = opening(buffer) else {
             return Ok(None);
         };
         let has_objects =
-            token(window, opening.length).is_ok_and(|first| window.rest()[first] == b'{');
+            token(buffer, opening.length).is_ok_and(|first| buffer.rest()[first] == b'{');
         if !has_objects || !opening.is_page() {
             return Ok(None);
         }
         let mut whole = opening.clone();
         if !opening.has_context
-            && whole.look_ahead(window).is_ok()
+            && whole.look_ahead(buffer).is_ok()
             && (whole.has_context || !whole.is_page())
         {
             return Ok(None);
         }
-        let closing = [b"]".as_slice(), &b"}".repeat(opening.outlines.len())].concat();
-        let frame = Frame::new(chunk, &window.rest()[..opening.length], closing);
-        window.consume(opening.length);
+        let closing = [b"]".as_slice(), &b"}".repeat(opening.classifiers.len())].concat();
+        let wrapper = PageWrapper::new(chunk, &buffer.rest()[..opening.length], closing);
+        buffer.consume(opening.length);
         Ok(Some(Self {
-            frame,
+            wrapper,
             opening,
             group_bytes,
         }))
     }
 
-    /// Adds one small page to `chunk`. False if it was the last, which has the links that follow the entities.
-    pub fn cut(&mut self, window: &mut Window<'_>, chunk: &mut Chunk) -> anyhow::Result<bool> {
-        window.skip_space()?;
-        let (mut end, mut entities) = (0, 0);
-        let mut next = token(window, 0)?;
-        while window.rest()[next] != b']' {
-            end = value_end(window, next)?;
+    /// Adds one small page to `chunk`. Returns false if that was the last, which has the links that follow the
+    /// entities.
+    pub fn cut(&mut self, buffer: &mut ReadBuffer<'_>, chunk: &mut Chunk) -> anyhow::Result<bool> {
+        buffer.skip_space()?;
+        let mut end = 0;
+        let mut entities = 0;
+        let mut next = token(buffer, 0)?;
+        while buffer.rest()[next] != b']' {
+            end = value_end(buffer, next)?;
             entities += 1;
-            next = token(window, end)?;
-            match window.rest()[next] {
+            next = token(buffer, end)?;
+            match buffer.rest()[next] {
                 b',' if end > self.group_bytes => {
-                    self.frame.push(
+                    self.wrapper.push(
                         chunk,
-                        window.place(0),
-                        &window.rest()[..end],
+                        buffer.place(0),
+                        &buffer.rest()[..end],
                         entities,
-                        false,
+                        Closing::Added,
                     );
-                    window.consume(next + 1);
+                    buffer.consume(next + 1);
                     return Ok(true);
                 }
-                b',' => next = token(window, next + 1)?,
+                b',' => next = token(buffer, next + 1)?,
                 b']' => {}
                 _ => bail!(
                     "malformed JSON at {}: expected `,` or `]`",
-                    window.place(next)
+                    buffer.place(next)
                 ),
             }
         }
-        let ends = entities == 0 || self.group_bytes > 0;
-        if ends {
-            end = self.closing_end(window, next + 1)?;
-        }
-        self.frame.push(
+        // When cutting finely, the closing gets a part of its own, so that the links survive a rejected entity.
+        let closing = if entities == 0 || self.group_bytes > 0 {
+            end = self.closing_end(buffer, next + 1)?;
+            Closing::InBody
+        } else {
+            Closing::Added
+        };
+        self.wrapper.push(
             chunk,
-            window.place(0),
-            &window.rest()[..end],
+            buffer.place(0),
+            &buffer.rest()[..end],
             entities,
-            ends,
+            closing,
         );
-        window.consume(end);
-        Ok(!ends)
+        buffer.consume(end);
+        Ok(closing == Closing::Added)
     }
 
-    fn closing_end(&self, window: &mut Window<'_>, offset: usize) -> anyhow::Result<usize> {
+    /// Returns the offset after the page, and checks that the members after the entities do not change what it is.
+    fn closing_end(&self, buffer: &mut ReadBuffer<'_>, offset: usize) -> anyhow::Result<usize> {
         let mut whole = self.opening.clone();
-        let end = whole.note_closing(window, offset)?;
-        let (place, has_error) = (
-            window.place(end),
-            whole
-                .outlines
-                .iter()
-                .any(|outline| outline.payload() == PayloadKind::Error),
-        );
+        let end = whole.note_closing(buffer, offset)?;
+        let place = buffer.place(end);
+        let has_error = whole
+            .classifiers
+            .iter()
+            .any(|classifier| classifier.payload() == PayloadKind::Error);
         ensure!(
             !has_error,
             "at {place}: the service broke off the page with an error"
@@ -152,9 +158,9 @@ impl Page {
     }
 }
 
-impl Opening {
+impl PageOpening {
     fn is_page(&self) -> bool {
-        let Some((inner, outer)) = self.outlines.split_last() else {
+        let Some((inner, outer)) = self.classifiers.split_last() else {
             return false;
         };
         let holds_entities = match inner.payload() {
@@ -165,18 +171,18 @@ impl Opening {
         holds_entities
             && outer
                 .iter()
-                .all(|outline| outline.payload() == PayloadKind::Wrapped)
+                .all(|classifier| classifier.payload() == PayloadKind::Wrapped)
     }
 
     fn note(&mut self, level: usize, name: &str, value: &[u8]) {
-        self.outlines[level].note(name, &RawValue(value));
-        self.has_context |= level + 1 == self.outlines.len() && is_context(name);
+        self.classifiers[level].note(name, &RawValue(value));
+        self.has_context |= level + 1 == self.classifiers.len() && is_context(name);
     }
 
-    /// Notes the members that follow the entities, unless those are too long.
-    fn look_ahead(&mut self, window: &mut Window<'_>) -> anyhow::Result<()> {
-        if let Scan::Whole(end) = scan(window, self.length - 1, LOOKAHEAD_BYTES)? {
-            self.note_closing(window, end)?;
+    /// Notes the members that follow the entities, unless the entities are too long to look past.
+    fn look_ahead(&mut self, buffer: &mut ReadBuffer<'_>) -> anyhow::Result<()> {
+        if let ScanOutcome::Whole(end) = scan(buffer, self.length - 1, LOOKAHEAD_BYTES)? {
+            self.note_closing(buffer, end)?;
         }
         Ok(())
     }
@@ -184,13 +190,13 @@ impl Opening {
     /// Notes the members from `offset` on, and returns the offset after the document.
     fn note_closing(
         &mut self,
-        window: &mut Window<'_>,
+        buffer: &mut ReadBuffer<'_>,
         mut offset: usize,
     ) -> anyhow::Result<usize> {
-        for level in (0..self.outlines.len()).rev() {
-            while let Some(Member { name, value }) = next_member(window, &mut offset)? {
-                offset = value_end(window, value)?;
-                self.note(level, &name, &window.rest()[value..offset]);
+        for level in (0..self.classifiers.len()).rev() {
+            while let Some(ObjectMember { name, value }) = next_member(buffer, &mut offset)? {
+                offset = value_end(buffer, value)?;
+                self.note(level, &name, &buffer.rest()[value..offset]);
             }
         }
         Ok(offset)
@@ -221,82 +227,88 @@ impl MemberValue for RawValue<'_> {
     }
 }
 
-fn opening(window: &mut Window<'_>) -> anyhow::Result<Option<Opening>> {
-    ensure!(window.rest().starts_with(b"{"));
-    let mut opening = Opening {
+/// Reads up to the array that may hold the entities, without consuming anything.
+fn opening(buffer: &mut ReadBuffer<'_>) -> anyhow::Result<Option<PageOpening>> {
+    ensure!(buffer.rest().starts_with(b"{"));
+    let mut opening = PageOpening {
         length: 0,
         array: String::new(),
-        outlines: vec![PayloadClassifier::default()],
+        classifiers: vec![PayloadClassifier::default()],
         has_context: false,
     };
     let mut offset = 1;
-    while let Some(Member { name, value }) = next_member(window, &mut offset)? {
-        let level = opening.outlines.len() - 1;
-        match (name.as_str(), window.rest()[value]) {
+    while let Some(ObjectMember { name, value }) = next_member(buffer, &mut offset)? {
+        let level = opening.classifiers.len() - 1;
+        match (name.as_str(), buffer.rest()[value]) {
             ("value" | "results" | "d", b'[') => {
                 opening.note(level, &name, b"[");
-                return Ok(Some(Opening {
+                return Ok(Some(PageOpening {
                     length: value + 1,
                     array: name,
                     ..opening
                 }));
             }
             ("d", b'{') if level == 0 => {
-                let first_member = token(window, value + 1)?;
-                opening.note(level, &name, &window.rest()[value..=first_member]);
-                opening.outlines.push(PayloadClassifier::default());
-                (offset, opening.has_context) = (value + 1, false);
+                let first_member = token(buffer, value + 1)?;
+                opening.note(level, &name, &buffer.rest()[value..=first_member]);
+                opening.classifiers.push(PayloadClassifier::default());
+                opening.has_context = false;
+                offset = value + 1;
             }
             _ => {
-                offset = value_end(window, value)?;
-                opening.note(level, &name, &window.rest()[value..offset]);
+                offset = value_end(buffer, value)?;
+                opening.note(level, &name, &buffer.rest()[value..offset]);
             }
         }
     }
     Ok(None)
 }
 
-/// The member after `offset`. At the end of the object, `offset` moves past it.
-fn next_member(window: &mut Window<'_>, offset: &mut usize) -> anyhow::Result<Option<Member>> {
-    let mut start = token(window, *offset)?;
-    match window.rest()[start] {
+/// Reads the name of the member after `offset`. At the end of the object it returns `None`, and moves `offset` past the
+/// closing brace.
+fn next_member(
+    buffer: &mut ReadBuffer<'_>,
+    offset: &mut usize,
+) -> anyhow::Result<Option<ObjectMember>> {
+    let mut start = token(buffer, *offset)?;
+    match buffer.rest()[start] {
         b'}' => {
             *offset = start + 1;
             return Ok(None);
         }
-        b',' => start = token(window, start + 1)?,
+        b',' => start = token(buffer, start + 1)?,
         _ => {}
     }
-    let end = value_end(window, start)?;
-    let colon = token(window, end)?;
+    let end = value_end(buffer, start)?;
+    let colon = token(buffer, end)?;
     ensure!(
-        window.rest()[colon] == b':',
+        buffer.rest()[colon] == b':',
         "malformed JSON at {}: expected `:`",
-        window.place(colon)
+        buffer.place(colon)
     );
-    let name = RawValue(&window.rest()[start..end])
+    let name = RawValue(&buffer.rest()[start..end])
         .text()
         .map(Cow::into_owned);
     let Some(name) = name else {
-        bail!("malformed JSON at {}: expected a name", window.place(start))
+        bail!("malformed JSON at {}: expected a name", buffer.place(start))
     };
-    Ok(Some(Member {
+    Ok(Some(ObjectMember {
         name,
-        value: token(window, colon + 1)?,
+        value: token(buffer, colon + 1)?,
     }))
 }
 
 /// The offset of the next byte that is not white space.
-fn token(window: &mut Window<'_>, offset: usize) -> anyhow::Result<usize> {
-    window.find(offset, |bytes| {
+fn token(buffer: &mut ReadBuffer<'_>, offset: usize) -> anyhow::Result<usize> {
+    buffer.find(offset, |bytes| {
         bytes.iter().position(|byte| !byte.is_ascii_whitespace())
     })
 }
 
-fn value_end(window: &mut Window<'_>, offset: usize) -> anyhow::Result<usize> {
-    match scan(window, offset, MESSAGE_BYTES)? {
-        Scan::Whole(end) => Ok(end),
-        Scan::Malformed(at, why) => bail!("malformed JSON at {}: {why}", window.place(at)),
-        Scan::TooLong => bail!(window.too_long()),
+fn value_end(buffer: &mut ReadBuffer<'_>, offset: usize) -> anyhow::Result<usize> {
+    match scan(buffer, offset, MESSAGE_BYTES)? {
+        ScanOutcome::Whole(end) => Ok(end),
+        ScanOutcome::Malformed(at, why) => bail!("malformed JSON at {}: {why}", buffer.place(at)),
+        ScanOutcome::TooLong => bail!(buffer.too_long_message()),
     }
 }

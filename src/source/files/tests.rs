@@ -1,11 +1,14 @@
+//! Tests of how files are cut into messages.
+
 use proptest::prelude::*;
 
+use super::JsonContent::ODataPages;
 use super::*;
 
 /// Hands out a few bytes at a time, as a pipe may.
-struct Trickle<'a>(&'a [u8], usize);
+struct SmallReads<'a>(&'a [u8], usize);
 
-impl Read for Trickle<'_> {
+impl Read for SmallReads<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         let length = buffer.len().min(self.1);
         self.0.read(&mut buffer[..length])
@@ -20,8 +23,12 @@ fn shown(chunk: &Chunk) -> Vec<String> {
     chunk.pieces.iter().map(show).collect()
 }
 
-fn split_in_reads(text: &[u8], odata: bool, read_bytes: usize) -> anyhow::Result<Vec<String>> {
-    let mut splitter = FileSplitter::open(Box::new(Trickle(text, read_bytes)), odata, 0)?;
+fn split_in_reads(
+    text: &[u8],
+    json: JsonContent,
+    read_bytes: usize,
+) -> anyhow::Result<Vec<String>> {
+    let mut splitter = FileSplitter::open(Box::new(SmallReads(text, read_bytes)), json, 0)?;
     let mut pieces = Vec::new();
     loop {
         let mut chunk = Chunk::default();
@@ -35,9 +42,9 @@ fn split_in_reads(text: &[u8], odata: bool, read_bytes: usize) -> anyhow::Result
 
 #[track_caller]
 fn split(text: &str) -> Vec<String> {
-    let pieces = split_in_reads(text.as_bytes(), true, usize::MAX).unwrap();
+    let pieces = split_in_reads(text.as_bytes(), ODataPages, usize::MAX).unwrap();
     assert_eq!(
-        split_in_reads(text.as_bytes(), true, 1).unwrap(),
+        split_in_reads(text.as_bytes(), ODataPages, 1).unwrap(),
         pieces,
         "byte by byte"
     );
@@ -72,7 +79,7 @@ fn utf16_is_transcoded() {
     let text = "\u{feff}<?xml version='1.0' encoding='UTF-16'?><entry>é</entry>";
     let bytes: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(
-        split_in_reads(&bytes, true, 3).unwrap(),
+        split_in_reads(&bytes, ODataPages, 3).unwrap(),
         ["<entry>é</entry>"]
     );
 }
@@ -95,7 +102,7 @@ fn after_malformed_json_the_next_opening_line_goes_on() {
 fn a_cut_off_array_page_or_feed_is_an_error() {
     let page = format!("{{\"value\":[{}", "{\"a\":1},".repeat(CHUNK_BYTES / 2));
     for text in ["[{},{}", &page, "<feed><entry></entry>", "<feed><entry><a>"] {
-        let error = split_in_reads(text.as_bytes(), true, usize::MAX).unwrap_err();
+        let error = split_in_reads(text.as_bytes(), ODataPages, usize::MAX).unwrap_err();
         assert!(error.to_string().contains("cut off"), "{error}");
     }
 }
@@ -104,7 +111,7 @@ fn a_cut_off_array_page_or_feed_is_an_error() {
 fn a_large_page_becomes_small_pages_with_its_context() {
     let entities = vec![r#"{"a":[1]}"#; CHUNK_BYTES / 2].join(",");
     let text = format!(r#"{{"d":{{"__count":"9","results":[{entities}],"__next":"more"}}}}"#);
-    let pages = split_in_reads(text.as_bytes(), true, usize::MAX).unwrap();
+    let pages = split_in_reads(text.as_bytes(), ODataPages, usize::MAX).unwrap();
     let pages: Vec<serde_json::Value> = pages
         .iter()
         .map(|page| serde_json::from_str(page).unwrap())
@@ -121,8 +128,12 @@ fn a_large_page_becomes_small_pages_with_its_context() {
 }
 
 #[test]
-fn dissecting_isolates_each_entity() {
-    let page = split_finely(br#"{"value":[{"a":1}, {"a":2}],"@nextLink":"x"}"#, true).unwrap();
+fn splitting_finely_isolates_each_entity() {
+    let page = split_finely(
+        br#"{"value":[{"a":1}, {"a":2}],"@nextLink":"x"}"#,
+        ODataPages,
+    )
+    .unwrap();
     assert_eq!(
         shown(&page),
         [
@@ -137,7 +148,7 @@ fn dissecting_isolates_each_entity() {
     );
     let extras = split_finely(
         br#"{"@context":"$metadata#P","x":1,"value":[{"a":1},{"a":2}],"y":[]}"#,
-        true,
+        ODataPages,
     )
     .unwrap();
     assert_eq!(
@@ -147,13 +158,13 @@ fn dissecting_isolates_each_entity() {
     assert!(
         split_finely(
             br#"{"@context":"$metadata#P","value":[{"a":1}],"error":{"message":"x"}}"#,
-            true
+            ODataPages
         )
         .is_none()
     );
     let entity = r#"{"value":[{"a":1}],"id":3}"#;
     assert_eq!(
-        shown(&split_finely(entity.as_bytes(), true).unwrap()),
+        shown(&split_finely(entity.as_bytes(), ODataPages).unwrap()),
         [entity],
         "an entity with a property named value"
     );
@@ -162,7 +173,7 @@ fn dissecting_isolates_each_entity() {
     let second = "<a:entry><![CDATA[<a:entry>]]></a:entry >";
     let feed = split_finely(
         format!("<a:feed><id>1</id>{first}{second}</a:feed>").as_bytes(),
-        true,
+        ODataPages,
     )
     .unwrap();
     assert_eq!(
@@ -183,8 +194,8 @@ proptest! {
         text in r#"(\{|\}|\[|\]|,|:|\n|"value"|"d"|"|1| ){0,30}|(<|>|/|feed|entry|<feed>|</entry>|<!--|-->|<\?|'| ){0,30}"#,
         read_bytes in 1..9usize,
     ) {
-        let pieces = split_in_reads(text.as_bytes(), true, read_bytes).unwrap_or_default();
+        let pieces = split_in_reads(text.as_bytes(), ODataPages, read_bytes).unwrap_or_default();
         prop_assert!(pieces.len() <= text.len());
-        split_finely(text.as_bytes(), true);
+        split_finely(text.as_bytes(), ODataPages);
     }
 }

@@ -1,6 +1,6 @@
-//! Completes the expanded collections that a service has cut short, each with a next link of its own.
+//! Completes the expanded collections that a service has cut short, each of which has a next link of its own.
 //!
-//! The further entities are put into the page as text, so that no value is read and written again.
+//! The further entities are put into the page as text, so that no value is changed by being parsed and printed again.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -17,40 +17,44 @@ use crate::normalize::payload_kind::{continued_member, is_context};
 
 const ATOM: &str = "http://www.w3.org/2005/Atom";
 const XML: &str = "http://www.w3.org/XML/1998/namespace";
-/// Collections within collections, each of which was fetched to complete the one around it.
-const MOST_LEVELS: usize = 16;
+/// The deepest nesting of collections in which each is fetched to complete the one around it.
+const MAX_LEVELS: usize = 16;
 
-/// Gives the body at a URL, and the URL that it came from after any redirects.
+/// A function that returns the body at a URL, and the URL that it came from after any redirects.
 pub type Fetch<'a> = &'a dyn Fn(&Url) -> anyhow::Result<(Vec<u8>, Url)>;
 
 /// A collection of entities in a document: the page's own, or an expanded one.
 #[derive(Default)]
 struct Collection {
-    /// Its entities as text that can stand in another document. Kept only for the page's own.
+    /// Its entities, as text that can be put into another document. They are kept only for the page's own collection.
     entities: Vec<u8>,
-    /// Where more entities go.
+    /// The offset in the document at which further entities are inserted.
     end: usize,
     is_empty: bool,
-    next: Option<Link>,
+    next: Option<NextLink>,
 }
 
-struct Link {
+/// The link to the rest of a collection.
+struct NextLink {
     target: String,
     /// What a relative target is resolved against, outermost first.
     bases: Vec<String>,
-    /// What must go when it has been followed.
+    /// The bytes of the document that are replaced once the link has been followed.
     range: Range<usize>,
 }
 
+/// The collections that were found in one document.
 #[derive(Default)]
 struct Collections {
+    /// The page's own collection.
     page: Option<Collection>,
+    /// The expanded collections that have a next link.
     cut_short: Vec<Collection>,
 }
 
-/// The page with all of each expanded collection, or `None` if there is nothing to add.
+/// Returns the page with each expanded collection in full, or `None` if there is nothing to add.
 ///
-/// What cannot be completed keeps its link, so the normalizer rejects that entity.
+/// A collection that cannot be completed keeps its link, so the normalizer rejects that entity.
 pub fn complete(page: &[u8], url: &Url, fetch: Fetch<'_>) -> anyhow::Result<Option<Vec<u8>>> {
     complete_at(0, page, url, fetch)
 }
@@ -64,7 +68,7 @@ fn complete_at(
     let may_have_links = ["nextLink\"", "__next\"", "\"next\"", "'next'"]
         .iter()
         .any(|mark| memmem::find(page, mark.as_bytes()).is_some());
-    if !may_have_links || level == MOST_LEVELS {
+    if !may_have_links || level == MAX_LEVELS {
         return Ok(None);
     }
     let (separator, no_link): (&[u8], &[u8]) = if is_xml(page) {
@@ -72,13 +76,15 @@ fn complete_at(
     } else {
         (b",", b"null")
     };
-    let (mut edits, mut size) = (Vec::new(), page.len());
+    let mut edits = Vec::new();
+    let mut size = page.len();
     'collections: for collection in read(page).unwrap_or_default().cut_short {
         let Some(link) = collection.next else {
             continue;
         };
-        let (mut next, mut visited, mut more) =
-            (Some(link.resolve(url)?), HashSet::new(), Vec::new());
+        let mut next = Some(link.resolve(url)?);
+        let mut visited = HashSet::new();
+        let mut more = Vec::new();
         while let Some(target) = next {
             ensure!(
                 visited.insert(target.clone()),
@@ -96,11 +102,9 @@ fn complete_at(
                 .filter(|_| is_xml(body) == is_xml(page));
             let part = part.context("the rest of an expanded collection is not an OData page")?;
             if !part.is_empty {
-                more.extend_from_slice(if collection.is_empty && more.is_empty() {
-                    b""
-                } else {
-                    separator
-                });
+                if !collection.is_empty || !more.is_empty() {
+                    more.extend_from_slice(separator);
+                }
                 more.extend(part.entities);
             }
             next = part.next.map(|link| link.resolve(&source)).transpose()?;
@@ -115,7 +119,8 @@ fn complete_at(
         return Ok(None);
     }
     edits.sort_by_key(|(range, _)| (range.start, range.end));
-    let (mut completed, mut copied) = (Vec::with_capacity(size), 0);
+    let mut completed = Vec::with_capacity(size);
+    let mut copied = 0;
     for (range, text) in edits {
         completed.extend_from_slice(&page[copied..range.start]);
         completed.extend(text);
@@ -125,7 +130,7 @@ fn complete_at(
     Ok(Some(completed))
 }
 
-impl Link {
+impl NextLink {
     fn resolve(&self, page: &Url) -> anyhow::Result<Url> {
         follow(page, self.bases.iter().map(String::as_str), &self.target)
     }
@@ -135,7 +140,7 @@ fn is_xml(document: &[u8]) -> bool {
     document.iter().find(|byte| b"<{[".contains(byte)) == Some(&b'<')
 }
 
-/// `None` if the document is malformed, or holds the service's error.
+/// Finds the collections of a document. Returns `None` if it is malformed, or holds an error of the service.
 fn read(document: &[u8]) -> Option<Collections> {
     if is_xml(document) {
         read_atom(str::from_utf8(document).ok()?)
@@ -160,7 +165,7 @@ fn read_atom(text: &str) -> Option<Collections> {
                 .filter_map(|node| Some(node.attribute((XML, "base"))?.to_owned()))
                 .collect();
             bases.reverse();
-            Some(Link {
+            Some(NextLink {
                 target: link.attribute("href")?.to_owned(),
                 bases,
                 range: link.range(),
@@ -193,7 +198,7 @@ fn read_atom(text: &str) -> Option<Collections> {
     Some(found)
 }
 
-/// The text of an entry, which also declares the namespaces that it has from its feed.
+/// The text of an entry, with declarations added for the namespaces that it inherits from its feed.
 fn with_namespaces(text: &str, entry: Node<'_, '_>) -> String {
     let text = &text[entry.range()];
     let (name, rest) = text.split_at(
@@ -221,47 +226,55 @@ fn with_namespaces(text: &str, entry: Node<'_, '_>) -> String {
 }
 
 fn read_json(document: &[u8]) -> Option<Collections> {
-    let mut reader = JsonReader {
+    let mut reader = JsonCollectionFinder {
         document,
         tokens: Jiter::new(document).with_allow_inf_nan(),
         context: None,
         found: Collections::default(),
     };
-    reader.value(0, false)?;
-    let JsonReader {
+    reader.value(0, JsonScope::Page)?;
+    let JsonCollectionFinder {
         context, mut found, ..
     } = reader;
     for collection in found.page.iter_mut().chain(&mut found.cut_short) {
-        collection
-            .next
-            .iter_mut()
-            .for_each(|link| link.bases.extend(context.clone()));
+        if let Some(link) = &mut collection.next {
+            link.bases.extend(context.clone());
+        }
     }
     Some(found)
 }
 
-struct JsonReader<'a> {
+/// Where a JSON value stands in a page.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum JsonScope {
+    /// It is outside all arrays, so it belongs to the page itself.
+    Page,
+    Entity,
+}
+
+/// Walks a JSON page, and notes its collections and their next links.
+struct JsonCollectionFinder<'a> {
     document: &'a [u8],
     tokens: Jiter<'a>,
     context: Option<String>,
     found: Collections,
 }
 
-impl JsonReader<'_> {
-    /// Reads any value, and gives the range between the brackets of an array.
-    fn value(&mut self, depth: usize, is_in_entity: bool) -> Option<Option<Range<usize>>> {
+impl JsonCollectionFinder<'_> {
+    /// Reads any value. Returns `None` if it is malformed, and for an array the range between its brackets.
+    fn value(&mut self, depth: usize, scope: JsonScope) -> Option<Option<Range<usize>>> {
         match self
             .tokens
             .peek()
             .ok()
             .filter(|_| depth <= crate::normalize::limits::DEPTH)?
         {
-            Peek::Object => self.object(depth, is_in_entity).map(|()| None),
+            Peek::Object => self.object(depth, scope).map(|()| None),
             Peek::Array => {
                 let start = self.tokens.current_index() + 1;
                 let mut item = self.tokens.known_array().ok()?;
                 while item.is_some() {
-                    self.value(depth + 1, true)?;
+                    self.value(depth + 1, JsonScope::Entity)?;
                     item = self.tokens.array_step().ok()?;
                 }
                 Some(Some(start..self.tokens.current_index() - 1))
@@ -270,8 +283,10 @@ impl JsonReader<'_> {
         }
     }
 
-    fn object(&mut self, depth: usize, is_in_entity: bool) -> Option<()> {
-        let (mut arrays, mut links) = (Vec::new(), Vec::new());
+    fn object(&mut self, depth: usize, scope: JsonScope) -> Option<()> {
+        let is_in_entity = scope == JsonScope::Entity;
+        let mut arrays = Vec::new();
+        let mut links = Vec::new();
         let mut member = self.tokens.known_object().ok()?.map(str::to_owned);
         while let Some(name) = member {
             let is_text = self.tokens.peek().ok()? == Peek::String;
@@ -286,7 +301,7 @@ impl JsonReader<'_> {
             match continued {
                 Some(array) if is_text => {
                     let target = self.tokens.known_str().ok()?.to_owned();
-                    let link = Link {
+                    let link = NextLink {
                         target,
                         bases: Vec::new(),
                         range: start..self.tokens.current_index(),
@@ -296,10 +311,7 @@ impl JsonReader<'_> {
                 _ if is_text && !is_in_entity && is_context(&name) => {
                     self.context = Some(self.tokens.known_str().ok()?.to_owned());
                 }
-                _ => arrays.extend(
-                    self.value(depth + 1, is_in_entity)?
-                        .map(|items| (name, items)),
-                ),
+                _ => arrays.extend(self.value(depth + 1, scope)?.map(|items| (name, items))),
             }
             member = self.tokens.next_key().ok()?.map(str::to_owned);
         }
@@ -316,9 +328,9 @@ impl JsonReader<'_> {
                 next,
             };
             if is_in_entity {
-                self.found
-                    .cut_short
-                    .extend(collection.next.is_some().then_some(collection));
+                if collection.next.is_some() {
+                    self.found.cut_short.push(collection);
+                }
             } else if matches!(name.as_str(), "value" | "results" | "d") {
                 self.found.page = Some(Collection {
                     entities: entities.to_vec(),

@@ -1,4 +1,4 @@
-//! Pages of an OData service, over HTTP.
+//! Fetches the pages of an OData service over HTTP.
 
 pub mod expansion;
 mod query;
@@ -9,59 +9,63 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use jiff::Timestamp;
-pub use query::{Query, Request, literal};
+pub use query::{ProtocolVersion, Query, Request, literal};
 use reqwest::header::{ACCEPT, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, StatusCode};
 use url::Url;
 
 use super::http::{Address, HttpAccess};
-use crate::error::{ErrorKind, OrKind, Service};
+use crate::error::{Backoff, ErrorKind, OrKind, Service};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
-/// A service that says when to come back is worth a longer wait.
-const ASKED_PATIENCE: Duration = Duration::from_secs(15 * 60);
-/// How much of a refusal is read for the service's own words.
+// Jitter makes each delay up to twice as long as these.
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(125);
+const LONGEST_RETRY_DELAY: Duration = Duration::from_millis(7_500);
+/// For how long a page is tried, at least, if the service says with `Retry-After` when to come back.
+const RETRY_AFTER_LIMIT: Duration = Duration::from_secs(15 * 60);
+/// How much of a refusal's body is read in search of the service's error message.
 const REFUSAL_BYTES: usize = 16 << 10;
 
+/// The HTTP client for one OData service. It sends credentials only to that service's own origin.
 pub struct ODataClient {
-    home: url::Origin,
-    trusted: Client,
-    /// For links that lead to another origin.
+    service_origin: url::Origin,
+    with_credentials: Client,
+    /// The client for links that lead to another origin.
     anonymous: Client,
+    /// For how long one page is tried, which is the value of `--patience`.
     patience: Duration,
 }
 
-/// The service has answered, and asking again would not help.
+/// An answer with an error status. Callers look at the status to tell an expired link or a missing feature.
 #[derive(Debug, thiserror::Error)]
-#[error("the service answered {status}{}{words}", if words.is_empty() { "" } else { ": " })]
+#[error("the service answered {status}{}{message}", if message.is_empty() { "" } else { ": " })]
 pub struct Refusal {
     pub status: StatusCode,
-    words: String,
+    message: String,
 }
 
-enum Failure {
-    Lasting(anyhow::Error),
-    /// With how long the service has asked us to wait.
-    Passing(anyhow::Error, Option<Duration>),
+/// Why one attempt to fetch a page failed.
+enum FetchFailure {
+    /// Another attempt would fail in the same way.
+    Final(anyhow::Error),
+    /// Another attempt may succeed. The duration is how long the service has asked us to wait.
+    Transient(anyhow::Error, Option<Duration>),
 }
 
 impl ODataClient {
-    /// `patience` is how long one page is tried for.
     pub fn new(address: &Address, access: &HttpAccess, patience: Duration) -> anyhow::Result<Self> {
-        let stranger = HttpAccess {
+        let trust_only = HttpAccess {
             ca_file: access.ca_file.clone(),
             ..HttpAccess::default()
         };
         let without_login =
             Address::try_from(address.url.to_string()).map_err(anyhow::Error::msg)?;
         Ok(Self {
-            home: address.url.origin(),
-            trusted: access
+            service_origin: address.url.origin(),
+            with_credentials: access
                 .client(address)
                 .or_kind(ErrorKind::Settings)?
                 .build()?,
-            anonymous: stranger
+            anonymous: trust_only
                 .client(&without_login)
                 .or_kind(ErrorKind::Settings)?
                 .build()?,
@@ -69,28 +73,28 @@ impl ODataClient {
         })
     }
 
-    /// The whole body in a temporary file, and the URL that it came from after any redirects.
+    /// Fetches a page, with retries. Returns its whole body in a temporary file, and the URL that it came from after
+    /// any redirects. `accept` and `prefer` are the values of those headers.
     pub async fn fetch(
         &self,
         url: &Url,
         accept: &str,
         prefer: Option<&str>,
     ) -> anyhow::Result<(File, Url)> {
-        let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
+        let started = Instant::now();
+        let mut backoff = Backoff::new(FIRST_RETRY_DELAY, LONGEST_RETRY_DELAY);
         loop {
             let (error, asked) = match self.attempt(url, accept, prefer).await {
                 Ok(fetched) => return Ok(fetched),
-                Err(Failure::Lasting(error)) => return Err(error),
-                Err(Failure::Passing(error, asked)) => (error, asked),
+                Err(FetchFailure::Final(error)) => return Err(error),
+                Err(FetchFailure::Transient(error, asked)) => (error, asked),
             };
-            let wait = asked
-                .unwrap_or_default()
-                .max(pause.mul_f64(0.5 + fastrand::f64() / 2.0));
-            if started.elapsed().saturating_add(wait)
-                > self
-                    .patience
-                    .max(asked.map_or(Duration::ZERO, |_| ASKED_PATIENCE))
-            {
+            let wait = backoff.next_delay().max(asked.unwrap_or_default());
+            let limit = match asked {
+                Some(_) => self.patience.max(RETRY_AFTER_LIMIT),
+                None => self.patience,
+            };
+            if started.elapsed().saturating_add(wait) > limit {
                 let advice = asked.map(|asked| {
                     format!(
                         ", and asked for a pause of {} s; see --patience",
@@ -102,7 +106,6 @@ impl ODataClient {
             }
             tracing::warn!("{error:#}; trying again in {:.1} s", wait.as_secs_f64());
             tokio::time::sleep(wait).await;
-            pause = (2 * pause).min(LONGEST_PAUSE);
         }
     }
 
@@ -111,15 +114,13 @@ impl ODataClient {
         url: &Url,
         accept: &str,
         prefer: Option<&str>,
-    ) -> Result<(File, Url), Failure> {
-        let is_home = url.origin() == self.home;
-        let mut request = if is_home {
-            &self.trusted
+    ) -> Result<(File, Url), FetchFailure> {
+        let client = if url.origin() == self.service_origin {
+            &self.with_credentials
         } else {
             &self.anonymous
-        }
-        .get(url.clone())
-        .header(ACCEPT, accept);
+        };
+        let mut request = client.get(url.clone()).header(ACCEPT, accept);
         if let Some(preference) = prefer {
             request = request.header("Prefer", preference);
         }
@@ -127,7 +128,9 @@ impl ODataClient {
         let status = response.status();
         if status.is_success() {
             let local = |error| {
-                Failure::Lasting(anyhow::Error::new(error).context("cannot write a temporary file"))
+                FetchFailure::Final(
+                    anyhow::Error::new(error).context("cannot write a temporary file"),
+                )
             };
             let mut body = tempfile::tempfile().map_err(local)?;
             while let Some(chunk) = response.chunk().await? {
@@ -136,31 +139,28 @@ impl ODataClient {
             body.rewind().map_err(local)?;
             return Ok((body, response.url().clone()));
         }
-        let (asked, mut body) = (retry_after(response.headers()), Vec::new());
-        while let Some(chunk) = response
-            .chunk()
-            .await
-            .ok()
-            .flatten()
-            .filter(|_| body.len() < REFUSAL_BYTES)
+        let asked = retry_after(response.headers());
+        let mut body = Vec::new();
+        while body.len() < REFUSAL_BYTES
+            && let Ok(Some(chunk)) = response.chunk().await
         {
             body.extend_from_slice(&chunk);
         }
         let origin = response.url().origin();
-        let words = match status.as_u16() {
-            401 | 403 if origin != self.home => {
+        let message = match status.as_u16() {
+            401 | 403 if origin != self.service_origin => {
                 format!(
                     "it led to {}, which gets no credentials",
                     origin.ascii_serialization()
                 )
             }
             401 => "give --user with LAKEFEED_PASSWORD, or LAKEFEED_TOKEN".into(),
-            _ => own_words(&body).unwrap_or_default(),
+            _ => error_message(&body).unwrap_or_default(),
         };
-        let refusal = anyhow::Error::new(Refusal { status, words });
+        let refusal = anyhow::Error::new(Refusal { status, message });
         Err(match status.as_u16() {
-            408 | 429 | 500 | 502.. => Failure::Passing(refusal, asked),
-            _ => Failure::Lasting(refusal),
+            408 | 429 | 500 | 502.. => FetchFailure::Transient(refusal, asked),
+            _ => FetchFailure::Final(refusal),
         })
     }
 }
@@ -181,7 +181,7 @@ pub fn follow<'a>(
     url.context("the page has a link that is not an http URL")
 }
 
-/// Seconds, or an HTTP date.
+/// Reads the `Retry-After` header, which holds either seconds or an HTTP date.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
     text.parse().ok().map(Duration::from_secs).or_else(|| {
@@ -191,7 +191,7 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 }
 
 /// The message of an OData error body, in JSON or XML.
-fn own_words(body: &[u8]) -> Option<String> {
+fn error_message(body: &[u8]) -> Option<String> {
     let message = match serde_json::from_slice::<serde_json::Value>(body) {
         Ok(json) => {
             let message = json
@@ -217,15 +217,15 @@ fn own_words(body: &[u8]) -> Option<String> {
     )
 }
 
-impl From<reqwest::Error> for Failure {
-    /// Without the URL, whose query may hold a key.
+impl From<reqwest::Error> for FetchFailure {
+    /// Leaves the URL out of the error, because its query may hold a key.
     fn from(error: reqwest::Error) -> Self {
-        let lasts = error.is_builder() || error.is_redirect();
+        let is_final = error.is_builder() || error.is_redirect();
         let error = anyhow::Error::new(error.without_url());
-        if lasts {
-            Self::Lasting(error)
+        if is_final {
+            Self::Final(error)
         } else {
-            Self::Passing(error, None)
+            Self::Transient(error, None)
         }
     }
 }

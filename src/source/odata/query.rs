@@ -5,20 +5,27 @@ use jiff::tz::TimeZone;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use url::Url;
 
-/// Services take `+` for itself, so a space is `%20`.
+/// The characters that are escaped in an option's value. Services read `+` as a plus sign, so a space must be `%20`.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b',')
     .remove(b'.')
     .remove(b'_')
     .remove(b'-');
 
-/// Stands for an option's value in a stored link. No URL can hold it.
-const GIVEN: &str = "<given>";
+/// Stands for an option's value in a stored link. It cannot be mistaken, because no URL can hold these characters.
+const PLACEHOLDER: &str = "<given>";
 
-/// What a user asks for. Options in the URL and those given beside it count alike.
+/// The version of OData that a service speaks, as far as requests differ by it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProtocolVersion {
+    BeforeV4,
+    V4,
+}
+
+/// The entities that a user asks for, from the options in the URL and those on the command line alike.
 #[derive(Clone, Debug)]
 pub struct Query {
-    /// With no query.
+    /// The URL of the entity set, without its query.
     set_url: Url,
     /// The other options, each as it was written.
     others: Vec<String>,
@@ -28,7 +35,7 @@ pub struct Query {
     pub order_by: Option<String>,
 }
 
-/// What one request adds.
+/// The options that one request adds to the [`Query`].
 #[derive(Default)]
 pub struct Request {
     pub filter: Option<String>,
@@ -90,7 +97,8 @@ impl Query {
         decoded(self.set_url.path().rsplit('/').next().unwrap_or_default())
     }
 
-    /// Beside the first name in the path that has a key, or else the last. Custom options such as `sap-client` stay.
+    /// The URL of the service's `$metadata`. It stands beside the first name in the path that has a key, or else beside
+    /// the last name. Custom options such as `sap-client` are kept.
     pub fn metadata_url(&self) -> Url {
         let path = self.set_url.path();
         let (root, _) = path
@@ -134,21 +142,24 @@ impl Query {
         )
     }
 
-    /// A link without the values of the custom options that it repeats, since one may be a key.
+    /// Prepares a link for being stored. The values of the user's custom options are replaced by a placeholder, since
+    /// one of them may be a key.
     pub fn conceal(&self, link: &str) -> String {
         let is_given = |option: &str| self.custom().any(|given| decoded(given) == decoded(option));
         map_options(link, |option| {
-            is_given(option).then(|| format!("{}={GIVEN}", name_of(option)))
+            is_given(option).then(|| format!("{}={PLACEHOLDER}", name_of(option)))
         })
     }
 
+    /// Undoes [`Self::conceal`], with the values that the user has given this time.
     pub fn reveal(&self, link: &str) -> String {
         map_options(link, |option| {
-            let name = option.strip_suffix(GIVEN)?.strip_suffix('=')?;
+            let name = option.strip_suffix(PLACEHOLDER)?.strip_suffix('=')?;
             self.custom().find(|given| name_of(given) == name).cloned()
         })
     }
 
+    /// The options that are not OData's own, whose names start with `$`.
     fn custom(&self) -> impl Iterator<Item = &String> {
         self.others
             .iter()
@@ -185,9 +196,15 @@ fn decoded(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
-/// How a filter spells a `value` of standard JSON that belongs to a property of type `edm`.
-/// `zone` is that of the service's zoneless times.
-pub fn literal(value: &str, edm: &str, is_v4: bool, zone: &TimeZone) -> anyhow::Result<String> {
+/// Spells `value` as a literal for a filter. The value is as standard JSON has it, and belongs to a property of the
+/// type `edm`. `zone` is the zone of those times that the service sends without one.
+pub fn literal(
+    value: &str,
+    edm: &str,
+    version: ProtocolVersion,
+    zone: &TimeZone,
+) -> anyhow::Result<String> {
+    let is_v4 = version == ProtocolVersion::V4;
     let number = |suffix: &str| {
         ensure!(
             value.parse::<f64>().is_ok_and(f64::is_finite),
@@ -201,40 +218,37 @@ pub fn literal(value: &str, edm: &str, is_v4: bool, zone: &TimeZone) -> anyhow::
             .ok()
             .context("its column must be a timestamp")
     };
-    Ok(
-        match (
-            edm.trim_start_matches("Edm."),
-            value
-                .parse::<jiff::civil::Date>()
+    let date = value
+        .parse::<jiff::civil::Date>()
+        .ok()
+        .filter(|_| !value.contains('T'));
+    Ok(match (edm.trim_start_matches("Edm."), date) {
+        ("Byte" | "SByte" | "Int16" | "Int32", _) => number("")?,
+        ("Int64", _) => number("L")?,
+        ("Decimal", _) => number("M")?,
+        ("String", _) => format!("'{}'", value.replace('\'', "''")),
+        ("Guid", _) => {
+            let guid = uuid::Uuid::try_parse(value)
                 .ok()
-                .filter(|_| !value.contains('T')),
-        ) {
-            ("Byte" | "SByte" | "Int16" | "Int32", _) => number("")?,
-            ("Int64", _) => number("L")?,
-            ("Decimal", _) => number("M")?,
-            ("String", _) => format!("'{}'", value.replace('\'', "''")),
-            ("Guid", _) => {
-                let guid = uuid::Uuid::try_parse(value)
-                    .ok()
-                    .context("a value of type Edm.Guid cannot mark where a pull stopped")?;
-                if is_v4 {
-                    guid.to_string()
-                } else {
-                    format!("guid'{guid}'")
-                }
+                .context("a value of type Edm.Guid cannot mark where a pull stopped")?;
+            if is_v4 {
+                guid.to_string()
+            } else {
+                format!("guid'{guid}'")
             }
-            ("Date", Some(date)) => date.to_string(),
-            ("DateTime", Some(date)) => format!("datetime'{date}T00:00:00'"),
-            ("DateTime", None) => format!("datetime'{}'", zone.to_datetime(instant()?)),
-            ("DateTimeOffset", _) if is_v4 => instant()?.to_string(),
-            ("DateTimeOffset", _) => format!("datetimeoffset'{}'", instant()?),
-            _ => bail!("a value of type {edm} cannot mark where a pull stopped"),
-        },
-    )
+        }
+        ("Date", Some(date)) => date.to_string(),
+        ("DateTime", Some(date)) => format!("datetime'{date}T00:00:00'"),
+        ("DateTime", None) => format!("datetime'{}'", zone.to_datetime(instant()?)),
+        ("DateTimeOffset", _) if is_v4 => instant()?.to_string(),
+        ("DateTimeOffset", _) => format!("datetimeoffset'{}'", instant()?),
+        _ => bail!("a value of type {edm} cannot mark where a pull stopped"),
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use super::ProtocolVersion::{BeforeV4, V4};
     use super::*;
 
     #[test]
@@ -272,31 +286,31 @@ mod tests {
     fn literals_follow_the_version_and_the_zone() {
         let zone = TimeZone::get("Europe/Berlin").unwrap();
         let cases = [
-            ("7", "Edm.Int64", false, "7L"),
-            ("7.50", "Edm.Decimal", true, "7.50"),
-            ("O'Neil", "Edm.String", true, "'O''Neil'"),
+            ("7", "Edm.Int64", BeforeV4, "7L"),
+            ("7.50", "Edm.Decimal", V4, "7.50"),
+            ("O'Neil", "Edm.String", V4, "'O''Neil'"),
             (
                 "2024-03-01",
                 "Edm.DateTime",
-                false,
+                BeforeV4,
                 "datetime'2024-03-01T00:00:00'",
             ),
             (
                 "2024-03-01T09:00:00.500000Z",
                 "Edm.DateTime",
-                false,
+                BeforeV4,
                 "datetime'2024-03-01T10:00:00.5'",
             ),
             (
                 "2024-03-01T09:00:00.000Z",
                 "Edm.DateTimeOffset",
-                true,
+                V4,
                 "2024-03-01T09:00:00Z",
             ),
         ];
-        for (value, edm, is_v4, wanted) in cases {
-            assert_eq!(literal(value, edm, is_v4, &zone).unwrap(), wanted);
+        for (value, edm, version, wanted) in cases {
+            assert_eq!(literal(value, edm, version, &zone).unwrap(), wanted);
         }
-        assert!(literal("1 or true", "Edm.Int32", true, &zone).is_err());
+        assert!(literal("1 or true", "Edm.Int32", V4, &zone).is_err());
     }
 }

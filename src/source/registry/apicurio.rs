@@ -5,50 +5,55 @@ use std::collections::HashSet;
 use serde::Deserialize;
 use url::Url;
 
-use super::client::{Client, Failure, locate};
+use super::client::{RegistryClient, RegistryFailure, build_url};
 use super::note_reference;
 use crate::normalize::RegisteredSchema;
 
 const DEFAULT_GROUP: &str = "default";
 
+/// The calls of Apicurio's API, in version 2 or 3.
 pub struct Apicurio<'a> {
-    client: &'a Client,
+    client: &'a RegistryClient,
     base: Url,
     is_v3: bool,
 }
 
+/// Which of Apicurio's two ids a number is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IdKind {
     Global,
     Content,
 }
 
+/// One version of an artifact, which is Apicurio's word for a subject.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Version {
+struct ArtifactVersion {
     global_id: u64,
     content_id: Option<u64>,
 }
 
+/// A schema's reference to a named type in another artifact.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Reference {
+struct ArtifactReference {
     group_id: Option<String>,
     artifact_id: String,
     version: String,
     name: String,
 }
 
+/// One page of a listing, with the count of all its pages' entries.
 #[derive(Deserialize)]
-struct Listing {
+struct SearchResults {
     count: usize,
     #[serde(default)]
-    versions: Vec<Version>,
+    versions: Vec<ArtifactVersion>,
 }
 
 impl<'a> Apicurio<'a> {
     /// The registry's URL may be the server's, or that of any of its APIs, which all lie under `/apis`.
-    pub fn new(client: &'a Client) -> Self {
+    pub fn new(client: &'a RegistryClient) -> Self {
         let mut root = client.address.url.clone();
         let path = root.path().to_owned();
         let (prefix, api) = path.rsplit_once("/apis/").unwrap_or((&path, ""));
@@ -57,7 +62,7 @@ impl<'a> Apicurio<'a> {
         let is_v3 = api.starts_with("registry/v3");
         Self {
             client,
-            base: locate(
+            base: build_url(
                 &root,
                 &["apis", "registry", if is_v3 { "v3" } else { "v2" }],
                 &[],
@@ -66,7 +71,7 @@ impl<'a> Apicurio<'a> {
         }
     }
 
-    /// What this release's converters send unless `use-id` is set.
+    /// The kind of id that this release's converters send, unless their `use-id` is set.
     pub fn usual_kind(&self) -> IdKind {
         if self.is_v3 {
             IdKind::Content
@@ -75,17 +80,20 @@ impl<'a> Apicurio<'a> {
         }
     }
 
-    /// A bare number does not say which of the two ids it is, but the versions of the topic's own artifact may.
+    /// Finds out which kind of id a bare number is, by looking for it among the versions of the topic's own artifact.
+    /// Returns `None` if it is there as both kinds or as neither.
     pub async fn kind_of(
         &self,
         id: u64,
         artifact: Option<&str>,
-    ) -> Result<Option<IdKind>, Failure> {
+    ) -> Result<Option<IdKind>, RegistryFailure> {
         let Some(artifact) = artifact else {
             return Ok(None);
         };
         let versions = match self.versions(artifact).await {
-            Err(Failure::Absent | Failure::NoRoute | Failure::Denied(_)) => return Ok(None),
+            Err(
+                RegistryFailure::Absent | RegistryFailure::NoRoute | RegistryFailure::Denied(_),
+            ) => return Ok(None),
             versions => versions?,
         };
         let is_global = versions.iter().any(|version| version.global_id == id);
@@ -99,35 +107,36 @@ impl<'a> Apicurio<'a> {
         }))
     }
 
-    pub async fn schema(&self, kind: IdKind, id: u64) -> Result<RegisteredSchema, Failure> {
+    pub async fn schema(&self, kind: IdKind, id: u64) -> Result<RegisteredSchema, RegistryFailure> {
         let ids = if kind == IdKind::Global {
             "globalIds"
         } else {
             "contentIds"
         };
-        let url = locate(&self.base, &["ids", ids, &id.to_string()], &[]);
+        let url = build_url(&self.base, &["ids", ids, &id.to_string()], &[]);
         let mut schema = classify(self.client.text(url.clone()).await?);
         if let RegisteredSchema::Avro { references, .. } = &mut schema {
-            self.gather(&url, &mut HashSet::new(), references).await?;
+            self.fetch_references(&url, &mut HashSet::new(), references)
+                .await?;
         }
         Ok(schema)
     }
 
-    pub async fn latest(&self, artifact: &str) -> Result<RegisteredSchema, Failure> {
+    pub async fn latest(&self, artifact: &str) -> Result<RegisteredSchema, RegistryFailure> {
         let latest = self
             .versions(artifact)
             .await?
             .iter()
             .map(|version| version.global_id)
             .max();
-        self.schema(IdKind::Global, latest.ok_or(Failure::Absent)?)
+        self.schema(IdKind::Global, latest.ok_or(RegistryFailure::Absent)?)
             .await
     }
 
-    pub async fn count_artifacts(&self) -> Result<usize, Failure> {
+    pub async fn count_artifacts(&self) -> Result<usize, RegistryFailure> {
         Ok(self
             .client
-            .json::<Listing>(locate(
+            .json::<SearchResults>(build_url(
                 &self.base,
                 &["search", "artifacts"],
                 &[("limit", "1")],
@@ -136,18 +145,16 @@ impl<'a> Apicurio<'a> {
             .count)
     }
 
-    async fn versions(&self, artifact: &str) -> Result<Vec<Version>, Failure> {
-        let (path, mut versions) = (
-            ["groups", DEFAULT_GROUP, "artifacts", artifact, "versions"],
-            Vec::new(),
-        );
+    async fn versions(&self, artifact: &str) -> Result<Vec<ArtifactVersion>, RegistryFailure> {
+        let path = ["groups", DEFAULT_GROUP, "artifacts", artifact, "versions"];
+        let mut versions = Vec::new();
         loop {
-            let url = locate(
+            let url = build_url(
                 &self.base,
                 &path,
                 &[("offset", &versions.len().to_string()), ("limit", "500")],
             );
-            let page: Listing = self.client.json(url).await?;
+            let page: SearchResults = self.client.json(url).await?;
             let is_last =
                 page.versions.is_empty() || versions.len() + page.versions.len() >= page.count;
             versions.extend(page.versions);
@@ -158,19 +165,22 @@ impl<'a> Apicurio<'a> {
     }
 
     /// Appends each schema that the one at `parent` refers to once, after those that it needs.
-    async fn gather(
+    async fn fetch_references(
         &self,
         parent: &Url,
         seen: &mut HashSet<String>,
         texts: &mut Vec<String>,
-    ) -> Result<(), Failure> {
-        let references: Vec<Reference> =
-            match self.client.json(locate(parent, &["references"], &[])).await {
-                // Early releases have no references, and no route for them.
-                Err(Failure::NoRoute) if self.count_artifacts().await.is_ok() => return Ok(()),
-                references => references?,
-            };
-        for Reference {
+    ) -> Result<(), RegistryFailure> {
+        let references: Vec<ArtifactReference> = match self
+            .client
+            .json(build_url(parent, &["references"], &[]))
+            .await
+        {
+            // Early releases have no references, and no route for them.
+            Err(RegistryFailure::NoRoute) if self.count_artifacts().await.is_ok() => return Ok(()),
+            references => references?,
+        };
+        for ArtifactReference {
             group_id,
             artifact_id,
             version,
@@ -181,7 +191,7 @@ impl<'a> Apicurio<'a> {
                 continue;
             }
             let group = group_id.as_deref().unwrap_or(DEFAULT_GROUP);
-            let url = locate(
+            let url = build_url(
                 &self.base,
                 &[
                     "groups",
@@ -194,23 +204,23 @@ impl<'a> Apicurio<'a> {
                 &[],
             );
             let content = if self.is_v3 {
-                locate(&url, &["content"], &[])
+                build_url(&url, &["content"], &[])
             } else {
                 url.clone()
             };
             let text = self.client.text(content).await.map_err(|failure| {
-                Failure::Other(format!(
+                RegistryFailure::Other(format!(
                     "it refers to version {version} of {artifact_id}: {failure}"
                 ))
             })?;
-            Box::pin(self.gather(&url, seen, texts)).await?;
+            Box::pin(self.fetch_references(&url, seen, texts)).await?;
             texts.push(text);
         }
         Ok(())
     }
 }
 
-/// Content comes without its type, which its outermost members show.
+/// Tells what kind of schema `text` is from its outermost members, because Apicurio sends content without its type.
 fn classify(text: String) -> RegisteredSchema {
     let json: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
     let has = |member| json.get(member).is_some();

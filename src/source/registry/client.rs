@@ -14,33 +14,36 @@ use crate::source::http::{Address, HttpAccess};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Client {
+/// The HTTP client for one registry, which both APIs use.
+pub struct RegistryClient {
     pub address: Address,
     http: reqwest::Client,
 }
 
+/// Why a request to the registry gave no schema.
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum RegistryFailure {
     /// The registry itself says that it has no such thing.
     #[error("it has none")]
     Absent,
     /// A 404 that says nothing of the schema: the server lacks that API, or a proxy has lost its registry.
     #[error("HTTP 404 Not Found")]
     NoRoute,
+    /// The registry has refused the credentials.
     #[error("HTTP {0}; check `username` and `password`, or `token`, under [registry]")]
     Denied(StatusCode),
     #[error("{0}")]
     Other(String),
 }
 
-/// The members by which Confluent's API and Apicurio's say what is missing.
+/// The body of a 404, with the members by which Confluent's API and Apicurio's say what is missing.
 #[derive(Default, Deserialize)]
-struct NotFound {
+struct NotFoundBody {
     error_code: Option<u32>,
     name: Option<String>,
 }
 
-impl Client {
+impl RegistryClient {
     pub fn new(address: Address, access: &HttpAccess) -> anyhow::Result<Self> {
         let http = access
             .client(&address)
@@ -51,30 +54,34 @@ impl Client {
         })
     }
 
-    /// An error's body is never quoted: a proxy may echo the request's credentials in it.
-    pub async fn text(&self, url: Url) -> Result<String, Failure> {
+    /// Fetches a document. An error never quotes the body, because a proxy may echo the request's credentials in it.
+    pub async fn text(&self, url: Url) -> Result<String, RegistryFailure> {
         let response = self.http.get(url).send().await?;
         let (status, body) = (response.status(), response.bytes().await?);
         match status {
             _ if status.is_success() => String::from_utf8(body.into())
-                .map_err(|_| Failure::Other("its answer is not text".into())),
-            StatusCode::NOT_FOUND => Err(serde_json::from_slice::<NotFound>(&body)
+                .map_err(|_| RegistryFailure::Other("its answer is not text".into())),
+            StatusCode::NOT_FOUND => Err(serde_json::from_slice::<NotFoundBody>(&body)
                 .unwrap_or_default()
                 .into()),
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(Failure::Denied(status)),
-            _ => Err(Failure::Other(format!("HTTP {status}"))),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                Err(RegistryFailure::Denied(status))
+            }
+            _ => Err(RegistryFailure::Other(format!("HTTP {status}"))),
         }
     }
 
-    pub async fn json<T: DeserializeOwned>(&self, url: Url) -> Result<T, Failure> {
+    pub async fn json<T: DeserializeOwned>(&self, url: Url) -> Result<T, RegistryFailure> {
         serde_json::from_str(&self.text(url).await?).map_err(|_| {
-            Failure::Other("its answer is not a registry's; check `url` under [registry]".into())
+            RegistryFailure::Other(
+                "its answer is not a registry's; check `url` under [registry]".into(),
+            )
         })
     }
 }
 
-/// `base` with these segments and parameters, each escaped.
-pub fn locate(base: &Url, segments: &[&str], parameters: &[(&str, &str)]) -> Url {
+/// Appends path segments and query parameters to `base`, and escapes each.
+pub fn build_url(base: &Url, segments: &[&str], parameters: &[(&str, &str)]) -> Url {
     let mut url = base.clone();
     // Only a URL with no host has no segments, and every http URL has one.
     if let Ok(mut path) = url.path_segments_mut() {
@@ -86,8 +93,8 @@ pub fn locate(base: &Url, segments: &[&str], parameters: &[(&str, &str)]) -> Url
     url
 }
 
-impl From<NotFound> for Failure {
-    fn from(body: NotFound) -> Self {
+impl From<NotFoundBody> for RegistryFailure {
+    fn from(body: NotFoundBody) -> Self {
         let thing = body
             .name
             .as_deref()
@@ -101,7 +108,7 @@ impl From<NotFound> for Failure {
     }
 }
 
-impl From<reqwest::Error> for Failure {
+impl From<reqwest::Error> for RegistryFailure {
     fn from(error: reqwest::Error) -> Self {
         let error = error.without_url();
         let deepest = std::iter::successors(error.source(), |&cause| cause.source())

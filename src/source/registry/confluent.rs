@@ -1,51 +1,53 @@
 //! Confluent's API, which most other registries speak too.
 //!
-//! The calls of schema_registry_converter take no parameters, and an id means nothing without `subject`. So its
-//! answers' types are used, and the requests are made here.
+//! An id means nothing without the parameter `subject`, which schema_registry_converter cannot send. So the requests
+//! are made here, and only the library's types for the answers are used.
 
 use std::collections::HashSet;
 
 use schema_registry_converter::schema_registry_common::{RawRegisteredSchema, RegisteredReference};
 
-use super::client::{Client, Failure, locate};
+use super::client::{RegistryClient, RegistryFailure, build_url};
 use super::note_reference;
 use crate::normalize::RegisteredSchema;
 
-/// Old messages still need their schemas after a soft delete.
-const DELETED_TOO: (&str, &str) = ("deleted", "true");
+/// Asks for soft-deleted schemas too, since old messages still need them.
+const INCLUDE_DELETED: (&str, &str) = ("deleted", "true");
 
+/// The calls of Confluent's API.
 #[derive(Clone, Copy)]
-pub struct Confluent<'a>(pub &'a Client);
+pub struct Confluent<'a>(pub &'a RegistryClient);
 
 impl Confluent<'_> {
-    /// `kind` is `ids` or `guids`. Each context counts its own ids, and `subject` picks the context.
+    /// Fetches a schema by id, where `kind` is `ids` or `guids`. Each of the registry's contexts counts its own ids,
+    /// and `subject` picks the context.
     pub async fn schema(
         self,
         kind: &str,
         id: &str,
         subject: Option<&str>,
-    ) -> Result<RegisteredSchema, Failure> {
+    ) -> Result<RegisteredSchema, RegistryFailure> {
         let parameters: Vec<_> = subject
             .map(|subject| ("subject", subject))
             .into_iter()
-            .chain([DELETED_TOO])
+            .chain([INCLUDE_DELETED])
             .collect();
-        self.complete(self.get(&["schemas", kind, id], &parameters).await?)
+        self.to_schema(self.get(&["schemas", kind, id], &parameters).await?)
             .await
     }
 
-    pub async fn latest(self, subject: &str) -> Result<RegisteredSchema, Failure> {
-        self.complete(
+    pub async fn latest(self, subject: &str) -> Result<RegisteredSchema, RegistryFailure> {
+        self.to_schema(
             self.get(&["subjects", subject, "versions", "latest"], &[])
                 .await?,
         )
         .await
     }
 
-    pub async fn count_subjects(self) -> Result<usize, Failure> {
+    pub async fn count_subjects(self) -> Result<usize, RegistryFailure> {
         Ok(self
             .0
-            .json::<Vec<String>>(locate(&self.0.address.url, &["subjects"], &[]))
+            .json::<Vec<String>>(build_url(&self.0.address.url, &["subjects"], &[]))
             .await?
             .len())
     }
@@ -54,18 +56,21 @@ impl Confluent<'_> {
         self,
         path: &[&str],
         parameters: &[(&str, &str)],
-    ) -> Result<RawRegisteredSchema, Failure> {
+    ) -> Result<RawRegisteredSchema, RegistryFailure> {
         self.0
-            .json(locate(&self.0.address.url, path, parameters))
+            .json(build_url(&self.0.address.url, path, parameters))
             .await
     }
 
-    async fn complete(self, raw: RawRegisteredSchema) -> Result<RegisteredSchema, Failure> {
+    async fn to_schema(
+        self,
+        raw: RawRegisteredSchema,
+    ) -> Result<RegisteredSchema, RegistryFailure> {
         let text = text(&raw)?;
         Ok(match raw.schema_type.as_deref() {
             None | Some("AVRO") => {
                 let mut references = Vec::new();
-                self.gather(raw, &mut HashSet::new(), &mut references)
+                self.fetch_references(raw, &mut HashSet::new(), &mut references)
                     .await?;
                 RegisteredSchema::Avro { text, references }
             }
@@ -73,18 +78,20 @@ impl Confluent<'_> {
             Some("KCONNECT") => RegisteredSchema::Connect { text },
             Some("PROTOBUF") => RegisteredSchema::Protobuf,
             Some(other) => {
-                return Err(Failure::Other(format!("it is of the unknown type {other}")));
+                return Err(RegistryFailure::Other(format!(
+                    "it is of the unknown type {other}"
+                )));
             }
         })
     }
 
     /// Appends each schema that `parent` refers to once, after those that it needs.
-    async fn gather(
+    async fn fetch_references(
         self,
         parent: RawRegisteredSchema,
         seen: &mut HashSet<String>,
         texts: &mut Vec<String>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), RegistryFailure> {
         for RegisteredReference {
             name,
             subject,
@@ -99,24 +106,25 @@ impl Confluent<'_> {
             let raw = self
                 .get(
                     &["subjects", &subject, "versions", &version.to_string()],
-                    &[DELETED_TOO],
+                    &[INCLUDE_DELETED],
                 )
                 .await;
             let mut raw = raw.map_err(|failure| {
-                Failure::Other(format!(
+                RegistryFailure::Other(format!(
                     "it refers to version {version} of {subject}: {failure}"
                 ))
             })?;
             let text = text(&raw)?;
             raw.subject = Some(subject);
-            Box::pin(self.gather(raw, seen, texts)).await?;
+            Box::pin(self.fetch_references(raw, seen, texts)).await?;
             texts.push(text);
         }
         Ok(())
     }
 }
 
-/// A subject in a context is spelled `:.context:subject`. A reference that names none is in its parent's.
+/// Puts `subject` in the context of `parent`, unless it names one itself. A subject in a context is spelled
+/// `:.context:subject`.
 fn in_context_of(parent: &str, subject: String) -> String {
     match parent
         .strip_prefix(":.")
@@ -127,8 +135,8 @@ fn in_context_of(parent: &str, subject: String) -> String {
     }
 }
 
-fn text(raw: &RawRegisteredSchema) -> Result<String, Failure> {
+fn text(raw: &RawRegisteredSchema) -> Result<String, RegistryFailure> {
     raw.schema
         .clone()
-        .ok_or_else(|| Failure::Other("it answered without a schema".into()))
+        .ok_or_else(|| RegistryFailure::Other("it answered without a schema".into()))
 }

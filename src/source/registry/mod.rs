@@ -1,4 +1,4 @@
-//! Schemas out of a registry that speaks Confluent's API, or Apicurio's own.
+//! Fetches schemas from a registry that speaks Confluent's API, or Apicurio's own.
 
 mod apicurio;
 mod client;
@@ -9,29 +9,31 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::{ExponentialBuilder, Retryable};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::time::Instant;
 
 use self::apicurio::{Apicurio, IdKind};
-use self::client::{Client, Failure};
+use self::client::{RegistryClient, RegistryFailure};
 use self::confluent::Confluent;
 use super::Secret;
 use super::http::{Address, HttpAccess};
-use crate::error::{ErrorKind, Service};
+use crate::error::{Backoff, ErrorKind, Service};
 use crate::normalize::{RegisteredSchema, SchemaId};
 
-const MOST_REFERENCES: usize = 1_000;
-/// A replica may lag behind the one that registered a schema, so a "no" is asked again, for three seconds in all.
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const REPEATS: usize = 6;
-/// How long the last "no" then holds.
-const ABSENT_FOR: Duration = Duration::from_secs(2);
-/// For this long after it, a "no" is asked again only once, so that many bad messages do not hold a topic up.
-const HASTY_FOR: Duration = Duration::from_secs(10);
+const MAX_REFERENCES: usize = 1_000;
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(2);
+/// How often to ask again for a schema that the registry says it lacks, because a replica may lag behind the one that
+/// registered it. The delays add up to three seconds.
+const ABSENT_RETRIES: usize = 6;
+/// For how long a schema then counts as absent, without the registry being asked.
+const ABSENT_CACHE_TIME: Duration = Duration::from_secs(2);
+/// For this long after an absent schema, others of its subject get only one retry, so that many bad messages do not
+/// hold up a topic.
+const SINGLE_RETRY_PERIOD: Duration = Duration::from_secs(10);
 
-/// The `[registry]` section.
+/// The `[registry]` section of the settings file.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
@@ -58,17 +60,20 @@ impl From<Address> for Settings {
     }
 }
 
-/// Each call is one attempt. An error marked [`ErrorKind::Unavailable`] says nothing about the schema: try again later.
+/// A schema registry, with a cache of its schemas.
+///
+/// It does not retry when the registry is down. An error of the kind [`ErrorKind::Unavailable`] says nothing about the
+/// schema, so the caller should try again later.
 pub struct Registry {
-    client: Client,
-    /// Within a subject, an id never changes its meaning.
-    schemas: Mutex<HashMap<Lookup, Arc<RegisteredSchema>>>,
+    client: RegistryClient,
+    /// The schemas fetched so far. They are kept for good, because within a subject an id never changes its meaning.
+    schemas: Mutex<HashMap<SchemaLookup, Arc<RegisteredSchema>>>,
     /// When the registry last said that it has no such schema.
-    absent: Mutex<HashMap<Lookup, Instant>>,
+    absent: Mutex<HashMap<SchemaLookup, Instant>>,
 }
 
 /// An id, and the subject of the messages that bear it.
-type Lookup = (SchemaId, Option<String>);
+type SchemaLookup = (SchemaId, Option<String>);
 
 impl Registry {
     pub fn new(settings: &Settings) -> anyhow::Result<Self> {
@@ -81,7 +86,7 @@ impl Registry {
             cert_file,
             key_file,
         } = settings.clone();
-        let client = Client::new(
+        let client = RegistryClient::new(
             url,
             &HttpAccess {
                 username,
@@ -99,7 +104,8 @@ impl Registry {
         })
     }
 
-    /// `None` only when the registry says for certain, and more than once, that there is no such schema.
+    /// Fetches the schema with this id. Returns `None` only when the registry says for certain, and more than once,
+    /// that there is no such schema.
     pub async fn schema(
         &self,
         id: SchemaId,
@@ -109,29 +115,31 @@ impl Registry {
         if let Some(schema) = self.schemas.lock().get(&lookup) {
             return Ok(Some(schema.clone()));
         }
-        let repeats = {
+        let retries = {
             let mut absent = self.absent.lock();
-            absent.retain(|_, said| said.elapsed() < HASTY_FOR);
+            absent.retain(|_, answered_at| answered_at.elapsed() < SINGLE_RETRY_PERIOD);
             if absent
                 .get(&lookup)
-                .is_some_and(|said| said.elapsed() < ABSENT_FOR)
+                .is_some_and(|answered_at| answered_at.elapsed() < ABSENT_CACHE_TIME)
             {
                 return Ok(None);
             }
             if absent.keys().any(|(_, other)| *other == lookup.1) {
                 1
             } else {
-                REPEATS
+                ABSENT_RETRIES
             }
         };
-        let pauses = ExponentialBuilder::new()
-            .with_min_delay(FIRST_PAUSE)
-            .with_max_times(repeats);
-        let is_absent = |failure: &Failure| matches!(failure, Failure::Absent);
-        let mut answer = (|| self.find(id, subject))
-            .retry(pauses)
-            .when(is_absent)
-            .await;
+        let is_absent = |failure: &RegistryFailure| matches!(failure, RegistryFailure::Absent);
+        let mut backoff = Backoff::without_jitter(FIRST_RETRY_DELAY, LONGEST_RETRY_DELAY);
+        let mut answer = self.find(id, subject).await;
+        for _ in 0..retries {
+            if !answer.as_ref().is_err_and(is_absent) {
+                break;
+            }
+            tokio::time::sleep(backoff.next_delay()).await;
+            answer = self.find(id, subject).await;
+        }
         // Confluent's registry looks outside the subject by itself. Others that speak its API do not, though a
         // producer need not name its subjects after the topic.
         if subject.is_some() && answer.as_ref().is_err_and(is_absent) {
@@ -145,72 +153,77 @@ impl Registry {
                     .or_insert(Arc::new(schema))
                     .clone(),
             )),
-            Err(Failure::Absent) => {
+            Err(RegistryFailure::Absent) => {
                 self.absent.lock().insert(lookup, Instant::now());
                 Ok(None)
             }
-            Err(failure) => Err(self.unreachable(format_args!("schema {id}"), &failure)),
+            Err(failure) => Err(self.unavailable(format_args!("schema {id}"), &failure)),
         }
     }
 
-    /// The latest version of a subject.
+    /// Fetches the latest version of a subject.
     pub async fn subject(&self, subject: &str) -> anyhow::Result<RegisteredSchema> {
         let answer = match Confluent(&self.client).latest(subject).await {
-            Err(Failure::NoRoute) => Apicurio::new(&self.client).latest(subject).await,
+            Err(RegistryFailure::NoRoute) => Apicurio::new(&self.client).latest(subject).await,
             answer => answer,
         };
         answer.map_err(|failure| match failure {
-            Failure::Absent => ErrorKind::Settings.because(format_args!(
+            RegistryFailure::Absent => ErrorKind::Settings.because(format_args!(
                 "the registry at {} has no subject {subject}",
                 self.client.address
             )),
-            _ => self.unreachable(format_args!("subject {subject}"), &failure),
+            _ => self.unavailable(format_args!("subject {subject}"), &failure),
         })
     }
 
     pub async fn count_subjects(&self) -> anyhow::Result<usize> {
         self.count()
             .await
-            .map_err(|failure| self.unreachable(format_args!("its subjects"), &failure))
+            .map_err(|failure| self.unavailable(format_args!("its subjects"), &failure))
     }
 
-    async fn count(&self) -> Result<usize, Failure> {
+    async fn count(&self) -> Result<usize, RegistryFailure> {
         match Confluent(&self.client).count_subjects().await {
-            Err(Failure::NoRoute) => Apicurio::new(&self.client).count_artifacts().await,
+            Err(RegistryFailure::NoRoute) => Apicurio::new(&self.client).count_artifacts().await,
             answer => answer,
         }
     }
 
-    /// Bytes may only look like an id of a kind that this registry has no route for. That is told from a proxy that
-    /// has lost its registry, or had for a moment, by another call that works in between.
-    async fn find(&self, id: SchemaId, subject: Option<&str>) -> Result<RegisteredSchema, Failure> {
+    /// Fetches a schema, and works out what a bare 404 means.
+    ///
+    /// A message's bytes may only look like an id of a kind that this registry has no route for, and then the schema is
+    /// absent. But a proxy that has lost its registry answers 404 too. So the schema counts as absent only if another
+    /// call succeeds, and the same request then gets a 404 again.
+    async fn find(
+        &self,
+        id: SchemaId,
+        subject: Option<&str>,
+    ) -> Result<RegisteredSchema, RegistryFailure> {
         match self.fetch(id, subject).await {
-            Err(Failure::NoRoute)
+            Err(RegistryFailure::NoRoute)
                 if !matches!(id, SchemaId::Id(_)) && self.count().await.is_ok() =>
             {
-                let again = self.fetch(id, subject).await;
-                again.map_err(|failure| {
-                    if matches!(failure, Failure::NoRoute) {
-                        Failure::Absent
-                    } else {
-                        failure
-                    }
-                })
+                match self.fetch(id, subject).await {
+                    Err(RegistryFailure::NoRoute) => Err(RegistryFailure::Absent),
+                    answer => answer,
+                }
             }
             answer => answer,
         }
     }
 
+    /// Makes the requests for one schema, in whichever API has this kind of id.
     async fn fetch(
         &self,
         id: SchemaId,
         subject: Option<&str>,
-    ) -> Result<RegisteredSchema, Failure> {
-        let (confluent, apicurio) = (Confluent(&self.client), Apicurio::new(&self.client));
+    ) -> Result<RegisteredSchema, RegistryFailure> {
+        let confluent = Confluent(&self.client);
+        let apicurio = Apicurio::new(&self.client);
         match id {
             // A registry's ids start at 1 and are signed, and it takes any other for a wrong path.
-            SchemaId::Id(id) if i32::try_from(id).is_err() => Err(Failure::Absent),
-            SchemaId::Long(0) => Err(Failure::Absent),
+            SchemaId::Id(id) if i32::try_from(id).is_err() => Err(RegistryFailure::Absent),
+            SchemaId::Long(0) => Err(RegistryFailure::Absent),
             SchemaId::Id(id) => {
                 // Apicurio's copy of Confluent's API reads content ids, though its converter may send global ones.
                 if self.client.address.url.path().contains("/apis/ccompat/")
@@ -219,7 +232,7 @@ impl Registry {
                     return apicurio.schema(IdKind::Global, id.into()).await;
                 }
                 match confluent.schema("ids", &id.to_string(), subject).await {
-                    Err(Failure::NoRoute) => {
+                    Err(RegistryFailure::NoRoute) => {
                         let kind = apicurio.kind_of(id.into(), subject).await?;
                         apicurio
                             .schema(kind.unwrap_or(IdKind::Content), id.into())
@@ -232,20 +245,19 @@ impl Registry {
             SchemaId::Global(id) => apicurio.schema(IdKind::Global, id).await,
             SchemaId::Content(id) => apicurio.schema(IdKind::Content, id).await,
             SchemaId::Long(id) => {
+                let kind = apicurio.kind_of(id, subject).await?;
                 apicurio
-                    .schema(
-                        apicurio
-                            .kind_of(id, subject)
-                            .await?
-                            .unwrap_or(apicurio.usual_kind()),
-                        id,
-                    )
+                    .schema(kind.unwrap_or(apicurio.usual_kind()), id)
                     .await
             }
         }
     }
 
-    fn unreachable(&self, what: std::fmt::Arguments<'_>, failure: &Failure) -> anyhow::Error {
+    fn unavailable(
+        &self,
+        what: std::fmt::Arguments<'_>,
+        failure: &RegistryFailure,
+    ) -> anyhow::Error {
         ErrorKind::Unavailable(Service::Registry).because(format_args!(
             "the registry at {} did not give {what}: {failure}",
             self.client.address
@@ -253,11 +265,11 @@ impl Registry {
     }
 }
 
-/// Whether the type of this name has yet to be fetched.
-fn note_reference(seen: &mut HashSet<String>, name: String) -> Result<bool, Failure> {
-    if seen.len() >= MOST_REFERENCES {
-        return Err(Failure::Other(format!(
-            "it has more than {MOST_REFERENCES} references"
+/// Records a reference to the type `name`, and returns whether that type has yet to be fetched.
+fn note_reference(seen: &mut HashSet<String>, name: String) -> Result<bool, RegistryFailure> {
+    if seen.len() >= MAX_REFERENCES {
+        return Err(RegistryFailure::Other(format!(
+            "it has more than {MAX_REFERENCES} references"
         )));
     }
     Ok(seen.insert(name))

@@ -1,45 +1,50 @@
-//! The part of a file that has been read but not yet cut.
+//! Buffers the part of a file that has been read, but not yet cut into messages.
 
 use std::io::{self, Read};
 
 use super::{ByteReader, Chunk, TextPosition};
 
-/// Above this size the window doubles when it grows, so that scanning it anew each time stays linear.
+/// Above this size the buffer doubles when it grows. Callers scan it from its start after each growth, and this keeps
+/// their total work linear.
 const DOUBLING_BYTES: usize = 16 << 10;
 const FIRST_READ_BYTES: usize = 16 << 10;
 
-pub struct Window<'a> {
+/// A growing view of a file. The splitters look ahead in it as far as they need, and then consume what they have cut.
+pub struct ReadBuffer<'a> {
     input: ByteReader<'a>,
-    buffer: Vec<u8>,
+    bytes: Vec<u8>,
+    /// The unconsumed bytes are those from `start` to `end`.
     start: usize,
     end: usize,
+    /// How large the buffer gets, unless a message needs more.
     read_bytes: usize,
     ended: bool,
     /// Whether the last read gave less than it could have, as a pipe does when its writer is idle.
-    drained: bool,
+    was_short_read: bool,
+    /// The position in the file of the first unconsumed byte.
     place: TextPosition,
 }
 
-impl<'a> Window<'a> {
+impl<'a> ReadBuffer<'a> {
     pub fn new(input: ByteReader<'a>, read_bytes: usize) -> Self {
-        let (start, end, place) = (0, 0, TextPosition::START);
         Self {
             input,
-            buffer: Vec::new(),
-            start,
-            end,
+            bytes: Vec::new(),
+            start: 0,
+            end: 0,
             read_bytes,
             ended: false,
-            drained: false,
-            place,
+            was_short_read: false,
+            place: TextPosition::START,
         }
     }
 
+    /// The bytes that have been read and not consumed. All offsets count from their start.
     pub fn rest(&self) -> &[u8] {
-        &self.buffer[self.start..self.end]
+        &self.bytes[self.start..self.end]
     }
 
-    /// The place of `rest()[offset]`.
+    /// The position in the file of the byte at `offset`.
     pub fn place(&self, offset: usize) -> TextPosition {
         self.place.after(&self.rest()[..offset])
     }
@@ -60,7 +65,7 @@ impl<'a> Window<'a> {
 
     /// Whether reading on might block while `chunk` has messages to hand over.
     pub fn would_wait(&self, chunk: &Chunk) -> bool {
-        self.drained && !chunk.is_empty() && self.rest().trim_ascii_start().is_empty()
+        self.was_short_read && !chunk.is_empty() && self.rest().trim_ascii_start().is_empty()
     }
 
     /// Whether `rest` reaches to the end of the file.
@@ -68,33 +73,35 @@ impl<'a> Window<'a> {
         self.ended
     }
 
-    /// Makes `rest` longer, unless the file has ended.
+    /// Reads more of the file into `rest`. Returns false if the file has ended.
     pub fn grow(&mut self) -> io::Result<bool> {
         if self.ended {
             return Ok(false);
         }
-        self.buffer.copy_within(self.start..self.end, 0);
+        self.bytes.copy_within(self.start..self.end, 0);
         let held = self.end - self.start;
-        (self.start, self.end) = (0, held);
+        self.start = 0;
+        self.end = held;
         let wanted = if held < DOUBLING_BYTES {
             held + 1
         } else {
             2 * held
         };
         // A small file never pays for a large buffer.
-        let room = (4 * self.buffer.len())
+        let room = (4 * self.bytes.len())
             .max(FIRST_READ_BYTES)
             .min(self.read_bytes)
             .max(wanted);
-        self.buffer.resize(room.max(self.buffer.len()), 0);
+        self.bytes.resize(room.max(self.bytes.len()), 0);
         while self.end < wanted && !self.ended {
-            match self.input.read(&mut self.buffer[self.end..]) {
-                Ok(length) => (self.end, self.ended) = (self.end + length, length == 0),
+            match self.input.read(&mut self.bytes[self.end..]) {
+                Ok(0) => self.ended = true,
+                Ok(length) => self.end += length,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }
         }
-        self.drained = self.end < self.buffer.len();
+        self.was_short_read = self.end < self.bytes.len();
         Ok(self.end > held)
     }
 
@@ -115,7 +122,7 @@ impl<'a> Window<'a> {
         Ok(())
     }
 
-    /// Consumes white space, and shows the byte after it.
+    /// Consumes white space, and returns the byte after it without consuming that.
     pub fn skip_space(&mut self) -> io::Result<Option<u8>> {
         loop {
             match self
@@ -135,8 +142,8 @@ impl<'a> Window<'a> {
         }
     }
 
-    /// The offset that `search` finds from `offset` on, reading more as it takes. It is an error that the file ends or
-    /// the window passes the size of a message first.
+    /// Returns the offset of what `search` finds from `offset` on, and reads more of the file until it finds something.
+    /// It fails if the file ends first, or if the buffer passes the largest size of a message.
     pub fn find(
         &mut self,
         offset: usize,
@@ -146,12 +153,15 @@ impl<'a> Window<'a> {
             if let Some(found) = search(&self.rest()[offset..]) {
                 return Ok(offset + found);
             }
-            anyhow::ensure!(self.rest().len() <= super::MESSAGE_BYTES, self.too_long());
-            anyhow::ensure!(self.grow()?, self.cut_off());
+            anyhow::ensure!(
+                self.rest().len() <= super::MESSAGE_BYTES,
+                self.too_long_message()
+            );
+            anyhow::ensure!(self.grow()?, self.cut_off_message());
         }
     }
 
-    pub fn too_long(&self) -> String {
+    pub fn too_long_message(&self) -> String {
         let mebibytes = super::MESSAGE_BYTES >> 20;
         format!(
             "what starts at line {} is longer than the limit of {mebibytes} MiB, or is never closed",
@@ -159,7 +169,7 @@ impl<'a> Window<'a> {
         )
     }
 
-    pub fn cut_off(&self) -> String {
+    pub fn cut_off_message(&self) -> String {
         format!(
             "it is cut off at line {}",
             self.place(self.rest().len()).line
