@@ -1,8 +1,10 @@
-//! Lists of words in settings.
+//! Helpers for lists of words in the settings.
 
 use serde::{Deserialize, Deserializer};
 
+/// Deserializes a list of strings, which may also be written as a single string.
 pub fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    /// The two ways to write the list.
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected text or a list of texts")]
     enum Words {
@@ -15,7 +17,7 @@ pub fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Str
     })
 }
 
-/// The allowed word that `found` may be a misspelling of.
+/// Finds the allowed word that `found` is most likely a misspelling of, if any is close enough.
 pub fn nearest<'a>(found: &str, allowed: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let found = found.to_lowercase();
     let scored = allowed.map(|word| (strsim::jaro_winkler(&found, &word.to_lowercase()), word));

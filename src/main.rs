@@ -1,9 +1,11 @@
+//! The `lakefeed` program. It chooses the allocator, and leaves the rest to [`lakefeed::cli`].
+
 use std::process::ExitCode;
 use std::time::Duration;
 
 const PURGE_INTERVAL: Duration = Duration::from_secs(5);
 
-// It also replaces C's `malloc`, which librdkafka calls for every message.
+// This also replaces C's `malloc`, which librdkafka calls for every message.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -20,7 +22,8 @@ fn main() -> ExitCode {
 fn return_free_memory() {
     loop {
         std::thread::sleep(PURGE_INTERVAL);
-        // SAFETY: any thread may call it at any time, and it touches no memory that is in use.
+        // SAFETY: `mi_collect` takes no pointer and may be called from any thread at any time. It releases only memory
+        // that has already been freed.
         unsafe { libmimalloc_sys::mi_collect(true) };
     }
 }

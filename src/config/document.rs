@@ -14,31 +14,33 @@ use crate::lists::nearest;
 
 const SECTIONS: [&str; 6] = ["name", "kafka", "registry", "lake", "hive", "metrics"];
 
-/// One step from a table or list to a value in it.
+/// One step of the path to a value: a key of a table, or an index in a list.
 #[derive(Clone, Debug)]
-pub enum Step {
+pub enum KeySegment {
     Key(String),
     Index(usize),
 }
 
-impl From<&str> for Step {
+impl From<&str> for KeySegment {
     fn from(key: &str) -> Self {
         Self::Key(key.to_owned())
     }
 }
 
-/// It is not `Debug`, because it holds secrets as plain text.
+/// The parsed text of the settings, with its variables expanded. It does not implement `Debug`, because it holds
+/// secrets as plain text.
 #[derive(Clone, Default)]
-pub struct Document {
+pub struct SettingsDocument {
     /// The file's path, or what else the user knows these settings as.
     pub origin: String,
     text: String,
     pub root: Table,
-    /// The values that came out of files and the environment, each with what the file says in its place.
+    /// Each value that came from a file or the environment, with the text that stood for it. Errors show that text
+    /// instead of the value, which may be a secret.
     expansions: Vec<(String, String)>,
 }
 
-impl Document {
+impl SettingsDocument {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let bytes = std::fs::read(path).map_err(|error| {
             ErrorKind::Settings.because(format_args!("cannot read {}: {error}", path.display()))
@@ -67,18 +69,18 @@ impl Document {
                 error.message()
             ))
         })?;
-        let mut faults = Vec::new();
+        let mut errors = Vec::new();
         for (key, value) in &mut root {
-            document.expand(value, &mut vec![key.as_str().into()], &mut faults);
+            document.expand(value, &mut vec![key.as_str().into()], &mut errors);
         }
-        if !faults.is_empty() {
-            return Err(ErrorKind::Settings.because(faults.join("\n")));
+        if !errors.is_empty() {
+            return Err(ErrorKind::Settings.because(errors.join("\n")));
         }
         Ok(Self { root, ..document })
     }
 
-    /// Settings that have no lines, such as those of `--set`.
-    pub fn derive(&self, origin: &str, root: Table) -> Self {
+    /// Makes a document of other keys, such as those of `--set`. They have no lines, but the same secrets are hidden.
+    pub fn with_root(&self, origin: &str, root: Table) -> Self {
         Self {
             origin: origin.to_owned(),
             text: String::new(),
@@ -87,8 +89,8 @@ impl Document {
         }
     }
 
-    fn expand(&mut self, value: &mut Value, path: &mut Vec<Step>, faults: &mut Vec<String>) {
-        let children: Vec<(Step, &mut Value)> = match value {
+    fn expand(&mut self, value: &mut Value, path: &mut Vec<KeySegment>, errors: &mut Vec<String>) {
+        let children: Vec<(KeySegment, &mut Value)> = match value {
             Value::Table(table) => table
                 .iter_mut()
                 .map(|(key, value)| (key.as_str().into(), value))
@@ -96,17 +98,19 @@ impl Document {
             Value::Array(items) => items
                 .iter_mut()
                 .enumerate()
-                .map(|(at, item)| (Step::Index(at), item))
+                .map(|(at, item)| (KeySegment::Index(at), item))
                 .collect(),
             Value::String(text) => {
                 match expand(text, &|name| std::env::var(name).ok()) {
                     Ok(expanded) if expanded == *text => {}
-                    Ok(expanded) => self
-                        .expansions
-                        .push((expanded.clone(), std::mem::replace(text, expanded))),
-                    Err(error) => {
-                        faults.push(format!("{:#}", self.fault(path, format_args!("{error:#}"))))
+                    Ok(expanded) => {
+                        let written = std::mem::replace(text, expanded.clone());
+                        self.expansions.push((expanded, written));
                     }
+                    Err(error) => errors.push(format!(
+                        "{:#}",
+                        self.error_at(path, format_args!("{error:#}"))
+                    )),
                 }
                 return;
             }
@@ -114,7 +118,7 @@ impl Document {
         };
         for (step, child) in children {
             path.push(step);
-            self.expand(child, path, faults);
+            self.expand(child, path, errors);
             path.pop();
         }
     }
@@ -122,16 +126,16 @@ impl Document {
     pub fn deserialize<T: DeserializeOwned>(&self) -> anyhow::Result<T> {
         serde_path_to_error::deserialize(self.root.clone()).map_err(|error| {
             let steps = error.path().iter().filter_map(|segment| match segment {
-                Segment::Seq { index } => Some(Step::Index(*index)),
+                Segment::Seq { index } => Some(KeySegment::Index(*index)),
                 Segment::Map { key } => Some(key.as_str().into()),
                 Segment::Enum { .. } | Segment::Unknown => None,
             });
-            self.fault(&steps.collect::<Vec<_>>(), reword(error.inner().message()))
+            self.error_at(&steps.collect::<Vec<_>>(), reword(error.inner().message()))
         })
     }
 
-    /// An error that names the file, the line and the key.
-    pub fn fault(&self, path: &[Step], message: impl Display) -> anyhow::Error {
+    /// Makes an error that names the file, the line and the key at `path`.
+    pub fn error_at(&self, path: &[KeySegment], message: impl Display) -> anyhow::Error {
         let mut message = message.to_string();
         for (value, written) in &self.expansions {
             message = message.replace(&format!("{value:?}"), &format!("{written:?}"));
@@ -140,15 +144,16 @@ impl Document {
         ErrorKind::Settings.because(format_args!("{}: {message}", self.place(path)))
     }
 
-    pub fn place(&self, path: &[Step]) -> String {
+    /// The file, line and key of `path`, as messages show them.
+    pub fn place(&self, path: &[KeySegment]) -> String {
         let mut place = self.origin.clone();
         if let Some(line) = self.line_of(path) {
             let _ = write!(place, ":{line}");
         }
         let keys = path.iter().filter_map(|step| match step {
-            Step::Key(key) if key.contains('.') => Some(format!("{key:?}")),
-            Step::Key(key) => Some(key.clone()),
-            Step::Index(_) => None,
+            KeySegment::Key(key) if key.contains('.') => Some(format!("{key:?}")),
+            KeySegment::Key(key) => Some(key.clone()),
+            KeySegment::Index(_) => None,
         });
         let keys = keys.collect::<Vec<_>>().join(".");
         if keys.is_empty() {
@@ -159,16 +164,18 @@ impl Document {
     }
 
     /// The line of the last step of `path` that the file has.
-    fn line_of(&self, path: &[Step]) -> Option<usize> {
+    fn line_of(&self, path: &[KeySegment]) -> Option<usize> {
         let root = DeValue::Table(DeTable::parse(&self.text).ok()?.into_inner());
-        let (mut value, mut start) = (&root, None);
+        let mut value = &root;
+        let mut start = None;
         for step in path {
             let child = match step {
-                Step::Key(key) => value.get(key.as_str()),
-                Step::Index(index) => value.get(*index),
+                KeySegment::Key(key) => value.get(key.as_str()),
+                KeySegment::Index(index) => value.get(*index),
             };
             let Some(child) = child else { break };
-            (value, start) = (child.get_ref(), Some(child.span().start));
+            value = child.get_ref();
+            start = Some(child.span().start);
         }
         start.map(|offset| self.line_at(offset))
     }
@@ -183,7 +190,10 @@ impl Document {
     }
 }
 
-/// Puts serde's messages in the user's terms, with the nearest spelling.
+/// Puts a message of serde or jiff in the user's terms, and suggests the nearest spelling.
+///
+/// Those errors can only be told apart by their text. The tests of `config` check the reworded messages, so they fail
+/// if an upgrade changes that text.
 fn reword(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let noun = match message.split(" `").next() {
@@ -195,7 +205,7 @@ fn reword(message: &str) -> String {
         _ if message.contains("unsigned duration") || message.contains("duration format") => {
             return "write a duration with its unit, like \"30s\", \"5m\" or \"24h\"".to_owned();
         }
-        // The value found may be a password.
+        // The value that was found is left out, because it may be a password.
         _ if message.starts_with("invalid type: ") || message.starts_with("invalid value: ") => {
             return match message.rsplit_once(", expected ").map_or("another value", |(_, expected)| expected) {
                 expected if expected.starts_with("struct ") || expected == "a map" => {

@@ -1,8 +1,10 @@
-//! `${VAR}`, `${VAR:-default}`, `${file:PATH}` and `$$`, in values that are already parsed.
+//! Expands `${VAR}`, `${VAR:-default}`, `${file:PATH}` and `$$` in the values of the settings.
+//!
+//! This happens after the TOML is parsed, so a value may hold quotes or line breaks.
 
 use anyhow::{Context, bail};
 
-/// Errors never quote `text`, which may be a password.
+/// Expands one value. Its errors never quote `text`, which may be a password.
 pub fn expand(text: &str, environment: &impl Fn(&str) -> Option<String>) -> anyhow::Result<String> {
     let mut expanded = String::new();
     let mut rest = text;

@@ -1,4 +1,5 @@
-//! The settings file. Each module owns its section's type; this one composes and checks them.
+//! The settings file. The type of each section stands in the module that uses it, and this module puts them together
+//! and checks them.
 
 mod document;
 mod expand;
@@ -10,13 +11,15 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use self::document::{Document, Step};
+use self::document::{KeySegment, SettingsDocument};
 pub use self::overrides::stream;
 use crate::pipeline::{Pipeline, StreamSettings};
 use crate::source::{kafka, registry};
 use crate::{lake, telemetry};
 
-/// Only `run` needs every section, so the accessors complain about those that a command lacks.
+/// A settings file that has been read and checked.
+///
+/// Not every command needs every section. So most are optional here, and their getters fail if one is missing.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
@@ -30,26 +33,28 @@ pub struct Config {
     #[serde(default, rename = "stream")]
     pub streams: Vec<StreamSettings>,
     #[serde(skip)]
-    document: Document,
+    document: SettingsDocument,
 }
 
 impl Config {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        Self::from_document(Document::read(path)?)
+        Self::from_document(SettingsDocument::read(path)?)
     }
 
-    /// `origin` is what errors call the text.
+    /// Parses settings from `text`. Errors name `origin` in place of a file.
     pub fn parse(origin: &str, text: &str) -> anyhow::Result<Self> {
-        Self::from_document(Document::parse(origin.to_owned(), text)?)
+        Self::from_document(SettingsDocument::parse(origin.to_owned(), text)?)
     }
 
-    fn from_document(document: Document) -> anyhow::Result<Self> {
+    fn from_document(document: SettingsDocument) -> anyhow::Result<Self> {
         if document
             .root
             .get("stream")
             .is_some_and(toml::Value::is_table)
         {
-            return Err(document.fault(&["stream".into()], "write `[[stream]]`, with two brackets"));
+            return Err(
+                document.error_at(&["stream".into()], "write `[[stream]]`, with two brackets")
+            );
         }
         let mut config = Self {
             document: document.clone(),
@@ -62,26 +67,28 @@ impl Config {
         {
             let rule =
                 "use up to 200 letters, digits, `.`, `_` and `-`, and start with a letter or digit";
-            return Err(document.fault(&["name".into()], rule));
+            return Err(document.error_at(&["name".into()], rule));
         }
         if config
             .kafka
             .as_ref()
             .is_some_and(|kafka| kafka.brokers.concat().trim().is_empty())
         {
-            return Err(document.fault(
+            return Err(document.error_at(
                 &["kafka".into(), "brokers".into()],
                 "name a broker, like \"localhost:9092\"",
             ));
         }
         if let Some(Err((key, problem))) = config.kafka.as_ref().map(kafka::Settings::check) {
-            return Err(document.fault(&["kafka".into(), "properties".into(), key.into()], problem));
+            return Err(
+                document.error_at(&["kafka".into(), "properties".into(), key.into()], problem)
+            );
         }
         for (index, stream) in config.streams.iter_mut().enumerate() {
-            let path = ["stream".into(), Step::Index(index), "topics".into()];
+            let path = ["stream".into(), KeySegment::Index(index), "topics".into()];
             if let Some(topic) = stream.topics.iter().find(|topic| !is_topic_or_glob(topic)) {
                 let rule = "use letters, digits, `.`, `_` and `-`, with `*` and `?` as wildcards, one topic to an entry";
-                return Err(document.fault(
+                return Err(document.error_at(
                     &path,
                     format_args!("`{topic}` is not a topic's name or a glob: {rule}"),
                 ));
@@ -102,34 +109,36 @@ impl Config {
     pub fn name(&self) -> anyhow::Result<&str> {
         self.name
             .as_deref()
-            .ok_or_else(|| self.lacks("`name`, which names the pipeline and its consumer group"))
+            .ok_or_else(|| self.missing("`name`, which names the pipeline and its consumer group"))
     }
 
     pub fn kafka(&self) -> anyhow::Result<&kafka::Settings> {
         self.kafka
             .as_ref()
-            .ok_or_else(|| self.lacks("a `[kafka]` section with `brokers`"))
+            .ok_or_else(|| self.missing("a `[kafka]` section with `brokers`"))
     }
 
     pub fn lake(&self) -> anyhow::Result<&lake::Settings> {
         self.lake
             .as_ref()
-            .ok_or_else(|| self.lacks("a `[lake]` section with `url`"))
+            .ok_or_else(|| self.missing("a `[lake]` section with `url`"))
     }
 
-    /// Call it inside the runtime.
+    /// Builds the pipeline that the settings describe, with its clients. Call it within the runtime.
     pub fn pipeline(&self) -> anyhow::Result<Pipeline> {
-        let (name, kafka, lake) = (self.name()?, self.kafka()?, self.lake()?);
+        let name = self.name()?;
+        let kafka = self.kafka()?;
+        let lake = self.lake()?;
         if self.streams.is_empty() {
-            return Err(self.lacks("a `[[stream]]` with `topics` and `input`"));
+            return Err(self.missing("a `[[stream]]` with `topics` and `input`"));
         }
         for (index, stream) in self.streams.iter().enumerate() {
-            let fault = |problem: &dyn Display| {
+            let error_at = |problem: &dyn Display| {
                 self.document
-                    .fault(&["stream".into(), Step::Index(index)], problem)
+                    .error_at(&["stream".into(), KeySegment::Index(index)], problem)
             };
             if stream.topics.is_empty() {
-                return Err(fault(&"the key `topics` is missing"));
+                return Err(error_at(&"the key `topics` is missing"));
             }
             let is_taken = |topic: &&String| {
                 self.streams[..index]
@@ -137,11 +146,11 @@ impl Config {
                     .any(|other| other.topics.contains(topic))
             };
             if let Some(topic) = stream.topics.iter().find(is_taken) {
-                return Err(fault(&format_args!(
+                return Err(error_at(&format_args!(
                     "an earlier stream already reads {topic}; a topic has one stream"
                 )));
             }
-            stream.layout().layout().map_err(|error| fault(&error))?;
+            stream.layout().layout().map_err(|error| error_at(&error))?;
         }
         Ok(Pipeline {
             name: name.to_owned(),
@@ -156,20 +165,20 @@ impl Config {
                 .map(Arc::new),
             lake: lake::Lake::open(lake).map_err(|error| {
                 self.document
-                    .fault(&["lake".into(), "url".into()], format_args!("{error:#}"))
+                    .error_at(&["lake".into(), "url".into()], format_args!("{error:#}"))
             })?,
             hive: self.hive.clone(),
             streams: self.streams.clone(),
         })
     }
 
-    fn lacks(&self, what: &str) -> anyhow::Error {
+    fn missing(&self, what: &str) -> anyhow::Error {
         self.document
-            .fault(&[], format_args!("this command needs {what}"))
+            .error_at(&[], format_args!("this command needs {what}"))
     }
 }
 
-/// The name becomes a directory of the lake.
+/// Whether `name` can name a pipeline. The rule is strict because the name becomes a directory of the lake.
 fn is_pipeline_name(name: &str) -> bool {
     name.len() <= 200
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())

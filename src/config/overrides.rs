@@ -1,17 +1,19 @@
-//! A stream's keys from the command line, on top of a configured stream's.
+//! The stream settings of a batch command: those of a configured stream, with keys from the command line on top.
 
 use serde::Deserialize;
 use toml::{Table, Value};
 use wildmatch::WildMatch;
 
 use super::Config;
-use super::document::Document;
+use super::document::SettingsDocument;
 use crate::error::ErrorKind;
 use crate::normalize::InputKind;
 use crate::pipeline::StreamSettings;
 
-/// The stream for a batch command. `table` picks the stream of `config` whose keys are borrowed, and names the table.
-/// `input` and then each `KEY=VALUE` of `sets` go on top.
+/// Builds the stream settings for a batch command.
+///
+/// `table` names the table, and picks the stream of `config` whose keys are the starting point. `input`, and then each
+/// `KEY=VALUE` of `sets`, replace those keys.
 pub fn stream(
     config: Option<&Config>,
     table: Option<&str>,
@@ -19,7 +21,7 @@ pub fn stream(
     sets: &[String],
 ) -> anyhow::Result<StreamSettings> {
     let mut keys = config
-        .map(|config| borrow(config, table))
+        .map(|config| keys_of_stream(config, table))
         .transpose()?
         .unwrap_or_default();
     if let Some(table) = table {
@@ -41,10 +43,10 @@ pub fn stream(
             ErrorKind::Usage.because("name the producer with --input, such as --input debezium")
         );
     }
-    let blank = Document::default();
+    let blank = SettingsDocument::default();
     let stream = config
         .map_or(&blank, |config| &config.document)
-        .derive("--set", keys)
+        .with_root("--set", keys)
         .deserialize()?;
     let hdfs = config
         .and_then(|config| config.lake.as_ref())
@@ -57,32 +59,37 @@ pub fn stream(
     })
 }
 
-/// The keys of the stream that feeds `table`: the one that names it, else the only one that could.
-fn borrow(config: &Config, table: Option<&str>) -> anyhow::Result<Table> {
-    let those = |test: &dyn Fn(&StreamSettings) -> bool| -> Vec<usize> {
+/// Returns the keys of the stream that feeds `table`. That is the stream which names it, or else the only one that
+/// could feed it.
+fn keys_of_stream(config: &Config, table: Option<&str>) -> anyhow::Result<Table> {
+    let streams_where = |test: &dyn Fn(&StreamSettings) -> bool| -> Vec<usize> {
         (0..config.streams.len())
             .filter(|&index| test(&config.streams[index]))
             .collect()
     };
     let candidates = match table {
-        None => vec![those(&|_| true)],
+        None => vec![streams_where(&|_| true)],
         Some(table) => vec![
-            those(&|stream| {
+            streams_where(&|stream| {
                 stream
                     .table
                     .as_deref()
                     .is_some_and(|name| name.eq_ignore_ascii_case(table))
             }),
-            those(&|stream| {
+            streams_where(&|stream| {
                 stream
                     .table
                     .as_deref()
-                    .is_some_and(|template| could_give(template, table))
+                    .is_some_and(|template| template_matches(template, table))
             }),
-            those(&|stream| {
-                stream.table.is_none() && stream.topics.iter().any(|topic| suggests(topic, table))
+            streams_where(&|stream| {
+                stream.table.is_none()
+                    && stream
+                        .topics
+                        .iter()
+                        .any(|topic| is_default_table_of(topic, table))
             }),
-            those(&|stream| stream.table.is_none()),
+            streams_where(&|stream| stream.table.is_none()),
         ],
     };
     let keys = |index: usize| {
@@ -94,11 +101,13 @@ fn borrow(config: &Config, table: Option<&str>) -> anyhow::Result<Table> {
             .as_table()
             .cloned()
     };
-    match (candidates.iter().find(|found| !found.is_empty()).map(Vec::as_slice), table) {
+    // The tests above go from the surest to the loosest, and the first that any stream passes decides.
+    let best = candidates.iter().find(|found| !found.is_empty());
+    match (best.map(Vec::as_slice), table) {
         (Some(&[index]), _) => Ok(keys(index).unwrap_or_default()),
         (None, _) if config.streams.is_empty() => Ok(Table::new()),
-        (None, Some(table)) => Err(config.document.fault(&[], format_args!("no stream feeds the table {table}"))),
-        (_, Some(table)) => Err(config.document.fault(
+        (None, Some(table)) => Err(config.document.error_at(&[], format_args!("no stream feeds the table {table}"))),
+        (_, Some(table)) => Err(config.document.error_at(
             &[],
             format_args!("several streams could feed the table {table}; give the right one `table = \"{table}\"`"),
         )),
@@ -106,7 +115,8 @@ fn borrow(config: &Config, table: Option<&str>) -> anyhow::Result<Table> {
     }
 }
 
-fn could_give(template: &str, table: &str) -> bool {
+/// Whether a stream's `table` template could give this name.
+fn template_matches(template: &str, table: &str) -> bool {
     let parts = ["{database}", "{schema}", "{table}", "{topic}"];
     let pattern = parts.iter().fold(template.to_lowercase(), |pattern, part| {
         pattern.replace(part, "*")
@@ -115,11 +125,12 @@ fn could_give(template: &str, table: &str) -> bool {
 }
 
 /// Whether the table's name is what a topic of this name or glob would give.
-fn suggests(topic: &str, table: &str) -> bool {
+fn is_default_table_of(topic: &str, table: &str) -> bool {
     WildMatch::new(&topic.to_lowercase().replace(['.', '-'], "_")).matches(table)
 }
 
-/// A dotted TOML key; failing that, the parts between dots as they are, so that `columns.Größe.drop` needs no quotes.
+/// Splits a dotted TOML key. If it is not valid TOML, it is split at its dots, so that `columns.Größe.drop` needs no
+/// quotes.
 fn key_path(key: &str) -> Vec<String> {
     let Ok(parsed) = format!("{key} = 0").parse::<Table>() else {
         return key.split('.').map(str::to_owned).collect();
@@ -130,6 +141,7 @@ fn key_path(key: &str) -> Vec<String> {
     entries.map(|(name, _)| name.clone()).collect()
 }
 
+/// Parses a TOML value. Anything else is taken as a string, so that strings need no quotes.
 fn parse_value(text: &str) -> Value {
     toml::de::ValueDeserializer::parse(text.trim())
         .and_then(Value::deserialize)
@@ -139,7 +151,9 @@ fn parse_value(text: &str) -> Value {
 fn insert(table: &mut Table, path: &[String], value: Value) {
     match path {
         [] => {}
-        [key] => drop(table.insert(key.clone(), value)),
+        [key] => {
+            table.insert(key.clone(), value);
+        }
         [key, rest @ ..] => {
             let mut inner = table
                 .get(key)

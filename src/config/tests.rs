@@ -1,3 +1,5 @@
+//! Tests of the settings file, its error messages, and the manual's page about it.
+
 use std::collections::BTreeSet;
 
 use super::*;
@@ -15,7 +17,7 @@ topics = ['shop.*']
 input = 'debezium'
 ";
 
-fn complaint(text: &str) -> String {
+fn error_text(text: &str) -> String {
     let error = Config::parse("a.toml", text)
         .err()
         .expect("the settings are accepted");
@@ -108,8 +110,26 @@ fn errors_name_the_line_the_key_and_the_nearest_spelling() {
             text.clone(),
             format!("\u{feff}{}", text.replace('\n', "\r\n")),
         ] {
-            assert!(complaint(&text).contains(expected), "{}", complaint(&text));
+            assert!(
+                error_text(&text).contains(expected),
+                "{}",
+                error_text(&text)
+            );
         }
+    }
+}
+
+#[test]
+fn a_value_of_the_wrong_type_is_described_without_serdes_words() {
+    for (text, expected) in [
+        ("hive = 'x'", "hive: this is a section with keys of its own"),
+        (
+            "lake.url = 'lake'\nlake.hdfs.properties = 'x'",
+            "properties: this is a section with keys of its own",
+        ),
+        ("name = 5", "name: expected a string"),
+    ] {
+        assert!(error_text(text).contains(expected), "{}", error_text(text));
     }
 }
 
@@ -123,7 +143,7 @@ fn secrets_reach_no_error_and_no_debug_output() {
         "[kafka.properties]\nsasl.password = 'hunter2'",
     ] {
         assert!(
-            !complaint(&format!("{SHOP}{line}")).contains("hunter2"),
+            !error_text(&format!("{SHOP}{line}")).contains("hunter2"),
             "{line}"
         );
     }
@@ -134,7 +154,7 @@ fn secrets_reach_no_error_and_no_debug_output() {
         "name = 22222",
     ] {
         assert!(
-            !complaint(line).contains("hunter2") && !complaint(line).contains("22222"),
+            !error_text(line).contains("hunter2") && !error_text(line).contains("22222"),
             "{line}"
         );
     }
@@ -199,10 +219,10 @@ fn keys_of(header: &str) -> BTreeSet<String> {
     } else {
         ""
     };
-    let complaint = complaint(&format!("{nested}{header}\nzzzzzzzz = 1"));
-    complaint
+    let error_text = error_text(&format!("{nested}{header}\nzzzzzzzz = 1"));
+    error_text
         .split_once("the keys here are ")
-        .expect(&complaint)
+        .expect(&error_text)
         .1
         .split(", ")
         .map(str::to_owned)
