@@ -1,4 +1,4 @@
-//! Arguments that several commands share.
+//! Arguments that several commands share, and the prompt for a confirmation.
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -8,6 +8,7 @@ use strum::VariantArray;
 
 use crate::config::Config;
 
+// The `--config` option of a command that cannot do without it.
 #[derive(Debug, clap::Args)]
 pub struct ConfigFile {
     /// The settings file
@@ -21,8 +22,9 @@ impl ConfigFile {
     }
 }
 
+// The `--topic` option, which narrows a command to some topics.
 #[derive(Debug, clap::Args)]
-pub struct Topics {
+pub struct TopicArgs {
     /// Only this topic; may be given several times
     #[arg(long = "topic", value_name = "NAME")]
     pub names: Vec<String>,
@@ -43,38 +45,6 @@ where
             .copied()
             .ok_or("unknown value")
     })
-}
-
-/// A date, a time, or how long ago, as epoch milliseconds.
-pub fn parse_time(text: &str) -> Result<i64, String> {
-    let ago = || {
-        let span = text
-            .trim_end_matches("ago")
-            .trim()
-            .parse::<jiff::Span>()
-            .ok()?;
-        let now = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::UTC);
-        Some(
-            now.checked_sub(span.abs())
-                .ok()?
-                .timestamp()
-                .as_millisecond(),
-        )
-    };
-    crate::normalize::instant_millis(text, None).or_else(ago).ok_or_else(|| {
-        "write a time like 2024-03-01 or 2024-03-01T10:00:00Z (UTC unless it says), or an age like 7d".into()
-    })
-}
-
-/// As `parse_time`. A truncate in the future would hide every change until then.
-pub fn parse_past_time(text: &str) -> Result<i64, String> {
-    let time = parse_time(text)?;
-    let is_past = time <= jiff::Timestamp::now().as_millisecond();
-    if is_past {
-        Ok(time)
-    } else {
-        Err("that time is in the future".into())
-    }
 }
 
 /// Asks whether to go on. Without a terminal the answer is no.

@@ -1,8 +1,11 @@
+//! `lakefeed audit` prints the result of an audit.
+
 use std::io::{self, Write};
 
-use super::args::{ConfigFile, Topics, parse_time};
+use super::args::{ConfigFile, TopicArgs};
 use super::grid;
-use super::report::Report;
+use super::stdout::LenientStdout;
+use super::time::parse_time;
 use crate::inspect::audit::{OffsetRanges, audit};
 use crate::inspect::pick_topics;
 
@@ -21,7 +24,7 @@ pub struct Args {
     #[command(flatten)]
     config: ConfigFile,
     #[command(flatten)]
-    topics: Topics,
+    topics: TopicArgs,
     /// Leave out messages and rows from before this time or age, such as those that you have expired
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     since: Option<i64>,
@@ -38,20 +41,21 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         )
         .await
     })?;
-    let mut out = Report;
+    let mut out = LenientStdout;
     let rows = audits
         .iter()
         .filter(|(_, audit)| audit.obstacle.is_none())
-        .map(|(topic, it)| {
+        .map(|(topic, audit)| {
             let [landed, dead_letters, without_rows] =
-                [it.landed, it.dead_letters, it.without_rows].map(|count| count.to_string());
+                [audit.landed, audit.dead_letters, audit.without_rows]
+                    .map(|count| count.to_string());
             [
                 topic.clone(),
                 landed,
                 dead_letters,
                 without_rows,
-                it.missing.count().to_string(),
-                it.doubled.count().to_string(),
+                audit.missing.count().to_string(),
+                audit.doubled.count().to_string(),
             ]
         });
     grid::print(
@@ -68,9 +72,9 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     )?;
     let mut failed = 0;
     for (topic, audit) in &audits {
-        list(&mut out, topic, "missing", &audit.missing)?;
-        list(&mut out, topic, "doubled", &audit.doubled)?;
-        list(
+        print_ranges(&mut out, topic, "missing", &audit.missing)?;
+        print_ranges(&mut out, topic, "doubled", &audit.doubled)?;
+        print_ranges(
             &mut out,
             topic,
             "left out without --since, as a truncated log or a deleted topic used them too",
@@ -79,9 +83,9 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         if let Some(obstacle) = &audit.obstacle {
             writeln!(out, "{topic} cannot be audited: {obstacle}")?;
         }
-        failed += usize::from(
-            audit.missing.count() + audit.doubled.count() > 0 || audit.obstacle.is_some(),
-        );
+        if audit.missing.count() + audit.doubled.count() > 0 || audit.obstacle.is_some() {
+            failed += 1;
+        }
     }
     anyhow::ensure!(
         failed == 0,
@@ -91,7 +95,12 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn list(out: &mut impl Write, topic: &str, what: &str, ranges: &OffsetRanges) -> io::Result<()> {
+fn print_ranges(
+    out: &mut impl Write,
+    topic: &str,
+    what: &str,
+    ranges: &OffsetRanges,
+) -> io::Result<()> {
     for (partition, ranges) in &ranges.0 {
         let shown = ranges
             .iter()
@@ -100,10 +109,8 @@ fn list(out: &mut impl Write, topic: &str, what: &str, ranges: &OffsetRanges) ->
                 last if last == range.start => last.to_string(),
                 last => format!("{} to {last}", range.start),
             });
-        let more = ranges
-            .len()
-            .checked_sub(RANGES_SHOWN + 1)
-            .map(|more| format!("and {} more ranges", more + 1));
+        let hidden = ranges.len().saturating_sub(RANGES_SHOWN);
+        let more = (hidden > 0).then(|| format!("and {hidden} more ranges"));
         writeln!(
             out,
             "{topic}, partition {partition}, {what}: {}",

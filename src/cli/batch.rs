@@ -1,4 +1,4 @@
-//! The arguments that `convert` and `pull` share.
+//! The arguments that the batch commands share, and the lake and stream that they name.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,8 +16,9 @@ use crate::source::http::Address;
 use crate::source::registry::Registry;
 use crate::{config, lake};
 
-const METASTORE_PATIENCE: Duration = Duration::from_secs(30);
+const METASTORE_TIMEOUT: Duration = Duration::from_secs(30);
 
+// Says which table the rows are for, and how they are normalized.
 #[derive(Debug, clap::Args)]
 pub struct StreamArgs {
     /// Commit the rows to this lake: a directory or an hdfs:// URL
@@ -73,7 +74,7 @@ impl StreamArgs {
     }
 }
 
-/// The lake at `url`, else that of the settings. Either is reached as the settings say.
+/// Opens the lake at `url`, or else the one in the settings. Either way, the settings say how to reach it.
 pub fn open_lake(url: Option<&str>, config: Option<&Config>) -> anyhow::Result<Option<Lake>> {
     let configured = config.and_then(|config| config.lake().ok()).cloned();
     let settings = match (url, configured) {
@@ -105,11 +106,11 @@ pub fn register(config: Option<&Config>, lake: &Lake, table: String, runtime: &H
     else {
         return;
     };
-    if !runtime.block_on(async {
-        MetastoreSync::spawn(lake.clone(), hive, SyncScope::Table(table))
-            .drain(METASTORE_PATIENCE)
-            .await
-    }) {
+    let is_up_to_date = runtime.block_on(async {
+        let sync = MetastoreSync::spawn(lake.clone(), hive, SyncScope::Table(table));
+        sync.drain(METASTORE_TIMEOUT).await
+    });
+    if !is_up_to_date {
         tracing::warn!("the metastore is not up to date; the next run will catch up");
     }
 }

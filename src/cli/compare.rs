@@ -1,11 +1,11 @@
-//! `lakefeed compare`
+//! `lakefeed compare` prints how two sets of files differ.
 
 use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::ensure;
 
-use super::report::Report;
+use super::stdout::LenientStdout;
 use crate::config::Config;
 use crate::inspect::compare::{CompareOptions, compare};
 use crate::pipeline::convert::Inputs;
@@ -51,7 +51,8 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         let mut inputs = Inputs::find(&[side], &hdfs, runtime.handle())?;
         inputs.keep_pipes().map(|()| inputs)
     };
-    let (a, b) = (find(args.a)?, find(args.b)?);
+    let a = find(args.a)?;
+    let b = find(args.b)?;
     let report = compare(
         [&a, &b],
         &CompareOptions {
@@ -60,7 +61,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
             examples: args.examples,
         },
     )?;
-    write!(Report, "{report}")?;
+    write!(LenientStdout, "{report}")?;
     ensure!(report.is_same(), "the two sides differ");
     Ok(())
 }

@@ -1,3 +1,5 @@
+//! `lakefeed completions` prints a shell's completion script.
+
 use std::io::{self, Write};
 
 use clap::CommandFactory;

@@ -1,19 +1,17 @@
-//! `lakefeed convert`
+//! `lakefeed convert` normalizes files, and writes the rows to stdout, a file or a lake.
 
 use std::io::{self, IsTerminal};
 use std::time::Instant;
 
 use bytesize::ByteSize;
-use jiff::Timestamp;
 
 use super::args::one_of;
 use super::batch::{StreamArgs, register};
+use super::time::parse_snapshot_time;
 use crate::error::{ErrorKind, OrKind};
 use crate::lake::format::{Codec, FileFormat, FormatKind};
 use crate::normalize::InputKind;
-use crate::pipeline::convert::{
-    ChunkSink, Converter, Inputs, LineOutput, OutputFile, RunStats, counted,
-};
+use crate::pipeline::convert::{Inputs, LineOutput, OutputFile, counted};
 use crate::pipeline::{StreamSettings, convert};
 use crate::storage::Location;
 
@@ -39,8 +37,8 @@ pub struct Args {
     #[command(flatten)]
     stream: StreamArgs,
     /// Mark the rows as a snapshot that began at this time, such as 2024-03-01T02:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    as_of: Option<Timestamp>,
+    #[arg(long, value_name = "TIME", value_parser = parse_snapshot_time)]
+    as_of: Option<i64>,
     /// The snapshot is the whole table: retire the keys that it lacks
     #[arg(long, requires = "as_of")]
     complete: bool,
@@ -53,7 +51,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let mut setup = args
         .stream
         .setup(config.as_ref(), args.input, runtime.handle())?;
-    setup.normalizing.as_of = args.as_of.map(Timestamp::as_millisecond);
+    setup.normalizing.as_of = args.as_of;
     if args.as_of.is_some() && !setup.normalizing.meta {
         return Err(ErrorKind::Usage
             .because("--as-of goes into the meta columns, which `meta = false` leaves out"));
@@ -66,14 +64,15 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     } else {
         None
     };
-    // A configured stream's format is that of its table, and says nothing about this output.
-    let agreed = |encoding: FileFormat| {
-        match (&config, setup.stream.format, setup.stream.codec) {
-        (None, format, codec) if format.is_some_and(|set| set != encoding.format) || codec.is_some_and(|set| set != encoding.codec) => {
-            Err(ErrorKind::Usage.because("`format` or `codec` does not go with this output; choose it with --out FILE.avro, FILE.json.gz and so on"))
+    let check_format = |output: FileFormat| {
+        let stream = &setup.stream;
+        let differs = stream.format.is_some_and(|format| format != output.format)
+            || stream.codec.is_some_and(|codec| codec != output.codec);
+        // The format of a stream in a settings file is that of its table, and says nothing about this output.
+        if differs && config.is_none() {
+            return Err(ErrorKind::Usage.because("`format` or `codec` does not go with this output; choose it with --out FILE.avro, FILE.json.gz and so on"));
         }
-        _ => Ok(encoding),
-    }
+        Ok(output)
     };
     let stats = match (lake, args.out.as_deref()) {
         (Some(lake), _) => {
@@ -88,9 +87,10 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
                     .because(format_args!("--out {out} would replace one of the inputs")));
             }
             let mut converter = setup.converter()?;
-            let file = OutputFile::create(target, agreed(file_encoding(out, &setup.stream)?)?)?;
+            let file =
+                OutputFile::create(target, check_format(format_of_file(out, &setup.stream)?)?)?;
             inputs.show_progress();
-            let stats = write(&mut converter, &inputs, &file, complete_at)?;
+            let stats = convert::export(&mut converter, &inputs, &file, complete_at)?;
             if !stats.is_all_rejected() {
                 file.finish(setup.table_without_rows(&converter), runtime.handle())?;
             }
@@ -104,18 +104,16 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
                 json_style: setup.stream.json_style.unwrap_or_default(),
                 ..FileFormat::JSON
             };
-            write(
+            convert::export(
                 &mut setup.converter()?,
                 &inputs,
-                &LineOutput::new(agreed(encoding)?, io::stdout()),
+                &LineOutput::new(check_format(encoding)?, io::stdout()),
                 complete_at,
             )?
         }
     };
-    let (files, size) = (
-        counted(inputs.files.len() as u64, "file"),
-        ByteSize(inputs.bytes_read()),
-    );
+    let files = counted(inputs.files.len() as u64, "file");
+    let size = ByteSize(inputs.bytes_read());
     tracing::info!(
         "converted {files} ({size}) in {:.2} s: {stats}",
         started.elapsed().as_secs_f64()
@@ -123,25 +121,8 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     stats.check_rejections()
 }
 
-fn write(
-    converter: &mut Converter,
-    inputs: &Inputs,
-    sink: &impl ChunkSink,
-    complete_at: Option<i64>,
-) -> anyhow::Result<RunStats> {
-    let mut stats = converter.run(inputs, sink)?;
-    converter.warn_of_unmatched_columns();
-    match (complete_at, stats.rejected) {
-        (None, _) => {}
-        (Some(_), 0) if !stats.shows_a_table() => anyhow::bail!(convert::NOT_A_TABLE),
-        (Some(time), 0) => stats += converter.truncate(time, sink)?,
-        (Some(_), _) => tracing::warn!("the extract had rejections, so it is not marked complete"),
-    }
-    Ok(stats)
-}
-
-/// The name decides the format, and for JSON the codec.
-fn file_encoding(name: &str, stream: &StreamSettings) -> anyhow::Result<FileFormat> {
+/// Chooses the output's format from its file name. For JSON the name also chooses the codec.
+fn format_of_file(name: &str, stream: &StreamSettings) -> anyhow::Result<FileFormat> {
     let name = name.to_ascii_lowercase();
     let (stem, codec) = match name.rsplit_once('.') {
         Some((stem, "gz")) => (stem, Codec::Gzip),
@@ -163,18 +144,4 @@ fn file_encoding(name: &str, stream: &StreamSettings) -> anyhow::Result<FileForm
     };
     FileFormat::new(format, codec, stream.json_style.unwrap_or_default())
         .or_kind(ErrorKind::Settings)
-}
-
-fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
-    let time: Timestamp = text
-        .trim()
-        .parse()
-        .map_err(|_| "write a time with its zone, like 2024-03-01T02:00:00Z")?;
-    // A snapshot from the future would hide every change until then.
-    let is_past = time <= Timestamp::now() + jiff::SignedDuration::from_mins(5);
-    if is_past {
-        Ok(time)
-    } else {
-        Err("that time is in the future")
-    }
 }

@@ -1,4 +1,4 @@
-//! `lakefeed ddl`
+//! `lakefeed ddl` prints the SQL that declares the lake.
 
 use std::io::{self, Write};
 use std::path::PathBuf;

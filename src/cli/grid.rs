@@ -1,8 +1,8 @@
-//! Text in aligned columns.
+//! Prints text in aligned columns.
 
 use std::io::{self, Write};
 
-/// A column of numbers goes to the right.
+/// Prints `rows` under the headings in `head`. A column that holds only numbers is aligned to the right.
 pub fn print<const N: usize>(
     out: &mut impl Write,
     head: [&str; N],

@@ -1,4 +1,6 @@
-//! The command line: one file per command.
+//! The command line: arguments, printing and exit codes, with one file for each command.
+//!
+//! The doc comments of the types that derive from clap are the text of `--help`.
 
 mod args;
 mod audit;
@@ -15,15 +17,17 @@ mod odata2avro;
 mod offsets;
 mod pull;
 mod replay;
-mod report;
 mod retire;
 mod run;
 mod status;
+mod stdout;
+mod time;
 
 use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::error::ErrorKind;
 use crate::telemetry::logs;
@@ -42,13 +46,13 @@ Exit codes: 0 done, 1 failed, 2 usage, 65 some input was rejected, 69 a service 
 #[command(name = "lakefeed", version, after_help = EXAMPLES, max_term_width = 110)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
     #[command(flatten)]
     logs: log_args::Args,
 }
 
 #[derive(Debug, Subcommand)]
-enum Command {
+enum CliCommand {
     Run(run::Args),
     Demo(demo::Args),
     Convert(convert::Args),
@@ -65,7 +69,7 @@ enum Command {
     Completions(completions::Args),
 }
 
-impl Command {
+impl CliCommand {
     fn execute(self) -> anyhow::Result<()> {
         match self {
             Self::Run(args) => run::execute(args),
@@ -86,8 +90,9 @@ impl Command {
     }
 }
 
+/// Runs the command that the process's arguments name, and reports its error if it fails.
 pub fn main() -> ExitCode {
-    // Else OpenSSL frees its state at exit, under threads of librdkafka that still use it, and they crash.
+    // Without this, OpenSSL frees its state at exit while threads of librdkafka still use it, and they crash.
     openssl_sys::init();
     let cli = Cli::parse();
     logs::start(cli.logs.log_format, cli.logs.log_level);
@@ -106,7 +111,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(failure.map_or(0, |error| exit_code(ErrorKind::of(&error))))
 }
 
-/// The codes above 2 are those of `sysexits.h`.
+/// The exit code for each kind of error. The codes above 2 are those of `sysexits.h`.
 fn exit_code(kind: ErrorKind) -> u8 {
     match kind {
         ErrorKind::Usage => 2,
@@ -120,27 +125,27 @@ fn exit_code(kind: ErrorKind) -> u8 {
     }
 }
 
-/// Whether the reader of stdout has gone, as `head` does. A broken connection to a server is an error like any other.
+/// Whether `error` only means that the reader of stdout has gone, as `head` does. A broken connection to a server
+/// gives the same error code, so stdout itself is checked too.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    let broken = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
-    let mut stdout = libc::pollfd {
-        fd: libc::STDOUT_FILENO,
-        events: 0,
-        revents: 0,
-    };
-    // SAFETY: `stdout` is one valid entry, and a timeout of zero does not block.
-    error
+    let is_broken_pipe = error
         .chain()
-        .filter_map(|cause| cause.downcast_ref())
-        .any(broken)
-        && unsafe { libc::poll(&mut stdout, 1, 0) } > 0
+        .filter_map(|cause| cause.downcast_ref::<io::Error>())
+        .any(|cause| cause.kind() == io::ErrorKind::BrokenPipe);
+    if !is_broken_pipe {
+        return false;
+    }
+    // With no events asked for, `poll` reports only an error or a hang-up.
+    let stdout = io::stdout();
+    let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+    rustix::event::poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
 }
 
-/// The runtime for storage and HTTP. Polling and normalizing have threads of their own.
+/// Builds the runtime for storage and HTTP. Polling Kafka and normalizing run on other threads.
 pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    // Each thread keeps a heap of its own, and hundreds of topics would start one each.
+    // Blocking threads are limited because each keeps a heap of its own, and hundreds of topics would start one each.
     builder
         .worker_threads(cores.min(4))
         .max_blocking_threads(32)
@@ -149,7 +154,7 @@ pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
         .build()
 }
 
-/// It does not wait for calls that were given up on.
+/// Runs `work` on a new runtime. Afterwards it does not wait for calls that were given up on, which may never end.
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = runtime()?;
     let outcome = runtime.block_on(work);

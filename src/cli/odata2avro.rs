@@ -1,4 +1,4 @@
-//! `lakefeed odata2avro`
+//! `lakefeed odata2avro` converts one OData feed to an Avro file and its schema.
 
 use crate::error::{ErrorKind, OrKind};
 use crate::lake::format::FormatKind;
@@ -30,7 +30,8 @@ pub struct Args {
 }
 
 pub fn execute(args: Args) -> anyhow::Result<()> {
-    let (runtime, hdfs) = (super::runtime()?, HdfsSettings::default());
+    let runtime = super::runtime()?;
+    let hdfs = HdfsSettings::default();
     let sets = [vec!["meta=false".to_owned()], args.sets].concat();
     let setup = Setup::new(
         crate::config::stream(None, None, Some(InputKind::OData), &sets)?,

@@ -1,9 +1,12 @@
+//! `lakefeed offsets` shows a plan for moving offsets, asks, and carries it out.
+
 use std::io::{self, Write};
 
-use super::args::{ConfigFile, Topics, confirm, parse_time};
+use super::args::{ConfigFile, TopicArgs, confirm};
 use super::grid;
 use super::grid::or_dash;
-use super::report::Report;
+use super::stdout::LenientStdout;
+use super::time::parse_time;
 use crate::error::ErrorKind;
 use crate::inspect::pick_topics;
 use crate::pipeline::offsets;
@@ -24,7 +27,7 @@ pub struct Args {
     #[command(flatten)]
     config: ConfigFile,
     #[command(flatten)]
-    topics: Topics,
+    topics: TopicArgs,
     /// Only this partition; may be given several times
     #[arg(long = "partition", value_name = "NUMBER", requires = "names")]
     partitions: Vec<i32>,
@@ -40,30 +43,31 @@ pub struct Args {
 }
 
 fn parse_target(text: &str) -> Result<OffsetTarget, String> {
-    Ok(
-        match (
-            text.to_lowercase().as_str(),
-            text.strip_prefix("group:"),
-            text.parse(),
-        ) {
-            ("earliest", ..) => OffsetTarget::Earliest,
-            ("latest", ..) => OffsetTarget::Latest,
-            (_, Some(group), _) if !group.is_empty() => OffsetTarget::Group(group.to_owned()),
-            (.., Ok(offset @ 0..)) => OffsetTarget::Offset(offset),
-            _ => OffsetTarget::Time(parse_time(text).map_err(|time| {
-                format!("write earliest, latest, an offset or group:NAME; or {time}")
-            })?),
-        },
-    )
+    if text.eq_ignore_ascii_case("earliest") {
+        return Ok(OffsetTarget::Earliest);
+    }
+    if text.eq_ignore_ascii_case("latest") {
+        return Ok(OffsetTarget::Latest);
+    }
+    if let Some(group) = text.strip_prefix("group:")
+        && !group.is_empty()
+    {
+        return Ok(OffsetTarget::Group(group.to_owned()));
+    }
+    if let Ok(offset @ 0..) = text.parse() {
+        return Ok(OffsetTarget::Offset(offset));
+    }
+    parse_time(text)
+        .map(OffsetTarget::Time)
+        .map_err(|time| format!("write earliest, latest, an offset or group:NAME; or {time}"))
 }
 
 pub fn execute(args: Args) -> anyhow::Result<()> {
-    let (config, target) = (
-        args.config.load()?,
-        args.to.unwrap_or(OffsetTarget::PastGap),
-    );
+    let config = args.config.load()?;
+    let target = args.to.unwrap_or(OffsetTarget::PastGap);
     super::block_on(async {
-        let (pipeline, mut plans) = (config.pipeline()?, Vec::new());
+        let pipeline = config.pipeline()?;
+        let mut plans = Vec::new();
         for (topic, mut partitions) in pick_topics(&pipeline, &args.topics.names).await? {
             if let Some(partition) = args
                 .partitions
@@ -98,7 +102,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
 }
 
 fn show(plans: &[OffsetPlan]) -> io::Result<()> {
-    let mut out = Report;
+    let mut out = LenientStdout;
     let moves = || {
         plans.iter().flat_map(|plan| {
             plan.moves
@@ -123,9 +127,8 @@ fn show(plans: &[OffsetPlan]) -> io::Result<()> {
         ["TOPIC", "PARTITION", "FROM", "TO", "DUPLICATES", "GAP"],
         &rows.collect::<Vec<_>>(),
     )?;
-    let (repeated, skipped) = moves().fold((0, 0), |sums, (.., step)| {
-        (sums.0 + step.repeated(), sums.1 + step.skipped())
-    });
+    let repeated: i64 = moves().map(|(.., step)| step.repeated()).sum();
+    let skipped: i64 = moves().map(|(.., step)| step.skipped()).sum();
     writeln!(out)?;
     if moves().any(|(.., step)| step.from.is_some()) {
         writeln!(

@@ -1,4 +1,4 @@
-//! `lakefeed pull`
+//! `lakefeed pull` reads an OData entity set into a table.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};

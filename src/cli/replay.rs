@@ -1,7 +1,9 @@
+//! `lakefeed replay` sends dead letters through the normalizer again.
+
 use std::io::Write;
 
-use super::args::{ConfigFile, Topics};
-use super::report::Report;
+use super::args::{ConfigFile, TopicArgs};
+use super::stdout::LenientStdout;
 use crate::error::ErrorKind;
 use crate::pipeline::replay::{ReplaySummary, replay};
 
@@ -18,7 +20,7 @@ pub struct Args {
     #[command(flatten)]
     config: ConfigFile,
     #[command(flatten)]
-    topics: Topics,
+    topics: TopicArgs,
     /// Count what would land, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -52,7 +54,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         "replayed"
     };
     writeln!(
-        Report,
+        LenientStdout,
         "{verb} {replayed} dead letters into {rows} rows; {replayed_before} replayed before, {still_rejected} still \
          rejected, {left_alone} of other topics or sources"
     )?;

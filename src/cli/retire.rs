@@ -1,13 +1,14 @@
-//! `lakefeed retire`
+//! `lakefeed retire` shows which rows a truncate would retire, asks, and commits it.
 
 use std::io::Write;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 
-use super::args::{confirm, parse_past_time};
+use super::args::confirm;
 use super::batch::{open_lake, register};
-use super::report::Report;
+use super::stdout::LenientStdout;
+use super::time::parse_past_time;
 use crate::config;
 use crate::config::Config;
 use crate::error::ErrorKind;
@@ -52,10 +53,11 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let stream = config::stream(None, Some(&args.table), Some(InputKind::Records), &[])?;
     let setup = Setup::new(stream, None, runtime.handle())?;
     let plan = Retirement::plan(&setup, &lake, args.before)?;
-    let (all, older) = (counted(plan.rows.all, "current row"), plan.rows.older);
+    let all = counted(plan.rows.all, "current row");
+    let older = plan.rows.older;
     let time = Timestamp::from_millisecond(args.before)?;
     writeln!(
-        Report,
+        LenientStdout,
         "{} has {all}. {older} of them were last sent before {time}, and would be retired.",
         args.table
     )?;

@@ -1,3 +1,5 @@
+//! `lakefeed run` runs a member of the consumer group until a signal stops it.
+
 use std::time::{Duration, Instant};
 
 use futures::future::select_all;
@@ -7,8 +9,9 @@ use super::args::ConfigFile;
 use crate::pipeline::consume;
 use crate::telemetry::{logs, server};
 
-/// Wrappers such as `timeout` signal the process and then its group, which is one request.
-const ECHO: Duration = Duration::from_secs(1);
+/// Signals within this time of the first count as the same request to stop, because wrappers such as `timeout` signal
+/// the process and then its group.
+const REPEATED_SIGNAL_PERIOD: Duration = Duration::from_secs(1);
 
 /// Land Kafka topics in the lake, as a member of a consumer group
 ///
@@ -31,14 +34,16 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
     logs::write_in_background()?;
     super::block_on(async {
-        let (stop, pipeline, health) =
-            (stop_signal()?, config.pipeline()?, config.metrics.health());
+        let stop = stop_signal()?;
+        let pipeline = config.pipeline()?;
+        let health = config.metrics.health();
         server::start(&config.metrics, health.clone()).await?;
         tracing::info!(pipeline = pipeline.name, lake = %pipeline.lake.root(), version = env!("CARGO_PKG_VERSION"), "starting");
         consume::run(pipeline, health, args.until_end, stop).await
     })
 }
 
+/// Returns a future that ends at the first signal to stop. A later signal ends the process at once.
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     let mut signals = vec![
         signal(SignalKind::terminate())?,
@@ -53,24 +58,28 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
         tracing::info!("committing and leaving the group; another signal exits at once");
         drop(stop);
         let first = Instant::now();
-        while first.elapsed() < ECHO {
+        while first.elapsed() < REPEATED_SIGNAL_PERIOD {
             next_of(&mut signals).await;
         }
         std::process::exit(1);
     });
-    Ok(async move { drop(stopped.await) })
+    Ok(async move {
+        let _ = stopped.await;
+    })
 }
 
 async fn next_of(signals: &mut [Signal]) {
     select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
 }
 
-/// `nohup` starts a process with SIGHUP ignored, and a handler would undo that.
+/// Whether the process was started with SIGHUP ignored, as `nohup` does. Installing a handler would undo that.
 fn is_under_nohup() -> bool {
-    // SAFETY: all zeros are a valid `sigaction`, and without a new action the call only reads the current one.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action) == 0
-            && action.sa_sigaction == libc::SIG_IGN
-    }
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    // The line holds a mask in hexadecimal, whose lowest bit stands for signal 1.
+    let bit = 1 << (SignalKind::hangup().as_raw_value() - 1);
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix("SigIgn:"))
+        .and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok())
+        .is_some_and(|mask| mask & bit != 0)
 }

@@ -1,3 +1,5 @@
+//! `lakefeed status` prints where each topic stands.
+
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -5,10 +7,10 @@ use jiff::Timestamp;
 
 use super::grid;
 use super::grid::or_dash;
-use super::report::Report;
+use super::stdout::LenientStdout;
 use crate::config::Config;
-use crate::error::{ErrorKind, OrKind, Service};
-use crate::inspect::status;
+use crate::error::{ErrorKind, OrKind};
+use crate::inspect::overview::Overview;
 use crate::inspect::status::TopicStatus;
 use crate::lake;
 use crate::lake::Lake;
@@ -36,8 +38,12 @@ pub struct Args {
 }
 
 pub fn execute(args: Args) -> anyhow::Result<()> {
-    let (topics, outcome) = super::block_on(gather(&args))?;
-    let mut out = Report;
+    let Overview {
+        topics,
+        kafka_error,
+    } = super::block_on(gather(&args))?;
+    let outcome = kafka_error.map_or(Ok(()), Err);
+    let mut out = LenientStdout;
     if args.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&topics)?)?;
         return outcome;
@@ -54,14 +60,14 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
                 .iter()
                 .map(move |partition| (topic, partition))
         });
-        let rows = rows.map(|(topic, it)| {
+        let rows = rows.map(|(topic, status)| {
             [
                 name(topic),
-                it.partition.to_string(),
-                or_dash(it.committed),
-                or_dash(it.end),
-                or_dash(it.lag),
-                time(it.watermark),
+                status.partition.to_string(),
+                or_dash(status.committed),
+                or_dash(status.end),
+                or_dash(status.lag),
+                time(status.watermark),
             ]
         });
         grid::print(
@@ -70,21 +76,21 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
             &rows.collect::<Vec<_>>(),
         )?;
     } else {
-        let rows = topics.iter().map(|it| {
-            let committed = it
+        let rows = topics.iter().map(|status| {
+            let committed = status
                 .partitions
                 .iter()
                 .filter_map(|partition| partition.committed)
                 .reduce(|sum, next| sum + next);
-            let (rows, dead_letters) = (it.rows.to_string(), it.dead_letters.to_string());
+
             [
-                name(it),
+                name(status),
                 or_dash(committed),
-                or_dash(it.lag),
-                rows,
-                dead_letters,
-                or_dash(it.last_commit.map(ago)),
-                time(it.watermark),
+                or_dash(status.lag),
+                status.rows.to_string(),
+                status.dead_letters.to_string(),
+                or_dash(status.last_commit.map(ago)),
+                time(status.watermark),
             ]
         });
         let head = [
@@ -106,47 +112,12 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     outcome
 }
 
-/// With Kafka down, what the lake knows is still worth showing before the error.
-async fn gather(args: &Args) -> anyhow::Result<(Vec<TopicStatus>, anyhow::Result<()>)> {
+async fn gather(args: &Args) -> anyhow::Result<Overview> {
     if let Some(path) = &args.config {
-        let pipeline = Config::load(path)?.pipeline()?;
-        let (mut topics, outcome) = match status::of_pipeline(&pipeline).await {
-            Ok(topics) => (topics, Ok(())),
-            Err(error)
-                if matches!(
-                    ErrorKind::of(&error),
-                    ErrorKind::Unavailable(Service::Lake)
-                        | ErrorKind::StorageRefused
-                        | ErrorKind::DamagedState
-                ) =>
-            {
-                return Err(error);
-            }
-            Err(error) => (
-                status::of_lake(&pipeline.lake, &pipeline.name).await?,
-                Err(error),
-            ),
-        };
-        status::add_notices(
-            &pipeline.lake,
-            &format!("-c {}", pipeline.file),
-            &mut topics,
-        )
-        .await?;
-        return Ok((topics, outcome));
+        return Overview::of_pipeline(&Config::load(path)?.pipeline()?).await;
     }
-    let lake = Lake::open(&lake::Settings::new(args.lake.clone().unwrap_or_default()))
-        .or_kind(ErrorKind::Usage)?;
-    lake.root()
-        .stat()
-        .await
-        .map_err(crate::error::Error::from)?;
-    let mut topics = Vec::new();
-    for pipeline in lake.pipelines().await? {
-        topics.extend(status::of_lake(&lake, &pipeline).await?);
-    }
-    status::add_notices(&lake, &format!("--lake {}", lake.root()), &mut topics).await?;
-    Ok((topics, Ok(())))
+    let settings = lake::Settings::new(args.lake.clone().unwrap_or_default());
+    Overview::of_lake(&Lake::open(&settings).or_kind(ErrorKind::Usage)?).await
 }
 
 fn ago(time: Timestamp) -> String {

@@ -1,7 +1,9 @@
 //! What an operator does to a pipeline, whether or not its members are running.
 
 pub mod audit;
+pub mod check;
 pub mod compare;
+pub mod overview;
 pub mod preview;
 pub mod status;
 mod tally;

@@ -1,5 +1,6 @@
 //! Where messages and their schemas come from.
 
+pub mod demo;
 pub mod files;
 pub mod http;
 pub mod kafka;

@@ -2,6 +2,7 @@
 
 pub(super) mod blocking_writer;
 mod converter;
+mod export;
 mod inputs;
 mod lines;
 pub(super) mod load;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 pub use converter::{ChunkSink, Converter};
+pub use export::export;
 pub use inputs::{InputFile, Inputs};
 pub use lines::LineOutput;
 pub use load::load;

@@ -1,15 +1,14 @@
-mod samples;
+//! `lakefeed demo` lands sample topics from an embedded broker, and shows what it wrote.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Context;
-use rdkafka::producer::BaseRecord;
 
-use self::samples::{ORDERS, PARTITIONS, PRODUCTS, Sample};
 use crate::config::Config;
 use crate::lake::{DEAD_LETTERS, DeadLetter, Lake, reader};
 use crate::pipeline::consume;
+use crate::source::demo::{self, PRODUCTS};
 use crate::source::kafka::embedded::Broker;
 use crate::storage::found;
 
@@ -39,9 +38,9 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
             .keep(),
     };
     let broker = Broker::start()?;
-    // With ids, a second demo into the same lake would find its topics re-created.
+    // A new broker gives its topics new ids, so a second demo into the same lake would take them for re-created.
     broker.hide_topic_ids();
-    let count = fill(&broker)?;
+    let count = demo::fill(&broker)?;
     let settings = settings(
         broker.address(),
         lake.to_str().context("--lake must be UTF-8")?,
@@ -62,33 +61,6 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         .await?;
         show(&lake).await
     })
-}
-
-fn fill(broker: &Broker) -> anyhow::Result<usize> {
-    [ORDERS, PRODUCTS]
-        .into_iter()
-        .try_for_each(|topic| broker.create_topic(topic, PARTITIONS))?;
-    let samples: Vec<Sample> = samples::samples().collect();
-    for Sample {
-        topic,
-        partition,
-        key,
-        value,
-        time,
-    } in &samples
-    {
-        let (key, payload) = (
-            key.as_deref().map(str::as_bytes),
-            value.as_deref().map(str::as_bytes),
-        );
-        broker.send(BaseRecord {
-            key,
-            payload,
-            ..BaseRecord::to(topic).partition(*partition).timestamp(*time)
-        })?;
-    }
-    broker.flush()?;
-    Ok(samples.len())
 }
 
 fn settings(brokers: &str, lake: &str) -> String {
@@ -134,9 +106,9 @@ async fn show(lake: &Lake) -> anyhow::Result<()> {
             })?;
             writeln!(out, "{file}  (rows: {count}, bytes: {size})")?;
         }
-        first_rows
-            .iter()
-            .try_for_each(|row| writeln!(out, "  {row}"))?;
+        for row in &first_rows {
+            writeln!(out, "  {row}")?;
+        }
     }
     Ok(writeln!(
         out,

@@ -1,29 +1,53 @@
 //! The demo's messages: a shop's database through Debezium, and a product list through OData.
 
+use rdkafka::producer::BaseRecord;
 use serde_json::{Value, json};
 
-pub const ORDERS: &str = "shop.public.orders";
-pub const PRODUCTS: &str = "erp.products";
-pub const PARTITIONS: i32 = 2;
+use crate::source::kafka::embedded::Broker;
 
-/// 2024-03-01T09:00:00Z.
+const ORDERS: &str = "shop.public.orders";
+pub const PRODUCTS: &str = "erp.products";
+const PARTITIONS: i32 = 2;
+
+/// The time of the first message, 2024-03-01T09:00:00Z.
 const START_MILLIS: i64 = 1_709_283_600_000;
 const ORDER_COUNT: i64 = 1_000;
 const CUSTOMERS: [&str; 4] = ["Fjord Cycles", "Café Müller", "東京書店", "O'Neill & Co"];
 const PRODUCT_NAMES: [&str; 4] = ["Kettle", "Teapot", "Grinder", "Scales"];
 
-pub struct Sample {
-    pub topic: &'static str,
-    pub partition: i32,
-    pub key: Option<String>,
-    /// `None` is a tombstone.
-    pub value: Option<String>,
-    pub time: i64,
+/// One message to send.
+struct DemoMessage {
+    topic: &'static str,
+    partition: i32,
+    key: Option<String>,
+    /// It is `None` for a tombstone.
+    value: Option<String>,
+    time: i64,
 }
 
-/// The same every time.
-pub fn samples() -> impl Iterator<Item = Sample> {
-    let cut_off = Sample {
+/// Creates the demo's topics on `broker`, sends their messages, and returns how many those are.
+pub fn fill(broker: &Broker) -> anyhow::Result<usize> {
+    for topic in [ORDERS, PRODUCTS] {
+        broker.create_topic(topic, PARTITIONS)?;
+    }
+    let mut count = 0;
+    for message in messages() {
+        broker.send(BaseRecord {
+            key: message.key.as_deref().map(str::as_bytes),
+            payload: message.value.as_deref().map(str::as_bytes),
+            ..BaseRecord::to(message.topic)
+                .partition(message.partition)
+                .timestamp(message.time)
+        })?;
+        count += 1;
+    }
+    broker.flush()?;
+    Ok(count)
+}
+
+/// All the messages. They are the same every time, so that a second demo finds them already committed.
+fn messages() -> impl Iterator<Item = DemoMessage> {
+    let cut_off = DemoMessage {
         value: Some(r#"{"op":"c","after":{"id":"#.into()),
         ..order_change(0, "c", Value::Null, Value::Null)
     };
@@ -34,7 +58,7 @@ pub fn samples() -> impl Iterator<Item = Sample> {
 }
 
 /// Every order is placed, one in four is shipped, and one in fifty is deleted.
-fn order_history(id: i64) -> Vec<Sample> {
+fn order_history(id: i64) -> Vec<DemoMessage> {
     let mut history = vec![order_change(id, "c", Value::Null, order(id, "placed"))];
     if id % 4 == 1 {
         history.push(order_change(
@@ -45,7 +69,7 @@ fn order_history(id: i64) -> Vec<Sample> {
         ));
     } else if id % 50 == 0 {
         history.push(order_change(id, "d", order(id, "placed"), Value::Null));
-        history.push(Sample {
+        history.push(DemoMessage {
             value: None,
             ..order_change(id, "d", Value::Null, Value::Null)
         });
@@ -68,7 +92,7 @@ fn order(id: i64, status: &str) -> Value {
     })
 }
 
-fn order_change(id: i64, op: &str, before: Value, after: Value) -> Sample {
+fn order_change(id: i64, op: &str, before: Value, after: Value) -> DemoMessage {
     let time = order_time(id) + if op == "c" { 0 } else { 60_000 };
     let row = |field: &str| {
         json!({"type": "struct", "field": field, "optional": true, "name": "shop.public.orders.Value", "fields": [
@@ -94,7 +118,7 @@ fn order_change(id: i64, op: &str, before: Value, after: Value) -> Sample {
         }},
     });
     let key = Some(json!({"id": id}).to_string());
-    Sample {
+    DemoMessage {
         topic: ORDERS,
         partition: id as i32 % PARTITIONS,
         key,
@@ -104,12 +128,10 @@ fn order_change(id: i64, op: &str, before: Value, after: Value) -> Sample {
 }
 
 /// Atom and JSON take turns, as two clients of one service might send them.
-fn product(id: i64) -> Sample {
-    let (name, price, time) = (
-        PRODUCT_NAMES[id as usize % PRODUCT_NAMES.len()],
-        12 + id,
-        START_MILLIS + id * 60_000,
-    );
+fn product(id: i64) -> DemoMessage {
+    let name = PRODUCT_NAMES[id as usize % PRODUCT_NAMES.len()];
+    let price = 12 + id;
+    let time = START_MILLIS + id * 60_000;
     let value = if id % 2 == 1 {
         format!(
             r#"<entry xmlns="http://www.w3.org/2005/Atom" xmlns:d="http://schemas.microsoft.com/ado/2007/08/dataservices"
@@ -122,10 +144,11 @@ fn product(id: i64) -> Sample {
         )
     } else {
         let metadata = json!({"uri": format!("https://erp.example/odata/Products({id})")});
-        let (price, released) = (format!("{price}.50"), "/Date(1700000000000)/");
+        let price = format!("{price}.50");
+        let released = "/Date(1700000000000)/";
         json!({"d": {"__metadata": metadata, "ID": id, "Name": name, "Price": price, "Released": released}}).to_string()
     };
-    Sample {
+    DemoMessage {
         topic: PRODUCTS,
         partition: 0,
         key: None,

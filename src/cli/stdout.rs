@@ -1,11 +1,11 @@
-//! Standard output for a command that has more to do, or a verdict to give, whether or not anyone reads on.
+//! Standard output for a command that must finish its work and give its exit code, even if nobody reads on.
 
 use std::io::{self, Write};
 
-/// Once its reader has gone, as `head` does, it discards what it is given.
-pub struct Report;
+/// Writes to stdout. Once the reader has gone, as `head` does, it discards what it is given instead of failing.
+pub struct LenientStdout;
 
-impl Write for Report {
+impl Write for LenientStdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         unless_closed(io::stdout().write(bytes), bytes.len())
     }
