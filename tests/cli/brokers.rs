@@ -217,10 +217,8 @@ fn a_slow_listing_of_topics_does_not_make_a_member_join_twice() {
         &ORDERS.replace("'orders'", "'o*'"),
     );
     pipeline.send_ids("orders", 1, 0..10);
-    let (broker, no_error) = (
-        pipeline.broker.native(),
-        Code::RD_KAFKA_RESP_ERR_NO_ERROR as i32,
-    );
+    let broker = pipeline.broker.native();
+    let no_error = Code::RD_KAFKA_RESP_ERR_NO_ERROR as i32;
     // A listing that is asked for along with the join comes back while the leader waits for its own metadata.
     for (request, millis) in [(JOIN_GROUP, 150)]
         .into_iter()

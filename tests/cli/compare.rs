@@ -1,3 +1,5 @@
+//! `compare`, on files that `convert` has written.
+
 use serde_json::{Value, json};
 
 use crate::scratch::{Scratch, avro_file};

@@ -1,3 +1,5 @@
+//! `convert` to stdout and to single files.
+
 use std::fmt::Write as _;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::Stdio;
@@ -230,10 +232,8 @@ fn a_pipe_is_converted_as_its_lines_come() {
         .stderr(Stdio::null())
         .spawn()
         .unwrap();
-    let (mut stdin, mut lines) = (
-        child.stdin.take().unwrap(),
-        BufReader::new(child.stdout.take().unwrap()).lines(),
-    );
+    let mut stdin = child.stdin.take().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     for id in 1..=3 {
         writeln!(stdin, r#"{{"id":{id}}}"#).unwrap();
         assert!(

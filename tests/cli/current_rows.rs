@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::scratch::*;
+use crate::scratch::{Scratch, numbers};
 
 #[test]
 fn stamps_never_fall_within_a_file_of_many_chunks_and_start_anew_in_the_next() {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::scratch::{Done, Scratch, numbers};
-use crate::support::registry::{Fault, Registry};
+use crate::scratch::{FinishedRun, Scratch, numbers};
+use crate::support::registry::{MockRegistry, RegistryFault};
 
 const LOAD: &str = "convert --input records --lake lake --table Parts";
 
@@ -256,14 +256,14 @@ fn many_inputs_stay_known_and_leave_the_manifest_small() {
 }
 
 /// Loads the row with id -1 from the file `framed`. After that load has read the load log, `meanwhile` runs.
-fn load_overlapped_by(scratch: &Scratch, code: i32, meanwhile: impl FnOnce(&str)) -> Done {
+fn load_overlapped_by(scratch: &Scratch, code: i32, meanwhile: impl FnOnce(&str)) -> FinishedRun {
     let schema =
         json!({"type": "record", "name": "part", "fields": [{"name": "id", "type": "long"}]});
-    let [slow, quick] = [Registry::start(), Registry::start()];
+    let [slow, quick] = [MockRegistry::start(), MockRegistry::start()];
     [&slow, &quick]
         .iter()
         .for_each(|registry| registry.register(1, &schema));
-    slow.state.lock().unwrap().fault = Some(Fault::Status(503));
+    slow.state.lock().unwrap().fault = Some(RegistryFault::Status(503));
     let mut command = scratch
         .write("framed", [0, 0, 0, 0, 1, 1])
         .command(&format!("{LOAD} framed --registry {}", slow.url));
@@ -272,10 +272,10 @@ fn load_overlapped_by(scratch: &Scratch, code: i32, meanwhile: impl FnOnce(&str)
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
-    slow.fail_once_asked(Fault::Status(503));
+    slow.fail_once_asked(RegistryFault::Status(503));
     meanwhile(&format!("{LOAD} --registry {}", quick.url));
     slow.state.lock().unwrap().fault = None;
-    Done::of(child.wait_with_output().unwrap(), code)
+    FinishedRun::of(child.wait_with_output().unwrap(), code)
 }
 
 #[test]
@@ -340,15 +340,13 @@ fn files_never_take_a_mode_that_their_owner_cannot_read() {
 
 /// Runs `line` to its end, and gives the most memory that it was seen to hold, in MiB.
 fn peak_mebibytes(scratch: &Scratch, line: &str) -> u64 {
-    let (mut child, mut peak) = (
-        scratch
-            .command(line)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap(),
-        0,
-    );
+    let mut child = scratch
+        .command(line)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut peak = 0;
     while child.try_wait().unwrap().is_none() {
         let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
         let kibibytes = status

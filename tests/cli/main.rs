@@ -1,4 +1,4 @@
-//! Tests that drive the binary, one module a command. They need no servers but their own.
+//! Tests that run the `lakefeed` program. They start the few servers that they need themselves.
 
 mod brokers;
 mod check;

@@ -51,10 +51,8 @@ fn a_message_without_a_timestamp_closes_no_day() {
 #[test]
 fn what_a_clock_that_was_ahead_has_closed_is_opened_again() {
     let pipeline = Pipeline::new(&[("orders", 1)], &format!("{ORDERS}idle_after = '1h'"));
-    let (source, library) = (
-        pipeline.home.path().join("clock.c"),
-        pipeline.home.path().join("clock.so"),
-    );
+    let source = pipeline.home.path().join("clock.c");
+    let library = pipeline.home.path().join("clock.so");
     fs::write(&source, CLOCK_AHEAD).unwrap();
     assert!(
         Command::new("cc")

@@ -113,7 +113,8 @@ fn a_table_keeps_the_name_that_an_earlier_release_gave_it() {
 
 #[test]
 fn a_columns_name_depends_on_no_other_and_is_never_a_position_to_hive() {
-    let (scratch, long) = (Scratch::new(), "长".repeat(200));
+    let scratch = Scratch::new();
+    let long = "长".repeat(200);
     let row = json!({"用户": 1, "订单": 2, "_col0": 3, "_COL12": 4, "_col": 5, &long: 6});
     scratch.write("in", row.to_string());
     scratch.run(

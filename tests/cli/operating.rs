@@ -377,7 +377,8 @@ fn logs_can_be_json() {
 
 #[test]
 fn every_command_has_examples_completions_and_a_place_in_the_manual() {
-    let (help, script) = (lakefeed(&["--help"]), lakefeed(&["completions", "bash"]));
+    let help = lakefeed(&["--help"]);
+    let script = lakefeed(&["completions", "bash"]);
     let listed = help
         .split("Commands:\n")
         .nth(1)

@@ -1,4 +1,4 @@
-//! The faults that a real OData server does not give on demand.
+//! `pull` against a scripted service, which gives the faults that a real OData server does not give on demand.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::scratch::{Done, Scratch, numbers};
+use crate::scratch::{FinishedRun, Scratch, numbers};
 
 const METADATA: &str = r#"<Edmx Version="4.0"><DataServices><Schema Namespace="n">
   <EntityType Name="Part"><Key><PropertyRef Name="Id"/></Key>
@@ -21,17 +21,18 @@ const METADATA: &str = r#"<Edmx Version="4.0"><DataServices><Schema Namespace="n
 </Schema></DataServices></Edmx>"#;
 
 /// A request's query options, its headers in lower case, and its `path`.
-type Request = HashMap<String, String>;
+type ReceivedRequest = HashMap<String, String>;
 
-struct Service {
+/// An OData service on the loopback interface, whose answers the test chooses.
+struct ScriptedService {
     url: String,
     /// Those for pages.
-    requests: Arc<Mutex<Vec<(Instant, Request)>>>,
+    requests: Arc<Mutex<Vec<(Instant, ReceivedRequest)>>>,
 }
 
-impl Service {
+impl ScriptedService {
     /// `answer` takes the number of the request and gives all that follows `HTTP/1.1`.
-    fn start(answer: impl Fn(usize, &Request) -> String + Send + 'static) -> Self {
+    fn start(answer: impl Fn(usize, &ReceivedRequest) -> String + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let service = Self {
             url: format!("http://{}/svc/Parts", listener.local_addr().unwrap()),
@@ -50,7 +51,7 @@ impl Service {
                     target.split_once('?').unwrap_or_default().1.as_bytes(),
                 );
                 let headers = head.iter().filter_map(|line| line.split_once(": "));
-                let request: Request = options
+                let request: ReceivedRequest = options
                     .into_owned()
                     .chain(headers.map(|(name, value)| (name.to_lowercase(), value.into())))
                     .chain([("path".into(), target.split('?').next().unwrap().into())])
@@ -109,7 +110,7 @@ fn landed(scratch: &Scratch) -> Vec<i64> {
 #[test]
 fn it_waits_as_told_and_fetches_a_broken_page_again() {
     let whole = page([1, 2], json!({}));
-    let service = Service::scripted([
+    let service = ScriptedService::scripted([
         reply("429 Busy\r\nRetry-After: 1", ""),
         whole[..whole.len() - 5].into(),
         whole,
@@ -123,14 +124,15 @@ fn it_waits_as_told_and_fetches_a_broken_page_again() {
 
 #[test]
 fn an_interrupted_pull_resumes_and_then_follows_its_delta_link() {
-    let service = Service::scripted([
+    let service = ScriptedService::scripted([
         page([1], json!({ "@odata.nextLink": "Parts?token=second" })),
         reply("503 Away\r\nRetry-After: 3600", ""),
         reply("200 OK", "<html>Please log in</html>"),
         page([2], json!({ "@odata.deltaLink": "Parts?token=changes" })),
         page([3], json!({ "@odata.deltaLink": "Parts?token=more" })),
     ]);
-    let (scratch, line) = (Scratch::new(), service.line("--set roll.age=1ns"));
+    let scratch = Scratch::new();
+    let line = service.line("--set roll.age=1ns");
     scratch.run(&line, 69).says("a pause of 3600 s");
     scratch.run(&line, 1).says("page 2 is not an OData page");
     scratch.run(&line, 0).says("resuming after 1 row");
@@ -149,7 +151,7 @@ fn an_interrupted_pull_resumes_and_then_follows_its_delta_link() {
 
 #[test]
 fn an_expired_delta_link_leads_to_a_complete_reload() {
-    let service = Service::scripted([
+    let service = ScriptedService::scripted([
         page([1, 2], json!({ "@odata.deltaLink": "Parts?token=old" })),
         reply("410 Gone", ""),
         page([2], json!({})),
@@ -164,25 +166,26 @@ fn an_expired_delta_link_leads_to_a_complete_reload() {
 
 #[test]
 fn credentials_stay_with_the_origin_and_out_of_logs() {
-    let other = Service::scripted([
+    let other = ScriptedService::scripted([
         page([2], json!({ "@odata.nextLink": "Parts?token=x" })),
         reply("401 No", ""),
         page([3], json!({})),
     ]);
     let redirect = reply(&format!("302 Found\r\nLocation: {}", other.url), "");
-    let service = Service::scripted([page([1], json!({ "@odata.nextLink": other.url })), redirect]);
+    let service =
+        ScriptedService::scripted([page([1], json!({ "@odata.nextLink": other.url })), redirect]);
     let scratch = Scratch::new();
     let first = scratch
         .command(&service.line("").replace("//", "//ann:secret@"))
         .output()
         .unwrap();
     assert!(
-        !Done::of(first, 78)
+        !FinishedRun::of(first, 78)
             .says("gets no credentials")
             .stderr
             .contains("secret")
     );
-    Done::of(
+    FinishedRun::of(
         scratch
             .command(&service.line(""))
             .env("LAKEFEED_TOKEN", "secret")
@@ -199,7 +202,7 @@ fn credentials_stay_with_the_origin_and_out_of_logs() {
 
 #[test]
 fn client_paging_gets_past_a_cap_that_a_plain_pull_reports() {
-    let service = Service::start(|_, request| {
+    let service = ScriptedService::start(|_, request| {
         let skip = request.get("$skip").map_or(0, |skip| skip.parse().unwrap());
         page((skip..7).take(3), json!({ "@odata.count": 7 }))
     });
@@ -224,7 +227,7 @@ fn client_paging_gets_past_a_cap_that_a_plain_pull_reports() {
 
 #[test]
 fn a_service_that_cannot_count_is_read_and_one_that_cannot_skip_is_stopped() {
-    let service = Service::start(|_, request| match request.get("$count") {
+    let service = ScriptedService::start(|_, request| match request.get("$count") {
         Some(_) => reply("501 No", ""),
         None => page([1], json!({})),
     });
@@ -245,7 +248,7 @@ fn a_row_that_comes_late_with_the_highest_value_lands_once() {
             .collect();
         reply("200 OK", &json!({ "value": rows }).to_string())
     };
-    let service = Service::scripted([
+    let service = ScriptedService::scripted([
         days(&[(1, 1), (3, 2)]),
         days(&[(2, 2), (3, 2)]),
         days(&[(2, 2), (3, 2), (4, 3)]),
@@ -266,7 +269,7 @@ fn a_row_that_comes_late_with_the_highest_value_lands_once() {
 
 #[test]
 fn a_bad_entity_becomes_a_dead_letter_and_a_refusal_is_quoted() {
-    let service = Service::scripted([
+    let service = ScriptedService::scripted([
         reply(
             "200 OK",
             r#"{"value":[{"Id":1},{"Id":"bad"}],"@odata.nextLink":"Parts?token=x"}"#,
@@ -298,7 +301,7 @@ fn an_answer_that_is_no_collection_changes_nothing() {
         "[]",
         r#"{"value":[{"Id":2}],"error":{"message":"x"}}"#,
     ];
-    let service = Service::start(move |number, _| match number {
+    let service = ScriptedService::start(move |number, _| match number {
         0 => page(
             [1],
             json!({ "@odata.context": "$metadata#Parts", "SAP__Messages": [] }),
@@ -326,7 +329,7 @@ fn an_answer_that_is_no_collection_changes_nothing() {
 
 #[test]
 fn an_entity_that_gives_no_row_still_counts() {
-    let service = Service::start(|_, request| {
+    let service = ScriptedService::start(|_, request| {
         let all = [
             json!({ "Id": 1, "RECORDMODE": "X" }),
             json!({ "Id": 1 }),
@@ -350,7 +353,7 @@ fn an_entity_that_gives_no_row_still_counts() {
 
 #[test]
 fn links_that_go_in_a_circle_stop_the_pull() {
-    let service = Service::start(|number, _| {
+    let service = ScriptedService::start(|number, _| {
         page(
             [number as i64 % 2],
             json!({ "@odata.nextLink": format!("Parts?x={}", number % 2) }),
@@ -361,16 +364,14 @@ fn links_that_go_in_a_circle_stop_the_pull() {
 
 #[test]
 fn a_key_in_the_url_is_sent_but_not_stored() {
-    let service = Service::start(|_, _| {
+    let service = ScriptedService::start(|_, _| {
         page(
             [],
             json!({ "@odata.deltaLink": "Parts?token=1&apikey=se%63ret" }),
         )
     });
-    let (scratch, line) = (
-        Scratch::new(),
-        service.line("").replace("Parts", "Parts?apikey=secret"),
-    );
+    let scratch = Scratch::new();
+    let line = service.line("").replace("Parts", "Parts?apikey=secret");
     for _ in 0..2 {
         scratch.run(&line, 0);
     }
@@ -391,8 +392,9 @@ fn a_key_in_the_url_is_sent_but_not_stored() {
 
 #[test]
 fn since_follows_a_renamed_column_and_refuses_a_dropped_one() {
-    let service =
-        Service::start(|_, _| reply("200 OK", r#"{"value":[{"Id":1,"Day":"2024-03-01"}]}"#));
+    let service = ScriptedService::start(|_, _| {
+        reply("200 OK", r#"{"value":[{"Id":1,"Day":"2024-03-01"}]}"#)
+    });
     let scratch = Scratch::new();
     for _ in 0..2 {
         scratch.run(
@@ -410,8 +412,8 @@ fn since_follows_a_renamed_column_and_refuses_a_dropped_one() {
 }
 
 /// Has the parts 1 to 6. After the first request, part 1 is deleted and part 7 is added.
-fn changing_service(filters: bool) -> Service {
-    Service::start(move |number, request| {
+fn changing_service(filters: bool) -> ScriptedService {
+    ScriptedService::start(move |number, request| {
         let number_in = |name: &str, prefix: &str| {
             request
                 .get(name)
@@ -439,7 +441,8 @@ fn truncates(scratch: &Scratch) -> usize {
 
 #[test]
 fn client_paging_goes_by_key_and_passes_over_no_row_when_another_is_deleted() {
-    let (service, scratch) = (changing_service(true), Scratch::new());
+    let service = changing_service(true);
+    let scratch = Scratch::new();
     scratch.run(&service.line("--page-size 3 --complete"), 0);
     assert_eq!(
         (landed(&scratch), truncates(&scratch)),
@@ -454,7 +457,8 @@ fn client_paging_goes_by_key_and_passes_over_no_row_when_another_is_deleted() {
 
 #[test]
 fn a_pass_that_had_to_skip_retires_no_row() {
-    let (service, scratch) = (changing_service(false), Scratch::new());
+    let service = changing_service(false);
+    let scratch = Scratch::new();
     scratch
         .run(&service.line("--page-size 3 --complete"), 0)
         .says("not marked complete");
@@ -467,7 +471,8 @@ fn a_pass_that_had_to_skip_retires_no_row() {
 #[test]
 fn a_key_of_several_properties_is_gone_on_from_as_a_whole() {
     let bins = json!({ "value": [{ "Site": "A", "Id": 9 }, { "Site": "O'Hare", "Id": 2 }] });
-    let service = Service::scripted([reply("200 OK", &bins.to_string()), page([], json!({}))]);
+    let service =
+        ScriptedService::scripted([reply("200 OK", &bins.to_string()), page([], json!({}))]);
     Scratch::new().run(&service.line("--page-size 2").replace("/Parts", "/Bins"), 0);
     assert_eq!(
         service.asked("$filter")[1],
@@ -477,7 +482,7 @@ fn a_key_of_several_properties_is_gone_on_from_as_a_whole() {
 
 #[test]
 fn a_service_that_does_not_sort_is_not_paged_by_key() {
-    let service = Service::scripted([
+    let service = ScriptedService::scripted([
         page([5, 3], json!({})),
         page([1], json!({})),
         page([], json!({})),
@@ -491,7 +496,7 @@ fn a_service_that_does_not_sort_is_not_paged_by_key() {
 
 #[test]
 fn a_service_that_refuses_to_track_a_query_is_asked_again_without() {
-    let service = Service::start(|_, request| match request.get("token") {
+    let service = ScriptedService::start(|_, request| match request.get("token") {
         _ if request["prefer"].contains("track-changes") => reply("400 No", ""),
         None => page(
             [1],
@@ -510,7 +515,8 @@ fn a_link_is_relative_to_a_relative_context() {
     let first = json!({ "@odata.context": "../../$metadata#Parts", "@odata.nextLink": "Bins(1)/all/Parts?token=x" });
     let second =
         json!({ "@odata.context": "../../$metadata#Parts", "@odata.nextLink": "?token=y" });
-    let service = Service::scripted([page([1], first), page([2], second), page([3], json!({}))]);
+    let service =
+        ScriptedService::scripted([page([1], first), page([2], second), page([3], json!({}))]);
     Scratch::new().run(&service.line("").replace("/Parts", "/Bins(1)/all/Parts"), 0);
     assert_eq!(service.asked("path"), ["/svc/Bins(1)/all/Parts"; 3]);
 }
@@ -564,7 +570,7 @@ fn the_rest_of_an_expanded_collection_is_fetched() {
             .write("page", &parts[0])
             .run("convert --input odata page", 65)
             .says("is not whole");
-        let service = Service::start(move |_, request| {
+        let service = ScriptedService::start(move |_, request| {
             reply(
                 "200 OK",
                 &parts[request
@@ -584,12 +590,12 @@ fn the_rest_of_an_expanded_collection_is_fetched() {
 fn of_two_overlapping_pulls_the_one_that_commits_later_stops() {
     let ((arrive, arrived), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
     // The second page is on a service of its own, which holds its answer back.
-    let slow = Service::start(move |_, _| {
+    let slow = ScriptedService::start(move |_, _| {
         arrive.send(()).unwrap();
         released.recv().unwrap();
         page([2], json!({}))
     });
-    let service = Service::scripted([
+    let service = ScriptedService::scripted([
         page([1], json!({ "@odata.nextLink": slow.url })),
         page([1, 2], json!({})),
     ]);
@@ -603,6 +609,6 @@ fn of_two_overlapping_pulls_the_one_that_commits_later_stops() {
     arrived.recv().unwrap();
     scratch.run(&service.line(""), 0);
     release.send(()).unwrap();
-    Done::of(first.wait_with_output().unwrap(), 1).says("another run");
+    FinishedRun::of(first.wait_with_output().unwrap(), 1).says("another run");
     assert_eq!(landed(&scratch), [1, 2]);
 }

@@ -6,12 +6,13 @@ use rdkafka::producer::BaseRecord;
 use serde_json::json;
 
 use crate::support::pipeline::{ORDERS, Pipeline};
-use crate::support::registry::{Fault, Registry, encode, framed, record};
+use crate::support::registry::{MockRegistry, RegistryFault, encode, framed, record};
 use crate::support::{assert_says, wait_until};
 
 /// With `{"id": long}` as schema 1.
-fn registry() -> (Registry, impl Fn(i64) -> Vec<u8>) {
-    let (registry, schema) = (Registry::start(), record(&[("id", "long")]));
+fn registry() -> (MockRegistry, impl Fn(i64) -> Vec<u8>) {
+    let registry = MockRegistry::start();
+    let schema = record(&[("id", "long")]);
     registry.register(1, &schema);
     let schema = Schema::parse(schema).unwrap();
     (registry, move |id| {
@@ -21,7 +22,7 @@ fn registry() -> (Registry, impl Fn(i64) -> Vec<u8>) {
 
 #[test]
 fn alternating_schema_versions_lose_no_field_and_give_few_files() {
-    let registry = Registry::start();
+    let registry = MockRegistry::start();
     let versions = [
         record(&[("id", "long"), ("old", "long")]),
         record(&[("id", "long"), ("new", "long")]),
@@ -111,19 +112,19 @@ fn no_outage_makes_a_dead_letter_or_holds_up_another_topic() {
     );
     let pipeline = Pipeline::new(&[("orders", 1), ("other", 1)], &settings);
     pipeline.send("orders", 0, (0..10).map(&message));
-    registry.state.lock().unwrap().fault = Some(Fault::Status(503));
+    registry.state.lock().unwrap().fault = Some(RegistryFault::Status(503));
     let member = pipeline.start();
     assert_says(
         &member.await_page("/readyz", "topic orders is waiting"),
         &["did not give schema 1", "HTTP 503"],
     );
     for fault in [
-        Fault::Status(401),
-        Fault::Status(429),
-        Fault::Status(500),
-        Fault::WrongPath,
-        Fault::CutOff,
-        Fault::HangUp,
+        RegistryFault::Status(401),
+        RegistryFault::Status(429),
+        RegistryFault::Status(500),
+        RegistryFault::WrongPath,
+        RegistryFault::CutOff,
+        RegistryFault::HangUp,
     ] {
         registry.fail_once_asked(fault);
     }
@@ -145,10 +146,8 @@ fn guids_references_unknown_ids_and_protobuf() {
         "/subjects/types%2Fmoney%20%231/versions/3",
         json!({"id": 9, "schema": money.to_string()}),
     );
-    let (guid, order) = (
-        uuid::Uuid::from_u128(7),
-        record(&[("id", "long"), ("price", "Money")]),
-    );
+    let guid = uuid::Uuid::from_u128(7);
+    let order = record(&[("id", "long"), ("price", "Money")]);
     registry.put(
         &format!("/schemas/guids/{guid}"),
         json!({"schema": order.to_string(), "references": [reference]}),
@@ -197,7 +196,8 @@ fn credentials_are_sent_and_never_printed() {
     let pipeline = Pipeline::new(&[("orders", 1)], "");
     pipeline.send("orders", 0, [message(1)]);
     std::fs::write(pipeline.home.path().join("secret"), "hunter2\n").unwrap();
-    let (url, basic) = (&registry.url, "Basic YW5uOmh1bnRlcjI=");
+    let url = &registry.url;
+    let basic = "Basic YW5uOmh1bnRlcjI=";
     for (keys, authorization) in [
         (
             format!("url = '{url}', username = 'ann', password = '${{file:secret}}'"),
@@ -226,7 +226,7 @@ fn credentials_are_sent_and_never_printed() {
 
 #[test]
 fn a_subject_can_be_adopted() {
-    let registry = Registry::start();
+    let registry = MockRegistry::start();
     let schema = record(&[("name", "string"), ("ID", "int")]);
     registry.put(
         "/subjects/batch/versions/latest",
@@ -278,12 +278,10 @@ fn pipeline_on(url: &str) -> Pipeline {
 
 #[test]
 fn an_id_and_its_references_are_read_in_the_context_of_the_topic() {
-    let registry = Registry::start();
+    let registry = MockRegistry::start();
     registry.register(7, &record(&[("user", "long"), ("age", "long")]));
-    let (order, money) = (
-        record(&[("id", "long"), ("price", "Money")]),
-        record(&[("cents", "long")]),
-    );
+    let order = record(&[("id", "long"), ("price", "Money")]);
+    let money = record(&[("cents", "long")]);
     let reference = json!({"name": "Money", "subject": "money", "version": 1});
     registry.put(
         "/schemas/ids/7?subject=orders-value&deleted=true",
@@ -321,7 +319,7 @@ fn a_schema_that_a_replica_lacks_for_a_moment_rejects_nothing() {
 
 #[test]
 fn a_schema_that_was_missing_is_found_once_it_is_restored() {
-    let registry = Registry::start();
+    let registry = MockRegistry::start();
     let pipeline = pipeline_on(&registry.url);
     pipeline.send("orders", 0, [framed(5, &[2])]);
     let _member = pipeline.start();
@@ -339,7 +337,8 @@ fn a_schema_that_was_missing_is_found_once_it_is_restored() {
 fn a_binary_key_on_a_json_topic_needs_no_registry() {
     let pipeline = Pipeline::new(&[("orders", 1)], &format!("{ORDERS}key = ['id']"));
     for id in [7_i64, 5_000_000_000] {
-        let (key, value) = (id.to_be_bytes(), json!({"id": id}).to_string());
+        let key = id.to_be_bytes();
+        let value = json!({"id": id}).to_string();
         let record = || BaseRecord::<[u8], [u8]>::to("orders").key(&key[..]);
         pipeline
             .broker
@@ -357,7 +356,7 @@ fn a_binary_key_on_a_json_topic_needs_no_registry() {
 
 #[test]
 fn apicurio_is_read_by_any_of_its_urls_in_each_framing() {
-    let registry = Registry::start();
+    let registry = MockRegistry::start();
     registry.state.lock().unwrap().is_apicurio = true;
     registry.state.lock().unwrap().documents.clear();
     let put = |path: &str, document| registry.put(&format!("/apis/registry/v2/{path}"), document);

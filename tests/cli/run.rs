@@ -1,3 +1,5 @@
+//! `run` against an embedded broker and a local lake.
+
 use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
@@ -192,7 +194,8 @@ fn a_member_that_wakes_after_losing_its_partitions_doubles_nothing() {
 #[test]
 fn group_offsets_that_were_refused_are_sent_again() {
     let pipeline = Pipeline::new(&[("orders", 1)], ORDERS);
-    let (offset_commit, errors) = (8, [Code::RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS; 4]);
+    let offset_commit = 8;
+    let errors = [Code::RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS; 4];
     // SAFETY: the count is the array's.
     unsafe {
         bindings::rd_kafka_mock_push_request_errors_array(
@@ -354,7 +357,8 @@ fn an_idle_partition_follows_the_watermark_of_the_others() {
 #[test]
 fn a_message_from_the_future_closes_no_day() {
     let pipeline = Pipeline::new(&[("orders", 1)], ORDERS);
-    let (march_1, year_2100) = (1_709_287_200_000, 4_102_444_800_000);
+    let march_1 = 1_709_287_200_000;
+    let year_2100 = 4_102_444_800_000;
     pipeline.send_at("orders", march_1, r#"{"id":1}"#);
     pipeline.send_at("orders", year_2100, r#"{"id":2}"#);
     pipeline.land();
@@ -396,7 +400,7 @@ fn quiet_topics_keep_no_memory_for_the_large_messages_that_they_had() {
             &format!("lakefeed_messages_total{{topic=\"{name}\"}} 1"),
         );
     }
-    // The allocator gives memory back after a delay. Each topic used to keep 10 MiB.
+    // The allocator gives memory back after a delay. The limit catches topics that keep 10 MiB each while idle.
     wait_until("the member holds under 200 MiB", || {
         member.resident_mebibytes() < 200
     });

@@ -6,9 +6,11 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 
+/// A temporary directory in which a test runs the program.
 pub struct Scratch(tempfile::TempDir);
 
-pub struct Done {
+/// What a run of the program has printed.
+pub struct FinishedRun {
     pub stdout: String,
     pub stderr: String,
 }
@@ -40,8 +42,8 @@ impl Scratch {
 
     /// Runs `line` to its end, and checks its exit code.
     #[track_caller]
-    pub fn run(&self, line: &str, code: i32) -> Done {
-        Done::of(self.command(line).output().unwrap(), code)
+    pub fn run(&self, line: &str, code: i32) -> FinishedRun {
+        FinishedRun::of(self.command(line).output().unwrap(), code)
     }
 
     /// The file of this name, or those below the directory that readers see, in order of their paths.
@@ -79,7 +81,7 @@ impl Scratch {
     }
 }
 
-impl Done {
+impl FinishedRun {
     #[track_caller]
     pub fn of(output: Output, code: i32) -> Self {
         let [stdout, stderr] =

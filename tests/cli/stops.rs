@@ -1,4 +1,4 @@
-//! Outages, which `run` rides out, and what it must stop for.
+//! The outages that `run` must wait out, and the faults that it must stop for.
 
 use std::ffi::CString;
 use std::fs;
@@ -120,10 +120,8 @@ fn a_deleted_state_is_not_taken_for_a_first_start() {
 #[test]
 fn a_corrupt_batch_is_read_again_and_then_stops_the_topic() {
     let pipeline = Pipeline::new(&[("orders", 1)], ORDERS);
-    let (topic, corrupt) = (
-        CString::new("orders").unwrap(),
-        Code::RD_KAFKA_RESP_ERR_INVALID_MSG as i32,
-    );
+    let topic = CString::new("orders").unwrap();
+    let corrupt = Code::RD_KAFKA_RESP_ERR_INVALID_MSG as i32;
     let spoil_a_fetch = || {
         // SAFETY: one error is announced, and one follows.
         unsafe {
@@ -179,7 +177,7 @@ fn a_table_that_cannot_be_written_holds_up_no_other_and_recovers() {
     );
     fs::create_dir(pipeline.lake()).unwrap();
     fs::write(pipeline.lake().join("orders"), "in the way").unwrap();
-    // More than may be on its way to the lanes.
+    // More than may be on its way to the partition workers.
     pipeline.send_ids("orders", 2, 0..60_000);
     let member = pipeline.start();
     member.await_page("/readyz", "topic orders is waiting");

@@ -61,10 +61,8 @@ fn send(pipeline: &Pipeline, message: &Value) {
     let record = BaseRecord::to(message["topic"].as_str().unwrap())
         .partition(message["partition"].as_i64().unwrap() as i32)
         .timestamp(message["timestamp"].as_i64().unwrap());
-    let (key, payload) = (
-        key.as_deref().map(str::as_bytes),
-        value.as_deref().map(str::as_bytes),
-    );
+    let key = key.as_deref().map(str::as_bytes);
+    let payload = value.as_deref().map(str::as_bytes);
     pipeline
         .broker
         .send(BaseRecord {
@@ -78,7 +76,8 @@ fn send(pipeline: &Pipeline, message: &Value) {
 
 /// A change like the fixture's, which were sent five seconds after they were made.
 fn change(second: i64, op: &str, row: Value) -> Value {
-    let (mut message, time) = (messages().swap_remove(0), START + 1000 * second);
+    let mut message = messages().swap_remove(0);
+    let time = START + 1000 * second;
     message["partition"] = json!(row["id"].as_i64().unwrap() % 2);
     message["timestamp"] = json!(time + 5000);
     message["key"]["payload"]["id"] = row["id"].clone();
@@ -133,7 +132,7 @@ fn assert_current(pipeline: &Pipeline, table: &str, source: &[Value]) {
             "id",
         ])
         .current_dir(&pipeline.home);
-    let report = crate::scratch::Done::of(compare.output().unwrap(), 0).stdout;
+    let report = crate::scratch::FinishedRun::of(compare.output().unwrap(), 0).stdout;
     assert_says(
         report.lines().next().unwrap(),
         &[&format!(", {} current", source.len())],

@@ -20,11 +20,13 @@ use super::wait_until;
 
 pub const ORDERS: &str = "[[stream]]\ntopics = ['orders']\ninput = 'records'\nroll.age = '200ms'\n";
 
+/// An embedded broker, and a directory with a settings file and a lake for it.
 pub struct Pipeline {
     pub broker: Broker,
     pub home: TempDir,
 }
 
+/// A running `lakefeed` process, which is killed when this is dropped.
 pub struct Member {
     child: Child,
     log: PathBuf,
@@ -100,7 +102,7 @@ impl Pipeline {
         self.broker.flush().unwrap();
     }
 
-    /// `{"id": N}` for each, dealt over the partitions.
+    /// Sends `{"id": N}` for each of `ids`, spread over the partitions.
     pub fn send_ids(&self, topic: &str, partitions: i32, ids: Range<i64>) {
         for partition in 0..partitions {
             let own = ids
@@ -170,7 +172,7 @@ impl Pipeline {
         command
     }
 
-    /// Stdout, then stderr.
+    /// Runs a command, checks its exit code, and returns its stdout followed by its stderr.
     #[track_caller]
     pub fn expect(&self, arguments: &str, code: i32) -> String {
         let output = self.command(arguments).output().unwrap();
@@ -193,10 +195,8 @@ impl Pipeline {
     }
 
     pub fn spawn(&self, arguments: &str, adjust: impl FnOnce(&mut Command)) -> Member {
-        let (mut command, log) = (
-            self.command(arguments),
-            self.home.path().join(format!("{}.log", fastrand::u64(..))),
-        );
+        let mut command = self.command(arguments);
+        let log = self.home.path().join(format!("{}.log", fastrand::u64(..)));
         adjust(command.stderr(File::create(&log).unwrap()));
         Member {
             child: command.spawn().unwrap(),
@@ -215,7 +215,7 @@ impl Pipeline {
             .collect()
     }
 
-    /// In order, with any doubles.
+    /// The ids of the table's rows, sorted, with any duplicates.
     pub fn ids(&self, table: &str) -> Vec<i64> {
         let mut ids: Vec<i64> = self
             .rows(table)
@@ -283,7 +283,7 @@ impl Member {
         });
     }
 
-    /// The status line, the headers and the body.
+    /// Fetches a page of the metrics server, with its status line and headers.
     pub fn get(&self, path: &str) -> String {
         self.await_log("serving metrics");
         let log = self.log();
@@ -294,7 +294,8 @@ impl Member {
             .split_whitespace()
             .next()
             .unwrap();
-        let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
+        let mut stream = TcpStream::connect(address).unwrap();
+        let mut answer = String::new();
         write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
         stream.read_to_string(&mut answer).unwrap();
         answer

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
+/// A way in which the registry fails every request.
 #[derive(Clone, Copy, Debug)]
-pub enum Fault {
+pub enum RegistryFault {
     Status(u16),
     /// A 404 that is not the registry's, as a proxy would give.
     WrongPath,
@@ -16,11 +17,12 @@ pub enum Fault {
     HangUp,
 }
 
+/// What the registry holds and how it behaves. A test may change it at any time.
 #[derive(Default)]
-pub struct State {
-    /// By path. One whose path has a query is only for requests with just that query.
+pub struct RegistryState {
+    /// The answers, by their paths. A path with a query matches only requests with exactly that query.
     pub documents: HashMap<String, Value>,
-    pub fault: Option<Fault>,
+    pub fault: Option<RegistryFault>,
     pub authorization: Option<String>,
     /// It has no route for GUIDs, or for an id that is not a Java `int`.
     pub is_old: bool,
@@ -31,18 +33,17 @@ pub struct State {
     pub requests: usize,
 }
 
-pub struct Registry {
+/// A schema registry on the loopback interface.
+pub struct MockRegistry {
     pub url: String,
-    pub state: Arc<Mutex<State>>,
+    pub state: Arc<Mutex<RegistryState>>,
 }
 
-impl Registry {
+impl MockRegistry {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (url, state) = (
-            format!("http://{}", listener.local_addr().unwrap()),
-            Arc::<Mutex<State>>::default(),
-        );
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let state = Arc::<Mutex<RegistryState>>::default();
         let served = state.clone();
         std::thread::spawn(move || {
             listener
@@ -71,7 +72,7 @@ impl Registry {
     }
 
     /// Returns when a request has met the fault.
-    pub fn fail_once_asked(&self, fault: Fault) {
+    pub fn fail_once_asked(&self, fault: RegistryFault) {
         let before = {
             let mut state = self.state.lock().unwrap();
             state.fault = Some(fault);
@@ -83,7 +84,7 @@ impl Registry {
     }
 }
 
-fn answer(mut stream: TcpStream, state: &Mutex<State>) {
+fn answer(mut stream: TcpStream, state: &Mutex<RegistryState>) {
     let head: Vec<String> = BufReader::new(&stream)
         .lines()
         .map_while(Result::ok)
@@ -103,13 +104,13 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) {
         state.fault,
         state.documents.get(target).or(state.documents.get(path)),
     ) {
-        (Some(Fault::HangUp), _) => return,
-        (Some(Fault::Status(status)), _) => (
+        (Some(RegistryFault::HangUp), _) => return,
+        (Some(RegistryFault::Status(status)), _) => (
             status,
             json!({"error_code": status * 10 + 1, "message": "no"}).to_string(),
         ),
-        (Some(Fault::WrongPath), _) => (404, "<h1>Not Found</h1>".into()),
-        (Some(Fault::CutOff), _) => (200, r#"{"schema":"{\"ty"#.into()),
+        (Some(RegistryFault::WrongPath), _) => (404, "<h1>Not Found</h1>".into()),
+        (Some(RegistryFault::CutOff), _) => (200, r#"{"schema":"{\"ty"#.into()),
         _ if state.authorization.as_deref() != authorization => {
             (401, format!("not {authorization:?}"))
         }
