@@ -1,10 +1,11 @@
-//! Avro's binary encoding of single values.
+//! Reads and writes single values in Avro's binary encoding.
 
-/// The bytes end early or hold something that Avro never writes.
+/// The error for bytes that end early, or that hold something which Avro never writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the Avro data is cut off or does not match its schema")]
 pub struct Corrupt;
 
+/// Appends an `int` or a `long`: zigzag encoded, in groups of seven bits.
 #[inline(always)]
 pub fn put_long(out: &mut Vec<u8>, value: i64) {
     let mut rest = ((value << 1) ^ (value >> 63)) as u64;
@@ -26,13 +27,14 @@ pub fn put_long(out: &mut Vec<u8>, value: i64) {
     out.push(rest as u8);
 }
 
+/// Appends `bytes` or a `string`, with its length in front.
 #[inline(always)]
 pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put_long(out, bytes.len() as i64);
     out.extend_from_slice(bytes);
 }
 
-/// Takes values off the front of a slice.
+/// Reads values from the front of a slice. The field holds the bytes that are still unread.
 #[derive(Clone, Copy, Debug)]
 pub struct BinaryReader<'a>(pub &'a [u8]);
 
@@ -47,7 +49,7 @@ impl<'a> BinaryReader<'a> {
         if let Some(word) = self.0.first_chunk().map(|bytes| u64::from_le_bytes(*bytes))
             && let ends @ 1.. = !word & 0x8080_8080_8080_8080
         {
-            // The reverse of `put_long`.
+            // The number ends within these eight bytes. This gathers its groups of seven bits, in reverse of `put_long`.
             let groups = word & (ends ^ (ends - 1));
             let quarters = groups & 0x007f_007f_007f_007f | (groups & 0x7f00_7f00_7f00_7f00) >> 1;
             let halves = quarters & 0x0000_3fff_0000_3fff | (quarters & 0x3fff_0000_3fff_0000) >> 2;
@@ -65,7 +67,7 @@ impl<'a> BinaryReader<'a> {
         Err(Corrupt)
     }
 
-    /// A length, or an index into a union or an enum.
+    /// Reads a number that cannot be negative: a length, or an index into a union or an enum.
     #[inline(always)]
     pub fn size(&mut self) -> Result<usize, Corrupt> {
         if let [byte, rest @ ..] = self.0
@@ -111,10 +113,11 @@ impl<'a> BinaryReader<'a> {
         ))
     }
 
-    /// The number of items in the next block of an array or a map; 0 ends it.
+    /// Reads the number of items in the next block of an array or a map. A count of 0 ends the collection.
     #[inline]
     pub fn block(&mut self) -> Result<u64, Corrupt> {
         let count = self.long()?;
+        // A negative count is followed by the block's size in bytes.
         if count < 0 {
             self.size()?;
         }
@@ -122,7 +125,7 @@ impl<'a> BinaryReader<'a> {
     }
 }
 
-/// The integer in big-endian two's complement bytes, if it fits 128 bits.
+/// Reads a decimal's unscaled integer from big-endian two's complement bytes, if it fits in 128 bits.
 #[inline]
 pub fn unscaled(bytes: &[u8]) -> Option<i128> {
     let sign = if *bytes.first()? >= 0x80 { -1 } else { 0 };
@@ -140,16 +143,19 @@ pub fn put_prefixed<T>(out: &mut Vec<u8>, put: impl FnOnce(&mut Vec<u8>) -> T) -
     result
 }
 
-/// Leaves room for a short length; the result goes to `end_prefixed`.
+/// Starts a string or bytes of unknown length by leaving one byte for that length. Pass the result to [`end_prefixed`].
 #[inline]
 pub fn begin_prefixed(out: &mut Vec<u8>) -> usize {
     out.push(0);
     out.len()
 }
 
+/// Writes the length of all that was appended since [`begin_prefixed`]. The content moves if its length needs more than
+/// one byte.
 #[inline]
 pub fn end_prefixed(out: &mut Vec<u8>, start: usize) {
-    let (end, length) = (out.len(), out.len() - start);
+    let end = out.len();
+    let length = end - start;
     if length < 64 {
         out[start - 1] = (length << 1) as u8;
         return;

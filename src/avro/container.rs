@@ -10,14 +10,16 @@ use apache_avro::Codec;
 use crate::avro::binary::BinaryReader;
 use crate::avro::schema::SchemaText;
 
+/// The first bytes of every container file.
 pub const MAGIC: &[u8; 4] = b"Obj\x01";
 /// The most that one block may hold, compressed or not. It leaves room for the largest message.
-const BLOCK_BYTES: usize = 128 << 20;
+pub const BLOCK_BYTES: usize = 128 << 20;
 /// The most datums that one block may claim. A datum can take no bytes, so the size does not bound their number.
 const BLOCK_DATUMS: usize = 64_000_000;
 /// The most that the header of a file may hold.
 const HEADER_BYTES: usize = 64 << 20;
 
+/// A container file whose header has been read.
 pub struct Container<R> {
     input: R,
     schema: SchemaText,
@@ -25,7 +27,7 @@ pub struct Container<R> {
     sync: [u8; 16],
 }
 
-/// A block as it lies in the file, so that another thread can decompress it.
+/// One block of a container file. It is still compressed, so that another thread can do the work of decompressing it.
 #[derive(Debug)]
 pub struct ContainerBlock {
     /// The number of datums.
@@ -96,7 +98,7 @@ impl ContainerBlock {
         self.bytes.len()
     }
 
-    /// The datums, end to end.
+    /// Decompresses the block, and returns its datums end to end.
     pub fn datums(&mut self) -> anyhow::Result<&[u8]> {
         // The library's limit is process-wide, and the first call sets it.
         apache_avro::util::max_allocation_bytes(BLOCK_BYTES);
@@ -108,23 +110,23 @@ impl ContainerBlock {
     }
 }
 
-/// The header's map. Entries that are not text, such as old files' `avro.sync`, are left out.
+/// Reads the header's map. Entries that are not text, such as the `avro.sync` of old files, are left out.
 fn read_entries(input: &mut impl Read) -> anyhow::Result<BTreeMap<String, String>> {
     let mut header = input.take(HEADER_BYTES as u64);
     let mut entries = BTreeMap::new();
     loop {
         let count = read_long(&mut header)?;
-        match count {
-            0 => return Ok(entries),
-            ..0 => drop(read_long(&mut header)?),
-            _ => {}
+        if count == 0 {
+            return Ok(entries);
+        }
+        // A negative count is followed by the block's size in bytes.
+        if count < 0 {
+            read_long(&mut header)?;
         }
         for _ in 0..count.unsigned_abs() {
             let key = String::from_utf8(read_bytes(&mut header, HEADER_BYTES)?);
-            if let (Ok(key), Ok(value)) = (
-                key,
-                String::from_utf8(read_bytes(&mut header, HEADER_BYTES)?),
-            ) {
+            let value = String::from_utf8(read_bytes(&mut header, HEADER_BYTES)?);
+            if let (Ok(key), Ok(value)) = (key, value) {
                 entries.insert(key, value);
             }
         }
@@ -152,7 +154,7 @@ fn read_bytes(input: &mut impl Read, limit: usize) -> anyhow::Result<Vec<u8>> {
             limit >> 20
         );
     };
-    // The length is not trusted with more memory than the bytes that do follow.
+    // A damaged file can claim any length, so beyond a first reserve, memory is taken only as the bytes arrive.
     let mut bytes = Vec::with_capacity(length.min(1 << 20));
     ensure!(
         input.take(length as u64).read_to_end(&mut bytes)? == length,

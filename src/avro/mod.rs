@@ -1,4 +1,5 @@
-//! Avro itself: the binary encoding of values, container files and schemas.
+//! The Avro format: the binary encoding of values, container files and schemas. Nothing here knows of messages or
+//! tables.
 
 pub mod binary;
 pub mod container;

@@ -1,5 +1,7 @@
-//! An Avro schema as written, with every attribute kept. apache-avro drops those on primitive types, which is where
-//! Kafka Connect puts units and scales, and it refuses schemas that real producers write.
+//! Parses an Avro schema, and keeps every attribute in it.
+//!
+//! apache-avro's parser is not used. It drops the attributes of primitive types, which is where Kafka Connect puts
+//! units and scales, and it refuses schemas that real producers write.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -7,7 +9,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value as Json;
 
-/// What a type or a field says besides its structure. An adopted schema keeps even those that mean nothing to lakefeed.
+/// What a type or a field says besides its structure. A table that adopts a schema keeps even the attributes that mean
+/// nothing to lakefeed.
 pub type AvroAttributes = serde_json::Map<String, Json>;
 
 /// The text of an Avro schema, with all that is needed to parse it.
@@ -20,13 +23,14 @@ pub struct SchemaText {
     pub file_header: BTreeMap<String, String>,
 }
 
-/// Types refer to each other by their place in `types`, so a schema may be recursive.
+/// A parsed schema. Its types refer to each other by their index in `types`, so a schema may be recursive.
 #[derive(Debug, Default)]
 pub struct AvroSchema {
     pub types: Vec<AvroType>,
     pub root: usize,
 }
 
+/// One type of an [`AvroSchema`].
 #[derive(Debug)]
 pub struct AvroType {
     pub kind: AvroKind,
@@ -35,6 +39,7 @@ pub struct AvroType {
     pub attributes: AvroAttributes,
 }
 
+/// The structure of a type. Arrays, maps and unions hold the indexes of their inner types.
 #[derive(Debug)]
 pub enum AvroKind {
     Null,
@@ -53,33 +58,35 @@ pub enum AvroKind {
     Union(Vec<usize>),
 }
 
+/// One field of a record.
 #[derive(Debug)]
 pub struct AvroField {
     pub name: String,
-    /// The name in the source: `columnName` where Sqoop had to change it.
+    /// The column's name in the source database. Sqoop keeps it in `columnName` when it has had to change the name.
     pub source_name: String,
     pub ty: usize,
     pub attributes: AvroAttributes,
 }
 
 impl AvroSchema {
+    /// Parses `text`, which may use the types that `references` define.
     pub fn parse(text: &str, references: &[String]) -> Result<Self> {
-        let mut parser = Parser::default();
+        let mut parser = SchemaParser::default();
         for text in references.iter().map(String::as_str).chain([text]) {
             let text = without_comments(text.trim_start_matches('\u{feff}'));
             let json = serde_json::from_str(&text).context("the schema is not JSON")?;
-            parser.schema.root = parser.any(&json, "")?;
+            parser.schema.root = parser.parse_type(&json, "")?;
         }
         Ok(parser.schema)
     }
 
     pub fn from_json(json: &Json) -> Result<Self> {
-        let mut parser = Parser::default();
-        parser.schema.root = parser.any(json, "")?;
+        let mut parser = SchemaParser::default();
+        parser.schema.root = parser.parse_type(json, "")?;
         Ok(parser.schema)
     }
 
-    /// The branches of a union that are not null; any other type is its own only branch.
+    /// Lists the branches of a union that are not null. Any other type counts as its own only branch.
     pub fn value_branches(&self, ty: usize) -> Vec<usize> {
         match &self.types[ty].kind {
             AvroKind::Union(branches) => branches
@@ -102,9 +109,11 @@ impl AvroType {
     }
 }
 
-/// JSON has no comments, but Java's Avro reads schemas with them. Line ends stay, so that errors name the right line.
+/// Replaces comments with spaces. JSON has no comments, but Java's Avro library reads schemas that have them. Line ends
+/// stay, so that errors name the right line.
 pub fn without_comments(text: &str) -> String {
-    let (mut kept, mut rest) = (String::with_capacity(text.len()), text);
+    let mut kept = String::with_capacity(text.len());
+    let mut rest = text;
     while let Some(start) = rest.find(['"', '/']) {
         let (before, token) = rest.split_at(start);
         let comment_length = match token.as_bytes() {
@@ -140,25 +149,27 @@ fn string_length(text: &str) -> Option<usize> {
     Some(end + 2)
 }
 
-/// Schemas spell numbers both bare and quoted.
+/// Reads an integer attribute, which schemas write both bare and in quotes.
 pub fn number(json: &Json) -> Option<i64> {
     json.as_i64().or_else(|| json.as_str()?.parse().ok())
 }
 
+/// Builds a schema, and remembers the named types that it has met so far.
 #[derive(Default)]
-struct Parser {
+struct SchemaParser {
     schema: AvroSchema,
     named: HashMap<String, usize>,
 }
 
-impl Parser {
-    fn any(&mut self, json: &Json, namespace: &str) -> Result<usize> {
+impl SchemaParser {
+    /// Adds the type that `json` describes, and returns its index.
+    fn parse_type(&mut self, json: &Json, namespace: &str) -> Result<usize> {
         match json {
-            Json::String(name) => self.by_name(name, namespace, AvroAttributes::new()),
+            Json::String(name) => self.resolve_name(name, namespace, AvroAttributes::new()),
             Json::Array(branches) => {
                 let branches = branches
                     .iter()
-                    .map(|branch| self.any(branch, namespace))
+                    .map(|branch| self.parse_type(branch, namespace))
                     .collect::<Result<Vec<_>>>()?;
                 if branches
                     .iter()
@@ -172,12 +183,12 @@ impl Parser {
                     AvroAttributes::new(),
                 ))
             }
-            Json::Object(object) => self.complex(object, namespace),
+            Json::Object(object) => self.parse_object(object, namespace),
             _ => bail!("a type must be a name, an object or an array"),
         }
     }
 
-    fn complex(&mut self, object: &AvroAttributes, namespace: &str) -> Result<usize> {
+    fn parse_object(&mut self, object: &AvroAttributes, namespace: &str) -> Result<usize> {
         let member = |key: &str| {
             object
                 .get(key)
@@ -185,23 +196,23 @@ impl Parser {
         };
         let kind = match member("type")? {
             Json::String(kind) => kind.as_str(),
-            wrapped => return self.any(wrapped, namespace),
+            wrapped => return self.parse_type(wrapped, namespace),
         };
         match kind {
             "array" => {
-                let items = self.any(member("items")?, namespace)?;
+                let items = self.parse_type(member("items")?, namespace)?;
                 Ok(self.add(
                     AvroKind::Array(items),
                     String::new(),
-                    others(object, &["type", "items"]),
+                    other_attributes(object, &["type", "items"]),
                 ))
             }
             "map" => {
-                let values = self.any(member("values")?, namespace)?;
+                let values = self.parse_type(member("values")?, namespace)?;
                 Ok(self.add(
                     AvroKind::Map(values),
                     String::new(),
-                    others(object, &["type", "values"]),
+                    other_attributes(object, &["type", "values"]),
                 ))
             }
             "record" | "error" | "enum" | "fixed" => {
@@ -213,11 +224,11 @@ impl Parser {
                         .and_then(Json::as_str)
                         .unwrap_or(namespace),
                 );
-                let attributes = others(
+                let attributes = other_attributes(
                     object,
                     &["type", "name", "namespace", "fields", "symbols", "size"],
                 );
-                // Named before its fields are read, which may refer to it.
+                // The name is registered before the fields are read, because they may refer to it.
                 let index = self.add(AvroKind::Null, name.clone(), attributes);
                 self.named.insert(name.clone(), index);
                 self.schema.types[index].kind = match kind {
@@ -232,31 +243,31 @@ impl Parser {
                         AvroKind::Record(
                             fields
                                 .iter()
-                                .map(|field| self.field(field, namespace))
+                                .map(|field| self.parse_field(field, namespace))
                                 .collect::<Result<_>>()?,
                         )
                     }
                 };
                 Ok(index)
             }
-            name => self.by_name(name, namespace, others(object, &["type"])),
+            name => self.resolve_name(name, namespace, other_attributes(object, &["type"])),
         }
     }
 
-    fn field(&mut self, field: &Json, namespace: &str) -> Result<AvroField> {
+    fn parse_field(&mut self, field: &Json, namespace: &str) -> Result<AvroField> {
         let object = field.as_object().context("a field is not an object")?;
         let name = field["name"].as_str().context("a field has no name")?;
         Ok(AvroField {
             name: name.to_owned(),
             source_name: field["columnName"].as_str().unwrap_or(name).to_owned(),
             ty: self
-                .any(&field["type"], namespace)
+                .parse_type(&field["type"], namespace)
                 .with_context(|| format!("field {name}"))?,
-            attributes: others(object, &["name", "type"]),
+            attributes: other_attributes(object, &["name", "type"]),
         })
     }
 
-    fn by_name(
+    fn resolve_name(
         &mut self,
         name: &str,
         namespace: &str,
@@ -302,7 +313,7 @@ fn full_name(name: &str, namespace: &str) -> String {
     }
 }
 
-fn others(object: &AvroAttributes, known: &[&str]) -> AvroAttributes {
+fn other_attributes(object: &AvroAttributes, known: &[&str]) -> AvroAttributes {
     let is_other = |(key, _): &(&String, &Json)| !known.contains(&key.as_str());
     object
         .iter()

@@ -1,26 +1,17 @@
-//! The seam between envelopes and tables: what changed, in which table, and when. Nothing here is converted yet.
-
-use bumpalo::Bump;
+//! A change to one row, as envelopes hand it to the row builder: what changed, in which table, and when.
+//!
+//! Its values are still those of the message. Nothing has been converted to a column's type yet.
 
 use super::coerce::ValueDialect;
-use super::decoder::{Decoder, DocumentVisitor, MessagePayload};
-use super::framing::Framing;
-use super::limits::Allowance;
+use super::context::MessageContext;
+
+use super::Result;
 use super::source_type::SourceType;
 use super::syntax::{Node, WriterSchema};
-use super::{InputKind, Message, MessagePart, NormalizeError, Result, Rules};
 
-/// What stays the same while one message is read.
-#[derive(Clone, Copy)]
-pub struct MessageContext<'a> {
-    pub rules: &'a Rules,
-    pub arena: &'a Bump,
-    pub decoder: &'a Decoder,
-    pub message: &'a Message<'a>,
-    pub allowance: &'a Allowance,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a change does to its row. Its name is the value of `meta_op`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Op {
     Snapshot,
     Insert,
@@ -30,6 +21,7 @@ pub enum Op {
     Truncate,
 }
 
+/// One change to one row, or the truncation of a table. It is the same for every producer and every syntax.
 #[derive(Clone, Copy)]
 pub struct RowChange<'a, 'e> {
     pub op: Op,
@@ -37,37 +29,42 @@ pub struct RowChange<'a, 'e> {
     /// The new row, or the deleted one.
     pub image: Node<'a>,
     pub before: OldValues<'a>,
-    /// What the source declares of the image's members.
+    /// The types that the source declares for the members of `image`.
     pub source_type: &'e SourceType,
     pub dialect: &'static ValueDialect,
     pub key: KeyNames<'a>,
+    /// When the change happened in the source, in epoch milliseconds.
     pub time: Option<i64>,
-    /// When the producer sent it, by the producer's own word, in epoch microseconds.
+    /// When the producer says that it sent the change, in epoch microseconds.
     pub sent: Option<i64>,
-    /// It is the first row of a snapshot that was not taken bit by bit.
+    /// Whether this is the first row of a snapshot that is taken in one go, rather than incrementally.
     pub starts_snapshot: bool,
-    /// The producer declares no zero in place of a default that the database computes.
+    /// Whether declared defaults can be taken at their word. Some producers declare a zero in place of a default that
+    /// the database computes.
     pub has_literal_defaults: bool,
+    /// The change's place in the source's log, as text that sorts in the log's order.
     pub position: Option<&'a str>,
-    /// The image is a whole document, so that a member it lacks is null.
+    /// Whether `image` is a whole document. If so, a member that it lacks is null rather than unsent.
     pub is_whole: bool,
+    /// The schema of the Avro file that the row came from.
     pub file_schema: Option<&'e WriterSchema>,
-    /// Where a row that lakefeed wrote earlier first came from.
+    /// Where the row first came from, if lakefeed itself wrote it earlier.
     pub origin: Option<RowOrigin<'a>>,
 }
 
 /// The old values of an update.
 #[derive(Clone, Copy)]
 pub enum OldValues<'a> {
-    /// As much of the old row as was sent; null if none.
+    /// As much of the old row as was sent, or null if nothing was.
     Row(Node<'a>),
     /// Only the columns that changed.
     Changed(Node<'a>),
 }
 
+/// The table that a change belongs to, as the source names it. A part that the source does not name is empty.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SourceTable<'a> {
-    /// Tells apart tables of one name on different servers; not part of the name.
+    /// Tells apart tables of one name on different servers. It is not part of the table's name in the lake.
     pub server: &'a str,
     pub database: &'a str,
     pub schema: &'a str,
@@ -75,18 +72,20 @@ pub struct SourceTable<'a> {
     pub role: TableRole,
 }
 
+/// What kind of name a [`SourceTable`] holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TableRole {
     #[default]
     Table,
     /// An OData entity set. Not every payload names it, so by default the topic names the table.
     EntitySet,
-    /// Another entity set than that of the page: it never shares the page's table.
+    /// An OData entity set other than that of the page. Its entities never go to the page's table.
     ForeignSet,
-    /// `table` is the name in the lake already.
+    /// A table whose name in the lake is known already, and is in `table`.
     Known,
 }
 
+/// Where to find the names of a table's key columns. They are seldom needed, so they are not listed for each change.
 #[derive(Clone, Copy)]
 pub enum KeyNames<'a> {
     Unknown,
@@ -97,10 +96,11 @@ pub enum KeyNames<'a> {
     Members(Node<'a>),
     /// The members of the Kafka key, which is read only when needed.
     KafkaKey,
-    /// The same, for a key that anyone may have chosen: it counts only until the table has one.
+    /// The members of a Kafka key that need not be the row's identity. They count only until the table has a key.
     PerhapsKafkaKey,
 }
 
+/// The meta columns of a row that lakefeed wrote earlier. They are kept when that row is converted again.
 #[derive(Clone, Copy)]
 pub struct RowOrigin<'a> {
     pub topic: Option<&'a str>,
@@ -111,24 +111,9 @@ pub struct RowOrigin<'a> {
 }
 
 impl Op {
-    pub const ALL: [Self; 6] = [
-        Self::Snapshot,
-        Self::Insert,
-        Self::Update,
-        Self::Upsert,
-        Self::Delete,
-        Self::Truncate,
-    ];
-
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Snapshot => "snapshot",
-            Self::Insert => "insert",
-            Self::Update => "update",
-            Self::Upsert => "upsert",
-            Self::Delete => "delete",
-            Self::Truncate => "truncate",
-        }
+    #[inline]
+    pub fn name(self) -> &'static str {
+        self.into()
     }
 
     pub const fn removes(self) -> bool {
@@ -137,7 +122,7 @@ impl Op {
 }
 
 impl<'a, 'e> RowChange<'a, 'e> {
-    /// A change of which nothing else is known.
+    /// Makes a change of which nothing is known but these three things.
     #[inline]
     pub fn new(op: Op, image: Node<'a>, source_type: &'e SourceType) -> Self {
         Self {
@@ -162,90 +147,24 @@ impl<'a, 'e> RowChange<'a, 'e> {
 
 static PLAIN: ValueDialect = ValueDialect::PLAIN;
 
-impl<'a> MessageContext<'a> {
-    /// Calls `each` with the Kafka key, if there is one.
-    pub fn key(&self, each: DocumentVisitor<'a, '_>) -> Result<()> {
-        let Some(key) = self.message.key else {
-            return Ok(());
-        };
-        self.decoder
-            .documents(self.arena, self.payload(MessagePart::Key, key)?, each)
-    }
-
-    /// `bytes` are that part of the message.
-    #[inline]
-    pub fn payload(&self, part: MessagePart, bytes: &'a [u8]) -> Result<MessagePayload<'a>> {
-        Ok(MessagePayload {
-            bytes,
-            framing: Framing::of(self.message, part, bytes)?,
-            part,
-            topic: self.message.topic,
-        })
-    }
-
-    /// As `key`, for a caller that can do without one. Keys are often plain text or binary numbers, which name nothing.
-    pub fn key_if_readable(&self, each: DocumentVisitor<'a, '_>) -> Result<()> {
-        let has_schema = |part, bytes: Option<&'a [u8]>| {
-            bytes.map(|bytes| {
-                matches!(
-                    Framing::of(self.message, part, bytes),
-                    Ok(Framing::Registered(..))
-                )
-            })
-        };
-        // A binary number may look like a schema's id. Beside a value that has none, only Debezium's key can be one.
-        if self.rules.input != InputKind::Debezium
-            && (
-                has_schema(MessagePart::Key, self.message.key),
-                has_schema(MessagePart::Value, self.message.value),
-            ) == (Some(true), Some(false))
-        {
-            return Ok(());
-        }
-        match self.key(each) {
-            Err(stop) if matches!(*stop, NormalizeError::Need(_)) => Err(stop),
-            _ => Ok(()),
-        }
-    }
-
-    /// The key columns in a Kafka key, without what Maxwell and SAP add to them.
-    pub fn key_columns(&self, key: Node<'a>) -> Node<'a> {
-        let column = |member: Node<'a>| match (member.key(), self.rules.input) {
-            (name, InputKind::Maxwell) => Some((name.strip_prefix("pk.")?, member)),
-            (name, InputKind::OData) if super::envelope::is_change_marker(name) => None,
-            (name, _) => Some((name, member)),
-        };
-        Node::object(
-            self.arena,
-            key.as_object()
-                .unwrap_or(Node::NULL)
-                .children()
-                .filter_map(column),
-        )
-    }
-}
-
 impl KeyNames<'_> {
+    /// Lists the names, and reads the Kafka key for them if it must.
     pub fn resolve(self, context: &MessageContext<'_>) -> Result<Vec<String>> {
         let mut names = Vec::new();
+        let name_of = |member: Node<'_>| member.key().to_owned();
         match self {
             Self::Unknown => {}
             Self::Names(known) => names.extend_from_slice(known),
             Self::Listed(list) => {
-                names.extend(list.children().filter_map(Node::text).map(str::to_owned))
+                names.extend(list.children().filter_map(Node::text).map(str::to_owned));
             }
-            Self::Members(object) => {
-                names.extend(object.children().map(|member| member.key().to_owned()))
+            Self::Members(object) => names.extend(object.children().map(name_of)),
+            Self::KafkaKey | Self::PerhapsKafkaKey => {
+                context.visit_key_if_readable(&mut |key| {
+                    names.extend(context.key_columns(key.root).children().map(name_of));
+                    Ok(())
+                })?
             }
-            Self::KafkaKey | Self::PerhapsKafkaKey => context.key_if_readable(&mut |key| {
-                names.extend(
-                    context
-                        .key_columns(key.root)
-                        .children()
-                        .map(|member| member.key().to_owned()),
-                );
-                Ok(())
-            })?,
         }
         Ok(names)
     }

@@ -1,5 +1,7 @@
-//! Kafka Connect's `{"schema": .., "payload": ..}`. The schema is most of each message and is always the same, so all
-//! that stands around the payload is remembered and then only compared.
+//! Takes the payload out of Kafka Connect's wrapper, `{"schema": .., "payload": ..}`, and reads the schema's types.
+//!
+//! The schema is most of each message and is nearly always the same. So the text around the payload is remembered, and
+//! a later message is only compared with it.
 
 use foldhash::HashMap;
 
@@ -7,28 +9,29 @@ use super::declare;
 use super::source_type::{SourceType, ZoneRule};
 use super::syntax::{Node, TokenValue, member_range};
 
-/// Enough for a topic that carries hundreds of tables; past it one is forgotten for each that is new.
-const MOST: usize = 1_024;
+/// The most wrappers that a cache holds. It is enough for a topic that carries hundreds of tables.
+const MAX_WRAPPERS: usize = 1_024;
 
-/// The latest used comes first.
+/// The wrappers that have stood around whole messages, with the most recently used first.
 #[derive(Default)]
-pub struct Wrappers(Vec<Wrapper>);
+pub struct WrapperCache(Vec<KnownWrapper>);
 
-struct Wrapper {
+/// The text on both sides of a payload, and the type that the schema in that text declares.
+struct KnownWrapper {
     before: Box<[u8]>,
     after: Box<[u8]>,
     source_type: SourceType,
 }
 
-impl Wrappers {
-    /// What stands in the payload's place, if `bytes` begin and end as a known wrapper does.
+impl WrapperCache {
+    /// Returns the text of the payload and its type, if `bytes` begin and end as a known wrapper does.
     #[inline]
-    pub fn recognise<'a>(&mut self, bytes: &'a [u8]) -> Option<(&'a [u8], SourceType)> {
+    pub fn recognize<'a>(&mut self, bytes: &'a [u8]) -> Option<(&'a [u8], SourceType)> {
         let bytes = bytes
             .strip_suffix(b"\r\n")
             .or(bytes.strip_suffix(b"\n"))
             .unwrap_or(bytes);
-        let inside = |wrapper: &Wrapper| {
+        let inside = |wrapper: &KnownWrapper| {
             bytes
                 .strip_prefix(&*wrapper.before)?
                 .strip_suffix(&*wrapper.after)
@@ -42,7 +45,8 @@ impl Wrappers {
         Some((payload, self.0[0].source_type.clone()))
     }
 
-    /// The payload if `root`, which was read from `text`, is a wrapper; else `root` itself.
+    /// Returns the payload and its type if `root` is a wrapper, and otherwise `root` itself. `text` is what `root` was
+    /// read from.
     #[inline]
     pub fn unwrap<'a>(
         &mut self,
@@ -50,7 +54,7 @@ impl Wrappers {
         text: &str,
         zone_rule: ZoneRule,
     ) -> (Node<'a>, SourceType) {
-        match parts(root) {
+        match schema_and_payload(root) {
             Some((schema, payload)) if schema.is_null() => (payload, SourceType::Untyped),
             Some((schema, payload)) => (payload, self.remember(schema, text, zone_rule)),
             None => (root, SourceType::Untyped),
@@ -61,84 +65,63 @@ impl Wrappers {
         let Some(payload) = member_range(text, "payload") else {
             return declare::connect::source_type(schema, zone_rule);
         };
-        let (before, after) = (
-            &text.as_bytes()[..payload.start],
-            &text.as_bytes()[payload.end..],
-        );
-        if let Some(known) = self
-            .0
-            .iter()
-            .find(|known| (&*known.before, &*known.after) == (before, after))
-        {
+        let before = &text.as_bytes()[..payload.start];
+        let after = &text.as_bytes()[payload.end..];
+        let is_same = |known: &&KnownWrapper| *known.before == *before && *known.after == *after;
+        if let Some(known) = self.0.iter().find(is_same) {
             return known.source_type.clone();
         }
         let source_type = declare::connect::source_type(schema, zone_rule);
-        self.0.truncate(MOST - 1);
-        self.0.insert(
-            0,
-            Wrapper {
-                before: before.into(),
-                after: after.into(),
-                source_type: source_type.clone(),
-            },
-        );
+        let wrapper = KnownWrapper {
+            before: before.into(),
+            after: after.into(),
+            source_type: source_type.clone(),
+        };
+        self.0.truncate(MAX_WRAPPERS - 1);
+        self.0.insert(0, wrapper);
         source_type
     }
 }
 
-/// The schemas of wrappers that stand inside a message, where the text around them is never the same twice.
+/// The types of the wrappers that have stood inside a message. The text around such a payload is never the same twice,
+/// so they are looked up by their parsed schema.
 #[derive(Default)]
-pub struct InnerWrappers {
-    known: HashMap<Box<[u8]>, SourceType>,
-    spelling: Vec<u8>,
+pub struct NestedWrapperCache {
+    types: HashMap<Box<[u8]>, SourceType>,
+    /// A buffer for the key of one lookup.
+    key: Vec<u8>,
 }
 
-impl InnerWrappers {
-    /// The payload and its encoding, if `node` is a wrapper.
+impl NestedWrapperCache {
+    /// Returns the payload and its type, if `node` is a wrapper.
     pub fn unwrap<'a>(
         &mut self,
         node: Node<'a>,
         zone_rule: ZoneRule,
     ) -> Option<(Node<'a>, SourceType)> {
-        let (schema, payload) = parts(node)?;
-        self.spelling.clear();
-        spell(schema, &mut self.spelling);
-        if let Some(known) = self.known.get(&self.spelling[..]) {
+        let (schema, payload) = schema_and_payload(node)?;
+        self.key.clear();
+        write_cache_key(schema, &mut self.key);
+        if let Some(known) = self.types.get(&self.key[..]) {
             return Some((payload, known.clone()));
         }
-        if self.known.len() >= MOST {
-            self.known.clear();
+        if self.types.len() >= MAX_WRAPPERS {
+            self.types.clear();
         }
         let source_type = declare::connect::source_type(schema, zone_rule);
-        self.known
-            .insert(self.spelling[..].into(), source_type.clone());
+        self.types.insert(self.key[..].into(), source_type.clone());
         Some((payload, source_type))
     }
 }
 
-/// The schema and the payload, if `node` is a wrapper.
 #[inline]
-fn parts(node: Node<'_>) -> Option<(Node<'_>, Node<'_>)> {
-    pair(node, ("schema", "payload"))
+fn schema_and_payload(node: Node<'_>) -> Option<(Node<'_>, Node<'_>)> {
+    node.only_members("schema", "payload")
         .filter(|(schema, _)| schema.is_null() || schema.get("type").is_some())
 }
 
-/// The members of these names, if `node` has just those two, in either order.
-#[inline]
-pub fn pair<'a>(node: Node<'a>, names: (&str, &str)) -> Option<(Node<'a>, Node<'a>)> {
-    let mut members = node.children();
-    match (members.next(), members.next(), members.next()) {
-        (Some(one), Some(other), None) | (Some(other), Some(one), None)
-            if (one.key(), other.key()) == names =>
-        {
-            Some((one, other))
-        }
-        _ => None,
-    }
-}
-
-/// Appends bytes that only an equal value gives. No text holds the two that end a part and a value.
-fn spell(node: Node<'_>, out: &mut Vec<u8>) {
+/// Appends bytes that only an equal value gives. The separators 0xff and 0xfe never occur in UTF-8.
+fn write_cache_key(node: Node<'_>, out: &mut Vec<u8>) {
     let value = match node.value() {
         TokenValue::Text(text) | TokenValue::Number(text) => text,
         TokenValue::Bool(true) => "true",
@@ -149,6 +132,8 @@ fn spell(node: Node<'_>, out: &mut Vec<u8>) {
         out.extend_from_slice(part.as_bytes());
         out.push(0xff);
     }
-    node.children().for_each(|child| spell(child, out));
+    for child in node.children() {
+        write_cache_key(child, out);
+    }
     out.push(0xfe);
 }

@@ -1,4 +1,4 @@
-//! What goes into the normalizer.
+//! The input of the normalizer: one message, and what is remembered of the messages before it.
 
 use std::sync::Arc;
 
@@ -6,25 +6,27 @@ use serde::{Deserialize, Serialize};
 
 use super::syntax::WriterSchema;
 
+/// A Kafka message, or one record or document of a file.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Message<'a> {
     pub key: Option<&'a [u8]>,
-    /// `None` is a tombstone.
+    /// A message without a value is a tombstone.
     pub value: Option<&'a [u8]>,
-    /// `None` if there are none.
+    /// Leave this `None` for a message without headers, which saves looking through them.
     pub headers: Option<&'a dyn Headers>,
-    /// Set when `value` is one bare datum out of an Avro container file.
+    /// The schema of the Avro container file, when `value` is one datum out of such a file.
     pub container_schema: Option<&'a Arc<WriterSchema>>,
     pub topic: Option<&'a str>,
     pub partition: Option<i32>,
     pub offset: Option<i64>,
-    /// The `meta_row` of the first row: not 0 when a large document is fed in parts.
+    /// The `meta_row` of the first row. It is above 0 when a large document is passed in several parts.
     pub first_row: i32,
-    /// `meta_time` in epoch milliseconds for a change that has no time of its own.
+    /// The `meta_time` for a change that has no time of its own, in epoch milliseconds.
     pub time: i64,
     /// Whether `time` is Kafka's timestamp, rather than a stand-in from our own clock.
     pub is_timestamped: bool,
-    /// Our own clock, in epoch milliseconds. Without it any time of sending is believed.
+    /// The time on our own clock, in epoch milliseconds. Without it, any time of sending that a producer states is
+    /// believed.
     pub now: Option<i64>,
     pub stamp: Stamp,
 }
@@ -32,9 +34,10 @@ pub struct Message<'a> {
 /// How a message's rows get their `meta_order`.
 #[derive(Clone, Copy, Debug)]
 pub enum Stamp {
-    /// From their time of sending, but no lower than this stamp, nor than that of their partition's previous row.
+    /// Each row gets its time of sending, but no less than this value or the `meta_order` of its partition's previous
+    /// row.
     After(Option<i64>),
-    /// They have this one. A dead letter of release 0.1.0 has none.
+    /// All rows get this value. It is `None` for a dead letter from release 0.1.0, which recorded none.
     Exactly(Option<i64>),
 }
 
@@ -44,12 +47,13 @@ impl Default for Stamp {
     }
 }
 
-/// A Kafka message's headers, read where they lie.
+/// Gives access to a Kafka message's headers without copying them.
 pub trait Headers: std::fmt::Debug {
-    /// The name and the value of a header, or `None` past the last.
+    /// Returns the name and the value of a header, or `None` if `index` is past the last one.
     fn header(&self, index: usize) -> Option<(&[u8], Option<&[u8]>)>;
 }
 
+/// The key or the value of a message. Each has its own schema.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum MessagePart {
     Key,
@@ -70,13 +74,14 @@ impl<'a> Message<'a> {
     }
 }
 
-/// What a Kafka partition's earlier messages mean for its next one. It is committed with the offset.
+/// What must be known of a Kafka partition's earlier messages to read its next one. It is committed with the offset.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartitionMemory {
-    /// A hash of the Kafka key, if the previous message was a delete.
+    /// A hash of the Kafka key, if the previous message was a delete. A tombstone with that key only repeats the
+    /// delete.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deleted_key: Option<u64>,
-    /// The table of the latest row: a tombstone does not name its own.
+    /// The table of the latest row. A tombstone does not name its table, so it goes to this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub table: Option<String>,
     /// Whether rows have gone to several tables, so that `table` says nothing about a tombstone.

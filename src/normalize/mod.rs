@@ -6,6 +6,7 @@
 mod change;
 mod coerce;
 mod connect;
+mod context;
 mod declare;
 mod decoder;
 mod envelope;
@@ -27,7 +28,8 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 pub use coerce::{TextCoercer, instant_millis};
-pub use envelope::{ODataService, payload_kind};
+pub use envelope::{ODataService, odata_error_message, payload_kind};
+pub use framing::{Syntax, UTF8_BOM};
 pub use message::*;
 pub use plan::{CLOCK_SKEW_MILLIS, Stamps, stamp_of_extract};
 pub use rows::*;
@@ -37,9 +39,11 @@ pub use stop::*;
 
 pub use crate::avro::schema::SchemaText;
 
-use self::change::{MessageContext, Op, RowChange};
+use self::change::{Op, RowChange};
+use self::context::MessageContext;
 use self::decoder::Decoder;
-use self::envelope::Envelopes;
+use self::envelope::EnvelopeReader;
+
 use self::plan::RowBuilder;
 
 /// Boxed, so that the usual answer stays small.
@@ -55,7 +59,7 @@ pub struct Normalizer {
     rules: Arc<Rules>,
     arena: Bump,
     decoder: Decoder,
-    envelopes: Envelopes,
+    envelopes: EnvelopeReader,
     builder: RowBuilder,
 }
 
@@ -64,7 +68,7 @@ impl Normalizer {
         Self {
             arena: Bump::new(),
             decoder: Decoder::new(rules.zone_rule(), rules.single_object.as_ref()),
-            envelopes: Envelopes::default(),
+            envelopes: EnvelopeReader::default(),
             builder: RowBuilder::default(),
             rules,
         }
@@ -95,7 +99,7 @@ impl Normalizer {
         {
             ..=limits::MESSAGE_BYTES => {
                 self.envelopes
-                    .open(&context, memory.as_deref(), &mut self.builder)
+                    .read(&context, memory.as_deref(), &mut self.builder)
             }
             _ => Err(Reason::Limit.because(format!(
                 "the message is larger than {} MiB",

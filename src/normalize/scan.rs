@@ -1,8 +1,10 @@
-//! Finds where a run of ordinary bytes ends, sixteen bytes at a time. Runs are short, so this is all inline.
+//! Searches bytes sixteen at a time, for the JSON and XML readers and the JSON printer.
+//!
+//! The runs that are searched are short, so a call would cost more than the search. Everything here is inlined.
 
 use wide::u8x16;
 
-/// Sixteen bytes to test. Each test gives a mask, and masks combine with `|`.
+/// Sixteen bytes that are tested at once. Each test gives a mask, and masks combine with `|`.
 #[derive(Clone, Copy)]
 pub struct ByteVector(u8x16);
 
@@ -17,7 +19,7 @@ impl ByteVector {
         self.0.min(u8x16::splat(last)).simd_eq(self.0)
     }
 
-    /// What a JSON string cannot hold as it is.
+    /// Marks the bytes that a JSON string cannot hold without an escape.
     #[inline(always)]
     pub fn need_json_escape(self) -> u8x16 {
         self.are(b'"') | self.are(b'\\') | self.are_up_to(0x1f)
@@ -30,7 +32,7 @@ impl ByteVector {
     }
 }
 
-/// How many bytes come before the first that `stops` marks; all of them if it marks none.
+/// Counts the bytes before the first one that `stops` marks. If it marks none, that is all of them.
 #[inline(always)]
 pub fn length(bytes: &[u8], stops: impl Fn(ByteVector) -> u8x16) -> usize {
     let marks = |chunk: &[u8; 16]| stops(ByteVector(u8x16::from_array(*chunk))).to_bitmask();
@@ -45,22 +47,22 @@ pub fn length(bytes: &[u8], stops: impl Fn(ByteVector) -> u8x16) -> usize {
     bytes.len() - rest.len() + (marks(&padded(rest)) | 1 << rest.len()).trailing_zeros() as usize
 }
 
-/// `bytes.contains(&byte)`, without a loop for a name of the usual length.
+/// Does what `bytes.contains(&byte)` does, but without a loop for a name of the usual length.
 #[inline(always)]
-pub fn holds(bytes: &[u8], byte: u8) -> bool {
+pub fn contains(bytes: &[u8], byte: u8) -> bool {
     fn ends<const N: usize>(bytes: &[u8]) -> Option<ByteVector> {
-        let mut lanes = [[0; 8]; 2];
-        lanes[0][..N].copy_from_slice(bytes.first_chunk::<N>()?);
-        lanes[1][..N].copy_from_slice(bytes.last_chunk::<N>()?);
+        let mut vector = [[0; 8]; 2];
+        vector[0][..N].copy_from_slice(bytes.first_chunk::<N>()?);
+        vector[1][..N].copy_from_slice(bytes.last_chunk::<N>()?);
         Some(ByteVector(u8x16::from_array(
-            *lanes.as_flattened().first_chunk()?,
+            *vector.as_flattened().first_chunk()?,
         )))
     }
     match ends::<8>(bytes)
         .or_else(|| ends::<4>(bytes))
         .filter(|_| bytes.len() <= 16 && byte != 0)
     {
-        Some(lanes) => lanes.are(byte).any(),
+        Some(vector) => vector.are(byte).any(),
         None => bytes.contains(&byte),
     }
 }
@@ -82,7 +84,7 @@ pub fn starts_with_ascii(bytes: &[u8], length: usize) -> bool {
     }
 }
 
-/// The first `N` bytes, with zeros for those that are lacking.
+/// Copies the first `N` bytes, and fills up with zeros if there are fewer.
 #[inline]
 pub fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
     bytes.first_chunk().copied().unwrap_or_else(|| {
@@ -112,7 +114,7 @@ mod tests {
                 |stops: fn(&u8) -> bool| bytes.iter().position(stops).unwrap_or(bytes.len());
             let start = &bytes[..rng.usize(..=bytes.len())];
             assert_eq!(starts_with_ascii(&bytes, start.len()), start.is_ascii());
-            assert_eq!(holds(&bytes, b'7'), bytes.contains(&b'7'));
+            assert_eq!(contains(&bytes, b'7'), bytes.contains(&b'7'));
             assert_eq!(
                 length(&bytes, ByteVector::are_no_digits),
                 first(|byte| !byte.is_ascii_digit())

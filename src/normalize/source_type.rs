@@ -1,4 +1,4 @@
-//! How a source spells its values: what a schema, a message or the settings declare about each column.
+//! The types of a source's values, as a schema, a message or the settings declare them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -7,9 +7,12 @@ use super::coerce::number::fits_double;
 use super::syntax::{Node, same_text};
 use crate::table::{JdbcTime, Unit};
 
-/// Most encodings come in several carriers (a JSON number, text, Avro bytes); the token says which.
+/// What a source's value means, and how it is written.
+///
+/// Most types can arrive in several forms, such as a JSON number, text or Avro bytes. The value's token says which.
 #[derive(Clone, Debug)]
 pub enum SourceType {
+    /// Nothing is declared, so the values decide.
     Untyped,
     Boolean,
     Int,
@@ -19,7 +22,7 @@ pub enum SourceType {
     Float,
     Double,
     Text,
-    /// The number of a MySQL ENUM label, from 1; or, for a `set`, a bit for each label.
+    /// A MySQL ENUM as the number of its label, counted from 1. With `set`, a MySQL SET as one bit for each label.
     Labels {
         labels: Arc<[String]>,
         set: bool,
@@ -27,58 +30,61 @@ pub enum SourceType {
     /// Any value, to be kept as JSON text.
     Json,
     Bytes(BytesEncoding),
-    /// Little-endian bits, and how many.
+    /// A bit string in little-endian order, with its number of bits.
     Bits(u32),
     Decimal(DecimalType),
     /// A struct of `scale` and `value`.
     VariableDecimal,
-    /// Text or a struct of parts; `days` if it may also be a count of days.
+    /// A date as text or as a struct of parts. With `days`, it may also be a count of days since the epoch.
     Date {
         days: bool,
         is_configured: bool,
     },
-    /// Text or a struct of parts, or a count of this unit since midnight.
+    /// A time of day as text, as a struct of parts, or as a count of this unit since midnight.
     Time(Option<Unit>),
     Timestamp(TimestampType),
     /// A count of microseconds, or a struct of parts.
     Duration,
-    /// Sqoop's epoch milliseconds.
+    /// A date, a time or a timestamp in epoch milliseconds, as Sqoop writes them.
     Jdbc(JdbcTime),
     Struct(Arc<StructType>),
     Array(Box<SourceType>),
     Map(Box<SourceType>),
-    /// An Avro union of several types, by branch.
+    /// An Avro union of several types, in the order of its branches.
     Union(Vec<SourceType>),
 }
 
-/// How text carries bytes.
+/// How bytes are written in text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BytesEncoding {
     Base64,
     Hex,
-    /// One character a byte.
+    /// Each character stands for one byte.
     Latin1,
 }
 
+/// What a source declares of a decimal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DecimalType {
     pub precision: Option<u32>,
     pub scale: Option<i32>,
-    /// Text is base64 of the unscaled integer, not digits.
+    /// Whether text holds the unscaled integer in base64, rather than digits.
     pub base64: bool,
 }
 
+/// What a source declares of a timestamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimestampType {
-    /// What a number counts. Without it only text and structs of parts are read.
+    /// The unit that a number counts. Without one, only text and structs of parts are read.
     pub count: Option<Unit>,
     /// The finest unit that the source can send, if it says.
     pub precision: Option<Unit>,
     pub zone_rule: ZoneRule,
-    /// The unit is from the settings, so a time outside the years 1 to 9999 shows that the source counts another.
+    /// Whether the unit comes from the settings. If so, a time outside the years 1 to 9999 shows that they are wrong.
     pub is_configured: bool,
 }
 
+/// Whether a timestamp is an instant or a wall-clock time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ZoneRule {
     /// Text is an instant if it has an offset, else a wall-clock time.
@@ -92,16 +98,16 @@ pub enum ZoneRule {
 /// The declared members of a struct.
 #[derive(Debug)]
 pub struct StructType {
-    /// Unique in the process, so that a plan can be found by it.
+    /// A number that no other struct type in the process has, so that a plan can be looked up by it.
     pub id: u64,
     pub members: Vec<(String, SourceType)>,
-    /// The name of the schema's record; empty if it has none.
+    /// The name of the schema's record, or empty if it has none.
     pub name: String,
-    /// The members' declared defaults, spelled as their values are in JSON.
+    /// The declared defaults of the members, written as their values would be in a JSON message.
     pub defaults: Vec<(String, serde_json::Value)>,
 }
 
-/// A type that a message states beside one value, as OData and MongoDB do. It counts where nothing is declared.
+/// A type that a message states beside one value, as OData and MongoDB do. It is used where no schema declares one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TypeHint {
     None,
@@ -119,9 +125,9 @@ pub enum TypeHint {
     Time,
     Timestamp,
     EpochMillis,
-    /// Its members carry their own hints.
+    /// A record whose members carry their own hints.
     Record,
-    /// Its items carry their own hints.
+    /// An array whose items carry their own hints.
     Array,
 }
 
@@ -168,7 +174,7 @@ impl SourceType {
         })
     }
 
-    /// The same encoding, as the settings give it rather than the source.
+    /// Marks this type as coming from the settings rather than from the source.
     pub fn configured(mut self) -> Self {
         if let Self::Date { is_configured, .. }
         | Self::Timestamp(TimestampType { is_configured, .. }) = &mut self
@@ -184,24 +190,25 @@ impl SourceType {
 
     pub fn as_struct(&self) -> Option<&StructType> {
         match self {
-            Self::Struct(shape) => Some(shape),
+            Self::Struct(struct_type) => Some(struct_type),
             _ => None,
         }
     }
 
+    /// The type of a struct's member, which is `Untyped` if it is not declared.
     pub fn member(&self, name: &str) -> &Self {
         self.as_struct()
-            .map_or(&Self::Untyped, |shape| shape.member(name))
+            .map_or(&Self::Untyped, |struct_type| struct_type.member(name))
     }
 
-    /// The declared members, with their values where `node` has them, and then its other members.
+    /// Lists the declared members, each with its value in `node` or with null, and then the other members of `node`.
     pub fn members<'s, 'a: 's>(&'s self, node: Node<'a>) -> Vec<(&'s str, &'s Self, Node<'a>)> {
         let mut sent: foldhash::HashMap<&str, Node<'a>> =
             node.children().map(|child| (child.key(), child)).collect();
         let declared = self
             .as_struct()
             .into_iter()
-            .flat_map(|shape| &shape.members);
+            .flat_map(|struct_type| &struct_type.members);
         let mut members: Vec<_> = declared
             .map(|(name, source_type)| {
                 (
@@ -218,7 +225,7 @@ impl SourceType {
         members
     }
 
-    /// The encoding of the items of an array or the values of a map.
+    /// The type of the items of an array or the values of a map.
     pub fn item(&self) -> &Self {
         match self {
             Self::Array(item) | Self::Map(item) => item,
@@ -226,18 +233,18 @@ impl SourceType {
         }
     }
 
-    /// Whether `node` shows nothing that this encoding has not said already, so that no type can grow from it.
+    /// Whether this type already says all that `node` shows, so that no column can grow because of `node`.
     pub fn fully_describes(&self, node: Node<'_>) -> bool {
         match self {
             Self::Untyped => node.is_null() && node.token().hint == TypeHint::None,
             Self::Long => node.int().is_none_or(fits_double),
-            Self::Struct(shape) => node.children().enumerate().all(|(index, member)| {
+            Self::Struct(struct_type) => node.children().enumerate().all(|(index, member)| {
                 let is_member = |(name, _): &&(String, Self)| same_text(name, member.key());
-                let declared = shape
+                let declared = struct_type
                     .members
                     .get(index)
                     .filter(is_member)
-                    .or_else(|| shape.members.iter().find(is_member));
+                    .or_else(|| struct_type.members.iter().find(is_member));
                 declared.is_some_and(|(_, source_type)| source_type.fully_describes(member))
             }),
             Self::Array(item) | Self::Map(item) => {
@@ -247,7 +254,7 @@ impl SourceType {
         }
     }
 
-    /// The encoding of this one value.
+    /// The type of this one value: the branch that it takes in a union, or its hint if nothing is declared.
     #[inline]
     pub fn of(&self, node: Node<'_>) -> &Self {
         match self {
@@ -291,7 +298,7 @@ impl StructType {
             .map_or(&SourceType::Untyped, |(_, source_type)| source_type)
     }
 
-    /// As `member`, but at once if the message keeps the declared order.
+    /// Does what `member` does, but tries `index` first, because most messages keep the declared order.
     #[inline]
     pub fn member_near(&self, name: &str, index: usize) -> &SourceType {
         match self.members.get(index) {

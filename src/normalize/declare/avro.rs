@@ -1,6 +1,6 @@
-//! What an Avro schema says of its values: logical types, Connect's type names, and Sqoop's `sqlType`.
+//! Reads the types in an Avro schema, with its logical types, Connect's type names and Sqoop's `sqlType`.
 
-use super::{json_parameter, semantic};
+use super::{json_parameter, logical_type};
 use crate::avro::schema::{AvroField, AvroKind, AvroSchema, AvroType, number};
 use crate::normalize::limits;
 use crate::normalize::source_type::{
@@ -8,42 +8,49 @@ use crate::normalize::source_type::{
 };
 use crate::table::{JdbcTime, Type};
 
-/// `clock` is for timestamps that Avro calls instants: CDC producers put wall-clock times in them.
+/// `zone_rule` applies to the timestamps that Avro calls instants, because CDC producers put wall-clock times in them.
 pub fn source_type(schema: &AvroSchema, zone_rule: ZoneRule) -> SourceType {
-    Declarer {
+    AvroTypeMapper {
         schema,
         zone_rule,
-        open: Vec::new(),
-        budget: limits::SCHEMA_TYPES,
+        enclosing: Vec::new(),
+        types_left: limits::SCHEMA_TYPES,
     }
-    .any(schema.root)
+    .map_type(schema.root)
 }
 
-struct Declarer<'a> {
+/// One walk over the types of a schema.
+struct AvroTypeMapper<'a> {
     schema: &'a AvroSchema,
     zone_rule: ZoneRule,
-    open: Vec<usize>,
-    budget: usize,
+    /// The types around the current one, which show when a type contains itself.
+    enclosing: Vec<usize>,
+    /// How many more types may be visited. A small schema can use its named types exponentially often.
+    types_left: usize,
 }
 
-impl Declarer<'_> {
-    fn any(&mut self, index: usize) -> SourceType {
+impl AvroTypeMapper<'_> {
+    fn map_type(&mut self, index: usize) -> SourceType {
         // Hive has no recursive types, so the recursion becomes JSON text.
-        if self.open.contains(&index) || self.open.len() > limits::DEPTH || self.budget == 0 {
+        if self.enclosing.contains(&index)
+            || self.enclosing.len() > limits::DEPTH
+            || self.types_left == 0
+        {
             return SourceType::Json;
         }
-        self.budget -= 1;
-        self.open.push(index);
+        self.types_left -= 1;
+        self.enclosing.push(index);
         let avro = &self.schema.types[index];
         let source_type = self.annotated(avro).unwrap_or_else(|| self.plain(index));
-        self.open.pop();
+        self.enclosing.pop();
         source_type
     }
 
+    /// The type that the attributes of `avro` give it, if they give one.
     fn annotated(&self, avro: &AvroType) -> Option<SourceType> {
         let parameter = |key: &str| json_parameter(avro.attributes.get("connect.parameters"), key);
         let name = avro.text("connect.name").unwrap_or(&avro.name);
-        match semantic(name, parameter, self.zone_rule) {
+        match logical_type(name, parameter, self.zone_rule) {
             // The converter writes a precision of 64 where it knows none, so its parameters count first.
             Some(SourceType::Decimal(DecimalType { scale: None, .. })) | None => {}
             known => return known,
@@ -90,32 +97,38 @@ impl Declarer<'_> {
                     .iter()
                     .map(|field| (field.source_name.clone(), self.field(field)))
                     .collect();
-                let defaults = fields
-                    .iter()
-                    .filter_map(|it| Some((it.source_name.clone(), self.default(it)?)));
+                let defaults = fields.iter().filter_map(|field| {
+                    Some((field.source_name.clone(), self.default_value(field)?))
+                });
                 SourceType::Struct(StructType::named(
                     &self.schema.types[index].name,
                     members,
                     defaults.collect(),
                 ))
             }
-            AvroKind::Array(item) => SourceType::Array(Box::new(self.any(*item))),
-            AvroKind::Map(value) => SourceType::Map(Box::new(self.any(*value))),
+            AvroKind::Array(item) => SourceType::Array(Box::new(self.map_type(*item))),
+            AvroKind::Map(value) => SourceType::Map(Box::new(self.map_type(*value))),
             AvroKind::Union(branches) => match self.schema.value_branches(index)[..] {
                 [] => SourceType::Untyped,
-                [only] => self.any(only),
-                _ => SourceType::Union(branches.iter().map(|&branch| self.any(branch)).collect()),
+                [only] => self.map_type(only),
+                _ => SourceType::Union(
+                    branches
+                        .iter()
+                        .map(|&branch| self.map_type(branch))
+                        .collect(),
+                ),
             },
         }
     }
 
-    /// Avro spells the default of bytes with one character a byte, where JSON values have base64.
-    fn default(&self, field: &AvroField) -> Option<serde_json::Value> {
+    /// The default of a field, as a JSON message would have it. Avro writes bytes with one character for each, and JSON
+    /// messages have base64.
+    fn default_value(&self, field: &AvroField) -> Option<serde_json::Value> {
         let ty = &self.schema.types[*self.schema.value_branches(field.ty).first()?];
         let value = field
             .attributes
             .get("default")
-            .filter(|it| !it.is_null())
+            .filter(|value| !value.is_null())
             .or(ty.attributes.get("connect.default"))?;
         if !matches!(ty.kind, AvroKind::Bytes | AvroKind::Fixed(_)) {
             return Some(value.clone());
@@ -130,7 +143,7 @@ impl Declarer<'_> {
 
     fn field(&mut self, field: &AvroField) -> SourceType {
         let sql_type = field.attributes.get("sqlType").and_then(number);
-        match (self.any(field.ty), sql_type) {
+        match (self.map_type(field.ty), sql_type) {
             (SourceType::Long, Some(code)) => {
                 JdbcTime::from_sql_type(code).map_or(SourceType::Long, SourceType::Jdbc)
             }

@@ -1,6 +1,6 @@
-//! The schema that Kafka Connect's JSON converter puts beside each payload.
+//! Reads the types in the schema that Kafka Connect's JSON converter puts beside each payload.
 
-use super::{primitive, semantic};
+use super::{connect_primitive, logical_type};
 use crate::normalize::source_type::{SourceType, StructType, ZoneRule};
 use crate::normalize::syntax::{Node, TokenValue};
 
@@ -12,7 +12,7 @@ pub fn source_type(schema: Node<'_>, zone_rule: ZoneRule) -> SourceType {
             .map(str::to_owned)
             .or_else(|| Some(value.int()?.to_string()))
     };
-    if let Some(source_type) = semantic(
+    if let Some(source_type) = logical_type(
         schema.at("name").text().unwrap_or_default(),
         parameter,
         zone_rule,
@@ -30,7 +30,7 @@ pub fn source_type(schema: Node<'_>, zone_rule: ZoneRule) -> SourceType {
             };
             let fields = schema.at("fields");
             let name = schema.at("name").text().unwrap_or_default();
-            let defaults = fields.children().filter_map(default).collect();
+            let defaults = fields.children().filter_map(name_and_default).collect();
             SourceType::Struct(StructType::named(
                 name,
                 fields.children().map(member).collect(),
@@ -41,6 +41,7 @@ pub fn source_type(schema: Node<'_>, zone_rule: ZoneRule) -> SourceType {
         "map" if schema.at("keys").at("type").text() == Some("string") => {
             SourceType::Map(Box::new(inner("values")))
         }
+        // The converter writes a map whose keys are not strings as an array of entries.
         "map" => {
             let entry = vec![
                 ("key".to_owned(), inner("keys")),
@@ -48,11 +49,11 @@ pub fn source_type(schema: Node<'_>, zone_rule: ZoneRule) -> SourceType {
             ];
             SourceType::Array(Box::new(SourceType::structure(entry)))
         }
-        name => primitive(name).unwrap_or(SourceType::Untyped),
+        name => connect_primitive(name).unwrap_or(SourceType::Untyped),
     }
 }
 
-fn default(field: Node<'_>) -> Option<(String, serde_json::Value)> {
+fn name_and_default(field: Node<'_>) -> Option<(String, serde_json::Value)> {
     let value = match field.at("default").value() {
         TokenValue::Bool(value) => value.into(),
         TokenValue::Text(text) => text.into(),

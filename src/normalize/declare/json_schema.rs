@@ -1,50 +1,56 @@
-//! JSON Schema, as Confluent's converter and hand-written registry schemas use it.
+//! Reads the types in a JSON Schema, as Confluent's converter and the authors of registry schemas write them.
 
 use serde_json::Value as Json;
 
-use super::{json_parameter, primitive, semantic};
+use super::{connect_primitive, json_parameter, logical_type};
 use crate::normalize::limits;
 use crate::normalize::source_type::{SourceType, ZoneRule};
 
 pub fn source_type(schema: &Json, zone_rule: ZoneRule) -> SourceType {
-    Declarer {
+    JsonSchemaMapper {
         root: schema,
         zone_rule,
-        budget: limits::SCHEMA_TYPES,
+        types_left: limits::SCHEMA_TYPES,
     }
-    .any(schema, 0)
+    .map_type(schema, 0)
 }
 
-struct Declarer<'a> {
+/// One walk over the types of a schema.
+struct JsonSchemaMapper<'a> {
     root: &'a Json,
     zone_rule: ZoneRule,
-    budget: usize,
+    /// How many more types may be visited. A small schema can use its references exponentially often.
+    types_left: usize,
 }
 
-impl<'a> Declarer<'a> {
+impl<'a> JsonSchemaMapper<'a> {
     /// Whatever the schema leaves open stays untyped.
-    fn any(&mut self, schema: &'a Json, depth: usize) -> SourceType {
-        if depth > 2 * limits::COLUMN_DEPTH || self.budget == 0 {
+    fn map_type(&mut self, schema: &'a Json, depth: usize) -> SourceType {
+        if depth > 2 * limits::COLUMN_DEPTH || self.types_left == 0 {
             return SourceType::Untyped;
         }
-        self.budget -= 1;
+        self.types_left -= 1;
         if let Some(reference) = schema["$ref"].as_str() {
             let target = reference
                 .strip_prefix('#')
                 .and_then(|pointer| self.root.pointer(pointer));
-            return target.map_or(SourceType::Untyped, |target| self.any(target, depth + 1));
+            return target.map_or(SourceType::Untyped, |target| {
+                self.map_type(target, depth + 1)
+            });
         }
         if let Some(choices) = schema["oneOf"].as_array().or(schema["anyOf"].as_array()) {
             let choice = only(choices.iter().filter(|choice| choice["type"] != "null"));
-            return choice.map_or(SourceType::Untyped, |choice| self.any(choice, depth + 1));
+            return choice.map_or(SourceType::Untyped, |choice| {
+                self.map_type(choice, depth + 1)
+            });
         }
         let parameter = |key: &str| json_parameter(schema.get("connect.parameters"), key);
-        semantic(
+        logical_type(
             schema["title"].as_str().unwrap_or_default(),
             parameter,
             self.zone_rule,
         )
-        .or_else(|| primitive(schema["connect.type"].as_str()?))
+        .or_else(|| connect_primitive(schema["connect.type"].as_str()?))
         .unwrap_or_else(|| self.plain(schema, depth + 1))
     }
 
@@ -62,7 +68,7 @@ impl<'a> Declarer<'a> {
             ("boolean", _) => SourceType::Boolean,
             ("integer", _) => SourceType::Long,
             ("array", _) if schema["items"].is_object() => {
-                SourceType::Array(Box::new(self.any(&schema["items"], depth)))
+                SourceType::Array(Box::new(self.map_type(&schema["items"], depth)))
             }
             ("object", _) => match schema["properties"].as_object() {
                 Some(properties) => {
@@ -71,13 +77,13 @@ impl<'a> Declarer<'a> {
                         property["connect.index"].as_u64().unwrap_or(u64::MAX)
                     });
                     let member = |(name, property): (&String, &'a Json)| {
-                        (name.clone(), self.any(property, depth))
+                        (name.clone(), self.map_type(property, depth))
                     };
                     SourceType::structure(properties.into_iter().map(member).collect())
                 }
-                None if schema["additionalProperties"].is_object() => {
-                    SourceType::Map(Box::new(self.any(&schema["additionalProperties"], depth)))
-                }
+                None if schema["additionalProperties"].is_object() => SourceType::Map(Box::new(
+                    self.map_type(&schema["additionalProperties"], depth),
+                )),
                 None => SourceType::Untyped,
             },
             _ => SourceType::Untyped,
@@ -85,6 +91,7 @@ impl<'a> Declarer<'a> {
     }
 }
 
+/// Returns the item, if there is exactly one.
 fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
     items.next().filter(|_| items.next().is_none())
 }

@@ -1,4 +1,6 @@
-//! Encodings out of the schemas that travel with messages.
+//! Turns the schemas that come with messages into a [`SourceType`]. There is one module for each kind of schema.
+//!
+//! This file has the type names of Kafka Connect and Debezium, which several kinds of schema carry.
 
 pub mod avro;
 pub mod connect;
@@ -8,12 +10,13 @@ pub mod mysql;
 use super::source_type::{DecimalType, SourceType, ZoneRule};
 use crate::table::Unit;
 
-/// What a Kafka Connect or Debezium type name says, whichever converter carried it.
-/// `connect_clock` is for Connect's own `Timestamp`, which is an instant unless a CDC producer wrote it.
-fn semantic(
+/// The type that a Kafka Connect or Debezium type name stands for, whichever converter carried that name.
+///
+/// `connect_zone_rule` applies to Connect's own `Timestamp`, which is an instant unless a CDC producer wrote it.
+fn logical_type(
     name: &str,
     parameter: impl Fn(&str) -> Option<String>,
-    connect_clock: ZoneRule,
+    connect_zone_rule: ZoneRule,
 ) -> Option<SourceType> {
     let number = |key| parameter(key)?.parse::<i32>().ok();
     let short = [
@@ -46,7 +49,9 @@ fn semantic(
         "MicroTime" => SourceType::Time(Some(Unit::Micros)),
         "NanoTime" => SourceType::Time(Some(Unit::Nanos)),
         "IsoTime" | "StructuredTime" => SourceType::Time(None),
-        "Timestamp" if name.starts_with("org.") => SourceType::epoch(Unit::Millis, connect_clock),
+        "Timestamp" if name.starts_with("org.") => {
+            SourceType::epoch(Unit::Millis, connect_zone_rule)
+        }
         "Timestamp" => SourceType::epoch(Unit::Millis, ZoneRule::Wall),
         "MicroTimestamp" => SourceType::epoch(Unit::Micros, ZoneRule::Wall),
         "NanoTimestamp" => SourceType::epoch(Unit::Nanos, ZoneRule::Wall),
@@ -59,7 +64,7 @@ fn semantic(
     })
 }
 
-/// A parameter out of `connect.parameters`, where the Avro and JSON Schema converters put them.
+/// Reads a parameter from `connect.parameters`, where the Avro and JSON Schema converters put them.
 fn json_parameter(parameters: Option<&serde_json::Value>, key: &str) -> Option<String> {
     let value = parameters?.get(key)?;
     Some(
@@ -69,8 +74,8 @@ fn json_parameter(parameters: Option<&serde_json::Value>, key: &str) -> Option<S
     )
 }
 
-/// The encoding of one of Connect's primitive types.
-fn primitive(name: &str) -> Option<SourceType> {
+/// The type that one of Connect's primitive type names stands for.
+fn connect_primitive(name: &str) -> Option<SourceType> {
     Some(match name {
         "int8" | "int16" | "int32" => SourceType::Int,
         "int64" => SourceType::Long,

@@ -1,10 +1,19 @@
-//! MySQL column declarations, as Canal sends them: `decimal(9,2) unsigned`.
+//! Reads MySQL's column declarations, such as `decimal(9,2) unsigned`, which Canal sends with each message.
 
 use crate::normalize::source_type::{BytesEncoding, SourceType, ZoneRule};
 use crate::table::Unit;
 
-/// With `omits_sizes`, a bare `datetime` may have any number of fraction digits.
-pub fn source_type(declaration: &str, omits_sizes: bool) -> SourceType {
+/// Whether a producer writes the size of each type that has one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TypeSizes {
+    /// A bare `datetime` has no fraction digits.
+    Declared,
+    /// A bare `datetime` may have any number of fraction digits.
+    Omitted,
+}
+
+/// The type that `declaration` stands for. Canal sends every value as text, so an unknown type is text.
+pub fn source_type(declaration: &str, sizes: TypeSizes) -> SourceType {
     let name = declaration
         .trim()
         .split(['(', ' '])
@@ -45,7 +54,10 @@ pub fn source_type(declaration: &str, omits_sizes: bool) -> SourceType {
         "date" => SourceType::DATE_TEXT,
         "time" => SourceType::Time(None),
         "datetime" | "timestamp" => {
-            let digits = argument(0).unwrap_or(if omits_sizes { 6 } else { 0 });
+            let digits = argument(0).unwrap_or(match sizes {
+                TypeSizes::Declared => 0,
+                TypeSizes::Omitted => 6,
+            });
             SourceType::timestamp_text(Some(Unit::for_digits(digits.into())), ZoneRule::AsWritten)
         }
         "enum" | "set" if arguments.contains('\'') => SourceType::Labels {
@@ -61,11 +73,11 @@ pub fn source_type(declaration: &str, omits_sizes: bool) -> SourceType {
     }
 }
 
-/// The labels of `'a','it''s'`.
+/// Splits a list of quoted labels, such as `'a','it''s'`.
 fn labels(list: &str) -> Vec<String> {
     let mut labels: Vec<String> = Vec::new();
     let mut pieces = list.split('\'');
-    // Between the quotes, separators and labels alternate; an empty separator is a doubled quote.
+    // Between the quotes, separators and labels alternate. An empty separator is a doubled quote.
     while let (Some(separator), Some(piece)) = (pieces.next(), pieces.next()) {
         match labels.last_mut().filter(|_| separator.is_empty()) {
             Some(label) => label.extend(["'", piece]),

@@ -1,13 +1,15 @@
-//! Canal's flat messages, each of which may hold many rows.
+//! Reads the flat messages of Canal, and of the tools that imitate it. One message may hold many rows.
 
 use std::cell::RefCell;
 
 use bumpalo::collections::Vec as ArenaVec;
 use foldhash::HashMap;
 
-use super::{epoch_in, not_from, unknown_operation};
-use crate::normalize::change::{KeyNames, MessageContext, OldValues, Op, RowChange, SourceTable};
-use crate::normalize::declare::mysql;
+use super::timestamps::millis_from_count;
+use super::{not_from, unknown_operation};
+use crate::normalize::change::{KeyNames, OldValues, Op, RowChange, SourceTable};
+use crate::normalize::context::MessageContext;
+use crate::normalize::declare::mysql::{self, TypeSizes};
 use crate::normalize::decoder::TypedDocument;
 use crate::normalize::plan::RowBuilder;
 use crate::normalize::source_type::SourceType;
@@ -15,16 +17,16 @@ use crate::normalize::syntax::Node;
 use crate::normalize::{Reason, Result, Skipped};
 use crate::table::Unit;
 
-const MOST_SHAPES: usize = 4_096;
+const MAX_TYPES: usize = 4_096;
 
-/// The encodings of each `mysqlType` seen, by its names and declarations.
+/// The row type for each `mysqlType` that has been seen, looked up by its column names and declarations.
 #[derive(Default)]
-pub struct Shapes(RefCell<HashMap<Box<[u8]>, SourceType>>);
+pub struct CanalTypeCache(RefCell<HashMap<Box<[u8]>, SourceType>>);
 
-pub fn open<'a>(
+pub fn read<'a>(
     context: &MessageContext<'a>,
     document: TypedDocument<'a, '_>,
-    shapes: &Shapes,
+    cache: &CanalTypeCache,
     builder: &mut RowBuilder,
 ) -> Result<()> {
     let root = document.root;
@@ -42,7 +44,7 @@ pub fn open<'a>(
         _ => return Err(unknown_operation("type")),
     };
     let tidb = root.at("_tidb");
-    // The key is all that a delete needs.
+    // TiCDC can send only the key of a large row. That is enough for a delete alone.
     if op != Op::Delete
         && (tidb.at("onlyHandleKey").is_true() || tidb.at("claimCheckLocation").text().is_some())
     {
@@ -51,7 +53,12 @@ pub fn open<'a>(
              max-message-bytes, and set large-message-handle-option to none",
         ));
     }
-    let source_type = shapes.get(context, root.at("mysqlType"), omits_sizes(root));
+    let sizes = if omits_sizes(root) {
+        TypeSizes::Omitted
+    } else {
+        TypeSizes::Declared
+    };
+    let source_type = cache.get(context, root.at("mysqlType"), sizes);
     let change = RowChange {
         table: SourceTable {
             database: text("database"),
@@ -59,7 +66,7 @@ pub fn open<'a>(
             ..SourceTable::default()
         },
         key: KeyNames::Listed(root.at("pkNames")),
-        time: epoch_in(root.at("es"), "es", Unit::Millis)?,
+        time: millis_from_count(root.at("es"), "es", Unit::Millis)?,
         sent: root
             .at("ts")
             .int()
@@ -78,20 +85,24 @@ pub fn open<'a>(
         .at("old")
         .children()
         .chain(std::iter::repeat(Node::NULL));
-    rows.children().zip(old).try_for_each(|(image, old)| {
+    for (image, old) in rows.children().zip(old) {
+        let before = OldValues::Changed(old);
         builder.emit(
             context,
             RowChange {
                 image,
-                before: OldValues::Changed(old),
+                before,
                 ..change
             },
-        )
-    })
+        )?;
+    }
+    Ok(())
 }
 
-/// Canal gives each type its size, and the tools that imitate it do not. TiCDC is known by its batch number, which is
-/// always 0, and any other by a fraction of a second that its type does not declare.
+/// Whether the message is from a tool that imitates Canal. Canal gives each type its size, and those tools do not.
+///
+/// TiCDC is known by its batch number, which is always 0. Any other is known by a time with a fraction of a second that
+/// its type does not declare.
 fn omits_sizes(root: Node<'_>) -> bool {
     let is_bare =
         |ty: &str| ty.eq_ignore_ascii_case("datetime") || ty.eq_ignore_ascii_case("timestamp");
@@ -107,33 +118,29 @@ fn omits_sizes(root: Node<'_>) -> bool {
             .any(|column| column.text().is_some_and(is_bare) && has_fraction(column.key()))
 }
 
-impl Shapes {
-    fn get(&self, context: &MessageContext<'_>, types: Node<'_>, omits_sizes: bool) -> SourceType {
+impl CanalTypeCache {
+    fn get(&self, context: &MessageContext<'_>, types: Node<'_>, sizes: TypeSizes) -> SourceType {
         let columns = || {
             types
                 .children()
                 .map(|column| (column.key(), column.text().unwrap_or_default()))
         };
         let mut key = ArenaVec::with_capacity_in(512, context.arena);
-        key.push(omits_sizes.into());
+        key.push(sizes as u8);
         for part in columns().flat_map(<[&str; 2]>::from) {
             key.extend_from_slice_copy(part.as_bytes());
             key.push(0xff);
         }
-        let mut shapes = self.0.borrow_mut();
-        if let Some(known) = shapes.get(&key[..]) {
+        let mut cache = self.0.borrow_mut();
+        if let Some(known) = cache.get(&key[..]) {
             return known.clone();
         }
-        if shapes.len() >= MOST_SHAPES {
-            shapes.clear();
+        if cache.len() >= MAX_TYPES {
+            cache.clear();
         }
-        let members = columns().map(|(name, declaration)| {
-            (
-                name.to_owned(),
-                mysql::source_type(declaration, omits_sizes),
-            )
-        });
-        shapes
+        let members = columns()
+            .map(|(name, declaration)| (name.to_owned(), mysql::source_type(declaration, sizes)));
+        cache
             .entry(key[..].into())
             .or_insert(SourceType::structure(members.collect()))
             .clone()

@@ -1,28 +1,32 @@
-//! Oracle GoldenGate's JSON and Avro, in its operation model and its row model.
+//! Reads the JSON and Avro messages of Oracle GoldenGate.
+//!
+//! In its operation model the columns are in `before` and `after`. In its row model they stand beside the metadata.
 
 use bumpalo::Bump;
 
-use super::{not_from, position, time_in, unknown_operation};
+use super::timestamps::millis_from_text;
+use super::{not_from, position, unknown_operation};
 use crate::normalize::Result;
-use crate::normalize::change::{KeyNames, MessageContext, OldValues, Op, RowChange, SourceTable};
+use crate::normalize::change::{KeyNames, OldValues, Op, RowChange, SourceTable};
 use crate::normalize::coerce::ValueDialect;
+use crate::normalize::context::MessageContext;
 use crate::normalize::decoder::TypedDocument;
 use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::{Node, avro_json};
 
-/// Avro cannot leave a field out, so GoldenGate flags `X` as not sent with `X_isMissing`.
-const MISSING: &str = "_isMissing";
+/// Avro cannot leave a field out, so GoldenGate marks a column `X` as not sent with a flag named `X_isMissing`.
+const MISSING_SUFFIX: &str = "_isMissing";
 
 static ROW_MODEL: ValueDialect = ValueDialect {
-    hides: |name| is_metadata(name) || name.ends_with(MISSING),
+    hides: |name| is_metadata(name) || name.ends_with(MISSING_SUFFIX),
     ..ValueDialect::PLAIN
 };
-static FLAGGED: ValueDialect = ValueDialect {
-    hides: |name| name.ends_with(MISSING),
+static WITH_MISSING_FLAGS: ValueDialect = ValueDialect {
+    hides: |name| name.ends_with(MISSING_SUFFIX),
     ..ValueDialect::PLAIN
 };
 
-/// In the row model, columns stand beside these.
+/// Whether a top-level member belongs to the envelope. In the row model, all others are columns.
 fn is_metadata(name: &str) -> bool {
     matches!(
         name,
@@ -30,7 +34,7 @@ fn is_metadata(name: &str) -> bool {
     )
 }
 
-pub fn open<'a>(
+pub fn read<'a>(
     context: &MessageContext<'a>,
     document: TypedDocument<'a, '_>,
     builder: &mut RowBuilder,
@@ -56,7 +60,8 @@ pub fn open<'a>(
         "R" => Op::Snapshot,
         _ => return Err(unknown_operation("op_type")),
     };
-    let (before, after) = (root.at("before"), root.at("after"));
+    let before = root.at("before");
+    let after = root.at("after");
     let is_row_model = root.get("before").is_none()
         && root.get("after").is_none()
         && root
@@ -74,30 +79,36 @@ pub fn open<'a>(
             ..RowChange::new(op, after, source_type.member("after"))
         },
     };
-    // A truncate has no row, but it too must not make columns of the flags that its schema declares.
+    // A truncate has no row that could show flags. Those that its schema declares must still not become columns.
     let declares_flags = || {
         source_type
             .member("after")
             .as_struct()
-            .is_some_and(|shape| {
-                shape
+            .is_some_and(|struct_type| {
+                struct_type
                     .members
                     .iter()
-                    .any(|(name, _)| name.ends_with(MISSING))
+                    .any(|(name, _)| name.ends_with(MISSING_SUFFIX))
             })
     };
     if has_flags(change.image) || (op == Op::Truncate && declares_flags()) {
         change.image = without_flags(context.arena, change.image);
         change.before = OldValues::Row(without_flags(context.arena, before));
-        change.dialect = if is_row_model { &ROW_MODEL } else { &FLAGGED };
+        change.dialect = if is_row_model {
+            &ROW_MODEL
+        } else {
+            &WITH_MISSING_FLAGS
+        };
     }
     let mut names = root.at("table").text().unwrap_or_default().rsplitn(3, '.');
-    let [table, schema, database] = std::array::from_fn(|_| names.next().unwrap_or_default());
+    let table = names.next().unwrap_or_default();
+    let schema = names.next().unwrap_or_default();
+    let database = names.next().unwrap_or_default();
     let trail = root.at("pos");
     let padded = || {
         Some(position::numbers(
             context.arena,
-            &[(u64::try_from(trail.int()?).ok()?, position::WIDE)],
+            &[(u64::try_from(trail.int()?).ok()?, position::U64_DIGITS)],
         ))
     };
     builder.emit(
@@ -110,14 +121,14 @@ pub fn open<'a>(
                 ..SourceTable::default()
             },
             key: KeyNames::Listed(root.at("primary_keys")),
-            time: time_in(
+            time: millis_from_text(
                 root.at("op_ts").text(),
                 "op_ts",
                 context.rules.zone.as_ref(),
             )?,
             position: trail
                 .text()
-                .filter(|digits| digits.len() >= position::WIDE)
+                .filter(|digits| digits.len() >= position::U64_DIGITS)
                 .or_else(padded),
             ..change
         },
@@ -127,11 +138,11 @@ pub fn open<'a>(
 fn has_flags(image: Node<'_>) -> bool {
     let first = image
         .children()
-        .find_map(|member| member.key().strip_suffix(MISSING));
+        .find_map(|member| member.key().strip_suffix(MISSING_SUFFIX));
     first.is_some_and(|column| image.get(column).is_some())
 }
 
-/// The image with each flagged column as not sent.
+/// Removes the flags from `image`, and marks each flagged column as not sent.
 fn without_flags<'a>(arena: &'a Bump, image: Node<'a>) -> Node<'a> {
     if image.is_null() {
         return image;
@@ -139,12 +150,12 @@ fn without_flags<'a>(arena: &'a Bump, image: Node<'a>) -> Node<'a> {
     let flagged = image
         .children()
         .filter(|flag| flag.is_true())
-        .filter_map(|flag| flag.key().strip_suffix(MISSING));
+        .filter_map(|flag| flag.key().strip_suffix(MISSING_SUFFIX));
     let mut flagged = bumpalo::collections::Vec::from_iter_in(flagged, arena);
     flagged.sort_unstable();
     let columns = image
         .children()
-        .filter(|column| !column.key().ends_with(MISSING));
+        .filter(|column| !column.key().ends_with(MISSING_SUFFIX));
     let cell = |column: Node<'a>| {
         if flagged.binary_search(&column.key()).is_ok() {
             Node::UNSENT

@@ -1,23 +1,27 @@
-//! Key columns that only the Kafka key has. Debezium's router names the shard there, since each shard counts its own
-//! ids. Its MongoDB connector calls `_id` `id` there, and leaves it out of a flattened delete.
+//! Adds to a row the key columns that only its Kafka key has.
+//!
+//! There are two such cases. Debezium's router, which merges shards into one topic, names the shard in the key, because
+//! each shard counts its own ids. Debezium's MongoDB connector calls `_id` `id` in the key, and leaves it out of a
+//! flattened delete.
 
 use std::cell::Cell;
 
 use super::debezium::{mongodb, yugabyte};
-use super::shapes::{Derivation, DerivedShapes};
+use super::derived_types::{Derivation, DerivedTypes};
 use crate::normalize::Result;
-use crate::normalize::change::{KeyNames, MessageContext, OldValues, Op, RowChange};
+use crate::normalize::change::{KeyNames, OldValues, Op, RowChange};
+use crate::normalize::context::MessageContext;
 use crate::normalize::decoder::TypedDocument;
 use crate::normalize::plan::RowBuilder;
 use crate::normalize::source_type::SourceType;
 use crate::normalize::syntax::Node;
 
-/// The router's field starts with this, unless `key.field.name` is set.
+/// The name of the field that the router adds starts with this, unless `key.field.name` is set.
 pub const ROUTER_PREFIX: &str = "__dbz__";
 
 /// A Kafka key, with its members under the names of their columns.
 #[derive(Clone)]
-pub struct Key<'a> {
+pub struct KafkaKey<'a> {
     pub root: Node<'a>,
     pub source_type: SourceType,
 }
@@ -25,48 +29,52 @@ pub struct Key<'a> {
 /// How the members of a key name columns.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum KeyStyle {
+    /// Each member has the name of its column.
     Columns,
+    /// The member `id` is the column `_id`.
     MongoDb,
-    /// A row without its envelope may be a MongoDB document, or anyone's record.
+    /// It may be either. A row without its envelope can be a MongoDB document or any other record.
     Unknown,
 }
 
+/// Reads Kafka keys, and learns which of them need not be read.
 #[derive(Default)]
-pub struct KafkaKeys {
-    pub shapes: DerivedShapes,
+pub struct KafkaKeyReader {
+    pub derived_types: DerivedTypes,
     /// A bit for each length, modulo 128, of a key that added nothing to its row. Nearly all topics have only such
-    /// keys, which this saves reading. A new member would change the length.
+    /// keys, and further keys of those lengths are not read. A key with a new member would have another length.
     redundant_lengths: Cell<u128>,
-    /// Some key has added to its row, so each is read.
+    /// Whether any key has added a column to its row. From then on, every key is read.
     have_added: Cell<bool>,
 }
 
-impl KafkaKeys {
-    pub fn key<'a>(
+impl KafkaKeyReader {
+    /// Makes a key out of a decoded document. It takes YugabyteDB's values out of their cells.
+    pub fn key_from<'a>(
         &self,
         context: &MessageContext<'a>,
         document: TypedDocument<'a, '_>,
-    ) -> Key<'a> {
+    ) -> KafkaKey<'a> {
         if !yugabyte::has_cells(document.root) {
-            return Key {
+            return KafkaKey {
                 root: document.root,
                 source_type: document.source_type.clone(),
             };
         }
-        Key {
+        KafkaKey {
             root: yugabyte::values(context.arena, document.root, Op::Insert),
-            source_type: yugabyte::source_type(document.source_type, &self.shapes),
+            source_type: yugabyte::source_type(document.source_type, &self.derived_types),
         }
     }
 
-    /// The Kafka key, if it is an object.
-    pub fn read<'a>(&self, context: &MessageContext<'a>) -> Result<Option<Key<'a>>> {
+    /// Reads the Kafka key, if it is an object.
+    pub fn read<'a>(&self, context: &MessageContext<'a>) -> Result<Option<KafkaKey<'a>>> {
         let mut key = None;
-        context.key_if_readable(&mut |document| {
+        context.visit_key_if_readable(&mut |document| {
             key = document
                 .root
                 .as_object()
-                .map(|_| self.key(context, document));
+                .map(|_| self.key_from(context, document));
             Ok(())
         })?;
         Ok(key)
@@ -84,26 +92,28 @@ impl KafkaKeys {
         let Some(bytes) = context.message.key else {
             return builder.emit(context, change);
         };
-        let length = 1 << (bytes.len() % 128);
-        if self.redundant_lengths.get() & length != 0
+        let length_bit = 1 << (bytes.len() % 128);
+        if self.redundant_lengths.get() & length_bit != 0
             && !self.have_added.get()
             && change.op != Op::Delete
         {
             return builder.emit(context, change);
         }
-        self.complete(context, change, style, builder)?;
-        self.redundant_lengths.update(|lengths| lengths | length);
+        self.emit_with_key(context, change, style, builder)?;
+        self.redundant_lengths
+            .update(|lengths| lengths | length_bit);
         Ok(())
     }
 
-    fn complete<'a>(
+    fn emit_with_key<'a>(
         &self,
         context: &MessageContext<'a>,
         mut change: RowChange<'a, '_>,
         style: KeyStyle,
         builder: &mut RowBuilder,
     ) -> Result<()> {
-        let (arena, row) = (context.arena, change.image);
+        let arena = context.arena;
+        let row = change.image;
         let Some(mut key) = self.read(context)?.filter(|_| row.as_object().is_some()) else {
             return builder.emit(context, change);
         };
@@ -111,7 +121,12 @@ impl KafkaKeys {
             style == KeyStyle::Unknown && is_flattened_document(context, &change, &key, builder)?;
         let is_mongodb = is_flattened_document || style == KeyStyle::MongoDb;
         if is_mongodb {
-            key = mongodb::key(arena, &key, is_flattened_document, &self.shapes);
+            let id_form = if is_flattened_document {
+                mongodb::IdForm::Plain
+            } else {
+                mongodb::IdForm::ExtendedJson
+            };
+            key = mongodb::key(arena, &key, id_form, &self.derived_types);
         }
         if is_flattened_document {
             change.is_whole = change.op != Op::Delete;
@@ -124,8 +139,12 @@ impl KafkaKeys {
         if is_mongodb || is_routed {
             change.key = KeyNames::Members(key.root);
         }
-        let lacking = || key.root.children().filter(|member| !has(row, member.key()));
-        // Anyone may have chosen a record's key, and one that shares no member with it need not be its identity.
+        let lacking = || {
+            key.root
+                .children()
+                .filter(|member| !row.has_column(member.key()))
+        };
+        // The key of a plain record can be anything. If it shares no member with the row, it need not identify the row.
         let is_unrelated = style == KeyStyle::Unknown
             && !is_mongodb
             && lacking().count() == key.root.children().count();
@@ -133,9 +152,9 @@ impl KafkaKeys {
             return builder.emit(context, change);
         }
         self.have_added.set(true);
-        // They stand first, so that a column that the source adds later is still the last.
+        // The key's columns come first, so that a column that the source adds later is still the last.
         let completed = |image: Node<'a>| {
-            let lacking = lacking().filter(|member| !has(image, member.key()));
+            let lacking = lacking().filter(|member| !image.has_column(member.key()));
             Node::object(
                 arena,
                 lacking
@@ -163,7 +182,7 @@ impl KafkaKeys {
         let Some((row, key)) = row.as_struct().zip(key.as_struct()) else {
             return row.clone();
         };
-        self.shapes.get(
+        self.derived_types.get(
             Derivation::WithKeyColumns {
                 row: row.id,
                 key: key.id,
@@ -185,17 +204,11 @@ impl KafkaKeys {
     }
 }
 
-pub fn has(image: Node<'_>, name: &str) -> bool {
-    image
-        .children()
-        .any(|member| member.key().eq_ignore_ascii_case(name))
-}
-
 /// Whether the key's `id` is the row's `_id`, as `ExtractNewDocumentState` leaves them.
 fn is_flattened_document<'a>(
     context: &MessageContext<'a>,
     change: &RowChange<'a, '_>,
-    key: &Key<'a>,
+    key: &KafkaKey<'a>,
     builder: &mut RowBuilder,
 ) -> Result<bool> {
     let Some(id) = key.root.get("id") else {
@@ -204,9 +217,9 @@ fn is_flattened_document<'a>(
     let holds_id = |name| change.image.get(name).map(|column| column.same_value(id));
     match (holds_id("_id"), holds_id("id")) {
         (Some(true), None | Some(false)) => Ok(true),
-        // The row alone does not tell: it has the id twice, or it is a delete that has no document.
+        // The row alone does not tell if it has the id twice, or is a delete without a document. The table's key does.
         (Some(true), Some(true)) => Ok(!builder.key_of(context, &change.table)?.contains(&"id")),
-        (None, None) if change.op == Op::Delete => Ok(mongodb::has_marks(change.image)
+        (None, None) if change.op == Op::Delete => Ok(mongodb::has_added_fields(change.image)
             || builder.key_of(context, &change.table)?.contains(&"_id")),
         _ => Ok(false),
     }

@@ -1,14 +1,16 @@
-//! Maxwell's JSON.
+//! Reads the JSON messages of Maxwell.
 
-use super::{epoch_in, not_from, position, unknown_operation};
-use crate::normalize::change::{KeyNames, MessageContext, OldValues, Op, RowChange, SourceTable};
+use super::timestamps::millis_from_count;
+use super::{not_from, position, unknown_operation};
+use crate::normalize::change::{KeyNames, OldValues, Op, RowChange, SourceTable};
+use crate::normalize::context::MessageContext;
 use crate::normalize::decoder::TypedDocument;
 use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::Node;
 use crate::normalize::{Result, Skipped};
 use crate::table::Unit;
 
-pub fn open<'a>(
+pub fn read<'a>(
     context: &MessageContext<'a>,
     document: TypedDocument<'a, '_>,
     builder: &mut RowBuilder,
@@ -27,7 +29,8 @@ pub fn open<'a>(
         }
         _ => return Err(unknown_operation("type")),
     };
-    let (mut image, old) = (root.at("data"), root.at("old"));
+    let mut image = root.at("data");
+    let old = root.at("old");
     // With `output_nulls=false`, a column that was set to null shows only among the old values.
     let cleared = || {
         old.children()
@@ -53,7 +56,7 @@ pub fn open<'a>(
             key: root
                 .get("primary_key_columns")
                 .map_or(KeyNames::KafkaKey, KeyNames::Listed),
-            time: epoch_in(root.at("ts"), "ts", Unit::Seconds)?,
+            time: millis_from_count(root.at("ts"), "ts", Unit::Seconds)?,
             position: binlog.and_then(|(file, offset)| {
                 position::binlog(context.arena, file, offset.parse().ok()?, 0)
             }),
@@ -62,7 +65,7 @@ pub fn open<'a>(
     )
 }
 
-/// Whether `all` has the names of `some` in the same order, as it usually does; one pass tells.
+/// Whether `all` has every name of `some`, in the same order. That is the usual case, and takes only one pass to tell.
 fn is_subsequence(some: Node<'_>, all: Node<'_>) -> bool {
     let mut rest = all.children();
     some.children()

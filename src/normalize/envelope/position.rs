@@ -1,14 +1,16 @@
-//! Log positions as text that sorts in source order.
+//! Writes a change's position in the source's log as text that sorts in the order of the log.
 
 use bumpalo::Bump;
 
-/// Fixed-width numbers joined by `-`.
+/// Joins numbers with `-`. Each comes with the width to which it is padded with zeros.
 pub fn numbers<'a>(arena: &'a Bump, parts: &[(u64, usize)]) -> &'a str {
     let mut text = bumpalo::collections::String::with_capacity_in(48, arena);
     for (index, &(number, width)) in parts.iter().enumerate() {
         let mut buffer = itoa::Buffer::new();
         let digits = buffer.format(number);
-        text.push_str(if index > 0 { "-" } else { "" });
+        if index > 0 {
+            text.push('-');
+        }
         text.push_str(&"00000000000000000000"[..width.saturating_sub(digits.len())]);
         text.push_str(digits);
     }
@@ -16,9 +18,10 @@ pub fn numbers<'a>(arena: &'a Bump, parts: &[(u64, usize)]) -> &'a str {
 }
 
 /// A counter of up to 64 bits takes this many digits.
-pub const WIDE: usize = 20;
+pub const U64_DIGITS: usize = 20;
 
-/// MySQL's binary log: the number that ends the file's name, the offset in it, and the row of the event.
+/// A position in MySQL's binary log: the number that ends the file's name, the offset in the file, and the row of the
+/// event.
 pub fn binlog<'a>(arena: &'a Bump, file: &str, offset: u64, row: u64) -> Option<&'a str> {
     let file = file.rsplit('.').next()?.parse().ok()?;
     Some(numbers(arena, &[(file, 10), (offset, 13), (row, 10)]))

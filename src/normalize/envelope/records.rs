@@ -1,10 +1,13 @@
-//! Plain rows, Debezium's flattened rows, and the rows that lakefeed itself wrote.
+//! Reads rows that have no envelope: plain records, the rows that Debezium's transforms have flattened, and the rows
+//! that lakefeed itself wrote.
 
+use super::debezium;
 use super::debezium::mongodb;
-use super::kafka_key::{KafkaKeys, KeyStyle};
-use super::{debezium, time_in};
-use crate::normalize::change::{KeyNames, MessageContext, Op, RowChange, RowOrigin, SourceTable};
+use super::kafka_key::{KafkaKeyReader, KeyStyle};
+use super::timestamps::millis_from_text;
+use crate::normalize::change::{KeyNames, Op, RowChange, RowOrigin, SourceTable};
 use crate::normalize::coerce::ValueDialect;
+use crate::normalize::context::MessageContext;
 use crate::normalize::decoder::TypedDocument;
 use crate::normalize::plan::RowBuilder;
 use crate::normalize::syntax::{Node, avro_json};
@@ -12,7 +15,7 @@ use crate::normalize::{Reason, Result, Skipped};
 use crate::table::Type;
 use crate::table::names::is_meta_name;
 
-/// What `add.fields` adds and the meta columns take over. Any other added field stays a column.
+/// Hides the fields of Debezium's `add.fields` that the meta columns take over. Any other added field stays a column.
 static FLATTENED: ValueDialect = ValueDialect {
     opaque_decimals: true,
     hides: |name| {
@@ -38,45 +41,39 @@ static FLATTENED: ValueDialect = ValueDialect {
     ..ValueDialect::PLAIN
 };
 
-static OWN: ValueDialect = ValueDialect {
+static LAKEFEED_ROW: ValueDialect = ValueDialect {
     hides: is_meta_name,
     ..ValueDialect::PLAIN
 };
 
-pub fn open<'a>(
+/// Reads one record, or an array of them.
+pub fn read<'a>(
     context: &MessageContext<'a>,
     document: TypedDocument<'a, '_>,
-    keys: &KafkaKeys,
+    keys: &KafkaKeyReader,
     builder: &mut RowBuilder,
 ) -> Result<()> {
     if !document.root.is_array() {
-        return row(context, document, keys, builder);
+        return read_row(context, document, keys, builder);
     }
     builder.skip(Skipped::Other)?;
-    let source_type = document.source_type.item();
-    document.root.children().try_for_each(|root| {
-        row(
-            context,
-            TypedDocument {
-                root,
-                source_type,
-                file_schema: None,
-            },
-            keys,
-            builder,
-        )
-    })
+    let item_type = document.source_type.item();
+    for item in document.root.children() {
+        read_row(context, TypedDocument::new(item, item_type), keys, builder)?;
+    }
+    Ok(())
 }
 
+/// Whether Debezium's flattening transform has added the operation to this row.
 pub fn is_flattened(root: Node<'_>) -> bool {
     root.children()
         .any(|member| matches!(member.key(), "__op" | "__deleted"))
 }
 
-fn row<'a>(
+fn read_row<'a>(
     context: &MessageContext<'a>,
     document: TypedDocument<'a, '_>,
-    keys: &KafkaKeys,
+    keys: &KafkaKeyReader,
     builder: &mut RowBuilder,
 ) -> Result<()> {
     let TypedDocument {
@@ -87,10 +84,10 @@ fn row<'a>(
     if root.as_object().is_none() {
         return Err(Reason::Envelope.because("a record must be an object"));
     }
-    let has_marks = root
+    let may_have_added_fields = root
         .children()
         .any(|member| matches!(member.key().as_bytes(), [b'_', b'_', ..] | b"meta_row"));
-    if source_type.as_struct().is_none() && is_avro_json(context, root, has_marks) {
+    if source_type.as_struct().is_none() && is_avro_json(context, root, may_have_added_fields) {
         root = avro_json::unwrap(context.arena, root);
     }
     let change = RowChange {
@@ -98,7 +95,7 @@ fn row<'a>(
         file_schema,
         ..RowChange::new(Op::Upsert, root, source_type)
     };
-    if has_marks && is_flattened(root) {
+    if may_have_added_fields && is_flattened(root) {
         return debezium::emit_row(
             context,
             flattened(context, change)?,
@@ -108,14 +105,18 @@ fn row<'a>(
         );
     }
     let image = root.amend(context.arena, |_, member| {
-        context.rules.placeholder.is(member).then_some(Node::UNSENT)
+        context
+            .rules
+            .placeholder
+            .matches(member)
+            .then_some(Node::UNSENT)
     });
     let change = RowChange { image, ..change };
-    if has_marks && let Some(own) = own_row(context, change)? {
-        return builder.emit(context, own);
+    if may_have_added_fields && let Some(lakefeed_row) = lakefeed_row(context, change)? {
+        return builder.emit(context, lakefeed_row);
     }
-    // `add.fields` need not include the operation.
-    let time = if has_marks {
+    // Debezium may have added the time without the operation.
+    let time = if may_have_added_fields {
         added_micros(root, "__source_ts_").map(|micros| micros / 1_000)
     } else {
         None
@@ -128,22 +129,25 @@ fn row<'a>(
     )
 }
 
-/// Any record may hold an object such as `{"int": 3}`. It is Avro's JSON only where a scalar is known to belong: in
-/// a field that Debezium added, or in a column of the adopted schema.
+/// Whether a record is in Avro's JSON encoding.
+///
+/// Any record may hold an object such as `{"int": 3}`. It shows that encoding only where a scalar is known to belong:
+/// in a field that Debezium added, or in a column of the adopted schema.
 #[inline]
-fn is_avro_json(context: &MessageContext<'_>, root: Node<'_>, has_marks: bool) -> bool {
+fn is_avro_json(context: &MessageContext<'_>, root: Node<'_>, may_have_added_fields: bool) -> bool {
     let adopted = context.rules.adopted.as_ref().map(|schema| &schema.record);
     let is_scalar = |name: &str| {
         let field = adopted.and_then(|record| record.fields.get(record.source_position(name)?));
         (FLATTENED.hides)(name)
             || field.is_some_and(|field| !matches!(field.slot.ty, Type::Record(_) | Type::Map(_)))
     };
-    (has_marks || adopted.is_some())
+    (may_have_added_fields || adopted.is_some())
         && root
             .children()
             .any(|member| avro_json::wraps_scalar(member) && is_scalar(member.key()))
 }
 
+/// Fills in `change` from the fields that Debezium has added to a flattened row.
 fn flattened<'a, 'e>(
     context: &MessageContext<'a>,
     change: RowChange<'a, 'e>,
@@ -161,18 +165,20 @@ fn flattened<'a, 'e>(
         Some(letter) => debezium::operation(letter)?,
         None => Op::Upsert,
     };
-    let source = debezium::Source::read(fields);
-    // Where there is a Kafka key, that tells a document of MongoDB.
-    let change =
-        if context.message.key.is_none() && root.get("_id").is_some() && mongodb::has_marks(root) {
-            RowChange {
-                key: KeyNames::Names(&*mongodb::KEY),
-                is_whole: op != Op::Delete,
-                ..change
-            }
-        } else {
-            change
-        };
+    let source = debezium::SourceBlock::read(fields);
+    // With a Kafka key, it is the key that shows a MongoDB document. Without one, the row must show it.
+    let change = if context.message.key.is_none()
+        && root.get("_id").is_some()
+        && mongodb::has_added_fields(root)
+    {
+        RowChange {
+            key: KeyNames::Names(&*mongodb::KEY),
+            is_whole: op != Op::Delete,
+            ..change
+        }
+    } else {
+        change
+    };
     let sent = added_micros(root, "__ts_");
     Ok(RowChange {
         op,
@@ -191,7 +197,7 @@ fn flattened<'a, 'e>(
     })
 }
 
-/// The added time whose name is `prefix` and a unit, in epoch microseconds.
+/// Reads the added time whose name is `prefix` followed by a unit, in epoch microseconds.
 fn added_micros(root: Node<'_>, prefix: &str) -> Option<i64> {
     root.children().find_map(|member| {
         let micros = match member.key().strip_prefix(prefix)? {
@@ -200,19 +206,21 @@ fn added_micros(root: Node<'_>, prefix: &str) -> Option<i64> {
             "ns" => member.int()? / 1_000,
             _ => return None,
         };
-        Some(micros).filter(|&micros| micros >= 1_000)
+        (micros >= 1_000).then_some(micros)
     })
 }
 
-/// A row of a lakefeed table keeps its meta columns, so that converting a table never revives its deleted rows.
-fn own_row<'a, 'e>(
+/// Reads the meta columns, if this is a row of a lakefeed table. They are kept, so that converting a table never brings
+/// its deleted rows back.
+fn lakefeed_row<'a, 'e>(
     context: &MessageContext<'a>,
     change: RowChange<'a, 'e>,
 ) -> Result<Option<RowChange<'a, 'e>>> {
     let root = change.image;
-    let op = Op::ALL
-        .into_iter()
-        .find(|op| root.at("meta_op").text() == Some(op.name()));
+    let op = root
+        .at("meta_op")
+        .text()
+        .and_then(|name| name.parse::<Op>().ok());
     let (Some(op), Some(missing)) = (op, root.get("meta_missing")) else {
         return Ok(None);
     };
@@ -221,8 +229,17 @@ fn own_row<'a, 'e>(
             .text()
             .is_some_and(|missing| missing.split(',').any(|known| known == name))
     };
-    let (time, order) = (root.at("meta_time"), root.at("meta_order"));
-    let small = |name| {
+    let time = root.at("meta_time");
+    let time = match time.int() {
+        Some(millis) => Some(millis),
+        None => millis_from_text(time.text(), "meta_time", None)?,
+    };
+    let order = root.at("meta_order");
+    let order = order.int().or_else(|| {
+        let instant: jiff::Timestamp = order.text()?.parse().ok()?;
+        Some(instant.as_microsecond())
+    });
+    let int32 = |name| {
         root.at(name)
             .int()
             .filter(|&int| i32::try_from(int).is_ok())
@@ -235,26 +252,15 @@ fn own_row<'a, 'e>(
                 (member.is_null() && is_missing(member.key())).then_some(Node::UNSENT)
             }),
         },
-        dialect: &OWN,
-        time: time.int().map_or_else(
-            || time_in(time.text(), "meta_time", None),
-            |millis| Ok(Some(millis)),
-        )?,
+        dialect: &LAKEFEED_ROW,
+        time,
         position: root.at("meta_position").text(),
         origin: Some(RowOrigin {
             topic: root.at("meta_topic").text(),
-            partition: small("meta_partition"),
+            partition: int32("meta_partition"),
             offset: root.at("meta_offset").int(),
-            row: small("meta_row"),
-            order: order.int().or_else(|| {
-                Some(
-                    order
-                        .text()?
-                        .parse::<jiff::Timestamp>()
-                        .ok()?
-                        .as_microsecond(),
-                )
-            }),
+            row: int32("meta_row"),
+            order,
         }),
         ..change
     }))

@@ -1,10 +1,12 @@
-//! A Kafka message with no value.
+//! Reads a tombstone: a Kafka message that has a key and no value.
+//!
+//! A tombstone that follows a delete with the same key only repeats it, and is skipped. Any other becomes a delete.
 
-use super::debezium;
-use super::debezium::mongodb;
-use super::kafka_key::{KafkaKeys, Key, has};
-use crate::normalize::change::{KeyNames, MessageContext, Op, RowChange, SourceTable, TableRole};
-use crate::normalize::framing::Framing;
+use super::debezium::{self, mongodb};
+use super::kafka_key::{KafkaKey, KafkaKeyReader};
+use crate::normalize::change::{KeyNames, Op, RowChange, SourceTable, TableRole};
+use crate::normalize::context::MessageContext;
+use crate::normalize::framing::{Framing, Syntax};
 use crate::normalize::plan::RowBuilder;
 use crate::normalize::source_type::{SourceType, TypeHint};
 use crate::normalize::syntax::{Node, TokenValue};
@@ -12,56 +14,32 @@ use crate::normalize::{
     InputKind, MessagePart, NormalizeError, PartitionMemory, Reason, Result, Skipped,
 };
 
-pub fn open<'a>(
+pub fn read<'a>(
     context: &MessageContext<'a>,
     memory: Option<&PartitionMemory>,
-    keys: &KafkaKeys,
+    keys: &KafkaKeyReader,
     builder: &mut RowBuilder,
 ) -> Result<()> {
-    let Some((key, memory)) = context.message.key.zip(memory) else {
+    let Some((key_bytes, memory)) = context.message.key.zip(memory) else {
         return builder.skip(Skipped::Tombstone);
     };
     if memory.deleted_key == context.message.key_hash() {
         return builder.skip(Skipped::Tombstone);
     }
-    let mut documents = Vec::new();
-    let read = context.key(&mut |key| {
-        documents.push(keys.key(context, key));
-        Ok(())
-    });
-    let mut key = match (read, documents.pop(), documents.is_empty()) {
-        (Ok(()), Some(document), true) => document,
-        (Err(stop), ..) if !matches!(&*stop, NormalizeError::Reject(why) if why.reason == Reason::Malformed) =>
-        {
-            return Err(stop);
-        }
-        _ => {
-            let text = plain_text(context, key).ok_or_else(|| {
-                Reason::Envelope
-                    .because("the key of the tombstone is not JSON, registry Avro or plain text")
-            })?;
-            Key {
-                root: Node::scalar(context.arena, TokenValue::Text(text), TypeHint::None),
-                source_type: SourceType::Untyped,
-            }
-        }
-    };
-    let (input, table) = (
-        context.rules.input,
-        table(context, key.root, memory, builder)?,
-    );
+    let input = context.rules.input;
+    let mut key = read_key(context, key_bytes, keys)?;
+    let table = table(context, key.root, memory, builder)?;
     let known_key = builder.key_of(context, &table)?;
     if known_key.contains(&"_id")
         && !known_key.contains(&"id")
-        && !has(key.root, "_id")
-        && has(key.root, "id")
+        && !key.root.has_column("_id")
+        && key.root.has_column("id")
     {
-        key = mongodb::key(
-            context.arena,
-            &key,
-            input != InputKind::Debezium,
-            &keys.shapes,
-        );
+        let id_form = match input {
+            InputKind::Debezium => mongodb::IdForm::ExtendedJson,
+            _ => mongodb::IdForm::Plain,
+        };
+        key = mongodb::key(context.arena, &key, id_form, &keys.derived_types);
     }
     let root = key.root;
     let mut change = RowChange {
@@ -76,15 +54,16 @@ pub fn open<'a>(
         };
         change.image = Node::object(context.arena, [(*column, root)]);
     } else if input == InputKind::Debezium {
-        (change.dialect, change.key) = (&debezium::DIALECT, KeyNames::Members(change.image));
+        change.dialect = &debezium::DIALECT;
+        change.key = KeyNames::Members(change.image);
     } else {
         change.key = KeyNames::PerhapsKafkaKey;
     }
-    // MongoDB's `id` is the column `_id`, and only a row can tell whether this is that. So a row names the key.
+    // A lone `id` may be MongoDB's name for the column `_id`. Only a row can tell, so the key is left for a row to name.
     if known_key.is_empty() && root.size() == 2 && root.get("id").is_some() {
         change.key = KeyNames::Unknown;
     }
-    if change.image.size() == 1 || !known_key.iter().all(|name| has(change.image, name)) {
+    if change.image.size() == 1 || !known_key.iter().all(|name| change.image.has_column(name)) {
         return Err(
             Reason::Envelope.because("the key of the tombstone lacks the table's key columns")
         );
@@ -92,21 +71,53 @@ pub fn open<'a>(
     builder.emit(context, change)
 }
 
-/// Connect's string converter writes keys as they are, and a struct as `Struct{id=7}`. Control characters show
-/// that the key is a binary number.
+/// Decodes the key as one document, or else takes it as plain text.
+fn read_key<'a>(
+    context: &MessageContext<'a>,
+    bytes: &'a [u8],
+    keys: &KafkaKeyReader,
+) -> Result<KafkaKey<'a>> {
+    let mut documents = Vec::new();
+    let decoded = context.visit_key(&mut |document| {
+        documents.push(keys.key_from(context, document));
+        Ok(())
+    });
+    match decoded {
+        Ok(()) if documents.len() == 1 => return Ok(documents.remove(0)),
+        Err(error) if !is_malformed(&error) => return Err(error),
+        _ => {}
+    }
+    let text = plain_text(context, bytes).ok_or_else(|| {
+        Reason::Envelope
+            .because("the key of the tombstone is not JSON, registry Avro or plain text")
+    })?;
+    Ok(KafkaKey {
+        root: Node::scalar(context.arena, TokenValue::Text(text), TypeHint::None),
+        source_type: SourceType::Untyped,
+    })
+}
+
+fn is_malformed(error: &NormalizeError) -> bool {
+    matches!(error, NormalizeError::Reject(rejection) if rejection.reason == Reason::Malformed)
+}
+
+/// Returns the key as text, if it can be the value of one column, as Connect's string converter writes it.
+///
+/// That converter writes a struct as `Struct{id=7}`, which is no such value. Neither is malformed JSON, nor a binary
+/// number, which shows by its control characters.
 fn plain_text<'a>(context: &MessageContext<'a>, key: &'a [u8]) -> Option<&'a str> {
-    context
-        .payload(MessagePart::Key, key)
-        .ok()
-        .filter(|key| !matches!(key.framing, Framing::Registered(..)))?;
+    let framing = Framing::of(context.message, MessagePart::Key, key).ok()?;
     let is_binary = key
         .iter()
         .any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
-    str::from_utf8(key)
-        .ok()
-        .filter(|text| !is_binary && !text.starts_with('{') && !text.starts_with("Struct{"))
+    let is_struct = Syntax::of(key) == Syntax::JsonObject || key.starts_with(b"Struct{");
+    if matches!(framing, Framing::Registered(..)) || is_binary || is_struct {
+        return None;
+    }
+    str::from_utf8(key).ok()
 }
 
+/// Finds the table of a tombstone. Only Maxwell names it in the key.
 fn table<'a>(
     context: &MessageContext<'a>,
     key: Node<'a>,
@@ -114,20 +125,31 @@ fn table<'a>(
     builder: &RowBuilder,
 ) -> Result<SourceTable<'a>> {
     let text = |member| key.at(member).text().unwrap_or_default();
-    // Compaction may leave a tombstone first in its partition; the topic's other partitions then show the table.
-    match (memory.table.as_deref().or_else(|| builder.only_table()), context.rules.input) {
-        (_, InputKind::Maxwell) => {
-            Ok(SourceTable { database: text("database"), table: text("table"), ..SourceTable::default() })
+    let unnamed = SourceTable::default();
+    // Compaction may leave a tombstone first in its partition. The topic's other partitions then show the table.
+    let latest_table = memory.table.as_deref().or_else(|| builder.only_table());
+    Ok(match (latest_table, context.rules.input) {
+        (_, InputKind::Maxwell) => SourceTable {
+            database: text("database"),
+            table: text("table"),
+            ..unnamed
+        },
+        _ if context.rules.table().is_some() => unnamed,
+        (Some(table), _) if !memory.mixed => SourceTable {
+            table: context.arena.alloc_str(table),
+            role: TableRole::Known,
+            ..unnamed
+        },
+        (None, InputKind::Records | InputKind::Qlik) => unnamed,
+        (None, InputKind::OData) => SourceTable {
+            role: TableRole::EntitySet,
+            ..unnamed
+        },
+        (None, _) if context.rules.naming.needs_only_topic() => unnamed,
+        _ => {
+            return Err(Reason::Envelope.because(
+                "a tombstone names no table, and its partition has fed none or several; set `table` to a plain name",
+            ));
         }
-        _ if context.rules.table().is_some() => Ok(SourceTable::default()),
-        (Some(table), _) if !memory.mixed => {
-            Ok(SourceTable { table: context.arena.alloc_str(table), role: TableRole::Known, ..SourceTable::default() })
-        }
-        (None, InputKind::Records | InputKind::Qlik) => Ok(SourceTable::default()),
-        (None, InputKind::OData) => Ok(SourceTable { role: TableRole::EntitySet, ..SourceTable::default() }),
-        (None, _) if context.rules.naming.needs_only_topic() => Ok(SourceTable::default()),
-        _ => Err(Reason::Envelope.because(
-            "a tombstone names no table, and its partition has fed none or several; set `table` to a plain name",
-        )),
-    }
+    })
 }

@@ -4,8 +4,9 @@ use serde_json::Value as Json;
 
 use super::renames;
 use crate::avro::binary::BinaryReader;
-use crate::normalize::change::{MessageContext, RowChange};
+use crate::normalize::change::RowChange;
 use crate::normalize::coerce::{Coercer, Digits, TextCoercer, Usage};
+use crate::normalize::context::MessageContext;
 use crate::normalize::infer::derive::scalar_type;
 use crate::normalize::source_type::{StructType, TypeHint};
 use crate::normalize::syntax::{Node, TokenValue};

@@ -3,7 +3,8 @@
 use super::columns::{Member, too_wide};
 use super::target::{Target, Targets};
 use super::{columns, declarations, withheld};
-use crate::normalize::change::{KeyNames, MessageContext, RowChange, TableRole};
+use crate::normalize::change::{KeyNames, RowChange, TableRole};
+use crate::normalize::context::MessageContext;
 use crate::normalize::source_type::SourceType;
 use crate::normalize::syntax::TokenValue;
 use crate::normalize::{NormalizeError, Reason, Result, Rules, limits};

@@ -6,7 +6,8 @@ use foldhash::HashMap;
 
 use super::grow::halt;
 use super::naming::{Route, without_server};
-use crate::normalize::change::{MessageContext, SourceTable, TableRole};
+use crate::normalize::change::{SourceTable, TableRole};
+use crate::normalize::context::MessageContext;
 use crate::normalize::{Need, Result};
 use crate::table::Table;
 

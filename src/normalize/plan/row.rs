@@ -2,8 +2,9 @@
 
 use super::bind::{Bound, Plan};
 use crate::avro::binary::{put_bytes, put_long, put_prefixed};
-use crate::normalize::change::{MessageContext, RowChange, RowOrigin};
+use crate::normalize::change::{RowChange, RowOrigin};
 use crate::normalize::coerce::{Coercer, Fault};
+use crate::normalize::context::MessageContext;
 use crate::normalize::syntax::TokenValue;
 use crate::table::{Field, Table};
 

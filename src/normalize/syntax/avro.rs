@@ -1,4 +1,4 @@
-//! Avro's binary encoding onto a tape.
+//! Reads Avro's binary encoding onto a tape.
 
 use std::sync::Arc;
 
@@ -9,19 +9,19 @@ use crate::avro::binary::{BinaryReader, Corrupt};
 use crate::avro::schema::{AvroKind, AvroSchema};
 use crate::normalize::{NormalizeError, Reason, Result, SchemaText, limits, scan};
 
-/// The schema that Avro data was written with.
+/// The schema that Avro data was written with, prepared for reading that data.
 #[derive(Debug)]
 pub struct WriterSchema {
     pub(in crate::normalize) parsed: AvroSchema,
     pub(in crate::normalize) source: SchemaText,
-    root: Step,
-    /// By the place of a record among the types of `parsed`.
-    fields: Vec<Vec<(Box<str>, Step)>>,
+    root: ReadStep,
+    /// The names and steps of each record's fields, at the index that the record has among the types of `parsed`.
+    fields: Vec<Vec<(Box<str>, ReadStep)>>,
 }
 
-/// What reading needs of a type. Looking that up in the schema would cost more than reading most values.
+/// How to read a value of one type. Looking that up in the schema each time would cost more than reading most values.
 #[derive(Debug)]
-enum Step {
+enum ReadStep {
     Null,
     Boolean,
     Integer,
@@ -32,9 +32,9 @@ enum Step {
     Fixed(usize),
     Enum(Arc<[String]>),
     Record(usize),
-    Array(Box<Step>),
-    Map(Box<Step>),
-    Union(Box<[Step]>),
+    Array(Box<ReadStep>),
+    Map(Box<ReadStep>),
+    Union(Box<[ReadStep]>),
 }
 
 impl From<Corrupt> for Box<NormalizeError> {
@@ -53,14 +53,14 @@ impl WriterSchema {
                 .map(|field| {
                     (
                         field.source_name.as_str().into(),
-                        Step::of(&parsed, field.ty),
+                        ReadStep::of(&parsed, field.ty),
                     )
                 })
                 .collect(),
             _ => Vec::new(),
         });
         Ok(Self {
-            root: Step::of(&parsed, parsed.root),
+            root: ReadStep::of(&parsed, parsed.root),
             fields: fields.collect(),
             parsed,
             source,
@@ -70,7 +70,8 @@ impl WriterSchema {
     /// The length of the first datum in `bytes`.
     pub fn datum_length(&self, bytes: &[u8]) -> Result<usize, Corrupt> {
         let mut reader = BinaryReader(bytes);
-        self.skip(&self.root, &mut reader, 0, &mut { limits::VALUES })?;
+        let mut values_left = limits::VALUES;
+        self.skip(&self.root, &mut reader, 0, &mut values_left)?;
         Ok(bytes.len() - reader.0.len())
     }
 
@@ -80,10 +81,8 @@ impl WriterSchema {
         arena: &'a Bump,
         bytes: &'a [u8],
     ) -> Result<Node<'a>> {
-        let (mut reader, mut tape) = (
-            BinaryReader(bytes),
-            Tape::new(arena, (bytes.len() / 2).clamp(16, 128)),
-        );
+        let mut reader = BinaryReader(bytes);
+        let mut tape = Tape::new(arena, (bytes.len() / 2).clamp(16, 128));
         self.value(&self.root, "", &mut reader, &mut tape, 0)?;
         // Console tools add a line end. Anything else left over means that this is not the writer's schema.
         if !matches!(reader.0, b"" | b"\n" | b"\r\n") {
@@ -96,7 +95,7 @@ impl WriterSchema {
     #[inline(always)]
     fn value<'a>(
         &'a self,
-        step: &'a Step,
+        step: &'a ReadStep,
         key: &'a str,
         reader: &mut BinaryReader<'a>,
         tape: &mut Tape<'a>,
@@ -105,28 +104,24 @@ impl WriterSchema {
         let (step, branch) = step.resolve(reader)?;
         let mut push = |value| tape.push_branch(key, value, branch as u16);
         match step {
-            Step::Null => push(TokenValue::Null),
-            Step::Boolean => push(TokenValue::Bool(reader.boolean()?)),
-            Step::Integer => push(TokenValue::Int(reader.long()?)),
-            Step::Float => push(TokenValue::Float(reader.float()?)),
-            Step::Double => push(TokenValue::Double(reader.double()?)),
-            Step::Bytes => push(TokenValue::Bytes(reader.bytes()?)),
-            Step::String => push(TokenValue::Text(text(reader)?)),
-            Step::Fixed(size) => push(TokenValue::Bytes(reader.take(*size)?)),
-            Step::Enum(symbols) => push(TokenValue::Text(
+            ReadStep::Null => push(TokenValue::Null),
+            ReadStep::Boolean => push(TokenValue::Bool(reader.boolean()?)),
+            ReadStep::Integer => push(TokenValue::Int(reader.long()?)),
+            ReadStep::Float => push(TokenValue::Float(reader.float()?)),
+            ReadStep::Double => push(TokenValue::Double(reader.double()?)),
+            ReadStep::Bytes => push(TokenValue::Bytes(reader.bytes()?)),
+            ReadStep::String => push(TokenValue::Text(text(reader)?)),
+            ReadStep::Fixed(size) => push(TokenValue::Bytes(reader.take(*size)?)),
+            ReadStep::Enum(symbols) => push(TokenValue::Text(
                 symbols.get(reader.size()?).ok_or(Corrupt)?,
             )),
-            _ => {
+            ReadStep::Record(_) | ReadStep::Array(_) | ReadStep::Map(_) | ReadStep::Union(_) => {
+                let container = match step {
+                    ReadStep::Array(_) => TokenValue::Array,
+                    _ => TokenValue::Object,
+                };
                 let opened = tape.next_index();
-                tape.push_branch(
-                    key,
-                    if matches!(step, Step::Array(_)) {
-                        TokenValue::Array
-                    } else {
-                        TokenValue::Object
-                    },
-                    branch as u16,
-                );
+                tape.push_branch(key, container, branch as u16);
                 *reader = self.members(step, *reader, tape, depth + 1)?;
                 tape.close(opened);
             }
@@ -134,26 +129,27 @@ impl WriterSchema {
         Ok(())
     }
 
-    /// The reader goes in and out by value, which keeps it in registers.
+    /// Reads the members of a record, an array or a map. The reader is passed and returned by value, which keeps it in
+    /// registers.
     fn members<'a>(
         &'a self,
-        step: &'a Step,
+        step: &'a ReadStep,
         mut reader: BinaryReader<'a>,
         tape: &mut Tape<'a>,
         depth: usize,
     ) -> Result<BinaryReader<'a>> {
         tape.check_limits(depth)?;
         match step {
-            Step::Record(ty) => {
+            ReadStep::Record(ty) => {
                 for (key, step) in &self.fields[*ty] {
                     self.value(step, key, &mut reader, tape, depth)?;
                 }
             }
-            Step::Array(item) | Step::Map(item) => {
+            ReadStep::Array(item) | ReadStep::Map(item) => {
                 while let count @ 1.. = reader.block()? {
                     for _ in 0..count {
                         tape.check_limits(depth)?;
-                        let key = if matches!(step, Step::Map(_)) {
+                        let key = if matches!(step, ReadStep::Map(_)) {
                             text(&mut reader)?
                         } else {
                             ""
@@ -167,36 +163,37 @@ impl WriterSchema {
         Ok(reader)
     }
 
-    /// `values` counts down, because an array of nulls can claim any length in a few bytes.
+    /// Moves `reader` past one value. `values_left` bounds the work, because an array of nulls can claim any length in
+    /// a few bytes.
     fn skip(
         &self,
-        step: &Step,
+        step: &ReadStep,
         reader: &mut BinaryReader<'_>,
         depth: usize,
-        values: &mut usize,
+        values_left: &mut usize,
     ) -> Result<(), Corrupt> {
-        *values = values
+        *values_left = values_left
             .checked_sub(1)
             .filter(|_| depth <= limits::DEPTH)
             .ok_or(Corrupt)?;
         match step.resolve(reader)?.0 {
-            Step::Null | Step::Union(_) => Ok(()),
-            Step::Boolean => reader.take(1).map(drop),
-            Step::Integer | Step::Enum(_) => reader.long().map(drop),
-            Step::Float => reader.take(4).map(drop),
-            Step::Double => reader.take(8).map(drop),
-            Step::Bytes | Step::String => reader.bytes().map(drop),
-            Step::Fixed(size) => reader.take(*size).map(drop),
-            Step::Record(ty) => self.fields[*ty]
+            ReadStep::Null | ReadStep::Union(_) => Ok(()),
+            ReadStep::Boolean => reader.take(1).map(drop),
+            ReadStep::Integer | ReadStep::Enum(_) => reader.long().map(drop),
+            ReadStep::Float => reader.take(4).map(drop),
+            ReadStep::Double => reader.take(8).map(drop),
+            ReadStep::Bytes | ReadStep::String => reader.bytes().map(drop),
+            ReadStep::Fixed(size) => reader.take(*size).map(drop),
+            ReadStep::Record(ty) => self.fields[*ty]
                 .iter()
-                .try_for_each(|(_, field)| self.skip(field, reader, depth + 1, values)),
-            step @ (Step::Array(item) | Step::Map(item)) => {
+                .try_for_each(|(_, field)| self.skip(field, reader, depth + 1, values_left)),
+            step @ (ReadStep::Array(item) | ReadStep::Map(item)) => {
                 while let count @ 1.. = reader.block()? {
                     for _ in 0..count {
-                        if matches!(step, Step::Map(_)) {
+                        if matches!(step, ReadStep::Map(_)) {
                             reader.bytes()?;
                         }
-                        self.skip(item, reader, depth + 1, values)?;
+                        self.skip(item, reader, depth + 1, values_left)?;
                     }
                 }
                 Ok(())
@@ -205,7 +202,7 @@ impl WriterSchema {
     }
 }
 
-impl Step {
+impl ReadStep {
     fn of(schema: &AvroSchema, ty: usize) -> Self {
         match &schema.types[ty].kind {
             AvroKind::Null => Self::Null,
@@ -229,7 +226,7 @@ impl Step {
         }
     }
 
-    /// The step for the next value, and its branch if it is in a union.
+    /// Returns the step for the next value. For a union it reads the index of the branch, and returns that too.
     #[inline(always)]
     fn resolve(&self, reader: &mut BinaryReader<'_>) -> Result<(&Self, usize), Corrupt> {
         let Self::Union(branches) = self else {

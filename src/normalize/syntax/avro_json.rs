@@ -1,5 +1,7 @@
-//! Avro's JSON encoding, as console consumers print it. Each value of a union stands in an object under the name of
-//! its type, as in `{"string": "a"}`, and bytes are text of one character a byte.
+//! Turns Avro's JSON encoding, which console consumers print, into plain JSON.
+//!
+//! In that encoding each value of a union stands in an object under the name of its type, as in `{"string": "a"}`.
+//! Bytes are text in which each character stands for one byte.
 
 use bumpalo::Bump;
 
@@ -13,14 +15,13 @@ pub fn wraps_scalar(node: Node<'_>) -> bool {
     node.size() == 2 && only_member(node).and_then(scalar_hint).is_some()
 }
 
-/// Whether `node` is a record under its full name. No field of Avro has a dot in its name, and GoldenGate's record
-/// of columns may have no namespace.
+/// Whether `node` is a record under its full name.
 #[inline]
 pub fn wraps_record(node: Node<'_>) -> bool {
     only_member(node).is_some_and(|inner| inner.as_object().is_some() && is_type_name(inner.key()))
 }
 
-/// `root` without the objects that only name a type. Those names become hints.
+/// Copies `root` without the objects that only name a type. Those names become hints.
 #[cold]
 pub fn unwrap<'a>(arena: &'a Bump, root: Node<'a>) -> Node<'a> {
     let mut tape = Tape::new(arena, root.size());
@@ -36,6 +37,8 @@ fn only_member(node: Node<'_>) -> Option<Node<'_>> {
         .filter(|first| first.size() + 1 == node.size())
 }
 
+/// No Avro field has a dot in its name, so a name with one is a type's. GoldenGate's record `columns` may have no
+/// namespace.
 fn is_type_name(name: &str) -> bool {
     name.contains('.') || name == "columns"
 }
@@ -53,7 +56,7 @@ fn scalar_hint(inner: Node<'_>) -> Option<TypeHint> {
     })
 }
 
-/// The value that `node` wraps, else `node` itself.
+/// Returns the value that `node` wraps, or `node` itself if it is no wrapper.
 fn branch(node: Node<'_>) -> (Node<'_>, TypeHint) {
     let Some(inner) = only_member(node) else {
         return (node, TypeHint::None);
@@ -78,21 +81,18 @@ fn copy<'a>(arena: &'a Bump, tape: &mut Tape<'a>, key: &'a str, node: Node<'a>, 
                 hint,
             );
         }
-        carrier @ (TokenValue::Object | TokenValue::Array) => {
+        container @ (TokenValue::Object | TokenValue::Array) => {
             // Bytes outside a union look like text, but two of Debezium's records are known to hold some.
             let is_decimal = node.size() == 3
                 && node.at("scale").int().is_some()
                 && node.at("value").text().is_some();
             let is_geometry = node.get("srid").is_some();
-            let opened = tape.open(
-                key,
-                carrier,
-                if is_decimal {
-                    TypeHint::VariableDecimal
-                } else {
-                    TypeHint::None
-                },
-            );
+            let own_hint = if is_decimal {
+                TypeHint::VariableDecimal
+            } else {
+                TypeHint::None
+            };
+            let opened = tape.open(key, container, own_hint);
             for child in node.children() {
                 let (value, hint) = match child.key() {
                     "value" if is_decimal => (child, TypeHint::Bytes),

@@ -1,4 +1,7 @@
-//! JSON onto a tape.
+//! Reads JSON onto a tape.
+//!
+//! jiter is the tokenizer. Two shortcuts go around it for what most of a message consists of: `plain_scalar` for simple
+//! values, and [`KeyCache`] for the keys that the previous message had too.
 
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
@@ -6,31 +9,33 @@ use std::ops::Range;
 use bumpalo::Bump;
 use jiter::{Jiter, JiterError, Peek};
 
-use super::Source;
-use super::json_keys::{KnownKeys, Place};
+use super::MessageText;
+use super::json_keys::{KeyCache, MemberPath};
 use super::tape::{Node, Tape, TokenValue};
 use crate::normalize::scan::ByteVector;
 use crate::normalize::source_type::TypeHint;
-use crate::normalize::{KEPT_BYTES, NormalizeError, Reason, Result, scan};
+use crate::normalize::{NormalizeError, Reason, Result, scan};
 
 /// Longer numbers are left to the tokenizer, which has a limit for them.
-const VERBATIM_DIGITS: usize = 64;
+const MAX_PLAIN_NUMBER_BYTES: usize = 64;
+/// The buffer for unescaping is freed after a string of this size, so that one large message does not hold memory.
+const MAX_KEPT_SCRATCH_BYTES: usize = 4 << 20;
 
 thread_local! {
-    /// One for a thread rather than for a topic, of which there may be hundreds.
-    static KNOWN_KEYS: RefCell<KnownKeys> = RefCell::new(KnownKeys::new());
-    /// Where the tokenizer unescapes strings.
+    /// There is one cache for each thread, rather than one for each of what may be hundreds of topics.
+    static KEY_CACHE: RefCell<KeyCache> = RefCell::new(KeyCache::new());
+    /// The buffer in which the tokenizer unescapes strings.
     static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
 /// Reads the JSON values of one message, which may hold several end to end.
-pub struct JsonReader<'a> {
-    source: Source<'a>,
+pub struct JsonTapeReader<'a> {
+    source: MessageText<'a>,
     rest: &'a str,
     depth: usize,
 }
 
-impl<'a> JsonReader<'a> {
+impl<'a> JsonTapeReader<'a> {
     pub fn new(arena: &'a Bump, bytes: &'a [u8]) -> Result<Self> {
         let text = simdutf8::basic::from_utf8(bytes)
             .map_err(|_| Reason::Malformed.because("the JSON is not UTF-8"))?;
@@ -40,7 +45,7 @@ impl<'a> JsonReader<'a> {
         ))
     }
 
-    /// For the value of one member, cut out of a message's root.
+    /// Makes a reader for the value of one member that was cut out of a message's root, if that value is UTF-8.
     pub fn for_member(arena: &'a Bump, bytes: &'a [u8]) -> Option<Self> {
         Some(Self {
             depth: 1,
@@ -50,13 +55,13 @@ impl<'a> JsonReader<'a> {
 
     pub fn from_text(arena: &'a Bump, text: &'a str) -> Self {
         Self {
-            source: Source { arena, text },
+            source: MessageText { arena, text },
             rest: text,
             depth: 0,
         }
     }
 
-    /// For input that must be exactly one value.
+    /// Reads input that must be exactly one value.
     pub fn only_value(mut self) -> Result<Node<'a>> {
         let (node, _) = self.next()?;
         tokenizer(self.rest)
@@ -65,23 +70,28 @@ impl<'a> JsonReader<'a> {
         Ok(node)
     }
 
+    /// Whether nothing but white space is left.
     pub fn is_done(&self) -> bool {
         self.rest.is_empty() || tokenizer(self.rest).finish().is_ok()
     }
 
-    /// The next value, and its text.
+    /// Reads the next value, and also returns its text.
     pub fn next(&mut self) -> Result<(Node<'a>, &'a str)> {
-        let (source, start) = (self.source, self.rest);
+        let source = self.source;
+        let start = self.rest;
         let tape = Tape::new(source.arena, (start.len() / 8).clamp(4, 128));
-        KNOWN_KEYS.with_borrow_mut(|keys| {
-            let mut walk = Walk { source, tape, keys };
-            self.rest = walk.value(start, "", Place::ROOT, self.depth)?;
-            Ok((walk.tape.finish(), &start[..start.len() - self.rest.len()]))
+        KEY_CACHE.with_borrow_mut(|keys| {
+            let mut parser = JsonParser { source, tape, keys };
+            self.rest = parser.value(start, "", MemberPath::ROOT, self.depth)?;
+            Ok((
+                parser.tape.finish(),
+                &start[..start.len() - self.rest.len()],
+            ))
         })
     }
 }
 
-/// Where the value of one member stands in the text of an object.
+/// Finds the value of the member `key` in the text of an object.
 pub fn member_range(object: &str, key: &str) -> Option<Range<usize>> {
     let mut jiter = tokenizer(object);
     let mut is_wanted = jiter.next_object().ok()?? == key;
@@ -101,25 +111,25 @@ fn tokenizer(rest: &str) -> Jiter<'_> {
     Jiter::new(rest.as_bytes()).with_allow_inf_nan()
 }
 
-/// Each step takes the text that is left, and returns what is left after it.
-struct Walk<'a, 'k> {
-    source: Source<'a>,
+/// Writes one JSON value to a tape. Each method takes the text that is left, and returns what is left after its part.
+struct JsonParser<'a, 'k> {
+    source: MessageText<'a>,
     tape: Tape<'a>,
-    keys: &'k mut KnownKeys,
+    keys: &'k mut KeyCache,
 }
 
-impl<'a> Walk<'a, '_> {
+impl<'a> JsonParser<'a, '_> {
     #[inline(always)]
     fn value(
         &mut self,
         rest: &'a str,
         key: &'a str,
-        place: Place,
+        path: MemberPath,
         depth: usize,
     ) -> Result<&'a str> {
-        match verbatim(rest, |value| self.tape.push(key, value)) {
+        match plain_scalar(rest, |value| self.tape.push(key, value)) {
             Some(rest) => Ok(rest),
-            None => self.tokenize(rest, key, place, depth),
+            None => self.tokenize(rest, key, path, depth),
         }
     }
 
@@ -128,16 +138,17 @@ impl<'a> Walk<'a, '_> {
         &mut self,
         rest: &'a str,
         key: &'a str,
-        place: Place,
+        path: MemberPath,
         depth: usize,
     ) -> Result<&'a str> {
-        let (mut jiter, source) = (tokenizer(rest), self.source);
+        let mut jiter = tokenizer(rest);
+        let source = self.source;
         let malformed = |error| malformed(source, rest, error);
         let peek = jiter.peek().map_err(malformed)?;
         let start = &rest[jiter.current_index()..];
         let value = match peek {
-            Peek::Object => return self.object(start, key, place, depth + 1),
-            Peek::Array => return self.array(start, key, place, depth + 1),
+            Peek::Object => return self.object(start, key, path, depth + 1),
+            Peek::Array => return self.array(start, key, path, depth + 1),
             Peek::String => return self.string(start, key),
             Peek::Null => jiter
                 .known_null()
@@ -163,7 +174,7 @@ impl<'a> Walk<'a, '_> {
         );
         self.tape.push(key, TokenValue::Text(string));
         let rest = &rest[jiter.current_index()..];
-        if string.len() < KEPT_BYTES {
+        if string.len() < MAX_KEPT_SCRATCH_BYTES {
             SCRATCH.set(jiter.into_tape());
         }
         Ok(rest)
@@ -173,35 +184,37 @@ impl<'a> Walk<'a, '_> {
         &mut self,
         mut rest: &'a str,
         key: &'a str,
-        place: Place,
+        path: MemberPath,
         depth: usize,
     ) -> Result<&'a str> {
         let object = self.tape.open(key, TokenValue::Object, TypeHint::None);
         self.tape.check_limits(depth)?;
-        let mut place = place.first_member();
+        let mut path = path.first_member();
         let after = loop {
-            let (key, value) = match self.keys.recognise(place, rest) {
+            let (key, value) = match self.keys.recognize(path, rest) {
                 Some(member) => member,
                 None if let Some(after) = rest.strip_prefix('}') => break after,
-                None => match self.key(rest, place)? {
+                None => match self.key(rest, path)? {
                     (Some(key), value) => (key, value),
                     (None, after) => break after,
                 },
             };
-            rest = self.value(value, key, place, depth)?;
-            place = place.next_member();
+            rest = self.value(value, key, path, depth)?;
+            path = path.next_member();
             self.tape.check_size()?;
         };
         self.tape.close(object);
         Ok(after)
     }
 
-    /// The next key and the text from its value on, or the text after the object.
+    /// Returns the next key and the text from its value on. At the end of the object, it returns no key and the text
+    /// after the object.
     #[inline(never)]
-    fn key(&mut self, rest: &'a str, place: Place) -> Result<(Option<&'a str>, &'a str)> {
-        let (mut jiter, source) = (tokenizer(rest), self.source);
+    fn key(&mut self, rest: &'a str, path: MemberPath) -> Result<(Option<&'a str>, &'a str)> {
+        let mut jiter = tokenizer(rest);
+        let source = self.source;
         let malformed = |error| malformed(source, rest, error);
-        let key = if place.is_first() {
+        let key = if path.is_first() {
             jiter.known_object()
         } else {
             jiter.next_key()
@@ -210,7 +223,7 @@ impl<'a> Walk<'a, '_> {
         if let Some(key) = key {
             jiter.peek().map_err(malformed)?;
             self.keys
-                .note(place, rest.as_bytes(), key, jiter.current_index());
+                .remember(path, rest.as_bytes(), key, jiter.current_index());
         }
         Ok((key, &rest[jiter.current_index()..]))
     }
@@ -219,7 +232,7 @@ impl<'a> Walk<'a, '_> {
         &mut self,
         mut rest: &'a str,
         key: &'a str,
-        place: Place,
+        path: MemberPath,
         depth: usize,
     ) -> Result<&'a str> {
         let array = self.tape.open(key, TokenValue::Array, TypeHint::None);
@@ -239,15 +252,17 @@ impl<'a> Walk<'a, '_> {
                 self.tape.close(array);
                 return Ok(rest);
             }
-            rest = self.value(rest, "", place, depth)?;
+            rest = self.value(rest, "", path, depth)?;
         }
     }
 }
 
-/// Takes a scalar that means just what it spells off `text`. Calling the tokenizer for each of these would double the
-/// cost of a message. It gets all else: escapes, exponents, nesting, and every fault.
+/// Passes the scalar at the start of `text` to `take` and returns the rest, if the scalar needs no decoding.
+///
+/// Calling the tokenizer for each of these would double the cost of a message. Everything else is left to it: escapes,
+/// exponents, nesting, and every error.
 #[inline(always)]
-fn verbatim<'a>(text: &'a str, take: impl FnOnce(TokenValue<'a>)) -> Option<&'a str> {
+fn plain_scalar<'a>(text: &'a str, take: impl FnOnce(TokenValue<'a>)) -> Option<&'a str> {
     let bytes = text.as_bytes();
     // SAFETY: `text` is cut only next to ASCII bytes that it has.
     let part = |from: usize, to: usize| unsafe { text.get_unchecked(from..to) };
@@ -271,7 +286,7 @@ fn verbatim<'a>(text: &'a str, take: impl FnOnce(TokenValue<'a>)) -> Option<&'a 
                 end = digits_end(end + 1);
             }
             let (b',' | b'}' | b']' | b' ' | b'\n' | b'\r') =
-                bytes.get(end).filter(|_| end <= VERBATIM_DIGITS)?
+                bytes.get(end).filter(|_| end <= MAX_PLAIN_NUMBER_BYTES)?
             else {
                 return None;
             };
@@ -294,7 +309,7 @@ fn verbatim<'a>(text: &'a str, take: impl FnOnce(TokenValue<'a>)) -> Option<&'a 
 }
 
 #[cold]
-fn malformed(source: Source<'_>, rest: &str, error: JiterError) -> Box<NormalizeError> {
+fn malformed(source: MessageText<'_>, rest: &str, error: JiterError) -> Box<NormalizeError> {
     let byte = source.text.len() - rest.len() + error.index + 1;
     Reason::Malformed.because(format!(
         "malformed JSON at byte {byte}: {}",

@@ -1,19 +1,23 @@
-//! Remembers the text before each member's value, such as `,"total":`. Messages of one source repeat it byte for
-//! byte, and comparing is several times cheaper than tokenizing it again.
+//! A cache of the text that comes before each member's value, such as `,"total":`.
+//!
+//! The messages of one source repeat that text byte for byte, and comparing it is several times cheaper than tokenizing
+//! it again.
 
 use wide::u8x32;
 
 use crate::normalize::scan::padded;
 
 const SLOTS: usize = 2_048;
-const LONGEST: usize = 32;
+const MAX_PREFIX_BYTES: usize = 32;
 
-/// A place in a document: the same for the same member of messages of one shape. Two places may share a slot, which
-/// only costs a miss. First members have even places and the others odd ones, so `{` is never taken for `,`.
+/// A hash of the way from a document's root to one member. It is the same in all messages that have the same structure.
+///
+/// Two paths may share a slot of the cache, which only costs a miss. The first member of an object has an even hash and
+/// the others have odd ones, so that `{` is never accepted where `,` belongs.
 #[derive(Clone, Copy)]
-pub struct Place(usize);
+pub struct MemberPath(usize);
 
-impl Place {
+impl MemberPath {
     pub const ROOT: Self = Self(0);
 
     pub const fn first_member(self) -> Self {
@@ -33,59 +37,64 @@ impl Place {
     }
 }
 
-pub struct KnownKeys(Box<[Lead; 2 * SLOTS]>);
+/// The prefix that was last seen at each [`MemberPath`].
+pub struct KeyCache(Box<[KeyPrefix; 2 * SLOTS]>);
 
+/// The text from the end of one value, or from a `{`, up to the start of the next value.
 #[derive(Clone, Copy)]
-struct Lead {
-    text: [u8; LONGEST],
-    /// A bit for each byte of `text` that is past the lead's end.
-    beyond: u32,
+struct KeyPrefix {
+    text: [u8; MAX_PREFIX_BYTES],
+    /// A bit for each byte of `text` that is past the end of the prefix.
+    unused: u32,
+    /// Where the key starts and ends in `text`.
     key: (u8, u8),
     length: u8,
 }
 
-/// Matches nothing, because no UTF-8 holds these bytes.
-const VACANT: Lead = Lead {
-    text: [0xff; LONGEST],
-    beyond: 0,
+/// An entry that matches nothing, because UTF-8 never holds the byte 0xff.
+const VACANT: KeyPrefix = KeyPrefix {
+    text: [0xff; MAX_PREFIX_BYTES],
+    unused: 0,
     key: (0, 0),
     length: 0,
 };
 
-impl KnownKeys {
+impl KeyCache {
     pub fn new() -> Self {
         Self(Box::new([VACANT; 2 * SLOTS]))
     }
 
-    /// If `rest` starts as it last did at this place: its key, and the text from its value on.
+    /// Returns the key and the text from its value on, if `rest` starts with the prefix that was last seen at `path`.
     #[inline(always)]
-    pub fn recognise<'a>(&self, place: Place, rest: &'a str) -> Option<(&'a str, &'a str)> {
-        let (lead, tail) = (&self.0[place.slot()], &mut None);
+    pub fn recognize<'a>(&self, path: MemberPath, rest: &'a str) -> Option<(&'a str, &'a str)> {
+        let prefix = &self.0[path.slot()];
+        let mut tail = None;
         let start = rest.as_bytes().first_chunk().unwrap_or_else(|| {
             std::hint::cold_path();
             tail.insert(padded(rest.as_bytes()))
         });
         let same = u8x32::from_array(*start)
-            .simd_eq(u8x32::from_array(lead.text))
+            .simd_eq(u8x32::from_array(prefix.text))
             .to_bitmask();
         let (key, value) = (
-            usize::from(lead.key.0)..lead.key.1.into(),
-            usize::from(lead.length)..,
+            usize::from(prefix.key.0)..prefix.key.1.into(),
+            usize::from(prefix.length)..,
         );
         // SAFETY: a lead holds no zero, so `rest` has all its bytes, which were cut at these very points before.
-        (same | lead.beyond == u32::MAX)
+        (same | prefix.unused == u32::MAX)
             .then(|| unsafe { (rest.get_unchecked(key), rest.get_unchecked(value)) })
     }
 
-    /// The tokenizer has found `key` in the first `length` bytes of `rest`, and the value after them.
+    /// Stores the first `length` bytes of `rest` as a prefix. The tokenizer has found `key` in them, and the value
+    /// after them.
     #[inline]
-    pub fn note(&mut self, place: Place, rest: &[u8], key: &str, length: usize) {
-        // A key with escapes lies outside the message, and is not noted.
+    pub fn remember(&mut self, path: MemberPath, rest: &[u8], key: &str, length: usize) {
+        // A key with escapes has been copied out of the message, so it has no place in `rest` and is not stored.
         let start = key.as_ptr().addr().wrapping_sub(rest.as_ptr().addr());
-        if length <= LONGEST && start < length {
-            self.0[place.slot()] = Lead {
+        if length <= MAX_PREFIX_BYTES && start < length {
+            self.0[path.slot()] = KeyPrefix {
                 text: padded(rest),
-                beyond: u32::MAX.unbounded_shl(length as u32),
+                unused: u32::MAX.unbounded_shl(length as u32),
                 key: (start as u8, (start + key.len()) as u8),
                 length: length as u8,
             };

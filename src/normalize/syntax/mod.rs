@@ -1,4 +1,7 @@
-//! JSON, Avro and XML, each read onto the same flat tape.
+//! The readers of JSON, Avro and XML.
+//!
+//! JSON and Avro are read onto a [`Tape`], a flat list of tokens, so that the code after them need not know the syntax.
+//! XML has no values of its own, so its reader is a cursor, from which the OData envelope fills a tape.
 
 mod avro;
 pub(super) mod avro_json;
@@ -6,22 +9,25 @@ mod json;
 mod json_keys;
 mod tape;
 pub(super) mod xml;
-mod xml_markup;
+mod xml_tokenizer;
 
 pub use avro::WriterSchema;
-pub(super) use json::{JsonReader, member_range};
+pub(super) use json::{JsonTapeReader, member_range};
 pub(super) use tape::{Node, Tape, TokenValue, same_text};
-pub use xml_markup::tag_end as xml_tag_end;
+pub use xml_tokenizer::tag_end as xml_tag_end;
 
-/// A message's text, and the arena for what a tokenizer had to unescape.
+/// The text of a message, and the arena for strings that had to be unescaped.
 #[derive(Clone, Copy)]
-struct Source<'a> {
+struct MessageText<'a> {
     arena: &'a bumpalo::Bump,
     text: &'a str,
 }
 
-impl<'a> Source<'a> {
-    /// Tokenizers lend their strings only until the next call, even those that are slices of the message.
+impl<'a> MessageText<'a> {
+    /// Makes a string that a tokenizer has lent last as long as the message.
+    ///
+    /// Tokenizers lend their strings only until the next call, even those that are slices of the message. Such a slice
+    /// is found again by its address, and any other string is copied to the arena.
     #[inline(always)]
     fn keep(self, lent: &str) -> &'a str {
         let start = lent.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr());

@@ -1,4 +1,6 @@
-//! The flat list of tokens that every syntax is read onto. It lives in an arena that is reused for each message.
+//! The tape: a flat list of tokens that holds one value of a message, whatever its syntax.
+//!
+//! It lives in an arena that is reused for each message, so reading a message allocates nothing.
 
 use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
@@ -6,6 +8,7 @@ use bumpalo::collections::Vec as ArenaVec;
 use crate::normalize::source_type::TypeHint;
 use crate::normalize::{Reason, Result, limits};
 
+/// A scalar, or the start of an object or an array.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TokenValue<'a> {
     Null,
@@ -23,12 +26,13 @@ pub enum TokenValue<'a> {
     Array,
 }
 
+/// One entry of a tape. The members of an object or an array follow its token directly.
 #[derive(Clone, Copy, Debug)]
 pub struct Token<'a> {
-    /// Empty in an array and at the root.
+    /// The name of the member. It is empty for an item of an array and for the root.
     pub key: &'a str,
     pub value: TokenValue<'a>,
-    /// This token and all inside it, so that skipping is one jump.
+    /// The number of tokens in this value, itself included, so that skipping it is one jump.
     span: u32,
     /// The type that the message itself gives this one value.
     pub hint: TypeHint,
@@ -36,9 +40,10 @@ pub struct Token<'a> {
     pub branch: u16,
 }
 
+/// A list of tokens that is still being written.
 pub struct Tape<'a>(ArenaVec<'a, Token<'a>>);
 
-/// One value on a finished tape. Never empty.
+/// One value on a finished tape: its token, followed by the tokens of all that it contains.
 #[derive(Clone, Copy, Debug)]
 pub struct Node<'a>(&'a [Token<'a>]);
 
@@ -75,7 +80,7 @@ impl<'a> Tape<'a> {
         });
     }
 
-    /// Starts an object or an array; the result goes to `close`.
+    /// Starts an object or an array. Pass the result to `close` after its last member.
     #[inline]
     pub fn open(&mut self, key: &'a str, value: TokenValue<'a>, hint: TypeHint) -> usize {
         self.push_hinted(key, value, hint);
@@ -87,19 +92,20 @@ impl<'a> Tape<'a> {
         self.0[opened].span = (self.0.len() - opened) as u32;
     }
 
+    /// Appends all of `node` under the name `key`.
     pub fn copy(&mut self, key: &'a str, node: Node<'a>) {
         let at = self.0.len();
         self.0.extend_from_slice_copy(node.0);
         self.0[at].key = key;
     }
 
-    /// Where the next token will stand.
+    /// The index that the next token will have.
     #[inline]
     pub fn next_index(&self) -> usize {
         self.0.len()
     }
 
-    /// Readers call this on each member, so that input past a limit is refused before it fills memory.
+    /// Refuses a message that is too deep or has too many values. Readers call this as they go, before memory fills up.
     #[inline]
     pub fn check_limits(&self, depth: usize) -> Result<()> {
         if depth > limits::DEPTH {
@@ -161,7 +167,7 @@ impl<'a> Node<'a> {
         }]))
     }
 
-    /// An object of these members.
+    /// Makes an object of these members.
     pub fn object(arena: &'a Bump, members: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
         let mut tape = Tape::new(arena, 24);
         let object = tape.open("", TokenValue::Object, TypeHint::None);
@@ -187,7 +193,7 @@ impl<'a> Node<'a> {
         self.token().value
     }
 
-    /// The members of an object or the items of an array; nothing for a scalar.
+    /// The members of an object or the items of an array. A scalar has none.
     #[inline]
     pub fn children(self) -> Children<'a> {
         Children(&self.0[1..])
@@ -198,10 +204,30 @@ impl<'a> Node<'a> {
         self.children().find(|member| same_text(member.key(), key))
     }
 
-    /// The member, or null if there is none.
+    /// The member named `key`, or null if there is none.
     #[inline]
     pub fn at(self, key: &str) -> Self {
         self.get(key).unwrap_or(Self::NULL)
+    }
+
+    /// The members named `first` and `second`, if the object has just those two, in either order.
+    #[inline]
+    pub fn only_members(self, first: &str, second: &str) -> Option<(Self, Self)> {
+        let mut members = self.children();
+        match (members.next(), members.next(), members.next()) {
+            (Some(one), Some(other), None) | (Some(other), Some(one), None)
+                if one.key() == first && other.key() == second =>
+            {
+                Some((one, other))
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether the object has a member of this name, in upper or lower case.
+    pub fn has_column(self, name: &str) -> bool {
+        self.children()
+            .any(|member| member.key().eq_ignore_ascii_case(name))
     }
 
     #[inline]
@@ -219,7 +245,8 @@ impl<'a> Node<'a> {
         matches!(self.value(), TokenValue::Object).then_some(self)
     }
 
-    /// The text, unless it is empty: producers write `""` for a header that they do not have.
+    /// The text of a string. An empty one counts as none, because producers write `""` for a field that they do not
+    /// have.
     #[inline(always)]
     pub fn text(self) -> Option<&'a str> {
         match self.value() {
@@ -228,7 +255,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// An integer in any carrier.
+    /// The integer that the value holds, whether as a number or as text.
     #[inline]
     pub fn int(self) -> Option<i64> {
         match self.value() {
@@ -270,7 +297,8 @@ impl<'a> Node<'a> {
         self.0.len()
     }
 
-    /// This object with some members replaced. It is copied only if there are any.
+    /// Returns this object with each member for which `replacement` gives a value replaced. It is copied only if there
+    /// is such a member.
     #[inline]
     pub fn amend(self, arena: &'a Bump, replacement: impl Fn(usize, Self) -> Option<Self>) -> Self {
         let members = || self.children().enumerate();
@@ -291,7 +319,7 @@ impl<'a> Node<'a> {
         Self(tokens)
     }
 
-    /// This object, with the members of `other` for those that it lacks or that were not sent.
+    /// Returns this object with the members of `other` in place of those that it lacks or that were not sent.
     pub fn filled_from(self, arena: &'a Bump, other: Self) -> Self {
         let filled = self.amend(arena, |_, own| {
             other
@@ -311,6 +339,7 @@ impl<'a> Node<'a> {
     }
 }
 
+/// An iterator over the members of an object or the items of an array.
 #[derive(Clone, Debug)]
 pub struct Children<'a>(&'a [Token<'a>]);
 
@@ -324,13 +353,14 @@ impl<'a> Iterator for Children<'a> {
     }
 }
 
-/// `a == b`, without the library call that costs more than comparing a short name.
+/// Does what `a == b` does, but without the call to `memcmp`, which costs more than comparing a short name.
 #[inline(always)]
 pub fn same_text(a: &str, b: &str) -> bool {
     fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
         a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
     }
-    let (a, b) = (a.as_bytes(), b.as_bytes());
+    let a = a.as_bytes();
+    let b = b.as_bytes();
     a.len() == b.len()
         && match a.len() {
             8..=16 => same_ends::<8>(a, b),

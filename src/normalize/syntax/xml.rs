@@ -1,47 +1,46 @@
-//! A pull cursor over XML elements, with namespaces resolved.
+//! A cursor that walks over the elements of an XML document, and resolves their namespaces.
 
 use bumpalo::Bump;
 use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
 use quick_xml::XmlVersion;
 use quick_xml::events::attributes::Attributes;
 
-use super::Source;
+use super::MessageText;
 use super::tape::same_text;
-use super::xml_markup::{Markup, Piece};
+use super::xml_tokenizer::{XmlToken, XmlTokenizer};
 use crate::normalize::{Reason, Result};
 
-/// `N` is the caller's name for a namespace, made once from each declaration's URI. No namespace is `""`.
-pub struct Xml<'a, N> {
-    markup: Markup<'a>,
-    /// Prefix, namespace, and the depth of the element that declares it.
+/// A position in an XML document. The element whose start tag was read last, and not yet its end tag, is the open one.
+///
+/// `N` is the caller's type for a namespace. It is made once from the URI of each declaration, and from `""` for no
+/// namespace.
+pub struct XmlCursor<'a, N> {
+    tokenizer: XmlTokenizer<'a>,
+    /// The namespaces in scope, each with its prefix and the depth of the element that declares it.
     bindings: ArenaVec<'a, (&'a str, N, usize)>,
 }
 
+/// The start tag of an element. Its attributes are parsed only if they are asked for.
 #[derive(Clone, Copy)]
-pub struct Element<'a, N> {
+pub struct XmlElement<'a, N> {
     pub namespace: N,
     pub name: &'a str,
     attributes: &'a str,
-    /// Where its content starts.
+    /// The offset at which the element's content starts.
     start: usize,
 }
 
-pub enum Content<'a, N> {
-    /// All that the element holds; it has been read to its end.
+/// What an element starts with.
+pub enum XmlContent<'a, N> {
+    /// The element holds only this text, and has been read to its end.
     Text(&'a str),
-    FirstChild(Element<'a, N>),
+    FirstChild(XmlElement<'a, N>),
 }
 
-/// Whether a message's first bytes are those of XML.
-pub fn is_xml(bytes: &[u8]) -> bool {
-    match encoding_rs::Encoding::for_bom(bytes) {
-        Some((encoding, _)) if encoding != encoding_rs::UTF_8 => true,
-        bom => bytes[bom.map_or(0, |(_, length)| length)..]
-            .trim_ascii_start()
-            .starts_with(b"<"),
-    }
-}
+/// The most namespaces that may be in scope at once. Each name is resolved by a search through them.
+const MAX_NAMESPACES: usize = 256;
 
+/// The encoding that the XML declaration names, or UTF-8. A byte order mark overrides it when the text is decoded.
 fn declared_encoding(bytes: &[u8]) -> Result<&'static encoding_rs::Encoding> {
     let bytes = bytes.trim_ascii_start();
     let end = bytes
@@ -66,9 +65,9 @@ fn declared_encoding(bytes: &[u8]) -> Result<&'static encoding_rs::Encoding> {
     encoding.ok_or_else(|| Reason::Malformed.because("the XML declares an unknown encoding"))
 }
 
-impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
-    /// Reads up to the root's start tag.
-    pub fn open(arena: &'a Bump, bytes: &'a [u8]) -> Result<(Self, Element<'a, N>)> {
+impl<'a, N: Copy + for<'u> From<&'u str>> XmlCursor<'a, N> {
+    /// Decodes `bytes`, and reads up to the start tag of the root element.
+    pub fn open(arena: &'a Bump, bytes: &'a [u8]) -> Result<(Self, XmlElement<'a, N>)> {
         let (text, encoding, is_broken) = declared_encoding(bytes)?.decode(bytes);
         if is_broken {
             return Err(
@@ -82,7 +81,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
         let mut bindings = ArenaVec::with_capacity_in(8, arena);
         bindings.push(("", N::from(""), 0));
         let mut xml = Self {
-            markup: Markup::new(Source { arena, text }),
+            tokenizer: XmlTokenizer::new(MessageText { arena, text }),
             bindings,
         };
         let root = xml
@@ -91,62 +90,68 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
         Ok((xml, root))
     }
 
-    /// The next child of the open element, or `None` at its end. Each child must be read to its own end.
+    /// Opens the next child of the open element, or returns `None` at its end. The caller must read each child to its
+    /// own end.
     #[inline]
-    pub fn child(&mut self) -> Result<Option<Element<'a, N>>> {
+    pub fn child(&mut self) -> Result<Option<XmlElement<'a, N>>> {
         loop {
-            match self.markup.next_markup()? {
-                Piece::Start { name, attributes } => return self.enter(name, attributes).map(Some),
-                Piece::End => break self.leave(),
-                Piece::Text(_) | Piece::UndefinedEntity => {}
+            match self.tokenizer.next_markup()? {
+                XmlToken::Start { name, attributes } => {
+                    return self.enter(name, attributes).map(Some);
+                }
+                XmlToken::End => break self.leave(),
+                XmlToken::Text(_) | XmlToken::UndefinedEntity => {}
             }
         }
         Ok(None)
     }
 
+    /// Reads the text of the open element, or opens its first child if it has one.
     #[inline]
-    pub fn content(&mut self) -> Result<Content<'a, N>> {
-        let (mut first, mut joined) = ("", ArenaString::new_in(self.markup.source.arena));
+    pub fn content(&mut self) -> Result<XmlContent<'a, N>> {
+        // Most text comes as one token, which needs no copy.
+        let mut first = "";
+        let mut joined = ArenaString::new_in(self.tokenizer.source.arena);
         loop {
-            match self.markup.next()? {
-                Piece::Text(text) if first.is_empty() => first = text,
-                Piece::Text(text) if joined.is_empty() => joined.extend([first, text]),
-                Piece::Text(text) => joined.push_str(text),
-                Piece::UndefinedEntity => {
+            match self.tokenizer.next()? {
+                XmlToken::Text(text) if first.is_empty() => first = text,
+                XmlToken::Text(text) if joined.is_empty() => joined.extend([first, text]),
+                XmlToken::Text(text) => joined.push_str(text),
+                XmlToken::UndefinedEntity => {
                     return Err(self
-                        .markup
+                        .tokenizer
                         .malformed("it uses an entity that XML does not define"));
                 }
-                Piece::Start { name, attributes } => {
-                    return self.enter(name, attributes).map(Content::FirstChild);
+                XmlToken::Start { name, attributes } => {
+                    return self.enter(name, attributes).map(XmlContent::FirstChild);
                 }
-                Piece::End => break self.leave(),
+                XmlToken::End => break self.leave(),
             }
         }
-        Ok(Content::Text(if joined.is_empty() {
+        Ok(XmlContent::Text(if joined.is_empty() {
             first
         } else {
             joined.into_bump_str()
         }))
     }
 
-    /// The text of `element`, which is the open one; its markup if it has children.
-    pub fn text(&mut self, element: &Element<'a, N>) -> Result<&'a str> {
+    /// Reads the open `element` to its end. It returns its text, or its markup if it has children.
+    pub fn text(&mut self, element: &XmlElement<'a, N>) -> Result<&'a str> {
         match self.content()? {
-            Content::Text(text) => Ok(text),
-            Content::FirstChild(_) => self.markup(element),
+            XmlContent::Text(text) => Ok(text),
+            XmlContent::FirstChild(_) => self.markup(element),
         }
     }
 
-    /// All inside `element` as written, when its first child is the open element.
-    pub fn markup(&mut self, element: &Element<'a, N>) -> Result<&'a str> {
+    /// Reads `element` to its end, and returns all inside it as written. Its first child must be the open element.
+    pub fn markup(&mut self, element: &XmlElement<'a, N>) -> Result<&'a str> {
         self.skip()?;
         self.skip()?;
         let with_end_tag = self
-            .markup
+            .tokenizer
             .source
             .text
-            .get(element.start..self.markup.position())
+            .get(element.start..self.tokenizer.position())
             .unwrap_or_default();
         Ok(with_end_tag
             .rsplit_once('<')
@@ -155,55 +160,58 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
 
     /// Reads the open element to its end.
     pub fn skip(&mut self) -> Result<()> {
-        let depth = self.markup.depth().max(1);
-        while self.markup.depth() >= depth {
-            self.markup.next_markup()?;
+        let depth = self.tokenizer.depth().max(1);
+        while self.tokenizer.depth() >= depth {
+            self.tokenizer.next_markup()?;
         }
         self.leave();
         Ok(())
     }
 
-    /// Calls `each` with the namespace, local name and value of the open element's attributes.
+    /// Calls `visit` with the namespace, the local name and the value of each attribute of the open element.
     #[inline]
     pub fn attributes(
         &self,
-        element: &Element<'a, N>,
-        mut each: impl FnMut(N, &'a str, &'a str),
+        element: &XmlElement<'a, N>,
+        mut visit: impl FnMut(N, &'a str, &'a str),
     ) -> Result<()> {
         let mut rest = element.attributes;
-        while let Some((name, value)) = self.markup.verbatim_attribute(&mut rest) {
+        while let Some((name, value)) = self.tokenizer.plain_attribute(&mut rest) {
             if let Some((namespace, name)) = self.attribute_name(name)? {
-                each(namespace, name, value);
+                visit(namespace, name, value);
             }
         }
         if rest.is_empty() {
             Ok(())
         } else {
-            self.other_attributes(rest, &mut each)
+            self.other_attributes(rest, &mut visit)
         }
     }
 
+    /// Leaves to quick-xml the attributes that are not written in the plain way.
     fn other_attributes(
         &self,
         text: &'a str,
-        each: &mut dyn FnMut(N, &'a str, &'a str),
+        visit: &mut dyn FnMut(N, &'a str, &'a str),
     ) -> Result<()> {
         for attribute in Attributes::new(text, 0).with_checks(false) {
-            let attribute = attribute
-                .map_err(|_| self.markup.malformed("an attribute is not name=\"value\""))?;
+            let attribute = attribute.map_err(|_| {
+                self.tokenizer
+                    .malformed("an attribute is not name=\"value\"")
+            })?;
             let value = attribute.normalized_value(XmlVersion::Implicit1_0);
             let value = value.map_err(|_| {
-                self.markup
+                self.tokenizer
                     .malformed("an attribute has an undefined entity")
             })?;
             if let Some((namespace, name)) = self.attribute_name(attribute.key.0)? {
-                each(namespace, name, self.markup.source.keep(&value));
+                visit(namespace, name, self.tokenizer.source.keep(&value));
             }
         }
         Ok(())
     }
 
-    /// `None` for a namespace's declaration.
+    /// Resolves the name of an attribute. It returns `None` for the declaration of a namespace.
     #[inline(always)]
     fn attribute_name(&self, name: &'a str) -> Result<Option<(N, &'a str)>> {
         Ok(match split_prefix(name) {
@@ -213,32 +221,35 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
         })
     }
 
-    /// An attribute of the open element, in any namespace.
-    pub fn attribute(&self, element: &Element<'a, N>, wanted: &str) -> Result<Option<&'a str>> {
+    /// Finds an attribute of the open element by its local name, in any namespace.
+    pub fn attribute(&self, element: &XmlElement<'a, N>, wanted: &str) -> Result<Option<&'a str>> {
         let mut found = None;
         self.attributes(element, |_, name, value| {
-            found = found.or((name == wanted).then_some(value))
+            if found.is_none() && name == wanted {
+                found = Some(value);
+            }
         })?;
         Ok(found)
     }
 
     #[inline(always)]
-    fn enter(&mut self, name: &'a str, attributes: &'a str) -> Result<Element<'a, N>> {
-        if attributes.len() > "xmlns=''".len() && self.markup.may_declare(attributes) {
+    fn enter(&mut self, name: &'a str, attributes: &'a str) -> Result<XmlElement<'a, N>> {
+        if attributes.len() > "xmlns=''".len() && self.tokenizer.may_declare(attributes) {
             self.declare(attributes)?;
         }
         let (prefix, name) = split_prefix(name);
-        Ok(Element {
+        Ok(XmlElement {
             namespace: self.resolve(prefix)?,
             name,
             attributes,
-            start: self.markup.position(),
+            start: self.tokenizer.position(),
         })
     }
 
-    /// A flaw in another attribute is left for whoever reads it.
+    /// Brings the namespaces that `attributes` declare into scope. An error in another attribute is reported only when
+    /// that attribute is read.
     fn declare(&mut self, mut attributes: &'a str) -> Result<()> {
-        while let Some((name, uri)) = self.markup.verbatim_attribute(&mut attributes) {
+        while let Some((name, uri)) = self.tokenizer.plain_attribute(&mut attributes) {
             self.bind(name, uri)?;
         }
         let mut others = Attributes::new(attributes, 0);
@@ -251,10 +262,12 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
     fn bind(&mut self, attribute: &'a str, uri: &str) -> Result<()> {
         if let ("xmlns", prefix) | (prefix @ "", "xmlns") = split_prefix(attribute) {
             self.bindings
-                .push((prefix, N::from(uri), self.markup.depth()));
+                .push((prefix, N::from(uri), self.tokenizer.depth()));
         }
-        if self.bindings.len() > 256 {
-            return Err(Reason::Limit.because("the XML declares more than 256 namespaces"));
+        if self.bindings.len() > MAX_NAMESPACES {
+            return Err(Reason::Limit.because(format!(
+                "the XML declares more than {MAX_NAMESPACES} namespaces"
+            )));
         }
         Ok(())
     }
@@ -266,15 +279,18 @@ impl<'a, N: Copy + for<'u> From<&'u str>> Xml<'a, N> {
                 return Ok(*namespace);
             }
         }
-        Err(self.markup.malformed("a namespace prefix is not declared"))
+        Err(self
+            .tokenizer
+            .malformed("a namespace prefix is not declared"))
     }
 
+    /// Takes the namespaces of the elements that have ended out of scope.
     #[inline(always)]
     fn leave(&mut self) {
         while self
             .bindings
             .last()
-            .is_some_and(|&(.., depth)| depth > self.markup.depth())
+            .is_some_and(|&(.., depth)| depth > self.tokenizer.depth())
         {
             self.bindings.pop();
         }

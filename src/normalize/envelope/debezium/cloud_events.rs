@@ -1,12 +1,15 @@
-//! Changes as CloudEvents. The rows are the event's data, and the rest of the envelope is in its attributes, which
-//! stand beside the data in the structured mode, and in Kafka's headers in the binary mode.
+//! Reads Debezium's changes in the form of CloudEvents.
+//!
+//! The rows are the event's data, and the rest of the envelope is in its attributes. Those stand beside the data in the
+//! structured mode, and in Kafka's headers in the binary mode.
 
-use super::{KafkaKeys, Members, open, open_change, operation};
-use crate::normalize::change::{MessageContext, Op};
+use super::{EnvelopeMembers, KafkaKeyReader, operation, read, read_change};
+use crate::normalize::change::Op;
 use crate::normalize::coerce::decode_base64;
+use crate::normalize::context::MessageContext;
 use crate::normalize::decoder::{MessagePayload, TypedDocument};
-use crate::normalize::envelope::time_in;
-use crate::normalize::framing::Framing;
+use crate::normalize::envelope::timestamps::millis_from_text;
+use crate::normalize::framing::{Framing, Syntax};
 use crate::normalize::plan::RowBuilder;
 use crate::normalize::source_type::TypeHint;
 use crate::normalize::syntax::{Node, TokenValue};
@@ -27,13 +30,11 @@ pub fn is_structured(root: Node<'_>) -> bool {
         && (root.get("data").is_some() || root.get("data_base64").is_some())
 }
 
-/// The attributes in the message's headers, if it is an event in the binary mode.
+/// Collects the attributes in the message's headers, if the message is an event in the binary mode.
 pub fn binary_attributes<'a>(context: &MessageContext<'a>) -> Option<Node<'a>> {
     let attributes = context.message.headers().filter_map(|(name, value)| {
-        let (name, value) = (
-            str::from_utf8(name).ok()?.strip_prefix("ce_")?,
-            str::from_utf8(value).ok()?,
-        );
+        let name = str::from_utf8(name).ok()?.strip_prefix("ce_")?;
+        let value = str::from_utf8(value).ok()?;
         Some((
             name,
             Node::scalar(context.arena, TokenValue::Text(value), TypeHint::None),
@@ -43,28 +44,32 @@ pub fn binary_attributes<'a>(context: &MessageContext<'a>) -> Option<Node<'a>> {
         .filter(|attributes| attributes.get("specversion").is_some())
 }
 
-pub fn open_structured<'a>(
+pub fn read_structured<'a>(
     context: &MessageContext<'a>,
     event: TypedDocument<'a, '_>,
-    keys: &KafkaKeys,
+    keys: &KafkaKeyReader,
     builder: &mut RowBuilder,
 ) -> Result<()> {
     let data = event
         .root
         .get("data_base64")
         .unwrap_or(event.root.at("data"));
-    let mut each =
-        |data: TypedDocument<'a, '_>| open_data(context, event.root, data, keys, builder);
+    let mut visit =
+        |data: TypedDocument<'a, '_>| read_data(context, event.root, data, keys, builder);
     let bytes = match data.value() {
         TokenValue::Bytes(bytes) => bytes,
-        TokenValue::Text(text) if text.starts_with('{') => text.as_bytes(),
+        TokenValue::Text(text) if Syntax::of(text.as_bytes()) == Syntax::JsonObject => {
+            text.as_bytes()
+        }
         TokenValue::Text(text) => decode_base64(context.arena, text).ok_or_else(|| {
             Reason::Envelope.because("the data of the CloudEvent is neither JSON nor base64")
         })?,
         _ => {
-            return context
-                .decoder
-                .member(data, event.source_type.member("data"), &mut each);
+            return context.decoder.decode_member(
+                data,
+                event.source_type.member("data"),
+                &mut visit,
+            );
         }
     };
     let framing = Framing::of_bytes(bytes)?;
@@ -74,19 +79,19 @@ pub fn open_structured<'a>(
         part: MessagePart::Value,
         topic: context.message.topic,
     };
-    context.decoder.documents(context.arena, payload, &mut each)
+    context.decoder.decode(context.arena, payload, &mut visit)
 }
 
-pub fn open_data<'a>(
+pub fn read_data<'a>(
     context: &MessageContext<'a>,
     attributes: Node<'a>,
     data: TypedDocument<'a, '_>,
-    keys: &KafkaKeys,
+    keys: &KafkaKeyReader,
     builder: &mut RowBuilder,
 ) -> Result<()> {
-    // Others than Debezium's converter put its whole envelope in the data.
+    // Converters other than Debezium's own put the whole change event in the data.
     if data.root.at("op").text().is_some() && data.root.at("source").as_object().is_some() {
-        return open(context, data, keys, builder);
+        return read(context, data, keys, builder);
     }
     let has_image = |side| !data.root.at(side).is_null();
     let op = match attributes.at("iodebeziumop").text() {
@@ -100,26 +105,22 @@ pub fn open_data<'a>(
             ));
         }
     };
-    let members = Members {
+    let members = EnvelopeMembers {
         source: source(context, attributes)?,
-        ..Members::of(data.root)
+        ..EnvelopeMembers::of(data.root)
     };
-    open_change(context, data, &members, op, keys, builder)
+    read_change(context, data, &members, op, keys, builder)
 }
 
-/// The `source` block that the attributes were made from. Without Debezium's own, `time` is the time of the change.
+/// Rebuilds the `source` block that the attributes were made from. If Debezium's own time is not among them, `time`
+/// stands in.
 fn source<'a>(context: &MessageContext<'a>, attributes: Node<'a>) -> Result<Node<'a>> {
     let fields = attributes.children().filter_map(|attribute| {
         let name = attribute.key().strip_prefix("iodebezium")?;
-        Some((
-            JOINED_NAMES
-                .iter()
-                .find(|(joined, _)| *joined == name)
-                .map_or(name, |(_, field)| field),
-            attribute,
-        ))
+        let known = JOINED_NAMES.iter().find(|(joined, _)| *joined == name);
+        Some((known.map_or(name, |(_, field)| field), attribute))
     });
-    let time = time_in(attributes.at("time").text(), "time", None)?;
+    let time = millis_from_text(attributes.at("time").text(), "time", None)?;
     let time = time.map(|millis| {
         (
             "ts_ms",

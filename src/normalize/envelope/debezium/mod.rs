@@ -1,4 +1,4 @@
-//! Debezium's change events.
+//! Reads Debezium's change events, and skips the other messages that its connectors send.
 
 mod cloud_events;
 pub mod mongodb;
@@ -7,18 +7,20 @@ mod source;
 pub mod yugabyte;
 
 pub use placeholder::Placeholder;
-pub use source::Source;
+pub use source::SourceBlock;
 
-use super::kafka_key::{KafkaKeys, KeyStyle, ROUTER_PREFIX};
+use super::kafka_key::{KafkaKeyReader, KeyStyle, ROUTER_PREFIX};
 use super::{not_from, records, unknown_operation};
-use crate::normalize::change::{KeyNames, MessageContext, OldValues, Op, RowChange};
+use crate::normalize::change::{KeyNames, OldValues, Op, RowChange};
 use crate::normalize::coerce::ValueDialect;
+use crate::normalize::context::MessageContext;
 use crate::normalize::decoder::TypedDocument;
 use crate::normalize::plan::RowBuilder;
 use crate::normalize::source_type::TypeHint;
 use crate::normalize::syntax::{Node, TokenValue, avro_json};
 use crate::normalize::{ConnectorOfRows, Reason, Result, Skipped};
 
+/// Without a schema, the text of a decimal may be base64.
 pub static DIALECT: ValueDialect = ValueDialect {
     opaque_decimals: true,
     ..ValueDialect::PLAIN
@@ -28,6 +30,7 @@ static SQL_SERVER: ValueDialect = ValueDialect {
     ..DIALECT
 };
 
+/// The operation that a letter in `op` stands for.
 pub fn operation(letter: &str) -> Result<Op> {
     Ok(match letter {
         "c" => Op::Insert,
@@ -39,8 +42,8 @@ pub fn operation(letter: &str) -> Result<Op> {
     })
 }
 
-/// The members of an envelope, each null if it is absent.
-struct Members<'a> {
+/// The members of a change event, found in one pass. One that is absent is null.
+struct EnvelopeMembers<'a> {
     before: Node<'a>,
     after: Node<'a>,
     source: Node<'a>,
@@ -49,36 +52,29 @@ struct Members<'a> {
     sent_micros: Node<'a>,
 }
 
-impl<'a> Members<'a> {
+impl<'a> EnvelopeMembers<'a> {
     #[inline]
     fn of(root: Node<'a>) -> Self {
-        let [
-            mut before,
-            mut after,
-            mut source,
-            mut op,
-            mut sent,
-            mut sent_micros,
-        ] = [Node::NULL; 6];
+        let mut members = Self {
+            before: Node::NULL,
+            after: Node::NULL,
+            source: Node::NULL,
+            op: Node::NULL,
+            sent: Node::NULL,
+            sent_micros: Node::NULL,
+        };
         for member in root.children() {
             match member.key() {
-                "before" => before = member,
-                "after" => after = member,
-                "source" => source = member,
-                "op" => op = member,
-                "ts_ms" => sent = member,
-                "ts_us" => sent_micros = member,
+                "before" => members.before = member,
+                "after" => members.after = member,
+                "source" => members.source = member,
+                "op" => members.op = member,
+                "ts_ms" => members.sent = member,
+                "ts_us" => members.sent_micros = member,
                 _ => {}
             }
         }
-        Self {
-            before,
-            after,
-            source,
-            op,
-            sent,
-            sent_micros,
-        }
+        members
     }
 
     #[inline]
@@ -89,24 +85,25 @@ impl<'a> Members<'a> {
     }
 }
 
-pub fn open<'a>(
+pub fn read<'a>(
     context: &MessageContext<'a>,
     mut document: TypedDocument<'a, '_>,
-    keys: &KafkaKeys,
+    keys: &KafkaKeyReader,
     builder: &mut RowBuilder,
 ) -> Result<()> {
-    let mut members = Members::of(document.root);
+    let mut members = EnvelopeMembers::of(document.root);
     if document.source_type.as_struct().is_none() && members.are_avro_json() {
         document.root = avro_json::unwrap(context.arena, document.root);
-        members = Members::of(document.root);
+        members = EnvelopeMembers::of(document.root);
     }
     let is_change = [members.source, members.before, members.after]
         .iter()
         .any(|member| member.as_object().is_some());
     match members.op.text().filter(|_| is_change) {
-        None => open_other(context, document, keys, builder),
+        None => read_other(context, document, keys, builder),
+        // This is a message that an application wrote to PostgreSQL's log, and changes no row.
         Some("m") => builder.skip(Skipped::Other),
-        Some(letter) => open_change(
+        Some(letter) => read_change(
             context,
             document,
             &members,
@@ -118,15 +115,15 @@ pub fn open<'a>(
 }
 
 #[inline]
-fn open_change<'a>(
+fn read_change<'a>(
     context: &MessageContext<'a>,
     document: TypedDocument<'a, '_>,
-    members: &Members<'a>,
+    members: &EnvelopeMembers<'a>,
     op: Op,
-    keys: &KafkaKeys,
+    keys: &KafkaKeyReader,
     builder: &mut RowBuilder,
 ) -> Result<()> {
-    let Members {
+    let EnvelopeMembers {
         before,
         after,
         source,
@@ -134,7 +131,7 @@ fn open_change<'a>(
         sent_micros,
         ..
     } = *members;
-    let source = Source::read(source);
+    let source = SourceBlock::read(source);
     note_connector(&mut builder.rows.connector, &source, op);
     let (side, image) = match op {
         Op::Delete => ("before", before),
@@ -165,7 +162,7 @@ fn open_change<'a>(
         ..RowChange::new(op, image, source_type)
     };
     if source.connector == "mongodb" || matches!(image.value(), TokenValue::Text(_)) {
-        return mongodb::open(context, document.root, change, keys, builder);
+        return mongodb::read(context, document.root, change, keys, builder);
     }
     match op {
         Op::Truncate => truncate(context, change, keys, builder),
@@ -176,33 +173,36 @@ fn open_change<'a>(
     }
 }
 
-/// MySQL and MongoDB have one log for all their databases, and are the ones whose tables have no schema.
+/// Records which connector sent the change, and which log it reads.
+///
+/// MySQL and MongoDB have one log for all their databases, so the database is left out for them. They are known by
+/// their tables having no schema.
 #[inline]
-fn note_connector(connector: &mut ConnectorOfRows, source: &Source<'_>, op: Op) {
+fn note_connector(connector: &mut ConnectorOfRows, source: &SourceBlock<'_>, op: Op) {
     source.table.server.clone_into(&mut connector.name);
-    (if source.table.schema.is_empty() {
+    let database = if source.table.schema.is_empty() {
         ""
     } else {
         source.table.database
-    })
-    .clone_into(&mut connector.database);
+    };
+    database.clone_into(&mut connector.database);
     connector.is_snapshot = op == Op::Snapshot;
 }
 
-/// Emits a row with what Debezium's own conventions say of its members.
+/// Emits a row, after decoding what Debezium's connectors write in place of plain values.
 #[inline]
 pub fn emit_row<'a>(
     context: &MessageContext<'a>,
     change: RowChange<'a, '_>,
     style: KeyStyle,
-    keys: &KafkaKeys,
+    keys: &KafkaKeyReader,
     builder: &mut RowBuilder,
 ) -> Result<()> {
     if !yugabyte::has_cells(change.image) {
         return keys.emit(
             context,
             RowChange {
-                image: marked(context, change.image),
+                image: mark_special_values(context, change.image),
                 ..change
             },
             style,
@@ -210,9 +210,9 @@ pub fn emit_row<'a>(
         );
     }
     let (OldValues::Row(before) | OldValues::Changed(before)) = change.before;
-    let source_type = yugabyte::source_type(change.source_type, &keys.shapes);
+    let source_type = yugabyte::source_type(change.source_type, &keys.derived_types);
     let change = RowChange {
-        image: marked(
+        image: mark_special_values(
             context,
             yugabyte::values(context.arena, change.image, change.op),
         ),
@@ -223,13 +223,14 @@ pub fn emit_row<'a>(
     keys.emit(context, change, style, builder)
 }
 
+/// Marks each placeholder as a value that was not sent, and gives each decimal of variable scale its type.
 #[inline]
-fn marked<'a>(context: &MessageContext<'a>, image: Node<'a>) -> Node<'a> {
+fn mark_special_values<'a>(context: &MessageContext<'a>, image: Node<'a>) -> Node<'a> {
     image.amend(
         context.arena,
         #[inline(always)]
         |_, member| match member {
-            _ if context.rules.placeholder.is(member) => Some(Node::UNSENT),
+            _ if context.rules.placeholder.matches(member) => Some(Node::UNSENT),
             _ if is_variable_decimal(member) => {
                 Some(member.with_hint(context.arena, TypeHint::VariableDecimal))
             }
@@ -238,7 +239,7 @@ fn marked<'a>(context: &MessageContext<'a>, image: Node<'a>) -> Node<'a> {
     )
 }
 
-/// The one type that tells its own scale where there is no schema.
+/// Whether `node` is Debezium's `VariableScaleDecimal`. It is the one type that can be recognized without a schema.
 #[inline(always)]
 fn is_variable_decimal(node: Node<'_>) -> bool {
     node.size() == 3
@@ -248,17 +249,18 @@ fn is_variable_decimal(node: Node<'_>) -> bool {
         )
 }
 
-/// A truncate has no Kafka key, so it cannot be held to one shard of a table that merges several.
+/// Emits a truncate, unless the table merges several shards. A truncate has no Kafka key to name its shard, so it would
+/// remove the rows of all of them.
 fn truncate<'a>(
     context: &MessageContext<'a>,
     change: RowChange<'a, '_>,
-    keys: &KafkaKeys,
+    keys: &KafkaKeyReader,
     builder: &mut RowBuilder,
 ) -> Result<()> {
     let declared = change
         .source_type
         .as_struct()
-        .map_or(&[][..], |shape| &shape.members);
+        .map_or(&[][..], |struct_type| &struct_type.members);
     let is_declared = |name: &&str| {
         declared
             .iter()
@@ -272,7 +274,7 @@ fn truncate<'a>(
             "one shard was truncated, and that would retire the rows of all shards in the table",
         ));
     }
-    let source_type = yugabyte::source_type(change.source_type, &keys.shapes);
+    let source_type = yugabyte::source_type(change.source_type, &keys.derived_types);
     builder.emit(
         context,
         RowChange {
@@ -282,29 +284,30 @@ fn truncate<'a>(
     )
 }
 
-/// A delete without an old row still has its Kafka key.
+/// Emits a delete that has no old row, with the Kafka key in place of that row.
 fn delete_by_key<'a>(
     context: &MessageContext<'a>,
     change: RowChange<'a, '_>,
     style: KeyStyle,
-    keys: &KafkaKeys,
+    keys: &KafkaKeyReader,
     builder: &mut RowBuilder,
 ) -> Result<()> {
     let rows = builder.rows.len();
-    context.key(&mut |document| {
-        let key = match style {
-            KeyStyle::MongoDb => mongodb::key(
+    context.visit_key(&mut |document| {
+        let mut key = keys.key_from(context, document);
+        if style == KeyStyle::MongoDb {
+            key = mongodb::key(
                 context.arena,
-                &keys.key(context, document),
-                false,
-                &keys.shapes,
-            ),
-            _ => keys.key(context, document),
-        };
+                &key,
+                mongodb::IdForm::ExtendedJson,
+                &keys.derived_types,
+            );
+        }
         if key.root.as_object().is_none() || key.root.size() == 1 {
             return Ok(());
         }
-        let (image, source_type) = (key.root, &key.source_type);
+        let image = key.root;
+        let source_type = &key.source_type;
         builder.emit(
             context,
             RowChange {
@@ -325,18 +328,19 @@ fn delete_by_key<'a>(
     ))
 }
 
-/// Changes in another form than the envelope, and the messages of Debezium's other topics.
-fn open_other<'a>(
+/// Reads a message that is not the usual change event: a change in another form, or a message from one of Debezium's
+/// other topics.
+fn read_other<'a>(
     context: &MessageContext<'a>,
     document: TypedDocument<'a, '_>,
-    keys: &KafkaKeys,
+    keys: &KafkaKeyReader,
     builder: &mut RowBuilder,
 ) -> Result<()> {
     let root = document.root;
     if records::is_flattened(root) {
-        records::open(context, document, keys, builder)
+        records::read(context, document, keys, builder)
     } else if cloud_events::is_structured(root) {
-        cloud_events::open_structured(context, document, keys, builder)
+        cloud_events::read_structured(context, document, keys, builder)
     } else if root.size() == 2 && root.get("ts_ms").is_some() {
         builder.rows.source_time = root.at("ts_ms").int();
         builder.skip(Skipped::Heartbeat)
@@ -349,7 +353,7 @@ fn open_other<'a>(
     {
         builder.skip(Skipped::SchemaChange)
     } else if let Some(attributes) = cloud_events::binary_attributes(context) {
-        cloud_events::open_data(context, attributes, document, keys, builder)
+        cloud_events::read_data(context, attributes, document, keys, builder)
     } else {
         Err(not_from(
             "Debezium",

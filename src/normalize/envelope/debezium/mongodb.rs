@@ -1,29 +1,31 @@
-//! MongoDB's documents, which Debezium sends as strings of extended JSON. Top-level fields become columns.
+//! Reads MongoDB's documents, which Debezium sends as strings of extended JSON. Their top-level fields become columns.
 
 use std::sync::LazyLock;
 
 use bumpalo::Bump;
 
-use crate::normalize::change::{KeyNames, MessageContext, OldValues, Op, RowChange};
+use crate::normalize::change::{KeyNames, OldValues, Op, RowChange};
 use crate::normalize::coerce::ValueDialect;
-use crate::normalize::envelope::kafka_key::{KafkaKeys, Key, KeyStyle};
-use crate::normalize::envelope::shapes::{Derivation, DerivedShapes};
+use crate::normalize::context::MessageContext;
+use crate::normalize::envelope::derived_types::{Derivation, DerivedTypes};
+use crate::normalize::envelope::kafka_key::{KafkaKey, KafkaKeyReader, KeyStyle};
 use crate::normalize::plan::RowBuilder;
 use crate::normalize::source_type::{SourceType, TypeHint};
-use crate::normalize::syntax::{JsonReader, Node, TokenValue};
+use crate::normalize::syntax::{JsonTapeReader, Node, TokenValue};
 use crate::normalize::{Reason, Result};
 
+/// The key columns of every collection.
 pub static KEY: LazyLock<[String; 1]> = LazyLock::new(|| ["_id".to_owned()]);
 static DIALECT: ValueDialect = ValueDialect {
     is_schemaless: true,
     ..ValueDialect::PLAIN
 };
 
-pub fn open<'a>(
+pub fn read<'a>(
     context: &MessageContext<'a>,
     root: Node<'a>,
     change: RowChange<'a, '_>,
-    keys: &KafkaKeys,
+    keys: &KafkaKeyReader,
     builder: &mut RowBuilder,
 ) -> Result<()> {
     let arena = context.arena;
@@ -50,7 +52,7 @@ pub fn open<'a>(
         }
         (None, Op::Update) => {
             let id = keys.read(context)?.map_or(Node::NULL, |read| {
-                key(arena, &read, false, &keys.shapes).root
+                key(arena, &read, IdForm::ExtendedJson, &keys.derived_types).root
             });
             let image = changed_fields(arena, id, root.at("updateDescription"))?;
             builder.emit(
@@ -67,46 +69,59 @@ pub fn open<'a>(
     }
 }
 
-/// The Kafka key with its `id` as `_id`. That is extended JSON too, unless the documents are flattened.
+/// How the `id` of a Kafka key is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IdForm {
+    /// As a string of extended JSON, as the connector writes it.
+    ExtendedJson,
+    /// As the value itself, as the flattening transform leaves it.
+    Plain,
+}
+
+/// Returns the Kafka key with its `id` decoded and renamed to `_id`.
 pub fn key<'a>(
     arena: &'a Bump,
-    key: &Key<'a>,
-    is_flattened: bool,
-    shapes: &DerivedShapes,
-) -> Key<'a> {
-    let json = key.root.at("id").text().filter(|_| !is_flattened);
-    let parsed = json.and_then(|text| JsonReader::from_text(arena, text).only_value().ok());
+    key: &KafkaKey<'a>,
+    id_form: IdForm,
+    derived_types: &DerivedTypes,
+) -> KafkaKey<'a> {
+    let json = key
+        .root
+        .at("id")
+        .text()
+        .filter(|_| id_form == IdForm::ExtendedJson);
+    let parsed = json.and_then(|text| JsonTapeReader::from_text(arena, text).only_value().ok());
     let members = key
         .root
         .children()
         .map(|member| match (member.key(), parsed) {
-            ("id", Some(id)) => ("_id", typed(arena, id).unwrap_or(id)),
+            ("id", Some(id)) => ("_id", extended_json_value(arena, id).unwrap_or(id)),
             ("id", None) => ("_id", member),
             (name, _) => (name, member),
         });
-    let source_type = key
-        .source_type
-        .as_struct()
-        .filter(|_| json.is_none())
-        .map_or(SourceType::Untyped, |shape| {
-            let renamed = |name: &String| if name == "id" { "_id" } else { name }.to_owned();
-            let members = || {
-                shape
-                    .members
-                    .iter()
-                    .map(|(name, source_type)| (renamed(name), source_type.clone()))
-                    .collect()
-            };
-            shapes.get(Derivation::MongoDbKey(shape.id), members)
-        });
-    Key {
+    let source_type = match key.source_type.as_struct() {
+        Some(declared) if json.is_none() => {
+            derived_types.get(Derivation::MongoDbKey(declared.id), || {
+                let mut members = declared.members.clone();
+                for (name, _) in &mut members {
+                    if name == "id" {
+                        "_id".clone_into(name);
+                    }
+                }
+                members
+            })
+        }
+        _ => SourceType::Untyped,
+    };
+    KafkaKey {
         root: Node::object(arena, members),
         source_type,
     }
 }
 
-/// Whether a flattened row has a field that only MongoDB's transform adds. The others' `__deleted` is text.
-pub fn has_marks(row: Node<'_>) -> bool {
+/// Whether a flattened row has a field that only MongoDB's transform adds. The other transforms write `__deleted` as
+/// text.
+pub fn has_added_fields(row: Node<'_>) -> bool {
     row.children().any(|member| match member.key() {
         "__deleted" => matches!(member.value(), TokenValue::Bool(_)),
         name => matches!(name, "__collection" | "__source_collection"),
@@ -114,11 +129,11 @@ pub fn has_marks(row: Node<'_>) -> bool {
 }
 
 fn document<'a>(arena: &'a Bump, text: &'a str) -> Result<Node<'a>> {
-    let root = JsonReader::from_text(arena, text).only_value()?;
-    Ok(root.amend(arena, |_, member| typed(arena, member)))
+    let root = JsonTapeReader::from_text(arena, text).only_value()?;
+    Ok(root.amend(arena, |_, member| extended_json_value(arena, member)))
 }
 
-/// An update without `after`, as `capture.mode=change_streams` sends it.
+/// Makes the row of an update that has no `after`, as `capture.mode=change_streams` sends it.
 fn changed_fields<'a>(arena: &'a Bump, key: Node<'a>, description: Node<'a>) -> Result<Node<'a>> {
     let updated = document(
         arena,
@@ -145,8 +160,8 @@ fn changed_fields<'a>(arena: &'a Bump, key: Node<'a>, description: Node<'a>) -> 
     Ok(image)
 }
 
-/// The value of a wrapper such as `{"$oid": ".."}`. Others stay JSON text.
-fn typed<'a>(arena: &'a Bump, node: Node<'a>) -> Option<Node<'a>> {
+/// Returns the value inside a wrapper of extended JSON, such as `{"$oid": ".."}`. Any other object stays JSON text.
+fn extended_json_value<'a>(arena: &'a Bump, node: Node<'a>) -> Option<Node<'a>> {
     let inner = node.as_object()?.children().next()?;
     let (value, hint) = match (inner.key(), inner.value()) {
         ("$oid" | "$uuid" | "$symbol", value) => (value, TypeHint::Text),

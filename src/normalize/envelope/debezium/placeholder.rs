@@ -1,4 +1,4 @@
-//! What Debezium sends for a large value that the log left out, in each type that can hold one.
+//! Recognizes the placeholder that Debezium sends for a large value which the database left out of its log.
 
 use anyhow::{Result, ensure};
 use bumpalo::Bump;
@@ -7,10 +7,12 @@ use md5::{Digest, Md5};
 use crate::normalize::coerce::decode_hex;
 use crate::normalize::syntax::{Node, TokenValue, same_text};
 
+/// The placeholder, in the form that it takes in each type of column.
 #[derive(Debug)]
 pub struct Placeholder {
     bytes: Vec<u8>,
-    /// Itself; its bytes in base64 and hexadecimal; the UUID made from it; an hstore of it, as JSON.
+    /// Its forms as text: itself, its bytes in base64 and in hexadecimal, the UUID made from it, and an hstore of it as
+    /// JSON.
     texts: Vec<String>,
     /// A bit for the length of each text, modulo 64, so that most values are ruled out at once.
     lengths: u64,
@@ -47,23 +49,24 @@ impl Placeholder {
     }
 
     #[inline(always)]
-    pub fn is(&self, node: Node<'_>) -> bool {
+    pub fn matches(&self, node: Node<'_>) -> bool {
         match node.value() {
             TokenValue::Text(text) => {
                 self.lengths >> (text.len() % 64) & 1 == 1
                     && self.texts.iter().any(|known| same_text(known, text))
             }
             TokenValue::Bytes(bytes) => bytes == self.bytes,
-            TokenValue::Array | TokenValue::Object => self.is_collection(node),
+            TokenValue::Array | TokenValue::Object => self.matches_collection(node),
             _ => false,
         }
     }
 
-    fn is_collection(&self, node: Node<'_>) -> bool {
+    /// In an array or a map the placeholder is the only item. In an array of numbers, each of its bytes is an item.
+    fn matches_collection(&self, node: Node<'_>) -> bool {
         let mut items = node.children();
         match (items.next(), items.next()) {
             (Some(only), None) if node.size() == 2 => {
-                (node.is_array() || only.key() == self.texts[0]) && self.is(only)
+                (node.is_array() || only.key() == self.texts[0]) && self.matches(only)
             }
             _ => {
                 node.is_array()

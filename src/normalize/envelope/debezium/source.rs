@@ -1,14 +1,16 @@
-//! The `source` block: which table, when, and where in the log.
+//! Reads the `source` block of a change event, which says in which table, when, and where in the log the change
+//! happened.
 
 use bumpalo::Bump;
 
 use crate::normalize::change::SourceTable;
-use crate::normalize::envelope::position::WIDE;
-use crate::normalize::envelope::{epoch_in, position};
+use crate::normalize::envelope::position::{self, U64_DIGITS};
+use crate::normalize::envelope::timestamps::millis_from_count;
 use crate::normalize::syntax::Node;
 use crate::table::Unit;
 
-pub struct Source<'a> {
+/// A `source` block, with the fields that most changes need already picked out.
+pub struct SourceBlock<'a> {
     pub table: SourceTable<'a>,
     pub time: Option<i64>,
     pub connector: &'a str,
@@ -17,7 +19,7 @@ pub struct Source<'a> {
     sequence: Node<'a>,
 }
 
-impl<'a> Source<'a> {
+impl<'a> SourceBlock<'a> {
     #[inline]
     pub fn read(block: Node<'a>) -> Self {
         let mut source = Self {
@@ -52,29 +54,29 @@ impl<'a> Source<'a> {
         )
     }
 
-    /// Goes by the fields that are there, so that connectors built on these five are served too.
+    /// The change's position in the log. This goes by the fields that are there and not by the connector's name, so
+    /// that it also serves the connectors that are built on those for PostgreSQL, MySQL, SQL Server, Oracle and
+    /// MongoDB.
     #[inline]
     pub fn position(&self, arena: &'a Bump) -> Option<&'a str> {
         if let Some(lsn) = unsigned(self.lsn) {
-            // Transactions arrive in commit order, which the previous commit's LSN gives and a change's own does not.
+            // Transactions arrive in the order of their commits. A change's own LSN does not follow that order, but the LSN
+            // of the previous commit does, which is the first in `sequence`.
             let previous_commit = self.sequence.text().and_then(|pair| {
-                Some(
-                    atoi_simd::parse_prefix::<u64, true, false>(
-                        pair.strip_prefix("[\"")?.as_bytes(),
-                    )
-                    .ok()?
-                    .0,
-                )
+                let digits = pair.strip_prefix("[\"")?.as_bytes();
+                let (lsn, _) = atoi_simd::parse_prefix::<u64, true, false>(digits).ok()?;
+                Some(lsn)
             });
             return Some(position::numbers(
                 arena,
-                &[(previous_commit.unwrap_or(lsn), WIDE), (lsn, WIDE)],
+                &[
+                    (previous_commit.unwrap_or(lsn), U64_DIGITS),
+                    (lsn, U64_DIGITS),
+                ],
             ));
         }
-        let (text, number) = (
-            |name| self.block.at(name).text(),
-            |name| unsigned(self.block.at(name)),
-        );
+        let text = |name| self.block.at(name).text();
+        let number = |name| unsigned(self.block.at(name));
         if let Some(file) = text("file") {
             return position::binlog(arena, file, number("pos")?, number("row").unwrap_or(0));
         }
@@ -95,7 +97,10 @@ impl<'a> Source<'a> {
         if let Some(scn) = number("scn") {
             return Some(position::numbers(
                 arena,
-                &[(number("commit_scn").unwrap_or(scn), WIDE), (scn, WIDE)],
+                &[
+                    (number("commit_scn").unwrap_or(scn), U64_DIGITS),
+                    (scn, U64_DIGITS),
+                ],
             ));
         }
         if let Some((seconds, order)) = self
@@ -109,10 +114,10 @@ impl<'a> Source<'a> {
     }
 }
 
-/// A tool that rewrites JSON may give a whole number a point.
+/// Reads a `ts_ms`. It may have a decimal point, because some tools that rewrite JSON give whole numbers one.
 #[inline]
 pub fn millis(node: Node<'_>) -> Option<i64> {
-    epoch_in(node, "ts_ms", Unit::Millis).ok()?
+    millis_from_count(node, "ts_ms", Unit::Millis).ok()?
 }
 
 #[inline]

@@ -1,10 +1,12 @@
-//! YugabyteDB's connectors send each column as a cell, `{"value": 7, "set": true}`, and null for one that a change
-//! left alone. The cells are known by their form, because one of those connectors calls itself `postgresql`.
+//! Takes the values out of YugabyteDB's cells.
+//!
+//! Its connectors send each column as a cell, `{"value": 7, "set": true}`, and send null for a column that the change
+//! left alone. Cells are recognized by their form, because one of those connectors calls itself `postgresql`.
 
 use bumpalo::Bump;
 
 use crate::normalize::change::Op;
-use crate::normalize::envelope::shapes::{Derivation, DerivedShapes};
+use crate::normalize::envelope::derived_types::{Derivation, DerivedTypes};
 use crate::normalize::source_type::SourceType;
 use crate::normalize::syntax::{Node, TokenValue};
 
@@ -23,12 +25,12 @@ fn is_cell(node: Node<'_>) -> bool {
             .all(|member| matches!(member.key(), "value" | "set"))
 }
 
-/// What the flattening transform adds to a row.
+/// Whether the flattening transform has added this member to the row.
 fn is_added(member: Node<'_>) -> bool {
     member.key().starts_with("__")
 }
 
-/// The image with each cell's value in its place.
+/// Returns `image` with each cell replaced by its value.
 pub fn values<'a>(arena: &'a Bump, image: Node<'a>, op: Op) -> Node<'a> {
     // A new row has no earlier value that could have been left alone.
     let unset = if matches!(op, Op::Insert | Op::Snapshot) {
@@ -43,25 +45,26 @@ pub fn values<'a>(arena: &'a Bump, image: Node<'a>, op: Op) -> Node<'a> {
     })
 }
 
-/// What `declared` says of the values in its cells.
-pub fn source_type(declared: &SourceType, shapes: &DerivedShapes) -> SourceType {
+/// Returns `declared` with the type of each cell replaced by the type of its value.
+pub fn source_type(declared: &SourceType, derived_types: &DerivedTypes) -> SourceType {
     let is_cell = |member: &SourceType| matches!(member.member("set"), SourceType::Boolean);
-    let Some(shape) = declared
-        .as_struct()
-        .filter(|shape| shape.members.iter().any(|(_, member)| is_cell(member)))
-    else {
+    let Some(struct_type) = declared.as_struct().filter(|struct_type| {
+        struct_type
+            .members
+            .iter()
+            .any(|(_, member)| is_cell(member))
+    }) else {
         return declared.clone();
     };
-    shapes.get(Derivation::WithoutCells(shape.id), || {
+    derived_types.get(Derivation::WithoutCells(struct_type.id), || {
         let value = |cell: &SourceType| {
             if is_cell(cell) {
-                cell.member("value")
+                cell.member("value").clone()
             } else {
-                cell
+                cell.clone()
             }
-            .clone()
         };
-        shape
+        struct_type
             .members
             .iter()
             .map(|(name, cell)| (name.clone(), value(cell)))

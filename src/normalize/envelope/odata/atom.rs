@@ -1,30 +1,33 @@
-//! Atom feeds and entries.
+//! Reads OData's Atom format: feeds, entries and deleted entries.
 
 use super::edm::Namespace;
-use super::{Entity, Page, collection_cut_short, edm, service_error};
-use crate::normalize::change::MessageContext;
+use super::payload_kind::is_error_element;
+use super::{Entity, PageContext, collection_cut_short, edm, service_error};
+use crate::normalize::context::MessageContext;
 use crate::normalize::envelope::not_from;
 use crate::normalize::plan::RowBuilder;
 use crate::normalize::source_type::{SourceType, TypeHint};
-use crate::normalize::syntax::xml::{Content, Xml};
+use crate::normalize::syntax::xml::{XmlContent, XmlCursor};
 use crate::normalize::syntax::{Tape, TokenValue, xml};
 use crate::normalize::{Reason, Result, Skipped};
 
-type Element<'a> = xml::Element<'a, Namespace>;
+/// An element whose namespace is one of those that OData knows.
+type AtomElement<'a> = xml::XmlElement<'a, Namespace>;
 
+/// Reads one XML message. Each method reads the open element to its end.
 struct AtomReader<'a, 'c> {
-    xml: Xml<'a, Namespace>,
+    xml: XmlCursor<'a, Namespace>,
     context: &'c MessageContext<'a>,
-    /// The tokens of the previous entry, as a guess for the next.
+    /// The number of tokens in the previous entry, as a guess for the next.
     entry_size: usize,
 }
 
-pub fn open<'a>(
+pub fn read<'a>(
     context: &MessageContext<'a>,
     bytes: &'a [u8],
     builder: &mut RowBuilder,
 ) -> Result<()> {
-    let (xml, root) = Xml::open(context.arena, bytes)?;
+    let (xml, root) = XmlCursor::open(context.arena, bytes)?;
     let mut reader = AtomReader {
         xml,
         context,
@@ -35,9 +38,9 @@ pub fn open<'a>(
         match (root.namespace, root.name) {
             (Namespace::Atom, "feed") => reader.feed(&root, builder)?,
             (Namespace::Atom, "entry") | (Namespace::Tombstones, "deleted-entry") => {
-                reader.entity(&root, Page::default(), builder)?
+                reader.entity(&root, PageContext::default(), builder)?
             }
-            (_, "error") => return Err(reader.error()?),
+            (_, name) if is_error_element(name.as_bytes()) => return Err(reader.error()?),
             _ => return Err(not_from("OData", "Atom `feed` or `entry` at its root")),
         }
         next = reader.xml.child()?;
@@ -46,8 +49,8 @@ pub fn open<'a>(
 }
 
 impl<'a> AtomReader<'a, '_> {
-    fn feed(&mut self, feed: &Element<'a>, builder: &mut RowBuilder) -> Result<()> {
-        let page = Page::new(self.xml.attribute(feed, "context")?);
+    fn feed(&mut self, feed: &AtomElement<'a>, builder: &mut RowBuilder) -> Result<()> {
+        let page = PageContext::new(self.xml.attribute(feed, "context")?);
         let base = self.xml.attribute(feed, "base")?;
         builder.skip(Skipped::Other)?;
         builder.rows.page_entities.get_or_insert(0);
@@ -84,7 +87,8 @@ impl<'a> AtomReader<'a, '_> {
     }
 
     fn error(&mut self) -> Result<Box<crate::normalize::NormalizeError>> {
-        let (mut code, mut message) = ("", "");
+        let mut code = "";
+        let mut message = "";
         while let Some(child) = self.xml.child()? {
             match (child.name, self.xml.text(&child)?) {
                 ("code", text) => code = text,
@@ -92,13 +96,13 @@ impl<'a> AtomReader<'a, '_> {
                 _ => {}
             }
         }
-        Ok(service_error(code, message))
+        Ok(service_error::rejection(code, message))
     }
 
     fn entity(
         &mut self,
-        element: &Element<'a>,
-        page: Page<'a>,
+        element: &AtomElement<'a>,
+        page: PageContext<'a>,
         builder: &mut RowBuilder,
     ) -> Result<()> {
         let mut entity = Entity {
@@ -121,7 +125,7 @@ impl<'a> AtomReader<'a, '_> {
         entity.emit(self.context, page, &SourceType::Untyped, builder)
     }
 
-    /// Puts the open entry's properties on the tape, and returns whether it had the element for them.
+    /// Writes the properties of the open entry to `tape`, and returns whether the entry had an `m:properties` element.
     fn entry(
         &mut self,
         tape: &mut Tape<'a>,
@@ -135,7 +139,7 @@ impl<'a> AtomReader<'a, '_> {
             .as_ref()
             .is_some_and(|service| service.moves_properties);
         let mut syndication = moves_properties.then(|| Tape::new(self.context.arena, 8));
-        let moved = syndication
+        let syndication_object = syndication
             .as_mut()
             .map(|tape| tape.open("", TokenValue::Object, TypeHint::None));
         let mut has_properties = false;
@@ -160,38 +164,33 @@ impl<'a> AtomReader<'a, '_> {
             }
         }
         tape.close(object);
-        if let Some((mut tape, object)) = syndication.zip(moved) {
+        if let Some((mut tape, object)) = syndication.zip(syndication_object) {
             tape.close(object);
             entity.syndication = tape.finish();
         }
         Ok(has_properties)
     }
 
-    /// Keeps each leaf under its path, such as `title` or `author/name`.
+    /// Keeps the text of each innermost element under its path, such as `title` or `author/name`, in case `$metadata`
+    /// maps a property to it.
     fn moved_property(
         &mut self,
         tape: &mut Tape<'a>,
-        element: &Element<'a>,
+        element: &AtomElement<'a>,
         parent: &str,
     ) -> Result<()> {
-        let path = bumpalo::format!(in self.context.arena, "{}{}{}", parent, if parent.is_empty() { "" } else { "/" }, element.name);
-        let (path, is_null) = (
-            path.into_bump_str(),
-            self.xml.attribute(element, "null")? == Some("true"),
-        );
+        let separator = if parent.is_empty() { "" } else { "/" };
+        let path =
+            bumpalo::format!(in self.context.arena, "{}{}{}", parent, separator, element.name);
+        let path = path.into_bump_str();
+        let is_null = self.xml.attribute(element, "null")? == Some("true");
         match self.xml.content()? {
-            Content::Text(text) => tape.push(
-                path,
-                if is_null {
-                    TokenValue::Null
-                } else {
-                    TokenValue::Text(text)
-                },
-            ),
-            Content::FirstChild(_) if matches!(path, "title" | "summary" | "rights") => {
+            XmlContent::Text(_) if is_null => tape.push(path, TokenValue::Null),
+            XmlContent::Text(text) => tape.push(path, TokenValue::Text(text)),
+            XmlContent::FirstChild(_) if matches!(path, "title" | "summary" | "rights") => {
                 tape.push(path, TokenValue::Text(self.xml.markup(element)?))
             }
-            Content::FirstChild(first) => {
+            XmlContent::FirstChild(first) => {
                 let mut next = Some(first);
                 while let Some(child) = next {
                     self.moved_property(tape, &child, path)?;
@@ -202,8 +201,9 @@ impl<'a> AtomReader<'a, '_> {
         tape.check_size()
     }
 
-    /// An expanded navigation property becomes JSON text; its entries are not rows.
-    fn link(&mut self, tape: &mut Tape<'a>, link: &Element<'a>) -> Result<()> {
+    /// Reads a link. If it is an expanded navigation property, its entries become JSON text in one column, and not
+    /// rows.
+    fn link(&mut self, tape: &mut Tape<'a>, link: &AtomElement<'a>) -> Result<()> {
         while let Some(inline) = self.xml.child()? {
             if (inline.namespace, inline.name) != (Namespace::Metadata, "inline") {
                 self.xml.skip()?;
@@ -223,11 +223,15 @@ impl<'a> AtomReader<'a, '_> {
         Ok(())
     }
 
+    /// Reads the content of an `m:inline` element, or of a feed inside one.
     fn inline(&mut self, tape: &mut Tape<'a>, key: &'a str) -> Result<()> {
         while let Some(child) = self.xml.child()? {
             tape.check_size()?;
             match (child.namespace, child.name) {
-                (Namespace::Atom, "entry") => drop(self.entry(tape, key, &mut { Entity::EMPTY })?),
+                (Namespace::Atom, "entry") => {
+                    let mut nested = Entity::EMPTY;
+                    self.entry(tape, key, &mut nested)?;
+                }
                 (Namespace::Tombstones, "deleted-entry") => {
                     let removed = tape.open(key, TokenValue::Object, TypeHint::Json);
                     tape.push(
@@ -255,8 +259,8 @@ impl<'a> AtomReader<'a, '_> {
         Ok(())
     }
 
-    /// Reads `element` if it is `m:properties`, else skips it.
-    fn properties(&mut self, tape: &mut Tape<'a>, element: &Element<'a>) -> Result<bool> {
+    /// Reads `element` if it is `m:properties`, and returns whether it was. Any other element is skipped.
+    fn properties(&mut self, tape: &mut Tape<'a>, element: &AtomElement<'a>) -> Result<bool> {
         if (element.namespace, element.name) != (Namespace::Metadata, "properties") {
             return self.xml.skip().map(|()| false);
         }
@@ -264,11 +268,11 @@ impl<'a> AtomReader<'a, '_> {
         self.members(tape, first, None).map(|()| true)
     }
 
-    /// `item_type` is given for the elements of a collection.
+    /// Reads the properties from `next` on. With an `item_type`, they are the items of a collection.
     fn members(
         &mut self,
         tape: &mut Tape<'a>,
-        mut next: Option<Element<'a>>,
+        mut next: Option<AtomElement<'a>>,
         item_type: Option<&str>,
     ) -> Result<()> {
         while let Some(member) = next {
@@ -289,11 +293,12 @@ impl<'a> AtomReader<'a, '_> {
     fn property(
         &mut self,
         tape: &mut Tape<'a>,
-        element: &Element<'a>,
+        element: &AtomElement<'a>,
         key: &'a str,
         item_type: &str,
     ) -> Result<()> {
-        let (mut type_name, mut is_null) = (item_type, false);
+        let mut type_name = item_type;
+        let mut is_null = false;
         self.xml
             .attributes(element, |namespace, name, value| match (namespace, name) {
                 (Namespace::Metadata, "type") => type_name = value,
@@ -310,8 +315,8 @@ impl<'a> AtomReader<'a, '_> {
             return self.xml.skip();
         }
         let first = match self.xml.content()? {
-            Content::Text(_) if hint == TypeHint::Array => None,
-            Content::Text(text) => {
+            XmlContent::Text(_) if hint == TypeHint::Array => None,
+            XmlContent::Text(text) => {
                 let is_empty_complex =
                     hint == TypeHint::None && !type_name.is_empty() && text.trim_ascii().is_empty();
                 tape.push_hinted(
@@ -325,8 +330,8 @@ impl<'a> AtomReader<'a, '_> {
                 );
                 return Ok(());
             }
-            // A spatial value, in GML.
-            Content::FirstChild(first)
+            // A child in a foreign namespace is a spatial value in GML, which is kept as written.
+            XmlContent::FirstChild(first)
                 if first.namespace == Namespace::Other && element.namespace != Namespace::Other =>
             {
                 tape.push_hinted(
@@ -336,7 +341,7 @@ impl<'a> AtomReader<'a, '_> {
                 );
                 return Ok(());
             }
-            Content::FirstChild(first) => Some(first),
+            XmlContent::FirstChild(first) => Some(first),
         };
         let is_array = hint == TypeHint::Array
             || (type_name.is_empty() && first.is_some_and(|first| first.name == "element"));

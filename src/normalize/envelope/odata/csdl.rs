@@ -1,4 +1,4 @@
-//! `$metadata`: each entity type's properties and key.
+//! Reads a service's `$metadata` document (CSDL), which gives the properties and the key of each entity type.
 
 use std::collections::HashMap;
 
@@ -8,20 +8,23 @@ use bumpalo::Bump;
 use super::edm;
 use super::edm::Namespace;
 use crate::normalize::source_type::{SourceType, TypeHint, ZoneRule};
-use crate::normalize::syntax::xml::{Element, Xml};
+use crate::normalize::syntax::xml::{XmlCursor, XmlElement};
 use crate::normalize::{NormalizeError, Result, limits};
 use crate::table::Unit;
 
+/// What the `$metadata` of one service declares.
 #[derive(Debug)]
 pub struct ODataService {
     types: foldhash::HashMap<String, EntityType>,
-    /// Each set's type.
+    /// The name of each entity set's type.
     sets: foldhash::HashMap<String, String>,
+    /// Whether any type has a property that is mapped to an Atom element.
     pub(super) moves_properties: bool,
     pub(super) is_sap: bool,
     is_v4: bool,
 }
 
+/// One type of entity, with all that it inherits.
 #[derive(Debug)]
 pub struct EntityType {
     pub(super) source_type: SourceType,
@@ -30,60 +33,62 @@ pub struct EntityType {
     pub(super) row_key: Vec<String>,
     /// Each property's name, and the name of its type.
     properties: Vec<(String, String)>,
-    /// Properties that Atom may have only in another element, with that element's path.
+    /// The properties that Atom may have only in another element, each with the path of that element.
     pub(super) moved: Vec<(String, String)>,
 }
 
-type Attributes<'a> = HashMap<&'a str, &'a str>;
+/// The attributes of one element, by their local names.
+type CsdlAttributes<'a> = HashMap<&'a str, &'a str>;
 
 /// The document as written, with names not yet resolved.
 #[derive(Default)]
-struct Model<'a> {
+struct CsdlDocument<'a> {
     aliases: HashMap<&'a str, &'a str>,
-    types: HashMap<String, Definition<'a>>,
+    types: HashMap<String, CsdlType<'a>>,
     sets: Vec<(&'a str, &'a str)>,
     version: &'a str,
 }
 
+/// One type as the document defines it. `kind` is the name of its element, such as `EntityType`.
 #[derive(Default)]
-struct Definition<'a> {
+struct CsdlType<'a> {
     kind: &'a str,
-    attributes: Attributes<'a>,
-    properties: Vec<Attributes<'a>>,
+    attributes: CsdlAttributes<'a>,
+    properties: Vec<CsdlAttributes<'a>>,
     key: Vec<&'a str>,
 }
 
 impl ODataService {
     pub fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
         let arena = Bump::new();
-        let mut model = Model::default();
-        Xml::open(&arena, bytes)
-            .and_then(|(mut xml, root)| model.read(&mut xml, &root, "", ""))
+        let mut document = CsdlDocument::default();
+        XmlCursor::open(&arena, bytes)
+            .and_then(|(mut xml, root)| document.read(&mut xml, &root, "", ""))
             .map_err(|stop| match *stop {
                 NormalizeError::Reject(rejection) => anyhow!("{rejection}"),
                 other => anyhow!("{other:?}"),
             })?;
-        let entities = model
+        let entities = document
             .types
             .iter()
             .filter(|(_, definition)| definition.kind == "EntityType");
         let types: foldhash::HashMap<_, _> = entities
-            .map(|(name, _)| (name.clone(), model.entity_type(name)))
+            .map(|(name, _)| (name.clone(), document.entity_type(name)))
             .collect();
         ensure!(
             !types.is_empty(),
             "it has no EntityType; give the XML that the service answers at /$metadata"
         );
         Ok(Self {
-            sets: model
+            sets: document
                 .sets
                 .iter()
-                .map(|(set, ty)| ((*set).to_owned(), model.qualified(ty)))
+                .map(|(set, ty)| ((*set).to_owned(), document.qualified(ty)))
                 .collect(),
             moves_properties: types.values().any(|ty| !ty.moved.is_empty()),
             types,
             is_sap: memchr::memmem::find(bytes, b"http://www.sap.com/Protocols/SAPData").is_some(),
-            is_v4: model.version.starts_with('4'),
+            is_v4: document.version.starts_with('4'),
         })
     }
 
@@ -91,11 +96,13 @@ impl ODataService {
         self.is_v4
     }
 
+    /// The type of the entities in `set`.
     pub fn of_set(&self, set: &str) -> Option<&EntityType> {
         self.types.get(self.sets.get(set)?)
     }
 
-    /// A payload that names nothing can only be of a service's only type.
+    /// Finds an entity's type by its name or its set. If neither is known and the service has only one type, it is that
+    /// one.
     pub(super) fn entity_type(&self, name: Option<&str>, set: Option<&str>) -> Option<&EntityType> {
         let only = || self.types.values().next().filter(|_| self.types.len() == 1);
         name.and_then(|name| self.types.get(edm::bare(name)))
@@ -109,7 +116,8 @@ impl EntityType {
         &self.key
     }
 
-    /// A property's name as the service spells it, and the name of its type.
+    /// Finds a property, in upper or lower case. It returns its name as the service spells it, and the name of its
+    /// type.
     pub fn property(&self, name: &str) -> Option<(&str, &str)> {
         let mut properties = self
             .properties
@@ -120,17 +128,21 @@ impl EntityType {
     }
 }
 
-impl<'a> Model<'a> {
-    /// CSDL's namespace changes with each version, so local names decide. `owner` is the enclosing type.
+impl<'a> CsdlDocument<'a> {
+    /// Reads `element` and all inside it. `owner` is the name of the type that encloses it.
+    ///
+    /// CSDL's namespace changes with each version, so elements are told by their local names.
     fn read(
         &mut self,
-        xml: &mut Xml<'a, Namespace>,
-        element: &Element<'a, Namespace>,
+        xml: &mut XmlCursor<'a, Namespace>,
+        element: &XmlElement<'a, Namespace>,
         mut schema: &'a str,
         owner: &str,
     ) -> Result<()> {
-        let mut attributes = Attributes::new();
-        xml.attributes(element, |_, name, value| attributes.extend([(name, value)]))?;
+        let mut attributes = CsdlAttributes::new();
+        xml.attributes(element, |_, name, value| {
+            attributes.insert(name, value);
+        })?;
         let get = |name| attributes.get(name).copied().unwrap_or_default();
         let mut owner = owner.to_owned();
         match (element.name, self.types.get_mut(&owner)) {
@@ -143,10 +155,10 @@ impl<'a> Model<'a> {
                 owner = format!("{schema}.{}", get("Name"));
                 self.types.insert(
                     owner.clone(),
-                    Definition {
+                    CsdlType {
                         kind: element.name,
                         attributes,
-                        ..Definition::default()
+                        ..CsdlType::default()
                     },
                 );
             }
@@ -163,6 +175,7 @@ impl<'a> Model<'a> {
         Ok(())
     }
 
+    /// Replaces the alias in a type's name with its namespace.
     fn qualified(&self, name: &str) -> String {
         match name
             .rsplit_once('.')
@@ -173,9 +186,9 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// A type after its base types.
-    fn lineage(&self, name: &str) -> Vec<&Definition<'a>> {
-        let base = |definition: &&Definition<'a>| {
+    /// Lists the base types of a type, from the most general on, and then the type itself.
+    fn lineage(&self, name: &str) -> Vec<&CsdlType<'a>> {
+        let base = |definition: &&CsdlType<'a>| {
             self.types
                 .get(&self.qualified(definition.attributes.get("BaseType")?))
         };
@@ -189,7 +202,7 @@ impl<'a> Model<'a> {
     fn entity_type(&self, name: &str) -> EntityType {
         let lineage = self.lineage(name);
         let properties = lineage.iter().flat_map(|definition| &definition.properties);
-        let typed = |property: &Attributes<'_>| {
+        let typed = |property: &CsdlAttributes<'_>| {
             Some((
                 (*property.get("Name")?).into(),
                 (*property.get("Type")?).into(),
@@ -214,8 +227,9 @@ impl<'a> Model<'a> {
             .iter()
             .flat_map(|definition| &definition.key)
             .map(|&name| name.to_owned());
+        let mut properties_left = limits::SCHEMA_TYPES;
         EntityType {
-            source_type: self.structure(name, &mut Vec::new(), &mut { limits::SCHEMA_TYPES }),
+            source_type: self.structure(name, &mut Vec::new(), &mut properties_left),
             row_key: key
                 .clone()
                 .filter(|name| !super::is_change_marker(name))
@@ -226,22 +240,29 @@ impl<'a> Model<'a> {
         }
     }
 
-    fn structure(&self, name: &str, open: &mut Vec<String>, budget: &mut usize) -> SourceType {
-        // Hive has no recursive types.
-        if open.iter().any(|known| known == name)
-            || open.len() > limits::COLUMN_DEPTH
-            || *budget == 0
+    /// The struct type of an entity type or a complex type. `enclosing` names the types around it, and
+    /// `properties_left` bounds the work.
+    fn structure(
+        &self,
+        name: &str,
+        enclosing: &mut Vec<String>,
+        properties_left: &mut usize,
+    ) -> SourceType {
+        // Hive has no recursive types, so the recursion becomes JSON text.
+        if enclosing.iter().any(|known| known == name)
+            || enclosing.len() > limits::COLUMN_DEPTH
+            || *properties_left == 0
         {
             return SourceType::Json;
         }
-        open.push(name.to_owned());
+        enclosing.push(name.to_owned());
         let mut members = Vec::new();
         for property in self
             .lineage(name)
             .into_iter()
             .flat_map(|definition| &definition.properties)
         {
-            *budget = budget.saturating_sub(1);
+            *properties_left = properties_left.saturating_sub(1);
             if let (Some(name), Some(&ty)) = (
                 property.get("Name"),
                 property.get("Type").filter(|ty| **ty != "Edm.Stream"),
@@ -249,8 +270,8 @@ impl<'a> Model<'a> {
                 let item = self.property(
                     edm::collection_item(ty).unwrap_or(ty),
                     property,
-                    open,
-                    budget,
+                    enclosing,
+                    properties_left,
                 );
                 let is_collection = edm::collection_item(ty).is_some();
                 members.push((
@@ -263,24 +284,24 @@ impl<'a> Model<'a> {
                 ));
             }
         }
-        open.pop();
+        enclosing.pop();
         SourceType::structure(members)
     }
 
     fn property(
         &self,
         ty: &str,
-        facets: &Attributes<'_>,
-        open: &mut Vec<String>,
-        budget: &mut usize,
+        facets: &CsdlAttributes<'_>,
+        enclosing: &mut Vec<String>,
+        properties_left: &mut usize,
     ) -> SourceType {
         let name = self.qualified(ty);
         match self.types.get(&name) {
             None => primitive(ty, facets),
-            Some(Definition {
+            Some(CsdlType {
                 kind: "EnumType", ..
             }) => SourceType::Text,
-            Some(Definition {
+            Some(CsdlType {
                 kind: "TypeDefinition",
                 attributes,
                 ..
@@ -292,12 +313,12 @@ impl<'a> Model<'a> {
                     .collect();
                 primitive(attributes.get("UnderlyingType").unwrap_or(&""), &merged)
             }
-            Some(_) => self.structure(&name, open, budget),
+            Some(_) => self.structure(&name, enclosing, properties_left),
         }
     }
 }
 
-fn primitive(ty: &str, facets: &Attributes<'_>) -> SourceType {
+fn primitive(ty: &str, facets: &CsdlAttributes<'_>) -> SourceType {
     let number = |facet| {
         facets
             .get(facet)
@@ -326,7 +347,7 @@ fn primitive(ty: &str, facets: &Attributes<'_>) -> SourceType {
     }
 }
 
-/// `author/name` for `SyndicationAuthorName`. A custom path stays as it is.
+/// Turns a target such as `SyndicationAuthorName` into the path `author/name`. A custom path stays as it is.
 fn atom_path(target: &str) -> String {
     let Some(element) = target
         .strip_prefix("Syndication")

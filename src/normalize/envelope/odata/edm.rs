@@ -1,7 +1,8 @@
-//! The names of OData's types and namespaces.
+//! The names of the XML namespaces and the primitive types of OData's Entity Data Model.
 
 use crate::normalize::source_type::TypeHint;
 
+/// The XML namespaces that OData uses. `Data` and `Metadata` each have one URI before v4 and another in v4.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Namespace {
     None,
@@ -28,7 +29,7 @@ impl From<&str> for Namespace {
     }
 }
 
-/// The name without the `#` or the URL that v4 puts before it.
+/// Returns a type's name without the `#` or the URL that v4 puts before it.
 #[inline]
 pub fn bare(name: &str) -> &str {
     name.bytes()
@@ -36,11 +37,12 @@ pub fn bare(name: &str) -> &str {
         .map_or(name, |hash| &name[hash + 1..])
 }
 
+/// Returns `T` for the type `Collection(T)`.
 pub fn collection_item(name: &str) -> Option<&str> {
     bare(name).strip_prefix("Collection(")?.strip_suffix(')')
 }
 
-/// A type's name as a payload gives it. Enums and complex types show what they are by their values.
+/// The hint for a type that a payload names. Enums and complex types get none, because their values show what they are.
 #[inline]
 pub fn hint(name: &str) -> TypeHint {
     match name

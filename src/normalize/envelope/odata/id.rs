@@ -1,4 +1,4 @@
-//! Entity sets and keys, out of context URLs and entity ids.
+//! Finds the names of entity sets in context URLs, and the keys of entities in their ids.
 
 use std::borrow::Cow;
 
@@ -7,10 +7,13 @@ use bumpalo::Bump;
 use crate::normalize::source_type::TypeHint;
 use crate::normalize::syntax::{Node, TokenValue};
 
-/// `Orders` of `$metadata#Customers(1)/Orders(Id,Total)/$entity`.
+/// Finds the entity set in a context URL. In `$metadata#Customers(1)/Orders(Id,Total)/$entity` it is `Orders`.
 pub fn set_in_context(url: &str) -> Option<&str> {
     let path = &url[memchr::memchr(b'#', url.as_bytes())? + 1..];
-    let (mut set, mut depth, mut start) = (None, 0, Some(0));
+    let mut set = None;
+    let mut depth = 0;
+    // Where the current segment starts, as long as it can still be the name of a set.
+    let mut start = Some(0);
     let mut is_quoted = false;
     for (at, byte) in path.bytes().chain(*b"/").enumerate() {
         match byte {
@@ -21,11 +24,12 @@ pub fn set_in_context(url: &str) -> Option<&str> {
                 set = name
                     .filter(|name| !matches!(*name, "" | "Collection"))
                     .or(set);
-                (start, depth) = if byte == b'/' {
-                    (Some(at + 1), 0)
+                if byte == b'/' {
+                    start = Some(at + 1);
                 } else {
-                    (None, 1)
-                };
+                    start = None;
+                    depth = 1;
+                }
             }
             // v3 appends `&$select=..`.
             b'&' if depth == 0 => return start.map(|start| &path[start..at]).or(set),
@@ -38,22 +42,24 @@ pub fn set_in_context(url: &str) -> Option<&str> {
     set
 }
 
+/// The id of an entity, which is usually a URL such as `https://host/service/Parts(7)`.
 #[derive(Clone, Copy)]
-pub struct Id<'a> {
+pub struct EntityId<'a> {
     pub text: &'a str,
     pub set: Option<&'a str>,
-    key: Key<'a>,
+    key: IdKey<'a>,
 }
 
+/// The part of an id that holds the key.
 #[derive(Clone, Copy)]
-enum Key<'a> {
+enum IdKey<'a> {
     /// What stands in the parentheses of `Parts(7)`.
     Predicate(&'a str),
     /// The end of `Parts/7`, or a whole id as Dataverse writes it: a bare value, without quotes or a type's suffix.
     Segment(&'a str),
 }
 
-impl<'a> Id<'a> {
+impl<'a> EntityId<'a> {
     pub fn parse(arena: &'a Bump, id: &'a str) -> Self {
         let decode =
             |encoded: &'a str| match percent_encoding::percent_decode_str(encoded).decode_utf8() {
@@ -69,7 +75,7 @@ impl<'a> Id<'a> {
         Self::with_predicate(text).unwrap_or_else(|| Self {
             text,
             set: None,
-            key: Key::Segment(match id.rsplit_once('/') {
+            key: IdKey::Segment(match id.rsplit_once('/') {
                 Some((_, last)) => decode(last),
                 // A URN names no key.
                 None if id.contains(':') => "",
@@ -94,15 +100,16 @@ impl<'a> Id<'a> {
         Some(Self {
             text,
             set: Some(set).filter(|set| !set.is_empty()),
-            key: Key::Predicate(&predicate[1..]),
+            key: IdKey::Predicate(&predicate[1..]),
         })
     }
 
-    /// The key's properties. A lone value needs `names` to have its name.
+    /// Returns the key's properties as an object. An id with one unnamed value needs `names` to hold exactly one name
+    /// for it.
     pub fn key(self, arena: &'a Bump, names: &[&'a str]) -> Option<Node<'a>> {
         let predicate = match (self.key, names) {
-            (Key::Predicate(predicate), _) => predicate,
-            (Key::Segment(text), [name]) if !text.is_empty() => {
+            (IdKey::Predicate(predicate), _) => predicate,
+            (IdKey::Segment(text), [name]) if !text.is_empty() => {
                 let is_integer = text
                     .parse()
                     .is_ok_and(|int: i64| itoa::Buffer::new().format(int) == text);
@@ -116,7 +123,7 @@ impl<'a> Id<'a> {
                     [(*name, Node::scalar(arena, value, TypeHint::None))],
                 ));
             }
-            (Key::Segment(_), _) => return None,
+            (IdKey::Segment(_), _) => return None,
         };
         let mut is_quoted = false;
         let parts = predicate.split(|c| {
@@ -125,27 +132,23 @@ impl<'a> Id<'a> {
         });
         let mut key = bumpalo::collections::Vec::new_in(arena);
         for part in parts {
-            key.push(
-                match (
-                    part.split_once('=')
-                        .filter(|(name, _)| !name.contains('\'')),
-                    names,
-                ) {
-                    (Some((name, value)), _) => {
-                        (name.trim_ascii(), literal(arena, value.trim_ascii()))
-                    }
-                    (None, [name]) if key.is_empty() && !part.is_empty() => {
-                        (*name, literal(arena, part))
-                    }
-                    (None, _) => return None,
-                },
-            );
+            let named = part
+                .split_once('=')
+                .filter(|(name, _)| !name.contains('\''));
+            let property = match (named, names) {
+                (Some((name, value)), _) => (name.trim_ascii(), literal(arena, value.trim_ascii())),
+                (None, [name]) if key.is_empty() && !part.is_empty() => {
+                    (*name, literal(arena, part))
+                }
+                (None, _) => return None,
+            };
+            key.push(property);
         }
         Some(Node::object(arena, key))
     }
 }
 
-/// `'O''Neil'`, `7L`, `datetime'2024-03-01T00:00'` and the like.
+/// Reads a literal of a URL, such as `'O''Neil'`, `7L` or `datetime'2024-03-01T00:00'`.
 fn literal<'a>(arena: &'a Bump, text: &'a str) -> Node<'a> {
     if let Some((prefix, quoted)) = text
         .strip_suffix('\'')

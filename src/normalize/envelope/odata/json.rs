@@ -1,35 +1,42 @@
-//! OData's JSON: verbose (v1 to v3), light (v3) and v4.
+//! Reads OData's JSON formats: verbose (v1 to v3), light (v3) and v4.
 
 use std::borrow::Cow;
 
 use bumpalo::Bump;
 
 use super::payload_kind::{
-    MemberValue, PayloadClassifier, PayloadKind, continued_member, is_context,
+    MemberValue, PayloadClassifier, PayloadKind, continued_member, control_name, is_context,
+    is_data, is_nested_delta,
 };
-use super::{Entity, Page, collection_cut_short, edm, service_error};
-use crate::normalize::change::MessageContext;
+use super::{Entity, PageContext, collection_cut_short, edm, service_error};
+use crate::normalize::context::MessageContext;
 use crate::normalize::decoder::TypedDocument;
 use crate::normalize::plan::RowBuilder;
 use crate::normalize::source_type::{SourceType, TypeHint};
 use crate::normalize::syntax::{Node, Tape, TokenValue};
-use crate::normalize::{Reason, Result, Skipped, scan};
+use crate::normalize::{Reason, Result, Skipped};
 
-pub fn open<'a>(
+pub fn read<'a>(
     context: &MessageContext<'a>,
     document: TypedDocument<'a, '_>,
     builder: &mut RowBuilder,
 ) -> Result<()> {
     let mut root = document.root;
+    // A declared type shows that a connector has already turned the entity into a Connect record.
     if document.source_type.as_struct().is_some() {
         return Entity {
             properties: root,
             ..Entity::EMPTY
         }
-        .emit(context, Page::default(), document.source_type, builder);
+        .emit(
+            context,
+            PageContext::default(),
+            document.source_type,
+            builder,
+        );
     }
-    if let Some(error) = root.get("odata.error") {
-        return Err(error_body(error));
+    if root.get("odata.error").is_some() {
+        return Err(service_error::json_rejection(root));
     }
     let mut payload = payload_of(root);
     if payload == PayloadKind::Wrapped {
@@ -38,10 +45,10 @@ pub fn open<'a>(
     }
     let entities = match payload {
         _ if root.is_array() => root,
-        PayloadKind::Error => return Err(error_body(root.at("error"))),
+        PayloadKind::Error => return Err(service_error::json_rejection(root)),
         PayloadKind::Page(member) => root.at(member),
         PayloadKind::Entity | PayloadKind::Wrapped => {
-            return entity(context, root, Page::default(), builder);
+            return read_entity(context, root, PageContext::default(), builder);
         }
     };
     let context_url = root
@@ -55,7 +62,8 @@ pub fn open<'a>(
             .map(str::to_owned)
     };
     let links = &mut builder.rows.links;
-    (links.next, links.delta) = (text("nextLink", "__next"), text("deltaLink", "__delta"));
+    links.next = text("nextLink", "__next");
+    links.delta = text("deltaLink", "__delta");
     links.count = control(root, "count")
         .or_else(|| root.get("__count"))
         .and_then(Node::int)
@@ -65,17 +73,19 @@ pub fn open<'a>(
     }
     builder.skip(Skipped::Other)?;
     *builder.rows.page_entities.get_or_insert(0) += entities.children().count() as u64;
-    let page = Page::new(context_url);
-    entities
-        .children()
-        .try_for_each(|node| entity(context, node, page, builder))
+    let page = PageContext::new(context_url);
+    for node in entities.children() {
+        read_entity(context, node, page, builder)?;
+    }
+    Ok(())
 }
 
 fn payload_of(node: Node<'_>) -> PayloadKind {
-    let mut outline = PayloadClassifier::default();
-    node.children()
-        .for_each(|member| outline.note(member.key(), &member));
-    outline.payload()
+    let mut classifier = PayloadClassifier::default();
+    for member in node.children() {
+        classifier.note(member.key(), &member);
+    }
+    classifier.payload()
 }
 
 impl MemberValue for Node<'_> {
@@ -96,49 +106,14 @@ impl MemberValue for Node<'_> {
     }
 }
 
-fn error_body(error: Node<'_>) -> Box<crate::normalize::NormalizeError> {
-    let message = error.at("message");
-    service_error(
-        error.at("code").text().unwrap_or_default(),
-        message
-            .text()
-            .or(message.at("value").text())
-            .unwrap_or_default(),
-    )
-}
-
-/// A control member's name without the `@odata.`, `@` or `odata.` of its version.
-#[inline]
-pub(super) fn control_name(key: &str) -> Option<&str> {
-    match key.as_bytes().first()? {
-        b'@' => Some(key.strip_prefix("@odata.").unwrap_or(&key[1..])),
-        b'o' => key.strip_prefix("odata."),
-        _ => None,
-    }
-}
-
+/// Finds the control information `name`, however its version spells it.
 fn control<'a>(object: Node<'a>, name: &str) -> Option<Node<'a>> {
     object
         .children()
         .find(|member| control_name(member.key()) == Some(name))
 }
 
-#[inline(always)]
-pub(super) fn is_data(key: &str) -> bool {
-    match key.as_bytes() {
-        // v4 advertises actions as `#Namespace.Action`.
-        [b'#', ..] => false,
-        [b'_', b'_', ..] => !matches!(key, "__metadata" | "__next" | "__delta" | "__count"),
-        bytes if scan::holds(bytes, b'@') => is_nested_delta(key),
-        _ => control_name(key).is_none(),
-    }
-}
-
-fn is_nested_delta(key: &str) -> bool {
-    !key.starts_with('@') && (key.ends_with("@delta") || key.ends_with("@odata.delta"))
-}
-
-/// The one member that is not control information, if there is just one.
+/// Returns the member that is not control information, if there is just one.
 fn only_data(object: Node<'_>) -> Option<Node<'_>> {
     let mut data = object
         .as_object()?
@@ -147,10 +122,10 @@ fn only_data(object: Node<'_>) -> Option<Node<'_>> {
     data.next().filter(|_| data.next().is_none())
 }
 
-fn entity<'a>(
+fn read_entity<'a>(
     context: &MessageContext<'a>,
     node: Node<'a>,
-    page: Page<'a>,
+    page: PageContext<'a>,
     builder: &mut RowBuilder,
 ) -> Result<()> {
     let node = node
@@ -178,9 +153,10 @@ fn entity<'a>(
         .map(|(_, kind)| kind)
     {
         Some("link" | "deletedLink") => return Ok(()),
-        // In 4.0 these members are not properties.
+        // In 4.0 a deleted entity has `id`, `reason` and `when` as plain members, which are not properties.
         Some("deletedEntity") if !entity.is_deleted => {
-            (entity.is_deleted, entity.when) = (true, node.at("when").text());
+            entity.is_deleted = true;
+            entity.when = node.at("when").text();
             entity.id = entity.id.or(node.at("id").text());
             let rest = node
                 .children()
@@ -190,12 +166,12 @@ fn entity<'a>(
         _ => {}
     }
     let mut tape = Tape::new(context.arena, properties.size());
-    object(context.arena, &mut tape, "", properties, TypeHint::None)?;
+    copy_object(context.arena, &mut tape, "", properties, TypeHint::None)?;
     entity.properties = tape.finish();
     entity.emit(context, page, &SourceType::Untyped, builder)
 }
 
-/// The property that `Price@odata.type` annotates, and the type.
+/// For a member such as `Price@odata.type`, returns the name of the property and that of its type.
 #[inline(always)]
 fn type_annotation<'a>(member: Node<'a>) -> Option<(&'a str, &'a str)> {
     let property = member.key().strip_suffix("type")?;
@@ -209,7 +185,7 @@ fn type_annotation<'a>(member: Node<'a>) -> Option<(&'a str, &'a str)> {
 }
 
 /// Copies an object without its control information, and with its annotations as hints.
-fn object<'a>(
+fn copy_object<'a>(
     arena: &'a Bump,
     tape: &mut Tape<'a>,
     key: &'a str,
@@ -228,12 +204,13 @@ fn object<'a>(
         let type_name = types
             .binary_search_by_key(&member.key(), |(property, _)| property)
             .map_or("", |index| types[index].1);
-        value(arena, tape, member.key(), member, type_name)?;
+        copy_value(arena, tape, member.key(), member, type_name)?;
     }
     tape.close(opened);
     Ok(())
 }
 
+/// Rejects an entity with an expanded collection that goes on in another page, because its row would lack items.
 fn refuse_next_link(member: Node<'_>) -> Result<()> {
     if continued_member(member.key()).is_some() && member.text().is_some() {
         Err(collection_cut_short())
@@ -243,13 +220,15 @@ fn refuse_next_link(member: Node<'_>) -> Result<()> {
 }
 
 fn refuse_next_links_within(node: Node<'_>) -> Result<()> {
-    node.children().try_for_each(|child| {
-        refuse_next_link(child).and_then(|()| refuse_next_links_within(child))
-    })
+    for child in node.children() {
+        refuse_next_link(child)?;
+        refuse_next_links_within(child)?;
+    }
+    Ok(())
 }
 
 #[inline(always)]
-fn value<'a>(
+fn copy_value<'a>(
     arena: &'a Bump,
     tape: &mut Tape<'a>,
     key: &'a str,
@@ -262,7 +241,9 @@ fn value<'a>(
         edm::hint(type_name)
     };
     match node.value() {
-        TokenValue::Object | TokenValue::Array => nested(arena, tape, key, node, type_name, hint)?,
+        TokenValue::Object | TokenValue::Array => {
+            copy_nested(arena, tape, key, node, type_name, hint)?
+        }
         TokenValue::Text(text)
             if hint == TypeHint::None && text.starts_with("/Date(") && text.ends_with(")/") =>
         {
@@ -274,7 +255,7 @@ fn value<'a>(
 }
 
 #[inline(never)]
-fn nested<'a>(
+fn copy_nested<'a>(
     arena: &'a Bump,
     tape: &mut Tape<'a>,
     key: &'a str,
@@ -282,7 +263,8 @@ fn nested<'a>(
     type_name: &str,
     hint: TypeHint,
 ) -> Result<()> {
-    // Only their control information tells its removed members from its added ones, and names them.
+    // A nested delta is copied as it is. Only the control information of its items names them, and tells the removed
+    // ones from the added ones.
     if is_nested_delta(key) {
         tape.copy(key, node);
         return refuse_next_links_within(node);
@@ -294,17 +276,17 @@ fn nested<'a>(
         .or_else(|| control(node, "type")?.text());
     let is_entity = metadata.get("uri").is_some() || control(node, "id").is_some();
     match only_data(node).map(|member| (member.key(), member)) {
-        // A link that was not expanded.
+        // A navigation property that was not expanded gives no column.
         Some(("__deferred", _)) => {}
         Some(("results", items)) if items.is_array() && !is_entity => {
             node.children().try_for_each(refuse_next_link)?;
-            value(arena, tape, key, items, own_type.unwrap_or(type_name))?;
+            copy_value(arena, tape, key, items, own_type.unwrap_or(type_name))?;
         }
         _ if node.is_array() => {
             let opened = tape.open(key, TokenValue::Array, hint);
             let item_type = edm::collection_item(type_name).unwrap_or_default();
             node.children()
-                .try_for_each(|item| value(arena, tape, "", item, item_type))?;
+                .try_for_each(|item| copy_value(arena, tape, "", item, item_type))?;
             tape.close(opened);
         }
         _ => {
@@ -315,7 +297,7 @@ fn nested<'a>(
                 TypeHint::None | TypeHint::Array => TypeHint::None,
                 spatial_or_untyped => spatial_or_untyped,
             };
-            object(arena, tape, key, node, hint)?;
+            copy_object(arena, tape, key, node, hint)?;
         }
     }
     Ok(())

@@ -1,4 +1,6 @@
-//! OData v2 to v4. The Atom and JSON readers both strip an entity down to its properties; the rest is common.
+//! Reads the entities of OData v2 to v4.
+//!
+//! The Atom reader and the JSON reader both reduce an entity to an [`Entity`]. This file turns that into a change.
 
 mod atom;
 mod csdl;
@@ -6,16 +8,19 @@ mod edm;
 mod id;
 mod json;
 pub mod payload_kind;
+mod service_error;
 
-pub use atom::open as open_atom;
+pub use atom::read as read_atom;
 pub use csdl::ODataService;
-pub use json::open as open_json;
+pub use json::read as read_json;
+pub use service_error::error_message;
 
 use self::csdl::EntityType;
-use self::id::Id;
-use super::kafka_key::has;
-use crate::normalize::change::{KeyNames, MessageContext, Op, RowChange, SourceTable, TableRole};
+use self::id::EntityId;
+use super::timestamps::millis_from_text;
+use crate::normalize::change::{KeyNames, Op, RowChange, SourceTable, TableRole};
 use crate::normalize::coerce::{EpochText, ValueDialect};
+use crate::normalize::context::MessageContext;
 use crate::normalize::plan::RowBuilder;
 use crate::normalize::source_type::{SourceType, TypeHint};
 use crate::normalize::syntax::{Node, TokenValue};
@@ -26,26 +31,28 @@ static DIALECT: ValueDialect = ValueDialect {
     epoch_text: EpochText::OData,
     ..ValueDialect::PLAIN
 };
-static SAP: ValueDialect = ValueDialect {
+static SAP_DIALECT: ValueDialect = ValueDialect {
     epoch_text: EpochText::Sap,
     ..DIALECT
 };
 
-/// SAP's ODP declares these as part of the key, but they tell of the change, and differ between a row's changes.
+/// Whether a property is one that SAP's ODP adds to describe the change. It declares them as part of the key, but they
+/// differ between the changes of one row.
 pub fn is_change_marker(name: &str) -> bool {
     matches!(name, "ODQ_CHANGEMODE" | "ODQ_ENTITYCNTR")
 }
 
-/// Holds the id of a changed or deleted entity whose key's name nothing tells.
+/// The column for the id of a changed or deleted entity, when nothing says what its key is called.
 const ID_COLUMN: &str = "odata_id";
 
-/// What a payload says of all its entities.
+/// What the context URL of a page says of all its entities.
 #[derive(Clone, Copy, Default)]
-struct Page<'a> {
+struct PageContext<'a> {
     set: Option<&'a str>,
     is_delta: bool,
 }
 
+/// One entity, as it is whether it came in Atom or in JSON.
 #[derive(Clone, Copy)]
 struct Entity<'a> {
     properties: Node<'a>,
@@ -54,12 +61,13 @@ struct Entity<'a> {
     /// The entity's own context URL, if it has one.
     context: Option<&'a str>,
     is_deleted: bool,
+    /// When a deleted entity was deleted.
     when: Option<&'a str>,
-    /// The Atom elements that `$metadata` may have moved properties into, by their target path.
+    /// The Atom elements that `$metadata` may have mapped properties to, each under its path.
     syndication: Node<'a>,
 }
 
-impl<'a> Page<'a> {
+impl<'a> PageContext<'a> {
     fn new(context_url: Option<&'a str>) -> Self {
         Self {
             set: context_url.and_then(id::set_in_context),
@@ -79,11 +87,11 @@ impl<'a> Entity<'a> {
         syndication: Node::NULL,
     };
 
-    /// `declared` is the schema of a connector that has turned the entity into a Connect record.
+    /// Passes the entity to `builder`. `declared` is its type if a connector has turned it into a Connect record.
     fn emit(
         self,
         context: &MessageContext<'a>,
-        page: Page<'a>,
+        page: PageContext<'a>,
         declared: &SourceType,
         builder: &mut RowBuilder,
     ) -> Result<()> {
@@ -91,7 +99,7 @@ impl<'a> Entity<'a> {
         let Some(op) = self.operation() else {
             return builder.skip(Skipped::Other);
         };
-        let id = self.id.map(|id| Id::parse(arena, id));
+        let id = self.id.map(|id| EntityId::parse(arena, id));
         let own_set = self.context.and_then(id::set_in_context);
         let is_foreign = own_set.zip(page.set).is_some_and(|(own, page)| own != page);
         let set = if is_foreign {
@@ -132,12 +140,13 @@ impl<'a> Entity<'a> {
             key
         };
         let is_partial = op == Op::Delete || page.is_delta;
+        // A deleted or changed entity may have its key only in its id.
+        let may_lack_key = || match named_key {
+            [] => is_partial,
+            names => !names.iter().all(|name| image.has_column(name)),
+        };
         if let Some(id) = id
-            && (if named_key.is_empty() {
-                is_partial
-            } else {
-                !named_key.iter().all(|name| has(image, name))
-            })
+            && may_lack_key()
         {
             let names = match named_key {
                 [] if is_foreign && !rules.key.is_empty() => &[],
@@ -156,7 +165,7 @@ impl<'a> Entity<'a> {
             RowChange {
                 table,
                 dialect: if self.is_from_sap(context) {
-                    &SAP
+                    &SAP_DIALECT
                 } else {
                     &DIALECT
                 },
@@ -165,7 +174,7 @@ impl<'a> Entity<'a> {
                 } else {
                     KeyNames::Names(key)
                 },
-                time: super::time_in(self.when, "when", None)?,
+                time: millis_from_text(self.when, "when", None)?,
                 ..RowChange::new(op, image, ty.map_or(declared, |ty| &ty.source_type))
             },
         )
@@ -178,9 +187,12 @@ impl<'a> Entity<'a> {
         }
     }
 
-    /// `None` for SAP's before images, which undo a row that the next one replaces.
+    /// What the entity does to its row. It is `None` for SAP's before images, which only undo a row that the next
+    /// entity replaces.
     fn operation(&self) -> Option<Op> {
-        let [mut mode, mut record_mode, mut counter] = [Node::NULL; 3];
+        let mut mode = Node::NULL;
+        let mut record_mode = Node::NULL;
+        let mut counter = Node::NULL;
         for property in self.properties.children() {
             match property.key() {
                 "ODQ_CHANGEMODE" => mode = property,
@@ -203,6 +215,7 @@ impl<'a> Entity<'a> {
         }
     }
 
+    /// Returns the properties together with those that Atom has only in elements such as `title`.
     fn with_moved_properties(&self, context: &MessageContext<'a>, ty: &'a EntityType) -> Node<'a> {
         if ty.moved.is_empty() || self.syndication.is_null() {
             return self.properties;
@@ -215,11 +228,11 @@ impl<'a> Entity<'a> {
     }
 }
 
-/// The image with the key properties that only the id has.
+/// Returns `image` with the key properties that only the id has. `names` are those of the key, if they are known.
 fn with_key<'a>(
     context: &MessageContext<'a>,
     image: Node<'a>,
-    id: Id<'a>,
+    id: EntityId<'a>,
     names: &[&'a str],
 ) -> Node<'a> {
     let arena = context.arena;
@@ -232,7 +245,7 @@ fn with_key<'a>(
             )],
         )
     });
-    let lacking = key.children().filter(|part| !has(image, part.key()));
+    let lacking = key.children().filter(|part| !image.has_column(part.key()));
     Node::object(
         arena,
         lacking
@@ -251,16 +264,4 @@ fn collection_cut_short() -> Box<NormalizeError> {
     Reason::Envelope.because(
         "an expanded collection has a next link, so it is not whole; `lakefeed pull` follows those",
     )
-}
-
-/// The service's own words are the only clue to what went wrong, and they are not a row's values.
-fn service_error(code: &str, message: &str) -> Box<NormalizeError> {
-    let line: String = [code, " ", message]
-        .concat()
-        .trim()
-        .chars()
-        .filter(|c| !c.is_control())
-        .take(300)
-        .collect();
-    Reason::Envelope.because(format!("the service answered with an error: {line}"))
 }

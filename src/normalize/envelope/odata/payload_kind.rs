@@ -1,10 +1,13 @@
-//! Whether a JSON object is an OData page or one entity.
+//! Tells what an OData payload is (a page, one entity or an error), and which of its members are control information.
 //!
-//! The normalizer judges whole messages by this, and the file reader judges the documents that it cuts up.
+//! The normalizer, the file splitter and `pull` all decide by these rules, so that a page means the same to each of
+//! them, whether it is cut up or not.
 
 use std::borrow::Cow;
 
-/// The value of a member of the object.
+use crate::normalize::scan;
+
+/// What must be known of a member's value. The normalizer has it on a tape, and the file splitter has only its text.
 pub trait MemberValue {
     fn is_array(&self) -> bool;
     fn is_object_with_members(&self) -> bool;
@@ -12,27 +15,28 @@ pub trait MemberValue {
     fn text(&self) -> Option<Cow<'_, str>>;
 }
 
-/// What the members of one object have shown so far.
+/// Is shown the members of a JSON object one by one, and tells what that object is.
 #[derive(Clone, Copy, Default)]
 pub struct PayloadClassifier {
     /// The name of the array that holds the entities, if this is a page.
     array: Option<&'static str>,
-    /// The members that are not control information.
+    /// The number of members that are not control information.
     data_members: usize,
     has_wrapper: bool,
     has_error: bool,
-    /// A collection's context URL, or a link to more entities.
+    /// Whether the object has the context URL of a collection, or a link to more entities.
     shows_a_page: bool,
     shows_an_entity: bool,
 }
 
+/// What a JSON object from an OData service is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PayloadKind {
-    /// The payload is the value of `d`, as before v3.
+    /// The real payload is the value of the member `d`, as before v3.
     Wrapped,
-    /// Its entities are in the member of this name.
+    /// A page, whose entities are in the member of this name.
     Page(&'static str),
-    /// The member `error` says why the service gave no page, or broke one off.
+    /// An error, which says why the service gave no page or broke one off.
     Error,
     Entity,
 }
@@ -40,7 +44,7 @@ pub enum PayloadKind {
 impl PayloadClassifier {
     #[inline]
     pub fn note(&mut self, name: &str, value: &impl MemberValue) {
-        if !name.starts_with("__") && super::json::is_data(name) {
+        if !name.starts_with("__") && is_data(name) {
             self.data_members += 1;
             match name {
                 "value" if value.is_array() => self.array = Some("value"),
@@ -51,7 +55,7 @@ impl PayloadClassifier {
             }
             return;
         }
-        match (name, super::json::control_name(name)) {
+        match (name, control_name(name)) {
             ("__metadata", _) => self.shows_an_entity = true,
             ("__next" | "__delta", _) | (_, Some("nextLink" | "deltaLink")) => {
                 self.shows_a_page = true
@@ -65,7 +69,7 @@ impl PayloadClassifier {
         }
     }
 
-    /// What the object is if no further member follows.
+    /// Tells what the object is, if no further member follows.
     pub fn payload(&self) -> PayloadKind {
         let has_one_member = self.data_members == 1;
         match self.array.filter(|_| !self.shows_an_entity) {
@@ -81,13 +85,11 @@ impl PayloadClassifier {
 
 /// Whether a member of this name holds a context URL.
 pub fn is_context(name: &str) -> bool {
-    matches!(
-        super::json::control_name(name),
-        Some("context" | "metadata")
-    )
+    matches!(control_name(name), Some("context" | "metadata"))
 }
 
-/// For a member that links to the rest of a collection, the name of the member that holds the collection's start.
+/// If the member `name` links to the rest of a collection, returns the name of the member that holds the collection's
+/// start.
 #[inline]
 pub fn continued_member(name: &str) -> Option<&str> {
     if name == "__next" {
@@ -98,4 +100,56 @@ pub fn continued_member(name: &str) -> Option<&str> {
         .strip_suffix("@odata.")
         .or(property.strip_suffix('@'))
         .filter(|property| !property.is_empty())
+}
+
+/// Whether a member of this name is a v3 or v4 page's link to the next page.
+pub fn is_next_page_link(name: &str) -> bool {
+    control_name(name) == Some("nextLink")
+}
+
+/// Whether an array of this name can hold the entities of a page.
+pub fn may_hold_entities(name: &str) -> bool {
+    matches!(name, "value" | "results" | "d")
+}
+
+/// Whether a top-level member of this name can hold the service's error.
+pub fn is_error_member(name: &str) -> bool {
+    matches!(name, "error" | "odata.error")
+}
+
+/// Whether a child of an Atom feed with this local name is an entity.
+pub fn is_entity_element(name: &[u8]) -> bool {
+    matches!(name, b"entry" | b"deleted-entry")
+}
+
+/// Whether a root element, or a child of an Atom feed, with this local name holds the service's error.
+pub fn is_error_element(name: &[u8]) -> bool {
+    name == b"error"
+}
+
+/// If `key` names control information, returns that name without the `@odata.`, `@` or `odata.` of its version.
+#[inline]
+pub(super) fn control_name(key: &str) -> Option<&str> {
+    match key.as_bytes().first()? {
+        b'@' => Some(key.strip_prefix("@odata.").unwrap_or(&key[1..])),
+        b'o' => key.strip_prefix("odata."),
+        _ => None,
+    }
+}
+
+/// Whether a member of this name holds data, rather than control information or an annotation.
+#[inline(always)]
+pub(super) fn is_data(key: &str) -> bool {
+    match key.as_bytes() {
+        // v4 advertises actions as `#Namespace.Action`.
+        [b'#', ..] => false,
+        [b'_', b'_', ..] => !matches!(key, "__metadata" | "__next" | "__delta" | "__count"),
+        bytes if scan::contains(bytes, b'@') => is_nested_delta(key),
+        _ => control_name(key).is_none(),
+    }
+}
+
+/// Whether a member such as `Lines@delta` holds the changes to an expanded collection.
+pub(super) fn is_nested_delta(key: &str) -> bool {
+    !key.starts_with('@') && (key.ends_with("@delta") || key.ends_with("@odata.delta"))
 }

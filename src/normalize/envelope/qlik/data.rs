@@ -1,14 +1,14 @@
-//! Qlik's data messages.
+//! Reads the operation, the table and the headers of Qlik's data messages.
 
-use bumpalo::collections::String as ArenaString;
+use bumpalo::Bump;
 
-use super::Catalog;
-use super::metadata::{Description, columns_hash};
-use crate::normalize::change::{KeyNames, MessageContext, OldValues, Op, RowChange, SourceTable};
+use super::metadata::TableDescription;
+use super::sections::Sections;
+use crate::normalize::change::{KeyNames, OldValues, Op, RowChange, SourceTable};
 use crate::normalize::coerce::{ValueDialect, decode_hex};
-use crate::normalize::envelope::{not_from, time_in, unknown_operation};
-use crate::normalize::plan::RowBuilder;
-use crate::normalize::source_type::{BytesEncoding, SourceType};
+use crate::normalize::envelope::timestamps::millis_from_text;
+use crate::normalize::envelope::{not_from, unknown_operation};
+use crate::normalize::source_type::BytesEncoding;
 use crate::normalize::syntax::{Node, TokenValue};
 use crate::normalize::{Reason, Result};
 
@@ -17,176 +17,83 @@ static DIALECT: ValueDialect = ValueDialect {
     ..ValueDialect::PLAIN
 };
 
-const HEADERS: [&str; 10] = [
-    "operation",
-    "changeSequence",
-    "timestamp",
-    "streamPosition",
-    "transactionId",
-    "changeMask",
-    "columnMask",
-    "externalSchemaId",
-    "transactionEventCounter",
-    "transactionLastEvent",
-];
-
-struct Sections<'a> {
-    headers: Node<'a>,
-    data: Node<'a>,
-    before: Node<'a>,
+/// Returns the operation and its row. A delete may have its row in either section.
+#[inline]
+pub fn operation_and_image<'a>(sections: &Sections<'a>) -> Result<(Op, Node<'a>)> {
+    let Sections {
+        headers,
+        data,
+        before,
+    } = *sections;
+    let op = match headers.at("operation").text() {
+        Some("INSERT") => Op::Insert,
+        Some("UPDATE") => Op::Update,
+        Some("DELETE") => Op::Delete,
+        Some("REFRESH") => Op::Snapshot,
+        Some(_) => return Err(unknown_operation("operation")),
+        None => return Err(not_from("Qlik", "`headers.operation`")),
+    };
+    if op == Op::Delete && data.children().all(Node::is_null) && !before.is_null() {
+        return Ok((op, before));
+    }
+    Ok((op, data))
 }
 
-impl Catalog {
-    /// `exact` is the metadata that the message names by its id.
-    pub(super) fn open_data<'a>(
-        &'a self,
-        context: &MessageContext<'a>,
-        message: Node<'a>,
-        declared: &SourceType,
-        exact: Option<&'a Description>,
-        builder: &mut RowBuilder,
-    ) -> Result<()> {
-        let Sections {
-            headers,
-            mut data,
-            before,
-        } = sections(context, message);
-        let op = match headers
-            .at("operation")
-            .text()
-            .ok_or_else(|| not_from("Qlik", "`headers.operation`"))?
-        {
-            "INSERT" => Op::Insert,
-            "UPDATE" => Op::Update,
-            "DELETE" => Op::Delete,
-            "REFRESH" => Op::Snapshot,
-            _ => return Err(unknown_operation("operation")),
-        };
-        if op == Op::Delete && data.children().all(Node::is_null) && !before.is_null() {
-            data = before;
-        }
-        let named = |member| {
-            message
-                .at(member)
-                .text()
-                .filter(|_| message.get("data").is_some())
-                .unwrap_or_default()
-        };
-        let (schema, table) = exact.map_or_else(
-            || (named("schema"), named("table")),
-            |exact| (&exact.schema, &exact.table),
-        );
-        let table = SourceTable {
-            schema,
-            table,
-            ..SourceTable::default()
-        };
-        let description = if exact.is_some() {
-            exact
-        } else {
-            self.latest(context, &table, data)?
-        };
-        // The latest metadata may be of another version than a message that has a schema of its own.
-        let source_type = match (declared.member("data"), description) {
-            (SourceType::Untyped, Some(description)) => &description.source_type,
-            (own, _) => own,
-        };
-        let mask = match headers.at("columnMask").value() {
-            TokenValue::Bytes(mask) => mask,
-            TokenValue::Text(digits) => decode_hex(context.arena, digits)
-                .ok_or_else(|| Reason::Envelope.because("`columnMask` is not hexadecimal"))?,
-            _ => &[],
-        };
-        let masked = |image: Node<'a>| {
-            image.amend(context.arena, |index, member| {
-                let bit = || {
-                    description
-                        .and_then(|known| known.bits.get(member.key()).copied())
-                        .unwrap_or(index)
-                };
-                let is_clear = |bit: usize| {
-                    mask.get(bit / 8)
-                        .is_none_or(|byte| byte >> (bit % 8) & 1 == 0)
-                };
-                (member.is_null() && !mask.is_empty() && is_clear(bit())).then_some(Node::UNSENT)
-            })
-        };
-        builder.emit(
-            context,
-            RowChange {
-                table,
-                before: OldValues::Row(masked(before)),
-                dialect: &DIALECT,
-                key: description.map_or(KeyNames::PerhapsKafkaKey, |description| {
-                    KeyNames::Names(&description.key)
-                }),
-                time: time_in(headers.at("timestamp").text(), "timestamp", None)?,
-                position: headers.at("changeSequence").text(),
-                ..RowChange::new(op, masked(data), source_type)
-            },
-        )
+/// The table of `description` if there is one, and otherwise the table that the message names.
+#[inline]
+pub fn table<'a>(message: Node<'a>, description: Option<&'a TableDescription>) -> SourceTable<'a> {
+    let mut table = SourceTable::default();
+    if let Some(description) = description {
+        table.schema = &description.schema;
+        table.table = &description.table;
+    } else if message.get("data").is_some() {
+        // Without `data` the columns are flattened into the message, and these two names could be columns.
+        table.schema = message.at("schema").text().unwrap_or_default();
+        table.table = message.at("table").text().unwrap_or_default();
     }
-
-    /// For a message without a schema id: by its table or its topic, which Qlik names alike, else by its columns.
-    fn latest(
-        &self,
-        context: &MessageContext<'_>,
-        table: &SourceTable<'_>,
-        data: Node<'_>,
-    ) -> Result<Option<&Description>> {
-        let mut key = ArenaString::with_capacity_in(64, context.arena);
-        let name = match (table.table, context.message.topic) {
-            ("", topic) => topic.map(|topic| [topic, "", ""]),
-            (name, _) => Some([table.schema, ".", name]),
-        };
-        if let Some(name) = name {
-            key.push_str("table-");
-            key.extend(name);
-            key.make_ascii_lowercase();
-            if let Some(description) = self.get(&key, false)? {
-                return Ok(Some(description));
-            }
-        }
-        key.clear();
-        key.extend(["columns-", itoa::Buffer::new().format(columns_hash(data))]);
-        self.get(&key, false)
-    }
+    table
 }
 
-/// A task may flatten any section into the message, with its name as a prefix or without.
-fn sections<'a>(context: &MessageContext<'a>, message: Node<'a>) -> Sections<'a> {
-    let section = |name: &str, bare: &dyn Fn(&str) -> bool| {
-        message
-            .get(name)
-            .filter(|section| section.is_null() || section.as_object().is_some())
-            .unwrap_or_else(|| {
-                let flattened = message.children().filter_map(|member| {
-                    let prefixed = member
-                        .key()
-                        .strip_prefix(name)
-                        .and_then(|rest| rest.strip_prefix('_'));
-                    Some((
-                        prefixed.or(Some(member.key()).filter(|key| bare(key)))?,
-                        member,
-                    ))
-                });
-                Some(Node::object(context.arena, flattened))
-                    .filter(|section| section.size() > 1)
-                    .unwrap_or(Node::NULL)
-            })
+/// Completes `change` with its time, its position and its key, and marks the columns that were not sent.
+///
+/// Qlik writes null for such a column, and clears its bit in `columnMask`.
+#[inline]
+pub fn with_headers<'a, 'e>(
+    arena: &'a Bump,
+    change: RowChange<'a, 'e>,
+    sections: &Sections<'a>,
+    description: Option<&'a TableDescription>,
+) -> Result<RowChange<'a, 'e>> {
+    let headers = sections.headers;
+    let mask = match headers.at("columnMask").value() {
+        TokenValue::Bytes(mask) => mask,
+        TokenValue::Text(digits) => decode_hex(arena, digits)
+            .ok_or_else(|| Reason::Envelope.because("`columnMask` is not hexadecimal"))?,
+        _ => &[],
     };
-    let has_bare_headers = || {
-        message.get("operation").is_some()
-            && message.get("headers_operation").is_none()
-            && message.get("headers").is_none()
+    let is_unsent = |index: usize, name: &str| {
+        let bit = description
+            .and_then(|known| known.bits.get(name).copied())
+            .unwrap_or(index);
+        mask.get(bit / 8)
+            .is_none_or(|byte| byte >> (bit % 8) & 1 == 0)
     };
-    let is_bare_header = |key: &str| HEADERS.contains(&key) && has_bare_headers();
-    let is_bare_column = |key: &str| {
-        !matches!(key.split('_').next(), Some("headers" | "beforeData")) && !is_bare_header(key)
+    let masked = |image: Node<'a>| {
+        image.amend(arena, |index, member| {
+            (member.is_null() && !mask.is_empty() && is_unsent(index, member.key()))
+                .then_some(Node::UNSENT)
+        })
     };
-    Sections {
-        headers: section("headers", &is_bare_header),
-        data: section("data", &is_bare_column),
-        before: section("beforeData", &|_| false),
-    }
+    Ok(RowChange {
+        image: masked(change.image),
+        before: OldValues::Row(masked(sections.before)),
+        dialect: &DIALECT,
+        key: match description {
+            Some(description) => KeyNames::Names(&description.key),
+            None => KeyNames::PerhapsKafkaKey,
+        },
+        time: millis_from_text(headers.at("timestamp").text(), "timestamp", None)?,
+        position: headers.at("changeSequence").text(),
+        ..change
+    })
 }

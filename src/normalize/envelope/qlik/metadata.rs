@@ -1,7 +1,9 @@
-//! Qlik's metadata messages, which alone give the column types and the Avro schema of data messages.
+//! Reads Qlik's metadata messages. Only they give the column types of a table and the Avro schema of its data messages.
 
 use std::sync::Arc;
 
+use bumpalo::Bump;
+use bumpalo::collections::String as ArenaString;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
@@ -12,15 +14,16 @@ use crate::table::Unit;
 
 /// What is kept of a metadata message. Its JSON is stored in `_state`.
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredMetadata {
     schema: String,
     table: String,
-    columns: Vec<Column>,
+    columns: Vec<QlikColumn>,
     data_schema: Option<String>,
 }
 
+/// One column, as a metadata message describes it.
 #[derive(Serialize, Deserialize)]
-struct Column {
+struct QlikColumn {
     name: String,
     ordinal: i64,
     #[serde(rename = "type")]
@@ -30,22 +33,24 @@ struct Column {
     key_position: i64,
 }
 
-pub struct Description {
+/// One version of a table, ready for reading its data messages.
+pub struct TableDescription {
     pub source: Arc<QlikMetadata>,
     pub schema: String,
     pub table: String,
     pub source_type: SourceType,
     pub key: Vec<String>,
-    /// Each column's bit in a mask.
+    /// The index of each column's bit in `columnMask`.
     pub bits: HashMap<String, usize>,
     pub data_schema: Option<WriterSchema>,
 }
 
+/// Takes out of a metadata message what must be stored, with the keys by which data messages will look for it.
 pub fn read(message: Node<'_>, envelope_id: Option<&str>) -> Result<QlikMetadata> {
     let text = |node: Node<'_>, member| node.at(member).text().unwrap_or_default().to_owned();
     let column = |column: Node<'_>| {
         let number = |member| column.at(member).int().unwrap_or(0);
-        Column {
+        QlikColumn {
             name: column.key().to_owned(),
             ordinal: number("ordinal"),
             ty: text(column, "type"),
@@ -57,16 +62,17 @@ pub fn read(message: Node<'_>, envelope_id: Option<&str>) -> Result<QlikMetadata
     let columns = message.at("tableStructure").at("tableColumns").as_object();
     let columns = columns
         .ok_or_else(|| Reason::Envelope.because("the metadata message has no `tableColumns`"))?;
-    let mut stored = Stored {
+    let mut stored = StoredMetadata {
         schema: text(message.at("lineage"), "schema"),
         table: text(message.at("lineage"), "table"),
         columns: columns.children().map(column).collect(),
         data_schema: message.at("dataSchema").text().map(str::to_owned),
     };
     stored.columns.sort_by_key(|column| column.ordinal);
+    let arena = Bump::new();
     let mut keys = vec![
-        format!("table-{}.{}", stored.schema, stored.table).to_ascii_lowercase(),
-        format!("columns-{}", columns_hash(columns)),
+        table_key(&arena, &[&stored.schema, ".", &stored.table]).to_owned(),
+        columns_key(&arena, columns).to_owned(),
     ];
     keys.extend(
         message
@@ -81,16 +87,28 @@ pub fn read(message: Node<'_>, envelope_id: Option<&str>) -> Result<QlikMetadata
     })
 }
 
-/// Stands for an object's member names, in any order.
-pub fn columns_hash(object: Node<'_>) -> u64 {
-    object.children().fold(0, |sum, member| {
-        sum.wrapping_add(xxhash_rust::xxh3::xxh3_64(member.key().as_bytes()))
-    })
+/// The key for looking up metadata by a table's name, which is given in pieces.
+pub fn table_key<'a>(arena: &'a Bump, name: &[&str]) -> &'a str {
+    let mut key = ArenaString::with_capacity_in(64, arena);
+    key.push_str("table-");
+    key.extend(name.iter().copied());
+    key.make_ascii_lowercase();
+    key.into_bump_str()
 }
 
-impl Description {
+/// The key for looking up metadata by the names of an object's members, in any order.
+pub fn columns_key<'a>(arena: &'a Bump, object: Node<'_>) -> &'a str {
+    let hash = object.children().fold(0u64, |sum, member| {
+        sum.wrapping_add(xxhash_rust::xxh3::xxh3_64(member.key().as_bytes()))
+    });
+    let mut key = ArenaString::with_capacity_in(32, arena);
+    key.extend(["columns-", itoa::Buffer::new().format(hash)]);
+    key.into_bump_str()
+}
+
+impl TableDescription {
     pub fn new(source: Arc<QlikMetadata>) -> Option<Self> {
-        let Stored {
+        let StoredMetadata {
             schema,
             table,
             columns,
@@ -101,7 +119,7 @@ impl Description {
             .filter(|column| column.key_position > 0)
             .collect();
         key.sort_by_key(|column| column.key_position);
-        let bit = |column: &Column| {
+        let bit = |column: &QlikColumn| {
             Some((
                 column.name.clone(),
                 usize::try_from(column.ordinal).ok()?.checked_sub(1)?,
@@ -130,8 +148,8 @@ impl Description {
     }
 }
 
-impl Column {
-    /// Each takes both JSON's text and the counts and bytes of Avro with logical types.
+impl QlikColumn {
+    /// Each of these types accepts the text of JSON messages, and also the counts and bytes of Avro with logical types.
     fn source_type(&self) -> SourceType {
         match self.ty.as_str() {
             "BOOLEAN" => SourceType::Boolean,

@@ -1,15 +1,22 @@
-//! Qlik (Attunity) Replicate: JSON with or without its envelope, the Avro envelope, and registry Avro.
+//! Reads the messages of Qlik (Attunity) Replicate: JSON with or without its envelope, its own Avro envelope, and Avro
+//! with a registry.
+//!
+//! Qlik describes each table in metadata messages, apart from the data. A data message that needs a description which
+//! has not been seen asks for it with a [`Need`].
 
 mod data;
 mod metadata;
+mod sections;
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use self::metadata::Description;
+use self::metadata::{TableDescription, columns_key, table_key};
+use self::sections::Sections;
 use crate::avro::binary::{BinaryReader, Corrupt};
-use crate::normalize::change::MessageContext;
+use crate::normalize::change::{RowChange, SourceTable};
+use crate::normalize::context::MessageContext;
 use crate::normalize::decoder::TypedDocument;
 use crate::normalize::framing::QLIK_MAGIC;
 use crate::normalize::plan::RowBuilder;
@@ -17,13 +24,14 @@ use crate::normalize::source_type::SourceType;
 use crate::normalize::syntax::{Node, WriterSchema, avro_json};
 use crate::normalize::{Need, QlikMetadata, Reason, Result, SchemaText, Skipped, declare};
 
-/// Metadata by its keys; `None` where there is known to be none.
+/// Reads Qlik's messages, and keeps the descriptions of tables by their keys. A `None` records that there is no
+/// metadata under that key.
 #[derive(Default)]
-pub struct Catalog(HashMap<String, Option<Arc<Description>>>);
+pub struct QlikReader(HashMap<String, Option<Arc<TableDescription>>>);
 
-impl Catalog {
+impl QlikReader {
     pub fn learn(&mut self, metadata: Arc<QlikMetadata>) {
-        let description = Description::new(Arc::clone(&metadata)).map(Arc::new);
+        let description = TableDescription::new(Arc::clone(&metadata)).map(Arc::new);
         self.0.extend(
             metadata
                 .keys
@@ -36,26 +44,39 @@ impl Catalog {
         self.0.entry(key).or_default();
     }
 
-    fn get(&self, key: &str, required: bool) -> Result<Option<&Description>> {
-        Ok(self
-            .0
-            .get(key)
-            .ok_or_else(|| Need::QlikMetadata {
+    /// Looks up a description, and asks for it if it is not known yet. The caller can do without it.
+    fn description(&self, key: &str) -> Result<Option<&TableDescription>> {
+        match self.0.get(key) {
+            Some(known) => Ok(known.as_deref()),
+            None => Err(Need::QlikMetadata {
                 key: key.to_owned(),
-                required,
-            })?
-            .as_deref())
+                required: false,
+            }
+            .into()),
+        }
     }
 
-    /// A JSON or registry Avro message.
-    pub fn open<'a>(
+    /// Does what `description` does, for a message that cannot be read without it.
+    fn required_description(&self, key: &str) -> Result<Option<&TableDescription>> {
+        match self.0.get(key) {
+            Some(known) => Ok(known.as_deref()),
+            None => Err(Need::QlikMetadata {
+                key: key.to_owned(),
+                required: true,
+            }
+            .into()),
+        }
+    }
+
+    /// Reads a message in JSON, or in Avro with a registry.
+    pub fn read<'a>(
         &'a self,
         context: &MessageContext<'a>,
         document: TypedDocument<'a, '_>,
         builder: &mut RowBuilder,
     ) -> Result<()> {
         let data = document.root.at("data");
-        // Qlik's columns hold no objects.
+        // Qlik's columns hold no objects, so any that is there belongs to Avro's JSON encoding.
         let is_wrapped =
             avro_json::wraps_record(data) || data.children().any(avro_json::wraps_scalar);
         let root = if is_wrapped {
@@ -70,19 +91,20 @@ impl Catalog {
             (root, None)
         };
         if message.get("tableStructure").is_some() {
-            return self.remember(message, id, builder);
+            return self.read_metadata(message, id, builder);
         }
-        let description = id.map(|id| self.get(id, false)).transpose()?.flatten();
+        let description = id.map(|id| self.description(id)).transpose()?.flatten();
         let source_type = if is_enveloped {
             document.source_type.member("message")
         } else {
             document.source_type
         };
-        self.open_data(context, message, source_type, description, builder)
+        self.read_data(context, message, source_type, description, builder)
     }
 
-    /// The Avro envelope: magic, type, headers, schema id, schema, message.
-    pub fn open_avro<'a>(
+    /// Reads Qlik's Avro envelope. Its fields are the magic bytes, the type, headers, a schema id, a schema and the
+    /// message.
+    pub fn read_avro_envelope<'a>(
         &'a self,
         context: &MessageContext<'a>,
         bytes: &'a [u8],
@@ -90,13 +112,17 @@ impl Catalog {
     ) -> Result<()> {
         let mut reader = BinaryReader(&bytes[QLIK_MAGIC.len()..]);
         let kind = reader.bytes()?;
+        // The headers are an optional map of strings, and none of them is needed.
         if reader.size()? == 1 {
             while let count @ 1.. = reader.block()? {
-                (0..count)
-                    .try_for_each(|_| reader.bytes().and_then(|_| reader.bytes()).map(drop))?;
+                for _ in 0..count {
+                    reader.bytes()?;
+                    reader.bytes()?;
+                }
             }
         }
-        let (id, schema) = (optional_text(&mut reader)?, optional_text(&mut reader)?);
+        let id = optional_text(&mut reader)?;
+        let schema = optional_text(&mut reader)?;
         let body = reader.bytes()?;
         if let Some(text) = schema {
             let schema = WriterSchema::parse(SchemaText {
@@ -108,20 +134,20 @@ impl Catalog {
             })?;
             let message = schema.read(context.arena, body)?;
             if kind == b"MD" {
-                return self.remember(message, id, builder);
+                return self.read_metadata(message, id, builder);
             }
             let source_type = declare::avro::source_type(&schema.parsed, context.rules.zone_rule());
-            return self.open_data(context, message, &source_type, None, builder);
+            return self.read_data(context, message, &source_type, None, builder);
         }
         let id = id.ok_or_else(|| {
             Reason::Envelope.because("the envelope has neither a schema nor its id")
         })?;
-        let description = self.get(id, true)?;
+        let description = self.required_description(id)?;
         let schema = description.and_then(|description| description.data_schema.as_ref());
         let schema = schema.ok_or_else(|| {
             Reason::Schema.because("no metadata message gives the Avro schema of this message")
         })?;
-        self.open_data(
+        self.read_data(
             context,
             schema.read(context.arena, body)?,
             &SourceType::Untyped,
@@ -130,7 +156,60 @@ impl Catalog {
         )
     }
 
-    fn remember(
+    /// `exact` is the description that the message names by its id, if it names one.
+    fn read_data<'a>(
+        &'a self,
+        context: &MessageContext<'a>,
+        message: Node<'a>,
+        declared: &SourceType,
+        exact: Option<&'a TableDescription>,
+        builder: &mut RowBuilder,
+    ) -> Result<()> {
+        let sections = Sections::of(context.arena, message);
+        let (op, image) = data::operation_and_image(&sections)?;
+        let table = data::table(message, exact);
+        let description = match exact {
+            Some(exact) => Some(exact),
+            None => self.latest_description(context, &table, image)?,
+        };
+        // The latest description may be of another version of the table, so a message's own schema comes first.
+        let source_type = match (declared.member("data"), description) {
+            (SourceType::Untyped, Some(description)) => &description.source_type,
+            (own, _) => own,
+        };
+        let change = RowChange {
+            table,
+            ..RowChange::new(op, image, source_type)
+        };
+        builder.emit(
+            context,
+            data::with_headers(context.arena, change, &sections, description)?,
+        )
+    }
+
+    /// Finds the description for a message without a schema id. It goes by the table's name, or by the topic, which
+    /// Qlik names after the table. Failing that, it goes by the names of the columns.
+    fn latest_description(
+        &self,
+        context: &MessageContext<'_>,
+        table: &SourceTable<'_>,
+        image: Node<'_>,
+    ) -> Result<Option<&TableDescription>> {
+        let key = match (table.table, context.message.topic) {
+            ("", None) => None,
+            ("", Some(topic)) => Some(table_key(context.arena, &[topic])),
+            (name, _) => Some(table_key(context.arena, &[table.schema, ".", name])),
+        };
+        if let Some(key) = key
+            && let Some(description) = self.description(key)?
+        {
+            return Ok(Some(description));
+        }
+        self.description(columns_key(context.arena, image))
+    }
+
+    /// Asks for a metadata message to be stored, unless it is known already.
+    fn read_metadata(
         &self,
         message: Node<'_>,
         id: Option<&str>,
@@ -151,6 +230,7 @@ impl Catalog {
     }
 }
 
+/// Reads a union of null and string.
 fn optional_text<'a>(reader: &mut BinaryReader<'a>) -> Result<Option<&'a str>, Corrupt> {
     if reader.size()? == 0 {
         Ok(None)

@@ -1,46 +1,48 @@
-//! Cuts XML text into tags and character data, and checks that tags pair up.
+//! Cuts XML text into tags and character data, and checks that the tags pair up.
 //!
-//! quick-xml reads references and all that starts with `<!` or `<?`. Its event loop is not used, as it costs more
-//! than the rest of an entry's way to a file.
+//! Tags are read by hand, because quick-xml's event loop costs more than all the rest of an Atom entry's way to a file.
+//! quick-xml still reads references, and all that starts with `<!` or `<?`.
 
 use bumpalo::collections::Vec as ArenaVec;
 use quick_xml::Reader;
 use quick_xml::errors::{Error, IllFormedError};
 use quick_xml::events::Event;
 
-use super::Source;
+use super::MessageText;
 use super::tape::{same_text, too_deep};
 use crate::normalize::{NormalizeError, Reason, Result, limits, scan};
 
-pub struct Markup<'a> {
-    pub source: Source<'a>,
+/// The unread part of an XML document, and the elements that are open there.
+pub struct XmlTokenizer<'a> {
+    pub source: MessageText<'a>,
     rest: &'a str,
     /// The names of the open elements.
     open: ArenaVec<'a, &'a str>,
-    /// The last tag was written `<a/>`, and its end has not been reported.
-    is_empty: bool,
+    /// Whether the last tag was written `<a/>`, and its end has not been reported yet.
+    is_self_closing: bool,
 }
 
+/// A tag, or a piece of text.
 #[derive(Clone, Copy)]
-pub enum Piece<'a> {
+pub enum XmlToken<'a> {
     Start {
         name: &'a str,
         attributes: &'a str,
     },
-    /// Of an element, or of the text if none is open.
+    /// The end of an element, or of the document if no element is open.
     End,
     Text(&'a str),
-    /// Such as `&nbsp;`. It does harm only in text that is wanted.
+    /// A reference such as `&nbsp;`. It is an error only in text that the caller wants.
     UndefinedEntity,
 }
 
-impl<'a> Markup<'a> {
-    pub fn new(source: Source<'a>) -> Self {
+impl<'a> XmlTokenizer<'a> {
+    pub fn new(source: MessageText<'a>) -> Self {
         Self {
             source,
             rest: source.text,
             open: ArenaVec::with_capacity_in(8, source.arena),
-            is_empty: false,
+            is_self_closing: false,
         }
     }
 
@@ -52,32 +54,32 @@ impl<'a> Markup<'a> {
         self.source.text.len() - self.rest.len()
     }
 
-    /// The next piece. One stretch of text may come as several.
+    /// Reads the next token. One stretch of text may come as several.
     #[inline(always)]
-    pub fn next(&mut self) -> Result<Piece<'a>> {
-        if std::mem::take(&mut self.is_empty) {
+    pub fn next(&mut self) -> Result<XmlToken<'a>> {
+        if std::mem::take(&mut self.is_self_closing) {
             self.open.pop();
-            return Ok(Piece::End);
+            return Ok(XmlToken::End);
         }
         match self.rest.as_bytes() {
             [b'<', b'/', ..] => self.end_tag(),
             [b'<', b'!' | b'?', ..] | [b'&' | b'\r', ..] => self.special(),
             [b'<', ..] => self.start_tag(),
-            [] if self.open.is_empty() => Ok(Piece::End),
+            [] if self.open.is_empty() => Ok(XmlToken::End),
             [] => Err(self.malformed("it is cut off")),
             text => {
                 let length = scan::length(text, |bytes| {
                     bytes.are(b'<') | bytes.are(b'&') | bytes.are(b'\r')
                 });
-                Ok(Piece::Text(self.take(length)))
+                Ok(XmlToken::Text(self.take(length)))
             }
         }
     }
 
-    /// As `next`, but plain text is passed over unread.
+    /// Does what `next` does, but first skips plain text.
     #[inline(always)]
-    pub fn next_markup(&mut self) -> Result<Piece<'a>> {
-        if !self.is_empty && !self.rest.starts_with('<') {
+    pub fn next_markup(&mut self) -> Result<XmlToken<'a>> {
+        if !self.is_self_closing && !self.rest.starts_with('<') {
             self.take(scan::length(self.rest.as_bytes(), |bytes| {
                 bytes.are(b'<') | bytes.are(b'&')
             }));
@@ -85,9 +87,9 @@ impl<'a> Markup<'a> {
         self.next()
     }
 
-    /// Takes an attribute off what is left of a tag's, if it is spelt ` name="value"` and has nothing to replace.
+    /// Takes the next attribute off `rest`, if it is written ` name="value"` and its value needs no decoding.
     #[inline(always)]
-    pub fn verbatim_attribute(&self, rest: &mut &'a str) -> Option<(&'a str, &'a str)> {
+    pub fn plain_attribute(&self, rest: &mut &'a str) -> Option<(&'a str, &'a str)> {
         let inner = rest.strip_prefix(' ')?;
         let bytes = self.bytes_from(inner);
         let equals = scan::length(bytes, |bytes| bytes.are(b'=') | bytes.are_up_to(b' '));
@@ -104,7 +106,7 @@ impl<'a> Markup<'a> {
         Some((&inner[..equals], &inner[equals + 2..end]))
     }
 
-    /// False only if these attributes declare no namespace.
+    /// Whether these attributes may declare a namespace. It is a quick test that never misses one.
     #[inline(always)]
     pub fn may_declare(&self, attributes: &'a str) -> bool {
         let first = scan::length(self.bytes_from(attributes), |bytes| {
@@ -113,7 +115,7 @@ impl<'a> Markup<'a> {
         first < attributes.len() && attributes.contains("xmlns")
     }
 
-    /// `part` and all the text after it, which lets a scan read whole chunks.
+    /// Returns `part` with all the text after it, so that a search can read whole vectors even if `part` is short.
     #[inline(always)]
     fn bytes_from(&self, part: &'a str) -> &'a [u8] {
         &self.source.text.as_bytes()[part.as_ptr().addr() - self.source.text.as_ptr().addr()..]
@@ -127,7 +129,7 @@ impl<'a> Markup<'a> {
     }
 
     #[inline(always)]
-    fn start_tag(&mut self) -> Result<Piece<'a>> {
+    fn start_tag(&mut self) -> Result<XmlToken<'a>> {
         let inner = &self.rest[1..];
         let length = scan::length(inner.as_bytes(), |bytes| {
             bytes.are_up_to(b' ')
@@ -144,19 +146,20 @@ impl<'a> Markup<'a> {
         };
         let end = end.ok_or_else(|| self.malformed("it is cut off inside a tag"))?;
         let before_slash = after[..end].strip_suffix('/');
-        (self.rest, self.is_empty) = (&after[end + 1..], before_slash.is_some());
+        self.rest = &after[end + 1..];
+        self.is_self_closing = before_slash.is_some();
         if self.open.len() >= limits::DEPTH {
             return Err(too_deep());
         }
         self.open.push(name);
-        Ok(Piece::Start {
+        Ok(XmlToken::Start {
             name,
             attributes: before_slash.unwrap_or(&after[..end]),
         })
     }
 
     #[inline(always)]
-    fn end_tag(&mut self) -> Result<Piece<'a>> {
+    fn end_tag(&mut self) -> Result<XmlToken<'a>> {
         let name = self
             .open
             .pop()
@@ -169,45 +172,45 @@ impl<'a> Markup<'a> {
             after = after.trim_start_matches([' ', '\t', '\r', '\n']);
         }
         self.rest = after.strip_prefix('>').ok_or_else(|| self.unclosed(name))?;
-        Ok(Piece::End)
+        Ok(XmlToken::End)
     }
 
-    /// What a reference, a CDATA section or a line end stands for. Comments and declarations stand for nothing.
-    fn special(&mut self) -> Result<Piece<'a>> {
+    /// Reads a reference, a CDATA section or a line end as the text that it stands for. A comment or a declaration
+    /// gives empty text.
+    fn special(&mut self) -> Result<XmlToken<'a>> {
         if let Some(rest) = self.rest.strip_prefix('\r') {
             self.rest = rest.strip_prefix('\n').unwrap_or(rest);
-            return Ok(Piece::Text("\n"));
+            return Ok(XmlToken::Text("\n"));
         }
         let mut reader = Reader::from_str(self.rest);
         let event = reader.read_event();
-        let (rest, source) = (
-            self.rest
-                .get(reader.buffer_position() as usize..)
-                .unwrap_or_default(),
-            self.source,
-        );
+        let rest = self
+            .rest
+            .get(reader.buffer_position() as usize..)
+            .unwrap_or_default();
+        let source = self.source;
         let fault = |error: Error| match error {
             Error::IllFormed(IllFormedError::UnclosedReference) => {
                 self.malformed("a plain `&` must be written `&amp;`")
             }
             other => self.malformed(&other.to_string()),
         };
-        let piece = match event.map_err(fault)? {
-            Event::CData(text) => Piece::Text(source.keep(&text.xml10_content())),
+        let token = match event.map_err(fault)? {
+            Event::CData(text) => XmlToken::Text(source.keep(&text.xml10_content())),
             Event::GeneralRef(name) => match (
                 quick_xml::escape::resolve_xml_entity(&name),
                 name.resolve_char_ref(),
             ) {
-                (Some(text), _) => Piece::Text(text),
+                (Some(text), _) => XmlToken::Text(text),
                 (_, Ok(Some(character))) => {
-                    Piece::Text(source.keep(character.encode_utf8(&mut [0; 4])))
+                    XmlToken::Text(source.keep(character.encode_utf8(&mut [0; 4])))
                 }
-                _ => Piece::UndefinedEntity,
+                _ => XmlToken::UndefinedEntity,
             },
-            _ => Piece::Text(""),
+            _ => XmlToken::Text(""),
         };
         self.rest = rest;
-        Ok(piece)
+        Ok(token)
     }
 
     #[cold]
@@ -228,7 +231,7 @@ impl<'a> Markup<'a> {
     }
 }
 
-/// The place of the `>` that ends the tag which `bytes` start in. An attribute's value may hold one too.
+/// Finds the `>` that ends the tag in which `bytes` start. It skips quoted values, which may hold a `>` too.
 #[inline]
 pub fn tag_end(bytes: &[u8]) -> Option<usize> {
     let mut at = 0;
