@@ -7,7 +7,7 @@ use bumpalo::Bump;
 use super::tape::{Node, Tape, TokenValue};
 use crate::avro::binary::{BinaryReader, Corrupt};
 use crate::avro::schema::{AvroKind, AvroSchema};
-use crate::normalize::{NormalizeError, Reason, Result, SchemaText, limits, scan};
+use crate::normalize::{NormalizeError, Reason, Result, SchemaText, limits};
 
 /// The schema that Avro data was written with, prepared for reading that data.
 #[derive(Debug)]
@@ -239,12 +239,6 @@ impl ReadStep {
 
 #[inline(always)]
 fn text<'a>(reader: &mut BinaryReader<'a>) -> Result<&'a str> {
-    let (length, onward) = (reader.size()?, reader.0);
-    let bytes = reader.take(length)?;
-    if scan::starts_with_ascii(onward, length) {
-        // SAFETY: ASCII is UTF-8. The full check takes several times as long on short strings.
-        return Ok(unsafe { str::from_utf8_unchecked(bytes) });
-    }
-    simdutf8::basic::from_utf8(bytes)
+    simdutf8::basic::from_utf8(reader.bytes()?)
         .map_err(|_| Reason::Malformed.because("an Avro string is not UTF-8"))
 }

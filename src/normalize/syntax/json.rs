@@ -263,49 +263,55 @@ impl<'a> JsonParser<'a, '_> {
 /// exponents, nesting, and every error.
 #[inline(always)]
 fn plain_scalar<'a>(text: &'a str, take: impl FnOnce(TokenValue<'a>)) -> Option<&'a str> {
+    // Text is cut only beside a byte that is also compared with ASCII, so the check for a character boundary reads
+    // nothing new.
     let bytes = text.as_bytes();
-    // SAFETY: `text` is cut only next to ASCII bytes that it has.
-    let part = |from: usize, to: usize| unsafe { text.get_unchecked(from..to) };
-    let digits_end =
-        |start: usize| start + scan::length(&bytes[start..], ByteVector::are_no_digits);
-    let end = match bytes {
-        [b'"', inner @ ..] => {
-            let length = scan::length(inner, ByteVector::need_json_escape);
-            inner.get(length).filter(|&&stop| stop == b'"')?;
-            take(TokenValue::Text(part(1, 1 + length)));
-            length + 2
-        }
-        [b'0'..=b'9' | b'-', ..] => {
-            let mut end = match bytes {
-                [b'1'..=b'9', ..] => digits_end(0),
-                [b'0', ..] => 1,
-                [_, b'1'..=b'9', ..] => digits_end(1),
-                _ => bytes.starts_with(b"-0").then_some(2)?,
-            };
-            if let [b'.', b'0'..=b'9', ..] = bytes[end..] {
-                end = digits_end(end + 1);
-            }
-            let (b',' | b'}' | b']' | b' ' | b'\n' | b'\r') =
-                bytes.get(end).filter(|_| end <= MAX_PLAIN_NUMBER_BYTES)?
-            else {
+    match bytes.first()? {
+        b'"' => {
+            let inner = text.strip_prefix('"')?;
+            let length = scan::length(inner.as_bytes(), ByteVector::need_json_escape);
+            if inner.as_bytes().get(length) != Some(&b'"') {
                 return None;
-            };
-            take(TokenValue::Number(part(0, end)));
-            end
+            }
+            let (string, after) = inner.split_at_checked(length)?;
+            let rest = after.strip_prefix('"')?;
+            take(TokenValue::Text(string));
+            Some(rest)
+        }
+        b'0'..=b'9' | b'-' => {
+            let (number, rest) = text.split_at_checked(plain_number_length(bytes)?)?;
+            take(TokenValue::Number(number));
+            Some(rest)
         }
         _ => {
-            let (word, value) = match bytes.first_chunk()? {
-                b"null" => ("null", TokenValue::Null),
-                b"true" => ("true", TokenValue::Bool(true)),
-                _ => bytes
-                    .starts_with(b"false")
-                    .then_some(("false", TokenValue::Bool(false)))?,
+            let (rest, value) = match bytes.first_chunk()? {
+                b"null" => (text.strip_prefix("null")?, TokenValue::Null),
+                b"true" => (text.strip_prefix("true")?, TokenValue::Bool(true)),
+                _ => (text.strip_prefix("false")?, TokenValue::Bool(false)),
             };
             take(value);
-            word.len()
+            Some(rest)
         }
+    }
+}
+
+/// The length of the number at the start of `bytes`, if it is valid, has no exponent, and is followed by a delimiter.
+#[inline(always)]
+fn plain_number_length(bytes: &[u8]) -> Option<usize> {
+    let digits_end =
+        |start: usize| start + scan::length(&bytes[start..], ByteVector::are_no_digits);
+    let mut end = match bytes {
+        [b'1'..=b'9', ..] => digits_end(0),
+        [b'0', ..] => 1,
+        [b'-', b'1'..=b'9', ..] => digits_end(1),
+        [b'-', b'0', ..] => 2,
+        _ => return None,
     };
-    Some(part(end, text.len()))
+    if let [b'.', b'0'..=b'9', ..] = bytes[end..] {
+        end = digits_end(end + 1);
+    }
+    let is_delimited = matches!(bytes.get(end)?, b',' | b'}' | b']' | b' ' | b'\n' | b'\r');
+    (is_delimited && end <= MAX_PLAIN_NUMBER_BYTES).then_some(end)
 }
 
 #[cold]

@@ -76,13 +76,11 @@ impl KeyCache {
         let same = u8x32::from_array(*start)
             .simd_eq(u8x32::from_array(prefix.text))
             .to_bitmask();
-        let (key, value) = (
-            usize::from(prefix.key.0)..prefix.key.1.into(),
-            usize::from(prefix.length)..,
-        );
-        // SAFETY: a lead holds no zero, so `rest` has all its bytes, which were cut at these very points before.
-        (same | prefix.unused == u32::MAX)
-            .then(|| unsafe { (rest.get_unchecked(key), rest.get_unchecked(value)) })
+        if same | prefix.unused != u32::MAX {
+            return None;
+        }
+        let key = rest.get(usize::from(prefix.key.0)..usize::from(prefix.key.1))?;
+        Some((key, rest.get(usize::from(prefix.length)..)?))
     }
 
     /// Stores the first `length` bytes of `rest` as a prefix. The tokenizer has found `key` in them, and the value
