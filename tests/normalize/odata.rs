@@ -256,3 +256,21 @@ fn a_flaw_in_what_is_not_read_does_no_harm_unless_it_breaks_the_markup() {
             .contains("must be written `&amp;`")
     );
 }
+
+#[test]
+fn an_attribute_that_is_given_twice_is_malformed() {
+    let with = |attributes: &str| feed(&entry(&format!("<d:a {attributes}>1</d:a>")));
+    let mut stream = Stream::new(InputKind::OData);
+    for distinct in [r#"ax="1" bx="2""#, r#"type="1" m:type='Edm.String'"#] {
+        stream.gives(with(distinct), json!({"a": "1"}));
+    }
+    for repeated in [
+        r#"m:null="false" m:null="true""#,
+        r#"m:null="false" x="1" m:null='true'"#,
+        r#"xmlns:x="u" xmlns:x="v""#,
+    ] {
+        let rejection = stream.rejection(with(repeated));
+        assert_eq!(rejection.reason, Reason::Malformed, "{repeated}");
+        assert!(rejection.detail.contains("twice"), "{repeated}");
+    }
+}

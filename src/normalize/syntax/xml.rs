@@ -3,7 +3,7 @@
 use bumpalo::Bump;
 use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
 use quick_xml::XmlVersion;
-use quick_xml::events::attributes::Attributes;
+use quick_xml::events::attributes::{AttrError, Attributes};
 
 use super::MessageText;
 use super::tape::same_text;
@@ -39,6 +39,7 @@ pub enum XmlContent<'a, N> {
 
 /// The most namespaces that may be in scope at once. Each name is resolved by a search through them.
 const MAX_NAMESPACES: usize = 256;
+const REPEATED_ATTRIBUTE: &str = "an element has the same attribute twice";
 
 /// The encoding that the XML declaration names, or UTF-8. A byte order mark overrides it when the text is decoded.
 fn declared_encoding(bytes: &[u8]) -> Result<&'static encoding_rs::Encoding> {
@@ -176,16 +177,31 @@ impl<'a, N: Copy + for<'u> From<&'u str>> XmlCursor<'a, N> {
         mut visit: impl FnMut(N, &'a str, &'a str),
     ) -> Result<()> {
         let mut rest = element.attributes;
+        // Each name sets one bit, so that names need to be compared only if two of them share a bit.
+        let mut seen = 0;
+        let mut may_repeat = false;
         while let Some((name, value)) = self.tokenizer.plain_attribute(&mut rest) {
+            let bit = name_bit(name);
+            may_repeat |= seen & bit != 0;
+            seen |= bit;
             if let Some((namespace, name)) = self.attribute_name(name)? {
                 visit(namespace, name, value);
             }
         }
-        if rest.is_empty() {
-            Ok(())
-        } else {
-            self.other_attributes(rest, &mut visit)
+        if may_repeat || !rest.is_empty() {
+            self.refuse_repeated_attribute(element.attributes)?;
+            self.other_attributes(rest, &mut visit)?;
         }
+        Ok(())
+    }
+
+    fn refuse_repeated_attribute(&self, text: &str) -> Result<()> {
+        if Attributes::new(text, 0)
+            .any(|attribute| matches!(attribute, Err(AttrError::Duplicated(..))))
+        {
+            return Err(self.tokenizer.malformed(REPEATED_ATTRIBUTE));
+        }
+        Ok(())
     }
 
     /// Leaves to quick-xml the attributes that are not written in the plain way.
@@ -261,8 +277,16 @@ impl<'a, N: Copy + for<'u> From<&'u str>> XmlCursor<'a, N> {
 
     fn bind(&mut self, attribute: &'a str, uri: &str) -> Result<()> {
         if let ("xmlns", prefix) | (prefix @ "", "xmlns") = split_prefix(attribute) {
-            self.bindings
-                .push((prefix, N::from(uri), self.tokenizer.depth()));
+            let depth = self.tokenizer.depth();
+            let mut own = self
+                .bindings
+                .iter()
+                .rev()
+                .take_while(|binding| binding.2 == depth);
+            if own.any(|binding| same_text(binding.0, prefix)) {
+                return Err(self.tokenizer.malformed(REPEATED_ATTRIBUTE));
+            }
+            self.bindings.push((prefix, N::from(uri), depth));
         }
         if self.bindings.len() > MAX_NAMESPACES {
             return Err(Reason::Limit.because(format!(
@@ -302,4 +326,11 @@ fn split_prefix(name: &str) -> (&str, &str) {
     name.bytes()
         .position(|byte| byte == b':')
         .map_or(("", name), |colon| (&name[..colon], &name[colon + 1..]))
+}
+
+/// One of 64 bits. The attributes that OData puts on one element get different ones.
+#[inline(always)]
+fn name_bit(name: &str) -> u64 {
+    let last = name.bytes().next_back().map_or(0, usize::from);
+    1 << ((5 * name.len() + last) % 64)
 }
