@@ -1,28 +1,26 @@
-//! Input past these limits is refused.
+//! The limits past which a message is refused, so that no input can exhaust memory or the stack.
 
 use std::cell::Cell;
+
+pub use crate::table::limits::{COLUMN_DEPTH, COLUMNS, SCHEMA_TYPES};
 
 /// The size of one message, or of one entity or record of a file.
 pub const MESSAGE_BYTES: usize = 64 << 20;
 /// Values in one message. It bounds the memory that a message of tiny values takes once read.
 pub const VALUES: usize = 4_000_000;
-/// Levels of objects, arrays and elements within a message.
+/// The most levels of objects, arrays and elements within a message.
 pub const DEPTH: usize = 100;
-/// Levels of records, arrays and maps within a column; anything deeper is JSON text.
-pub const COLUMN_DEPTH: usize = 16;
-/// Columns of a table, or fields of a nested record.
-pub const COLUMNS: usize = 4_096;
-/// Digits of a decimal kept as text.
+/// The most digits of a decimal that is kept as text.
 pub const DECIMAL_DIGITS: usize = 200_000;
-/// Types in one schema, counting each use of a named type.
-pub const SCHEMA_TYPES: usize = 100_000;
-/// The memory that reading one message, or its rows, may take, however large it is.
+/// The most memory that reading one message, or its rows, may take, however large the message is.
 const WORKING_BYTES: usize = 1 << 30;
-/// Below that, what any message may take, and how much more for each of its bytes.
+/// The memory that any message may take, however small it is.
 const BASE_BYTES: usize = 64 << 20;
+/// Between those two limits, the memory that a message may take for each of its own bytes.
 const BYTES_PER_BYTE: usize = 512;
 
-/// What one message may grow to. A few bytes can stand for a row or a record of thousands of empty fields.
+/// The memory that one message may take. Its size alone does not bound that, since a few bytes can stand for a record
+/// of thousands of empty fields.
 #[derive(Debug, Default)]
 pub(super) struct Allowance {
     granted: Cell<usize>,
@@ -33,7 +31,7 @@ impl Allowance {
     pub const EXCEEDED: &str =
         "the message's rows would take over 64 MiB and over 512 times its size, or over 1 GiB";
 
-    /// Raises it by what this many bytes of input may take.
+    /// Raises the allowance by what this many bytes of input may take.
     #[inline]
     pub fn grant(&self, input_bytes: usize) {
         self.granted
@@ -46,6 +44,7 @@ impl Allowance {
         self.names.update(|names| names + bytes);
     }
 
+    /// Whether the rows so far, and the scratch memory, are each within the allowance.
     #[inline]
     pub fn covers(&self, row_bytes: usize, scratch_bytes: usize) -> bool {
         (row_bytes + self.names.get()).max(scratch_bytes)

@@ -1,7 +1,13 @@
-//! Message bytes to Avro row bytes. No I/O, async or clock: whatever is missing is asked for with a [`Need`].
+//! Turns the bytes of a message into the Avro bytes of its rows.
 //!
-//! A message goes through `syntax` (bytes to a flat tape), `envelope` (tape to changes), `plan` (a change's members
-//! to a table's columns) and `coerce` (each value to its column's bytes).
+//! A message goes through four layers:
+//!
+//! 1. `syntax` reads JSON, XML or Avro into a flat tape of tokens.
+//! 2. `envelope` finds the changes on the tape, as each producer wraps them.
+//! 3. `plan` matches a change's members to the fields of its table, and works out how the table must grow.
+//! 4. `coerce` writes each value as its field's bytes.
+//!
+//! There is no I/O, async or clock here, so every command can use it. Whatever is missing is asked for with a [`Need`].
 
 mod change;
 mod coerce;
@@ -10,17 +16,18 @@ mod context;
 mod declare;
 mod decoder;
 mod envelope;
+mod error;
 mod framing;
 mod infer;
 pub mod limits;
 mod message;
+mod needs;
 mod plan;
 mod rows;
 mod rules;
 pub mod scan;
 mod settings;
 mod source_type;
-mod stop;
 pub mod syntax;
 pub mod text;
 
@@ -29,13 +36,14 @@ use std::sync::Arc;
 use bumpalo::Bump;
 pub use coerce::{TextCoercer, instant_millis};
 pub use envelope::{ODataService, odata_error_message, payload_kind};
+pub use error::{NormalizeError, Reason, Rejection};
 pub use framing::{Syntax, UTF8_BOM};
-pub use message::*;
+pub use message::{Headers, Message, MessagePart, PartitionMemory, Stamp};
+pub use needs::{Fact, Need, QlikMetadata, RegisteredSchema, SchemaId, SchemaQuery};
 pub use plan::{CLOCK_SKEW_MILLIS, Stamps, stamp_of_extract};
-pub use rows::*;
+pub use rows::{ConnectorOfRows, EncodedRow, Links, Rows, Skipped};
 pub use rules::Rules;
-pub use settings::*;
-pub use stop::*;
+pub use settings::{ColumnSettings, InputKind, Nested, Settings, Zone};
 
 pub use crate::avro::schema::SchemaText;
 
@@ -43,18 +51,18 @@ use self::change::{Op, RowChange};
 use self::context::MessageContext;
 use self::decoder::Decoder;
 use self::envelope::EnvelopeReader;
-
 use self::plan::RowBuilder;
 
-/// Boxed, so that the usual answer stays small.
+/// The error is boxed, so that the usual result stays small.
 pub type Result<T, E = Box<NormalizeError>> = std::result::Result<T, E>;
 
-/// Scratch memory past this is given back after the message that needed it.
+/// The most scratch memory that is kept from one message for the next.
 const KEPT_BYTES: usize = 4 << 20;
-/// What a normalizer may keep while it has nothing to do.
+/// The most scratch memory that is kept while there is nothing to do.
 const IDLE_BYTES: usize = 32 << 10;
 
-/// Serves one thread and one topic or set of files. It holds only caches, so any number can run side by side.
+/// Turns the messages of one topic, or of one set of files, into rows on one thread. It holds only caches, so any
+/// number can run side by side.
 pub struct Normalizer {
     rules: Arc<Rules>,
     arena: Bump,
@@ -74,8 +82,11 @@ impl Normalizer {
         }
     }
 
-    /// All of a message's rows, or none. `memory` moves on unless the answer is a need or a halt.
-    /// With `memory` as `None` (files), there are no tombstones to pair.
+    /// Gives all of a message's rows, or none.
+    ///
+    /// `memory` is what the earlier messages of a Kafka partition have left. It moves on if the message gives its rows
+    /// or is rejected, and stays if the message will come again. Files have no tombstones to pair with deletes, and
+    /// pass `None`.
     pub fn normalize(
         &mut self,
         message: &Message<'_>,
@@ -92,47 +103,41 @@ impl Normalizer {
             message,
             allowance,
         };
-        let outcome = match message
-            .value
-            .map_or(0, <[u8]>::len)
-            .max(message.key.map_or(0, <[u8]>::len))
-        {
-            ..=limits::MESSAGE_BYTES => {
-                self.envelopes
-                    .read(&context, memory.as_deref(), &mut self.builder)
-            }
-            _ => Err(Reason::Limit.because(format!(
+        let value_bytes = message.value.map_or(0, <[u8]>::len);
+        let key_bytes = message.key.map_or(0, <[u8]>::len);
+        let result = if value_bytes.max(key_bytes) <= limits::MESSAGE_BYTES {
+            self.envelopes
+                .read(&context, memory.as_deref(), &mut self.builder)
+        } else {
+            Err(Reason::Limit.because(format!(
                 "the message is larger than {} MiB",
                 limits::MESSAGE_BYTES >> 20
-            ))),
+            )))
         };
-        // A topic goes on for long, and a schema that the registry lacked for this message may come before the next.
-        if memory.is_some()
-            && !matches!(&outcome, Err(stop) if matches!(**stop, NormalizeError::Need(_)))
-        {
-            self.decoder.forget_absent();
-        }
-        match (&outcome, memory) {
-            (Ok(()), Some(memory)) => self.remember(message, memory),
-            (Err(stop), Some(memory)) if matches!(**stop, NormalizeError::Reject(_)) => {
-                memory.deleted_key = None;
-                // A dead letter has a stamp too, so that `replay` can put its rows where they belonged.
-                let stamps = &mut self.builder.rows.stamps;
-                memory.order = stamps
-                    .first
-                    .and(stamps.latest)
-                    .or_else(|| Some(stamps.next(message, None, None)));
+        if let Some(memory) = memory {
+            let error = result.as_ref().err().map(Box::as_ref);
+            // A topic runs for a long time, and a schema that the registry lacked for this message may be registered
+            // before the next.
+            if !matches!(error, Some(NormalizeError::Need(_))) {
+                self.decoder.forget_absent();
             }
-            _ => {}
+            match error {
+                None => self.update_memory(message, memory),
+                Some(NormalizeError::Reject(_)) => {
+                    self.update_memory_after_rejection(message, memory)
+                }
+                Some(NormalizeError::Need(_) | NormalizeError::Incompatible(_)) => {}
+            }
         }
-        outcome?;
+        result?;
         if !self.builder.rows.is_empty() {
             self.builder.rows.skipped = None;
         }
         Ok(&self.builder.rows)
     }
 
-    /// The `truncate` row that retires all that was sent before `time`, and spares an extract of that time.
+    /// Gives the `truncate` row that removes every row sent before `time`, and spares an extract that began at that
+    /// time.
     pub fn truncate(&mut self, time: i64) -> Result<&Rows> {
         let message = &Message {
             time,
@@ -165,6 +170,7 @@ impl Normalizer {
         &self.builder.rows
     }
 
+    /// Takes the answer to a [`Need`].
     pub fn learn(&mut self, fact: Fact) {
         match fact {
             Fact::Schema(id, part, schema) => self.decoder.learn(id, part, schema.as_deref()),
@@ -211,7 +217,8 @@ impl Normalizer {
         self.builder.last_op = None;
     }
 
-    fn remember(&self, message: &Message<'_>, memory: &mut PartitionMemory) {
+    /// Records what the partition's next message needs to know of this one.
+    fn update_memory(&self, message: &Message<'_>, memory: &mut PartitionMemory) {
         let rows = &self.builder.rows;
         memory.order = rows.stamps.latest;
         if rows.skipped != Some(Skipped::Tombstone) {
@@ -229,5 +236,19 @@ impl Normalizer {
                 .name
                 .clone_into(memory.table.get_or_insert_default());
         }
+    }
+
+    /// Gives a rejected message a stamp too, so that `replay` can later put its rows where they belonged.
+    fn update_memory_after_rejection(
+        &mut self,
+        message: &Message<'_>,
+        memory: &mut PartitionMemory,
+    ) {
+        memory.deleted_key = None;
+        let stamps = &mut self.builder.rows.stamps;
+        if stamps.first.is_none() {
+            stamps.next(message, None, None);
+        }
+        memory.order = stamps.latest;
     }
 }

@@ -1,4 +1,4 @@
-//! What comes out of the normalizer.
+//! What comes out of the normalizer: the rows of one message, and what else the message has told.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,19 +9,19 @@ use crate::table::Table;
 #[derive(Debug, Default)]
 pub struct Rows {
     pub(super) bytes: Vec<u8>,
-    pub(super) entries: Vec<Entry>,
-    /// Every table that the normalizer knows; entries point into it.
+    pub(super) entries: Vec<RowEntry>,
+    /// Every table that the normalizer knows. `entries` refer to them by index.
     pub(super) tables: Vec<Arc<Table>>,
     /// Why the message gave no row, if it gave none.
     pub skipped: Option<Skipped>,
-    /// The latest source time that the message vouches for, in epoch milliseconds. Heartbeats give one too;
-    /// tombstones, and changes whose producer left their time out, give none.
+    /// How far the source has come by this message's own word, in epoch milliseconds. A heartbeat tells that too. A
+    /// tombstone does not, nor does a change whose producer left its time out.
     pub source_time: Option<i64>,
     pub connector: ConnectorOfRows,
     pub stamps: super::Stamps,
     /// How many values lost digits below their column's unit of time.
     pub cut_times: u64,
-    /// If the message is an OData page: how many entities it holds, with those that give no row.
+    /// How many entities the message holds if it is an OData page, counting those that give no row.
     pub page_entities: Option<u64>,
     /// What an OData page says about the pages after it.
     pub links: Links,
@@ -31,19 +31,22 @@ pub struct Rows {
 #[derive(Debug, Default)]
 pub struct ConnectorOfRows {
     pub name: String,
-    /// Set where each database has a log of its own, which the connector reads apart from the others.
+    /// The database, if each one has a log of its own that the connector reads apart from the others.
     pub database: String,
-    /// A snapshot's rows carry the time at which they were read, which says nothing of the log.
+    /// Whether the rows are from a snapshot. Those carry the time at which they were read, which says nothing of the
+    /// log.
     pub is_snapshot: bool,
 }
 
+/// Where one row lies in [`Rows`].
 #[derive(Debug)]
-pub(super) struct Entry {
+pub(super) struct RowEntry {
     pub table: usize,
     pub bytes: Range<usize>,
     pub time: i64,
 }
 
+/// One row in Avro's binary encoding.
 #[derive(Clone, Copy, Debug)]
 pub struct EncodedRow<'a> {
     /// The version of the table that `bytes` follow. `Arc::ptr_eq` tells cheaply that it has not changed.
@@ -53,18 +56,21 @@ pub struct EncodedRow<'a> {
     pub time: i64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Why a good message gave no row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Skipped {
     Heartbeat,
     Transaction,
     SchemaChange,
     /// The tombstone of a delete that has already given its row.
     Tombstone,
-    /// Bootstrap markers, log messages, link changes, empty pages.
+    /// Anything else, such as a bootstrap marker, a log message, a change of an OData link or an empty page.
     Other,
 }
 
-/// Links as the page spells them; relative ones resolve against `base`, else the page's own URL.
+/// The links of an OData page, as the page spells them. A relative one resolves against `base`, or else against the
+/// page's own URL.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Links {
     pub next: Option<String>,
@@ -111,13 +117,8 @@ impl Skipped {
         Self::Other,
     ];
 
-    pub const fn label(self) -> &'static str {
-        match self {
-            Self::Heartbeat => "heartbeat",
-            Self::Transaction => "transaction",
-            Self::SchemaChange => "schema_change",
-            Self::Tombstone => "tombstone",
-            Self::Other => "other",
-        }
+    /// The name in metrics and messages.
+    pub fn label(self) -> &'static str {
+        self.into()
     }
 }

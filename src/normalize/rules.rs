@@ -6,25 +6,26 @@ use anyhow::{Context as _, Result, bail, ensure};
 use jiff::tz::TimeZone;
 
 use super::envelope::{ODataService, Placeholder};
-use super::infer::evolve::Evolver;
-use super::plan::Naming;
+use super::infer::adopt;
+use super::infer::evolve::TypeEvolver;
+use super::plan::TableNaming;
 use super::source_type::{BytesEncoding, DecimalType, SourceType, ZoneRule};
 use super::{ColumnSettings, InputKind, SchemaText, Settings};
 use crate::avro::schema::without_comments;
 use crate::table::names::{avro_name, is_meta_name};
 use crate::table::{Field, MAX_PRECISION, Schema, Type, Unit, same_ignoring_case};
 
-/// Shared by all of a stream's normalizers.
+/// A stream's [`Settings`] in the form that the normalizer uses. All of the stream's normalizers share them.
 #[derive(Debug)]
 pub struct Rules {
     pub(super) input: InputKind,
-    pub(super) naming: Naming,
+    pub(super) naming: TableNaming,
     pub(super) zone: Option<TimeZone>,
     pub(super) key: Vec<String>,
     pub(super) meta: bool,
     pub(super) as_of: Option<i64>,
     pub(super) columns: Vec<ColumnRule>,
-    pub(super) evolver: Evolver,
+    pub(super) evolver: TypeEvolver,
     pub(super) adopted: Option<Schema>,
     /// The adopted schema with its fingerprint, to read single Avro objects.
     pub(super) single_object: Option<(u64, SchemaText)>,
@@ -33,6 +34,7 @@ pub struct Rules {
     pub(super) entity_set: Option<String>,
 }
 
+/// The settings for one of the source's columns, parsed.
 #[derive(Debug)]
 pub(super) struct ColumnRule {
     pub column: String,
@@ -47,7 +49,7 @@ pub(super) struct ColumnRule {
 }
 
 impl Rules {
-    /// The error names the key at fault.
+    /// Checks and compiles the settings. An error names the setting at fault.
     pub fn new(settings: Settings) -> Result<Self> {
         let columns = settings
             .columns
@@ -55,20 +57,20 @@ impl Rules {
             .map(|(column, settings)| ColumnRule::new(column, settings));
         let rules = Self {
             input: settings.input,
-            naming: Naming::new(settings.table.as_deref()).context("table")?,
+            naming: TableNaming::new(settings.table.as_deref()).context("table")?,
             zone: settings.source_time_zone.map(|zone| zone.0),
             key: settings.key,
             meta: settings.meta,
             as_of: settings.as_of,
             columns: columns.collect::<Result<_>>()?,
-            evolver: Evolver {
+            evolver: TypeEvolver {
                 timestamps: settings.timestamps,
                 nested: settings.nested,
             },
             adopted: settings
                 .schema
                 .as_ref()
-                .map(Schema::from_batch)
+                .map(adopt::from_batch)
                 .transpose()
                 .context("schema")?,
             single_object: settings
@@ -142,7 +144,8 @@ impl Rules {
         })
     }
 
-    /// The rule for a source column, which may go by any name of the `field` that it lands in.
+    /// The index of the rule for the source's column `name`. A rule may also use any name of the `field` that the
+    /// column lands in.
     pub(super) fn column(&self, name: &str, field: Option<&Field>) -> Option<usize> {
         let find =
             |test: &dyn Fn(&str) -> bool| self.columns.iter().position(|rule| test(&rule.column));
@@ -158,6 +161,7 @@ impl Rules {
     }
 }
 
+/// The fingerprint by which a single Avro object names its schema.
 fn fingerprint(schema: &str) -> Option<u64> {
     let bytes = apache_avro::Schema::parse_str(&without_comments(schema))
         .ok()?
@@ -218,8 +222,8 @@ impl ColumnRule {
         self.drop == Some(true)
     }
 
-    /// Whether it says anything of how the column lands, rather than only of its past.
-    pub fn shapes_values(&self) -> bool {
+    /// Whether the rule says how the column lands. `was` and `default` only speak of its past.
+    pub fn affects_values(&self) -> bool {
         self.from.is_some() || self.ty.is_some() || self.name.is_some() || self.drop.is_some()
     }
 
@@ -233,14 +237,14 @@ impl ColumnRule {
 }
 
 /// Settings may be typed in any case, and with spaces.
-fn squeeze(text: &str) -> String {
+fn lower_case_without_spaces(text: &str) -> String {
     text.split_whitespace()
         .collect::<String>()
         .to_ascii_lowercase()
 }
 
 /// The numbers of `name(p,s)` or `name(p)`.
-fn size(text: &str, name: &str) -> Option<(u32, i32)> {
+fn precision_and_scale(text: &str, name: &str) -> Option<(u32, i32)> {
     let inside = text
         .strip_prefix(name)?
         .strip_prefix('(')?
@@ -256,8 +260,9 @@ fn size(text: &str, name: &str) -> Option<(u32, i32)> {
     ))
 }
 
+/// Parses the setting `from`.
 fn parse_from(written: &str) -> Result<SourceType> {
-    let text = squeeze(written);
+    let text = lower_case_without_spaces(written);
     for unit in [Unit::Seconds, Unit::Millis, Unit::Micros, Unit::Nanos] {
         match text.split_once(unit.name()) {
             Some(("epoch-", "")) => return Ok(SourceType::epoch(unit, ZoneRule::Wall)),
@@ -266,14 +271,14 @@ fn parse_from(written: &str) -> Result<SourceType> {
             _ => {}
         }
     }
-    if let Some((precision, scale)) = size(&text, "decimal-base64") {
+    if let Some((precision, scale)) = precision_and_scale(&text, "decimal-base64") {
         return Ok(SourceType::Decimal(DecimalType {
             precision: Some(precision),
             scale: Some(scale),
             base64: true,
         }));
     }
-    if let Some((precision, scale)) = size(&text, "decimal-text") {
+    if let Some((precision, scale)) = precision_and_scale(&text, "decimal-text") {
         return Ok(SourceType::decimal(precision, scale));
     }
     Ok(match text.as_str() {
@@ -289,9 +294,10 @@ fn parse_from(written: &str) -> Result<SourceType> {
     })
 }
 
+/// Parses the setting `type`.
 fn parse_type(written: &str) -> Result<Type> {
-    let text = squeeze(written);
-    if let Some((precision, scale)) = size(&text, "decimal") {
+    let text = lower_case_without_spaces(written);
+    if let Some((precision, scale)) = precision_and_scale(&text, "decimal") {
         let is_valid = precision <= MAX_PRECISION.into() && (0..=precision as i32).contains(&scale);
         ensure!(
             is_valid,
@@ -299,7 +305,8 @@ fn parse_type(written: &str) -> Result<Type> {
         );
         return Ok(Type::decimal(precision as u8, scale as u8));
     }
-    let (millis, micros) = (Type::timestamp(Unit::Millis), Type::timestamp(Unit::Micros));
+    let millis = Type::timestamp(Unit::Millis);
+    let micros = Type::timestamp(Unit::Micros);
     let types = [
         Type::Boolean,
         Type::Int,

@@ -1,4 +1,4 @@
-//! The stream keys that decide how messages become rows.
+//! The settings of a stream that decide how its messages become rows, as the user gave them.
 
 use std::collections::BTreeMap;
 
@@ -7,13 +7,17 @@ use serde::Deserialize;
 use crate::avro::schema::SchemaText;
 use crate::table::Unit;
 
+/// The settings of a normalizer. [`super::Rules`] checks and compiles them.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub input: InputKind,
     /// A name, or a template of `{database}`, `{schema}`, `{table}` and `{topic}`.
     pub table: Option<String>,
+    /// The zone of the source's times that state none.
     pub source_time_zone: Option<Zone>,
+    /// The key's columns, if the source is not to decide them.
     pub key: Vec<String>,
+    /// Whether tables get the meta columns.
     pub meta: bool,
     pub columns: BTreeMap<String, ColumnSettings>,
     /// The finest unit that a derived timestamp column takes.
@@ -34,6 +38,7 @@ pub struct Settings {
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Deserialize, strum::IntoStaticStr, strum::VariantArray,
 )]
+/// What wrote the messages, which decides the envelope that is expected around each row.
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum InputKind {
@@ -55,16 +60,20 @@ pub enum Nested {
     Json,
 }
 
+/// The settings under `columns.NAME` for one of the source's columns.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ColumnSettings {
+    /// How the source spells the values, such as `epoch-millis`.
     pub from: Option<String>,
+    /// The type that the column has in the table.
     #[serde(rename = "type")]
     pub ty: Option<String>,
+    /// The name that the column has in the table.
     pub name: Option<String>,
-    /// `false` lands a column that the table has kept out so far.
+    /// `true` keeps the column out of the table. `false` lands a column that has been kept out so far.
     pub drop: Option<bool>,
-    /// The source's earlier name for the column; empty to say that it had none.
+    /// The source's earlier name for the column. An empty one says that it had none.
     pub was: Option<String>,
     /// What the rows from before the column hold in it.
     pub default: Option<serde_json::Value>,

@@ -1,10 +1,12 @@
-//! Dates, times and decimals as text. Each function appends ASCII.
+//! Prints dates, times and decimals. Each `put_*` function appends ASCII.
+//!
+//! The calendar is computed here because sources send years far past those that date libraries take.
 
 use crate::table::Unit;
 
 pub const SECONDS_PER_DAY: i64 = 86_400;
 
-/// By the number of days since the first of March.
+/// The month and the day of the month, by the number of days since the first of March.
 const MONTH_AND_DAY: [[u8; 2]; 366] = {
     let (mut table, mut days) = ([[0; 2]; 366], 0);
     while days < 366 {
@@ -18,7 +20,7 @@ const MONTH_AND_DAY: [[u8; 2]; 366] = {
     table
 };
 
-/// `value` with leading zeros up to `width` digits.
+/// Appends `value` with leading zeros up to `width` digits.
 #[inline]
 pub fn put_padded(out: &mut Vec<u8>, value: u64, width: usize) {
     let mut buffer = itoa::Buffer::new();
@@ -27,7 +29,7 @@ pub fn put_padded(out: &mut Vec<u8>, value: u64, width: usize) {
     out.extend_from_slice(digits);
 }
 
-/// Year, month and day in the proleptic Gregorian calendar. Sources send years far past what date libraries take.
+/// The year, month and day that lie `days` after 1970-01-01 in the proleptic Gregorian calendar.
 #[inline]
 pub fn civil(days: i64) -> (i64, u8, u8) {
     // Years start in March here, so that a leap day is a year's last.
@@ -74,7 +76,8 @@ fn two_digits(value: u32) -> u64 {
     PAIRS[value as usize % 128].into()
 }
 
-/// `12-34-56`. It is put together in a register, since reading bytes back as one word would stall.
+/// Appends three pairs of digits, as in `12-34-56`. They are put together in a register, since writing single bytes and
+/// reading them back as one word would stall the processor.
 #[inline(always)]
 fn put_three_pairs(out: &mut Vec<u8>, [first, second, third]: [u32; 3], separator: u8) {
     let separators = u64::from_le_bytes([0, 0, separator, 0, 0, separator, 0, 0]);
@@ -82,7 +85,7 @@ fn put_three_pairs(out: &mut Vec<u8>, [first, second, third]: [u32; 3], separato
     out.extend_from_slice(&word.to_le_bytes());
 }
 
-/// `2024-03-01`. A year before 0 or after 9999 has a sign, as in ISO 8601.
+/// Appends a date like `2024-03-01`. A year before 0 or after 9999 has a sign, as in ISO 8601.
 #[inline]
 pub fn put_date(out: &mut Vec<u8>, days: i64) {
     let (year, month, day) = civil(days);
@@ -106,7 +109,7 @@ fn put_clock(out: &mut Vec<u8>, seconds: u64) {
     put_three_pairs(out, [(hours % 100) as u32, within / 60, within % 60], b':');
 }
 
-/// Whole seconds, rounded toward the past, and the nanoseconds after them.
+/// Splits a count of `unit` into whole seconds, rounded toward the past, and the nanoseconds after them.
 #[inline]
 pub fn split_seconds(value: i64, unit: Unit) -> (i64, u32) {
     let split = |per_second: i64| {
@@ -115,7 +118,7 @@ pub fn split_seconds(value: i64, unit: Unit) -> (i64, u32) {
             (value.rem_euclid(per_second) * (1_000_000_000 / per_second)) as u32,
         )
     };
-    // One arm a unit, so that each divides by a constant.
+    // Each unit has its own arm, so that the division is by a constant, which is much cheaper.
     match unit {
         Unit::Seconds => (value, 0),
         Unit::Millis => split(1_000),
@@ -124,7 +127,7 @@ pub fn split_seconds(value: i64, unit: Unit) -> (i64, u32) {
     }
 }
 
-/// `2024-03-01T10:15:30.048491Z`, with as many fraction digits as the unit has.
+/// Appends a timestamp like `2024-03-01T10:15:30.048491Z`, with as many fraction digits as the unit has.
 pub fn put_timestamp(out: &mut Vec<u8>, value: i64, unit: Unit) {
     let (seconds, nanos) = split_seconds(value, unit);
     put_date(out, seconds.div_euclid(SECONDS_PER_DAY));
@@ -139,7 +142,7 @@ pub fn put_timestamp(out: &mut Vec<u8>, value: i64, unit: Unit) {
     out.push(b'Z');
 }
 
-/// A point and the first `digits` of nine.
+/// Appends a point and the first `digits` of the nine digits of `nanos`.
 #[inline(always)]
 fn put_fraction(out: &mut Vec<u8>, nanos: u32, digits: usize) {
     let (first, rest) = (nanos / 100_000_000, nanos % 100_000_000);
@@ -153,7 +156,7 @@ fn put_fraction(out: &mut Vec<u8>, nanos: u32, digits: usize) {
     out.truncate(out.len() - 9 + digits);
 }
 
-/// `[-]HH:MM:SS[.f]`, without trailing zeros. Hours may pass 23.
+/// Appends `[-]HH:MM:SS[.f]`, without trailing zeros. The hours may pass 23, as in MySQL's `TIME`.
 pub fn put_time(out: &mut Vec<u8>, value: i64, unit: Unit) {
     if value < 0 {
         out.push(b'-');
@@ -166,7 +169,7 @@ pub fn put_time(out: &mut Vec<u8>, value: i64, unit: Unit) {
     }
 }
 
-/// `19.90`: no exponent, and exactly `scale` fraction digits.
+/// Appends a decimal like `19.90`, with no exponent and exactly `scale` fraction digits.
 pub fn put_decimal(out: &mut Vec<u8>, unscaled: i128, scale: u8) {
     let mut buffer = itoa::Buffer::new();
     let digits = match i64::try_from(unscaled) {
@@ -176,13 +179,13 @@ pub fn put_decimal(out: &mut Vec<u8>, unscaled: i128, scale: u8) {
     put_scaled(out, digits, scale.into());
 }
 
-/// The integer `digits`, which may have a minus sign, times ten to the power of `-scale`.
+/// Appends the integer `digits`, which may have a minus sign, times ten to the power of `-scale`.
 pub fn put_scaled(out: &mut Vec<u8>, digits: &str, scale: i32) {
-    let magnitude = digits
-        .strip_prefix('-')
-        .inspect(|_| out.push(b'-'))
-        .unwrap_or(digits)
-        .as_bytes();
+    let mut magnitude = digits.as_bytes();
+    if let [b'-', rest @ ..] = magnitude {
+        out.push(b'-');
+        magnitude = rest;
+    }
     let places = scale.unsigned_abs() as usize;
     if scale <= 0 {
         out.extend_from_slice(magnitude);

@@ -1,41 +1,56 @@
-//! Table schemas: the model, its Avro JSON form, and how it is derived, adopted and grown.
+//! What a table is: its schema, its key, and what it remembers of its source.
+//!
+//! This module holds the model and its rules: which types widen, how fields make columns, and in which order rows
+//! count. It knows nothing of messages. `normalize` decides when a table must grow.
 
+mod field;
 mod history;
+pub mod limits;
 mod meta;
-mod model;
 pub mod names;
 mod order;
 mod parse;
+mod record;
 mod render;
+mod schema;
 mod shown;
-mod successors;
+mod slot;
+mod types;
 mod upgrade;
-mod widen;
+pub mod widen;
 
-pub use history::{Declaration, DeclaredColumn, Rename, SourceHistory};
-pub use meta::Meta;
-pub use model::*;
-pub use order::RowPlace;
-pub use render::Audience;
 use serde::{Deserialize, Serialize};
-pub use shown::ShownSchema;
-pub use upgrade::Upgrade;
 
-/// One version of a table, as far as it decides what a row's bytes are.
+pub use self::field::{Basis, Field, JdbcTime};
+pub use self::history::{ColumnList, DeclaredColumn, Rename, SourceHistory};
+pub use self::meta::Meta;
+pub use self::names::same_ignoring_case;
+pub use self::order::RowPlace;
+pub use self::record::Record;
+pub use self::render::Audience;
+pub use self::schema::Schema;
+pub use self::shown::ShownSchema;
+pub use self::slot::{Null, Slot};
+pub use self::types::{Fixed, MAX_PRECISION, Type, Unit};
+pub use self::upgrade::Upgrade;
+use crate::avro::schema::AvroAttributes;
+
+/// One version of a table, with all that decides the bytes of its rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Table {
     pub name: String,
     pub schema: Schema,
-    /// The key's columns, by the names of their first fields. Empty while unknown.
+    /// The columns of the key, by the names of their first fields. It is empty while the key is not known.
     pub key: Vec<String>,
-    /// The source that the name was made from, so that no other falls into the table by accident.
+    /// The source table that `name` was made from, such as `shop.public.orders on pg`. It keeps another source whose
+    /// name gives the same `name` out of this table.
     pub origin: Option<String>,
     #[serde(default)]
     pub history: SourceHistory,
 }
 
 impl Table {
-    /// A table of which nothing else is known.
+    /// A table with no key, origin or history.
     pub fn new(name: String, schema: Schema) -> Self {
         Self {
             name,

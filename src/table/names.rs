@@ -1,11 +1,9 @@
-//! Names that Avro and Hive accept.
+//! Turns a source's names into names that Avro and Hive accept.
 
-use foldhash::HashSet;
+use super::{Meta, Type};
 
-use super::{Field, Meta, Record, Type};
-
-/// A metastore holds 767 characters of a column's name, which leaves room for a number at the end.
-const LONGEST_COLUMN: usize = 750;
+/// A metastore holds 767 characters of a column's name. This limit leaves room for a suffix such as `_2`.
+pub(super) const LONGEST_COLUMN: usize = 750;
 
 /// The name with `_` for each character that Avro refuses, and before a leading digit.
 pub fn avro_name(source: &str) -> String {
@@ -26,7 +24,8 @@ pub fn avro_name(source: &str) -> String {
 /// Spells each character outside ASCII as `u` and its code point, so that names in other scripts stay apart:
 /// `größe` gives `gr_u00f6_u00df_e`.
 pub fn spelled_in_ascii(source: &str) -> String {
-    let (mut name, mut follows_code) = (String::new(), false);
+    let mut name = String::new();
+    let mut follows_code = false;
     for c in source.chars() {
         if (follows_code || !c.is_ascii()) && !name.is_empty() {
             name.push('_');
@@ -41,8 +40,8 @@ pub fn spelled_in_ascii(source: &str) -> String {
     name
 }
 
-/// As much of the ASCII `name` as fits into `longest` characters beside a hash of `source`. Stored names have this
-/// hash in them, so it must never change.
+/// Cuts the ASCII `name` and appends a hash of `source`, so that both fit into `longest` characters. Stored names
+/// contain this hash, so it must never change.
 pub fn with_hash(name: &str, source: &str, longest: usize) -> String {
     let hash = format!(
         "_{:08x}",
@@ -51,48 +50,8 @@ pub fn with_hash(name: &str, source: &str, longest: usize) -> String {
     name[..name.len().min(longest - hash.len())].to_owned() + &hash
 }
 
-impl Record {
-    /// A name for a new column, which a metastore takes.
-    pub fn free_name(&self, source: &str, also_taken: impl Fn(&str) -> bool) -> String {
-        let name = spelled_in_ascii(source);
-        let name = if name.len() > LONGEST_COLUMN {
-            with_hash(&name, source, LONGEST_COLUMN)
-        } else {
-            name
-        };
-        self.free_field_name(&name, also_taken)
-    }
-
-    /// A name for a new field that no other has in the files or the views, even to Hive, which ignores case.
-    pub fn free_field_name(&self, source: &str, also_taken: impl Fn(&str) -> bool) -> String {
-        let base = avro_name(&spelled_in_ascii(source));
-        let has_base = |name: &&str| {
-            name.get(..base.len())
-                .is_some_and(|start| start.eq_ignore_ascii_case(&base))
-        };
-        let names = self
-            .fields
-            .iter()
-            .flat_map(|field| [field.name.as_str(), field.shown_name()]);
-        let endings: HashSet<&str> = names
-            .filter(has_base)
-            .map(|name| &name[base.len()..])
-            .collect();
-        let is_taken = |name: &str| {
-            endings.contains(&name[base.len()..]) || is_position(name) || also_taken(name)
-        };
-        let mut name = base.clone();
-        let mut number = 1;
-        while is_taken(&name) {
-            number += 1;
-            name = format!("{base}_{number}");
-        }
-        name
-    }
-}
-
-/// Hive's JSON reader takes the key `_col0` to mean the first column, whatever that is called.
-fn is_position(name: &str) -> bool {
+/// Whether the name is like `_col0`. Hive's JSON reader takes such a key as a column's number, so no field may have it.
+pub(super) fn is_hive_column_number(name: &str) -> bool {
     name.split_at_checked(4).is_some_and(|(start, digits)| {
         start.eq_ignore_ascii_case("_col")
             && !digits.is_empty()
@@ -106,24 +65,14 @@ pub fn is_meta_name(name: &str) -> bool {
         .any(|meta| meta.name().eq_ignore_ascii_case(name))
 }
 
-impl Field {
-    /// Records the source's name for the field, if it is not the field's own.
-    pub fn known_as(mut self, source: &str) -> Self {
-        if self.name != source {
-            self.attributes
-                .insert("columnName".to_owned(), source.into());
-        }
-        self
-    }
-}
-
-/// Gives each new nested record a name made from its place, the same in every member and every version.
-pub fn name_records(ty: &mut Type, place: &str) {
+/// Names each nested record in `ty` that has no name yet after its path, such as `orders__address`. Every process and
+/// every version of the table then gives it the same name.
+pub fn name_records(ty: &mut Type, path: &str) {
     match ty {
-        Type::Array(item) | Type::Map(item) => name_records(&mut item.ty, place),
+        Type::Array(item) | Type::Map(item) => name_records(&mut item.ty, path),
         Type::Record(record) => {
             if record.name.is_empty() {
-                record.name = place.to_owned();
+                record.name = path.to_owned();
             }
             for field in &mut record.fields {
                 name_records(
@@ -134,4 +83,10 @@ pub fn name_records(ty: &mut Type, place: &str) {
         }
         _ => {}
     }
+}
+
+pub fn same_ignoring_case(a: &str, b: &str) -> bool {
+    a.chars()
+        .flat_map(char::to_lowercase)
+        .eq(b.chars().flat_map(char::to_lowercase))
 }

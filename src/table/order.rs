@@ -1,12 +1,13 @@
-//! The order of a table's rows, which decides what is current. `catalog/current.rs` has the same order in SQL.
+//! The order of a table's rows, which decides what is current. `catalog` has the same order in SQL.
 //!
-//! Rows sort by their stamp, `meta_order`, which never falls within a partition or a file. So there the offset alone
-//! decides, and between them the time of sending does.
+//! Rows sort by their *stamp*, the column `meta_order`: the highest time of sending in their partition or file so far.
+//! A stamp never falls within a partition or a file, so there the offset alone decides. Between partitions and files
+//! the time of sending decides.
 
-/// What the meta columns say of a row's place. Any of them is null in a file of the batch layer.
+/// The meta columns that give a row its place in the order. Any of them is null in a file of the batch layer.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RowPlace<'a> {
-    /// It is a snapshot row, or the truncate that ends a complete snapshot, which has no offset.
+    /// Whether the row is from a snapshot, or is the truncate that ends a complete one, which has no offset.
     pub is_of_snapshot: bool,
     /// `meta_order`, in epoch microseconds.
     pub order: Option<i64>,
@@ -20,8 +21,8 @@ pub struct RowPlace<'a> {
 }
 
 impl<'a> RowPlace<'a> {
-    /// A row of release 0.1.0 has no `meta_order`, and gets the one that its `meta_time` would give it. Those of a
-    /// snapshot lose a tie, as an extract's do.
+    /// The row's stamp. A row of release 0.1.0 has no `meta_order`, so its `meta_time` stands in. For a snapshot's row
+    /// that is one microsecond less, so that it loses a tie as an extract's row does.
     fn stamp(&self) -> Option<i64> {
         self.order.or_else(|| {
             Some(
@@ -32,7 +33,7 @@ impl<'a> RowPlace<'a> {
         })
     }
 
-    /// A later row has a greater rank. The partition and the topic only make the order total.
+    /// The value to sort rows by: a later row has a greater one. The partition and the topic only make the order total.
     pub fn rank(&self) -> impl Ord + use<'a> {
         (
             self.stamp(),
@@ -43,11 +44,14 @@ impl<'a> RowPlace<'a> {
         )
     }
 
-    /// Only a table's last truncate counts. Truncates have no key, so Kafka spreads them over partitions.
+    /// The value to sort truncates by, since only a table's last truncate counts. Truncates have no key, so Kafka
+    /// spreads them over partitions, and the source's position says more than the offset.
     pub fn truncate_rank(&self) -> impl Ord + use<'a> {
         (self.stamp(), self.position, self.offset, self.row)
     }
 
+    /// Whether `truncate` removes this row. On equal stamps the offset decides within one partition. Between partitions
+    /// the source's position decides, or else its time.
     pub fn is_retired_by(&self, truncate: &Self) -> bool {
         if self.stamp() != truncate.stamp() {
             return self.stamp() < truncate.stamp();

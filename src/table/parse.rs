@@ -1,55 +1,50 @@
-//! A table schema out of Avro's JSON.
+//! Reads a table's schema from Avro's JSON. [`super::render`] does the reverse.
+
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::render::{BASIS, HEADER};
-use super::*;
+use super::{
+    AvroAttributes, Basis, Field, Fixed, MAX_PRECISION, Meta, Null, Record, Schema, Slot, Type,
+    limits,
+};
 use crate::avro::schema::{AvroField, AvroKind, AvroSchema, AvroType};
-use crate::normalize::limits;
 
-impl Schema {
-    /// Reads a record schema as it stands, adding nothing. Trailing meta columns are recognised.
-    pub fn parse(text: &str) -> Result<Self> {
-        Self::from_avro(&AvroSchema::parse(text, &[])?)
-    }
-
-    pub fn from_avro(avro: &AvroSchema) -> Result<Self> {
-        let slot = Expander {
-            avro,
-            budget: limits::SCHEMA_TYPES,
-        }
-        .slot(avro.root, 0)?;
-        let Type::Record(mut record) = slot.ty else {
-            bail!("the schema is not a record")
-        };
-        let header = record.attributes.shift_remove(HEADER);
-        let file_header = header
-            .map(serde_json::from_value)
-            .transpose()?
-            .unwrap_or_default();
-        let mut schema = Self {
-            record,
-            file_header,
-        };
-        schema.recognise_meta();
-        Ok(schema)
-    }
+/// Builds a table's schema from a parsed Avro record.
+pub(super) fn schema(avro: &AvroSchema) -> Result<Schema> {
+    let mut expander = TypeExpander {
+        avro,
+        types_left: limits::SCHEMA_TYPES,
+    };
+    let Type::Record(mut record) = expander.slot(avro.root, 0)?.ty else {
+        bail!("the schema is not a record")
+    };
+    let file_header = match record.attributes.shift_remove(HEADER) {
+        Some(header) => serde_json::from_value(header)?,
+        None => BTreeMap::new(),
+    };
+    Ok(Schema {
+        record,
+        file_header,
+    })
 }
 
-/// Writes out each use of a named type in full.
-struct Expander<'a> {
+/// Turns Avro's graph of types into a tree, by copying a named type to each place that uses it.
+struct TypeExpander<'a> {
     avro: &'a AvroSchema,
-    budget: usize,
+    /// How many more types the tree may get. A short schema that reuses its names can stand for a huge tree.
+    types_left: usize,
 }
 
-impl Expander<'_> {
+impl TypeExpander<'_> {
     fn slot(&mut self, index: usize, depth: usize) -> Result<Slot> {
         ensure!(
             depth <= 2 * limits::COLUMN_DEPTH + 2,
             "the schema is recursive or nested too deeply for Hive"
         );
-        self.budget = self
-            .budget
+        self.types_left = self
+            .types_left
             .checked_sub(1)
             .context("the schema is too large")?;
         let avro = &self.avro.types[index];
@@ -74,14 +69,14 @@ impl Expander<'_> {
             }
             AvroKind::Array(item) => Type::Array(Box::new(self.slot(*item, depth + 1)?)),
             AvroKind::Map(value) => Type::Map(Box::new(self.slot(*value, depth + 1)?)),
-            _ => match logical(avro)? {
+            _ => match logical_type(avro)? {
                 Some(ty) => {
                     attributes.retain(|key, _| {
                         !["logicalType", "precision", "scale"].contains(&key.as_str())
                     });
                     ty
                 }
-                None => plain(avro),
+                None => plain_type(avro),
             },
         };
         Ok(Slot {
@@ -142,7 +137,8 @@ impl Expander<'_> {
     }
 }
 
-fn plain(avro: &AvroType) -> Type {
+/// The scalar type of `avro`, ignoring any `logicalType`.
+fn plain_type(avro: &AvroType) -> Type {
     match &avro.kind {
         AvroKind::Boolean => Type::Boolean,
         AvroKind::Int => Type::Int,
@@ -163,20 +159,19 @@ fn plain(avro: &AvroType) -> Type {
     }
 }
 
-fn logical(avro: &AvroType) -> Result<Option<Type>> {
+/// The decimal, date or time type that `avro` names as its `logicalType`, if it names one.
+fn logical_type(avro: &AvroType) -> Result<Option<Type>> {
     let Some(name) = avro.text("logicalType") else {
         return Ok(None);
     };
     if let ("decimal", AvroKind::Bytes | AvroKind::Fixed(_)) = (name, &avro.kind) {
-        let (precision, scale) = (
-            avro.number("precision").unwrap_or(0),
-            avro.number("scale").unwrap_or(0),
-        );
+        let precision = avro.number("precision").unwrap_or(0);
+        let scale = avro.number("scale").unwrap_or(0);
         ensure!(
-            (1..=38).contains(&precision) && (0..=precision).contains(&scale),
+            (1..=MAX_PRECISION.into()).contains(&precision) && (0..=precision).contains(&scale),
             "Hive cannot read decimal({precision},{scale})"
         );
-        let fixed = if let Type::Fixed(fixed) = plain(avro) {
+        let fixed = if let Type::Fixed(fixed) = plain_type(avro) {
             Some(fixed)
         } else {
             None
@@ -188,43 +183,4 @@ fn logical(avro: &AvroType) -> Result<Option<Type>> {
         }));
     }
     Ok(Type::from_logical_time(avro))
-}
-
-impl Type {
-    /// The date or time that a `logicalType` names, if it stands on the right carrier.
-    pub fn from_logical_time(avro: &AvroType) -> Option<Type> {
-        let ty = Type::temporal(avro.text("logicalType")?)?;
-        let on_int = matches!(ty, Type::Date | Type::Time(Unit::Millis));
-        matches!(
-            (&avro.kind, on_int),
-            (AvroKind::Int, true) | (AvroKind::Long, false)
-        )
-        .then_some(ty)
-    }
-}
-
-impl Type {
-    /// The date or time type that Avro calls `name`.
-    pub fn temporal(name: &str) -> Option<Self> {
-        let timestamps = [Unit::Millis, Unit::Micros, Unit::Nanos]
-            .into_iter()
-            .flat_map(|unit| [false, true].map(|local| Self::Timestamp { unit, local }));
-        let others = [
-            Self::Date,
-            Self::Time(Unit::Millis),
-            Self::Time(Unit::Micros),
-        ];
-        others
-            .into_iter()
-            .chain(timestamps)
-            .find(|ty| ty.to_string() == name)
-    }
-}
-
-impl<'de> Deserialize<'de> for Schema {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let json = serde_json::Value::deserialize(deserializer)?;
-        let schema = AvroSchema::from_json(&json).and_then(|avro| Self::from_avro(&avro));
-        schema.map_err(|error| serde::de::Error::custom(format!("{error:#}")))
-    }
 }

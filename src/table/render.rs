@@ -1,12 +1,14 @@
-//! A table schema as Avro's JSON.
+//! Writes a table's schema as Avro's JSON. [`super::parse`] does the reverse.
 
 use std::collections::HashMap;
 
 use serde_json::{Value as Json, json};
 
-use super::*;
+use super::{AvroAttributes, Field, Fixed, Null, Record, Schema, Slot, Type, Unit};
 
+/// The attribute in which `_state` keeps a field's [`super::Basis`].
 pub(super) const BASIS: &str = "lakefeed.basis";
+/// The attribute in which `_state` keeps [`Schema::file_header`].
 pub(super) const HEADER: &str = "lakefeed.file_header";
 
 /// Who will read a schema's JSON.
@@ -20,55 +22,29 @@ pub enum Audience {
     State,
 }
 
-impl Schema {
-    pub fn to_avro(&self, audience: Audience) -> Json {
-        let mut renderer = Renderer {
-            audience,
-            defined: HashMap::from([(self.record.name.clone(), None)]),
-        };
-        let mut json = renderer.record(
-            &self.record,
-            named("record", &self.record.name, ""),
-            &self.record.name,
-        );
-        if audience == Audience::State {
-            json.insert(HEADER.to_owned(), json!(self.file_header));
-        }
-        json.into()
+/// The schema in Avro's JSON form.
+pub(super) fn schema(schema: &Schema, audience: Audience) -> Json {
+    let name = &schema.record.name;
+    let mut renderer = SchemaRenderer {
+        audience,
+        defined: HashMap::from([(name.clone(), None)]),
+    };
+    let mut json = renderer.record(&schema.record, named("record", name, ""), name);
+    if audience == Audience::State {
+        json.insert(HEADER.to_owned(), json!(schema.file_header));
     }
+    json.into()
 }
 
-impl Serialize for Schema {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.to_avro(Audience::State).serialize(serializer)
-    }
-}
-
-impl Slot {
-    pub(super) fn takes_null_default(&self) -> bool {
-        self.null == Null::First || self.ty == Type::Null
-    }
-}
-
-impl Type {
-    /// Whether a reader can be told of this type: Hive has none for "only nulls so far".
-    pub fn is_known(&self) -> bool {
-        match self {
-            Self::Null => false,
-            Self::Array(item) | Self::Map(item) => item.ty.is_known(),
-            Self::Record(record) => record.fields.iter().any(|field| field.slot.ty.is_known()),
-            _ => true,
-        }
-    }
-}
-
-struct Renderer<'a> {
+/// Writes the types of one schema, and remembers which names it has defined.
+struct SchemaRenderer<'a> {
     audience: Audience,
-    /// Avro lets a name be defined once; later uses refer to it.
+    /// Avro lets a name be defined only once, and later uses refer to it. The table's own record is `None` here, since
+    /// no type in it may refer to it.
     defined: HashMap<String, Option<&'a Type>>,
 }
 
-impl<'a> Renderer<'a> {
+impl<'a> SchemaRenderer<'a> {
     fn record(
         &mut self,
         record: &'a Record,
@@ -159,7 +135,7 @@ impl<'a> Renderer<'a> {
         json.into()
     }
 
-    /// A named type's definition, or the name to refer to it by.
+    /// Returns the definition of a named type, or `Err` with the name to refer to if it is defined already.
     fn define(
         &mut self,
         original: &str,
@@ -197,6 +173,7 @@ fn split_name(full: &str) -> (&str, &str) {
     full.rsplit_once('.').unwrap_or(("", full))
 }
 
+/// The start of a named type's definition. It states its namespace only if that is not the `enclosing` one.
 fn named(kind: &str, full: &str, enclosing: &str) -> AvroAttributes {
     let (namespace, name) = split_name(full);
     let json = object(json!({ "type": kind, "name": name }));

@@ -2,14 +2,14 @@
 
 use foldhash::HashMap;
 
-use super::{Basis, Field, Meta, Record, Schema, Slot};
+use super::{Basis, Field, Meta, Record, Schema, Slot, widen};
 
 /// The columns that views, `compare` and `convert`'s outputs show, and the fields that they come from.
 #[derive(Clone, Debug)]
 pub struct ShownSchema {
-    /// The fields of the files.
+    /// The schema of the files.
     pub stored: Schema,
-    /// The columns. The meta columns are among them, but for `meta_version`.
+    /// The schema of the columns. It has the meta columns too, except `meta_version`.
     pub schema: Schema,
     /// For each column, the fields that hold it, oldest first. A row has a value in one of them at most.
     pub sources: Vec<Vec<usize>>,
@@ -32,9 +32,9 @@ impl ShownSchema {
         {
             if let Some(&column) = column_by_first.get(field.first_name()) {
                 let shown = &mut columns[column];
-                let is_changed = !shown.slot.ty.is_written_like(&field.slot.ty);
+                let is_changed = !widen::is_written_like(&shown.slot.ty, &field.slot.ty);
                 if is_changed {
-                    shown.slot = Slot::nullable(shown.slot.ty.common_with(&field.slot.ty));
+                    shown.slot = Slot::nullable(widen::common_type(&shown.slot.ty, &field.slot.ty));
                     shown.attributes.clear();
                 }
                 sources[column].push(index);
@@ -79,7 +79,8 @@ impl ShownSchema {
 
     /// Whether the files already hold the rows as they are shown.
     pub fn is_as_stored(&self) -> bool {
-        let (shown, stored) = (self.schema.fields(), self.stored.fields());
+        let shown = self.schema.fields();
+        let stored = self.stored.fields();
         shown.len() == stored.len()
             && shown
                 .iter()
@@ -87,15 +88,17 @@ impl ShownSchema {
                 .all(|(shown, stored)| shown.name == stored.name)
     }
 
+    /// The index in `stored` of the field with this name.
     pub fn field(&self, name: &str) -> Option<usize> {
         self.field_by_name.get(name).copied()
     }
 
-    /// Appends the names of the columns whose value a row does not tell, joined by commas. `named` and `version` are
-    /// the row's `meta_missing` and `meta_version`, and `is_named` is scratch memory.
+    /// Appends the `meta_missing` that users see: the names of the columns whose value a row does not tell, joined by
+    /// commas. `named` and `version` are the stored row's `meta_missing` and `meta_version`, and `is_named` is scratch
+    /// memory.
     ///
-    /// A field is unknown if the row names it, or if it came after the row and has no default. A column is unknown if
-    /// all its fields are. The view `<table>_typed` has the same rule in SQL.
+    /// A field is unknown if `named` lists it, or if it was added after the row and has no default. A column is unknown
+    /// if all its fields are. The view `<table>_typed` has the same rule in SQL.
     pub fn put_missing(
         &self,
         named: &str,
@@ -109,10 +112,9 @@ impl ShownSchema {
         let fields = self.stored.fields();
         is_named.clear();
         is_named.resize(fields.len(), false);
-        named
-            .split(',')
-            .filter_map(|name| self.field(name))
-            .for_each(|index| is_named[index] = true);
+        for index in named.split(',').filter_map(|name| self.field(name)) {
+            is_named[index] = true;
+        }
         let is_unknown = |&index: &usize| {
             let field = &fields[index];
             is_named[index] || (field.added() > version && field.default_text().is_none())
@@ -120,7 +122,9 @@ impl ShownSchema {
         let start = out.len();
         for (column, sources) in self.schema.fields().iter().zip(&self.sources) {
             if column.basis != Basis::Meta && sources.iter().all(is_unknown) {
-                out.extend((out.len() > start).then_some(b','));
+                if out.len() > start {
+                    out.push(b',');
+                }
                 out.extend_from_slice(column.name.as_bytes());
             }
         }

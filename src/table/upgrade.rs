@@ -1,123 +1,40 @@
-//! Walks rows by their schema, and re-encodes those of an earlier version of a table under a later one.
+//! Re-encodes rows of an earlier version of a table under a later one.
+//!
+//! [`super::widen`] decides which types may change. This file only knows what each change does to the bytes.
 
 use anyhow::{Context, bail, ensure};
 
-use super::{Null, Record, Schema, Slot, Type};
+use super::{Null, Record, Schema, Slot, Type, widen};
 use crate::avro::binary::{BinaryReader, Corrupt, put_bytes, put_long};
 
-impl Null {
-    /// Takes the union index, if there is one, off `reader`, and tells whether a value follows.
-    #[inline]
-    pub fn is_present(self, reader: &mut BinaryReader<'_>) -> Result<bool, Corrupt> {
-        if self == Self::Never {
-            return Ok(true);
-        }
-        match reader.take(1)? {
-            [0] => Ok(self == Self::Second),
-            [2] => Ok(self == Self::First),
-            _ => Err(Corrupt),
-        }
-    }
-}
-
-impl Slot {
-    /// Takes the union index, if there is one, off `reader`, and tells whether a value other than null follows.
-    #[inline]
-    pub fn is_present(&self, reader: &mut BinaryReader<'_>) -> Result<bool, Corrupt> {
-        Ok(self.null.is_present(reader)? && !matches!(self.ty, Type::Null))
-    }
-
-    /// Takes one value, or null, off `reader`.
-    #[inline]
-    pub fn skip(&self, reader: &mut BinaryReader<'_>) -> Result<(), Corrupt> {
-        if self.null.is_present(reader)? {
-            self.ty.skip(reader)
-        } else {
-            Ok(())
-        }
-    }
-
-    /// How null is written here.
-    fn null_bytes(&self) -> Option<Vec<u8>> {
-        let index = match (self.null, &self.ty) {
-            (Null::First, _) => 0,
-            (Null::Second, _) => 1,
-            (Null::Never, Type::Null) => return Some(Vec::new()),
-            (Null::Never, Type::Union(branches)) => {
-                branches.iter().position(|branch| branch.ty == Type::Null)?
-            }
-            (Null::Never, _) => return None,
-        };
-        let mut bytes = Vec::new();
-        put_long(&mut bytes, index as i64);
-        Some(bytes)
-    }
-}
-
-impl Type {
-    fn skip(&self, reader: &mut BinaryReader<'_>) -> Result<(), Corrupt> {
-        match self {
-            Self::Null => Ok(()),
-            Self::Boolean => reader.take(1).map(drop),
-            Self::Float => reader.take(4).map(drop),
-            Self::Double => reader.take(8).map(drop),
-            Self::Int
-            | Self::Long
-            | Self::Date
-            | Self::Time(_)
-            | Self::Timestamp { .. }
-            | Self::Enum { .. } => reader.long().map(drop),
-            Self::Fixed(fixed)
-            | Self::Decimal {
-                fixed: Some(fixed), ..
-            } => reader.take(fixed.size).map(drop),
-            Self::Bytes | Self::String | Self::Decimal { .. } => reader.bytes().map(drop),
-            Self::Record(record) => record
-                .fields
-                .iter()
-                .try_for_each(|field| field.slot.skip(reader)),
-            Self::Array(item) | Self::Map(item) => {
-                while let count @ 1.. = reader.block()? {
-                    for _ in 0..count {
-                        if matches!(self, Self::Map(_)) {
-                            reader.bytes()?;
-                        }
-                        item.skip(reader)?;
-                    }
-                }
-                Ok(())
-            }
-            Self::Union(branches) => branches.get(reader.size()?).ok_or(Corrupt)?.skip(reader),
-        }
-    }
-}
-
-/// The steps from one version of a table's schema to a later one.
+/// The steps that turn a row of one version of a table's schema into a row of a later one.
 #[derive(Debug)]
-pub struct Upgrade(Vec<Step>);
+pub struct Upgrade(Vec<SlotUpgrade>);
 
-/// Makes one value of the later version.
+/// How one slot of the later version gets its bytes.
 #[derive(Debug)]
-enum Step {
-    /// A new field, or one that had no type: these bytes say null.
+enum SlotUpgrade {
+    /// The field is new, or had no type before. Nothing is read, and these bytes, which mean null, are written.
     Null(Vec<u8>),
+    /// The field had a value or null before.
     Value {
         from: Null,
         to: Null,
-        change: Change,
+        change: ValueUpgrade,
     },
 }
 
+/// How a value that is not null gets its bytes.
 #[derive(Debug)]
-enum Change {
-    /// The bytes stay, as they also do from int to long and to a more precise decimal.
+enum ValueUpgrade {
+    /// The bytes are copied. That also covers int to long, and a decimal that gains precision.
     Same(Type),
     IntegerToDouble,
     FloatToDouble,
-    Record(Vec<Step>),
+    Record(Vec<SlotUpgrade>),
     Items {
-        keyed: bool,
-        item: Box<Step>,
+        is_map: bool,
+        item: Box<SlotUpgrade>,
     },
 }
 
@@ -143,14 +60,14 @@ impl Upgrade {
     }
 }
 
-/// Growth inserts fields but never reorders them, so one pass over a row is enough.
-fn record_steps(from: &Record, to: &Record) -> anyhow::Result<Vec<Step>> {
+/// One step for each field of `to`. A table gains fields but never reorders them, so one pass over a row is enough.
+fn record_steps(from: &Record, to: &Record) -> anyhow::Result<Vec<SlotUpgrade>> {
     let mut old_fields = from.fields.iter().peekable();
     let mut steps = Vec::with_capacity(to.fields.len());
     for field in &to.fields {
         let step = match old_fields.next_if(|old| old.name == field.name) {
-            Some(old) => Step::between(&old.slot, &field.slot),
-            None => Step::null(&field.slot),
+            Some(old) => SlotUpgrade::between(&old.slot, &field.slot),
+            None => SlotUpgrade::null(&field.slot),
         };
         steps.push(step.with_context(|| format!("column {}", field.name))?);
     }
@@ -160,7 +77,7 @@ fn record_steps(from: &Record, to: &Record) -> anyhow::Result<Vec<Step>> {
     }
 }
 
-impl Step {
+impl SlotUpgrade {
     fn null(slot: &Slot) -> anyhow::Result<Self> {
         slot.null_bytes()
             .map(Self::Null)
@@ -168,27 +85,25 @@ impl Step {
     }
 
     fn between(from: &Slot, to: &Slot) -> anyhow::Result<Self> {
-        let items = |keyed, from, to| {
-            Self::between(from, to).map(|item| Change::Items {
-                keyed,
-                item: Box::new(item),
-            })
-        };
+        let item = |from, to| Self::between(from, to).map(Box::new);
         let change = match (&from.ty, &to.ty) {
             (Type::Null, _) => return Self::null(to),
-            (old, new) if old == new => Change::Same(old.clone()),
-            (Type::Record(old), Type::Record(new)) => Change::Record(record_steps(old, new)?),
-            (Type::Array(old), Type::Array(new)) => items(false, old, new)?,
-            (Type::Map(old), Type::Map(new)) => items(true, old, new)?,
-            (old, new) if !old.widens_to(new) => bail!("{old} cannot become {new}"),
-            (Type::Int | Type::Long, Type::Double) => Change::IntegerToDouble,
-            (Type::Float, Type::Double) => Change::FloatToDouble,
-            (old, _) => Change::Same(old.clone()),
+            (old, new) if old == new => ValueUpgrade::Same(old.clone()),
+            (Type::Record(old), Type::Record(new)) => ValueUpgrade::Record(record_steps(old, new)?),
+            (Type::Array(old), Type::Array(new)) => ValueUpgrade::Items {
+                is_map: false,
+                item: item(old, new)?,
+            },
+            (Type::Map(old), Type::Map(new)) => ValueUpgrade::Items {
+                is_map: true,
+                item: item(old, new)?,
+            },
+            (old, new) if !widen::widens_to(old, new) => bail!("{old} cannot become {new}"),
+            (Type::Int | Type::Long, Type::Double) => ValueUpgrade::IntegerToDouble,
+            (Type::Float, Type::Double) => ValueUpgrade::FloatToDouble,
+            (old, _) => ValueUpgrade::Same(old.clone()),
         };
-        ensure!(
-            from.null == Null::Never || to.null != Null::Never,
-            "it can no longer be null"
-        );
+        ensure!(widen::keeps_null(from, to), "it can no longer be null");
         Ok(Self::Value {
             from: from.null,
             to: to.null,
@@ -213,7 +128,7 @@ impl Step {
     }
 }
 
-impl Change {
+impl ValueUpgrade {
     fn apply(&self, reader: &mut BinaryReader<'_>, out: &mut Vec<u8>) -> Result<(), Corrupt> {
         match self {
             Self::Same(ty) => {
@@ -224,11 +139,11 @@ impl Change {
             Self::IntegerToDouble => out.extend_from_slice(&(reader.long()? as f64).to_le_bytes()),
             Self::FloatToDouble => out.extend_from_slice(&f64::from(reader.float()?).to_le_bytes()),
             Self::Record(steps) => steps.iter().try_for_each(|step| step.apply(reader, out))?,
-            Self::Items { keyed, item } => {
+            Self::Items { is_map, item } => {
                 while let count @ 1.. = reader.block()? {
                     put_long(out, count as i64);
                     for _ in 0..count {
-                        if *keyed {
+                        if *is_map {
                             put_bytes(out, reader.bytes()?);
                         }
                         item.apply(reader, out)?;
@@ -303,10 +218,8 @@ mod tests {
                 Type::Array(Box::new(Slot::nullable(Type::Record(record(fields))))),
             )])
         };
-        let (from, to) = (
-            list(&[("a", Type::Int)]),
-            list(&[("a", Type::Int), ("b", Type::String)]),
-        );
+        let from = list(&[("a", Type::Int)]);
+        let to = list(&[("a", Type::Int), ("b", Type::String)]);
         assert_eq!(
             upgraded(from, to, &[2, 4, 2, 2, 6, 0, 0]).unwrap(),
             [2, 4, 2, 2, 6, 0, 0, 0]

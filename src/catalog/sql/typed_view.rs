@@ -8,7 +8,7 @@ use crate::avro::binary::BinaryReader;
 use crate::catalog::{SqlDialect, sql};
 use crate::lake::format::FileFormat;
 use crate::normalize::TextCoercer;
-use crate::table::{Basis, Field, Meta, ShownSchema, Slot, Type, Unit};
+use crate::table::{Basis, Field, Meta, ShownSchema, Slot, Type, Unit, widen};
 
 /// The query's own column that lists the fields whose values a row does not know. Its name has a space, so it cannot
 /// clash with a column of the table.
@@ -149,7 +149,7 @@ fn merged_column(
     if let [only] = sources {
         return (only.value.clone(), only.ty.clone());
     }
-    let is_kept = |source: &StoredField<'_>| source.field.slot.ty.is_written_like(ty);
+    let is_kept = |source: &StoredField<'_>| widen::is_written_like(&source.field.slot.ty, ty);
     let zone = sources[0].field.date_zone();
     let value = |source: &&StoredField<'_>| {
         if is_kept(source) {
@@ -204,7 +204,7 @@ fn cast(
 ) -> Option<String> {
     let value = &source.value;
     Some(match (&source.field.slot.ty, to, dialect) {
-        (Type::Record(_) | Type::Array(_) | Type::Map(_), _, SqlDialect::Spark) => {
+        (from, _, SqlDialect::Spark) if from.is_nested() => {
             format!("to_json({value}, map('ignoreNullFields', 'false', 'timeZone', 'UTC'))")
         }
         _ if !is_understood(source.field, &source.ty) => return None,

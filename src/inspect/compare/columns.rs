@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::values::Meaning;
-use crate::table::{Field, Meta, Type, same_ignoring_case};
+use crate::table::{Field, Meta, Type, same_ignoring_case, widen};
 
 /// Every column that any file of a side has. The meta columns come first, whether they occur or not.
 pub struct Columns {
@@ -56,8 +56,8 @@ impl Columns {
         let index = self.add(&field.name);
         let (column, ty) = (&mut self.list[index], &field.slot.ty);
         column.meaning = column.meaning.max(Meaning::of(field));
-        if *ty != Type::Null && !column.types.iter().any(|known| ty.widens_to(known)) {
-            column.types.retain(|known| !known.widens_to(ty));
+        if *ty != Type::Null && !column.types.iter().any(|known| widen::widens_to(ty, known)) {
+            column.types.retain(|known| !widen::widens_to(known, ty));
             column.types.push(ty.clone());
         }
     }

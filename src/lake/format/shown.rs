@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use super::{JsonPrinter, JsonStyle, java};
 use crate::avro::binary::{BinaryReader, Corrupt, put_bytes};
 use crate::normalize::{TextCoercer, Zone};
-use crate::table::{Meta, Null, ShownSchema, Type};
+use crate::table::{Meta, Null, ShownSchema, Type, widen};
 
 #[derive(Debug)]
 pub struct RowJoiner {
@@ -145,7 +145,7 @@ impl RowJoiner {
             &self.shown.stored.fields()[field].slot.ty,
             &self.shown.schema.fields()[column].slot.ty,
         );
-        self.shown.sources[column].len() == 1 || types.0.is_written_like(types.1)
+        self.shown.sources[column].len() == 1 || widen::is_written_like(types.0, types.1)
     }
 
     /// Appends a field's value, given in standard JSON, as a value of its column.

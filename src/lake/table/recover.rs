@@ -24,7 +24,7 @@ impl Lake {
         }
         // The lists of columns name the fields of `derived`, which the published schema may have under other names.
         let history = SourceHistory {
-            declarations: Vec::new(),
+            column_lists: Vec::new(),
             ..derived.history.clone()
         };
         Ok(Arc::new(Table {

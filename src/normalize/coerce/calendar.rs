@@ -1,13 +1,17 @@
-//! Between wall clocks and instants, by today's rules and by those of `java.sql`.
+//! Converts between wall-clock times and instants, by today's rules and by those of `java.sql`, which Sqoop follows.
 
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use jiff::{Timestamp, civil};
 
+use super::{CoerceError, CoerceResult};
 use crate::normalize::text;
 use crate::normalize::text::SECONDS_PER_DAY;
 
-/// 0001-01-01 and 9999-12-31, which stand for the infinities.
+pub const NANOS_PER_SECOND: i64 = 1_000_000_000;
+
+/// 0001-01-01 in days since 1970. It also stands for minus infinity.
 pub const FIRST_DAY: i64 = -719_162;
+/// 9999-12-31 in days since 1970. It also stands for infinity.
 pub const LAST_DAY: i64 = 2_932_896;
 
 /// 1582-10-15: Java's older classes count the days before it by the Julian calendar.
@@ -15,11 +19,12 @@ const GREGORIAN_START: i64 = -141_427;
 /// 1900-01-01: those classes know no zone rules before it.
 const JAVA_RULES_START: i64 = -2_208_988_800;
 
-/// Seconds from 1970, on a wall clock or in UTC.
+/// A date and time, counted in seconds from 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Moment {
     pub seconds: i64,
     pub nanos: u32,
+    /// Whether it is a time on a wall clock of no stated zone, rather than an instant in UTC.
     pub zoneless: bool,
 }
 
@@ -47,7 +52,8 @@ impl Moment {
         self == Self::EARLIEST || self == Self::LATEST
     }
 
-    /// A repeated wall-clock time takes the later instant, and a skipped one moves forward.
+    /// The seconds in UTC, taking a zoneless time to be in `zone`. A wall-clock time that occurs twice gives the later
+    /// instant, and one that is skipped moves forward.
     #[inline]
     pub fn instant(self, zone: Option<&TimeZone>) -> i64 {
         let Some(zone) = zone.filter(|_| self.zoneless) else {
@@ -64,6 +70,7 @@ impl Moment {
         self.seconds.saturating_sub(offset.seconds().into())
     }
 
+    /// The seconds on a wall clock in `zone`.
     pub fn wall(self, zone: Option<&TimeZone>) -> i64 {
         let Some(zone) = zone.filter(|_| !self.zoneless && !self.is_infinite()) else {
             return self.seconds;
@@ -116,7 +123,8 @@ pub fn days_from_epoch(date: civil::Date) -> i64 {
     text::days(date.year(), date.month() as u8, date.day() as u8)
 }
 
-/// For looking up a zone's rules, which do not change outside the library's range.
+/// The nearest time that the date library can hold. That is enough to look up a zone's rules, which do not change
+/// outside the library's range.
 fn nearest(seconds: i64) -> Timestamp {
     Timestamp::from_second(seconds).unwrap_or(if seconds < 0 {
         Timestamp::MIN
@@ -139,4 +147,12 @@ fn julian_lead(days: i64) -> i64 {
     let (year, month, _) = text::civil(days);
     let century = (year - i64::from(month <= 2)).div_euclid(100);
     century - century.div_euclid(4) - 2
+}
+
+/// The day of a timestamp at midnight. Any other timestamp is no date, and no zone shifts it into one.
+pub fn whole_day(moment: Moment) -> CoerceResult<i64> {
+    if moment == Moment::LATEST || (moment.nanos == 0 && moment.seconds % SECONDS_PER_DAY == 0) {
+        return Ok(moment.seconds.div_euclid(SECONDS_PER_DAY));
+    }
+    Err(CoerceError::DoesNotFit("the value has a time of day"))
 }

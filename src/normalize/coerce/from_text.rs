@@ -1,14 +1,15 @@
-//! Values that lakefeed itself has spelled as text, such as a column's default, back to a column's bytes.
+//! Turns values that lakefeed itself has spelled as text, such as a column's default, back into a field's bytes.
 
 use bumpalo::Bump;
 use jiff::tz::TimeZone;
 
-use super::{Coercer, Usage, ValueDialect};
+use super::{Coercer, FieldUsage, ValueDialect};
 use crate::normalize::limits::Allowance;
 use crate::normalize::source_type::{SourceType, TypeHint};
 use crate::normalize::syntax::{Node, TokenValue};
 use crate::table::{Basis, Slot};
 
+/// Writes values from text. It keeps its scratch memory from one to the next.
 #[derive(Debug, Default)]
 pub struct TextCoercer(Bump);
 
@@ -22,8 +23,9 @@ impl TextCoercer {
         out: &mut Vec<u8>,
     ) -> bool {
         self.0.reset();
-        let (arena, allowance) = (&self.0, &Allowance::default());
-        let usage = Usage {
+        let arena = &self.0;
+        let allowance = &Allowance::default();
+        let usage = FieldUsage {
             basis: Basis::Fixed,
             jdbc_time: None,
             is_jdbc_instant: false,

@@ -1,45 +1,51 @@
-//! Integers and floats. Nothing is rounded: a number that its column would change is a misfit.
+//! Converts values to integers and floats. Nothing is rounded: a number that its field would change does not fit.
 
 use std::fmt::Write;
 use std::str::FromStr;
 
-use super::cell::Cell;
-use super::decimal::{Digits, rescale};
-use super::{Coerced, Fault, WRONG_TYPE};
+use super::decode::DecodedValue;
+use super::digits::{Digits, rescale};
+use super::{CoerceError, CoerceResult, WRONG_TYPE};
 use crate::table::Basis;
 
-pub(super) const OUT_OF_RANGE: Fault = Fault::Misfit("the value is out of range");
-pub(super) const NOT_A_NUMBER: Fault = Fault::Misfit("the value is not a number");
-const INEXACT: Fault = Fault::Misfit("the column's type would change the value's digits");
+pub(super) const OUT_OF_RANGE: CoerceError = CoerceError::DoesNotFit("the value is out of range");
+pub(super) const NOT_A_NUMBER: CoerceError = CoerceError::DoesNotFit("the value is not a number");
+const INEXACT: CoerceError =
+    CoerceError::DoesNotFit("the column's type would change the value's digits");
 
-/// Doubles hold every integer up to here.
+/// A double holds every integer up to this one exactly.
 const EXACT_IN_DOUBLE: u64 = 1 << 53;
 
 pub fn fits_double(int: i64) -> bool {
     int.unsigned_abs() <= EXACT_IN_DOUBLE
 }
 
-/// A declared integer: `007`, `7.0` and `7e0` are all 7.
+/// Parses a value that is declared as an integer. `007`, `7.0` and `7e0` are all 7.
 #[inline]
-pub(super) fn parse_integer(text: &str) -> Coerced<i64> {
+pub(super) fn parse_integer(text: &str) -> CoerceResult<i64> {
     text.parse()
         .or_else(|_| whole(Digits::parse(text).ok_or(NOT_A_NUMBER)?.unscaled(0)?))
 }
 
-fn whole(unscaled: i128) -> Coerced<i64> {
+fn whole(unscaled: i128) -> CoerceResult<i64> {
     i64::try_from(unscaled).map_err(|_| OUT_OF_RANGE)
 }
 
 #[inline(always)]
-pub(super) fn integer(cell: Cell<'_>, basis: Basis) -> Coerced<i64> {
-    let int = match cell {
-        Cell::Int(int) => int,
-        // A fraction, even `.0`, shows that an inferred column holds floats.
-        Cell::Number(digits) if basis == Basis::Inferred => digits.parse().map_err(|_| INEXACT)?,
-        Cell::Number(digits) | Cell::Digits(digits) => parse_integer(digits)?,
+pub(super) fn integer(decoded: DecodedValue<'_>, basis: Basis) -> CoerceResult<i64> {
+    let int = match decoded {
+        DecodedValue::Int(int) => int,
+        // A fraction, even `.0`, shows that an inferred column holds floats. The error makes it grow to a double.
+        DecodedValue::UntypedNumber(digits) if basis == Basis::Inferred => {
+            digits.parse().map_err(|_| INEXACT)?
+        }
+        DecodedValue::UntypedNumber(digits) | DecodedValue::Digits(digits) => {
+            parse_integer(digits)?
+        }
         other => rare_integer(other, basis)?,
     };
-    // The table must first record that this column can no longer become a double.
+    // Before a long that a double would round is written, the table must record that this field can no longer become a
+    // double. The error sends the row to the slow path, which does that.
     if basis == Basis::Inferred && !fits_double(int) {
         Err(OUT_OF_RANGE)
     } else {
@@ -47,29 +53,33 @@ pub(super) fn integer(cell: Cell<'_>, basis: Basis) -> Coerced<i64> {
     }
 }
 
-fn rare_integer(cell: Cell<'_>, basis: Basis) -> Coerced<i64> {
-    match cell {
-        Cell::Loose(text) | Cell::Text(text) if basis == Basis::Fixed => parse_integer(text),
+fn rare_integer(decoded: DecodedValue<'_>, basis: Basis) -> CoerceResult<i64> {
+    match decoded {
+        DecodedValue::UntypedText(text) | DecodedValue::Text(text) if basis == Basis::Fixed => {
+            parse_integer(text)
+        }
         // "007" may be a code whose zeros matter.
-        Cell::Loose(text) => text
+        DecodedValue::UntypedText(text) => text
             .parse()
             .ok()
             .filter(|&int: &i64| itoa::Buffer::new().format(int) == text)
             .ok_or(WRONG_TYPE),
-        Cell::Decimal { unscaled, scale } => whole(rescale(unscaled, scale, 0)?),
-        Cell::Float(float) => rare_integer(Cell::Double(float.into()), basis),
-        Cell::Double(double) if double.fract() == 0.0 => whole(double as i128),
-        Cell::Bool(value) if basis == Basis::Fixed => Ok(value.into()),
-        Cell::Jdbc(_, millis) => Ok(millis),
-        Cell::Date(_) | Cell::Time(_) | Cell::Timestamp(_) if basis == Basis::Fixed => {
-            Err(Fault::NoMeaning)
+        DecodedValue::Decimal { unscaled, scale } => whole(rescale(unscaled, scale, 0)?),
+        DecodedValue::Float(float) => rare_integer(DecodedValue::Double(float.into()), basis),
+        DecodedValue::Double(double) if double.fract() == 0.0 => whole(double as i128),
+        DecodedValue::Bool(value) if basis == Basis::Fixed => Ok(value.into()),
+        DecodedValue::Jdbc(_, millis) => Ok(millis),
+        DecodedValue::Date(_) | DecodedValue::Time(_) | DecodedValue::Timestamp(_)
+            if basis == Basis::Fixed =>
+        {
+            Err(CoerceError::NoLogicalType)
         }
         _ => Err(WRONG_TYPE),
     }
 }
 
-/// NaN and the infinities, in the spellings of Java, XML Schema and Debezium.
-pub(super) fn special(text: &str) -> Option<f64> {
+/// Parses NaN and the infinities, in the spellings of Java, XML Schema and Debezium.
+pub(super) fn parse_special(text: &str) -> Option<f64> {
     match text.trim_ascii() {
         "NaN" | "NAN" => Some(f64::NAN),
         "Infinity" | "INF" | "POSITIVE_INFINITY" => Some(f64::INFINITY),
@@ -78,13 +88,16 @@ pub(super) fn special(text: &str) -> Option<f64> {
     }
 }
 
-/// A declared float: the text is only its spelling.
+/// Parses a value that is declared as a float. The source held a float, so the nearest one is right, whatever its
+/// digits.
 #[inline]
-pub(super) fn parse_float<F: FromStr + From<f32> + Into<f64> + Copy>(text: &str) -> Coerced<F> {
+pub(super) fn parse_float<F: FromStr + From<f32> + Into<f64> + Copy>(
+    text: &str,
+) -> CoerceResult<F> {
     match text.trim_ascii().parse::<F>() {
         Ok(float) if float.into().is_finite() => Ok(float),
-        parsed => special(text)
-            .map(|special| F::from(special as f32))
+        parsed => parse_special(text)
+            .map(|parse_special| F::from(parse_special as f32))
             .ok_or(if parsed.is_ok() {
                 OUT_OF_RANGE
             } else {
@@ -93,9 +106,9 @@ pub(super) fn parse_float<F: FromStr + From<f32> + Into<f64> + Copy>(text: &str)
     }
 }
 
-/// The double that gives these digits back.
+/// Parses a double that prints as the same number again, and fails if there is none.
 #[inline]
-pub fn exact_double(text: &str, basis: Basis) -> Coerced<f64> {
+pub fn exact_double(text: &str, basis: Basis) -> CoerceResult<f64> {
     let double: f64 = parse_float(text)?;
     let has_exponent = || text.bytes().any(|byte| byte | 0x20 == b'e');
     if (text.len() <= 15 && (double.is_normal() || !has_exponent())) || !double.is_finite() {
@@ -124,28 +137,28 @@ pub fn exact_double(text: &str, basis: Basis) -> Coerced<f64> {
 }
 
 #[inline(always)]
-pub(super) fn double(cell: Cell<'_>, basis: Basis) -> Coerced<f64> {
-    match cell {
-        Cell::Double(double) => Ok(double),
-        Cell::Number(digits) => exact_double(digits, basis),
+pub(super) fn double(decoded: DecodedValue<'_>, basis: Basis) -> CoerceResult<f64> {
+    match decoded {
+        DecodedValue::Double(double) => Ok(double),
+        DecodedValue::UntypedNumber(digits) => exact_double(digits, basis),
         other => rare_double(other, basis),
     }
 }
 
-fn rare_double(cell: Cell<'_>, basis: Basis) -> Coerced<f64> {
-    match cell {
-        Cell::Float(float) => Ok(float.into()),
-        Cell::Int(int) if fits_double(int) => Ok(int as f64),
-        Cell::Int(int) => rare_double(
-            Cell::Decimal {
+fn rare_double(decoded: DecodedValue<'_>, basis: Basis) -> CoerceResult<f64> {
+    match decoded {
+        DecodedValue::Float(float) => Ok(float.into()),
+        DecodedValue::Int(int) if fits_double(int) => Ok(int as f64),
+        DecodedValue::Int(int) => rare_double(
+            DecodedValue::Decimal {
                 unscaled: int.into(),
                 scale: 0,
             },
             basis,
         ),
-        Cell::Loose(text) | Cell::Text(text) => exact_double(text, basis),
-        Cell::Digits(digits) => exact_double(digits, Basis::Exact),
-        Cell::Decimal { unscaled, scale } => {
+        DecodedValue::UntypedText(text) | DecodedValue::Text(text) => exact_double(text, basis),
+        DecodedValue::Digits(digits) => exact_double(digits, Basis::Exact),
+        DecodedValue::Decimal { unscaled, scale } => {
             let mut digits = arrayvec::ArrayString::<64>::new();
             write!(digits, "{unscaled}e{}", -i64::from(scale)).map_err(|_| OUT_OF_RANGE)?;
             let double: f64 = parse_float(&digits)?;
@@ -157,11 +170,11 @@ fn rare_double(cell: Cell<'_>, basis: Basis) -> Coerced<f64> {
     }
 }
 
-pub(super) fn float(cell: Cell<'_>) -> Coerced<f32> {
-    if let Cell::Float(float) = cell {
+pub(super) fn float(decoded: DecodedValue<'_>) -> CoerceResult<f32> {
+    if let DecodedValue::Float(float) = decoded {
         return Ok(float);
     }
-    let double = double(cell, Basis::Fixed)?;
+    let double = double(decoded, Basis::Fixed)?;
     let float = double as f32;
     // 1.1 is kept if the float reads back as 1.1.
     let kept = double.is_nan()

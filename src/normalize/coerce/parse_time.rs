@@ -1,4 +1,4 @@
-//! Dates and times out of text.
+//! Parses dates and times from text.
 
 use arrayvec::ArrayVec;
 use jiff::civil::Date;
@@ -6,14 +6,15 @@ use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 
 use super::calendar::{FIRST_DAY, Moment, days_from_epoch};
-use super::cell::Cell;
-use super::{Coerced, Fault};
+use super::decode::DecodedValue;
+use super::{CoerceError, CoerceResult};
 use crate::normalize::text::{SECONDS_PER_DAY, split_seconds};
 use crate::table::Unit;
 
-const NOT_A_TIMESTAMP: Fault =
-    Fault::Misfit("the value is not a date or time in ISO 8601 order (2024-03-01 10:15:30)");
-const NOT_A_TIME: Fault = Fault::Misfit("the value is not a time of day");
+const NOT_A_TIMESTAMP: CoerceError = CoerceError::DoesNotFit(
+    "the value is not a date or time in ISO 8601 order (2024-03-01 10:15:30)",
+);
+const NOT_A_TIME: CoerceError = CoerceError::DoesNotFit("the value is not a time of day");
 
 /// What the last digit of a fraction is worth, for fractions of one to nine digits.
 const NANOS_PER_STEP: [u32; 9] = [
@@ -28,7 +29,7 @@ const NANOS_PER_STEP: [u32; 9] = [
     1,
 ];
 
-/// Who wrote `/Date(1709287200000+0100)/`, which means something else from each.
+/// Who wrote a time like `/Date(1709287200000+0100)/`. It means something else from each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EpochText {
     /// Milliseconds in UTC. The suffix, in hours and minutes, only tells the writer's zone.
@@ -39,11 +40,11 @@ pub enum EpochText {
     Sap,
 }
 
-/// The time in an envelope, in epoch milliseconds.
+/// Parses a time that an envelope gives as text, to epoch milliseconds.
 pub fn instant_millis(text: &str, zone: Option<&TimeZone>) -> Option<i64> {
     let moment = match date_or_timestamp(text, EpochText::OData).ok()? {
-        Cell::Timestamp(moment) => moment,
-        Cell::Date(days) => Moment::midnight(days),
+        DecodedValue::Timestamp(moment) => moment,
+        DecodedValue::Date(days) => Moment::midnight(days),
         _ => return None,
     };
     moment
@@ -52,30 +53,31 @@ pub fn instant_millis(text: &str, zone: Option<&TimeZone>) -> Option<i64> {
         .checked_add((moment.nanos / 1_000_000).into())
 }
 
-/// A `Cell::Date` or a `Cell::Timestamp`; `Cell::Null` for MySQL's dates with a zero month or day.
+/// Parses a date or a timestamp. MySQL's dates with a zero month or day give null.
 #[inline]
-pub fn date_or_timestamp(text: &str, writer: EpochText) -> Coerced<Cell<'static>> {
-    usual(text.as_bytes()).map_or_else(|| other(text.trim_ascii(), writer), Ok)
+pub fn date_or_timestamp(text: &str, writer: EpochText) -> CoerceResult<DecodedValue<'static>> {
+    parse_usual(text.as_bytes()).map_or_else(|| parse_other(text.trim_ascii(), writer), Ok)
 }
 
-/// The same for a column of dates. .NET's date is midnight on its writer's clock, not in UTC.
+/// As [`date_or_timestamp`], for a column of dates. .NET's date is midnight on its writer's clock, not in UTC.
 #[inline]
-pub fn date(text: &str, writer: EpochText) -> Coerced<Cell<'static>> {
+pub fn date(text: &str, writer: EpochText) -> CoerceResult<DecodedValue<'static>> {
     match date_or_timestamp(text, writer)? {
-        Cell::Timestamp(moment)
+        DecodedValue::Timestamp(moment)
             if writer == EpochText::DotNet
-                && let Some((_, Some(suffix))) = epoch_text(text.trim_ascii()) =>
+                && let Some((_, Some(suffix))) = parse_epoch_text(text.trim_ascii()) =>
         {
             let seconds = moment.seconds + suffix / 100 * 3_600 + suffix % 100 * 60;
-            Ok(Cell::Timestamp(Moment { seconds, ..moment }))
+            Ok(DecodedValue::Timestamp(Moment { seconds, ..moment }))
         }
-        cell => Ok(cell),
+        decoded => Ok(decoded),
     }
 }
 
-/// `2024-03-01[T10:15:30[.048][Z]]`, which is nearly all that sources send, in a sixth of the library's time.
+/// Parses `2024-03-01[T10:15:30[.048][Z]]`. That is nearly all that sources send, and this takes a sixth of the
+/// library's time.
 #[inline(always)]
-fn usual(text: &[u8]) -> Option<Cell<'static>> {
+fn parse_usual(text: &[u8]) -> Option<DecodedValue<'static>> {
     let digit = |byte: u8| Some(byte.wrapping_sub(b'0')).filter(|&digit| digit <= 9);
     let pair = |tens, ones| Some((digit(tens)? * 10 + digit(ones)?) as i8);
     let &[c1, c2, y1, y2, b'-', m1, m2, b'-', d1, d2, ref rest @ ..] = text else {
@@ -96,7 +98,7 @@ fn usual(text: &[u8]) -> Option<Cell<'static>> {
         ref rest @ ..,
     ] = rest
     else {
-        return rest.is_empty().then_some(Cell::Date(days));
+        return rest.is_empty().then_some(DecodedValue::Date(days));
     };
     let (hour @ ..24, minute @ ..60, second @ ..60) = (pair(h1, h2)?, pair(m1, m2)?, pair(s1, s2)?)
     else {
@@ -116,66 +118,71 @@ fn usual(text: &[u8]) -> Option<Cell<'static>> {
         }
         _ => return None,
     };
-    let zone_rule = i64::from(hour) * 3_600 + i64::from(minute) * 60 + i64::from(second);
-    Some(Cell::Timestamp(Moment {
-        seconds: days * SECONDS_PER_DAY + zone_rule,
+    let clock = i64::from(hour) * 3_600 + i64::from(minute) * 60 + i64::from(second);
+    Some(DecodedValue::Timestamp(Moment {
+        seconds: days * SECONDS_PER_DAY + clock,
         nanos,
         zoneless,
     }))
 }
 
-fn other(text: &str, writer: EpochText) -> Coerced<Cell<'static>> {
-    if let Some((millis, suffix)) = epoch_text(text) {
-        return Ok(Cell::Timestamp(epoch_moment(millis, suffix, writer)));
+fn parse_other(text: &str, writer: EpochText) -> CoerceResult<DecodedValue<'static>> {
+    if let Some((millis, suffix)) = parse_epoch_text(text) {
+        return Ok(DecodedValue::Timestamp(epoch_moment(
+            millis, suffix, writer,
+        )));
     }
     // The library would read 1709280130 as the year 1709.
     if text.len() > 8 && text.as_bytes()[..9].iter().all(u8::is_ascii_digit) {
         return Err(if text.bytes().all(|byte| byte.is_ascii_digit()) {
-            Fault::NoUnit
+            CoerceError::NoUnit
         } else {
             NOT_A_TIMESTAMP
         });
     }
-    iso(text.as_bytes())
-        .or_else(|| unusual(text))
+    parse_iso(text.as_bytes())
+        .or_else(|| parse_unusual(text))
         .ok_or(NOT_A_TIMESTAMP)
 }
 
 #[inline]
-fn iso(text: &[u8]) -> Option<Cell<'static>> {
+fn parse_iso(text: &[u8]) -> Option<DecodedValue<'static>> {
     let pieces = Pieces::parse(text).ok()?;
     let days = days_from_epoch(pieces.date());
     let Some(time) = pieces.time() else {
-        return Some(Cell::Date(days));
+        return Some(DecodedValue::Date(days));
     };
     let offset = pieces.to_numeric_offset();
     if offset.is_none() && pieces.time_zone_annotation().is_some() {
         return None;
     }
-    let zone_rule =
+    let clock =
         i64::from(time.hour()) * 3_600 + i64::from(time.minute()) * 60 + i64::from(time.second());
-    Some(Cell::Timestamp(Moment {
-        seconds: days * SECONDS_PER_DAY + zone_rule
+    Some(DecodedValue::Timestamp(Moment {
+        seconds: days * SECONDS_PER_DAY + clock
             - offset.map_or(0, |offset| i64::from(offset.seconds())),
         nanos: time.subsec_nanosecond() as u32,
         zoneless: offset.is_none(),
     }))
 }
 
-/// Spellings that are not ISO 8601 but leave no doubt.
+/// Parses the spellings that are not ISO 8601 but leave no doubt, such as `2024/03/01 10:15:30 UTC`, by rewriting them
+/// to it.
 #[cold]
-fn unusual(text: &str) -> Option<Cell<'static>> {
+fn parse_unusual(text: &str) -> Option<DecodedValue<'static>> {
     match text {
-        "infinity" => return Some(Cell::Timestamp(Moment::LATEST)),
-        "-infinity" => return Some(Cell::Timestamp(Moment::EARLIEST)),
+        "infinity" => return Some(DecodedValue::Timestamp(Moment::LATEST)),
+        "-infinity" => return Some(DecodedValue::Timestamp(Moment::EARLIEST)),
         // The same, as Debezium's `isostring` mode spells them.
         _ if text.starts_with("+292278994-") || text.starts_with("+5877611-") => {
-            return Some(Cell::Timestamp(Moment::LATEST));
+            return Some(DecodedValue::Timestamp(Moment::LATEST));
         }
         _ if text.starts_with("-292275055-") || text.starts_with("-5877611-") => {
-            return Some(Cell::Timestamp(Moment::EARLIEST));
+            return Some(DecodedValue::Timestamp(Moment::EARLIEST));
         }
-        _ if has_zero_part(text.as_bytes()) || text == "00000000" => return Some(Cell::Null),
+        _ if has_zero_part(text.as_bytes()) || text == "00000000" => {
+            return Some(DecodedValue::Null);
+        }
         _ => {}
     }
     let mut text = ArrayVec::<u8, 64>::try_from(text.as_bytes()).ok()?;
@@ -215,10 +222,11 @@ fn unusual(text: &str) -> Option<Cell<'static>> {
             text.push(b'Z');
         }
     }
-    iso(&text)
+    parse_iso(&text)
 }
 
-/// MySQL takes `2024-00-00` and `2024-03-00` unless its mode forbids them. They name no day.
+/// Whether the date is like `2024-00-00` or `2024-03-00`. MySQL takes those unless its mode forbids them, but they name
+/// no day.
 fn has_zero_part(text: &[u8]) -> bool {
     let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2, ref rest @ ..] = text else {
         return false;
@@ -231,7 +239,7 @@ fn has_zero_part(text: &[u8]) -> bool {
 }
 
 /// The two numbers of `/Date(1709287200000+0060)/`.
-fn epoch_text(text: &str) -> Option<(i64, Option<i64>)> {
+fn parse_epoch_text(text: &str) -> Option<(i64, Option<i64>)> {
     let inner = text.strip_prefix("/Date(")?.strip_suffix(")/")?;
     let (millis, suffix) = match inner.rfind(['+', '-']).filter(|&sign| sign > 0) {
         Some(sign) => (
@@ -245,7 +253,8 @@ fn epoch_text(text: &str) -> Option<(i64, Option<i64>)> {
 
 fn epoch_moment(millis: i64, suffix: Option<i64>, writer: EpochText) -> Moment {
     let (seconds, nanos) = split_seconds(millis, Unit::Millis);
-    // The first day of year 1 stands for "always". Each calendar's count of it is known, whoever wrote it.
+    // The first day of year 1 stands for "always". The Julian count of it is two days below the Gregorian, so that
+    // value shows its calendar whoever wrote it.
     let is_julian = match seconds.div_euclid(SECONDS_PER_DAY) - FIRST_DAY {
         -2 => true,
         0 => false,
@@ -270,19 +279,19 @@ fn epoch_moment(millis: i64, suffix: Option<i64>, writer: EpochText) -> Moment {
     }
 }
 
-/// Nanoseconds from midnight, out of `[-]H:MM[:SS[.f]][Z]` or OData's `PT13H20M`.
-pub fn time_of_day(text: &str) -> Coerced<i64> {
+/// Parses `[-]H:MM[:SS[.f]][Z]` or OData's `PT13H20M`, to nanoseconds from midnight.
+pub fn time_of_day(text: &str) -> CoerceResult<i64> {
     let text = text.trim_ascii();
     let (sign, unsigned) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
     let nanos = if unsigned.starts_with('P') {
-        duration(unsigned)
+        parse_duration(unsigned)
     } else {
-        zone_rule(unsigned)
+        parse_clock(unsigned)
     };
     nanos.map(|nanos| sign * nanos).ok_or(NOT_A_TIME)
 }
 
-fn duration(text: &str) -> Option<i64> {
+fn parse_duration(text: &str) -> Option<i64> {
     let span: jiff::Span = text.parse().ok()?;
     i64::try_from(
         span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())
@@ -292,7 +301,7 @@ fn duration(text: &str) -> Option<i64> {
     .ok()
 }
 
-fn zone_rule(text: &str) -> Option<i64> {
+fn parse_clock(text: &str) -> Option<i64> {
     let text = text.strip_suffix('Z').unwrap_or(text);
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let number = |digits: &str| {
@@ -302,7 +311,8 @@ fn zone_rule(text: &str) -> Option<i64> {
             .then(|| digits.parse::<u32>().ok())?
     };
     let mut parts = whole.splitn(3, ':');
-    let (hours, minutes) = (number(parts.next()?)?, number(parts.next()?)?);
+    let hours = number(parts.next()?)?;
+    let minutes = number(parts.next()?)?;
     let seconds = parts
         .next()
         .map_or(fraction.is_empty().then_some(0), number)?;
@@ -322,7 +332,8 @@ mod tests {
 
     #[test]
     fn the_usual_spelling_is_read_as_the_library_reads_it() {
-        let (mut rng, mut read) = (fastrand::Rng::with_seed(1), 0);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut read = 0;
         for _ in 0..100_000 {
             let mut text = b"2024-02-28T23:59:59.0123456789".to_vec();
             text.truncate(rng.usize(9..=text.len()));
@@ -331,10 +342,10 @@ mod tests {
                 let at = rng.usize(..text.len());
                 text[at] = rng.choice(*b"00112233456789 -:.TZ+/").unwrap();
             }
-            if let Some(cell) = usual(&text) {
+            if let Some(decoded) = parse_usual(&text) {
                 assert_eq!(
-                    format!("{:?}", Some(cell)),
-                    format!("{:?}", iso(&text)),
+                    format!("{:?}", Some(decoded)),
+                    format!("{:?}", parse_iso(&text)),
                     "{}",
                     text.escape_ascii()
                 );

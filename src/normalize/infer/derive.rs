@@ -1,11 +1,13 @@
-//! The column type that holds a source's values without loss.
+//! Derives the column type that holds a source's scalar values without loss.
 
 use crate::normalize::coerce::number;
 use crate::normalize::source_type::{DecimalType, SourceType, TypeHint};
 use crate::normalize::syntax::{Node, TokenValue};
 use crate::table::{Basis, JdbcTime, MAX_PRECISION, Type, Unit};
 
-/// `None` for a record, an array or a map; `Type::Null` while nothing says.
+/// The type for a value of `source_type`, or for `node` itself if the source declares none.
+///
+/// It is `None` for a record, an array or a map, and `Type::Null` for a null of no declared type.
 pub fn scalar_type(source_type: &SourceType, node: Node<'_>) -> Option<Type> {
     Some(match source_type {
         SourceType::Untyped if matches!(node.token().hint, TypeHint::Record | TypeHint::Array) => {
@@ -40,6 +42,7 @@ pub fn scalar_type(source_type: &SourceType, node: Node<'_>) -> Option<Type> {
     })
 }
 
+/// The type for a value that nothing is declared about.
 fn inferred(value: TokenValue<'_>) -> Type {
     match value {
         TokenValue::Null | TokenValue::Unsent => Type::Null,
@@ -65,7 +68,8 @@ fn inferred(value: TokenValue<'_>) -> Type {
     }
 }
 
-/// Avro takes neither a negative scale nor one above the precision; Oracle has both.
+/// The Avro decimal that holds a source's decimal, if there is one. Oracle has negative scales and scales above the
+/// precision, and Avro takes neither, so the precision is raised to cover them.
 fn decimal_type(decimal: DecimalType) -> Option<Type> {
     let scale = i64::from(decimal.scale?);
     let precision = decimal

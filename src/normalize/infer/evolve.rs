@@ -1,22 +1,26 @@
-//! How a column's type starts and grows.
+//! How a field gets its first type, and how that type grows in place as the source declares or sends more.
+//!
+//! A type only ever changes as [`widen`] allows. Where that is not enough, the caller gives the column a successor.
 
 use super::derive::scalar_type;
 use crate::normalize::coerce::number::{exact_double, fits_double};
 use crate::normalize::source_type::{DecimalType, SourceType, TimestampType, TypeHint};
 use crate::normalize::syntax::Node;
 use crate::normalize::{Nested, limits};
-use crate::table::{Basis, Field, Null, Record, Slot, Type, Unit};
+use crate::table::{Basis, Field, Null, Record, Slot, Type, Unit, widen};
 
-/// The settings that narrow derived types for readers such as Impala.
+/// Grows the types of fields. It holds the settings that narrow new types for readers such as Impala.
 #[derive(Clone, Copy, Debug)]
-pub struct Evolver {
+pub struct TypeEvolver {
     pub timestamps: Unit,
     pub nested: Nested,
 }
 
+/// Why a field cannot grow to hold what the source has.
 #[derive(Debug)]
-pub enum Clash {
-    /// `path` leads from the column to the nested field, if it is one.
+pub enum TypeConflict {
+    /// The field has the type `have`, and the source needs `want`. If the conflict is in a nested field, `path` leads
+    /// to it from the column, as in `.address.zip`.
     Types {
         path: String,
         have: Box<Type>,
@@ -25,26 +29,29 @@ pub enum Clash {
     TooManyFields,
 }
 
-/// The values that the source has shown for a place, which may be none.
+/// What the source shows of one slot: its declared type, and a value, which may be null.
 #[derive(Clone, Copy)]
-struct Sample<'s, 'a> {
+struct ValueSample<'s, 'a> {
     source_type: &'s SourceType,
     node: Node<'a>,
+    /// How many records, arrays and maps lie around the value.
     depth: usize,
 }
 
-impl Evolver {
-    /// Grows `field` as far as it may toward holding `node`, and whatever else `encoding` declares.
+impl TypeEvolver {
+    /// Grows `field` as far as it may, to hold `node` and whatever else `source_type` declares.
+    ///
+    /// A value of no declared type that does not fit is no conflict here. It is rejected when it is written.
     pub fn fit(
         self,
         field: &mut Field,
         source_type: &SourceType,
         node: Node<'_>,
-    ) -> Result<(), Clash> {
+    ) -> Result<(), TypeConflict> {
         self.fit_slot(
             &mut field.slot,
             &mut field.basis,
-            Sample {
+            ValueSample {
                 source_type,
                 node,
                 depth: 0,
@@ -56,14 +63,14 @@ impl Evolver {
         self,
         slot: &mut Slot,
         basis: &mut Basis,
-        sample: Sample<'_, '_>,
-    ) -> Result<(), Clash> {
+        sample: ValueSample<'_, '_>,
+    ) -> Result<(), TypeConflict> {
         let source_type = if matches!(sample.source_type, SourceType::Untyped) {
             sample.source_type.of(sample.node)
         } else {
             sample.source_type
         };
-        let sample = Sample {
+        let sample = ValueSample {
             source_type,
             ..sample
         };
@@ -78,24 +85,25 @@ impl Evolver {
                 self.fit_record(record, sample)
             }
             (Type::Array(item) | Type::Map(item), scalar) if scalar.is_none() || !is_declared => {
-                // Fitting an item costs as much as all its declared fields, and the null fits those once for all.
+                // Fitting one item costs as much as all its declared fields. So only the items that show more than is
+                // declared are fitted, and one null at the end fits the declared fields for all the others.
                 let items = sample
                     .node
                     .children()
                     .filter(|node| !source_type.item().fully_describes(*node))
                     .chain([Node::NULL]);
-                let sample = Sample {
+                let sample = ValueSample {
                     source_type: source_type.item(),
                     depth: sample.depth + 1,
                     ..sample
                 };
                 items
                     .into_iter()
-                    .try_for_each(|node| self.fit_slot(item, basis, Sample { node, ..sample }))
+                    .try_for_each(|node| self.fit_slot(item, basis, ValueSample { node, ..sample }))
             }
             _ if *basis == Basis::Fixed => Ok(()),
             (Type::String, None) => Ok(()),
-            (have, None) if is_declared => Err(clash(have, container(sample))),
+            (have, None) if is_declared => Err(conflict(have, empty_nested_type(sample))),
             (_, None) => Ok(()),
             (have, Some(want)) => {
                 if *basis == Basis::Inferred && *have == Type::Long {
@@ -107,14 +115,20 @@ impl Evolver {
                 }
                 if is_declared {
                     *have = promote(have, *basis, &want, source_type)
-                        .ok_or_else(|| clash(have, want))?;
+                        .ok_or_else(|| conflict(have, want))?;
                 }
                 Ok(())
             }
         }
     }
 
-    fn first_type(self, scalar: Option<Type>, basis: &mut Basis, sample: Sample<'_, '_>) -> Type {
+    /// The type for a slot that has held only nulls. This also records in `basis` where the type came from.
+    fn first_type(
+        self,
+        scalar: Option<Type>,
+        basis: &mut Basis,
+        sample: ValueSample<'_, '_>,
+    ) -> Type {
         if *basis != Basis::Exact {
             *basis = if matches!(sample.source_type, SourceType::Untyped) {
                 Basis::Inferred
@@ -131,41 +145,46 @@ impl Evolver {
             None if self.nested == Nested::Json || sample.depth >= limits::COLUMN_DEPTH => {
                 Type::String
             }
-            None => container(sample),
+            None => empty_nested_type(sample),
         }
     }
 
-    fn fit_record(self, record: &mut Record, sample: Sample<'_, '_>) -> Result<(), Clash> {
+    fn fit_record(
+        self,
+        record: &mut Record,
+        sample: ValueSample<'_, '_>,
+    ) -> Result<(), TypeConflict> {
         let members = sample
             .source_type
             .members(sample.node.as_object().unwrap_or(Node::NULL));
         if members.len() > limits::COLUMNS {
-            return Err(Clash::TooManyFields);
+            return Err(TypeConflict::TooManyFields);
         }
         let names: Vec<&str> = members.iter().map(|(name, ..)| *name).collect();
         for (name, source_type, node) in members.iter().copied() {
-            let index = match record.claim(name, &names) {
+            let index = match record.source_position_among(name, &names) {
                 Some(index) => index,
-                None if record.fields.len() >= limits::COLUMNS => return Err(Clash::TooManyFields),
+                None if record.fields.len() >= limits::COLUMNS => {
+                    return Err(TypeConflict::TooManyFields);
+                }
                 None => {
                     let field = Field::new(
                         record.free_field_name(name, |_| false),
                         Type::Null,
                         Basis::Inferred,
                     );
-                    record.fields.push(field.known_as(name));
-                    record.fields.len() - 1
+                    record.push(field.known_as(name))
                 }
             };
             let field = &mut record.fields[index];
-            let sample = Sample {
+            let sample = ValueSample {
                 source_type,
                 node,
                 depth: sample.depth + 1,
             };
             self.fit_slot(&mut field.slot, &mut field.basis, sample)
-                .map_err(|clash| match clash {
-                    Clash::Types { path, have, want } => Clash::Types {
+                .map_err(|conflict| match conflict {
+                    TypeConflict::Types { path, have, want } => TypeConflict::Types {
                         path: format!(".{name}{path}"),
                         have,
                         want,
@@ -177,8 +196,9 @@ impl Evolver {
     }
 }
 
-/// Whether the value is a decimal of no declared size that is no integer, and that a double gives back.
-fn is_short_fraction(sample: Sample<'_, '_>) -> bool {
+/// Whether the value is marked as a decimal of no declared size, is not an integer, and survives a trip through a
+/// double.
+fn is_short_fraction(sample: ValueSample<'_, '_>) -> bool {
     let digits = sample
         .node
         .text()
@@ -188,8 +208,8 @@ fn is_short_fraction(sample: Sample<'_, '_>) -> bool {
     })
 }
 
-fn clash(have: &Type, want: Type) -> Clash {
-    Clash::Types {
+fn conflict(have: &Type, want: Type) -> TypeConflict {
+    TypeConflict::Types {
         path: String::new(),
         have: Box::new(have.clone()),
         want: Box::new(want),
@@ -197,7 +217,7 @@ fn clash(have: &Type, want: Type) -> Clash {
 }
 
 /// An empty record, array or map, for `fit_slot` to fill.
-fn container(sample: Sample<'_, '_>) -> Type {
+fn empty_nested_type(sample: ValueSample<'_, '_>) -> Type {
     let item = Box::new(Slot::nullable(Type::Null));
     match (sample.source_type, sample.node.token().hint) {
         (SourceType::Map(_), _) => Type::Map(item),
@@ -206,12 +226,31 @@ fn container(sample: Sample<'_, '_>) -> Type {
     }
 }
 
-/// The type that holds both a column's values and those that the source now declares.
+/// The type that a field must have to hold both its earlier values and the `want` that the source declares, or `None`
+/// if it cannot get there in place.
 fn promote(have: &Type, basis: Basis, want: &Type, source_type: &SourceType) -> Option<Type> {
+    if takes_values_of(have, basis, want, source_type) {
+        return Some(have.clone());
+    }
+    if *want == Type::Boolean {
+        return None;
+    }
+    let common = match have {
+        Type::Decimal { .. } => widen::common_decimal(have, want)?,
+        Type::Int | Type::Float => widen::common_type(have, want),
+        _ => return None,
+    };
+    // This also refuses a decimal of another scale, since the bytes of earlier files count in the old one.
+    widen::widens_to(have, &common).then_some(common)
+}
+
+/// Whether a field of the type `have` can stay as it is, though the source declares `want`, because each new value can
+/// be converted as it is written. That is another question than widening, which is about reading the earlier files.
+fn takes_values_of(have: &Type, basis: Basis, want: &Type, source_type: &SourceType) -> bool {
     let is_inferred = basis != Basis::Declared;
-    let holds = match (have, want, source_type) {
+    match (have, want, source_type) {
         _ if have == want && !is_inferred => true,
-        // Until now such a column held the undecoded form: base64 for a decimal.
+        // A text column of no declared type holds such decimals as undecoded base64, which must not mix with digits.
         (
             Type::String,
             _,
@@ -220,7 +259,7 @@ fn promote(have: &Type, basis: Basis, want: &Type, source_type: &SourceType) -> 
         (Type::String, Type::Bytes, _) => is_inferred,
         (Type::String, ..) => true,
         _ if have == want => true,
-        (Type::Long, Type::Int, _) | (Type::Double, Type::Int | Type::Float, _) => true,
+        (_, Type::Int | Type::Float, _) if widen::widens_to(want, have) => true,
         (Type::Double, Type::Long | Type::Decimal { .. }, _) => is_inferred,
         (
             Type::Long,
@@ -247,7 +286,7 @@ fn promote(have: &Type, basis: Basis, want: &Type, source_type: &SourceType) -> 
             Type::Timestamp { .. },
             _,
         ) => true,
-        // These do not state their size, so each value decides.
+        // These sources do not state their precision, so each value is checked when it is written.
         (
             Type::Timestamp { .. },
             _,
@@ -269,69 +308,20 @@ fn promote(have: &Type, basis: Basis, want: &Type, source_type: &SourceType) -> 
             SourceType::Decimal(DecimalType { scale: None, .. }),
         ) => true,
         _ => false,
-    };
-    if holds {
-        return Some(have.clone());
-    }
-    let common = match have {
-        // The scale stays, since the bytes of earlier files count in it.
-        Type::Decimal { .. } => have
-            .common_decimal(want)
-            .filter(|_| *want != Type::Boolean)?,
-        Type::Int | Type::Float if *want != Type::Boolean => have.common_with(want),
-        _ => return None,
-    };
-    have.widens_to(&common).then_some(common)
-}
-
-impl Field {
-    /// Takes the type that the settings give, if the column's earlier values can be read as that.
-    pub(in crate::normalize) fn configure(&mut self, want: &Type) -> Result<(), Clash> {
-        let have = &self.slot.ty;
-        let may_round =
-            (have, want) == (&Type::Long, &Type::Double) && self.basis != Basis::Inferred;
-        if may_round || !have.widens_to(want) {
-            return Err(clash(have, want.clone()));
-        }
-        if *have == Type::Null && *want != Type::Null {
-            self.slot.null = Null::First;
-        }
-        (self.slot.ty, self.basis) = (want.clone(), Basis::Fixed);
-        Ok(())
-    }
-
-    /// For a field that earlier files lack, which therefore needs null as its default.
-    pub(in crate::normalize) fn make_optional(&mut self) {
-        self.attributes.shift_remove("default");
-        if !matches!(self.slot.ty, Type::Null | Type::Union(_)) {
-            self.slot.null = Null::First;
-        }
-    }
-
-    /// Lets an adopted column be null. The batch layer's files still read under it.
-    pub(in crate::normalize) fn allow_null(&mut self) {
-        if self.slot.null == Null::Never && !matches!(self.slot.ty, Type::Null | Type::Union(_)) {
-            // A default must be of the union's first type.
-            self.slot.null = if self.attributes.contains_key("default") {
-                Null::Second
-            } else {
-                Null::First
-            };
-        }
     }
 }
 
-impl Record {
-    /// As `source_position`, but two of `names`, which came in one row, never get the same field.
-    pub(in crate::normalize) fn claim(&self, name: &str, names: &[&str]) -> Option<usize> {
-        let index = self.source_position(name)?;
-        let own = self.fields[index].source_name();
-        if own == name {
-            return Some(index);
-        }
-        let mut earlier = names.iter().take_while(|other| **other != name);
-        let is_taken =
-            names.contains(&own) || earlier.any(|other| self.fields[index].answers_to(other));
-        (!is_taken).then_some(index)
+/// Gives the field the type that the settings ask for, if its earlier values can be read as that.
+pub fn set_configured_type(field: &mut Field, want: &Type) -> Result<(), TypeConflict> {
+    let have = &field.slot.ty;
+    let may_round = (have, want) == (&Type::Long, &Type::Double) && field.basis != Basis::Inferred;
+    if may_round || !widen::widens_to(have, want) {
+        return Err(conflict(have, want.clone()));
     }
+    if *have == Type::Null && *want != Type::Null {
+        field.slot.null = Null::First;
+    }
+    field.slot.ty = want.clone();
+    field.basis = Basis::Fixed;
+    Ok(())
 }

@@ -1,5 +1,5 @@
 //! Works out a table's types from what a source declares or sends.
 
-mod adopt;
+pub(super) mod adopt;
 pub(super) mod derive;
 pub(super) mod evolve;

@@ -1,83 +1,94 @@
-//! Binds a source's members to a table's columns, once for each shape and table version.
+//! Matches the members of a source's rows to the fields of a table.
+//!
+//! That is worked out once for each declared row type and version of the table, as a [`RowPlan`]. Each row then costs
+//! one comparison of names for each member, as long as its members come in the same order as before.
 
 use bumpalo::Bump;
 use foldhash::HashMap;
 
-use super::target::{Target, Targets};
-use super::{declarations, defaults};
+use super::column_lists::{self, defaults};
+use super::target::{ColumnTarget, TargetFinder};
 use crate::normalize::Rules;
 use crate::normalize::change::RowChange;
-use crate::normalize::coerce::Usage;
+use crate::normalize::coerce::FieldUsage;
 use crate::normalize::source_type::{SourceType, TypeHint};
 use crate::normalize::syntax::{Node, TokenValue, same_text};
 use crate::table::{Meta, Table};
 
-pub struct Plan {
-    members: Vec<Member>,
+/// How rows of one declared type are written to one version of a table.
+pub struct RowPlan {
+    /// Every member that such rows have been seen to have.
+    members: Vec<PlannedMember>,
     by_name: HashMap<Box<str>, usize>,
     /// The member that came first in the previous row. The next row most likely has the same order.
     first: usize,
-    pub columns: Vec<Column>,
-    /// Every field of the key's columns.
+    /// One entry for each of the table's source fields.
+    pub fields: Vec<PlannedField>,
+    /// The indexes of every field of the key's columns.
     pub key: Vec<usize>,
     /// The `meta_version` of each row, if the table has that column.
     pub version: Option<i64>,
-    /// The place of this shape's list of columns among the table's.
+    /// The index in the table's history of the list of columns that these rows declare.
     list: Option<usize>,
-    /// A row with a lower stamp moves that list back.
+    /// A row with a stamp below this moves that list back, and so must take the slow path.
     pub list_moves_below: i64,
 }
 
-struct Member {
+/// What the plan knows of one member of the source's rows.
+struct PlannedMember {
     name: Box<str>,
-    /// `None` for what is dropped or belongs to the envelope.
-    column: Option<usize>,
+    /// The field that it goes to, or `None` if it is dropped or belongs to the envelope.
+    field_index: Option<usize>,
     source_type: SourceType,
-    /// A bit for each hint that the column has been checked against.
+    /// A bit for each type hint that the field is known to hold. A value with another hint takes the slow path.
     checked_hints: u32,
-    /// The member that last came after this one.
+    /// The member that came after this one last time, which is tried first.
     next: usize,
 }
 
-pub struct Column {
-    pub usage: Usage,
-    /// The settings drop its source or send it elsewhere, so it is null and never missing.
+/// What the plan knows of one field of the table.
+pub struct PlannedField {
+    pub usage: FieldUsage,
+    /// Whether the settings drop the field's source column or send it elsewhere. It is then null, and never missing.
     pub is_retired: bool,
     /// The other fields of the same column, if it has had successors.
     pub siblings: Vec<usize>,
-    /// The value for rows of this shape, if the source added the column later with a default.
+    /// The bytes to write if these rows are older than the column, and the source added it with a default.
     pub default: Option<Vec<u8>>,
 }
 
-/// The member that a row has for a column.
+/// The member of one row that goes to a field.
 #[derive(Clone, Copy)]
-pub struct Bound<'a> {
+pub struct BoundMember<'a> {
     pub node: Node<'a>,
     member: usize,
 }
 
-pub enum Unbound<'a> {
-    /// The table has not been checked against a name or a hint.
+/// Why a row does not fit its plan.
+pub enum BindError<'a> {
+    /// The row has a name or a type hint that the table has not been checked against.
     Unchecked,
+    /// Two members go to one field, and this is the name of the second.
     Twice(&'a str),
 }
 
-impl Plan {
+impl RowPlan {
     pub fn new(table: &Table, rules: &Rules, change: &RowChange<'_, '_>) -> Self {
-        let (record, fields) = (&table.schema.record, table.schema.source_fields());
+        let record = &table.schema.record;
+        let fields = table.schema.source_fields();
         let key = table
             .key
             .iter()
             .filter_map(|name| record.index_of(name))
             .flat_map(|index| record.fields_of(index));
-        let list = declarations::find(table, rules, change);
+        let list = column_lists::find(table, rules, change);
         let list_moves_below =
-            list.and_then(|place| table.history.declarations[place].moves_back_below());
+            list.and_then(|list_index| table.history.column_lists[list_index].moves_back_below());
         let mut plan = Self {
             members: Vec::new(),
             by_name: HashMap::default(),
             first: 0,
-            columns: Vec::new(),
+            fields: Vec::new(),
             key: key.collect(),
             version: table
                 .schema
@@ -86,11 +97,12 @@ impl Plan {
             list,
             list_moves_below: list_moves_below.unwrap_or(i64::MIN),
         };
-        let targets = plan.targets(table, rules);
+        let finder = TargetFinder::new(table, rules, list);
+        // Whether the source's column that a field was made for still goes to that field's column.
         let is_own = |index: usize| {
             let name = fields[index].source_name();
-            let target = targets.find(name, &[], change.source_type.member(name)).0;
-            matches!(target, Target::Field(found) if record.first_of(found) == record.first_of(index))
+            let target = finder.find(name, &[], change.source_type.member(name)).0;
+            matches!(target, ColumnTarget::Field(found) if record.is_same_column(found, index))
         };
         let is_own: Vec<bool> = (0..fields.len()).map(is_own).collect();
         let has_successors = fields.iter().any(|field| field.is_successor());
@@ -107,35 +119,27 @@ impl Plan {
             let is_retired =
                 !siblings.iter().any(|&it| is_own[it]) && !rules.gives_name(field.first_name());
             siblings.retain(|&sibling| sibling != index);
-            plan.columns.push(Column {
-                usage: Usage::of(field),
+            plan.fields.push(PlannedField {
+                usage: FieldUsage::of(field),
                 is_retired,
                 siblings,
                 default,
             });
             if is_own[index] {
-                plan.member(table, rules, change, field.source_name(), &[]);
+                plan.add_member(table, rules, change, field.source_name(), &[]);
             }
         }
         plan
     }
 
-    fn targets<'t>(&self, table: &'t Table, rules: &'t Rules) -> Targets<'t> {
-        Targets {
-            table,
-            rules,
-            declaration: self.list.map(|place| &table.history.declarations[place]),
-        }
-    }
-
     /// Whether a row has a value or a true null for the column that field `index` belongs to.
     #[inline]
-    pub fn is_sent(&self, cells: &[Option<Bound<'_>>], index: usize) -> bool {
+    pub fn is_sent(&self, values: &[Option<BoundMember<'_>>], index: usize) -> bool {
         let has = |index: usize| {
-            cells[index].is_some_and(|bound| bound.node.value() != TokenValue::Unsent)
+            values[index].is_some_and(|bound| bound.node.value() != TokenValue::Unsent)
         };
         has(index)
-            || self.columns[index]
+            || self.fields[index]
                 .siblings
                 .iter()
                 .any(|&sibling| has(sibling))
@@ -145,12 +149,13 @@ impl Plan {
     pub fn accept(&mut self, table: &Table, rules: &Rules, change: &RowChange<'_, '_>) {
         let names: Vec<&str> = change.image.children().map(Node::key).collect();
         for node in change.image.children() {
-            let member = self.member(table, rules, change, node.key(), &names);
+            let member = self.add_member(table, rules, change, node.key(), &names);
             self.members[member].checked_hints |= hint_bit(node.token().hint);
         }
     }
 
-    fn member(
+    /// The index of the member `name`, which is added to the plan if it is new. `names` are all the members of its row.
+    fn add_member(
         &mut self,
         table: &Table,
         rules: &Rules,
@@ -161,11 +166,13 @@ impl Plan {
         if let Some(&known) = self.by_name.get(name) {
             return known;
         }
-        let (found, rule) =
-            self.targets(table, rules)
-                .find(name, names, change.source_type.member(name));
-        let column = match found {
-            Target::Field(index) if !(change.dialect.hides)(name) => Some(index),
+        let (found, rule) = TargetFinder::new(table, rules, self.list).find(
+            name,
+            names,
+            change.source_type.member(name),
+        );
+        let field_index = match found {
+            ColumnTarget::Field(index) if !(change.dialect.hides)(name) => Some(index),
             _ => None,
         };
         let configured = rule.and_then(|rule| rules.columns[rule].from.as_ref());
@@ -173,9 +180,9 @@ impl Plan {
             .unwrap_or_else(|| change.source_type.member(name))
             .clone();
         let next = self.members.len() + 1;
-        self.members.push(Member {
+        self.members.push(PlannedMember {
             name: name.into(),
-            column,
+            field_index,
             source_type,
             checked_hints: hint_bit(TypeHint::None),
             next,
@@ -184,64 +191,71 @@ impl Plan {
         self.members.len() - 1
     }
 
-    /// Spellings of names pile up only if a source invents them.
+    /// Whether the plan should be made anew to free memory. Its members pile up if a source keeps inventing spellings.
     pub fn is_overgrown(&self) -> bool {
-        self.members.len() > 4 * self.columns.len() + 64
+        self.members.len() > 4 * self.fields.len() + 64
     }
 
-    /// The image's member for each column.
+    /// For each field of the table, the member of the row `image` that goes to it.
     #[inline]
     pub fn bind<'a>(
         &mut self,
         arena: &'a Bump,
         image: Node<'a>,
-    ) -> Result<&'a mut [Option<Bound<'a>>], Unbound<'a>> {
-        let cells = arena.alloc_slice_fill_copy(self.columns.len(), None);
-        let (mut previous, mut guess) = (None, self.first);
+    ) -> Result<&'a mut [Option<BoundMember<'a>>], BindError<'a>> {
+        let values = arena.alloc_slice_fill_copy(self.fields.len(), None);
+        let mut previous = None;
+        let mut guess = self.first;
         for node in image.children() {
             let (index, member) = match self.members.get(guess) {
                 Some(member) if same_text(&member.name, node.key()) => (guess, member),
                 _ => self
                     .look_up(previous, node.key())
-                    .ok_or(Unbound::Unchecked)?,
+                    .ok_or(BindError::Unchecked)?,
             };
-            (previous, guess) = (Some(index), member.next);
-            let Some(column) = member.column else {
+            previous = Some(index);
+            guess = member.next;
+            let Some(field_index) = member.field_index else {
                 continue;
             };
             if member.checked_hints & hint_bit(node.token().hint) == 0 {
-                return Err(Unbound::Unchecked);
+                return Err(BindError::Unchecked);
             }
-            if cells[column]
-                .replace(Bound {
+            if values[field_index]
+                .replace(BoundMember {
                     node,
                     member: index,
                 })
                 .is_some()
             {
-                return Err(Unbound::Twice(node.key()));
+                return Err(BindError::Twice(node.key()));
             }
         }
-        Ok(cells)
+        Ok(values)
     }
 
+    /// Finds a member that did not come where it was expected, and expects it there from now on.
     #[inline(never)]
-    fn look_up(&mut self, previous: Option<usize>, name: &str) -> Option<(usize, &Member)> {
+    fn look_up(&mut self, previous: Option<usize>, name: &str) -> Option<(usize, &PlannedMember)> {
         let index = *self.by_name.get(name)?;
-        *previous.map_or(&mut self.first, |previous| &mut self.members[previous].next) = index;
+        match previous {
+            Some(previous) => self.members[previous].next = index,
+            None => self.first = index,
+        }
         Some((index, &self.members[index]))
     }
 
-    /// The member that another image of the same source has for one column.
-    pub fn find<'a>(&self, image: Node<'a>, column: usize) -> Option<Bound<'a>> {
+    /// The member that goes to one field in another row of the same source, such as the old values of an update.
+    pub fn find<'a>(&self, image: Node<'a>, field_index: usize) -> Option<BoundMember<'a>> {
         image.children().find_map(|node| {
             let member = *self.by_name.get(node.key())?;
-            (self.members[member].column == Some(column)).then_some(Bound { node, member })
+            (self.members[member].field_index == Some(field_index))
+                .then_some(BoundMember { node, member })
         })
     }
 
     #[inline]
-    pub fn source_type(&self, bound: Bound<'_>) -> &SourceType {
+    pub fn source_type(&self, bound: BoundMember<'_>) -> &SourceType {
         &self.members[bound.member].source_type
     }
 }

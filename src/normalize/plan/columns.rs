@@ -1,104 +1,115 @@
-//! Gives each of a change's columns a field that holds it: the one it has, that one widened, or a successor.
+//! Gives each column of a change a field that holds it: the field that it has, that field widened, or a successor.
 
-use super::declarations::new_field;
-use super::defaults;
-use super::grow::halt;
-use super::target::{Target, Targets};
+use jiff::fmt::temporal::DateTimePrinter;
+
+use super::column_lists::defaults;
+use super::target::{ColumnTarget, TargetFinder};
+use crate::normalize::Rules;
 use crate::normalize::change::RowChange;
-use crate::normalize::coerce::{Coercer, Digits, Fault, Usage};
+use crate::normalize::coerce::{CoerceError, Coercer, Digits, FieldUsage};
 use crate::normalize::context::MessageContext;
-use crate::normalize::infer::evolve::Clash;
+use crate::normalize::infer::evolve::{TypeConflict, set_configured_type};
 use crate::normalize::rules::ColumnRule;
 use crate::normalize::source_type::{SourceType, TypeHint};
 use crate::normalize::syntax::{Node, TokenValue};
 use crate::normalize::{InputKind, NormalizeError, Reason, Result, limits};
-use crate::table::{Basis, Field, MAX_PRECISION, Record, Slot, Table, Type};
+use crate::table::names::is_meta_name;
+use crate::table::{Basis, Field, MAX_PRECISION, Record, Slot, Table, Type, widen};
 
-/// A column as one change has it.
+/// One column as a change has it: its name, its declared type and its value.
 #[derive(Clone, Copy)]
-pub struct Member<'s, 'a> {
+pub struct SourceColumn<'s, 'a> {
     pub name: &'s str,
+    /// The names of all the columns of the same row.
+    pub row_names: &'s [&'s str],
     pub declared: &'s SourceType,
     pub node: Node<'a>,
 }
 
-pub fn too_wide() -> Box<NormalizeError> {
+pub fn too_many_columns() -> Box<NormalizeError> {
     Reason::Limit.because(format!(
         "the table or a record in it would have more than {} columns",
         limits::COLUMNS
     ))
 }
 
-/// Returns the member's field, unless it is dropped. `place` is that of the change's list among the table's.
+/// Makes `table` hold `column`, and returns the index of its field, or `None` if a rule drops it. `list_index` is the
+/// index of the change's list of columns in the table's history.
 pub fn fit<'a>(
     table: &mut Table,
     context: &MessageContext<'a>,
     change: &RowChange<'a, '_>,
-    (member, names): (Member<'_, 'a>, &[&str]),
-    place: Option<usize>,
+    column: SourceColumn<'_, 'a>,
+    list_index: Option<usize>,
 ) -> Result<Option<usize>> {
     let rules = context.rules;
-    let targets = Targets {
-        table,
-        rules,
-        declaration: place.map(|place| &table.history.declarations[place]),
-    };
-    let (target, rule) = targets.find(member.name, names, member.declared);
-    let rule = rule
-        .map(|rule| &rules.columns[rule])
-        .inspect(|rule| rule.note_match());
+    let finder = TargetFinder::new(table, rules, list_index);
+    let (target, rule) = finder.find(column.name, column.row_names, column.declared);
+    let rule = rule.map(|rule| &rules.columns[rule]);
+    if let Some(rule) = rule {
+        rule.note_match();
+    }
     let record = &mut table.schema.record;
     let mut index = match target {
-        Target::Dropped => return Ok(None),
-        Target::Field(index) => index,
-        Target::New => {
-            let named = rule
-                .and_then(|rule| rule.name.as_ref())
-                .map(|it| Field::new(it, Type::Null, Basis::Inferred));
-            record
-                .fields
-                .push(named.unwrap_or_else(|| new_field(record, rules, member.name)));
-            record.fields.len() - 1
+        ColumnTarget::Dropped => return Ok(None),
+        ColumnTarget::Field(index) => index,
+        ColumnTarget::New => {
+            let field = match rule.and_then(|rule| rule.name.as_ref()) {
+                Some(name) => Field::new(name, Type::Null, Basis::Inferred),
+                None => new_field(record, rules, column.name),
+            };
+            record.push(field)
         }
     };
     let source_type = rule
         .and_then(|rule| rule.from.as_ref())
-        .unwrap_or(member.declared);
-    let fitter = Fitter {
+        .unwrap_or(column.declared);
+    let fitter = FieldFitter {
         context,
         change,
         rule,
         source_type,
-        node: member.node,
+        node: column.node,
     };
-    if let Some(successor) = fitter.fit_or_succeed(record, index, &table.name)? {
-        record.fields.push(successor);
-        index = record.fields.len() - 1;
-        fitter.note_date_zone(record, index);
+    if let Some(successor) = fitter.widen_or_make_successor(record, index, &table.name)? {
+        index = record.push(successor);
+        fitter.record_date_zone(record, index);
     }
     fitter.grow_earlier_records(record, index);
-    if let Some((rule, text)) = rule.and_then(|rule| Some((rule, rule.default.as_deref()?))) {
+    if let Some(rule) = rule {
         let first = record.first_of(index);
-        let field = &mut record.fields[first];
-        match defaults::encoded(field, text) {
-            Some(_) => field.set_default(Some(text)),
-            None if field.slot.ty == Type::Null => {}
-            None => {
-                return Err(halt(format!(
-                    "`columns.{}.default` is no value of {}",
-                    rule.column, field.slot.ty
-                )));
-            }
-        }
+        set_configured_default(&mut record.fields[first], rule)?;
     }
     if record.fields.len() > limits::COLUMNS {
-        Err(too_wide())
-    } else {
-        Ok(Some(index))
+        return Err(too_many_columns());
     }
+    Ok(Some(index))
 }
 
-struct Fitter<'f, 'a> {
+/// A field with no type yet, under an unused name, for what the source calls `source`.
+pub fn new_field(record: &Record, rules: &Rules, source: &str) -> Field {
+    let name = record.free_name(source, |name| is_meta_name(name) || rules.gives_name(name));
+    Field::new(name, Type::Null, Basis::Inferred).known_as(source)
+}
+
+/// Records the setting `default` on a column's first field. A field that has no type yet gets it later.
+fn set_configured_default(field: &mut Field, rule: &ColumnRule) -> Result<()> {
+    let Some(text) = rule.default.as_deref() else {
+        return Ok(());
+    };
+    if defaults::encoded(field, text).is_some() {
+        field.set_default(Some(text));
+    } else if field.slot.ty != Type::Null {
+        return Err(NormalizeError::incompatible(format!(
+            "`columns.{}.default` is no value of {}",
+            rule.column, field.slot.ty
+        )));
+    }
+    Ok(())
+}
+
+/// Fits fields to one column of a change, under that column's settings.
+struct FieldFitter<'f, 'a> {
     context: &'f MessageContext<'a>,
     change: &'f RowChange<'a, 'f>,
     rule: Option<&'f ColumnRule>,
@@ -106,19 +117,22 @@ struct Fitter<'f, 'a> {
     node: Node<'a>,
 }
 
-impl Fitter<'_, '_> {
-    fn fit(&self, field: &mut Field) -> Result<(), Clash> {
-        self.rule
-            .and_then(|rule| rule.ty.as_ref())
-            .map_or(Ok(()), |ty| field.configure(ty))?;
+impl FieldFitter<'_, '_> {
+    fn fit(&self, field: &mut Field) -> Result<(), TypeConflict> {
+        if let Some(ty) = self.rule.and_then(|rule| rule.ty.as_ref()) {
+            set_configured_type(field, ty)?;
+        }
         self.context
             .rules
             .evolver
             .fit(field, self.source_type, self.node)
     }
 
-    /// Widens field `index` as far as it may. Returns a successor if that is not far enough.
-    fn fit_or_succeed(
+    /// Widens field `index` as far as it may. If that is not far enough, this returns a successor for the caller to
+    /// add.
+    ///
+    /// It returns none for a value that is simply bad, which is rejected when it is written.
+    fn widen_or_make_successor(
         &self,
         record: &mut Record,
         index: usize,
@@ -128,40 +142,56 @@ impl Fitter<'_, '_> {
         let is_untyped = matches!(self.source_type, SourceType::Untyped);
         let is_configured = self.rule.is_some_and(|rule| rule.ty.is_some());
         let own_type = match self.fit(&mut field) {
-            Err(Clash::TooManyFields) => return Err(too_wide()),
-            Ok(()) | Err(Clash::Types { .. }) if self.is_changed_number(&field) => {
+            Err(TypeConflict::TooManyFields) => return Err(too_many_columns()),
+            Ok(()) | Err(TypeConflict::Types { .. }) if self.would_change_number(&field) => {
                 Some(self.exact_type(&field))
             }
             Ok(()) => {
                 record.fields[index] = field;
                 return Ok(None);
             }
-            Err(Clash::Types { have, want, .. }) if is_configured && self.is_adopted(&field) => {
-                return Err(halt(format!(
+            Err(TypeConflict::Types { have, want, .. })
+                if is_configured && self.is_adopted(&field) =>
+            {
+                return Err(NormalizeError::incompatible(format!(
                     "column {0} of table {table} is {have} in the adopted schema, but the settings say {want}; set \
                      `columns.{0}.name` to land it in a new column",
                     field.name
                 )));
             }
-            Err(Clash::Types { .. }) if is_configured || !is_untyped => None,
-            // An OData service states its types beside each value. Elsewhere such a value is one bad message.
-            Err(Clash::Types { .. }) if self.change.dialect.is_schemaless => return Ok(None),
-            Err(Clash::Types { want, path, .. }) => {
+            Err(TypeConflict::Types { .. }) if is_configured || !is_untyped => None,
+            // From here on the type was stated beside the value. In a schemaless document that says nothing of the
+            // column, so it is one bad message. Elsewhere, as in OData, the column's type has changed.
+            Err(TypeConflict::Types { .. }) if self.change.dialect.is_schemaless => {
+                return Ok(None);
+            }
+            Err(TypeConflict::Types { want, path, .. }) => {
                 let is_scalar = path.is_empty() && self.context.rules.input == InputKind::OData;
                 Some(if is_scalar {
-                    field.slot.ty.common_with(&want)
+                    widen::common_type(&field.slot.ty, &want)
                 } else {
                     Type::String
                 })
             }
         };
+        self.successor(record, index, own_type)
+    }
+
+    /// A successor for field `index`. It starts from `own_type` if that is given, and otherwise takes the source's type.
+    fn successor(
+        &self,
+        record: &Record,
+        index: usize,
+        own_type: Option<Type>,
+    ) -> Result<Option<Field>> {
         let earlier = &record.fields[index];
-        let name = record
+        // It is named after the oldest field of its name, so that `price` is followed by `price_2` and then `price_3`.
+        let oldest = record
             .fields
             .iter()
             .find(|it| it.source_name() == earlier.source_name())
             .unwrap_or(earlier);
-        let mut successor = new_field(record, self.context.rules, &name.name);
+        let mut successor = new_field(record, self.context.rules, &oldest.name);
         successor.attributes.clear();
         successor = successor.succeeding(earlier, earlier.source_name());
         // Without a schema all values go to the newest field, so it must hold those of the earlier one too.
@@ -175,9 +205,9 @@ impl Fitter<'_, '_> {
         }
         match self.fit(&mut successor) {
             Ok(()) => Ok(Some(successor)),
-            Err(Clash::TooManyFields) => Err(too_wide()),
+            Err(TypeConflict::TooManyFields) => Err(too_many_columns()),
             // The value is rejected when it is written.
-            Err(Clash::Types { .. }) => Ok(None),
+            Err(TypeConflict::Types { .. }) => Ok(None),
         }
     }
 
@@ -187,29 +217,25 @@ impl Fitter<'_, '_> {
     }
 
     /// Whether the value is a number of no declared type that the field would change.
-    fn is_changed_number(&self, field: &Field) -> bool {
-        if !may_be_changed_number(field, self.source_type, self.node) {
+    fn would_change_number(&self, field: &Field) -> bool {
+        if !is_untyped_number_for(field, self.source_type, self.node) {
             return false;
         }
-        let MessageContext {
-            arena, allowance, ..
-        } = *self.context;
-        let dialect = self.change.dialect;
-        let mut coercer = Coercer {
-            arena,
-            allowance,
-            dialect,
-            zone: None,
-            out: &mut Vec::new(),
-            cut_times: 0,
-        };
+        let mut scratch = Vec::new();
+        let mut coercer = Coercer::new(self.context, self.change.dialect, &mut scratch);
         matches!(
-            coercer.write(self.node, self.source_type, &field.slot, Usage::of(field)),
-            Err(Fault::Misfit(_))
+            coercer.write(
+                self.node,
+                self.source_type,
+                &field.slot,
+                FieldUsage::of(field)
+            ),
+            Err(CoerceError::DoesNotFit(_))
         )
     }
 
-    /// Integers stay numbers. Nothing says how many fraction digits are to come, so other numbers go on as text.
+    /// The type of the successor for a number that `field` would change. An integer goes on as the largest decimal. Any
+    /// other number goes on as text, because nothing says how many fraction digits are to come.
     fn exact_type(&self, field: &Field) -> Type {
         let (TokenValue::Number(digits) | TokenValue::Text(digits)) = self.node.value() else {
             return Type::String;
@@ -224,8 +250,9 @@ impl Fitter<'_, '_> {
         }
     }
 
-    /// A database makes a date a timestamp at midnight in its own zone, and views must do the same.
-    fn note_date_zone(&self, record: &mut Record, index: usize) {
+    /// Records the source's zone on a column that has had both dates and timestamps. A database turns a date into
+    /// midnight in its own zone, and views must do the same.
+    fn record_date_zone(&self, record: &mut Record, index: usize) {
         let has = |test: fn(&Type) -> bool| {
             record
                 .fields_of(index)
@@ -234,24 +261,19 @@ impl Fitter<'_, '_> {
         };
         let has_both =
             has(|ty| *ty == Type::Date) && has(|ty| matches!(ty, Type::Timestamp { .. }));
-        let zone = self.context.rules.zone.as_ref().filter(|_| has_both);
-        let name = zone.and_then(|zone| {
-            jiff::fmt::temporal::DateTimePrinter::new()
-                .time_zone_to_string(zone)
-                .ok()
-        });
-        if let Some(name) = name {
+        if has_both
+            && let Some(zone) = &self.context.rules.zone
+            && let Ok(name) = DateTimePrinter::new().time_zone_to_string(zone)
+        {
             let first = record.first_of(index);
             record.fields[first].set_date_zone(&name);
         }
     }
 
-    /// The fields of a renamed record grow in step, so that a view can take either for the column.
+    /// Grows the other fields of a nested column in step with field `index`, so that after a rename a view can take
+    /// either.
     fn grow_earlier_records(&self, record: &mut Record, index: usize) {
-        if !matches!(
-            record.fields[index].slot.ty,
-            Type::Record(_) | Type::Array(_) | Type::Map(_)
-        ) {
+        if !record.fields[index].slot.ty.is_nested() {
             return;
         }
         for other in record
@@ -261,7 +283,7 @@ impl Fitter<'_, '_> {
         {
             let mut field = record.fields[other].clone();
             if self.fit(&mut field).is_ok()
-                && field.slot.ty.is_written_like(&record.fields[index].slot.ty)
+                && widen::is_written_like(&field.slot.ty, &record.fields[index].slot.ty)
             {
                 record.fields[other] = field;
             }
@@ -269,8 +291,9 @@ impl Fitter<'_, '_> {
     }
 }
 
-/// Whether `node` is a number of no declared type, for a field that has its type from such numbers.
-pub fn may_be_changed_number(field: &Field, source_type: &SourceType, node: Node<'_>) -> bool {
+/// Whether `node` is a number of no declared type, and `field` got its type from such numbers. Only then does a number
+/// that the field would change get a successor.
+pub fn is_untyped_number_for(field: &Field, source_type: &SourceType, node: Node<'_>) -> bool {
     let is_number = match (node.value(), node.token().hint) {
         (
             TokenValue::Number(digits) | TokenValue::Text(digits),

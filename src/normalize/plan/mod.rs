@@ -1,56 +1,64 @@
-//! From a change to a row of its table. Whatever can be decided once is compiled into a [`Plan`]; a change that the
-//! plan does not cover takes the slow path, which asks for the table to grow.
+//! Turns each change that an envelope finds into a row of its table.
+//!
+//! [`RowBuilder::emit`] takes these steps for every change:
+//!
+//! 1. `order` gives it a stamp, and `routes` finds its table, which `naming` names.
+//! 2. `planner` finds the [`bind::RowPlan`] for its declared type, and `bind` matches its members to the table's
+//!    fields.
+//! 3. `key` checks its key, and `row` writes its bytes.
+//!
+//! A change that no plan covers takes the slow path. `grow` works out the table that it needs, with `adopted`,
+//! `column_lists`, `withheld`, `target` and `columns`. If that differs from the present one, the normalizer asks its
+//! caller to store it, and gets the same message again.
 
+mod adopted;
 mod bind;
+mod column_lists;
 mod columns;
-mod declarations;
-mod defaults;
 mod grow;
+mod key;
 mod naming;
 mod order;
-mod renames;
+mod planner;
 mod routes;
 mod row;
-mod slow;
 mod target;
 mod withheld;
 
 use std::sync::Arc;
 
-pub use naming::Naming;
+pub use naming::TableNaming;
 pub use order::{CLOCK_SKEW_MILLIS, Stamps, stamp_of_extract};
 
-use self::bind::{Bound, Plan};
-use self::grow::halt;
-use self::routes::{Found, Routes};
+use self::planner::{PlanCache, Planner};
+use self::routes::{TableLookup, TableRoutes};
 use self::row::RowWriter;
-use self::slow::{Plans, SlowPath};
-use super::change::{KeyNames, OldValues, Op, RowChange, SourceTable};
-use super::coerce::Digits;
+use super::change::{OldValues, Op, RowChange, SourceTable};
 use super::context::MessageContext;
-use super::rows::Entry;
-use super::syntax::{Node, TokenValue};
-use super::{InputKind, Need, Reason, Result, Rows, Skipped, Stamp, limits};
+use super::rows::RowEntry;
+use super::{InputKind, Need, NormalizeError, Reason, Result, Rows, Skipped, Stamp, limits};
 use crate::table::Table;
 
 /// The years 1 to 9999, in epoch milliseconds.
 const CHANGE_TIMES: std::ops::Range<i64> = -62_135_596_800_000..253_402_300_800_000;
 
-/// Takes the changes that envelopes find, and holds their rows.
+/// Takes the changes that envelopes find in one message, and collects their rows.
 #[derive(Default)]
 pub struct RowBuilder {
     pub rows: Rows,
+    /// The operation of the message's latest row.
     pub last_op: Option<Op>,
-    routes: Routes,
-    /// For each of `rows.tables`.
-    plans: Vec<Plans>,
+    routes: TableRoutes,
+    /// The plans for each of `rows.tables`.
+    plans: Vec<PlanCache>,
 }
 
 impl RowBuilder {
+    /// Takes a new version of a table, and drops the plans for its old one.
     pub fn learn(&mut self, table: Arc<Table>) {
         let index = self.routes.learn(&mut self.rows.tables, table);
         self.plans
-            .resize_with(self.rows.tables.len(), Plans::default);
+            .resize_with(self.rows.tables.len(), PlanCache::default);
         self.plans[index].clear();
     }
 
@@ -63,19 +71,21 @@ impl RowBuilder {
         Some(&self.rows.tables[self.routes.only()?].name)
     }
 
+    /// Records why the message gives no row.
     pub fn skip(&mut self, why: Skipped) -> Result<()> {
         self.rows.skipped = Some(why);
         Ok(())
     }
 
-    /// The source's names for the key of its table, as far as the settings or the lake know it.
+    /// The source's names for the key's columns, as far as its table or the settings know them.
     pub fn key_of<'a>(
         &mut self,
         context: &MessageContext<'a>,
         source: &SourceTable<'_>,
     ) -> Result<&'a [&'a str]> {
-        let (arena, rules) = (context.arena, context.rules);
-        let Found::Table(index) = self.routes.find(&self.rows.tables, context, source)? else {
+        let MessageContext { arena, rules, .. } = *context;
+        let TableLookup::Table(index) = self.routes.find(&self.rows.tables, context, source)?
+        else {
             return Ok(arena.alloc_slice_fill_iter(rules.key.iter().map(String::as_str)));
         };
         let table = &self.rows.tables[index];
@@ -105,6 +115,7 @@ impl RowBuilder {
         Ok(arena.alloc_slice_fill_iter(key.iter().map(source_name)))
     }
 
+    /// Appends the row for `change`, or two rows if it changes a key.
     pub fn emit<'a>(
         &mut self,
         context: &MessageContext<'a>,
@@ -115,12 +126,12 @@ impl RowBuilder {
             return Err(Reason::Envelope.because(format!("the {} has no row", change.op.name())));
         }
         if rules.as_of.is_some() && change.op != Op::Truncate {
-            (change.time, change.position) = (rules.as_of, None);
-            change.op = if change.op.removes() {
-                change.op
-            } else {
-                Op::Snapshot
-            };
+            // Every row of an extract counts as a snapshot taken when the extract began.
+            change.time = rules.as_of;
+            change.position = None;
+            if !change.op.removes() {
+                change.op = Op::Snapshot;
+            }
         }
         let time = change.time.unwrap_or(context.message.time);
         if !CHANGE_TIMES.contains(&time) {
@@ -128,25 +139,15 @@ impl RowBuilder {
                 Reason::Envelope.because("the time of the change is outside the years 1 to 9999")
             );
         }
-        let order = match (context.message.stamp, rules.as_of, change.origin) {
-            (Stamp::Exactly(stamp), ..) => stamp,
-            (_, Some(as_of), _) if change.op != Op::Truncate => Some(stamp_of_extract(as_of)),
-            (.., Some(origin)) => origin.order,
-            _ => Some(
-                self.rows
-                    .stamps
-                    .next(context.message, change.sent, change.time),
-            ),
-        };
+        let order = self.next_order(context, &change);
         let stamp = order.unwrap_or(time * 1_000);
         let index = match self
             .routes
             .find(&self.rows.tables, context, &change.table)?
         {
-            Found::Table(index) => index,
-            Found::Absent { name, origin } => {
-                let table = grow::new_table(name, origin, rules, &change);
-                let to = Arc::new(grow::grown(&table, true, context, &change, stamp)?);
+            TableLookup::Table(index) => index,
+            TableLookup::Absent { name, origin } => {
+                let to = Arc::new(grow::first_version(name, origin, context, &change, stamp)?);
                 return Err(Need::Growth { from: None, to }.into());
             }
         };
@@ -157,73 +158,97 @@ impl RowBuilder {
             ..
         } = &mut self.rows;
         let table = &tables[index];
-        let slow = SlowPath {
+        let planner = Planner {
             table,
             context,
             change: &change,
             order: stamp,
         };
         if change.starts_snapshot {
-            slow.check()?;
+            planner.check_table()?;
         }
-        let plan = slow.plan(&mut self.plans[index])?;
-        let cells = match plan.bind(context.arena, change.image) {
-            Ok(cells) => cells,
-            Err(_) => slow.bind(plan)?,
+        let plan = planner.plan(&mut self.plans[index])?;
+        let values = match plan.bind(context.arena, change.image) {
+            Ok(values) => values,
+            Err(_) => planner.bind(plan)?,
         };
-        if change.op == Op::Update && changes_key(plan, cells, change.before) {
-            return self.replace(context, change);
+        if change.op == Op::Update && key::is_changed(plan, values, change.before) {
+            return self.emit_key_change(context, change);
         }
         if change.op.removes() && !table.schema.has_meta() {
             let op = change.op.name();
-            return Err(halt(format!(
+            return Err(NormalizeError::incompatible(format!(
                 "a {op} cannot be recorded in table {} without meta columns; remove `meta = false`",
                 table.name
             )));
         }
-        check_key(context, &change, table, plan, cells)?;
-        let (start, row) = (
-            bytes.len(),
-            i64::from(context.message.first_row) + entries.len() as i64,
-        );
+        key::check_is_sent(context, &change, table, plan, values)?;
+        let start = bytes.len();
+        let row = i64::from(context.message.first_row) + entries.len() as i64;
         let writer = RowWriter {
             context,
             change: &change,
             table,
             plan,
-            cells,
+            values,
         };
         let cut_times = writer
             .write(bytes, time, row, order)
-            .map_err(|(column, fault)| slow.explain(plan, column, cells[column], fault))?;
+            .map_err(|(field, error)| planner.explain(plan, field, values[field], error))?;
         if !context
             .allowance
             .covers(bytes.len(), context.arena.allocated_bytes())
         {
             return Err(Reason::Limit.because(limits::Allowance::EXCEEDED));
         }
-        entries.push(Entry {
+        entries.push(RowEntry {
             table: index,
             bytes: start..bytes.len(),
             time,
         });
         self.rows.cut_times += cut_times;
-        // Where changes have times of their own, the Kafka timestamp of one that has none says nothing of the source.
-        let vouched = if matches!(rules.input, InputKind::Records | InputKind::OData)
+        // If the producer normally gives its changes a time, then for one without it Kafka's timestamp says nothing of
+        // how far the source has come. Plain records and OData have only that timestamp.
+        let source_time = if matches!(rules.input, InputKind::Records | InputKind::OData)
             && change.op != Op::Delete
         {
             Some(time)
         } else {
             change.time
         };
-        self.rows.source_time = self.rows.source_time.max(vouched);
+        self.rows.source_time = self.rows.source_time.max(source_time);
         self.last_op = Some(change.op);
         Ok(())
     }
 
-    /// An update that changes the key is a delete of the old key and an insert of the new.
+    /// The `meta_order` of the change's row. It is `None` for a row that release 0.1.0 first saw, which had none.
+    #[inline]
+    fn next_order(
+        &mut self,
+        context: &MessageContext<'_>,
+        change: &RowChange<'_, '_>,
+    ) -> Option<i64> {
+        if let Stamp::Exactly(stamp) = context.message.stamp {
+            return stamp;
+        }
+        if let Some(as_of) = context.rules.as_of
+            && change.op != Op::Truncate
+        {
+            return Some(stamp_of_extract(as_of));
+        }
+        if let Some(origin) = change.origin {
+            return origin.order;
+        }
+        Some(
+            self.rows
+                .stamps
+                .next(context.message, change.sent, change.time),
+        )
+    }
+
+    /// Writes an update that changes the key as a delete of the old key and an insert of the new one.
     #[cold]
-    fn replace<'a>(
+    fn emit_key_change<'a>(
         &mut self,
         context: &MessageContext<'a>,
         change: RowChange<'a, '_>,
@@ -252,60 +277,5 @@ impl RowBuilder {
                 ..change
             },
         )
-    }
-}
-
-/// A row without its key would be folded with every other such row.
-#[inline]
-fn check_key(
-    context: &MessageContext<'_>,
-    change: &RowChange<'_, '_>,
-    table: &Table,
-    plan: &Plan,
-    cells: &[Option<Bound<'_>>],
-) -> Result<()> {
-    let Some(&unsent) = plan.key.iter().find(|&&index| !plan.is_sent(cells, index)) else {
-        return Ok(());
-    };
-    // Sparse JSON leaves out a null, which may be one part of a key. Any producer may choose any Kafka key.
-    let has_part = plan.key.iter().any(|&index| plan.is_sent(cells, index));
-    let is_guessed =
-        matches!(change.key, KeyNames::PerhapsKafkaKey) && context.rules.key.is_empty();
-    match change.op {
-        Op::Truncate => Ok(()),
-        op if op != Op::Delete && (has_part || is_guessed || !table.schema.has_meta()) => Ok(()),
-        op => {
-            let (op, column) = (op.name(), &table.schema.fields()[unsent].name);
-            Err(Reason::Envelope.because(format!(
-                "the {op} lacks the key column {column}, so it names no row"
-            )))
-        }
-    }
-}
-
-/// Also completes the key of an update that has it only among its old values.
-fn changes_key<'a>(plan: &Plan, cells: &mut [Option<Bound<'a>>], before: OldValues<'a>) -> bool {
-    let (OldValues::Row(before) | OldValues::Changed(before)) = before;
-    let has_value =
-        |bound: &Bound<'_>| !matches!(bound.node.value(), TokenValue::Null | TokenValue::Unsent);
-    let mut is_changed = false;
-    for &column in plan.key.iter().filter(|_| !before.is_null()) {
-        let Some(old) = plan.find(before, column).filter(has_value) else {
-            continue;
-        };
-        match cells[column].filter(|new| new.node.value() != TokenValue::Unsent) {
-            Some(new) => is_changed |= !same_key(old.node, new.node),
-            None => cells[column] = Some(old),
-        }
-    }
-    is_changed
-}
-
-fn same_key(old: Node<'_>, new: Node<'_>) -> bool {
-    match (old.value(), new.value()) {
-        (TokenValue::Number(old), TokenValue::Number(new)) => {
-            old == new || Digits::parse(old).is_some_and(|old| old.equals(new))
-        }
-        _ => old.same_value(new),
     }
 }

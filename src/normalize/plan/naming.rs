@@ -1,4 +1,4 @@
-//! Which table a change goes to.
+//! Makes the name of a table from the setting `table` and from what a message says of its source.
 
 use anyhow::bail;
 
@@ -7,18 +7,22 @@ use crate::normalize::{Reason, Result};
 use crate::table::names::{spelled_in_ascii, with_hash};
 
 const LONGEST_NAME: usize = 120;
-/// In an origin, this stands between a table and its server.
+/// What stands between a table and its server in an origin, as in `shop.orders on pg`.
 const ON_SERVER: &str = " on ";
 
+/// The setting `table`, parsed.
 #[derive(Debug)]
-pub enum Naming {
+pub enum TableNaming {
+    /// It is not set, so the source's table or the topic gives the name.
     Default,
+    /// All rows go to the table of this name.
     Literal(String),
-    Template(Vec<Part>),
+    Template(Vec<TemplatePart>),
 }
 
+/// A piece of a template such as `{schema}_{table}`.
 #[derive(Debug)]
-pub enum Part {
+pub enum TemplatePart {
     Text(String),
     Database,
     Schema,
@@ -26,24 +30,24 @@ pub enum Part {
     Topic,
 }
 
-/// The names that a source's table may have.
-pub struct Route {
-    /// The name that release 0.1.0 gave it, if that is another. No new table gets it.
+/// The names that a source's table may have in the lake, in the order in which they are tried.
+pub struct CandidateNames {
+    /// The name that release 0.1.0 gave it, if that differs. It is used only if such a table exists.
     pub former_name: Option<String>,
     pub name: String,
-    /// For when `name` is another source's.
+    /// `name` with a hash at its end, for when another source has taken `name`.
     pub spare_name: String,
-    /// What the name was made from, before characters were replaced.
+    /// What the name was made from, before characters were replaced. It tells `a_b.c` from `a.b_c`.
     pub origin: Option<String>,
 }
 
-impl Naming {
+impl TableNaming {
     pub fn new(setting: Option<&str>) -> anyhow::Result<Self> {
         let Some(mut rest) = setting else {
             return Ok(Self::Default);
         };
         if !rest.contains(['{', '}']) {
-            return table_name(rest)
+            return checked_name(rest)
                 .map(Self::Literal)
                 .map_err(anyhow::Error::msg);
         }
@@ -52,12 +56,12 @@ impl Naming {
             let Some((field, after)) = field.split_once('}') else {
                 bail!("a `{{` has no `}}`")
             };
-            parts.push(Part::Text(text.to_owned()));
+            parts.push(TemplatePart::Text(text.to_owned()));
             parts.push(match field.to_ascii_lowercase().as_str() {
-                "database" => Part::Database,
-                "schema" => Part::Schema,
-                "table" => Part::Table,
-                "topic" => Part::Topic,
+                "database" => TemplatePart::Database,
+                "schema" => TemplatePart::Schema,
+                "table" => TemplatePart::Table,
+                "topic" => TemplatePart::Topic,
                 _ => bail!(
                     "{{{field}}} is not one of {{database}}, {{schema}}, {{table}}, {{topic}}"
                 ),
@@ -67,7 +71,7 @@ impl Naming {
         if rest.contains('}') {
             bail!("a `}}` has no `{{`");
         }
-        parts.push(Part::Text(rest.to_owned()));
+        parts.push(TemplatePart::Text(rest.to_owned()));
         Ok(Self::Template(parts))
     }
 
@@ -79,11 +83,16 @@ impl Naming {
         }
     }
 
+    /// Whether this is a template that can be filled in without reading a message.
     pub fn needs_only_topic(&self) -> bool {
-        matches!(self, Self::Template(parts) if parts.iter().all(|part| matches!(part, Part::Text(_) | Part::Topic)))
+        matches!(self, Self::Template(parts) if parts.iter().all(|part| matches!(part, TemplatePart::Text(_) | TemplatePart::Topic)))
     }
 
-    pub fn route(&self, source: &SourceTable<'_>, topic: Option<&str>) -> Result<Route> {
+    pub fn candidates(
+        &self,
+        source: &SourceTable<'_>,
+        topic: Option<&str>,
+    ) -> Result<CandidateNames> {
         let (mut name, origin) = match self {
             _ if source.role == TableRole::Known => (source.table.to_owned(), None),
             Self::Literal(name) => (name.clone(), None),
@@ -91,19 +100,17 @@ impl Naming {
             Self::Template(parts) => by_template(parts, source, topic)?,
         };
         let names_set = match self {
-            Self::Template(parts) => parts.iter().any(|part| matches!(part, Part::Table)),
+            Self::Template(parts) => parts.iter().any(|part| matches!(part, TemplatePart::Table)),
             Self::Default => topic.is_none(),
             Self::Literal(_) => false,
         };
         if source.role == TableRole::ForeignSet && !names_set {
             name.extend(["_", source.table]);
         }
-        let (own, source) = (
-            own_name(&name),
-            origin.as_deref().map_or("", without_server),
-        );
-        Ok(Route {
-            former_name: table_name(&name).ok().filter(|former| *former != own),
+        let own = valid_name_for(&name);
+        let source = origin.as_deref().map_or("", without_server);
+        Ok(CandidateNames {
+            former_name: checked_name(&name).ok().filter(|former| *former != own),
             spare_name: with_hash(&own, &format!("{name}\n{source}"), LONGEST_NAME),
             name: own,
             origin,
@@ -111,6 +118,7 @@ impl Naming {
     }
 }
 
+/// The name and the origin when `table` is not set.
 fn by_default(source: &SourceTable<'_>, topic: Option<&str>) -> (String, Option<String>) {
     let parts = [source.database, source.schema, source.table]
         .into_iter()
@@ -133,12 +141,14 @@ fn by_default(source: &SourceTable<'_>, topic: Option<&str>) -> (String, Option<
     }
 }
 
+/// The name and the origin that a template gives.
 fn by_template(
-    parts: &[Part],
+    parts: &[TemplatePart],
     source: &SourceTable<'_>,
     topic: Option<&str>,
 ) -> Result<(String, Option<String>)> {
-    let (mut name, mut origin) = (String::new(), Vec::new());
+    let mut name = String::new();
+    let mut origin = Vec::new();
     // MySQL has one level above a table, which goes by both names.
     let or = |first: &str, second: &str| {
         if first.is_empty() {
@@ -149,14 +159,14 @@ fn by_template(
     };
     for part in parts {
         let (field, value) = match part {
-            Part::Text(text) => {
+            TemplatePart::Text(text) => {
                 name.push_str(text);
                 continue;
             }
-            Part::Database => ("database", or(source.database, source.schema)),
-            Part::Schema => ("schema", or(source.schema, source.database)),
-            Part::Table => ("table", source.table.to_owned()),
-            Part::Topic => ("topic", topic.unwrap_or_default().to_owned()),
+            TemplatePart::Database => ("database", or(source.database, source.schema)),
+            TemplatePart::Schema => ("schema", or(source.schema, source.database)),
+            TemplatePart::Table => ("table", source.table.to_owned()),
+            TemplatePart::Topic => ("topic", topic.unwrap_or_default().to_owned()),
         };
         if value.is_empty() {
             return Err(Reason::Envelope.because(format!(
@@ -176,10 +186,11 @@ pub fn without_server(origin: &str) -> &str {
         .map_or(origin, |(table, _)| table)
 }
 
-/// A name that any source can have. One that would be reserved or too long ends in a hash of the source's.
-fn own_name(source: &str) -> String {
+/// A valid table name for any source. If the plain one would be reserved or too long, it ends in a hash of the
+/// source's.
+fn valid_name_for(source: &str) -> String {
     let name = lower_case_name(&spelled_in_ascii(source));
-    table_name(&name).unwrap_or_else(|_| {
+    checked_name(&name).unwrap_or_else(|_| {
         let lead = if name.starts_with(|first| first != '_') {
             ""
         } else {
@@ -202,7 +213,8 @@ fn lower_case_name(source: &str) -> String {
         .collect()
 }
 
-fn table_name(source: &str) -> Result<String, String> {
+/// The name in lower case with `_` for other characters, or why it cannot be a table's name.
+fn checked_name(source: &str) -> Result<String, String> {
     let name = lower_case_name(source);
     if name.is_empty() || name.len() > LONGEST_NAME {
         return Err(format!(

@@ -1,14 +1,21 @@
-//! The stamp `meta_order`: the highest time of sending in a partition, a file or a pull so far, in epoch microseconds.
+//! Gives each row its *stamp*, the column `meta_order`: the highest time of sending in its partition, file or pull so
+//! far, in epoch microseconds.
 //!
-//! It never falls from one message to the next, so rows that sort by stamp and then by offset keep the order in which
-//! their producer sent them. Rows of different partitions sort by when they were sent.
+//! | Offset | Sent at | Stamp |
+//! |--:|---|---|
+//! | 7 | 10:00:05 | 10:00:05 |
+//! | 8 | 10:00:02, after the producer's clock was set back | 10:00:05 |
+//! | 9 | 10:00:09 | 10:00:09 |
+//!
+//! A stamp never falls from one message to the next. So rows that are sorted by stamp and then by offset keep their
+//! order within a partition, and rows of different partitions sort by when they were sent.
 
 use crate::normalize::{Message, Stamp};
 
-/// Clocks may differ by this much. A time that is further ahead of ours is wrong.
+/// How far a producer's clock may be ahead of ours. A time that is further ahead is taken to be wrong.
 pub const CLOCK_SKEW_MILLIS: i64 = 5 * 60 * 1000;
 
-/// The stamps of one message's rows.
+/// Hands out the stamps of one message's rows.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stamps {
     /// The stamp of the latest row, of this message or of one before it.
@@ -18,8 +25,10 @@ pub struct Stamps {
 }
 
 impl Stamps {
-    /// The stamp of the next row. `sent` is the producer's own time of sending, in microseconds, and `changed` is the
-    /// source's time of the change, in milliseconds.
+    /// The stamp of the next row.
+    ///
+    /// Its time of sending is the first credible one of these: `sent`, the producer's own in microseconds; Kafka's
+    /// timestamp; and `changed`, the source's time of the change in milliseconds.
     #[inline]
     pub(in crate::normalize) fn next(
         &mut self,
@@ -27,7 +36,7 @@ impl Stamps {
         sent: Option<i64>,
         changed: Option<i64>,
     ) -> i64 {
-        // One time from the future would put every later row of its partition there.
+        // A time from the future is ignored, because it would raise the stamp of every later row of its partition.
         let limit = message
             .now
             .map_or(i64::MAX, |now| micros(now + CLOCK_SKEW_MILLIS));
@@ -45,7 +54,8 @@ impl Stamps {
         stamp
     }
 
-    /// For a message that follows a row with the stamp `previous`, or the one that the message itself names.
+    /// Starts on a message. Its stamps are no lower than `previous`, which is that of the row before it, nor than the
+    /// one that the message itself says it comes after.
     pub(in crate::normalize) fn after(previous: Option<i64>, message: &Message<'_>) -> Self {
         let named = if let Stamp::After(stamp) = message.stamp {
             stamp

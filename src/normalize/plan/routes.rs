@@ -1,36 +1,42 @@
-//! The tables that a normalizer knows, and the way from a source table to one of them.
+//! Finds the table that a source's rows go to, among those that the normalizer has learned.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::grow::halt;
-use super::naming::{Route, without_server};
+use super::naming::{CandidateNames, without_server};
 use crate::normalize::change::{SourceTable, TableRole};
 use crate::normalize::context::MessageContext;
-use crate::normalize::{Need, Result};
+use crate::normalize::{Need, NormalizeError, Result};
 use crate::table::Table;
 
+/// A cache from source tables to indexes in the normalizer's list of tables.
 #[derive(Default)]
-pub struct Routes {
-    /// Each name's place in the list of tables; `None` if it does not exist yet.
+pub struct TableRoutes {
+    /// The index of each table by its name, or `None` for a table that is known not to exist.
     by_name: HashMap<String, Option<usize>>,
+    /// The index of each source's table, by `source_key`.
     by_source: HashMap<Vec<u8>, usize>,
-    source: Vec<u8>,
-    /// The place of the table that `table` names plainly.
+    /// The parts of the current source's name, joined. It is empty if all sources go to one table, and it is a field
+    /// only to save an allocation for each row.
+    source_key: Vec<u8>,
+    /// The index of the one table, if the setting `table` is a plain name.
     literal: Option<usize>,
 }
 
-pub enum Found {
+/// The table that a source's rows go to.
+pub enum TableLookup {
+    /// It exists, and has this index.
     Table(usize),
+    /// It must be created with this name and origin.
     Absent {
         name: String,
         origin: Option<String>,
     },
 }
 
-impl Routes {
-    /// Returns the table's place in `tables`.
+impl TableRoutes {
+    /// Adds `table` to `tables`, or replaces its earlier version there. Returns its index.
     pub fn learn(&mut self, tables: &mut Vec<Arc<Table>>, table: Arc<Table>) -> usize {
         let index = *self
             .by_name
@@ -48,6 +54,7 @@ impl Routes {
         self.by_name.entry(name).or_default();
     }
 
+    /// The index of the table that all sources so far have gone to, if there is just one.
     pub fn only(&self) -> Option<usize> {
         let mut used = self.by_source.values().copied();
         used.next()
@@ -60,14 +67,14 @@ impl Routes {
         tables: &[Arc<Table>],
         context: &MessageContext<'_>,
         source: &SourceTable<'_>,
-    ) -> Result<Found> {
-        self.source.clear();
+    ) -> Result<TableLookup> {
+        self.source_key.clear();
         if context.rules.table().is_some() && source.role != TableRole::ForeignSet {
             if let Some(index) = self.literal {
-                return Ok(Found::Table(index));
+                return Ok(TableLookup::Table(index));
             }
         } else {
-            self.source.push(source.role as u8);
+            self.source_key.push(source.role as u8);
             for part in [
                 source.server,
                 source.database,
@@ -75,27 +82,35 @@ impl Routes {
                 source.table,
                 context.message.topic.unwrap_or_default(),
             ] {
-                self.source.extend_from_slice(part.as_bytes());
-                // No text holds this byte.
-                self.source.push(0xff);
+                self.source_key.extend_from_slice(part.as_bytes());
+                // UTF-8 never holds this byte, so it keeps the parts apart.
+                self.source_key.push(0xff);
             }
         }
-        match self.by_source.get(&self.source) {
-            Some(&index) => Ok(Found::Table(index)),
+        match self.by_source.get(&self.source_key) {
+            Some(&index) => Ok(TableLookup::Table(index)),
             None => self.find_by_name(
                 tables,
-                context.rules.naming.route(source, context.message.topic)?,
+                context
+                    .rules
+                    .naming
+                    .candidates(source, context.message.topic)?,
             ),
         }
     }
 
-    fn find_by_name(&mut self, tables: &[Arc<Table>], route: Route) -> Result<Found> {
-        let Route {
+    /// Takes the first of the candidate names that is this source's table, or that is free for it.
+    fn find_by_name(
+        &mut self,
+        tables: &[Arc<Table>],
+        names: CandidateNames,
+    ) -> Result<TableLookup> {
+        let CandidateNames {
             former_name,
             name,
             spare_name,
             origin,
-        } = route;
+        } = names;
         let candidates = former_name
             .iter()
             .map(|name| (name, false))
@@ -108,7 +123,7 @@ impl Routes {
             {
                 Some(index) => index,
                 None if may_be_new => {
-                    return Ok(Found::Absent {
+                    return Ok(TableLookup::Absent {
                         name: name.clone(),
                         origin,
                     });
@@ -121,12 +136,13 @@ impl Routes {
                 .zip(origin.as_ref())
                 .filter(|(first, second)| first != second)
             {
-                None => return Ok(self.keep(index)),
-                // The table may have moved to that server, and a second one would leave the first stale unnoticed.
+                None => return Ok(self.cache_route(index)),
+                // The same table on another server gets no second name. It may have moved there, and the first table
+                // would then go stale unnoticed.
                 Some((first, second))
                     if without_server(first) == without_server(second) || *name == spare_name =>
                 {
-                    return Err(halt(format!(
+                    return Err(NormalizeError::incompatible(format!(
                         "table {name} holds {first}, and {second} would get the same name; set `table` to a template \
                          that keeps them apart, such as \"{{topic}}_{{table}}\", or to \"{name}\" if they belong together"
                     )));
@@ -137,11 +153,11 @@ impl Routes {
         unreachable!("the spare name is taken, created or refused")
     }
 
-    fn keep(&mut self, index: usize) -> Found {
-        if self.source.is_empty() {
+    fn cache_route(&mut self, index: usize) -> TableLookup {
+        if self.source_key.is_empty() {
             self.literal = Some(index);
         }
-        self.by_source.insert(self.source.clone(), index);
-        Found::Table(index)
+        self.by_source.insert(self.source_key.clone(), index);
+        TableLookup::Table(index)
     }
 }

@@ -1,23 +1,27 @@
-//! One row's bytes: the columns in schema order, then the meta columns.
+//! Writes one row's bytes: the source's fields in the schema's order, then the meta columns.
 
-use super::bind::{Bound, Plan};
+use super::bind::{BoundMember, RowPlan};
 use crate::avro::binary::{put_bytes, put_long, put_prefixed};
 use crate::normalize::change::{RowChange, RowOrigin};
-use crate::normalize::coerce::{Coercer, Fault};
+use crate::normalize::coerce::{CoerceError, Coercer};
 use crate::normalize::context::MessageContext;
 use crate::normalize::syntax::TokenValue;
 use crate::table::{Field, Table};
 
+/// One change, matched to its table and ready to be written.
 pub struct RowWriter<'r, 'a> {
     pub context: &'r MessageContext<'a>,
     pub change: &'r RowChange<'a, 'r>,
     pub table: &'r Table,
-    pub plan: &'r Plan,
-    pub cells: &'r [Option<Bound<'a>>],
+    pub plan: &'r RowPlan,
+    /// For each source field of the table, the member of the row that goes to it.
+    pub values: &'r [Option<BoundMember<'a>>],
 }
 
 impl RowWriter<'_, '_> {
-    /// Returns how many times were cut, or the column at fault.
+    /// Appends the row, with `time`, `row` and `order` as its `meta_time`, `meta_row` and `meta_order`.
+    ///
+    /// It returns how many times lost digits, or the index of the field that failed and why.
     #[inline]
     pub fn write(
         &self,
@@ -25,41 +29,26 @@ impl RowWriter<'_, '_> {
         time: i64,
         row: i64,
         order: Option<i64>,
-    ) -> Result<u64, (usize, Fault)> {
-        let MessageContext {
-            arena,
-            rules,
-            allowance,
-            ..
-        } = *self.context;
-        let mut coercer = Coercer {
-            arena,
-            allowance,
-            dialect: self.change.dialect,
-            zone: rules.zone.as_ref(),
-            out,
-            cut_times: 0,
-        };
+    ) -> Result<u64, (usize, CoerceError)> {
+        let mut coercer = Coercer::new(self.context, self.change.dialect, out);
         let mut is_complete = true;
-        let columns = self
+        let planned_fields = self
             .table
             .schema
             .fields()
             .iter()
-            .zip(&self.plan.columns)
-            .zip(self.cells);
-        for (index, ((field, column), cell)) in columns.enumerate() {
-            let written = match cell {
+            .zip(&self.plan.fields)
+            .zip(self.values);
+        for (index, ((field, planned), value)) in planned_fields.enumerate() {
+            let written = match value {
                 Some(bound) if !matches!(bound.node.value(), TokenValue::Unsent) => coercer.write(
                     bound.node,
                     self.plan.source_type(*bound),
                     &field.slot,
-                    column.usage,
+                    planned.usage,
                 ),
-                None if let Some(default) = column
-                    .default
-                    .as_ref()
-                    .filter(|_| !self.change.op.removes()) =>
+                None if let Some(default) = &planned.default
+                    && !self.change.op.removes() =>
                 {
                     coercer.out.extend_from_slice(default);
                     Ok(())
@@ -69,21 +58,24 @@ impl RowWriter<'_, '_> {
                     coercer.null(&field.slot)
                 }
             };
-            written.map_err(|fault| (index, fault))?;
+            written.map_err(|error| (index, error))?;
         }
         let cut_times = coercer.cut_times;
         if self.table.schema.has_meta() {
-            self.meta(out, time, row, is_complete);
-            long(out, order);
+            self.write_meta(out, time, row, is_complete);
+            put_nullable_long(out, order);
             if self.plan.version.is_some() {
-                long(out, self.plan.version);
+                put_nullable_long(out, self.plan.version);
             }
         }
         Ok(cut_times)
     }
 
-    fn meta(&self, out: &mut Vec<u8>, time: i64, row: i64, is_complete: bool) {
-        let (change, message) = (self.change, self.context.message);
+    /// Appends the first eight meta columns. `is_complete` says that every field had a value, which saves looking for
+    /// the missing ones.
+    fn write_meta(&self, out: &mut Vec<u8>, time: i64, row: i64, is_complete: bool) {
+        let change = self.change;
+        let message = self.context.message;
         let origin = change.origin.unwrap_or(RowOrigin {
             topic: message.topic,
             partition: message.partition.map(i64::from),
@@ -91,9 +83,9 @@ impl RowWriter<'_, '_> {
             row: Some(row),
             order: None,
         });
-        text(out, Some(change.op.name()));
-        long(out, Some(time));
-        text(out, change.position);
+        put_nullable_text(out, Some(change.op.name()));
+        put_nullable_long(out, Some(time));
+        put_nullable_text(out, change.position);
         let mut missing = self.missing();
         // A truncate has no columns to send.
         let first = if is_complete || change.image.is_null() {
@@ -101,7 +93,7 @@ impl RowWriter<'_, '_> {
         } else {
             missing.next()
         };
-        if let Some(first) = branch(out, first) {
+        if let Some(first) = put_union_index(out, first) {
             put_prefixed(out, |out| {
                 out.extend_from_slice(first.name.as_bytes());
                 for field in missing {
@@ -110,48 +102,54 @@ impl RowWriter<'_, '_> {
                 }
             });
         }
-        text(out, origin.topic);
-        long(out, origin.partition);
-        long(out, origin.offset);
-        long(out, origin.row);
+        put_nullable_text(out, origin.topic);
+        put_nullable_long(out, origin.partition);
+        put_nullable_long(out, origin.offset);
+        put_nullable_long(out, origin.row);
     }
 
-    /// All the fields of each column that the change does not tell.
+    /// The fields that `meta_missing` names: all the fields of each column whose value the change does not tell.
     fn missing(&self) -> impl Iterator<Item = &Field> {
-        let columns = &self.plan.columns;
-        let is_unknown = |index: usize| match self.cells[index] {
+        let planned_fields = &self.plan.fields;
+        let is_unknown = |index: usize| match self.values[index] {
             Some(bound) => matches!(bound.node.value(), TokenValue::Unsent),
             None => {
                 !self.change.is_whole
-                    && (columns[index].default.is_none() || self.change.op.removes())
+                    && (planned_fields[index].default.is_none() || self.change.op.removes())
             }
         };
-        let fields = self.table.schema.fields().iter().zip(columns).enumerate();
-        fields.filter_map(move |(index, (field, column))| {
+        let fields = self
+            .table
+            .schema
+            .fields()
+            .iter()
+            .zip(planned_fields)
+            .enumerate();
+        fields.filter_map(move |(index, (field, planned))| {
             let is_missing =
-                is_unknown(index) && column.siblings.iter().all(|&sibling| is_unknown(sibling));
-            (is_missing && !column.is_retired).then_some(field)
+                is_unknown(index) && planned.siblings.iter().all(|&sibling| is_unknown(sibling));
+            (is_missing && !planned.is_retired).then_some(field)
         })
     }
 }
 
-/// Writes whether a nullable column has a value.
+/// Writes whether a nullable meta column has a value, and passes the value on.
 #[inline(always)]
-fn branch<T>(out: &mut Vec<u8>, value: Option<T>) -> Option<T> {
+fn put_union_index<T>(out: &mut Vec<u8>, value: Option<T>) -> Option<T> {
     out.push(if value.is_some() { 2 } else { 0 });
     value
 }
 
 #[inline(always)]
-fn text(out: &mut Vec<u8>, value: Option<&str>) {
-    if let Some(value) = branch(out, value) {
+fn put_nullable_text(out: &mut Vec<u8>, value: Option<&str>) {
+    if let Some(value) = put_union_index(out, value) {
         put_bytes(out, value.as_bytes());
     }
 }
 
 #[inline(always)]
-fn long(out: &mut Vec<u8>, value: Option<i64>) {
-    if let Some(value) = branch(out, value) {
+fn put_nullable_long(out: &mut Vec<u8>, value: Option<i64>) {
+    if let Some(value) = put_union_index(out, value) {
         put_long(out, value);
     }
 }

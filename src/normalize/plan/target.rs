@@ -1,67 +1,87 @@
-//! Which field of a table a source's column goes to.
+//! Finds the field of a table that a source's column goes to, and the settings that apply to it.
 
 use crate::normalize::Rules;
+use crate::normalize::infer::evolve::set_configured_type;
 use crate::normalize::rules::ColumnRule;
 use crate::normalize::source_type::SourceType;
 use crate::normalize::syntax::Node;
-use crate::table::{Basis, Declaration, Field, Record, Table, Type};
+use crate::table::{Basis, ColumnList, Field, Record, Table, Type};
 
+/// Where a source's column goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
+pub enum ColumnTarget {
+    /// It goes to the field with this index.
     Field(usize),
+    /// A `drop` rule keeps it out of the table.
     Dropped,
+    /// The table has no field for it yet.
     New,
 }
 
+/// Looks up a source's columns in one version of a table.
 #[derive(Clone, Copy)]
-pub struct Targets<'t> {
-    pub table: &'t Table,
-    pub rules: &'t Rules,
+pub struct TargetFinder<'t> {
+    table: &'t Table,
+    rules: &'t Rules,
     /// The source's list of columns that the row follows. One name can mean different columns in different lists.
-    pub declaration: Option<&'t Declaration>,
+    list: Option<&'t ColumnList>,
 }
 
-impl Targets<'_> {
-    /// Where the source column `name` goes, and its rule. `names` are those that came in the same row.
+impl<'t> TargetFinder<'t> {
+    /// `list_index` is the index in the table's history of the list of columns that the row has, if it has one.
+    pub fn new(table: &'t Table, rules: &'t Rules, list_index: Option<usize>) -> Self {
+        Self {
+            table,
+            rules,
+            list: list_index.map(|index| &table.history.column_lists[index]),
+        }
+    }
+
+    /// Where the source's column `name` goes, and the index of its rule. `names` are all the columns of the same row.
     pub fn find(
         self,
         name: &str,
         names: &[&str],
         declared: &SourceType,
-    ) -> (Target, Option<usize>) {
-        let (record, rules) = (&self.table.schema.record, self.rules);
+    ) -> (ColumnTarget, Option<usize>) {
+        let record = &self.table.schema.record;
+        let rules = self.rules;
         let listed = self
-            .declaration
+            .list
             .and_then(|list| list.columns.iter().find(|column| column.name == name));
         let own = listed
-            .and_then(|column| record.index_of(column.field.as_deref()?))
-            .or_else(|| record.claim(name, names))
+            .and_then(|column| column.field_index(record))
+            .or_else(|| record.source_position_among(name, names))
             .filter(|&index| record.fields[index].basis != Basis::Meta);
         let rule_index = self.rule(name, names, own.map(|index| &record.fields[index]));
         let rule = rule_index.map(|rule| &rules.columns[rule]);
-        let is_given_away = |index: usize| rules.gives_name(record.fields[index].first_name());
+        // A setting such as `price = { name = "cost" }` reserves the field `cost`. The source's own `cost` is then displaced
+        // to another field.
+        let is_reserved = |index: usize| rules.gives_name(record.fields[index].first_name());
         let index = match rule {
-            Some(rule) if rule.drops() => return (Target::Dropped, rule_index),
+            Some(rule) if rule.drops() => return (ColumnTarget::Dropped, rule_index),
             Some(rule) if let Some(new_name) = &rule.name => record
                 .fields
                 .iter()
                 .position(|field| field.name.eq_ignore_ascii_case(new_name)),
-            _ => own.filter(|&index| !is_given_away(index)).or_else(|| {
+            _ => own.filter(|&index| !is_reserved(index)).or_else(|| {
                 let is_displaced =
                     |field: &Field| field.name != name && field.source_name() == name;
                 (0..record.fields.len())
-                    .find(|&index| is_displaced(&record.fields[index]) && !is_given_away(index))
+                    .find(|&index| is_displaced(&record.fields[index]) && !is_reserved(index))
             }),
         };
-        (
-            index.map_or(Target::New, |index| {
-                Target::Field(self.holder(record, index, rule, declared))
-            }),
-            rule_index,
-        )
+        let target = match index {
+            Some(index) => ColumnTarget::Field(self.best_field(record, index, rule, declared)),
+            None => ColumnTarget::New,
+        };
+        (target, rule_index)
     }
 
-    /// A rule follows its column through renames.
+    /// The index of the rule for the column `name`, which lands in `field`.
+    ///
+    /// A rule follows its column through renames: a `type` that was set for `note` still applies once the source calls
+    /// it `remark`.
     pub fn rule(self, name: &str, names: &[&str], field: Option<&Field>) -> Option<usize> {
         let rules = self.rules;
         if rules.columns.is_empty() {
@@ -75,13 +95,16 @@ impl Targets<'_> {
         let mut others = self.table.history.other_names(name);
         others.extend(own.and_then(|rule| rules.columns[rule].was.as_deref()));
         let inherited = || others.iter().find_map(|other| rules.column(other, None));
-        own.filter(|&rule| rules.columns[rule].shapes_values())
+        own.filter(|&rule| rules.columns[rule].affects_values())
             .or_else(inherited)
             .or(own)
     }
 
-    /// Of the fields that a column has had under one name, the newest that takes the source's values as they come.
-    fn holder(
+    /// Chooses among the fields that a column has had under one name, such as `price` and `price_2`.
+    ///
+    /// It takes the newest that holds the declared type as it is, or else the newest that can widen to it, or else the
+    /// newest. So a late row with the old type still goes to the old field.
+    fn best_field(
         self,
         record: &Record,
         index: usize,
@@ -99,7 +122,9 @@ impl Targets<'_> {
         let configured = rule.and_then(|rule| rule.ty.as_ref());
         let fitted = |index: usize| {
             let mut field = record.fields[index].clone();
-            configured.map_or(Ok(()), |ty| field.configure(ty)).ok()?;
+            if let Some(ty) = configured {
+                set_configured_type(&mut field, ty).ok()?;
+            }
             // A bare number or text has no unit or scale, so it cannot go to a field that a schema has typed.
             let needs_schema = field.basis == Basis::Declared && field.slot.ty != Type::String;
             let is_refused = matches!(source_type, SourceType::Untyped) && needs_schema;

@@ -1,36 +1,39 @@
-//! `drop` rules keep personal data out of a table, so they fail closed: where a rule may have lost its column, the
-//! topic stops and asks.
+//! Keeps dropped columns out of a table, even when the source changes them.
+//!
+//! `drop` rules guard personal data, and what has landed cannot be taken back. So where a rule may have lost its
+//! column, the topic stops and asks. With the rule `ssn = { drop = true }`, that happens in three cases:
+//!
+//! - The rule is removed from the settings, and `ssn` comes again.
+//! - `ssn` goes just as an unknown column `tax_id` comes, which may be a rename.
+//! - The rule has never matched, and a column `s_sn` or `ssno` comes, so the rule may be a typo.
+//!
+//! The user answers by setting `drop` to true or false for the column in question.
 
-use super::grow::halt;
-use super::target::{Target, Targets};
+use super::target::{ColumnTarget, TargetFinder};
 use crate::normalize::change::RowChange;
 use crate::normalize::source_type::SourceType;
-use crate::normalize::{Result, Rules};
+use crate::normalize::{NormalizeError, Result, Rules};
 use crate::table::{Table, same_ignoring_case};
 
-/// Names this short differ in one letter too often for that to mean a typo.
+/// Names shorter than this differ in one letter too often for that to suggest a typo.
 const SHORTEST_NEAR_MISS: usize = 3;
 
-/// Records the columns among `names` that rules keep out of `table`, and stops for one that may be such a column.
-/// `place` is that of the change's list among the table's.
+/// Records which of the row's columns, `names`, the rules keep out of `table`. It fails if a column without a rule may
+/// be one that should be kept out. `list_index` is the index of the change's list of columns in the table's history.
 pub fn check(
     table: &mut Table,
     rules: &Rules,
     change: &RowChange<'_, '_>,
     names: &[&str],
-    place: Option<usize>,
+    list_index: Option<usize>,
 ) -> Result<()> {
     if table.history.withheld.is_empty() && !rules.columns.iter().any(|rule| rule.drops()) {
         return Ok(());
     }
-    let targets = Targets {
-        table,
-        rules,
-        declaration: place.map(|place| &table.history.declarations[place]),
-    };
+    let finder = TargetFinder::new(table, rules, list_index);
     let found: Vec<_> = names
         .iter()
-        .map(|name| (*name, targets.find(name, names, &SourceType::Untyped)))
+        .map(|name| (*name, finder.find(name, names, &SourceType::Untyped)))
         .collect();
     let mut undecided = Vec::new();
     for (name, (target, rule)) in found {
@@ -42,16 +45,21 @@ pub fn check(
             Some(false) => withheld.retain(|known| !same_ignoring_case(known, name)),
             None => undecided.push((name, target)),
         }
-        rule.inspect(|&rule| rules.columns[rule].note_match());
+        if let Some(rule) = rule {
+            rules.columns[rule].note_match();
+        }
     }
     for (name, target) in undecided {
-        let why = was_withheld(table, name)
-            .or_else(|| {
-                (target == Target::New).then(|| may_replace(table, rules, change, names, place))?
-            })
-            .or_else(|| near_miss(table, rules, name).filter(|_| !change.op.removes()));
+        let mut why = was_withheld(table, name);
+        // A delete may carry only its key, so the absence of a dropped column from it proves nothing.
+        if !change.op.removes() {
+            if target == ColumnTarget::New {
+                why = why.or_else(|| may_be_renamed(table, rules, names, list_index));
+            }
+            why = why.or_else(|| may_be_misspelled(table, rules, name));
+        }
         if let Some(why) = why {
-            return Err(halt(format!(
+            return Err(NormalizeError::incompatible(format!(
                 "column {name} of table {} {why}; set `columns.{name}.drop = true` to keep it out, or \
                  `columns.{name}.drop = false` to land it",
                 table.name
@@ -61,6 +69,7 @@ pub fn check(
     Ok(())
 }
 
+/// Gives a reason to stop if the table has kept this column out before, under this name or another.
 fn was_withheld(table: &Table, name: &str) -> Option<String> {
     let mut names = table.history.other_names(name);
     names.push(name);
@@ -73,41 +82,39 @@ fn was_withheld(table: &Table, name: &str) -> Option<String> {
         .then(|| "has been kept out of it so far".to_owned())
 }
 
-/// Whether a dropped column has gone just as a new one comes.
-fn may_replace(
+/// Gives a reason to stop at a new column if a dropped one, which the neighbouring list had, is not among `names`.
+fn may_be_renamed(
     table: &Table,
     rules: &Rules,
-    change: &RowChange<'_, '_>,
     names: &[&str],
-    place: Option<usize>,
+    list_index: Option<usize>,
 ) -> Option<String> {
     let history = &table.history;
-    let is_among = |name: &str| names.iter().any(|other| same_ignoring_case(other, name));
+    let is_in_row = |name: &str| names.iter().any(|other| same_ignoring_case(other, name));
     // A list with nothing before it is compared with the one after it, which another partition delivered first.
-    let neighbour =
-        place.and_then(|place| history.declarations.get(place.checked_sub(1).unwrap_or(1)));
-    let targets = Targets {
-        table,
-        rules,
-        declaration: None,
-    };
+    let neighbour = list_index.and_then(|list_index| {
+        history
+            .column_lists
+            .get(list_index.checked_sub(1).unwrap_or(1))
+    });
+    let finder = TargetFinder::new(table, rules, None);
     let gone = history.withheld.iter().find(|name| {
-        let is_ruled = targets
+        let is_ruled = finder
             .rule(name, &[], None)
             .is_some_and(|rule| rules.columns[rule].drops());
         let was_there = neighbour.is_none_or(|list| list.column(name).is_some());
         is_ruled
             && was_there
-            && !is_among(name)
-            && !history.other_names(name).into_iter().any(is_among)
-    });
-    let gone = gone.filter(|_| !change.op.removes())?;
+            && !is_in_row(name)
+            && !history.other_names(name).into_iter().any(is_in_row)
+    })?;
     Some(format!(
         "came just as the dropped column {gone} went, so it may be that column under a new name"
     ))
 }
 
-fn near_miss(table: &Table, rules: &Rules, name: &str) -> Option<String> {
+/// Gives a reason to stop if `name` is within one typo of a `drop` rule that has never matched a column.
+fn may_be_misspelled(table: &Table, rules: &Rules, name: &str) -> Option<String> {
     let letters = |name: &str| {
         name.chars()
             .filter(|c| c.is_alphanumeric())

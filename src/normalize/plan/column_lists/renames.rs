@@ -1,25 +1,67 @@
 //! Finds the renames between two lists of columns that a source has declared.
+//!
+//! The columns that both lists have in the same order are lined up first. In each gap between them, a column that has
+//! gone is then paired with the one that has come in its place.
+//!
+//! | Older list | Newer list | Verdict | Why |
+//! |---|---|---|---|
+//! | `id a z` | `id b z` | certain | `b` has the place and the type of `a` |
+//! | `id a` | `id b` | possible | New columns come last, so `DROP a, ADD b` looks the same |
+//! | `id a z` | `id b:int z` | possible | The type has changed too |
+//! | `id a b z` | `id c z` | possible | Two columns went, and one came |
+//! | `id a` | `id b:int` | none | A last column of another type is a drop and an add |
 
-use crate::table::{Declaration, DeclaredColumn, Rename, same_ignoring_case};
+use crate::table::{ColumnList, DeclaredColumn, Rename, same_ignoring_case};
 
+/// The renames between an older list and a newer one.
 #[derive(Debug, Default, PartialEq)]
 pub struct Renames {
-    /// A column gave way to another of the same type in the same place.
+    /// In each of these, a column gave way to another of the same type in the same place.
     pub certain: Vec<Rename>,
-    /// One column went and another came, in a way that a drop and an add would look too.
+    /// In each of these, one column went and another came, in a way that a drop and an add would look too.
     pub possible: Vec<Rename>,
 }
 
-pub fn between(older: &Declaration, newer: &Declaration) -> Renames {
-    let (old, new) = (source_columns(older), source_columns(newer));
+impl Renames {
+    /// What the older list calls the newer list's column `name`. That is the same name unless the column was renamed.
+    /// It is `None` if the older list's column of that name was renamed away, and so is another column.
+    pub fn name_before<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        if let Some(rename) = self.certain.iter().find(|rename| rename.new == name) {
+            return Some(&rename.old);
+        }
+        let is_another = self
+            .certain
+            .iter()
+            .any(|rename| same_ignoring_case(&rename.old, name));
+        (!is_another).then_some(name)
+    }
+
+    /// The reverse of [`Self::name_before`]: what the newer list calls the older list's column `name`.
+    pub fn name_after<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        if let Some(rename) = self.certain.iter().find(|rename| rename.old == name) {
+            return Some(&rename.new);
+        }
+        let is_another = self
+            .certain
+            .iter()
+            .any(|rename| same_ignoring_case(&rename.new, name));
+        (!is_another).then_some(name)
+    }
+}
+
+pub fn between(older: &ColumnList, newer: &ColumnList) -> Renames {
+    let old = source_columns(older);
+    let new = source_columns(newer);
     let mut renames = Renames::default();
-    let (mut old_start, mut new_start) = (0, 0);
+    let mut old_start = 0;
+    let mut new_start = 0;
     for (old_end, new_end) in unmoved(old, new)
         .into_iter()
         .chain([(old.len(), new.len())])
     {
-        let (gone, come) = (&old[old_start..old_end], &new[new_start..new_end]);
-        // New columns come last, so there a drop and an add take each other's place.
+        let gone = &old[old_start..old_end];
+        let come = &new[new_start..new_end];
+        // New columns come last, so in the last gap an added column takes the place of a dropped one by chance.
         let is_last = old_end == old.len();
         for (gone_column, come_column) in gone.iter().zip(come) {
             let rename = Rename {
@@ -34,24 +76,28 @@ pub fn between(older: &Declaration, newer: &Declaration) -> Renames {
                 renames.possible.push(rename);
             }
         }
-        (old_start, new_start) = (old_end + 1, new_end + 1);
+        old_start = old_end + 1;
+        new_start = new_end + 1;
     }
     renames
 }
 
-/// Without the fields that Debezium's transforms append, which would hide that a column is the last.
-fn source_columns(declaration: &Declaration) -> &[DeclaredColumn] {
-    let appended = declaration
+/// The list without the fields that Debezium's transforms append, such as `__deleted`. They would hide that a column is
+/// the last.
+fn source_columns(list: &ColumnList) -> &[DeclaredColumn] {
+    let appended = list
         .columns
         .iter()
         .rev()
         .take_while(|column| column.name.starts_with("__"))
         .count();
-    &declaration.columns[..declaration.columns.len() - appended]
+    &list.columns[..list.columns.len() - appended]
 }
 
-/// The places in both lists of the most columns that have kept their order. Of two columns that have passed each
-/// other, the one that now comes first has stayed, since new columns come last.
+/// The longest run of columns that both lists have in the same order, as pairs of an old and a new index.
+///
+/// If two columns have passed each other, the one that comes first in the new list counts as unmoved, because new
+/// columns come last. From `id a z` to `id a_old z a`, it is `z` that stayed, and the last `a` is new.
 fn unmoved(old: &[DeclaredColumn], new: &[DeclaredColumn]) -> Vec<(usize, usize)> {
     let place_in_old = |name: &str| {
         old.iter()
@@ -84,7 +130,7 @@ mod tests {
     use super::*;
 
     /// `a b:int` lists a column `a` of text and a column `b` of integers.
-    fn list(text: &str) -> Declaration {
+    fn list(text: &str) -> ColumnList {
         let column = |word: &str| {
             let (name, ty) = word.split_once(':').unwrap_or((word, "string"));
             DeclaredColumn {
@@ -94,9 +140,9 @@ mod tests {
                 field: None,
             }
         };
-        Declaration {
+        ColumnList {
             columns: text.split(' ').map(column).collect(),
-            ..Declaration::default()
+            ..ColumnList::default()
         }
     }
 
