@@ -1,4 +1,4 @@
-//! The normalizer through its public interface. Every row is also read back by apache-avro.
+//! Tests the normalizer through its public interface. Every row is also read back by apache-avro.
 
 mod batch_schema;
 mod changed_columns;
@@ -15,3 +15,4 @@ mod same_rows;
 mod stream;
 mod times;
 mod values;
+mod versions;

@@ -1,4 +1,4 @@
-//! A normalizer whose needs are met from memory.
+//! What the tests share: a normalizer whose needs are met from memory, and builders of messages.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,12 +8,17 @@ use apache_avro::types::Value as Avro;
 use apache_avro::writer::datum::GenericDatumWriter;
 use lakefeed::avro::binary::BinaryReader;
 use lakefeed::lake::format::{JsonPrinter, JsonStyle};
-use lakefeed::normalize::*;
+use lakefeed::normalize::{
+    ColumnSettings, EncodedRow, Fact, Headers, InputKind, Links, Message, Need, NormalizeError,
+    Normalizer, PartitionMemory, QlikMetadata, RegisteredSchema, Rejection, Rules, SchemaId,
+    SchemaQuery, SchemaText, Settings, Skipped, Zone,
+};
 use lakefeed::table::{Audience, ShownSchema, Table};
 use serde_json::{Value, json};
 
 pub const KAFKA_TIME: i64 = 1_700_000_000_000;
 
+/// A normalizer with its tables and its registry in memory. The other fields are what its latest message left.
 pub struct Stream {
     normalizer: Normalizer,
     pub tables: HashMap<String, Arc<Table>>,
@@ -23,9 +28,11 @@ pub struct Stream {
     pub skipped: Option<Skipped>,
     pub links: Links,
     pub cut_times: u64,
+    /// How many times a table has been created or grown.
     pub versions: usize,
 }
 
+/// One row that a message gave, as Avro and as JSON.
 #[derive(Debug)]
 pub struct Landed {
     pub table: Arc<Table>,
@@ -44,6 +51,7 @@ pub fn message(value: &[u8]) -> Message<'_> {
     }
 }
 
+/// Kafka headers as pairs of a name and a value.
 #[derive(Debug)]
 pub struct HeaderList<'a>(pub &'a [(&'a str, &'a [u8])]);
 
@@ -107,6 +115,7 @@ impl Stream {
         );
     }
 
+    /// Normalizes the message, meeting each need on the way.
     pub fn send(&mut self, message: &Message<'_>) -> Result<Vec<Landed>, NormalizeError> {
         for _ in 0..1_000 {
             let need = match self
@@ -115,8 +124,9 @@ impl Stream {
                 .map_err(|stop| *stop)
             {
                 Ok(rows) => {
-                    (self.skipped, self.links, self.cut_times) =
-                        (rows.skipped, rows.links.clone(), rows.cut_times);
+                    self.skipped = rows.skipped;
+                    self.links = rows.links.clone();
+                    self.cut_times = rows.cut_times;
                     return Ok(rows.iter().map(Landed::new).collect());
                 }
                 Err(NormalizeError::Need(need)) => need,
@@ -183,7 +193,7 @@ impl Stream {
             .collect()
     }
 
-    /// The one row of the message must have at least these members.
+    /// Asserts that the message gives one row, which has at least these members.
     #[track_caller]
     pub fn gives(&mut self, value: impl ToString, wanted: Value) {
         assert_rows(&self.rows(value), json!([wanted]));
@@ -197,7 +207,7 @@ impl Stream {
         }
     }
 
-    /// The message must halt the topic with all of these words.
+    /// Asserts that the message is incompatible, and that the explanation has all of these words.
     #[track_caller]
     pub fn halts(&mut self, value: impl ToString, words: &[&str]) {
         match self.send(&message(value.to_string().as_bytes())) {
@@ -235,7 +245,7 @@ impl Stream {
 }
 
 impl Landed {
-    fn new(row: EncodedRow<'_>) -> Self {
+    pub fn new(row: EncodedRow<'_>) -> Self {
         let mut line = Vec::new();
         JsonPrinter::new(&row.table.schema.record, JsonStyle::Standard)
             .put_line(&mut BinaryReader(row.bytes), &mut line)
