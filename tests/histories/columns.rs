@@ -12,6 +12,7 @@ pub type Row = BTreeMap<usize, Option<i64>>;
 /// The number of the key's column, `id`.
 pub const KEY: usize = 0;
 
+/// The type of a column in the simulated database.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Int,
@@ -24,6 +25,7 @@ pub enum Kind {
     Long,
 }
 
+/// A column of the simulated table.
 #[derive(Clone, Debug)]
 pub struct Column {
     /// Counts the columns in the order in which they were made, and outlasts a rename.
@@ -52,7 +54,7 @@ impl Kind {
         }
     }
 
-    /// Never zero, which PostgreSQL's connector also declares for a computed default.
+    /// A random value. It is never zero, which PostgreSQL's connector also declares for a computed default.
     pub fn random(self, rng: &mut Rng) -> i64 {
         let number = rng.i64(1..1_000_000);
         match self {

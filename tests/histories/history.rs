@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::columns::{Column, Row};
 use crate::producer::Producer;
 
+/// Something that can happen in a history, and that the current rows must survive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Event {
     Insert,
@@ -41,50 +42,54 @@ pub enum Event {
 impl Event {
     /// The events that a stream of `producer` can show.
     pub fn all_of(producer: Producer) -> BTreeSet<Self> {
-        use Event::*;
         let mut all = BTreeSet::from([
-            Insert,
-            Update,
-            Delete,
-            Unsent,
-            KeyChange,
-            LockWait,
-            CompressedTransaction,
+            Self::Insert,
+            Self::Update,
+            Self::Delete,
+            Self::Unsent,
+            Self::KeyChange,
+            Self::LockWait,
+            Self::CompressedTransaction,
         ]);
         all.extend([
-            SnapshotWithHeldChanges,
-            Resend,
-            ResendAcrossAlter,
-            AddedPartition,
-            RecreatedTopic,
-            Rewind,
+            Self::SnapshotWithHeldChanges,
+            Self::Resend,
+            Self::ResendAcrossAlter,
+            Self::AddedPartition,
+            Self::RecreatedTopic,
+            Self::Rewind,
         ]);
         all.extend([
-            Extract,
-            CompleteExtract,
-            LossAndRetire,
-            DeadLetter,
-            Add,
-            AddWithDefault,
-            Drop,
+            Self::Extract,
+            Self::CompleteExtract,
+            Self::LossAndRetire,
+            Self::DeadLetter,
+            Self::Add,
+            Self::AddWithDefault,
+            Self::Drop,
         ]);
         if producer != Producer::Maxwell {
             all.extend([
-                Truncate,
-                Rename,
-                RetypeDecimal,
-                RetypeInt,
-                RetypeMillis,
-                RetypeBoolean,
+                Self::Truncate,
+                Self::Rename,
+                Self::RetypeDecimal,
+                Self::RetypeInt,
+                Self::RetypeMillis,
+                Self::RetypeBoolean,
             ]);
         }
         if producer.is_debezium() {
-            all.extend([TruncateInOneMillisecond, FailOver, Tombstone]);
+            all.extend([
+                Self::TruncateInOneMillisecond,
+                Self::FailOver,
+                Self::Tombstone,
+            ]);
         }
         all
     }
 }
 
+/// One Kafka message.
 pub struct Record {
     pub key: Option<String>,
     pub value: Option<String>,
@@ -107,6 +112,7 @@ pub enum Job {
     },
 }
 
+/// A row that the source holds in the end, as far as its messages have told it.
 pub struct CurrentRow {
     /// Null in each column of `missing`.
     pub values: Row,
@@ -114,9 +120,10 @@ pub struct CurrentRow {
     pub missing: Vec<String>,
 }
 
+/// One random run of a source: all that it sent, and the rows that must come of it.
 pub struct History {
     pub producer: Producer,
-    /// Each was deleted, once it had been read, and made again as the next.
+    /// The lives of one topic. Each was deleted once it had been read, and made again as the next.
     pub topics: Vec<Topic>,
     pub jobs: Vec<Job>,
     pub columns: Vec<Column>,

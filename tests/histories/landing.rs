@@ -8,7 +8,10 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
 use lakefeed::lake::format::{BlockEncoder, FileFormat};
-use lakefeed::normalize::*;
+use lakefeed::normalize::{
+    EncodedRow, Fact, InputKind, Message, Need, NormalizeError, Normalizer, PartitionMemory, Rows,
+    Rules, Settings, Stamp,
+};
 use lakefeed::table::{Audience, Schema, Table};
 
 use crate::history::{Event, History, Job, Record, Topic};
@@ -20,12 +23,14 @@ pub struct Landed {
     files: Vec<File>,
 }
 
+/// The rows that were written under one version of the schema.
 struct File {
     schema: Schema,
     rows: Vec<u8>,
     count: usize,
 }
 
+/// One thing that lakefeed does while it lands a history.
 enum Step<'h> {
     Read {
         topic: usize,
@@ -84,7 +89,9 @@ pub fn land(history: &mut History, name: &str, rng: &mut Rng) -> Result<Landed> 
         normalizer(producer.input(), None),
         normalizer(producer.input(), None),
     ];
-    let (mut landed, mut memories, mut letters) = (Landed::default(), BTreeMap::new(), Vec::new());
+    let mut landed = Landed::default();
+    let mut memories = BTreeMap::new();
+    let mut letters = Vec::new();
     for step in steps {
         match step {
             Step::Read {
@@ -92,10 +99,8 @@ pub fn land(history: &mut History, name: &str, rng: &mut Rng) -> Result<Landed> 
                 partition,
                 offset,
             } => {
-                let (member, memory) = (
-                    &mut members[partition % 2],
-                    memories.entry((topic, partition)).or_default(),
-                );
+                let member = &mut members[partition % 2];
+                let memory = memories.entry((topic, partition)).or_default();
                 let message = message(&topics[topic][partition][offset], partition, offset);
                 if message.value.is_some()
                     && allowed.contains(&Event::DeadLetter)

@@ -81,10 +81,11 @@ fn check(
 
 fn current_rows_equal_the_source(producer: Producer) {
     let runtime = Runtime::new().unwrap();
-    let (mut events, mut failures) = (BTreeSet::new(), Vec::new());
+    let mut events = BTreeSet::new();
+    let mut failures = Vec::new();
     for seed in 0..HISTORIES_PER_PRODUCER {
-        let ((mut history, mut rng), lake) =
-            (generate(producer, seed), tempfile::tempdir().unwrap());
+        let (mut history, mut rng) = generate(producer, seed);
+        let lake = tempfile::tempdir().unwrap();
         if let Err(error) = check(
             &mut history,
             &mut rng,
@@ -138,11 +139,13 @@ fn maxwell() {
 /// the history that has the most to show.
 #[test]
 fn sample_lake() {
-    let (runtime, temporary) = (Runtime::new().unwrap(), tempfile::tempdir().unwrap());
+    let runtime = Runtime::new().unwrap();
+    let temporary = tempfile::tempdir().unwrap();
     let path =
         std::env::var_os("LAKEFEED_SAMPLE_LAKE").map_or(temporary.path().to_owned(), PathBuf::from);
     let lake = Lake::open(&lake::Settings::new(path.to_str().unwrap())).unwrap();
-    let (mut events, mut tables) = (BTreeSet::new(), serde_json::Map::new());
+    let mut events = BTreeSet::new();
+    let mut tables = serde_json::Map::new();
     for (producer, first_seed) in Producer::ALL
         .into_iter()
         .flat_map(|producer| [(producer, 0), (producer, 1)])
@@ -157,10 +160,8 @@ fn sample_lake() {
             )
         };
         let seed = (first_seed..200).step_by(2).max_by_key(worth).unwrap();
-        let (name, (mut history, mut rng)) = (
-            format!("{producer:?}_{seed}").to_lowercase(),
-            generate(producer, seed),
-        );
+        let name = format!("{producer:?}_{seed}").to_lowercase();
+        let (mut history, mut rng) = generate(producer, seed);
         let landed = check(
             &mut history,
             &mut rng,

@@ -214,6 +214,7 @@ fn maxwell(change: &Change) -> String {
         .old_key
         .map(|key| format!(r#","old":{{"id":{key}}}"#))
         .unwrap_or_default();
-    let (seconds, row) = (change.time / 1_000, change.sent_columns(Kind::json));
+    let seconds = change.time / 1_000;
+    let row = change.sent_columns(Kind::json);
     format!(r#"{{"database":"shop","table":"t","type":"{op}","ts":{seconds},"data":{row}{old}}}"#)
 }

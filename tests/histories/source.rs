@@ -38,7 +38,8 @@ struct Told {
 
 /// Each history allows only some events, so that rare pairs of them meet and failures are short.
 pub fn history(producer: Producer, rng: &mut Rng) -> History {
-    let (share, mut allowed) = (rng.u8(2..=10), Event::all_of(producer));
+    let share = rng.u8(2..=10);
+    let mut allowed = Event::all_of(producer);
     allowed.retain(|event| *event <= Event::Unsent || rng.u8(..10) < share);
     let mut kinds = kinds(producer).to_vec();
     rng.shuffle(&mut kinds);
@@ -152,7 +153,9 @@ impl Source<'_> {
 
     fn change(&mut self, op: Op, row: Row) -> Change {
         self.position += 10;
-        let (definition, time, position) = (self.definition.clone(), self.now, self.position);
+        let definition = self.definition.clone();
+        let time = self.now;
+        let position = self.position;
         Change {
             op,
             definition,
@@ -250,7 +253,8 @@ impl Source<'_> {
     }
 
     fn send(&mut self, change: &Change) {
-        let (producer, time) = (self.history.producer, self.now);
+        let producer = self.history.producer;
+        let time = self.now;
         let topic = self.history.topics.last_mut().unwrap();
         let partition = change.key().map_or_else(
             || self.rng.usize(..topic.len()),
@@ -351,7 +355,8 @@ impl Source<'_> {
         } else {
             self.told.clone()
         };
-        let (mut rows, sent_before) = (Vec::new(), self.sent.len());
+        let mut rows = Vec::new();
+        let sent_before = self.sent.len();
         for key in 0..KEYS {
             if self.rng.u8(..3) == 0 {
                 self.write_and_send();
@@ -395,7 +400,8 @@ impl Source<'_> {
     }
 
     fn alter(&mut self, event: Event) -> bool {
-        let (mut columns, mut made) = (self.definition.columns.clone(), self.definition.made);
+        let mut columns = self.definition.columns.clone();
+        let mut made = self.definition.made;
         let retyped = match event {
             Event::RetypeDecimal => Some(Kind::Decimal2),
             Event::RetypeInt => Some(Kind::Int),
@@ -445,10 +451,8 @@ impl Source<'_> {
     }
 
     fn finish(self) -> History {
-        let (columns, declares_defaults) = (
-            self.definition.columns.clone(),
-            self.history.producer.is_debezium(),
-        );
+        let columns = self.definition.columns.clone();
+        let declares_defaults = self.history.producer.is_debezium();
         let current = |(key, mut values): (i64, Row)| {
             let told = &self.told[&key];
             let has_default = |it: &Column| {
@@ -482,7 +486,8 @@ fn tell(told: &mut BTreeMap<i64, Told>, change: &Change) {
         Some(other) != change.old_key && (other != key || change.op != Op::Delete)
     });
     if change.op != Op::Delete {
-        let (told, definition) = (told.entry(key).or_default(), &change.definition);
+        let told = told.entry(key).or_default();
+        let definition = &change.definition;
         told.columns.extend(
             definition
                 .columns

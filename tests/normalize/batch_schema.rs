@@ -1,11 +1,13 @@
-//! Adopted schemas.
+//! Tables that adopt a schema of the batch layer, and must then write what Sqoop or odata2avro would.
 
 use apache_avro::types::Value as Avro;
-use lakefeed::normalize::*;
+use lakefeed::normalize::{InputKind, Rules, Settings};
 use lakefeed::table::Audience;
 use serde_json::{Value, json};
 
-use crate::stream::*;
+use crate::stream::{
+    Stream, batch_schema, columns, entry, event, feed, field, message, typed_insert, zone,
+};
 
 fn sqoop(name: &str, ty: &str, sql_type: i32) -> Value {
     json!({"name": name, "type": ["null", ty], "default": null, "columnName": name, "sqlType": sql_type.to_string()})

@@ -1,13 +1,16 @@
 //! Successors: what a table makes of renames, changes of type and defaults, and how `drop` rules follow them.
 
-use lakefeed::normalize::*;
+use lakefeed::normalize::{InputKind, PartitionMemory, Settings};
 use serde_json::{Value, json};
 
-use crate::stream::*;
+use crate::stream::{
+    Stream, assert_rows, batch_schema, columns, decimal_field, event, field, typed_insert,
+};
 
 /// An insert, sent at `second`, into a table of text columns whose values are their names. `a=x` has the default `x`.
 fn listing(second: i64, columns: &str) -> Value {
-    let (mut fields, mut row) = (Vec::new(), json!({}));
+    let mut fields = Vec::new();
+    let mut row = json!({});
     for column in columns.split(' ') {
         let (name, default) = column
             .split_once('=')

@@ -1,7 +1,11 @@
-use lakefeed::normalize::*;
+//! Debezium's events, from each connector and in each of its modes.
+
+use lakefeed::normalize::{InputKind, Message, PartitionMemory, Reason, Settings, Skipped};
 use serde_json::{Value, json};
 
-use crate::stream::*;
+use crate::stream::{
+    Stream, assert_rows, decimal_field, event, field, message, source, typed_insert, zone,
+};
 
 #[test]
 fn semantic_types() {

@@ -1,10 +1,10 @@
 //! How tables are named and how they grow.
 
-use lakefeed::normalize::*;
+use lakefeed::normalize::{InputKind, Settings};
 use lakefeed::table::Audience;
 use serde_json::{Value, json};
 
-use crate::stream::*;
+use crate::stream::{Stream, columns, decimal_field, event, field, typed_insert};
 
 #[test]
 fn a_null_fixes_no_type_and_keeps_its_place() {

@@ -1,10 +1,15 @@
 //! Registry framing, containers, and the stated limits.
 
-use lakefeed::normalize::*;
+use lakefeed::normalize::{
+    InputKind, Message, Nested, NormalizeError, Reason, RegisteredSchema, Rejection, SchemaId,
+    Settings, limits,
+};
 use serde_json::{Value, json};
 
 use crate::other_producers::record;
-use crate::stream::*;
+use crate::stream::{
+    HeaderList, Stream, assert_rows, decimal_field, entry, feed, field, framed, json_datum, message,
+};
 
 fn reason(stream: &mut Stream, bytes: &[u8]) -> Rejection {
     match stream.send(&message(bytes)) {
@@ -31,7 +36,8 @@ fn a_schema_is_named_by_a_prefix_or_a_header_and_may_refer_to_others() {
         (SchemaId::Id(300), schema.clone()),
         (SchemaId::Guid(guid), schema),
     ]);
-    let (by_id, by_guid) = (framed(300, &body), [header.clone(), body.clone()].concat());
+    let by_id = framed(300, &body);
+    let by_guid = [header.clone(), body.clone()].concat();
     let headers = HeaderList(&[("__value_schema_id", &header)]);
     for message in [
         message(&by_id),
@@ -68,13 +74,11 @@ fn apicurio_names_a_schema_in_a_header_or_in_eight_bytes() {
     let schema = record("Row", &[("a", json!("long")), ("b", json!("long"))]);
     // The body starts as Confluent's prefix does.
     let body = json_datum(&schema, json!({"a": 0, "b": 3}));
-    let (number, schema) = (
-        6_u64.to_be_bytes(),
-        RegisteredSchema::Avro {
-            text: schema.to_string(),
-            references: vec![],
-        },
-    );
+    let number = 6_u64.to_be_bytes();
+    let schema = RegisteredSchema::Avro {
+        text: schema.to_string(),
+        references: vec![],
+    };
     let prefixed = [&[0][..], &number, &body].concat();
     for (id, header, value) in [
         (SchemaId::Global(6), "apicurio.value.globalId", &body),

@@ -4,14 +4,14 @@
 
 use apache_avro::types::Value as Avro;
 use fastrand::Rng;
-use lakefeed::normalize::*;
+use lakefeed::normalize::{InputKind, Message, Reason, Settings};
 use proptest::strategy::{Strategy, ValueTree};
 use serde_json::{Value, json};
 
 use crate::batch_schema::container;
 use crate::other_producers::record;
 use crate::same_rows::{producers, runner, source_row};
-use crate::stream::*;
+use crate::stream::{Stream, datum, entry, feed, framed, message, zone};
 
 fn cases(usual: u64) -> u64 {
     usual
@@ -85,7 +85,8 @@ fn mutate(rng: &mut Rng, bytes: &mut Vec<u8>) {
 #[test]
 fn damaged_messages_give_whole_rows_or_a_reason() {
     let mut rows = runner(1);
-    let (mut landed, mut refused) = (0, 0);
+    let mut landed = 0;
+    let mut refused = 0;
     for seed in 0..cases(10) {
         let mut rng = Rng::with_seed(seed);
         for mut producer in producers() {
@@ -208,7 +209,8 @@ fn xml_is_read_as_roxmltree_reads_it() {
         " xmlns:n='http://schemas.microsoft.com/ado/2007/08/dataservices/metadata' n:null=\"1\"",
     ];
     const METADATA: &str = "http://schemas.microsoft.com/ado/2007/08/dataservices/metadata";
-    let (mut stream, mut compared) = (Stream::new(InputKind::OData), 0);
+    let mut stream = Stream::new(InputKind::OData);
+    let mut compared = 0;
     for seed in 0..cases(2_000) {
         let mut rng = Rng::with_seed(seed);
         let mut some = |parts: &[&str], most| {

@@ -1,15 +1,16 @@
-//! Keys that the row alone does not give.
+//! Keys that a row alone does not give, such as those in the Kafka key.
 
-use lakefeed::normalize::*;
+use lakefeed::normalize::{InputKind, Message, NormalizeError, Settings};
 use serde_json::{Value, json};
 
-use crate::stream::*;
+use crate::stream::{Stream, assert_rows, event, field, message, service, typed_insert};
 
 const SHARD: &str = "__dbz__physicalTableIdentifier";
 
 fn send(stream: &mut Stream, key: &Value, value: Value) -> Result<Vec<Value>, NormalizeError> {
-    let (key, text) = (key.to_string(), value.to_string());
-    let value = Some(text.as_bytes()).filter(|_| !value.is_null());
+    let key = key.to_string();
+    let text = value.to_string();
+    let value = (!value.is_null()).then_some(text.as_bytes());
     let landed = stream.send(&Message {
         key: Some(key.as_bytes()),
         value,
@@ -39,7 +40,8 @@ fn a_flattened_document_is_keyed_by_its_id() {
     for input in [InputKind::Records, InputKind::Debezium] {
         for (first, second) in [(json!("65f0c0ffee"), json!("12e4")), (json!(7), json!(8))] {
             let mut stream = Stream::new(input);
-            let (key, other) = (json!({"id": first}), json!({"id": second}));
+            let key = json!({"id": first});
+            let other = json!({"id": second});
             let document = json!({"_id": first, "id": "legacy", "size": 3, "__deleted": false});
             gives(
                 &mut stream,
@@ -251,10 +253,8 @@ fn routed_collections_are_keyed_by_shard_too() {
 #[test]
 fn the_truncate_of_one_shard_does_not_retire_the_others() {
     let truncate = event("t", Value::Null, Value::Null);
-    let (mut merged, mut apart) = (
-        merging(InputKind::Debezium),
-        Stream::new(InputKind::Debezium),
-    );
+    let mut merged = merging(InputKind::Debezium);
+    let mut apart = Stream::new(InputKind::Debezium);
     for stream in [&mut merged, &mut apart] {
         gives(
             stream,

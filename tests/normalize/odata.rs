@@ -1,7 +1,9 @@
-use lakefeed::normalize::*;
+//! OData's pages, deltas and entities, as Atom and as JSON.
+
+use lakefeed::normalize::{InputKind, Links, Reason, Settings};
 use serde_json::json;
 
-use crate::stream::*;
+use crate::stream::{Stream, assert_rows, entry, feed, message, service, zone};
 
 const TYPES: &str = r#"
     <EnumType Name="Color"/><TypeDefinition Name="Money" UnderlyingType="Edm.Decimal" Precision="9" Scale="2"/>

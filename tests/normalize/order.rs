@@ -1,9 +1,9 @@
 //! The stamp `meta_order`, and the key that rows are ordered within.
 
-use lakefeed::normalize::*;
+use lakefeed::normalize::{InputKind, Message, NormalizeError, Settings};
 use serde_json::{Value, json};
 
-use crate::stream::*;
+use crate::stream::{Stream, event, message};
 
 const NOW: i64 = 1_709_288_200_000;
 

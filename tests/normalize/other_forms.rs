@@ -1,10 +1,13 @@
 //! Changes in other forms than a producer's usual one: wrapped, dumped, or sent by a tool that imitates it.
 
-use lakefeed::normalize::*;
+use lakefeed::normalize::{InputKind, Message, Reason, SchemaText, Settings};
 use serde_json::{Value, json};
 
 use crate::other_producers::record;
-use crate::stream::*;
+use crate::stream::{
+    HeaderList, Stream, assert_rows, batch_schema, datum, decimal_field, entry, event, feed, field,
+    framed, json_datum, message, typed_insert,
+};
 
 fn cloud_event(op: &str, data: Value) -> Value {
     json!({

@@ -2,10 +2,10 @@
 
 use apache_avro::types::Value as Avro;
 use lakefeed::avro::binary::{put_bytes, put_long};
-use lakefeed::normalize::*;
+use lakefeed::normalize::{InputKind, Message, Reason, Settings, Skipped};
 use serde_json::{Value, json};
 
-use crate::stream::*;
+use crate::stream::{Stream, assert_rows, datum, json_datum, message, zone};
 
 /// `columns` are name, type, precision and scale; the first is the key.
 pub fn qlik_metadata(columns: &[(&str, &str, i32, i32)], data_schema: &Value) -> Value {

@@ -1,14 +1,17 @@
 //! The same random rows, through every producer and syntax, must give the same Avro bytes.
 
 use apache_avro::types::Value as Avro;
-use lakefeed::normalize::*;
+use lakefeed::normalize::{InputKind, Settings};
 use num_bigint::BigInt;
-use proptest::prelude::*;
+use proptest::prelude::{Strategy, TestCaseError, any, prop, prop_assert, prop_assert_eq};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use serde_json::{Map, Value, json};
 
 use crate::other_producers::{qlik_envelope, qlik_metadata, record};
-use crate::stream::*;
+use crate::stream::{
+    Stream, columns, datum, decimal_field, entry, event, feed, field, framed, message, service,
+    typed_insert,
+};
 
 const NAMES: [&str; 9] = [
     "id", "big", "ratio", "flag", "note", "raw", "total", "day", "at",

@@ -1,9 +1,9 @@
 //! Times that a producer counts in a way of its own.
 
-use lakefeed::normalize::*;
+use lakefeed::normalize::{InputKind, Settings};
 use serde_json::{Value, json};
 
-use crate::stream::*;
+use crate::stream::{Stream, columns, field, service, typed_insert, zone};
 
 fn configured(input: InputKind, column: Value) -> Stream {
     Stream::with(Settings {
@@ -48,13 +48,12 @@ fn dotnet_counts_in_utc_and_odata_on_the_wall_clock() {
 fn sap_counts_early_days_in_the_julian_calendar() {
     let entity =
         |uri, millis: i64| json!({"__metadata": {"uri": uri}, "a": format!("/Date({millis})/")});
-    let (sap, other) = ("/sap/opu/odata/sap/PARTS/Parts(1)", "Parts(1)");
+    let sap = "/sap/opu/odata/sap/PARTS/Parts(1)";
+    let other = "Parts(1)";
     // Java's GregorianCalendar gives these for 0001-01-01, 1000-01-01 and 1582-10-15.
-    let (first, millennium, reform) = (
-        -62_135_769_600_000,
-        -30_609_792_000_000,
-        -12_219_292_800_000,
-    );
+    let first = -62_135_769_600_000;
+    let millennium = -30_609_792_000_000;
+    let reform = -12_219_292_800_000;
     for (uri, millis, day) in [
         (sap, first, "0001-01-01"),
         (other, first, "0001-01-01"),

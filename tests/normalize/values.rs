@@ -1,10 +1,12 @@
 //! The value rules, on plain records and configured columns.
 
-use lakefeed::normalize::*;
+use lakefeed::normalize::{InputKind, Nested, NormalizeError, Rules, Settings};
 use lakefeed::table::Unit;
 use serde_json::{Value, json};
 
-use crate::stream::*;
+use crate::stream::{
+    Stream, assert_rows, columns, decimal_field, event, field, message, typed_insert, zone,
+};
 
 /// What the JSON `value` becomes in a column with these settings; `None` if it is rejected.
 fn converted(settings: Value, value: &str) -> Option<Value> {
