@@ -1,224 +1,107 @@
-//! What one commit adds to a log.
+//! What one commit adds to a log: a change of the owner's state, and the files that go with it.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
-use super::{CommitTotals, Connector, Gap, LeaderEpoch, Manifest, SourcePartition, Staged};
-use crate::normalize::PartitionMemory;
+use jiff::Timestamp;
+
+use super::{LogState, Manifest, StagedFiles, random_id};
 use crate::storage::FileContent;
 
-const GAPS_KEPT: usize = 1_000;
 const BATCH_IDS_KEPT: usize = 16;
 
-/// The offsets `from..to` of one partition.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Span {
-    /// Where the *reader* stood: the offset that it sought, or the previous batch's `to`. Never the log's own.
-    pub from: i64,
-    pub to: i64,
-    /// The source is known to be past this time, in epoch milliseconds.
-    pub watermark: Option<i64>,
-    /// The memory at `to`.
-    pub memory: PartitionMemory,
-    /// These offsets were not read, and an operator has accepted that.
-    pub gap: bool,
-    /// The leader epoch at `to`.
-    pub leader_epoch: Option<LeaderEpoch>,
-    /// When its last message was read, in epoch milliseconds.
-    pub read_at: Option<i64>,
-    pub connector: Option<Connector>,
+/// A change of a log's state, as its owner defines it.
+pub trait StateChange {
+    type State: LogState;
+
+    /// Whether this change continues from `state`. It does not if another writer has committed the same work first.
+    fn fits(&self, state: &Self::State) -> bool;
+
+    /// Makes the change in a `state` that it fits. Each attempt to commit calls this on a fresh copy of the state.
+    fn apply(&mut self, state: &mut Self::State, now: Timestamp);
+
+    /// Names a position that this change moves the state away from, or is `None` if it moves nothing. The text goes into
+    /// the name of the staging directory, and comes back to [`LogState::has_passed`] when the log cleans up.
+    fn start(&self) -> Option<String>;
+
+    /// The files that become visible with this change.
+    fn files(&self) -> Vec<FileUpload<'_>>;
 }
 
-/// Offsets, and the files made from them.
-pub struct Batch {
-    pub epoch: u64,
-    pub spans: BTreeMap<SourcePartition, Span>,
-    /// Replaces the log's cursor.
-    pub cursor: Option<serde_json::Value>,
-    /// Makes the new cursor from the log's and the batch's, where writers of different partitions share one.
-    pub merge_cursors: fn(&serde_json::Value, &serde_json::Value) -> serde_json::Value,
-    /// Replaces [`Manifest::is_partial`].
-    pub is_partial: Option<bool>,
-    /// Tells this batch from another with the same offsets, whose files may hold other rows.
-    id: String,
-    pub files: Vec<NewFile>,
-    pub(super) staged: Option<Staged>,
-    /// Whether a manifest may name this batch.
-    pub(super) offered: bool,
-    pub(super) late_rows: u64,
+/// A file that the log is to upload and publish.
+pub struct FileUpload<'a> {
+    /// The final path, relative to the root.
+    pub path: &'a str,
+    pub access: AccessRule,
+    /// An estimate of the file's size, which the upload replaces with the true size.
+    pub bytes: &'a AtomicU64,
+    /// Produces the bytes. It is called again if an upload has to be repeated.
+    pub content: &'a (dyn Fn() -> FileContent + Send + Sync),
 }
 
-pub struct NewFile {
-    /// Relative to the lake.
-    pub path: String,
-    pub kind: FileKind,
-    pub records: u64,
-    /// A guess, until the file has been uploaded.
-    pub bytes: AtomicU64,
-    /// The end of the directory's day or hour, if it is to get a marker.
-    pub period_end: Option<i64>,
-    /// Gives the bytes, as often as an upload has to be repeated.
-    pub content: Box<dyn Fn() -> FileContent + Send + Sync>,
-}
-
+/// Who may read a published file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FileKind {
-    Rows,
-    DeadLetters,
-    Schema,
+pub enum AccessRule {
+    /// The storage decides, by its default ACL or umask.
+    StorageDefault,
+    /// Only the owner may read the file and its top directory.
+    Private,
+    /// The file takes the group and permissions of its top directory.
+    Inherited,
 }
 
-impl Span {
-    pub fn new(from: i64, to: i64) -> Self {
-        Self {
-            from,
-            to,
-            ..Self::default()
-        }
-    }
+/// A change on its way into a log. It remembers how far its commit has got, so that a failed commit can be repeated.
+pub struct Batch<C> {
+    /// The log's epoch at the time when the change was begun.
+    pub epoch: u64,
+    pub change: C,
+    /// Tells this batch from another writer's, which may make the same change of state with other files.
+    id: String,
+    /// The files that have been uploaded so far.
+    pub(super) staged: Option<StagedFiles>,
+    /// Whether a manifest may name this batch. Its staging directory must not be touched from then on.
+    pub(super) is_offered: bool,
 }
 
-impl Batch {
-    /// A batch without files.
-    pub fn new(epoch: u64, spans: BTreeMap<SourcePartition, Span>) -> Self {
+impl<C: StateChange> Batch<C> {
+    pub fn new(epoch: u64, change: C) -> Self {
         Self {
             epoch,
-            spans,
-            cursor: None,
-            is_partial: None,
-            merge_cursors: |_, own| own.clone(),
-            id: super::random_id().split_off(16),
-            files: Vec::new(),
+            change,
+            id: random_id().split_off(16),
             staged: None,
-            offered: false,
-            late_rows: 0,
+            is_offered: false,
         }
     }
 
-    /// Makes a new batch of a stale one, for a writer that knows that its offsets have not been committed.
-    pub fn in_epoch(self, epoch: u64) -> Self {
-        Self {
-            files: self.files,
-            cursor: self.cursor,
-            is_partial: self.is_partial,
-            merge_cursors: self.merge_cursors,
-            ..Self::new(epoch, self.spans)
-        }
+    #[cfg(test)]
+    pub fn is_offered(&self) -> bool {
+        self.is_offered
     }
 
-    /// Late rows are known only once the batch is committed.
-    pub fn totals(&self) -> CommitTotals {
-        let records = |kind| {
-            self.files
-                .iter()
-                .filter(|file| file.kind == kind)
-                .map(|file| file.records)
-                .sum()
-        };
-        CommitTotals {
-            rows: records(FileKind::Rows),
-            late_rows: self.late_rows,
-            dead_letters: records(FileKind::DeadLetters),
-            files: self.files.len() as u64,
-            bytes: self
-                .files
-                .iter()
-                .map(|file| file.bytes.load(Ordering::Relaxed))
-                .sum(),
-        }
+    pub(super) fn fits(&self, manifest: &Manifest<C::State>) -> bool {
+        self.epoch == manifest.epoch && self.change.fits(&manifest.state)
     }
 
-    /// Where its files go, relative to the lake.
-    pub fn paths(&self) -> impl Iterator<Item = &str> {
-        self.files.iter().map(|file| file.path.as_str())
-    }
-
-    pub(super) fn fits(&self, manifest: &Manifest) -> bool {
-        self.epoch == manifest.epoch
-            && self
-                .spans
-                .iter()
-                .all(|(&partition, span)| span.from == manifest.next(partition))
-    }
-
-    pub(super) fn is_committed_in(&self, manifest: &Manifest) -> bool {
+    pub(super) fn is_committed_in(&self, manifest: &Manifest<C::State>) -> bool {
         manifest.recent_batches.contains(&self.id)
     }
 
-    pub(super) fn apply(&mut self, manifest: &mut Manifest) {
-        let passed = manifest.watermark();
-        self.late_rows = 0;
-        for file in &self.files {
-            let Some(end) = file.period_end else { continue };
-            manifest.unmarked.insert(file.directory().to_owned(), end);
-            if Some(end) <= passed {
-                self.late_rows += file.records;
-            }
-        }
-        // One message from the future must not close the days before it.
-        let now = manifest.committed_at.as_millisecond();
-        for (&partition, span) in &self.spans {
-            let progress = manifest.partitions.entry(partition).or_default();
-            progress.watermark = progress
-                .watermark
-                .max(span.watermark.map(|time| time.min(now)));
-            progress.read_at = span.read_at.or(progress.read_at);
-            if span.to > span.from {
-                progress.next = span.to;
-                progress.memory = span.memory.clone();
-                progress.leader_epoch = span.leader_epoch;
-                progress.is_start_unknown = false;
-                progress.pause = None;
-                manifest
-                    .marked_last
-                    .retain(|_, end| Some(*end) > span.watermark);
-            }
-            if let Some(Connector {
-                name,
-                database,
-                passed,
-            }) = &span.connector
-            {
-                Connector::note(
-                    &mut manifest.connector,
-                    name,
-                    database,
-                    passed.map(|time| time.min(now)),
-                );
-            }
-            if span.gap {
-                manifest.gaps.push(Gap {
-                    partition,
-                    from: span.from,
-                    to: span.to,
-                });
-            }
-        }
-        manifest
-            .gaps
-            .drain(..manifest.gaps.len().saturating_sub(GAPS_KEPT));
-        if let Some(cursor) = &self.cursor {
-            manifest.cursor = (self.merge_cursors)(&manifest.cursor, cursor);
-        }
-        manifest.is_partial = self.is_partial.unwrap_or(manifest.is_partial);
-        manifest.totals += self.totals();
-        manifest.batch = self.staged.clone();
-        manifest.recent_batches.push(self.id.clone());
-        manifest
-            .recent_batches
-            .drain(..manifest.recent_batches.len().saturating_sub(BATCH_IDS_KEPT));
+    /// Drafts the manifest that commits this batch on top of `current`.
+    pub(super) fn offer(&mut self, current: &Manifest<C::State>) -> Manifest<C::State> {
+        let mut next = current.successor();
+        self.change.apply(&mut next.state, next.committed_at);
+        next.batch = self.staged.clone();
+        next.recent_batches.push(self.id.clone());
+        let surplus = next.recent_batches.len().saturating_sub(BATCH_IDS_KEPT);
+        next.recent_batches.drain(..surplus);
+        self.is_offered = true;
+        next
     }
 }
 
-impl NewFile {
-    pub(super) fn directory(&self) -> &str {
-        self.path
-            .rsplit_once('/')
-            .map_or("", |(directory, _)| directory)
-    }
-
-    /// The directory directly under the lake that holds the file.
-    pub(super) fn table(&self) -> &str {
-        self.path.split_once('/').map_or("", |(table, _)| table)
+impl<'a> FileUpload<'a> {
+    /// The directory directly under the root that will hold the file. It is empty for a file in the root itself.
+    pub(super) fn top_directory(&self) -> &'a str {
+        self.path.split_once('/').map_or("", |(top, _)| top)
     }
 }

@@ -1,156 +1,119 @@
-//! Reading and moving the head.
+//! The commit protocol: read the head, finish its commit, check the new batch, stage its files, and move the head.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Batch, Manifest, Progress, SourcePartition, random_id};
-use crate::error::{Error, ErrorKind, Result};
-use crate::lake::stored;
-use crate::storage::{Fault, FileAccess, FileContent, Location, found};
+use super::directory::LogDirectory;
+use super::{Batch, LogState, Manifest, StateChange, clean, publish, stage};
+use crate::error::Result;
+use crate::storage::{Location, found};
 
-/// A listing that races a commit can miss the head. One that misses it this often shows damage.
-const READ_ATTEMPTS: u32 = 8;
-const RACE_PAUSE_MILLIS: u64 = 20;
+/// A writer that has lost a race waits for a random time up to this, so that the two do not collide again.
+const LONGEST_RACE_PAUSE_MILLIS: u64 = 20;
+const COMMITS_BETWEEN_CLEANING: u64 = 8;
 
-/// One writer's view of a log. After an error or a cancelled call, just call again.
+/// One writer's view of a log whose state is `S`. Any number of writers, in any processes, may share the log.
+///
+/// After an error or a cancelled call, it is safe to make the same call again.
 #[derive(Debug)]
-pub struct CommitLog {
-    pub(super) lake: Location,
-    pub(super) directory: Location,
-    /// The latest head that this writer has finished, and its manifest.
+pub struct CommitLog<S> {
+    /// The directory that files are published under.
+    root: Location,
+    directory: LogDirectory,
+    /// The latest head whose files this writer has made sure are published.
     head: String,
-    pub(super) manifest: Manifest,
-    /// The `seq` from which this writer's next commit also cleans up.
-    pub(super) clean_at: u64,
+    /// The manifest of that head.
+    manifest: Manifest<S>,
+    /// This writer cleans up after its next commit that has at least this number.
+    clean_at_seq: u64,
 }
 
+/// How a call to [`CommitLog::commit`] has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CommitOutcome {
     /// This very batch is committed, and its files are visible. Other commits may have followed it.
     Committed,
-    /// The log has moved on: without this batch, or too far to tell. Forget the batch and those after it, and read on
-    /// from [`CommitLog::manifest`].
+    /// The log has moved on, either without this batch or too far to tell. Forget the batch and those after it, and read
+    /// on from [`CommitLog::manifest`].
     Stale,
 }
 
-impl CommitLog {
-    /// Opens the log at `home` and finishes its last commit.
-    pub async fn open(lake: &Location, home: &Location) -> Result<Option<Self>> {
-        let Some(mut log) = Self::find(lake, home).await? else {
+impl<S: LogState> CommitLog<S> {
+    /// Opens the log in `home`, if there is one, and finishes its last commit. Its files are published under `root`.
+    pub async fn open(root: &Location, home: &Location) -> Result<Option<Self>> {
+        let Some(directory) = LogDirectory::find(home).await? else {
             return Ok(None);
         };
-        // Whoever made the log may have died before its name was durable.
-        log.directory.sync_entry().await?;
-        let mut directory = home.parent();
-        while let Some(ancestor) =
-            directory.filter(|ancestor| ancestor.path().starts_with(lake.path()))
-        {
-            ancestor.sync_directory().await?;
-            directory = ancestor.parent();
-        }
+        directory.sync_path(root).await?;
+        let mut log = Self {
+            root: root.clone(),
+            directory,
+            head: String::new(),
+            manifest: Manifest::default(),
+            clean_at_seq: 0,
+        };
         log.refresh().await?;
         Ok(Some(log))
     }
 
-    /// The latest manifest, for those who may only read. Its files may not all be visible yet.
-    pub async fn peek(lake: &Location, home: &Location) -> Result<Option<Manifest>> {
-        let Some(log) = Self::find(lake, home).await? else {
-            return Ok(None);
-        };
-        Ok(log.read_head().await?.map(|(_, manifest)| manifest))
-    }
-
-    async fn find(lake: &Location, home: &Location) -> Result<Option<Self>> {
-        let Some(mut entries) = found(home.list().await)? else {
-            return Ok(None);
-        };
-        entries.retain(|entry| entry.is_directory);
-        let [id] = &entries[..] else {
-            return Err(damaged(
-                home,
-                &format!("it holds {} logs instead of one", entries.len()),
-            ));
-        };
-        let directory = home.join(&id.name);
-        Ok(Some(Self {
-            lake: lake.clone(),
-            directory,
-            head: String::new(),
-            manifest: Manifest::default(),
-            clean_at: 0,
-        }))
-    }
-
-    pub async fn open_or_create(
-        lake: &Location,
-        home: &Location,
-        topic_id: Option<String>,
-    ) -> Result<Self> {
+    /// Like [`Self::open`], but starts the log with `first_state` if there is none.
+    pub async fn open_or_create(root: &Location, home: &Location, first_state: S) -> Result<Self> {
         loop {
-            match Self::open(lake, home).await? {
+            match Self::open(root, home).await? {
                 Some(log) => return Ok(log),
-                None => Self::create(lake, home, topic_id.clone()).await?,
+                None => LogDirectory::create(root, home, first_state.clone()).await?,
             }
         }
     }
 
-    /// Of several that start at once one wins, because the whole tree takes its name in one rename.
-    async fn create(lake: &Location, home: &Location, topic_id: Option<String>) -> Result<()> {
-        let draft = home
-            .parent()
-            .unwrap_or_else(|| lake.clone())
-            .join(&format!("~{}", random_id()));
-        let directory = draft.join(&random_id());
-        let written = async {
-            for part in ["head", "manifests", "staging"] {
-                directory
-                    .join(part)
-                    .make_directories(&FileAccess::default())
-                    .await?;
-            }
-            let head = write_manifest(&directory, &Manifest::first(topic_id)).await?;
-            directory
-                .join("head")
-                .join(&head)
-                .create(FileContent::empty(), &FileAccess::default())
-                .await?;
-            directory.join("head").sync_directory().await?;
-            Ok(())
+    /// Reads the latest manifest of the log in `home`, and writes nothing. Its files may not all be visible yet.
+    pub async fn read_manifest(home: &Location) -> Result<Option<Manifest<S>>> {
+        let Some(directory) = LogDirectory::find(home).await? else {
+            return Ok(None);
         };
-        if let Err(error) = written.await {
-            // Each attempt has a draft of its own. Once the rename has been tried it must stay, for that may yet succeed.
-            let _ = draft.delete_tree().await;
-            return Err(error);
-        }
-        match draft.rename(home).await {
-            Err(error) if matches!(error.fault, Fault::AlreadyExists) => {
-                Ok(draft.delete_tree().await?)
-            }
-            renamed => Ok(renamed?),
-        }
+        let head = directory.read_head(None).await?;
+        Ok(head.map(|(_, manifest)| manifest))
     }
 
-    /// The log as of the last call. All the files that it covers are visible.
-    pub fn manifest(&self) -> &Manifest {
+    /// The manifest as of the last call. All the files that it covers are visible.
+    pub fn manifest(&self) -> &Manifest<S> {
         &self.manifest
     }
 
-    /// Catches up with other writers, and publishes what they committed but left. Call it on assignment and on a timer.
-    pub async fn refresh(&mut self) -> Result<&Manifest> {
-        while let Some((head, manifest)) = self.read_head().await? {
-            // Not found means that the head has moved again.
-            if found(self.head_file(&head).sync_entry().await)?.is_some() {
-                self.finish(&manifest).await?;
-                (self.head, self.manifest) = (head, manifest);
+    /// The owner's state in [`Self::manifest`].
+    pub fn state(&self) -> &S {
+        &self.manifest.state
+    }
+
+    /// The directory that files are published under.
+    pub fn root(&self) -> &Location {
+        &self.root
+    }
+
+    /// The log's own directory. The owner may publish files of its own there, which then vanish with the log.
+    pub fn directory(&self) -> &Location {
+        self.directory.location()
+    }
+
+    /// Catches up with other writers, and publishes what they have committed but left in staging. Call it on taking over
+    /// from another writer, and on a timer.
+    pub async fn refresh(&mut self) -> Result<&Manifest<S>> {
+        while let Some((head, manifest)) = self.directory.read_head(Some(&self.head)).await? {
+            // A head can be visible before it is durable. If the sync does not find it, it has moved again.
+            if found(self.directory.head_file(&head).sync_entry().await)?.is_some() {
+                self.finish(head, manifest).await?;
                 break;
             }
         }
         Ok(&self.manifest)
     }
 
-    /// Uploads the batch's files, commits them with its offsets, and publishes them.
-    /// After an error, pass the same batch again: files already uploaded are not sent twice.
-    pub async fn commit(&mut self, batch: &mut Batch) -> Result<CommitOutcome> {
+    /// Uploads the batch's files, commits them together with its change, and publishes them.
+    ///
+    /// After an error, pass the same batch again. It is committed at most once, and no file is uploaded twice.
+    pub async fn commit<C>(&mut self, batch: &mut Batch<C>) -> Result<CommitOutcome>
+    where
+        C: StateChange<State = S>,
+    {
         loop {
             self.refresh().await?;
             if batch.is_committed_in(&self.manifest) {
@@ -159,146 +122,79 @@ impl CommitLog {
             if !batch.fits(&self.manifest) {
                 return Ok(CommitOutcome::Stale);
             }
-            self.stage(batch).await?;
-            let mut next = self.manifest.clone().successor();
-            batch.apply(&mut next);
-            batch.offered = true;
-            if self.swap(next).await? {
+            stage::upload_files(&self.root, &self.directory, batch).await?;
+            let next = batch.offer(&self.manifest);
+            if self.try_move_head(next).await? {
                 return Ok(CommitOutcome::Committed);
             }
         }
     }
 
-    /// Moves partitions anywhere, which voids every open batch. It does nothing unless the log is still in `epoch`,
-    /// so it can be repeated. With another `topic_id`, the partitions that are not named are forgotten.
-    pub async fn reset(
-        &mut self,
-        epoch: u64,
-        offsets: &BTreeMap<SourcePartition, i64>,
-        topic_id: Option<String>,
-    ) -> Result<&Manifest> {
-        self.amend(|manifest| {
-            if manifest.epoch != epoch {
-                return false;
-            }
-            if topic_id.is_some()
-                && std::mem::replace(&mut manifest.topic_id, topic_id.clone())
-                    .is_some_and(|old| Some(old) != topic_id)
-            {
-                for (partition, progress) in std::mem::take(&mut manifest.partitions) {
-                    let reused = manifest.reused.entry(partition).or_default();
-                    *reused = progress.next.max(*reused);
-                }
-            }
-            manifest.epoch += 1;
-            manifest.partitions.extend(
-                offsets
-                    .iter()
-                    .map(|(&partition, &offset)| (partition, Progress::at(offset))),
-            );
-            manifest
-                .gaps
-                .retain(|gap| !offsets.contains_key(&gap.partition));
-            true
-        })
-        .await
-    }
-
-    /// Commits a change without files, if `change` says that there is one.
-    pub async fn amend(&mut self, change: impl Fn(&mut Manifest) -> bool) -> Result<&Manifest> {
+    /// Commits a change without files. `edit` gets a draft of the next manifest, and returns whether to commit it. It is
+    /// called again if another writer commits first.
+    pub async fn amend(&mut self, edit: impl Fn(&mut Manifest<S>) -> bool) -> Result<&Manifest<S>> {
         loop {
-            let mut next = self.refresh().await?.clone().successor();
-            if !change(&mut next) || self.swap(next).await? {
+            let mut next = self.refresh().await?.successor();
+            if !edit(&mut next) || self.try_move_head(next).await? {
                 return Ok(&self.manifest);
             }
         }
     }
 
-    /// Whether the head was still the one that this writer finished. An error leaves that open.
-    async fn swap(&mut self, next: Manifest) -> Result<bool> {
-        let head = write_manifest(&self.directory, &next).await?;
-        if found(
-            self.head_file(&self.head)
-                .rename(&self.head_file(&head))
-                .await,
-        )?
-        .is_none()
-        {
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(..RACE_PAUSE_MILLIS))).await;
+    /// Starts the epoch after `epoch`, which voids every open batch, so `edit` may change the state in any way.
+    ///
+    /// It does nothing unless the log is still in `epoch`, which makes it safe to repeat.
+    pub async fn reset(&mut self, epoch: u64, edit: impl Fn(&mut S)) -> Result<&Manifest<S>> {
+        self.amend(|next| {
+            if next.epoch != epoch {
+                return false;
+            }
+            next.epoch += 1;
+            edit(&mut next.state);
+            true
+        })
+        .await
+    }
+
+    /// Deletes old manifests, and the staged files of batches that can never be committed. Commits do this now and then.
+    pub async fn clean(&self) -> Result<()> {
+        Ok(clean::delete_obsolete(&self.directory, &self.manifest).await?)
+    }
+
+    /// Commits `next`, unless another writer has moved the head. Returns whether it did. After an error, that is unknown.
+    async fn try_move_head(&mut self, next: Manifest<S>) -> Result<bool> {
+        let head = self.directory.write_manifest(&next).await?;
+        let old_file = self.directory.head_file(&self.head);
+        let new_file = self.directory.head_file(&head);
+        if found(old_file.rename(&new_file).await)?.is_none() {
+            let pause = fastrand::u64(..LONGEST_RACE_PAUSE_MILLIS);
+            tokio::time::sleep(Duration::from_millis(pause)).await;
             return Ok(false);
         }
-        self.directory.join("head").sync_directory().await?;
-        self.finish(&next).await?;
-        (self.head, self.manifest) = (head, next);
+        self.directory.heads().sync_directory().await?;
+        self.finish(head, next).await?;
         self.clean_if_due().await;
         Ok(true)
     }
 
-    /// `None` if the head is the one that this writer has finished.
-    async fn read_head(&self) -> Result<Option<(String, Manifest)>> {
-        let mut missing = "it is gone";
-        for attempt in 0..READ_ATTEMPTS {
-            let Some(heads) = found(self.directory.join("head").list().await)? else {
-                break;
-            };
-            missing = "it has no head";
-            if let Some((_, head)) = heads
-                .into_iter()
-                .filter_map(|entry| Some((seq_of(&entry.name)?, entry.name)))
-                .max()
-            {
-                if head == self.head {
-                    return Ok(None);
-                }
-                let file = manifest_file(&self.directory, &head);
-                if let Some(bytes) = found(file.read().await)? {
-                    return Ok(Some((
-                        head,
-                        stored::parse(&bytes, super::FORMAT_VERSION, &file)?,
-                    )));
-                }
-                missing = "its head has no manifest";
-            }
-            tokio::time::sleep(Duration::from_millis(
-                RACE_PAUSE_MILLIS * u64::from(attempt),
-            ))
-            .await;
+    /// Publishes the files of a durable head. Only then may this writer commit on top of it, or clean up by it.
+    async fn finish(&mut self, head: String, manifest: Manifest<S>) -> Result<()> {
+        if let Some(staged) = &manifest.batch {
+            publish::publish_files(&self.root, &self.directory, staged).await?;
         }
-        Err(damaged(&self.directory, missing))
+        self.head = head;
+        self.manifest = manifest;
+        Ok(())
     }
 
-    fn head_file(&self, head: &str) -> Location {
-        self.directory.join("head").join(head)
+    /// A failure to clean up is only logged, since it costs nothing but space until the next time.
+    async fn clean_if_due(&mut self) {
+        if self.manifest.seq < self.clean_at_seq {
+            return;
+        }
+        self.clean_at_seq = self.manifest.seq + COMMITS_BETWEEN_CLEANING;
+        if let Err(error) = self.clean().await {
+            tracing::warn!("old commit state stays for now: {error}");
+        }
     }
-}
-
-/// Returns the head that names it. Every attempt takes a fresh name, since an earlier one may yet be committed.
-async fn write_manifest(directory: &Location, manifest: &Manifest) -> Result<String> {
-    let head = format!("{:012}-{}", manifest.seq, random_id());
-    manifest_file(directory, &head)
-        .create(
-            FileContent::of(stored::to_line(manifest)),
-            &FileAccess::default(),
-        )
-        .await?;
-    directory.join("manifests").sync_directory().await?;
-    Ok(head)
-}
-
-fn manifest_file(directory: &Location, head: &str) -> Location {
-    directory.join(&format!("manifests/{head}.json"))
-}
-
-pub(super) fn seq_of(name: &str) -> Option<u64> {
-    name.split_once('-')?.0.parse().ok()
-}
-
-fn damaged(log: &Location, cause: &str) -> Error {
-    Error::new(
-        ErrorKind::DamagedState,
-        format!(
-            "cannot use the commit log {log}: {cause}. If `_state` was moved, move it back; otherwise delete what is left \
-         of this log, and say where to go on with `lakefeed offsets`"
-        ),
-    )
 }

@@ -1,31 +1,33 @@
-//! The commit log, which makes files and the offsets that they cover visible together, exactly once.
+//! The commit log, which publishes a set of files together with a change of its owner's state, exactly once.
 //!
 //! A commit renames one empty file, the head, to a name never used before. The rename needs its source, so it is a
 //! compare-and-swap that no stale process can win. Safety rests on no clock, lease or look at published files.
 //!
 //! ```text
-//! <log>/<random id>/head/<seq>-<uuid>                  exactly one empty file
-//!                   manifests/<seq>-<uuid>.json        what that head means; never rewritten
-//!                   staging/<epoch>_<partition>_<from>_<uuid>/    the files of one batch
+//! <home>/<random id>/head/<seq>-<uuid>                   exactly one empty file
+//!                    manifests/<seq>-<uuid>.json         the state at that head, which is never rewritten
+//!                    staging/<epoch>_<start>_<uuid>/     the files of one batch, until they are published
 //! ```
 //!
-//! `docs/guarantee.md` gives the whole argument, and `simulation` tests it.
+//! The log does not know what the state means. Its owner defines a [`LogState`], which is stored in each [`Manifest`],
+//! and a [`StateChange`], which a [`Batch`] carries to [`CommitLog::commit`]. Start reading at that method.
+//!
+//! `docs/guarantee.md` gives the whole argument, and `lake::log::simulation` tests it.
 
-mod archive;
 mod batch;
 mod clean;
-mod finish;
+mod directory;
 mod log;
 mod manifest;
-#[cfg(test)]
-mod simulation;
+mod publish;
 mod stage;
+pub mod versioned_json;
 
-pub use batch::*;
-pub use log::*;
-pub use manifest::*;
+pub use batch::{AccessRule, Batch, FileUpload, StateChange};
+pub use log::{CommitLog, CommitOutcome};
+pub use manifest::{FORMAT_VERSION, LogState, Manifest, StagedFiles};
 
-/// How many calls one log has under way when it handles many files.
+/// How many storage calls one log has under way when it handles many files.
 const CONCURRENT_CALLS: usize = 16;
 
 fn random_id() -> String {

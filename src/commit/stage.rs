@@ -1,145 +1,157 @@
-//! Uploading a batch's files to where no reader looks.
+//! Uploads a batch's files to a staging directory, where no reader looks.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 
-use super::{
-    Batch, CONCURRENT_CALLS, CommitLog, FileKind, NewFile, SourcePartition, Staged, random_id,
-};
+use super::directory::LogDirectory;
+use super::{AccessRule, Batch, CONCURRENT_CALLS, FileUpload, StagedFiles, StateChange, random_id};
 use crate::error::{Error, ErrorKind, Result};
-use crate::storage;
-use crate::storage::{FileAccess, FileContent, Location, found};
+use crate::storage::{self, FileAccess, FileContent, Location, found};
 
-/// What a staging directory's name says about its batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Origin {
+/// What the name of a staging directory, `<epoch>_<start>_<uuid>`, says about its batch.
+pub(super) struct StagingName<'a> {
     pub epoch: u64,
-    pub partition: SourcePartition,
-    pub from: i64,
+    /// The [`StateChange::start`] of the batch's change.
+    pub start: &'a str,
 }
 
-impl Origin {
-    pub fn parse(name: &str) -> Option<Self> {
-        let mut parts = name.split('_');
-        let (epoch, partition, from) = (parts.next()?, parts.next()?, parts.next()?);
-        Some(Self {
-            epoch: epoch.parse().ok()?,
-            partition: partition.parse().ok()?,
-            from: from.parse().ok()?,
-        })
+impl<'a> StagingName<'a> {
+    pub fn parse(name: &'a str) -> Option<Self> {
+        let (epoch, rest) = name.split_once('_')?;
+        let (start, _id) = rest.rsplit_once('_')?;
+        let epoch = epoch.parse().ok()?;
+        Some(Self { epoch, start })
+    }
+
+    fn with_random_id(&self) -> String {
+        format!("{}_{}_{}", self.epoch, self.start, random_id())
     }
 }
 
-impl CommitLog {
-    /// Uploads the files that are not staged yet. A file counts only once its upload is acknowledged.
-    pub(super) async fn stage(&self, batch: &mut Batch) -> Result<()> {
-        if batch.files.is_empty() || batch.offered {
-            return Ok(());
-        }
-        // Files that move no offset would fit again after their commit.
-        let Some((partition, span)) = batch.spans.iter().find(|(_, span)| span.to > span.from)
-        else {
-            return Err(Error::bug("a batch has files but no offsets"));
-        };
-        let name = || format!("{}_{partition}_{}_{}", batch.epoch, span.from, random_id());
-        let staged = batch.staged.get_or_insert_with(|| Staged {
-            directory: name(),
-            files: BTreeMap::new(),
-        });
-        let staging = self.directory.join("staging");
-        let directory = staging.join(&staged.directory);
-        directory.make_directory(&FileAccess::default()).await?;
-
-        let mut access = BTreeMap::new();
-        for file in &batch.files {
-            if !access.contains_key(file.table()) {
-                access.insert(file.table(), self.access_for(file).await?);
-            }
-        }
-        let done: HashSet<String> = staged.files.values().cloned().collect();
-        let failed = AtomicBool::new(false);
-        let missing = batch
-            .files
-            .iter()
-            .filter(|file| !done.contains(&file.path) && !failed.load(Ordering::Relaxed));
-        let uploads = missing.map(|file| upload(file, &directory, &access[file.table()]));
-        let mut uploads = futures::stream::iter(uploads)
-            .buffer_unordered(CONCURRENT_CALLS)
-            .boxed();
-        let mut outcome = Ok(());
-        while let Some(upload) = uploads.next().await {
-            match upload {
-                Ok((name, path)) => drop(staged.files.insert(name, path)),
-                Err(error) => {
-                    failed.store(true, Ordering::Relaxed);
-                    outcome = Err(error);
-                }
-            }
-        }
-        outcome?;
-        directory.sync_directory().await?;
-        Ok(staging.sync_directory().await?)
+/// Uploads those of the batch's files that are not staged yet, and makes them durable. A file counts as staged only once
+/// the storage has acknowledged it.
+pub(super) async fn upload_files<C: StateChange>(
+    root: &Location,
+    log: &LogDirectory,
+    batch: &mut Batch<C>,
+) -> Result<()> {
+    let mut files = batch.change.files();
+    if files.is_empty() || batch.is_offered {
+        return Ok(());
     }
+    // A change that moves nothing would fit again after its commit, and its files could be published twice.
+    let Some(start) = batch.change.start() else {
+        return Err(Error::bug("a batch has files but no offsets"));
+    };
+    let name = StagingName {
+        epoch: batch.epoch,
+        start: &start,
+    };
+    let staged = batch.staged.get_or_insert_with(|| StagedFiles {
+        directory: name.with_random_id(),
+        files: BTreeMap::new(),
+    });
+    let directory = log.staging().join(&staged.directory);
+    directory.make_directory(&FileAccess::default()).await?;
 
-    /// A rename keeps a file's group and permissions, so they are set in staging.
-    async fn access_for(&self, file: &NewFile) -> storage::Result<FileAccess> {
-        let table = self.lake.join(file.table());
-        match file.kind {
-            FileKind::Schema => Ok(FileAccess::default()),
-            FileKind::DeadLetters => {
-                table.make_directory(&FileAccess::PRIVATE_DIRECTORY).await?;
-                Ok(FileAccess::PRIVATE_FILE)
+    let mut access = BTreeMap::new();
+    for file in &files {
+        if !access.contains_key(file.top_directory()) {
+            access.insert(file.top_directory(), access_for(root, file).await?);
+        }
+    }
+    let uploaded: HashSet<&str> = staged.files.values().map(String::as_str).collect();
+    files.retain(|file| !uploaded.contains(file.path));
+
+    // After a failure no more uploads start, but those under way are awaited, so that they need not be repeated.
+    let mut waiting = files.iter();
+    let mut running = FuturesUnordered::new();
+    let mut outcome = Ok(());
+    loop {
+        while outcome.is_ok()
+            && running.len() < CONCURRENT_CALLS
+            && let Some(file) = waiting.next()
+        {
+            running.push(upload(file, &directory, &access[file.top_directory()]));
+        }
+        match running.next().await {
+            Some(Ok((name, path))) => {
+                staged.files.insert(name, path);
             }
-            FileKind::Rows => {
-                if let Some(access) = found(table.inherited_access().await)? {
-                    return Ok(access.for_file());
-                }
-                table.make_directory(&FileAccess::default()).await?;
-                Ok(table.inherited_access().await?.for_file())
+            Some(Err(error)) => outcome = Err(error),
+            None => break,
+        }
+    }
+    outcome?;
+    directory.sync_directory().await?;
+    Ok(log.staging().sync_directory().await?)
+}
+
+/// Finds the group and permissions for a file. A rename keeps them, so they have to be set in staging.
+async fn access_for(root: &Location, file: &FileUpload<'_>) -> storage::Result<FileAccess> {
+    let top = root.join(file.top_directory());
+    match file.access {
+        AccessRule::StorageDefault => Ok(FileAccess::default()),
+        AccessRule::Private => {
+            top.make_directory(&FileAccess::PRIVATE_DIRECTORY).await?;
+            Ok(FileAccess::PRIVATE_FILE)
+        }
+        AccessRule::Inherited => {
+            if let Some(access) = found(top.inherited_access().await)? {
+                return Ok(access.for_file());
             }
+            top.make_directory(&FileAccess::default()).await?;
+            Ok(top.inherited_access().await?.for_file())
         }
     }
 }
 
-/// Returns the file's name in staging and its path in the lake.
+/// Uploads one file, and returns its name in staging and its final path.
 async fn upload(
-    file: &NewFile,
+    file: &FileUpload<'_>,
     directory: &Location,
     access: &FileAccess,
 ) -> Result<(String, String)> {
-    let _turn = directory
-        .upload_turn(file.bytes.load(Ordering::Relaxed))
-        .await;
+    let estimate = file.bytes.load(Ordering::Relaxed);
+    let _turn = directory.upload_turn(estimate).await;
     // A failed write may still be under way, so its name is never used again.
     let name = random_id();
-    let (content, failure) = keeping_failure((file.content)());
+    let (content, content_failure) = record_failure((file.content)());
     let (content, length) = content.measured();
-    directory.join(&name).create(content, access).await.map_err(|error| match failure.get() {
-        Some(cause) => Error::new(ErrorKind::Other, format_args!("cannot put {} together: {cause}; check the disk of `lake.spill_dir`, and if it is sound, report a bug", file.path)),
-        None => error.into(),
-    })?;
+    if let Err(error) = directory.join(&name).create(content, access).await {
+        let Some(cause) = content_failure.get() else {
+            return Err(error.into());
+        };
+        return Err(Error::new(
+            ErrorKind::Other,
+            format_args!(
+                "cannot put {} together: {cause}; check the disk of `lake.spill_dir`, and if it is sound, report a bug",
+                file.path
+            ),
+        ));
+    }
     file.bytes
         .store(length.load(Ordering::Relaxed), Ordering::Relaxed);
-    Ok((name, file.path.clone()))
+    Ok((name, file.path.to_owned()))
 }
 
-/// The storage reports a chunk that could not be made as it would an outage of its own.
-fn keeping_failure(content: FileContent) -> (FileContent, Arc<OnceLock<String>>) {
+/// Returns the same content, and a cell that gets the error if a chunk cannot be produced. The storage would report
+/// that as an outage of its own, which callers wait for in vain.
+fn record_failure(content: FileContent) -> (FileContent, Arc<OnceLock<String>>) {
     let failure = Arc::new(OnceLock::new());
-    let kept = failure.clone();
+    let recorded = failure.clone();
     let chunks = content.chunks.inspect(move |chunk| {
         if let Err(error) = chunk {
-            kept.get_or_init(|| error.to_string());
+            recorded.get_or_init(|| error.to_string());
         }
     });
-    (
-        FileContent {
-            chunks: chunks.boxed(),
-            ..content
-        },
-        failure,
-    )
+    let content = FileContent {
+        chunks: chunks.boxed(),
+        ..content
+    };
+    (content, failure)
 }

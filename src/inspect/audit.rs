@@ -127,7 +127,7 @@ fn note_truncations(
         .iter()
         .filter(|(_, subject)| subject.obstacle.is_none())
     {
-        for (&partition, progress) in &subject.manifest.partitions {
+        for (&partition, progress) in &subject.manifest.state.partitions {
             let partition = i32::try_from(partition)?;
             match (progress.truncated_at, progress.leader_epoch) {
                 (Some(at), _) => drop(known.insert((topic.clone(), partition), at)),
@@ -244,6 +244,7 @@ async fn compare(
     // `since` is how the old topic's rows are told apart.
     let reused = |partition: i32| {
         manifest
+            .state
             .reused
             .get(&partition.into())
             .filter(|_| since.is_none())
@@ -256,6 +257,7 @@ async fn compare(
         }
     }
     let partitions = manifest
+        .state
         .partitions
         .keys()
         .filter_map(|&partition| partition.try_into().ok())
@@ -267,7 +269,7 @@ async fn compare(
         .await?;
     let mut ranges = BTreeMap::new();
     for (partition, first) in starts {
-        let Some(progress) = manifest.partitions.get(&partition.into()) else {
+        let Some(progress) = manifest.state.partitions.get(&partition.into()) else {
             continue;
         };
         let first = first.max(progress.start);
@@ -324,6 +326,7 @@ async fn compare(
 fn between_gaps(manifest: &LakeManifest, partition: i32, mut rest: Range<i64>) -> Vec<Range<i64>> {
     let mut ranges = Vec::new();
     for gap in manifest
+        .state
         .gaps
         .iter()
         .filter(|gap| gap.partition == i64::from(partition))

@@ -126,10 +126,12 @@ pub async fn add_notices(
 impl TopicStatus {
     fn new(pipeline: &str, topic: String, manifest: Option<&LakeManifest>) -> Self {
         let time = |millis: Option<i64>| Timestamp::from_millisecond(millis?).ok();
-        let totals = manifest.map(|manifest| manifest.totals).unwrap_or_default();
+        let totals = manifest
+            .map(|manifest| manifest.state.totals)
+            .unwrap_or_default();
         let partitions = manifest
             .iter()
-            .flat_map(|manifest| &manifest.partitions)
+            .flat_map(|manifest| &manifest.state.partitions)
             .map(|(&partition, progress)| PartitionStatus {
                 partition,
                 committed: Some(progress.next),
@@ -142,7 +144,7 @@ impl TopicStatus {
             topic,
             lag: None,
             last_commit: manifest.map(|manifest| manifest.committed_at),
-            watermark: time(manifest.and_then(LakeManifest::watermark)),
+            watermark: time(manifest.and_then(|manifest| manifest.state.watermark())),
             rows: totals.rows,
             dead_letters: totals.dead_letters,
             files: totals.files,
@@ -220,6 +222,7 @@ impl TopicStatus {
 /// What members have paused the topic for. It is still there if they have stopped.
 fn recorded_pause(manifest: &LakeManifest) -> Option<String> {
     let pauses: BTreeSet<&str> = manifest
+        .state
         .partitions
         .values()
         .filter_map(|progress| progress.pause.as_deref())

@@ -1,23 +1,24 @@
-//! Rejected messages, kept whole as JSON lines. Every later release must read this form.
+//! Rejected messages, kept whole as JSON lines. Every later release must be able to read this form.
 
 use std::borrow::Cow;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Lake, stored};
+use crate::commit::versioned_json;
 use crate::error::Result;
 use crate::normalize::{Headers, Message, Rejection, Stamp};
-use crate::storage::{Location, found};
+use crate::storage::Location;
 
-/// The directory, and the table, that holds them.
+/// The name of the directory, and of the table, that holds the dead letters.
 pub const DEAD_LETTERS: &str = "dead_letters";
 const FORMAT_VERSION: u32 = 1;
 
+/// A rejected message, with where it came from and why it was rejected. It holds enough to replay the message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeadLetter<'a> {
     pub version: u32,
-    /// In whole seconds.
+    /// When the message was rejected, in whole seconds.
     pub rejected_at: Timestamp,
     pub pipeline: Option<String>,
     pub topic: Option<String>,
@@ -38,6 +39,7 @@ pub struct DeadLetter<'a> {
     pub headers: Vec<DeadLetterHeader<'a>>,
 }
 
+/// One Kafka header of a rejected message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeadLetterHeader<'a> {
     pub name: String,
@@ -49,7 +51,8 @@ pub struct DeadLetterHeader<'a> {
 pub struct Base64<'a>(pub Cow<'a, [u8]>);
 
 impl<'a> DeadLetter<'a> {
-    /// The caller adds what a `Message` does not tell: `pipeline` and `headers`, or `source`.
+    /// Makes the letter for a rejected message. The caller adds what a `Message` does not tell: `pipeline` and `headers`,
+    /// or `source`.
     pub fn new(message: &Message<'a>, rejection: &Rejection, now: Timestamp) -> Self {
         Self {
             version: FORMAT_VERSION,
@@ -74,9 +77,14 @@ impl<'a> DeadLetter<'a> {
         }
     }
 
+    /// The letter as it is stored: one line of JSON, with its newline.
+    pub fn to_line(&self) -> Vec<u8> {
+        versioned_json::to_line(self)
+    }
+
     /// Reads one line of `file`.
     pub fn parse(line: &[u8], file: &Location) -> Result<Self> {
-        stored::parse(
+        versioned_json::parse(
             line,
             FORMAT_VERSION,
             &format_args!("a dead letter in {file}"),
@@ -92,14 +100,6 @@ impl Headers for DeadLetter<'_> {
                 header.value.as_ref().map(|value| &*value.0),
             )
         })
-    }
-}
-
-impl Lake {
-    /// Every file of dead letters, oldest first. No two ever have the same name.
-    pub async fn dead_letter_files(&self) -> Result<Vec<Location>> {
-        let files = found(self.root.join(DEAD_LETTERS).walk().await)?;
-        Ok(files.into_iter().flatten().map(|(file, _)| file).collect())
     }
 }
 

@@ -1,4 +1,7 @@
 //! `_SUCCESS` markers, written once every partition of every topic that feeds a table is past a day or an hour.
+//!
+//! A commit adds its directories to the log's `unmarked` list. A directory leaves that list only after its marker has been
+//! written, so a crash cannot skip one. Times are in epoch milliseconds.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -7,212 +10,212 @@ use jiff::Timestamp;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::{Lake, LakeLog, LakeManifest, LakeState, LogName, TableSource};
 use crate::error::Result;
-use crate::lake::{Lake, LakeLog, LakeManifest, LogName, TableSource, state_name};
 use crate::normalize::CLOCK_SKEW_MILLIS;
-use crate::storage::{Fault, FileContent, found};
+use crate::storage::{Fault, FileAccess, FileContent, found};
 
 const MARKER: &str = "_SUCCESS";
 /// A snapshot can leave thousands of markers due, and they must not hold up a commit, a rebalance or a stop.
 const LONGEST_ROUND: Duration = Duration::from_secs(2);
 const WATERMARK_KEPT: Duration = Duration::from_secs(5);
 
-/// The watermarks of tables with several topics, so that each topic does not read the logs of all the others.
-#[derive(Default)]
-pub struct Watermarks(Mutex<HashMap<String, (Instant, Option<i64>)>>);
+/// Writes a lake's markers when they are due, and takes back those that a wrong clock has written too early.
+pub struct Markers<'a> {
+    lake: &'a Lake,
+}
 
-impl Lake {
-    /// Writes the markers that are due for the files of a topic's log. It makes no call while none is.
-    /// Returns whether it ran out of time, and left some for the next call.
-    pub async fn mark(&self, log: &mut LakeLog) -> Result<bool> {
+/// How a round of writing markers has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MarkerRound {
+    Complete,
+    /// The round ran out of time, and has left markers that are due for the next one.
+    MoreAreDue,
+}
+
+/// The recent watermarks of tables that several topics feed, each with the time when it was found. It saves each topic
+/// from reading the logs of all the others at every commit.
+#[derive(Default)]
+pub(super) struct WatermarkCache(Mutex<HashMap<String, (Instant, Option<i64>)>>);
+
+/// For each table, the time up to which its directories are complete, if there is such a time.
+type TableWatermarks = BTreeMap<String, Option<i64>>;
+
+impl<'a> Markers<'a> {
+    pub(super) fn new(lake: &'a Lake) -> Self {
+        Self { lake }
+    }
+
+    /// Writes the markers that are due for the files of a topic's log. It makes no storage call while none is due.
+    pub async fn write_for_topic(&self, log: &mut LakeLog) -> Result<MarkerRound> {
         self.take_back_early_markers(log).await?;
-        let passed = log.manifest().watermark();
-        let mut limits = BTreeMap::new();
-        for (directory, _) in log
-            .manifest()
-            .unmarked
-            .iter()
-            .filter(|(_, end)| Some(**end) <= passed)
-        {
+        let passed = log.state().watermark();
+        let mut watermarks = TableWatermarks::new();
+        for (directory, &end) in &log.state().unmarked {
             let table = table_of(directory);
-            if !limits.contains_key(table) {
-                limits.insert(
-                    table.to_owned(),
-                    passed.min(self.watermark_beside_one_feed(table).await?),
-                );
+            if Some(end) <= passed && !watermarks.contains_key(table) {
+                let limit = self.limit_from_other_topics(table).await?;
+                watermarks.insert(table.to_owned(), passed.min(limit));
             }
         }
-        self.write_markers(log, &limits).await
+        self.write_round(log, &watermarks).await
     }
 
     /// Writes the markers that are due for what `convert` and `pull` have put into the tables that `pipeline` feeds.
     /// Returns how many logs it looked at.
-    pub async fn mark_loads(&self, pipeline: &str) -> Result<usize> {
-        let mut homes = Vec::new();
-        for table in self.names("loads").await? {
-            homes.push((self.home(&LogName::Load { table: &table }), table));
-        }
-        for table in self.names("pulls").await? {
-            let directory = format!("pulls/{}", state_name(&table));
-            let sources = self.names(&directory).await?;
-            homes.extend(
-                sources
-                    .iter()
-                    .map(|source| (self.state(&directory).join(source), table.clone())),
-            );
-        }
-        for (home, table) in &homes {
-            let has_work = |manifest: LakeManifest| {
-                !manifest.unmarked.is_empty() || early_markers(&manifest).next().is_some()
-            };
-            if !LakeLog::peek(&self.root, home).await?.is_some_and(has_work) {
+    pub async fn write_for_loads(&self, pipeline: &str) -> Result<usize> {
+        let logs = self.lake.load_and_pull_logs().await?;
+        for (table, home) in &logs {
+            let manifest = LakeLog::read_manifest(home).await?;
+            if !manifest.is_some_and(|manifest| has_marker_work(&manifest.state)) {
                 continue;
             }
-            let feeds = self
-                .table_record(table)
-                .await?
-                .map(|record| record.sources)
-                .unwrap_or_default();
-            if feeds.iter().any(|feed| feed.pipeline == pipeline)
-                && let Some(mut log) = LakeLog::open(&self.root, home).await?
+            let Some(record) = self.lake.table_record(table).await? else {
+                continue;
+            };
+            let sources = &record.sources;
+            if sources.iter().any(|source| source.pipeline == pipeline)
+                && let Some(mut log) = LakeLog::open(&self.lake.root, home).await?
             {
-                self.take_back_early_markers(&mut log).await?;
-                let passed = self
-                    .watermark_of_feeds(&feeds)
-                    .await?
-                    .filter(|_| !log.manifest().is_partial);
-                let limits = BTreeMap::from([(table.clone(), passed)]);
-                while self.write_markers(&mut log, &limits).await? && !log.manifest().is_partial {}
+                self.write_for_load(&mut log, table, sources).await?;
             }
         }
-        Ok(homes.len())
+        Ok(logs.len())
     }
 
-    /// Marks the directories whose periods end by their table's limit. Returns whether it ran out of time.
-    async fn write_markers(
+    /// Empties the cache of watermarks, so that the next markers go by the logs as they are now.
+    pub async fn forget_watermarks(&self) {
+        self.lake.watermarks.0.lock().await.clear();
+    }
+
+    /// A load has no watermark of its own, so its directories go by the topics that feed its table.
+    async fn write_for_load(
         &self,
         log: &mut LakeLog,
-        limits: &BTreeMap<String, Option<i64>>,
-    ) -> Result<bool> {
-        let (start, mut is_cut_short) = (Instant::now(), false);
-        let mut due: BTreeMap<&str, Vec<(&String, i64)>> = BTreeMap::new();
-        for (directory, &end) in &log.manifest().unmarked {
-            if limits
-                .get(table_of(directory))
-                .is_some_and(|limit| Some(end) <= *limit)
-            {
-                due.entry(table_of(directory))
-                    .or_default()
-                    .push((directory, end));
+        table: &str,
+        sources: &[TableSource],
+    ) -> Result<()> {
+        self.take_back_early_markers(log).await?;
+        let watermarks = [(table.to_owned(), self.watermark_of(sources).await?)].into();
+        while !log.state().is_partial {
+            if self.write_round(log, &watermarks).await? == MarkerRound::Complete {
+                break;
             }
         }
-        let mut marked = BTreeMap::new();
-        'tables: for (table, directories) in due {
-            let Some(entry) = found(self.root.join(table).stat().await)? else {
-                marked.extend(
-                    directories
-                        .into_iter()
-                        .map(|(directory, end)| (directory.clone(), end)),
-                );
+        Ok(())
+    }
+
+    /// Marks the directories whose periods end by their table's watermark, and commits that it has done so.
+    async fn write_round(
+        &self,
+        log: &mut LakeLog,
+        watermarks: &TableWatermarks,
+    ) -> Result<MarkerRound> {
+        let started = Instant::now();
+        let mut round = MarkerRound::Complete;
+        let mut marked: Vec<String> = Vec::new();
+        'tables: for (table, directories) in due_by_table(log.state(), watermarks) {
+            let Some(entry) = found(self.lake.root.join(&table).stat().await)? else {
+                // A user has taken the whole table away, so there is nothing to mark.
+                marked.extend(directories);
                 continue;
             };
-            for (directory, end) in directories {
-                if !marked.is_empty() && start.elapsed() > LONGEST_ROUND {
-                    is_cut_short = true;
+            let access = entry.access.for_file();
+            for directory in directories {
+                if !marked.is_empty() && started.elapsed() > LONGEST_ROUND {
+                    round = MarkerRound::MoreAreDue;
                     break 'tables;
                 }
-                let location = self.root.join(directory);
-                match location
-                    .join(MARKER)
-                    .create(FileContent::empty(), &entry.access.for_file())
-                    .await
-                {
-                    // A user has taken the directory away, or late rows have come after the marker.
-                    Err(error) if matches!(error.fault, Fault::NotFound | Fault::AlreadyExists) => {
-                    }
-                    created => created?,
-                }
-                found(location.sync_directory().await)?;
-                marked.insert(directory.clone(), end);
+                self.write_marker(&directory, &access).await?;
+                marked.push(directory);
             }
         }
         if !marked.is_empty() {
-            log.amend(|manifest| note_marked(manifest, &marked)).await?;
+            log.amend(|manifest| record_marked(&mut manifest.state, &marked))
+                .await?;
         }
-        Ok(is_cut_short)
+        Ok(round)
     }
 
-    /// Undoes what a member did while its clock was ahead.
+    async fn write_marker(&self, directory: &str, access: &FileAccess) -> Result<()> {
+        let directory = self.lake.root.join(directory);
+        let marker = directory.join(MARKER);
+        match marker.create(FileContent::empty(), access).await {
+            // A user has taken the directory away, or late rows have come after the marker.
+            Err(error) if matches!(error.fault, Fault::NotFound | Fault::AlreadyExists) => {}
+            created => created?,
+        }
+        found(directory.sync_directory().await)?;
+        Ok(())
+    }
+
+    /// Undoes what a member did while its clock was ahead: it deletes the markers, and forgets the future times.
     async fn take_back_early_markers(&self, log: &mut LakeLog) -> Result<()> {
-        let early: BTreeMap<String, i64> = early_markers(log.manifest()).collect();
-        for directory in early.keys() {
+        let early = marked_too_early(log.state());
+        for directory in &early {
             tracing::warn!(
                 directory,
                 "taking `_SUCCESS` back: the period is not over, so a clock was wrong"
             );
-            let location = self.root.join(directory);
+            let location = self.lake.root.join(directory);
             found(location.join(MARKER).delete().await)?;
             found(location.sync_directory().await)?;
         }
         let undo = |manifest: &mut LakeManifest| {
-            let reopened: Vec<_> = manifest
-                .marked_last
-                .extract_if(.., |it, _| early.contains_key(it))
-                .collect();
-            let has_changed =
-                manifest.forget_times_after(latest_credible_time()) || !reopened.is_empty();
-            manifest.unmarked.extend(reopened);
+            let state = &mut manifest.state;
+            let mut has_changed = state.forget_times_after(latest_credible_time());
+            for directory in &early {
+                if let Some(end) = state.marked_last.remove(directory) {
+                    state.unmarked.insert(directory.clone(), end);
+                    has_changed = true;
+                }
+            }
             has_changed
         };
+        // Trying it on a copy saves a storage call in the usual case, when there is nothing to undo.
         if undo(&mut log.manifest().clone()) {
             log.amend(undo).await?;
         }
         Ok(())
     }
 
-    /// No limit if the caller's topic is the only one.
-    async fn watermark_beside_one_feed(&self, table: &str) -> Result<Option<i64>> {
-        let Some(record) = self.table_record(table).await? else {
+    /// The time that all the topics of a table have passed. If only the caller's topic feeds it, there is no limit.
+    async fn limit_from_other_topics(&self, table: &str) -> Result<Option<i64>> {
+        let Some(record) = self.lake.table_record(table).await? else {
             return Ok(None);
         };
         if record.sources.len() <= 1 {
             return Ok(Some(i64::MAX));
         }
-        let mut known = self.watermarks.0.lock().await;
-        if let Some((_, watermark)) = known
-            .get(table)
-            .filter(|(since, _)| since.elapsed() < WATERMARK_KEPT)
+        let mut cache = self.lake.watermarks.0.lock().await;
+        if let Some(&(found_at, watermark)) = cache.get(table)
+            && found_at.elapsed() < WATERMARK_KEPT
         {
-            return Ok(*watermark);
+            return Ok(watermark);
         }
-        let watermark = self.watermark_of_feeds(&record.sources).await?;
-        known.insert(table.to_owned(), (Instant::now(), watermark));
+        let watermark = self.watermark_of(&record.sources).await?;
+        cache.insert(table.to_owned(), (Instant::now(), watermark));
         Ok(watermark)
     }
 
-    async fn watermark_of_feeds(&self, feeds: &[TableSource]) -> Result<Option<i64>> {
-        let mut topics = HashMap::new();
-        for TableSource { pipeline, topic } in feeds {
-            // Opening a log publishes its files. One that has been deleted feeds the table no more.
-            let Some(log) = self.open_log(&LogName::Topic { pipeline, topic }).await? else {
+    /// The time that every one of these topics has passed, with all its files up to then visible.
+    async fn watermark_of(&self, sources: &[TableSource]) -> Result<Option<i64>> {
+        let mut by_topic: HashMap<_, Option<i64>> = HashMap::new();
+        for TableSource { pipeline, topic } in sources {
+            // Opening a log publishes its files. A topic whose log has been deleted no longer feeds the table.
+            let name = LogName::Topic { pipeline, topic };
+            let Some(log) = self.lake.open_log(&name).await? else {
                 continue;
             };
-            // Where one pipeline has taken a topic over from another, the one further on counts.
-            let watermark: &mut Option<i64> = topics
-                .entry((topic, log.manifest().topic_id.clone()))
-                .or_default();
-            *watermark = log
-                .manifest()
+            let state = log.state();
+            let passed = state
                 .watermark()
-                .filter(|&time| time <= latest_credible_time())
-                .max(*watermark);
+                .filter(|&time| time <= latest_credible_time());
+            // Where one pipeline has taken a topic over from another, the one that is further on counts.
+            let furthest = by_topic.entry((topic, state.topic_id.clone())).or_default();
+            *furthest = passed.max(*furthest);
         }
-        Ok(topics.into_values().min().flatten())
-    }
-
-    /// Makes the next markers go by the logs as they are now.
-    pub async fn forget_watermarks(&self) {
-        self.watermarks.0.lock().await.clear();
+        Ok(by_topic.into_values().min().flatten())
     }
 }
 
@@ -220,36 +223,57 @@ fn table_of(directory: &str) -> &str {
     directory.split('/').next().unwrap_or_default()
 }
 
+/// A time after this one can only have come from a clock that was ahead.
 fn latest_credible_time() -> i64 {
     Timestamp::now().as_millisecond() + CLOCK_SKEW_MILLIS
 }
 
-fn early_markers(manifest: &LakeManifest) -> impl Iterator<Item = (String, i64)> {
-    let limit = latest_credible_time();
-    manifest
-        .marked_last
-        .iter()
-        .filter(move |(_, end)| **end > limit)
-        .map(|(directory, end)| (directory.clone(), *end))
+fn has_marker_work(state: &LakeState) -> bool {
+    !state.unmarked.is_empty() || !marked_too_early(state).is_empty()
 }
 
-/// Returns whether the manifest still awaited any of these markers.
-fn note_marked(manifest: &mut LakeManifest, marked: &BTreeMap<String, i64>) -> bool {
-    let done: Vec<_> = manifest
-        .unmarked
-        .extract_if(.., |directory, _| marked.contains_key(directory))
-        .collect();
-    let has_changed = !done.is_empty();
-    manifest.marked_last.extend(done);
-    let mut latest = HashMap::new();
-    for (directory, &end) in &manifest.marked_last {
-        latest
-            .entry(table_of(directory).to_owned())
-            .and_modify(|latest| *latest = end.max(*latest))
-            .or_insert(end);
-    }
-    manifest
+/// The directories that have a marker although their period is not over.
+fn marked_too_early(state: &LakeState) -> Vec<String> {
+    let limit = latest_credible_time();
+    state
         .marked_last
-        .retain(|directory, end| latest[table_of(directory)] == *end);
+        .iter()
+        .filter(|(_, end)| **end > limit)
+        .map(|(directory, _)| directory.clone())
+        .collect()
+}
+
+/// The unmarked directories whose periods end by their table's watermark.
+fn due_by_table(state: &LakeState, watermarks: &TableWatermarks) -> BTreeMap<String, Vec<String>> {
+    let mut due: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for (directory, &end) in &state.unmarked {
+        let table = table_of(directory);
+        if Some(end) <= watermarks.get(table).copied().flatten() {
+            let directories = due.entry(table.to_owned()).or_default();
+            directories.push(directory.clone());
+        }
+    }
+    due
+}
+
+/// Takes directories off the `unmarked` list, and keeps each table's latest ones in `marked_last`. Returns whether any of
+/// them was still on the list.
+fn record_marked(state: &mut LakeState, marked: &[String]) -> bool {
+    let mut has_changed = false;
+    for directory in marked {
+        if let Some(end) = state.unmarked.remove(directory) {
+            state.marked_last.insert(directory.clone(), end);
+            has_changed = true;
+        }
+    }
+    let mut latest_ends = HashMap::new();
+    for (directory, &end) in &state.marked_last {
+        let table = table_of(directory).to_owned();
+        let latest = latest_ends.entry(table).or_insert(end);
+        *latest = end.max(*latest);
+    }
+    state
+        .marked_last
+        .retain(|directory, end| latest_ends[table_of(directory)] == *end);
     has_changed
 }

@@ -1,80 +1,65 @@
-//! Rows to committed files.
+//! The lake: tables of files, and under `_state` the commit logs that say what they hold.
 //!
-//! [`TableRegistry`] keeps schemas, an [`OpenBatch`] gathers rows into files, and a [`LakeLog`] commits them with their offsets.
+//! Rows take this way in. A [`TableRegistry`] publishes their table's schema, an [`OpenBatch`] gathers them into files,
+//! and a [`LakeLog`] commits the files together with their offsets. [`Markers`] later says which directories are complete.
 
 mod dead_letter;
 pub mod format;
+mod log;
 mod markers;
-mod metadata;
 mod open;
+mod qlik_metadata;
 pub mod reader;
 mod settings;
-pub mod stored;
+mod state_names;
 mod table;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
-pub use dead_letter::*;
+pub use dead_letter::{Base64, DEAD_LETTERS, DeadLetter, DeadLetterHeader};
+pub use log::{
+    CommitTotals, Connector, FileKind, Gap, LakeBatch, LakeChange, LakeLog, LakeManifest,
+    LakeState, LeaderEpoch, LogName, NewFile, Progress, SourcePartition, Span, archive,
+};
+pub use markers::{MarkerRound, Markers};
 use open::Spool;
 pub use open::{AppendError, OpenBatch};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-pub use settings::*;
-pub use table::*;
-
-pub use crate::commit::{
-    Batch as LakeBatch, CommitLog as LakeLog, CommitTotals, Connector, FileKind, LeaderEpoch,
-    Manifest as LakeManifest, NewFile, Progress, SourcePartition, Span,
+pub use qlik_metadata::QlikMetadataStore;
+pub use settings::{Roll, Settings};
+use state_names::list_state_names;
+pub use state_names::{hashed_name, state_name};
+pub use table::{
+    DEFAULT_PARTITION, Layout, LayoutSettings, Partitioning, TableRecord, TableRegistry,
+    TableSource,
 };
+use table::{Router, TableVersion, Unroutable};
+
 use crate::error::Result;
 use crate::storage::{FileAccess, Location, found};
 
 /// The longest name that HDFS and local file systems take by default.
 const NAME_BYTES: usize = 255;
 
-/// A directory of tables. Clones share one memory budget.
+/// A directory of tables, and the way to everything that is stored in it. Clones share one memory budget.
 #[derive(Clone)]
 pub struct Lake {
     root: Location,
     spool: Arc<Spool>,
-    table_turns: Arc<table::Turns>,
-    watermarks: Arc<markers::Watermarks>,
-}
-
-/// Whose progress a log records.
-#[derive(Clone, Copy, Debug)]
-pub enum LogName<'a> {
-    Topic {
-        pipeline: &'a str,
-        topic: &'a str,
-    },
-    /// The files that `convert` has loaded into a table.
-    Load {
-        table: &'a str,
-    },
-    /// `source` is any text that tells one request from another. Only its hash is stored.
-    Pull {
-        table: &'a str,
-        source: &'a str,
-    },
-    /// The dead letters that have been replayed.
-    Replay {
-        pipeline: &'a str,
-        topic: &'a str,
-    },
+    table_locks: Arc<table::TableLocks>,
+    watermarks: Arc<markers::WatermarkCache>,
 }
 
 impl Lake {
-    /// Makes no call to the storage yet.
+    /// Checks the settings. It makes no call to the storage yet.
     pub fn open(settings: &Settings) -> anyhow::Result<Self> {
         anyhow::ensure!(!settings.url.trim().is_empty(), "the lake's URL is empty");
-        Ok(Self::at(
-            Location::open(&settings.url, &settings.hdfs)?,
-            settings,
-        ))
+        let root = Location::open(&settings.url, &settings.hdfs)?;
+        Ok(Self::at(root, settings))
     }
 
+    /// A lake at `root`, whatever URL the settings give.
     pub fn at(root: Location, settings: &Settings) -> Self {
         let spill_dir = settings
             .spill_dir
@@ -84,7 +69,7 @@ impl Lake {
         Self {
             root,
             spool,
-            table_turns: Arc::default(),
+            table_locks: Arc::default(),
             watermarks: Arc::default(),
         }
     }
@@ -93,7 +78,7 @@ impl Lake {
         &self.root
     }
 
-    /// What open files may hold in memory.
+    /// How many bytes open files may hold in memory.
     pub fn memory(&self) -> usize {
         self.spool.budget()
     }
@@ -103,14 +88,14 @@ impl Lake {
         self.spool.set_aside(bytes);
     }
 
-    /// The bytes of open files: in memory, and spilled to disk.
+    /// How many bytes of open files are in memory, and how many are spilled to disk.
     pub fn buffered(&self) -> (u64, u64) {
         self.spool.usage()
     }
 
     /// Opens a log, if it exists, and finishes its last commit.
     pub async fn open_log(&self, name: &LogName<'_>) -> Result<Option<LakeLog>> {
-        LakeLog::open(&self.root, &self.home(name)).await
+        LakeLog::open(&self.root, &self.log_home(name)).await
     }
 
     /// Like [`Self::open_log`], but starts a log that is missing. One that exists keeps its own `topic_id`.
@@ -119,9 +104,13 @@ impl Lake {
         name: &LogName<'_>,
         topic_id: Option<String>,
     ) -> Result<LakeLog> {
-        let log = LakeLog::open_or_create(&self.root, &self.home(name), topic_id).await?;
+        let first_state = LakeState {
+            topic_id,
+            ..LakeState::default()
+        };
+        let log = LakeLog::open_or_create(&self.root, &self.log_home(name), first_state).await?;
         if matches!(name, LogName::Topic { .. }) && log.manifest().seq == 0 {
-            // So that its table can be declared before the first one comes.
+            // The directory must exist, so that the table of dead letters can be declared before the first one comes.
             self.root
                 .join(DEAD_LETTERS)
                 .make_directory(&FileAccess::PRIVATE_DIRECTORY)
@@ -130,28 +119,80 @@ impl Lake {
         Ok(log)
     }
 
-    /// A log's latest manifest, without writing anything. Its files may not all be visible yet.
+    /// Reads a log's latest manifest, and writes nothing. Its files may not all be visible yet.
     pub async fn read_manifest(&self, name: &LogName<'_>) -> Result<Option<LakeManifest>> {
-        LakeLog::peek(&self.root, &self.home(name)).await
+        LakeLog::read_manifest(&self.log_home(name)).await
     }
 
     /// The pipelines that have logs here.
     pub async fn pipelines(&self) -> Result<Vec<String>> {
-        self.names("pipelines").await
+        list_state_names(&self.state("pipelines")).await
     }
 
     /// The topics that a pipeline has logs for.
     pub async fn topics(&self, pipeline: &str) -> Result<Vec<String>> {
-        self.names(&format!("pipelines/{}", state_name(pipeline)))
-            .await
+        list_state_names(&self.state("pipelines").join(&state_name(pipeline))).await
+    }
+
+    /// The tables that have logs here.
+    pub async fn table_names(&self) -> Result<Vec<String>> {
+        list_state_names(&self.state("tables")).await
+    }
+
+    /// Reads a table's record, and writes nothing.
+    pub async fn table_record(&self, name: &str) -> Result<Option<TableRecord>> {
+        match LakeLog::read_manifest(&self.table_home(name)).await? {
+            Some(manifest) => TableRecord::stored_in(&manifest.state, name),
+            None => Ok(None),
+        }
+    }
+
+    /// Where a table's current schema is published.
+    pub fn schema_file(&self, name: &str) -> Location {
+        self.root.join(&table::schema_path(name))
+    }
+
+    /// Makes the registry through which one topic, or one command without a `source`, creates and changes tables.
+    pub fn tables(&self, source: Option<TableSource>, settings: LayoutSettings) -> TableRegistry {
+        TableRegistry::new(self.clone(), source, settings)
+    }
+
+    pub fn markers(&self) -> Markers<'_> {
+        Markers::new(self)
+    }
+
+    pub fn qlik_metadata(&self, pipeline: &str) -> QlikMetadataStore {
+        QlikMetadataStore::new(self.state("metadata").join(&state_name(pipeline)))
+    }
+
+    /// Lists every file of dead letters, oldest first. No two ever have the same name.
+    pub async fn dead_letter_files(&self) -> Result<Vec<Location>> {
+        let files = found(self.root.join(DEAD_LETTERS).walk().await)?;
+        Ok(files.into_iter().flatten().map(|(file, _)| file).collect())
+    }
+
+    /// Lists the logs of all loads and pulls, each as its table and its home.
+    async fn load_and_pull_logs(&self) -> Result<Vec<(String, Location)>> {
+        let mut logs = Vec::new();
+        for table in list_state_names(&self.state("loads")).await? {
+            let home = self.log_home(&LogName::Load { table: &table });
+            logs.push((table, home));
+        }
+        for table in list_state_names(&self.state("pulls")).await? {
+            let directory = self.state("pulls").join(&state_name(&table));
+            for source_hash in list_state_names(&directory).await? {
+                logs.push((table.clone(), directory.join(&source_hash)));
+            }
+        }
+        Ok(logs)
     }
 
     fn state(&self, path: &str) -> Location {
         self.root.join(&format!("_state/{path}"))
     }
 
-    fn home(&self, name: &LogName<'_>) -> Location {
-        self.state(&match *name {
+    fn log_home(&self, name: &LogName<'_>) -> Location {
+        let path = match *name {
             LogName::Topic { pipeline, topic } => {
                 format!("pipelines/{}/{}", state_name(pipeline), state_name(topic))
             }
@@ -162,37 +203,11 @@ impl Lake {
             LogName::Replay { pipeline, topic } => {
                 format!("replays/{}/{}", state_name(pipeline), state_name(topic))
             }
-        })
+        };
+        self.state(&path)
     }
 
-    async fn names(&self, directory: &str) -> Result<Vec<String>> {
-        let entries = found(self.state(directory).list().await)?
-            .into_iter()
-            .flatten();
-        let logs = entries.filter(|entry| entry.is_directory && !entry.name.starts_with('~'));
-        let mut names: Vec<_> = logs
-            .map(|log| {
-                percent_decode_str(&log.name)
-                    .decode_utf8_lossy()
-                    .into_owned()
-            })
-            .collect();
-        names.sort_unstable();
-        Ok(names)
+    fn table_home(&self, name: &str) -> Location {
+        self.state("tables").join(&state_name(name))
     }
-}
-
-/// Any text as one name in a path. It never starts with `~`, which marks what is unfinished.
-pub fn state_name(text: &str) -> String {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
-    let escaped = if matches!(text, "." | "..") {
-        NON_ALPHANUMERIC
-    } else {
-        ESCAPED
-    };
-    utf8_percent_encode(text, escaped).to_string()
-}
-
-pub fn hashed_name(text: &str) -> String {
-    blake3::hash(text.as_bytes()).to_hex()[..32].to_owned()
 }

@@ -1,4 +1,4 @@
-//! The `[lake]` table, and when files roll.
+//! The settings of the `[lake]` table, and those that say when files roll.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::storage::HdfsSettings;
 
+/// Where the lake is, and what a process may use while it fills files for it.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
@@ -17,13 +18,13 @@ pub struct Settings {
     /// What all open files together may hold in memory. The rest is spilled.
     #[serde(default = "default_memory", deserialize_with = "size")]
     pub memory: ByteSize,
-    /// Where they spill to; by default the system's temporary directory.
+    /// The directory that open files spill to. The default is the system's temporary directory.
     pub spill_dir: Option<PathBuf>,
     #[serde(default)]
     pub hdfs: HdfsSettings,
 }
 
-/// A batch is committed when one of its files reaches `size`, or its first message `age`.
+/// When open files are closed and committed: once one of them has reached `size`, or their first message is `age` old.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(
     default,
@@ -61,7 +62,7 @@ fn default_memory() -> ByteSize {
     ByteSize::mib(32)
 }
 
-/// The unit is required: whoever writes 128 does not mean bytes.
+/// Reads a size. Its unit is required, because whoever writes 128 does not mean bytes.
 fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ByteSize, D::Error> {
     let text = String::deserialize(deserializer)
         .ok()

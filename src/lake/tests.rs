@@ -1,18 +1,22 @@
-//! Tables, open files and logs together, on a local directory, read back by apache-avro.
+//! Tests tables, open files and logs together on a local directory. apache-avro reads the files back.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use apache_avro::types::Value;
 use bytesize::ByteSize;
 use serde_json::json;
 
 use super::format::FormatKind;
-use super::*;
-use crate::commit::CommitOutcome;
+use super::{
+    AppendError, CommitTotals, DEAD_LETTERS, DeadLetter, Lake, LakeLog, LakeManifest,
+    LayoutSettings, LogName, OpenBatch, Partitioning, Settings, Span, TableRegistry, TableSource,
+};
+use crate::commit::{CommitOutcome, versioned_json};
 use crate::error::ErrorKind;
-use crate::lake::{CommitTotals, Span};
+
 use crate::normalize::{
     InputKind, Message, Need, NormalizeError, Normalizer, Reason, Rejection, Rules,
 };
@@ -21,19 +25,20 @@ use crate::{normalize, storage};
 const HOUR: i64 = 3_600_000;
 const DAY: i64 = 24 * HOUR;
 
-struct Fixture {
+/// A lake in a temporary directory, with little memory for open files.
+struct TestLake {
     directory: tempfile::TempDir,
     lake: Lake,
 }
 
 /// One thread of a pipeline, landing plain records in table `t`.
-struct Writer {
+struct TestWorker {
     tables: TableRegistry,
     normalizer: Normalizer,
     open: OpenBatch,
 }
 
-impl Fixture {
+impl TestLake {
     fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
         let settings = Settings {
@@ -118,7 +123,7 @@ impl Fixture {
     }
 }
 
-impl Writer {
+impl TestWorker {
     fn new(tables: &TableRegistry) -> Self {
         let settings = normalize::Settings {
             table: Some("t".into()),
@@ -157,7 +162,7 @@ impl Writer {
     }
 
     async fn commit(&mut self, log: &mut LakeLog, watermark: Option<i64>) -> CommitTotals {
-        let from = log.manifest().next(0);
+        let from = log.state().next(0);
         let spans = BTreeMap::from([(
             0,
             Span {
@@ -172,7 +177,7 @@ impl Writer {
             log.commit(&mut batch).await.unwrap(),
             CommitOutcome::Committed
         );
-        batch.totals()
+        batch.change.totals()
     }
 }
 
@@ -182,8 +187,8 @@ fn millis(time: &str) -> i64 {
 
 #[tokio::test]
 async fn a_file_that_cannot_be_encoded_is_no_outage() {
-    let lake = Fixture::new();
-    let mut writer = Writer::new(&lake.tables("p", "a", &["day"]));
+    let lake = TestLake::new();
+    let mut writer = TestWorker::new(&lake.tables("p", "a", &["day"]));
     writer.write(json!({"n": 1}), 0).await.unwrap();
     let mut batch = writer
         .open
@@ -194,7 +199,7 @@ async fn a_file_that_cannot_be_encoded_is_no_outage() {
             "a row is cut short",
         ))]))
     };
-    batch.files[0].content = Box::new(move || storage::FileContent {
+    batch.change.files[0].content = Box::new(move || storage::FileContent {
         size: 1,
         chunks: chunks(),
     });
@@ -212,9 +217,9 @@ async fn a_file_that_cannot_be_encoded_is_no_outage() {
 
 #[tokio::test]
 async fn two_threads_and_a_schema_change_make_one_file() {
-    let lake = Fixture::new();
+    let lake = TestLake::new();
     let tables = lake.tables("p", "a", &["day"]);
-    let (mut early, mut late) = (Writer::new(&tables), Writer::new(&tables));
+    let (mut early, mut late) = (TestWorker::new(&tables), TestWorker::new(&tables));
     early.write(json!({"n": 1}), 0).await.unwrap();
     late.write(json!({"n": 2.5, "note": "new"}), 0)
         .await
@@ -239,12 +244,12 @@ async fn two_threads_and_a_schema_change_make_one_file() {
 #[tokio::test]
 async fn plain_json_rolls_near_its_size_though_it_waits_as_rows() {
     const SIZE: u64 = 12 << 20;
-    let lake = Fixture::new();
+    let lake = TestLake::new();
     let layout = LayoutSettings {
         format: Some(FormatKind::Json),
         ..Default::default()
     };
-    let (mut writer, mut sent) = (Writer::new(&lake.lake.tables(None, layout)), Vec::new());
+    let (mut writer, mut sent) = (TestWorker::new(&lake.lake.tables(None, layout)), Vec::new());
     while !writer.open.is_full(SIZE) {
         let mut row =
             json!({"n": sent.len(), "text": "a \"quoted\" word ".repeat(sent.len() % 40)});
@@ -269,10 +274,10 @@ async fn plain_json_rolls_near_its_size_though_it_waits_as_rows() {
 
 #[tokio::test]
 async fn many_open_files_stay_within_the_budget() {
-    let lake = Fixture::new();
+    let lake = TestLake::new();
     let (mut idle, mut busy) = (
-        Writer::new(&lake.tables("p", "a", &["day"])),
-        Writer::new(&lake.tables("p", "b", &["day"])),
+        TestWorker::new(&lake.tables("p", "a", &["day"])),
+        TestWorker::new(&lake.tables("p", "b", &["day"])),
     );
     let mut random = fastrand::Rng::with_seed(1);
     for n in 0..8_000 {
@@ -299,8 +304,8 @@ async fn many_open_files_stay_within_the_budget() {
 
 #[tokio::test]
 async fn directories_are_spelled_as_hive_does() {
-    let lake = Fixture::new();
-    let mut writer = Writer::new(&lake.tables("p", "a", &["Region", "hour(at, Asia/Kolkata)"]));
+    let lake = TestLake::new();
+    let mut writer = TestWorker::new(&lake.tables("p", "a", &["Region", "hour(at, Asia/Kolkata)"]));
     writer
         .write(
             json!({"region": "a/b: 100% é+}", "at": "2024-03-01T18:30:00Z"}),
@@ -338,8 +343,8 @@ async fn directories_are_spelled_as_hive_does() {
 
 #[tokio::test]
 async fn settings_that_contradict_a_table_are_conflicts() {
-    let lake = Fixture::new();
-    let conflict = async |tables: TableRegistry, record| match Writer::new(&tables)
+    let lake = TestLake::new();
+    let conflict = async |tables: TableRegistry, record| match TestWorker::new(&tables)
         .write(record, 0)
         .await
     {
@@ -359,7 +364,7 @@ async fn settings_that_contradict_a_table_are_conflicts() {
             .await
             .contains("columns.n.from")
     );
-    Writer::new(&lake.tables("p", "a", &["hour"]))
+    TestWorker::new(&lake.tables("p", "a", &["hour"]))
         .write(json!({"n": 1}), 0)
         .await
         .unwrap();
@@ -403,12 +408,16 @@ async fn settings_that_contradict_a_table_are_conflicts() {
         )
         .await
         .unwrap();
-    log.reset(0, &BTreeMap::from([(0, 1)]), None).await.unwrap();
-    Writer::new(&lake.tables("q", "a", &["hour"]))
+    log.reset(0, |state| {
+        state.move_partitions(&BTreeMap::from([(0, 1)]), None)
+    })
+    .await
+    .unwrap();
+    TestWorker::new(&lake.tables("q", "a", &["hour"]))
         .write(json!({"n": 1}), 0)
         .await
         .unwrap();
-    let mut heir = Writer::new(&lake.lake.tables(None, LayoutSettings::default()));
+    let mut heir = TestWorker::new(&lake.lake.tables(None, LayoutSettings::default()));
     heir.write(json!({"n": 1}), 0).await.unwrap();
     heir.commit(&mut lake.open_log("c").await, None).await;
     assert_eq!(lake.directories().await, ["dt=1970-01-01/hr=00"]);
@@ -416,10 +425,10 @@ async fn settings_that_contradict_a_table_are_conflicts() {
 
 #[tokio::test]
 async fn files_take_their_tables_permissions_and_dead_letters_are_private() {
-    let lake = Fixture::new();
+    let lake = TestLake::new();
     std::fs::create_dir(lake.path("t")).unwrap();
     std::fs::set_permissions(lake.path("t"), PermissionsExt::from_mode(0o770)).unwrap();
-    let mut writer = Writer::new(&lake.tables("p", "a", &["day"]));
+    let mut writer = TestWorker::new(&lake.tables("p", "a", &["day"]));
     writer.write(json!({"n": 1}), 0).await.unwrap();
     let rejection = Rejection {
         reason: Reason::Malformed,
@@ -453,11 +462,11 @@ async fn files_take_their_tables_permissions_and_dead_letters_are_private() {
 
 #[tokio::test]
 async fn a_marker_waits_for_every_topic_and_for_a_repeated_hour() {
-    let lake = Fixture::new();
+    let lake = TestLake::new();
     let hourly = ["hour(meta_time, Europe/Berlin)"];
     let (mut a, mut b) = (
-        Writer::new(&lake.tables("p", "a", &hourly)),
-        Writer::new(&lake.tables("p", "b", &hourly)),
+        TestWorker::new(&lake.tables("p", "a", &hourly)),
+        TestWorker::new(&lake.tables("p", "b", &hourly)),
     );
     let (mut log_a, mut log_b) = (lake.open_log("a").await, lake.open_log("b").await);
     let start = millis("2024-10-27T02:00+02:00");
@@ -467,7 +476,8 @@ async fn a_marker_waits_for_every_topic_and_for_a_repeated_hour() {
             watermarks: Arc::default(),
             ..lake.lake.clone()
         }
-        .mark(log)
+        .markers()
+        .write_for_topic(log)
         .await
         .unwrap();
         lake.path("t/dt=2024-10-27/hr=02/_SUCCESS").exists()
@@ -480,18 +490,18 @@ async fn a_marker_waits_for_every_topic_and_for_a_repeated_hour() {
     assert!(!is_marked(&mut log_a).await);
     b.commit(&mut log_b, Some(start + 2 * HOUR)).await;
     assert!(is_marked(&mut log_a).await);
-    assert!(log_a.manifest().unmarked.is_empty());
+    assert!(log_a.state().unmarked.is_empty());
 
     a.write(json!({"n": 3}), start).await.unwrap();
     assert_eq!(a.commit(&mut log_a, Some(i64::MAX)).await.late_rows, 1);
-    assert!(log_a.manifest().watermark() <= Some(jiff::Timestamp::now().as_millisecond()));
+    assert!(log_a.state().watermark() <= Some(jiff::Timestamp::now().as_millisecond()));
 }
 
 #[tokio::test]
 async fn state_and_start_up_do_not_grow_with_commits() {
-    let lake = Fixture::new();
+    let lake = TestLake::new();
     let (mut writer, mut log) = (
-        Writer::new(&lake.tables("p", "a", &[])),
+        TestWorker::new(&lake.tables("p", "a", &[])),
         lake.open_log("a").await,
     );
     let mut costs = Vec::new();
@@ -512,25 +522,25 @@ async fn state_and_start_up_do_not_grow_with_commits() {
 
 #[tokio::test]
 async fn a_deleted_state_stops_its_writers_even_if_made_again() {
-    let lake = Fixture::new();
+    let lake = TestLake::new();
     let mut zombie = lake.open_log("a").await;
     std::fs::remove_dir_all(lake.path("_state")).unwrap();
     lake.open_log("a").await;
     assert!(matches!(
-        zombie.amend(|manifest| manifest.add_partitions(&[0].into(), &[(0, 5)].into())).await,
+        zombie.amend(|manifest| manifest.state.add_partitions(&[0].into(), &[(0, 5)].into())).await,
         Err(error) if error.kind() == ErrorKind::DamagedState
     ));
 }
 
 #[tokio::test]
 async fn a_lost_state_does_not_narrow_the_published_schema() {
-    let lake = Fixture::new();
-    Writer::new(&lake.tables("p", "a", &[]))
+    let lake = TestLake::new();
+    TestWorker::new(&lake.tables("p", "a", &[]))
         .write(json!({"n": 2.5, "old": "x"}), 0)
         .await
         .unwrap();
     std::fs::remove_dir_all(lake.path("_state")).unwrap();
-    let mut writer = Writer::new(&lake.tables("p", "a", &[]));
+    let mut writer = TestWorker::new(&lake.tables("p", "a", &[]));
     writer.write(json!({"n": 1, "new": true}), 0).await.unwrap();
     writer.commit(&mut lake.open_log("a").await, None).await;
 
@@ -546,18 +556,21 @@ async fn a_lost_state_does_not_narrow_the_published_schema() {
 
 #[tokio::test]
 async fn later_metadata_replaces_earlier_under_its_own_keys() {
-    let Fixture {
+    let TestLake {
         lake,
         directory: _kept,
-    } = Fixture::new();
+    } = TestLake::new();
     for (keys, json) in [(["orders", "v1"], "1"), (["orders", "v2"], "2")] {
         let metadata = normalize::QlikMetadata {
             keys: keys.map(String::from).into(),
             json: json.into(),
         };
-        lake.remember("p", &Arc::new(metadata)).await.unwrap();
+        lake.qlik_metadata("p")
+            .save(&Arc::new(metadata))
+            .await
+            .unwrap();
     }
-    let recall = async |key| match lake.recall("p", key).await.unwrap() {
+    let recall = async |key| match lake.qlik_metadata("p").load(key).await.unwrap() {
         normalize::Fact::QlikMetadata(metadata) => Some(metadata.json.clone()),
         _ => None,
     };
@@ -576,14 +589,14 @@ fn the_first_format_opens_and_a_later_one_is_refused() {
     let first = r#"{"version":1,"seq":7,"epoch":1,"committed_at":"2024-03-01T10:15:30Z","topic_id":"id",
         "partitions":{"-3":{"start":2,"next":9,"watermark":5,"deleted_key":18446744073709551615,"table":"t"}},
         "totals":{"rows":7},"unmarked":{"t/dt=2024-03-01":9},"batch":{"directory":"d","files":{"a":"t/a.avro"}}}"#;
-    let manifest: LakeManifest = stored::parse(first.as_bytes(), 1, &"here").unwrap();
+    let manifest: LakeManifest = versioned_json::parse(first.as_bytes(), 1, &"here").unwrap();
     assert_eq!(
         (
-            manifest.next(-3),
-            manifest.partitions[&-3].memory.deleted_key
+            manifest.state.next(-3),
+            manifest.state.partitions[&-3].memory.deleted_key
         ),
         (9, Some(u64::MAX))
     );
-    let later = stored::parse::<LakeManifest>(br#"{"version":2}"#, 1, &"here").unwrap_err();
+    let later = versioned_json::parse::<LakeManifest>(br#"{"version":2}"#, 1, &"here").unwrap_err();
     assert!(later.to_string().contains("upgrade lakefeed"));
 }

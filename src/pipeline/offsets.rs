@@ -7,7 +7,7 @@ use anyhow::{bail, ensure};
 use super::reread::find_truncations;
 use crate::commit::CommitOutcome;
 use crate::error::ErrorKind;
-use crate::lake::{LakeBatch, LakeLog, LakeManifest, SourcePartition, Span};
+use crate::lake::{LakeBatch, LakeChange, LakeLog, LakeManifest, SourcePartition, Span};
 use crate::normalize::PartitionMemory;
 use crate::pipeline::{Pipeline, consume};
 use crate::source::kafka::{Cluster, OffsetSpec, by_topic};
@@ -82,14 +82,14 @@ pub async fn plan(
         .topic_offsets(topic, partitions, OffsetSpec::End)
         .await?;
     let mut others = BTreeMap::new();
-    if manifest.partitions.is_empty() || recreated.is_some() {
+    if manifest.state.partitions.is_empty() || recreated.is_some() {
         let unnamed = &cluster.partitions(topic).await? - partitions;
         others = cluster
             .available_offsets(&by_topic(topic, &unnamed), OffsetSpec::Earliest)
             .await?
             .take(topic);
     } else {
-        manifest.add_partitions(partitions, &earliest);
+        manifest.state.add_partitions(partitions, &earliest);
     }
     if matches!(target, OffsetTarget::Offset(_)) && recreated.is_none() {
         note_truncations(pipeline, topic, partitions, &mut manifest)?;
@@ -135,6 +135,7 @@ pub async fn plan(
             );
         }
         let progress = manifest
+            .state
             .partitions
             .get(&partition.into())
             .filter(|_| recreated.is_none());
@@ -167,6 +168,7 @@ fn note_truncations(
 ) -> anyhow::Result<()> {
     let unchecked = partitions.iter().filter_map(|&partition| {
         let progress = manifest
+            .state
             .partitions
             .get(&partition.into())
             .filter(|it| it.truncated_at.is_none())?;
@@ -174,6 +176,7 @@ fn note_truncations(
     });
     for ((_, partition), at) in find_truncations(pipeline, unchecked.collect())? {
         manifest
+            .state
             .partitions
             .entry(partition.into())
             .or_default()
@@ -205,27 +208,31 @@ impl OffsetPlan {
         log.amend(|manifest| {
             let truncated = self.moves.iter().filter(|(_, step)| step.is_truncated);
             let landed: Vec<(SourcePartition, i64)> = truncated
-                .map(|(&id, _)| (id.into(), manifest.next(id.into())))
+                .map(|(&id, _)| (id.into(), manifest.state.next(id.into())))
                 .collect();
             for &(partition, next) in &landed {
-                let reused = manifest.reused.entry(partition).or_default();
-                *reused = next.max(*reused);
+                manifest.state.record_reuse(partition, next);
             }
             !landed.is_empty()
         })
         .await?;
         if self.resets {
             let (epoch, mut offsets) = (log.manifest().epoch, targets(false));
-            if self.is_recreated || log.manifest().partitions.is_empty() {
+            if self.is_recreated || log.state().partitions.is_empty() {
                 offsets.extend(
                     self.others
                         .iter()
                         .map(|(&partition, &earliest)| (partition.into(), earliest)),
                 );
             }
-            let manifest = log.reset(epoch, &offsets, topic_id).await?;
+            let manifest = log
+                .reset(epoch, |state| {
+                    state.move_partitions(&offsets, topic_id.as_deref())
+                })
+                .await?;
             let is_ours = offsets.iter().all(|(partition, &to)| {
                 manifest
+                    .state
                     .partitions
                     .get(partition)
                     .is_some_and(|at| at.start == to)
@@ -251,8 +258,10 @@ async fn skip_to(
             .iter()
             .filter_map(|(&id, &to)| Some((id, gap(manifest, id, to)?)))
             .collect();
-        let mut batch = LakeBatch::new(manifest.epoch, spans);
-        if batch.spans.is_empty() || log.commit(&mut batch).await? == CommitOutcome::Committed {
+        let mut batch = LakeBatch::new(manifest.epoch, LakeChange::new(spans));
+        if batch.change.spans.is_empty()
+            || log.commit(&mut batch).await? == CommitOutcome::Committed
+        {
             return Ok(());
         }
     }
@@ -261,6 +270,7 @@ async fn skip_to(
 fn gap(manifest: &LakeManifest, partition: SourcePartition, to: i64) -> Option<Span> {
     let progress = Some(
         manifest
+            .state
             .partitions
             .get(&partition)
             .cloned()

@@ -16,7 +16,9 @@ use xxhash_rust::xxh3::Xxh3;
 use super::{MessageOutcome, ResolvingNormalizer};
 use crate::catalog::MetastoreSync;
 use crate::commit::CommitOutcome;
-use crate::lake::{AppendError, Base64, DeadLetter, LakeLog, LogName, OpenBatch, Span, reader};
+use crate::lake::{
+    AppendError, Base64, DeadLetter, LakeLog, LogName, MarkerRound, OpenBatch, Span, reader,
+};
 use crate::normalize::{Message, Normalizer, PartitionMemory, Stamp};
 use crate::pipeline::{Pipeline, Resolver, definition, rules};
 
@@ -90,7 +92,7 @@ pub async fn replay(
     for desk in replay.topics.values_mut() {
         desk.commit(replay.follower.as_ref()).await?;
         if let Some(log) = &mut desk.log {
-            while pipeline.lake.mark(log).await? {}
+            while pipeline.lake.markers().write_for_topic(log).await? == MarkerRound::MoreAreDue {}
         }
     }
     definition::wait_for_metastore(replay.follower.as_ref(), Duration::from_secs(30)).await;
@@ -190,15 +192,16 @@ impl TopicReplay {
             .await?
             .unwrap_or_default();
         // A tombstone does not name its table, but the topic's log does.
-        let memories = landed.partitions.iter();
+        let memories = landed.state.partitions.iter();
         let memories = memories.filter_map(|(&id, progress)| {
             Some((id.try_into().ok()?, (-1, progress.memory.clone())))
         });
         Ok(Self {
             log,
-            watermark: landed.watermark(),
-            committed: decode(&replayed.cursor).context("the replay log in `_state` is damaged")?,
-            rounds: replayed.next(0),
+            watermark: landed.state.watermark(),
+            committed: decode(&replayed.state.cursor)
+                .context("the replay log in `_state` is damaged")?,
+            rounds: replayed.state.next(0),
             open: needs.tables().map(|tables| tables.open_batch()),
             translator: ResolvingNormalizer {
                 normalizer,
@@ -229,7 +232,7 @@ impl TopicReplay {
             ..Span::new(self.rounds - 1, self.rounds)
         };
         let mut batch = open.seal(log.manifest().epoch, BTreeMap::from([(0, span)]))?;
-        batch.cursor = Some(encode(&self.committed)?);
+        batch.change.cursor = Some(encode(&self.committed)?);
         let is_ours = log.commit(&mut batch).await? == CommitOutcome::Committed;
         ensure!(
             is_ours,
@@ -237,7 +240,7 @@ impl TopicReplay {
         );
         follower
             .iter()
-            .for_each(|follower| follower.notice(batch.paths()));
+            .for_each(|follower| follower.notice(batch.change.paths()));
         Ok(())
     }
 

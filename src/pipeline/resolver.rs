@@ -121,16 +121,16 @@ impl Resolver {
                 tables.grow(from.as_ref(), to).await
             }
             (Store::Lake { lake, pipeline, .. }, Need::StoreQlikMetadata(metadata)) => {
-                lake.remember(pipeline, metadata).await
+                lake.qlik_metadata(pipeline).save(metadata).await
             }
             (Store::Lake { lake, pipeline, .. }, Need::QlikMetadata { key, .. }) => {
-                lake.recall(pipeline, key).await
+                lake.qlik_metadata(pipeline).load(key).await
             }
             (Store::Memory { known, behind }, need) => {
                 let fact = known.lock().resolve(need);
                 match (fact, behind) {
                     (Fact::NoQlikMetadata(key), Some((lake, pipeline))) => {
-                        lake.recall(pipeline, &key).await
+                        lake.qlik_metadata(pipeline).load(&key).await
                     }
                     (Fact::NoTable(name), Some((lake, _))) => {
                         lake.table_record(&name).await.map(|record| match record {

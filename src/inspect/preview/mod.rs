@@ -187,7 +187,7 @@ impl TopicPreview {
             let first = earliest.get(&partition).copied().unwrap_or(end);
             let progress = manifest
                 .as_ref()
-                .and_then(|manifest| manifest.partitions.get(&partition.into()));
+                .and_then(|manifest| manifest.state.partitions.get(&partition.into()));
             let next = progress.map_or(first, |progress| progress.next);
             let memory = progress
                 .map(|progress| progress.memory.clone())
@@ -212,7 +212,9 @@ impl TopicPreview {
         for (name, table) in &mut self.tables {
             let layout = match pipeline.lake.table_record(name).await? {
                 Some(record) => {
-                    pipeline.lake.admit(&pipeline.feed(topic), &record).await?;
+                    record
+                        .check_source(&pipeline.lake, &pipeline.feed(topic))
+                        .await?;
                     stream.layout().inherit(name, &record.layout)?
                 }
                 None => stream.layout().layout()?,

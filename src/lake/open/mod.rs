@@ -14,9 +14,9 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 pub(super) use spool::Spool;
 
-use super::{DEAD_LETTERS, DeadLetter, Router, TableRegistry, TableVersion, Unroutable, stored};
+use super::{DEAD_LETTERS, DeadLetter, Router, TableRegistry, TableVersion, Unroutable};
 use crate::error::{Error, Result};
-use crate::lake::{LakeBatch, SourcePartition, Span};
+use crate::lake::{LakeBatch, LakeChange, SourcePartition, Span};
 use crate::normalize::{EncodedRow, Rejection, Rows};
 use crate::table::Table;
 
@@ -148,7 +148,7 @@ impl OpenBatch {
         let directory = format!("{DEAD_LETTERS}/dt={}", letter.rejected_at.strftime("%F"));
         let mut files = self.files.lock();
         let file = files.prepare(&directory, None, || None)?;
-        files.push(file, &stored::to_line(letter));
+        files.push(file, &letter.to_line());
         Ok(())
     }
 
@@ -188,8 +188,8 @@ impl OpenBatch {
             files.flush()?;
             Ok(std::mem::replace(&mut *files, Files::new(&self.spool)))
         });
-        let mut batch = LakeBatch::new(epoch, spans);
-        batch.files = seal::join(parts.collect::<Result<_>>()?, &self.tables)?;
+        let mut batch = LakeBatch::new(epoch, LakeChange::new(spans));
+        batch.change.files = seal::join(parts.collect::<Result<_>>()?, &self.tables)?;
         Ok(batch)
     }
 

@@ -4,10 +4,12 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-use super::Partitioning;
+use super::{Partitioning, Router, Unroutable, check_name};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lake::format::{Codec, FileFormat, FormatKind, JsonStyle};
+use crate::normalize::{EncodedRow, Rejection};
 
+/// The format of a table's files, and the directories that they go to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
     #[serde(flatten)]
@@ -15,7 +17,7 @@ pub struct Layout {
     pub partition_by: Partitioning,
 }
 
-/// A stream's keys. One that is not set follows the table, or for a new table the default.
+/// The layout that a stream's settings ask for. A key that is not set follows the table, or for a new table the default.
 #[derive(Clone, Debug, Default)]
 pub struct LayoutSettings {
     pub format: Option<FormatKind>,
@@ -24,10 +26,26 @@ pub struct LayoutSettings {
     pub partition_by: Option<Partitioning>,
 }
 
+impl Layout {
+    /// Finds where a row would go, without writing it. Returns its directory, relative to the lake, or why its message
+    /// would be rejected.
+    pub fn directory(&self, row: &EncodedRow<'_>) -> Result<Result<String, Rejection>> {
+        check_name(&row.table.name)?;
+        let mut router = Router::new(&self.partition_by, row.table)?;
+        let mut directory = row.table.name.clone();
+        let record = &row.table.schema.record;
+        match router.route(record, row.bytes, row.time, &mut directory) {
+            Ok(()) => Ok(Ok(directory)),
+            Err(Unroutable::Rejected(rejection)) => Ok(Err(rejection)),
+            Err(Unroutable::Corrupt) => Err(Error::bug("a row does not match its table")),
+        }
+    }
+}
+
 impl LayoutSettings {
     /// The layout of a new table.
     pub fn layout(&self) -> Result<Layout> {
-        let encoding = encoding(
+        let encoding = file_format(
             self.format.unwrap_or_default(),
             self.codec,
             self.json_style.unwrap_or_default(),
@@ -38,15 +56,16 @@ impl LayoutSettings {
         })
     }
 
-    /// How to write to an existing table. Only the codec may differ, since each file names its own.
+    /// The layout for writing to an existing table. Only the codec may differ from the recorded one, since each file
+    /// names its own.
     pub fn inherit(&self, table: &str, recorded: &Layout) -> Result<Layout> {
         let FileFormat {
             format,
             codec,
             json_style,
         } = recorded.encoding;
-        agree(table, "format", self.format.as_ref(), &format)?;
-        agree(
+        ensure_agrees(table, "format", self.format.as_ref(), &format)?;
+        ensure_agrees(
             table,
             "json_style",
             self.json_style
@@ -54,25 +73,30 @@ impl LayoutSettings {
                 .filter(|_| format == FormatKind::Json),
             &json_style,
         )?;
-        agree(
+        ensure_agrees(
             table,
             "partition_by",
             self.partition_by.as_ref(),
             &recorded.partition_by,
         )?;
         Ok(Layout {
-            encoding: encoding(format, self.codec.or(Some(codec)), json_style)?,
+            encoding: file_format(format, self.codec.or(Some(codec)), json_style)?,
             ..recorded.clone()
         })
     }
 }
 
-fn encoding(format: FormatKind, codec: Option<Codec>, json_style: JsonStyle) -> Result<FileFormat> {
+fn file_format(
+    format: FormatKind,
+    codec: Option<Codec>,
+    json_style: JsonStyle,
+) -> Result<FileFormat> {
     FileFormat::new(format, codec, json_style)
         .map_err(|error| Error::new(ErrorKind::Conflict, error.to_string()))
 }
 
-fn agree<T: PartialEq + Display>(
+/// Fails if the settings give `key` another value than the table has recorded.
+fn ensure_agrees<T: PartialEq + Display>(
     table: &str,
     key: &str,
     wanted: Option<&T>,

@@ -1,5 +1,7 @@
-//! The `partition_by` key: `day`, `hour`, `region`, `address.country`, `day(created_at, Europe/Berlin)`.
-//! `name=` before an entry names its directories.
+//! Reads and prints the `partition_by` key, which says how a table's files are spread over directories.
+//!
+//! Its entries look like `day`, `hour`, `region`, `address.country` or `day(created_at, Europe/Berlin)`. With `name=`
+//! before it, an entry gives its directories that name.
 
 use std::fmt;
 
@@ -11,22 +13,35 @@ use crate::normalize::Zone;
 const META_TIME: &str = "meta_time";
 const KEY_BYTES: usize = 100;
 
+/// The levels of directories below a table, outermost first.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Partitioning(pub(super) Vec<Level>);
 
-/// One entry. An hour makes two directories, the day's and its own.
+/// One entry of `partition_by`. An hour makes two directories, the day's and its own.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Level {
+    /// What stands before the `=` in the names of its directories.
     pub key: String,
-    /// `None` for the row's own time.
+    /// The column that gives the value, or `None` if the value is the row's `meta_time`.
     pub column: Option<String>,
+    /// The period that a time is cut down to. Without one, the value itself names the directory.
     pub period: Option<(Period, TimeZone)>,
 }
 
+/// How much time one directory covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Period {
     Day,
     Hour,
+}
+
+impl Period {
+    pub const fn millis(self) -> i64 {
+        match self {
+            Self::Day => 86_400_000,
+            Self::Hour => 3_600_000,
+        }
+    }
 }
 
 impl Partitioning {
@@ -76,7 +91,7 @@ impl Level {
         let period = match function.trim().to_ascii_lowercase().as_str() {
             "day" => Some(Period::Day),
             "hour" => Some(Period::Hour),
-            // For a column that is itself called `day` or `hour`.
+            // This form is for a column that is itself called `day` or `hour`.
             "column" if !arguments.trim().is_empty() => {
                 return Self::of_column(key, arguments.trim());
             }
@@ -101,7 +116,8 @@ impl Level {
         })
     }
 
-    /// The key is not the column's own name: Hive refuses a partition column that the files hold too.
+    /// A level that goes by a column's value. Its key is not the column's own name, because Hive refuses a partition
+    /// column that the files hold too.
     fn of_column(key: Option<&str>, column: &str) -> Result<Self, String> {
         let derived = format!(
             "p_{}",
@@ -114,6 +130,7 @@ impl Level {
         })
     }
 
+    /// The key of the inner directory, if this level goes by the hour.
     pub fn hour_key(&self) -> Option<String> {
         let key = || {
             if self.key == "dt" {
@@ -158,7 +175,7 @@ impl Default for Partitioning {
     }
 }
 
-/// Leaves nothing to a default, as `_state` needs.
+/// Spells everything out, so that what `_state` stores does not depend on a default.
 impl fmt::Display for Level {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let column = self.column.as_deref().unwrap_or(META_TIME);
@@ -168,16 +185,11 @@ impl fmt::Display for Level {
         let zone = jiff::fmt::temporal::DateTimePrinter::new()
             .time_zone_to_string(zone)
             .map_err(|_| fmt::Error)?;
-        write!(
-            f,
-            "{}={}({column}, {zone})",
-            self.key,
-            if *period == Period::Day {
-                "day"
-            } else {
-                "hour"
-            }
-        )
+        let function = match period {
+            Period::Day => "day",
+            Period::Hour => "hour",
+        };
+        write!(f, "{}={function}({column}, {zone})", self.key)
     }
 }
 

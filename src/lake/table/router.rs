@@ -1,4 +1,4 @@
-//! From a row to its partition's directory.
+//! Finds the directory that a row goes to, from the row's bytes and its table's partitioning.
 
 use std::fmt::Write;
 
@@ -15,31 +15,37 @@ use crate::table::{Field, Record, Table, Type};
 
 /// Where Hive puts rows whose value is null or empty.
 pub const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
-const HOUR: i64 = 3_600_000;
-const DAY: i64 = 24 * HOUR;
+const DAY: i64 = Period::Day.millis();
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
-/// A partitioning, bound to one version of a table.
+/// A partitioning whose columns have been looked up in one version of a table. It turns that version's rows into paths.
 #[derive(Clone, Debug)]
-pub struct Router(Vec<Step>);
+pub struct Router(Vec<BoundLevel>);
 
+/// One level of the partitioning, with the places in a row where its value can be.
 #[derive(Clone, Debug)]
-struct Step {
+struct BoundLevel {
     level: Level,
     /// For each field that holds the column, its position in each record on the way to it. A row has a value in one
-    /// of them at most. There are none if the step goes by `meta_time`.
+    /// of them at most. There are none if the level goes by `meta_time`.
     paths: Vec<Vec<usize>>,
-    /// The latest day or hour, counted from 1970, and its directories.
-    latest: (Option<i64>, String),
+    /// The previous row's day or hour, counted from 1970. Most rows share it, and need not have it printed again.
+    latest_period: Option<i64>,
+    /// The directories of that period. The text is empty until the first row has come.
+    latest_directories: String,
 }
 
+/// Why a row has no directory.
 #[derive(Debug)]
 pub enum Unroutable {
+    /// A value cannot name a directory, so the row's message becomes a dead letter.
     Rejected(Rejection),
+    /// The row's bytes do not match its table.
     Corrupt,
 }
 
 impl Router {
+    /// Fails if the table lacks a column of the partitioning, or has one that a directory would hide.
     pub fn new(partitioning: &Partitioning, table: &Table) -> Result<Self> {
         let unfit = |cause: String| {
             Error::new(
@@ -67,10 +73,11 @@ impl Router {
                 .column
                 .as_ref()
                 .map_or(Ok(Vec::new()), |column| bind(record, column, level));
-            Ok(Step {
+            Ok(BoundLevel {
                 level: level.clone(),
                 paths: paths.map_err(unfit)?,
-                latest: (None, String::new()),
+                latest_period: None,
+                latest_directories: String::new(),
             })
         };
         partitioning
@@ -81,7 +88,7 @@ impl Router {
             .map(Self)
     }
 
-    /// Appends the row's directories, each with a slash before it.
+    /// Appends the row's directories to `out`, each with a slash before it. `time` is the row's `meta_time`.
     pub fn route(
         &mut self,
         record: &Record,
@@ -103,11 +110,15 @@ impl Router {
                         None => None,
                     };
                     let number = wall_clock.map(|time| time.div_euclid(period.millis()));
-                    if step.latest.0 != number || step.latest.1.is_empty() {
-                        step.latest.0 = number;
-                        put_period(&step.level, wall_clock.and_then(civil), &mut step.latest.1);
+                    if step.latest_period != number || step.latest_directories.is_empty() {
+                        step.latest_period = number;
+                        put_period(
+                            &step.level,
+                            wall_clock.and_then(civil),
+                            &mut step.latest_directories,
+                        );
                     }
-                    out.push_str(&step.latest.1);
+                    out.push_str(&step.latest_directories);
                 }
                 None => put_column(&step.level, value, out)?,
             }
@@ -135,19 +146,13 @@ impl Router {
     }
 }
 
-impl Period {
-    fn millis(self) -> i64 {
-        if self == Self::Day { DAY } else { HOUR }
-    }
-}
-
 impl From<Corrupt> for Unroutable {
     fn from(_: Corrupt) -> Self {
         Self::Corrupt
     }
 }
 
-/// The paths to the column and to its successors.
+/// Finds the paths to a column and to its successors, which take its values after a change of type.
 fn bind(record: &Record, column: &str, level: &Level) -> Result<Vec<Vec<usize>>, String> {
     let mut path = Vec::new();
     if find(record, column, &mut path).is_none() {
@@ -159,7 +164,8 @@ fn bind(record: &Record, column: &str, level: &Level) -> Result<Vec<Vec<usize>>,
         .map(|(_, inner)| inner);
     let mut paths = Vec::new();
     for index in record.fields_of(path[0]) {
-        let (mut path, outer) = (vec![index], &record.fields[index]);
+        let mut path = vec![index];
+        let outer = &record.fields[index];
         let field = match (inner, &outer.slot.ty) {
             (None, _) => Some(outer),
             (Some(inner), Type::Record(nested)) => find(nested, inner, &mut path),
@@ -201,7 +207,8 @@ fn check_type(field: &Field, column: &str, level: &Level) -> Result<(), String> 
     }
 }
 
-/// A name with a dot is a column of that name, else a field within a column.
+/// Finds a field, and appends its positions to `path`. A name with a dot means a column of that very name if there is
+/// one, and otherwise a field within a column.
 fn find<'a>(record: &'a Record, name: &str, path: &mut Vec<usize>) -> Option<&'a Field> {
     if let Some(position) = record.position(name) {
         path.push(position);
@@ -216,7 +223,7 @@ fn find<'a>(record: &'a Record, name: &str, path: &mut Vec<usize>) -> Option<&'a
     }
 }
 
-/// The value at `path`, unless it or a record around it is null.
+/// Moves the reader to the value at `path`. Returns `None` if that value or a record around it is null.
 fn locate<'a>(
     record: &'a Record,
     path: &[usize],
@@ -247,7 +254,7 @@ fn wall_clock(time: i64, zone: &TimeZone) -> i64 {
     time.saturating_add(i64::from(offset.seconds()) * 1000)
 }
 
-/// A date, or a time without an offset, stays as it is whatever the zone.
+/// Reads a column's time as a clock in `zone` shows it. A date, or a time without an offset, is the same in every zone.
 fn column_wall_clock(
     ty: &Type,
     mut value: BinaryReader<'_>,
@@ -283,6 +290,7 @@ fn civil(wall_clock: i64) -> Option<DateTime> {
         .ok()
 }
 
+/// Replaces `out` with the directories of a day or an hour.
 fn put_period(level: &Level, time: Option<DateTime>, out: &mut String) {
     out.clear();
     let _ = match time {
@@ -296,22 +304,23 @@ fn put_period(level: &Level, time: Option<DateTime>, out: &mut String) {
     };
 }
 
+/// Appends the directory for a column's value.
 fn put_column(
     level: &Level,
     value: Option<(&Type, BinaryReader<'_>)>,
     out: &mut String,
 ) -> Result<(), Unroutable> {
     out.push('/');
-    let name = out.len();
+    let name_start = out.len();
     out.extend([&level.key, "="]);
-    let empty = out.len();
+    let value_start = out.len();
     if let Some((ty, value)) = value {
         put_value(ty, value, out)?;
     }
-    if out.len() == empty {
+    if out.len() == value_start {
         out.push_str(DEFAULT_PARTITION);
     }
-    if out.len() - name > NAME_BYTES {
+    if out.len() - name_start > NAME_BYTES {
         let detail = format!("the value makes a directory name of more than {NAME_BYTES} bytes");
         return Err(Unroutable::Rejected(Rejection {
             reason: Reason::Limit,
@@ -345,6 +354,7 @@ fn put_value(ty: &Type, mut value: BinaryReader<'_>, out: &mut String) -> Result
     Ok(())
 }
 
+/// Lets a function that writes bytes append to `out`, without a copy.
 fn put_ascii(out: &mut String, put: impl FnOnce(&mut Vec<u8>)) -> std::fmt::Result {
     let mut bytes = std::mem::take(out).into_bytes();
     put(&mut bytes);
@@ -352,7 +362,7 @@ fn put_ascii(out: &mut String, put: impl FnOnce(&mut Vec<u8>)) -> std::fmt::Resu
     Ok(())
 }
 
-/// Hive's escaping, which is not a URL's.
+/// Appends `text` escaped as Hive does it, which differs from the escaping of URLs.
 fn put_escaped(text: &str, out: &mut String) -> std::fmt::Result {
     text.chars().try_for_each(|letter| match letter {
         '\0'..='\x1f'

@@ -8,7 +8,7 @@ use super::pause::Pause;
 use super::resume;
 use super::topic_context::{CALLS_ALLOWANCE, TopicContext};
 use crate::commit::CommitOutcome;
-use crate::lake::{Lake, LakeBatch, LakeLog, LakeManifest};
+use crate::lake::{Lake, LakeBatch, LakeLog, LakeManifest, MarkerRound};
 use crate::source::kafka::{OffsetSpec, by_topic};
 use crate::telemetry::{TopicProgress, meters};
 
@@ -68,7 +68,7 @@ impl TopicCommitter {
         let note = |manifest: &mut LakeManifest| {
             let (mut text, mut has_changed) = (pause.map(|pause| pause.text.clone()), false);
             for id in &self.owned {
-                if let Some(progress) = manifest.partitions.get_mut(&(*id).into()) {
+                if let Some(progress) = manifest.state.partitions.get_mut(&(*id).into()) {
                     has_changed |= progress.pause != text;
                     progress.pause = text.take();
                 }
@@ -89,7 +89,7 @@ impl TopicCommitter {
     /// member has moved the partition meanwhile.
     pub async fn record_truncation(&mut self, partition: i32, at: i64) -> Result<(), Pause> {
         let (topic, id) = (self.topic.clone(), partition.into());
-        let place = |manifest: &LakeManifest| (manifest.epoch, manifest.next(id));
+        let place = |manifest: &LakeManifest| (manifest.epoch, manifest.state.next(id));
         let seen = place(self.manifest());
         let pause = resume::truncation_pause(
             &topic.shared.pipeline,
@@ -100,7 +100,12 @@ impl TopicCommitter {
         );
         let note = |manifest: &mut LakeManifest| {
             let is_unmoved = place(manifest) == seen;
-            let Some(progress) = manifest.partitions.get_mut(&id).filter(|_| is_unmoved) else {
+            let Some(progress) = manifest
+                .state
+                .partitions
+                .get_mut(&id)
+                .filter(|_| is_unmoved)
+            else {
                 return false;
             };
             progress.truncated_at = Some(at);
@@ -142,7 +147,8 @@ impl TopicCommitter {
                 break outcome;
             }
         };
-        let (topic, meters, totals) = (&*self.topic.name, &self.topic.meters, batch.totals());
+        let (topic, meters, totals) =
+            (&*self.topic.name, &self.topic.meters, batch.change.totals());
         if outcome == CommitOutcome::Stale {
             meters.stale_commits.increment(1);
             tracing::info!(
@@ -167,7 +173,7 @@ impl TopicCommitter {
             .shared
             .follower
             .iter()
-            .for_each(|follower| follower.notice(batch.paths()));
+            .for_each(|follower| follower.notice(batch.change.paths()));
         self.announce();
         self.write_markers().await;
         Ok(outcome)
@@ -175,7 +181,7 @@ impl TopicCommitter {
 
     /// A topic that keeps failing gives its turn up between attempts.
     async fn attempt(&mut self, batch: &mut LakeBatch) -> crate::error::Result<CommitOutcome> {
-        let (watch, totals) = (&self.topic.liveness, batch.totals());
+        let (watch, totals) = (&self.topic.liveness, batch.change.totals());
         let _turn = watch.idling(self.topic.shared.commit_turns.acquire()).await;
         let upload = Duration::from_secs(totals.bytes / SLOWEST_BYTES_PER_SECOND)
             + SLOWEST_FILE * totals.files as u32;
@@ -198,6 +204,7 @@ impl TopicCommitter {
             .await?;
         let overlaps = |&id: &i32| {
             batch
+                .change
                 .spans
                 .get(&id.into())
                 .is_some_and(|span| ends.offset(topic, id).is_none_or(|end| span.from < end))
@@ -210,7 +217,7 @@ impl TopicCommitter {
         let committed: BTreeMap<_, _> = self
             .owned
             .iter()
-            .map(|&id| (id, manifest.next(id.into())))
+            .map(|&id| (id, manifest.state.next(id.into())))
             .collect();
         if committed != self.reported {
             shared.group.report(&self.topic.name, &committed);
@@ -219,7 +226,7 @@ impl TopicCommitter {
         let position = TopicProgress {
             committed,
             committed_at: manifest.committed_at,
-            watermark: manifest.watermark(),
+            watermark: manifest.state.watermark(),
         };
         shared.health.set_progress(&self.topic.name, position);
     }
@@ -227,11 +234,15 @@ impl TopicCommitter {
 
 /// Returns whether more are due at once.
 pub async fn write_markers(lake: &Lake, topic: &str, log: &mut LakeLog) -> bool {
-    lake.mark(log).await.unwrap_or_else(|error| {
-        tracing::warn!(
-            topic,
-            "the `_SUCCESS` markers are late, and will be tried again: {error}"
-        );
-        false
-    })
+    lake.markers()
+        .write_for_topic(log)
+        .await
+        .map(|round| round == MarkerRound::MoreAreDue)
+        .unwrap_or_else(|error| {
+            tracing::warn!(
+                topic,
+                "the `_SUCCESS` markers are late, and will be tried again: {error}"
+            );
+            false
+        })
 }

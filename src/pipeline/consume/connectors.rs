@@ -46,7 +46,7 @@ impl Connectors {
                 .read_manifest(&pipeline.log_name(&topic))
                 .await?;
             let connector = manifest
-                .and_then(|manifest| manifest.connector)
+                .and_then(|manifest| manifest.state.connector)
                 .filter(|it| !it.name.is_empty());
             anyhow::Ok(connector.map(|connector| (topic, connector)))
         });

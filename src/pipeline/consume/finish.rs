@@ -67,7 +67,7 @@ pub async fn verify_deleted(
             .unwrap_or_default();
         let lost: i64 = ends
             .iter()
-            .map(|(&partition, end)| (end - manifest.next(partition.into())).max(0))
+            .map(|(&partition, end)| (end - manifest.state.next(partition.into())).max(0))
             .sum();
         ensure!(
             lost == 0,
@@ -92,8 +92,7 @@ pub async fn others_are_done(pipeline: &Pipeline, left: &mut Offsets, owned: &Pa
         let Ok(Some(log)) = pipeline.lake.open_log(&pipeline.log_name(&topic)).await else {
             return false;
         };
-        let is_done =
-            |(&partition, &end): (&i32, &i64)| log.manifest().next(partition.into()) >= end;
+        let is_done = |(&partition, &end): (&i32, &i64)| log.state().next(partition.into()) >= end;
         if ends.iter().all(is_done) {
             left.remove(&topic);
         } else if !ends.iter().all(|entry| is_ours(entry.0) || is_done(entry)) {
@@ -124,13 +123,14 @@ pub async fn mark(shared: &MemberContext) {
         Some((topic, log.map_err(late).ok()??))
     });
     let logs: Vec<_> = logs.buffer_unordered(LOGS_AT_ONCE).collect().await;
-    pipeline.lake.forget_watermarks().await;
+    pipeline.lake.markers().forget_watermarks().await;
     for (topic, mut log) in logs.into_iter().flatten() {
         while write_markers(&pipeline.lake, topic, &mut log).await {}
     }
     pipeline
         .lake
-        .mark_loads(&pipeline.name)
+        .markers()
+        .write_for_loads(&pipeline.name)
         .await
         .map(drop)
         .map_err(Into::into)

@@ -230,7 +230,7 @@ impl Keeper {
             };
             let has_files = batch
                 .as_ref()
-                .is_some_and(|batch| batch.paths().next().is_some());
+                .is_some_and(|batch| batch.change.paths().next().is_some());
             if committer.commit(batch).await? == CommitOutcome::Stale {
                 return Ok(Next::Restart);
             }
@@ -266,7 +266,10 @@ impl Keeper {
         offset: i64,
         notice: FetchNotice,
     ) -> Result<Next, Pause> {
-        let (topic, next) = (&self.topic, committer.manifest().next(partition.into()));
+        let (topic, next) = (
+            &self.topic,
+            committer.manifest().state.next(partition.into()),
+        );
         let first = || FailedReads {
             offset: next,
             count: 0,
@@ -320,7 +323,7 @@ impl Keeper {
                 manifest.epoch,
                 self.owned
                     .iter()
-                    .map(|&id| manifest.next(id.into()))
+                    .map(|&id| manifest.state.next(id.into()))
                     .collect::<Vec<_>>(),
             )
         };

@@ -45,9 +45,9 @@ pub async fn open(
         .take(topic);
     let complete = |manifest: &mut LakeManifest| {
         // The brokers may have given no id when the log was started.
-        let takes_id = manifest.topic_id.is_none() && topic_id.is_some();
-        manifest.topic_id = manifest.topic_id.take().or_else(|| topic_id.clone());
-        manifest.add_partitions(&partitions, &earliest) || takes_id
+        let takes_id = manifest.state.topic_id.is_none() && topic_id.is_some();
+        manifest.state.topic_id = manifest.state.topic_id.take().or_else(|| topic_id.clone());
+        manifest.state.add_partitions(&partitions, &earliest) || takes_id
     };
     if complete(&mut log.manifest().clone()) {
         log.amend(complete).await?;
@@ -112,13 +112,13 @@ pub async fn verify_resumable(
         .await?
         .take(topic);
     let mut manifest = manifest.clone();
-    manifest.add_partitions(partitions, &earliest);
+    manifest.state.add_partitions(partitions, &earliest);
     ensure_nothing_is_lost(pipeline, topic, partitions, &manifest, &earliest)?;
     let ends = cluster
         .available_offsets(&asked, OffsetSpec::Written)
         .await?
         .take(topic);
-    let next = |partition: i32| manifest.next(partition.into());
+    let next = |partition: i32| manifest.state.next(partition.into());
     let ahead = describe(&ends, |partition, end| {
         (next(partition) > end).then(|| format!("offsets {end} to {}", next(partition) - 1))
     });
@@ -141,6 +141,7 @@ fn ensure_nothing_is_lost(
 ) -> Result<(), Pause> {
     for &partition in partitions {
         if let Some(at) = manifest
+            .state
             .partitions
             .get(&partition.into())
             .and_then(|progress| progress.truncated_at)
@@ -149,7 +150,7 @@ fn ensure_nothing_is_lost(
         }
     }
     let lost = describe(earliest, |partition, earliest| {
-        let next = manifest.next(partition.into());
+        let next = manifest.state.next(partition.into());
         (next < earliest && partitions.contains(&partition))
             .then(|| format!("offsets {next} to {}", earliest - 1))
     });
@@ -174,7 +175,7 @@ pub fn truncation_pause(
         "Kafka has lost offsets {at} to {} of partition {partition}, which had landed, and gives them to new messages: \
          its log was truncated, as by an unclean election, or the topic was made again. To land the new ones, run \
          `{} --partition {partition} --to {at}`. The rows of the lost ones stay",
-        manifest.next(partition.into()) - 1,
+        manifest.state.next(partition.into()) - 1,
         pipeline.offsets_command(topic)
     );
     Pause::new(Cause::Recreated, text)
@@ -185,7 +186,7 @@ pub async fn recreation_pause(
     topic: &str,
     manifest: &LakeManifest,
 ) -> anyhow::Result<Option<Pause>> {
-    if manifest.topic_id.is_none() {
+    if manifest.state.topic_id.is_none() {
         return Ok(None);
     }
     Ok(recreated_as(
@@ -203,11 +204,13 @@ fn recreated_as(
     id: Option<&str>,
 ) -> Option<Pause> {
     let (old, new) = manifest
+        .state
         .topic_id
         .as_deref()
         .zip(id)
         .filter(|(old, new)| old != new)?;
     let landed = manifest
+        .state
         .partitions
         .iter()
         .map(|(id, progress)| format!("offset {} of partition {id}", progress.next));

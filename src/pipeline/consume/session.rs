@@ -74,6 +74,7 @@ impl Session {
                 .step_by(count)
                 .map(|&partition| {
                     let progress = manifest
+                        .state
                         .partitions
                         .get(&partition.into())
                         .cloned()
@@ -204,7 +205,7 @@ impl Session {
         self.epoch == manifest.epoch
             && starts
                 .iter()
-                .all(|(&partition, &from)| manifest.next(partition.into()) == from)
+                .all(|(&partition, &from)| manifest.state.next(partition.into()) == from)
     }
 
     pub async fn survey<T>(&self, read: impl Fn(&Cursor) -> Option<T>) -> BTreeMap<i32, T> {

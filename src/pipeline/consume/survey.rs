@@ -86,7 +86,8 @@ pub async fn follow_markers(shared: Arc<MemberContext>) {
                     + shared
                         .pipeline
                         .lake
-                        .mark_loads(&shared.pipeline.name)
+                        .markers()
+                        .write_for_loads(&shared.pipeline.name)
                         .await?,
             )
         };

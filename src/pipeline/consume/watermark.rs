@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::MemberContext;
-use crate::lake::{LakeBatch, LakeManifest, Span};
+use crate::lake::{LakeBatch, LakeChange, LakeManifest, Span};
 use crate::source::kafka::{OffsetSpec, by_topic};
 
 /// No day or hour of any time zone ends between two of these, so smaller steps are not worth a commit.
@@ -25,14 +25,15 @@ pub async fn for_idle_partitions(
         .and_then(|after| Timestamp::now().checked_sub(after).ok())
         .map(Timestamp::as_millisecond);
     let by_connector = manifest
+        .state
         .connector
         .as_ref()
         .and_then(|connector| shared.connectors.passed(connector));
-    let by_source = manifest.latest_watermark().max(by_connector);
+    let by_source = manifest.state.latest_watermark().max(by_connector);
     let step = |time: Option<i64>| time.map(|millis| millis.div_euclid(STEP_MILLIS));
     let mut spans = BTreeMap::new();
     for partition in partitions {
-        let progress = manifest.partitions.get(&partition.into())?;
+        let progress = manifest.state.partitions.get(&partition.into())?;
         let read_at = progress
             .read_at
             .unwrap_or(manifest.committed_at.as_millisecond());
@@ -60,5 +61,5 @@ pub async fn for_idle_partitions(
     let spans: BTreeMap<_, _> = spans
         .map(|(partition, span)| (partition.into(), span))
         .collect();
-    (!spans.is_empty()).then(|| LakeBatch::new(manifest.epoch, spans))
+    (!spans.is_empty()).then(|| LakeBatch::new(manifest.epoch, LakeChange::new(spans)))
 }

@@ -14,7 +14,9 @@ use super::blocking_writer::{ANOTHER_RUN, BlockingLakeWriter, PendingRows};
 use super::{ChunkSink, Converter, Inputs, NOT_A_TABLE, RunStats, Setup, counted};
 use crate::commit::CommitOutcome;
 use crate::error::ErrorKind;
-use crate::lake::{DeadLetter, Lake, LakeLog, LogName, SourcePartition, Span, TableRegistry};
+use crate::lake::{
+    DeadLetter, Lake, LakeBatch, LakeLog, LogName, SourcePartition, Span, TableRegistry, archive,
+};
 use crate::normalize::{InputKind, Message, Rejection, Rows};
 
 /// A file that starts with this many rejections is given up.
@@ -146,8 +148,7 @@ impl Load {
             },
             None,
         ))?;
-        let cursor =
-            Option::deserialize(&log.manifest().cursor).context("the load log is damaged")?;
+        let cursor = Option::deserialize(&log.state().cursor).context("the load log is damaged")?;
         let state = State {
             loaded: runtime.block_on(Loaded::read(&log))?,
             writer: BlockingLakeWriter::new(log, tables.clone(), setup.stream.roll, runtime),
@@ -197,7 +198,7 @@ impl Loaded {
     async fn read(log: &LakeLog) -> crate::error::Result<Self> {
         Ok(Self {
             epoch: log.manifest().epoch,
-            offsets: log.all_offsets().await?,
+            offsets: archive::all_offsets(log).await?,
         })
     }
 
@@ -223,7 +224,7 @@ impl State {
         self.commit(false)?;
         // There may have been nothing left to commit.
         self.writer.with_log(async |log| {
-            log.amend(|manifest| std::mem::take(&mut manifest.is_partial))
+            log.amend(|manifest| std::mem::take(&mut manifest.state.is_partial))
                 .await
                 .map(drop)
         })
@@ -236,12 +237,13 @@ impl State {
         let mut batch = self
             .writer
             .seal(self.loaded.epoch, std::mem::take(&mut self.spans))?;
-        batch.cursor = Some(serde_json::to_value(&self.cursor)?);
-        batch.merge_cursors = Cursor::merge;
-        batch.is_partial = Some(is_partial);
+        batch.change.cursor = Some(serde_json::to_value(&self.cursor)?);
+        batch.change.merge_cursors = Cursor::merge;
+        batch.change.is_partial = Some(is_partial);
         loop {
             ensure!(
                 batch
+                    .change
                     .spans
                     .keys()
                     .all(|&input| self.loaded.offset(input) == 0),
@@ -252,11 +254,11 @@ impl State {
             }
             // Perhaps another load has only archived the log, and none of these inputs has landed.
             self.loaded = self.writer.with_log(async |log| Loaded::read(log).await)?;
-            batch = batch.in_epoch(self.loaded.epoch);
+            batch = LakeBatch::new(self.loaded.epoch, batch.change);
         }
         let loaded = &mut self.loaded;
         self.writer.with_log(async |log| {
-            log.archive_if_due().await?;
+            archive::archive_if_due(log).await?;
             if log.manifest().epoch != loaded.epoch {
                 *loaded = Loaded::read(log).await?;
             }

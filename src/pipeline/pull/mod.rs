@@ -93,8 +93,8 @@ impl Puller<'_> {
             source: &self.plan.identity,
         };
         let log = runtime.block_on(self.lake.open_or_create_log(&name, None))?;
-        let (epoch, mut commits) = (log.manifest().epoch, log.manifest().next(0));
-        let mut cursor = start.map_or_else(|| PullCursor::read(&log.manifest().cursor), Ok)?;
+        let (epoch, mut commits) = (log.manifest().epoch, log.state().next(0));
+        let mut cursor = start.map_or_else(|| PullCursor::read(&log.state().cursor), Ok)?;
         let query = self.plan.query.clone();
         cursor = cursor.with_links(|link| query.reveal(link));
         let is_resumed = cursor.unfinished.is_some();
@@ -125,8 +125,8 @@ impl Puller<'_> {
             pages.writer(|writer| {
                 let mut batch =
                     writer.seal(epoch, [(0, Span::new(commits - 1, commits))].into())?;
-                batch.is_partial = Some(cursor.unfinished.is_some());
-                batch.cursor = Some(cursor.stored());
+                batch.change.is_partial = Some(cursor.unfinished.is_some());
+                batch.change.cursor = Some(cursor.stored());
                 ensure!(
                     writer.commit(&mut batch)? == CommitOutcome::Committed,
                     ANOTHER_RUN

@@ -1,13 +1,14 @@
-//! Writers whose offset only counts commits, as a pull's does. Two batches with equal offsets hold different pages.
+//! The scenario of overlapping pulls. A pull's offset only counts commits, so two batches with equal offsets can hold
+//! different pages.
 
 use std::time::Duration;
 
 use super::process::supervise;
-use super::rules::Rule;
-use super::topic::{persist, rows_file};
+use super::rules::ProtocolRule;
+use super::topic::{retry, rows_file};
 use super::world::World;
-use crate::commit::{Batch, CommitOutcome, Manifest, Span};
-use crate::lake::{Lake, LogName};
+use crate::commit::CommitOutcome;
+use crate::lake::{Lake, LakeBatch, LakeChange, LakeManifest, LogName, Span};
 
 const NAME: LogName<'static> = LogName::Pull {
     table: "t",
@@ -30,22 +31,30 @@ pub async fn run(world: World) {
 }
 
 async fn pull(world: World, lake: Lake) {
-    let position = |manifest: &Manifest| (manifest.next(0), manifest.cursor.as_i64().unwrap_or(0));
-    let mut log = persist(&world, async || lake.open_or_create_log(&NAME, None).await).await;
+    let position = |manifest: &LakeManifest| {
+        (
+            manifest.state.next(0),
+            manifest.state.cursor.as_i64().unwrap_or(0),
+        )
+    };
+    let mut log = retry(&world, async || lake.open_or_create_log(&NAME, None).await).await;
     let (mut commits, mut page) = position(log.manifest());
     while page < PAGES {
         let end = (page + fastrand::i64(1..=3)).min(PAGES);
-        let mut batch = Batch::new(0, [(0, Span::new(commits, commits + 1))].into());
-        batch.cursor = Some(end.into());
-        batch.files.push(rows_file(
+        let mut batch = LakeBatch::new(
+            0,
+            LakeChange::new([(0, Span::new(commits, commits + 1))].into()),
+        );
+        batch.change.cursor = Some(end.into());
+        batch.change.files.push(rows_file(
             0,
             (page..end).map(|page| format!("{page}\n")).collect(),
         ));
         world.delay().await;
-        let outcome = persist(&world, async || log.commit(&mut batch).await).await;
-        let ends_at_the_same_place = batch.offered && log.manifest().next(0) == commits + 1;
+        let outcome = retry(&world, async || log.commit(&mut batch).await).await;
+        let ends_at_the_same_place = batch.is_offered() && log.state().next(0) == commits + 1;
         let goes_on = outcome == CommitOutcome::Committed
-            || (world.lacks(Rule::KnowOwnCommit) && ends_at_the_same_place);
+            || (world.lacks(ProtocolRule::KnowOwnCommit) && ends_at_the_same_place);
         (commits, page) = if goes_on {
             (commits + 1, end)
         } else {

@@ -1,4 +1,4 @@
-//! JSON that carries a format version.
+//! Stored JSON that carries a format version, so that a release refuses what a later one has written.
 
 use std::fmt::Display;
 
@@ -7,18 +7,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind, Result};
 
+/// Prints `value` as one line of JSON, with its newline.
 pub fn to_line(value: &impl Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(value).expect("stored types have text or numbers for keys");
     line.push(b'\n');
     line
 }
 
+/// Reads an object whose `version` is at most `latest`. Errors name `place` as where the bytes came from.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8], latest: u32, place: &dyn Display) -> Result<T> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
     }
-    // Only the position, since serde's own message can quote a value.
+    // The message gives only the position, since serde's own message can quote a value.
     let damaged = |error: serde_json::Error| {
         Error::new(
             ErrorKind::DamagedState,

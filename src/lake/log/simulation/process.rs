@@ -1,4 +1,4 @@
-//! One life of a process, and the storage as it sees it: slow, failing, and at any call the end.
+//! A simulated process, and the storage as that process sees it. Any call may be slow, fail, or kill the process.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -10,17 +10,19 @@ use futures::stream::BoxStream;
 use tokio::sync::Notify;
 
 use super::disk::Disk;
-use super::rules::Subversion;
-use super::world::{System, World, one_in};
+use super::rules::RuleRemover;
+use super::world::{FileSystem, World, one_in};
 use crate::lake::{Lake, Settings};
 use crate::storage::{DirectoryEntry, Fault, FileAccess, FileContent, Location, Storage};
 
-/// Faults stop after the first number of calls. A run that then takes the second is stuck.
+/// Faults stop after this many calls.
 const FAULTY_CALLS: u32 = 500;
+/// A run that takes this many calls is stuck.
 const MOST_CALLS: u32 = 4_000;
 
+/// A call that changes the disk.
 #[derive(Clone, Debug)]
-pub enum Call {
+pub enum StorageCall {
     Create(String, Bytes),
     MakeDirectory(String),
     Rename(String, String),
@@ -30,11 +32,12 @@ pub enum Call {
     SyncDirectory(String),
 }
 
+/// One life of a writer, from its start until it is killed or done. It is also that writer's storage.
 pub struct Process {
     world: World,
     crashes_before: u32,
     killed: Notify,
-    subversion: Mutex<Subversion>,
+    remover: Mutex<RuleRemover>,
 }
 
 /// Runs `work` again and again, each time as a new process, until one lives to its end.
@@ -44,12 +47,12 @@ pub async fn supervise<F: Future<Output = ()>>(world: World, work: impl Fn(World
             let state = world.state();
             (state.crashes, state.removed)
         };
-        let subversion = Mutex::new(Subversion::new(removed));
+        let remover = Mutex::new(RuleRemover::new(removed));
         let process = Arc::new(Process {
             world: world.clone(),
             crashes_before,
             killed: Notify::new(),
-            subversion,
+            remover,
         });
         let lake = Lake::at(
             Location::on(process.clone(), "/lake", Duration::from_secs(3600)),
@@ -64,13 +67,14 @@ pub async fn supervise<F: Future<Output = ()>>(world: World, work: impl Fn(World
 }
 
 impl Process {
-    /// The moment before a call arrives, or before its answer does.
+    /// Passes the time in which a call or its answer is on its way. The process may be killed meanwhile.
     async fn travel(&self) {
         self.world.delay().await;
         let is_over = {
             let mut state = self.world.state();
             state.disturb();
-            let lost_power = state.system == System::Posix && state.crashes > self.crashes_before;
+            let lost_power =
+                state.system == FileSystem::Posix && state.crashes > self.crashes_before;
             lost_power || state.violation.is_some() || one_in(2 * state.odds.kill)
         };
         if is_over {
@@ -79,6 +83,7 @@ impl Process {
         }
     }
 
+    /// Brings a call to the storage, unless it times out.
     async fn arrive(&self) -> Result<(), Fault> {
         let calls = {
             let mut state = self.world.state();
@@ -103,16 +108,16 @@ impl Process {
         look(&self.world.state().disk)
     }
 
-    async fn change(&self, call: Call) -> Result<(), Fault> {
+    async fn change(&self, call: StorageCall) -> Result<(), Fault> {
         let calls = self
-            .subversion
+            .remover
             .lock()
             .unwrap()
             .instead_of(call, &mut self.world.state());
         for call in calls {
             let answer = self.send(&call).await;
             if let Err(fault) = answer {
-                return self.subversion.lock().unwrap().after_failure(
+                return self.remover.lock().unwrap().after_failure(
                     &call,
                     fault,
                     &mut self.world.state(),
@@ -122,7 +127,7 @@ impl Process {
         Ok(())
     }
 
-    async fn send(&self, call: &Call) -> Result<(), Fault> {
+    async fn send(&self, call: &StorageCall) -> Result<(), Fault> {
         if let Err(fault) = self.arrive().await {
             if fastrand::bool() {
                 tokio::spawn(land_late(
@@ -139,7 +144,8 @@ impl Process {
         };
         call.apply(&mut self.world.state().disk)?;
         let clock = self.world.state().disk.clock;
-        if self.world.state().system == System::Hdfs && matches!(call, Call::Rename(..)) {
+        if self.world.state().system == FileSystem::Hdfs && matches!(call, StorageCall::Rename(..))
+        {
             self.world.maybe_stall_journal();
         }
         self.travel().await;
@@ -148,7 +154,7 @@ impl Process {
         }
         // Others can see a change while it waits for the journal, and a failover then undoes it.
         let mut state = self.world.state();
-        if state.system == System::Hdfs && clock > before {
+        if state.system == FileSystem::Hdfs && clock > before {
             if state.crashes > crashes {
                 return Err(no_answer());
             }
@@ -158,13 +164,14 @@ impl Process {
     }
 }
 
-async fn land_late(world: World, call: Call, crashes_before: u32) {
+/// Lets a call that has timed out take effect after all.
+async fn land_late(world: World, call: StorageCall, crashes_before: u32) {
     tokio::time::sleep(Duration::from_millis(fastrand::u64(
         ..fastrand::choice([3, 100]).unwrap(),
     )))
     .await;
     let mut state = world.state();
-    if state.system == System::Hdfs || state.crashes == crashes_before {
+    if state.system == FileSystem::Hdfs || state.crashes == crashes_before {
         let _ = call.apply(&mut state.disk);
     }
 }
@@ -173,7 +180,7 @@ fn no_answer() -> Fault {
     Fault::Unavailable("no answer".into())
 }
 
-impl Call {
+impl StorageCall {
     fn apply(&self, disk: &mut Disk) -> Result<(), Fault> {
         match self {
             Self::Create(path, bytes) => disk.create(path, Some(bytes.clone())),
@@ -202,9 +209,9 @@ impl Storage for Process {
         let mut state = self.world.state();
         // A listing that races a rename can miss both names.
         let races = directory.ends_with("/head")
-            && state.system == System::Posix
+            && state.system == FileSystem::Posix
             && one_in(state.odds.timeout);
-        self.subversion.lock().unwrap().listing(
+        self.remover.lock().unwrap().listing(
             directory,
             if races { Ok(Vec::new()) } else { entries },
             &mut state,
@@ -217,38 +224,39 @@ impl Storage for Process {
 
     async fn create(&self, path: &str, content: FileContent, _: &FileAccess) -> Result<(), Fault> {
         let chunks: Vec<Bytes> = content.chunks.map(Result::unwrap).collect().await;
-        self.change(Call::Create(path.into(), chunks.concat().into()))
+        self.change(StorageCall::Create(path.into(), chunks.concat().into()))
             .await
     }
 
     async fn make_directory(&self, path: &str, _: &FileAccess) -> Result<(), Fault> {
-        self.change(Call::MakeDirectory(path.into())).await
+        self.change(StorageCall::MakeDirectory(path.into())).await
     }
 
     async fn rename(&self, from: &str, to: &str) -> Result<(), Fault> {
-        self.change(Call::Rename(from.into(), to.into())).await
+        self.change(StorageCall::Rename(from.into(), to.into()))
+            .await
     }
 
     async fn delete(&self, path: &str) -> Result<(), Fault> {
-        self.change(Call::Delete(path.into())).await
+        self.change(StorageCall::Delete(path.into())).await
     }
 
     async fn delete_tree(&self, path: &str) -> Result<(), Fault> {
-        self.change(Call::DeleteTree(path.into())).await
+        self.change(StorageCall::DeleteTree(path.into())).await
     }
 
     async fn sync_entry(&self, path: &str) -> Result<(), Fault> {
         match path.rsplit_once('/') {
             Some((parent, _)) if self.needs_directory_sync() => self.sync_directory(parent).await,
-            _ => self.change(Call::Touch(path.into())).await,
+            _ => self.change(StorageCall::Touch(path.into())).await,
         }
     }
 
     fn needs_directory_sync(&self) -> bool {
-        self.world.state().system == System::Posix
+        self.world.state().system == FileSystem::Posix
     }
 
     async fn sync_directory(&self, path: &str) -> Result<(), Fault> {
-        self.change(Call::SyncDirectory(path.into())).await
+        self.change(StorageCall::SyncDirectory(path.into())).await
     }
 }

@@ -4,24 +4,27 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::disk::Disk;
-use super::rules::Rule;
+use super::rules::ProtocolRule;
 
+/// Whose rules of durability the simulated disk follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum System {
+pub enum FileSystem {
     Hdfs,
     Posix,
 }
 
+/// A shared handle on the state of one run.
 #[derive(Clone)]
-pub struct World(Arc<Mutex<State>>);
+pub struct World(Arc<Mutex<WorldState>>);
 
-pub struct State {
-    pub system: System,
+/// The state of one run.
+pub struct WorldState {
+    pub system: FileSystem,
     /// The rule that this run does without.
-    pub removed: Option<Rule>,
+    pub removed: Option<ProtocolRule>,
     pub disk: Disk,
-    pub odds: Odds,
-    /// Failovers and power losses so far.
+    pub odds: FaultOdds,
+    /// How many failovers and power losses there have been.
     pub crashes: u32,
     pub calls: u32,
     /// The NameNode still shows changes, but acknowledges none.
@@ -33,9 +36,10 @@ pub struct State {
     pub violation: Option<String>,
 }
 
-/// Each fault strikes one call in so many, or never if 0. Seeds differ, since one fault often masks another.
+/// How often each fault strikes: at one call in so many, or never if the number is 0. The odds differ from seed to seed,
+/// since one fault often masks another.
 #[derive(Default)]
-pub struct Odds {
+pub struct FaultOdds {
     pub pause: u32,
     pub timeout: u32,
     pub kill: u32,
@@ -47,9 +51,9 @@ pub struct Odds {
 pub const DATA: &str = "/lake/t";
 
 impl World {
-    pub fn new(system: System, removed: Option<Rule>) -> Self {
+    pub fn new(system: FileSystem, removed: Option<ProtocolRule>) -> Self {
         let odds = |often: u32| fastrand::choice([0, often, 4 * often]).unwrap();
-        let odds = Odds {
+        let odds = FaultOdds {
             pause: odds(10).max(6),
             timeout: odds(15),
             kill: odds(25),
@@ -59,27 +63,26 @@ impl World {
         let mut disk = Disk::default();
         disk.create("/lake", None).unwrap();
         disk.journal(u64::MAX);
-        let (crashes, calls, journal_is_stalled, unsynced_files, taken, violation) =
-            Default::default();
-        Self(Arc::new(Mutex::new(State {
+
+        Self(Arc::new(Mutex::new(WorldState {
             system,
             removed,
             disk,
             odds,
-            crashes,
-            calls,
-            journal_is_stalled,
-            unsynced_files,
-            taken,
-            violation,
+            crashes: 0,
+            calls: 0,
+            journal_is_stalled: false,
+            unsynced_files: Vec::new(),
+            taken: Vec::new(),
+            violation: None,
         })))
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, WorldState> {
         self.0.lock().unwrap()
     }
 
-    pub fn lacks(&self, rule: Rule) -> bool {
+    pub fn lacks(&self, rule: ProtocolRule) -> bool {
         self.state().removed == Some(rule)
     }
 
@@ -89,7 +92,7 @@ impl World {
         }
     }
 
-    /// A failover's usual prelude, and the time in which others see what is going to be undone.
+    /// Sometimes stalls the journal and fails over a little later. Until then, others see changes that will be undone.
     pub fn maybe_stall_journal(&self) {
         let odds = self.state().odds.crash / 8;
         if one_in(odds) && !std::mem::replace(&mut self.state().journal_is_stalled, true) {
@@ -101,7 +104,7 @@ impl World {
         }
     }
 
-    /// Mostly a moment, now and then long enough for others to commit several times.
+    /// Waits, mostly for a moment, but now and then long enough for others to commit several times.
     pub async fn delay(&self) {
         let longest = if one_in(self.state().odds.pause) {
             fastrand::choice([20, 300]).unwrap()
@@ -114,8 +117,8 @@ impl World {
     }
 }
 
-impl State {
-    /// What the surroundings may do before any call.
+impl WorldState {
+    /// Lets a crash or a user strike, as they may before any call.
     pub fn disturb(&mut self) {
         if one_in(self.odds.crash) {
             self.crash();
@@ -126,11 +129,12 @@ impl State {
     }
 
     fn crash(&mut self) {
-        (self.crashes, self.journal_is_stalled) = (self.crashes + 1, false);
-        let is_posix = self.system == System::Posix;
-        self.unsynced_files
-            .drain(..)
-            .for_each(|file| self.disk.truncate(&file));
+        self.crashes += 1;
+        self.journal_is_stalled = false;
+        let is_posix = self.system == FileSystem::Posix;
+        for file in self.unsynced_files.drain(..) {
+            self.disk.truncate(&file);
+        }
         self.disk.crash(|| is_posix && fastrand::bool());
     }
 

@@ -1,18 +1,17 @@
-//! Writers that all believe they own a topic's partitions, and an operator who may rewind it.
+//! The scenario in which several writers all believe that they own a topic's partitions, and an operator may rewind it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::process::supervise;
-use super::rules::Rule;
+use super::rules::{ProtocolRule, seq};
 use super::world::{World, one_in};
-use crate::commit::log::seq_of;
-use crate::commit::stage::Origin;
-use crate::commit::{
-    Batch, CommitLog, CommitOutcome, FileKind, Manifest, NewFile, SourcePartition, Span,
-};
+use crate::commit::CommitOutcome;
 use crate::error::{ErrorKind, Result};
-use crate::lake::{Lake, LogName};
+use crate::lake::{
+    FileKind, Lake, LakeBatch, LakeChange, LakeLog, LakeManifest, LogName, NewFile,
+    SourcePartition, Span,
+};
 use crate::storage::FileContent;
 
 const NAME: LogName<'static> = LogName::Topic {
@@ -33,14 +32,14 @@ pub async fn run(world: World) {
     futures::join!(futures::future::join_all(writers), operator);
     // Late calls land, and then a timer makes an idle owner look again.
     tokio::time::sleep(Duration::from_secs(1)).await;
-    if !world.lacks(Rule::PassOnTimer) {
+    if !world.lacks(ProtocolRule::PassOnTimer) {
         supervise(world.clone(), write).await;
     }
     judge(&world);
 }
 
 /// Repeats a call as the pipeline does. Any error but an outage is a violation.
-pub async fn persist<T>(world: &World, mut call: impl AsyncFnMut() -> Result<T>) -> T {
+pub async fn retry<T>(world: &World, mut call: impl AsyncFnMut() -> Result<T>) -> T {
     loop {
         match call().await {
             Ok(value) => return value,
@@ -56,23 +55,27 @@ pub async fn persist<T>(world: &World, mut call: impl AsyncFnMut() -> Result<T>)
 }
 
 async fn write(world: World, lake: Lake) {
-    if world.lacks(Rule::PassOnAssignment)
-        && persist(&world, async || lake.read_manifest(&NAME).await)
+    if world.lacks(ProtocolRule::PassOnAssignment)
+        && retry(&world, async || lake.read_manifest(&NAME).await)
             .await
             .is_some_and(|log| is_done(&log))
     {
         return;
     }
-    let mut log = persist(&world, async || lake.open_or_create_log(&NAME, None).await).await;
+    let mut log = retry(&world, async || lake.open_or_create_log(&NAME, None).await).await;
     // A new owner seeks; one that has just committed goes on from where it stands.
     let mut reader = log.manifest().clone();
     while !is_done(&reader) {
         let batches = [read(&mut reader), read(&mut reader)];
         world.delay().await;
-        for mut batch in batches.into_iter().filter(|batch| !batch.spans.is_empty()) {
-            let outcome =
-                persist(&world, async || commit(&world, &mut log, &mut batch).await).await;
-            if outcome == CommitOutcome::Stale && !world.lacks(Rule::FromIsTheReadersPosition) {
+        for mut batch in batches
+            .into_iter()
+            .filter(|batch| !batch.change.spans.is_empty())
+        {
+            let outcome = retry(&world, async || commit(&world, &mut log, &mut batch).await).await;
+            if outcome == CommitOutcome::Stale
+                && !world.lacks(ProtocolRule::FromIsTheReadersPosition)
+            {
                 reader = log.manifest().clone();
                 break;
             }
@@ -84,33 +87,35 @@ async fn write(world: World, lake: Lake) {
 }
 
 async fn rewind(world: World, lake: Lake) {
-    let mut log = persist(&world, async || lake.open_or_create_log(&NAME, None).await).await;
+    let mut log = retry(&world, async || lake.open_or_create_log(&NAME, None).await).await;
     let offsets = PARTITIONS.map(|partition| (partition, 0)).into();
-    persist(&world, async || {
-        log.reset(0, &offsets, None).await.map(drop)
+    retry(&world, async || {
+        log.reset(0, |state| state.move_partitions(&offsets, None))
+            .await
+            .map(drop)
     })
     .await;
 }
 
-fn is_done(position: &Manifest) -> bool {
+fn is_done(position: &LakeManifest) -> bool {
     PARTITIONS
         .iter()
-        .all(|&partition| position.next(partition) >= RECORDS)
+        .all(|&partition| position.state.next(partition) >= RECORDS)
 }
 
 /// Takes some records of some partitions. Each is a line that names itself.
-fn read(reader: &mut Manifest) -> Batch {
-    let mut batch = Batch::new(reader.epoch, BTreeMap::new());
+fn read(reader: &mut LakeManifest) -> LakeBatch {
+    let mut batch = LakeBatch::new(reader.epoch, LakeChange::new(BTreeMap::new()));
     for partition in PARTITIONS {
-        let from = reader.next(partition);
+        let from = reader.state.next(partition);
         let to = (from + fastrand::i64(0..=2)).min(RECORDS);
         if to > from {
             let lines: String = (from..to)
                 .map(|offset| format!("{} {partition} {offset}\n", reader.epoch))
                 .collect();
-            reader.partitions.entry(partition).or_default().next = to;
-            batch.spans.insert(partition, Span::new(from, to));
-            batch.files.push(rows_file(partition, lines));
+            reader.state.partitions.entry(partition).or_default().next = to;
+            batch.change.spans.insert(partition, Span::new(from, to));
+            batch.change.files.push(rows_file(partition, lines));
         }
     }
     batch
@@ -127,26 +132,26 @@ pub fn rows_file(partition: SourcePartition, lines: String) -> NewFile {
     }
 }
 
-/// Without a check, a batch is relabelled so that it passes.
-async fn commit(world: &World, log: &mut CommitLog, batch: &mut Batch) -> Result<CommitOutcome> {
+/// Commits a batch. If one of the checks is removed, the batch is first relabelled so that it passes that check.
+async fn commit(world: &World, log: &mut LakeLog, batch: &mut LakeBatch) -> Result<CommitOutcome> {
     let removed = world.state().removed;
     if let Some(
-        rule @ (Rule::CheckFrom
-        | Rule::CheckEveryPartition
-        | Rule::CheckEpoch
-        | Rule::FromIsTheReadersPosition),
+        rule @ (ProtocolRule::CheckFrom
+        | ProtocolRule::CheckEveryPartition
+        | ProtocolRule::CheckEpoch
+        | ProtocolRule::FromIsTheReadersPosition),
     ) = removed
     {
         let manifest = log.refresh().await?;
-        if rule == Rule::CheckEpoch {
+        if rule == ProtocolRule::CheckEpoch {
             batch.epoch = manifest.epoch;
         }
-        for (index, (&partition, span)) in batch.spans.iter_mut().enumerate() {
-            let next = manifest.next(partition);
+        for (index, (&partition, span)) in batch.change.spans.iter_mut().enumerate() {
+            let next = manifest.state.next(partition);
             let relabel = match rule {
-                Rule::CheckFrom => next > span.from,
-                Rule::CheckEveryPartition => next > span.from && index > 0,
-                Rule::FromIsTheReadersPosition => next < span.from,
+                ProtocolRule::CheckFrom => next > span.from,
+                ProtocolRule::CheckEveryPartition => next > span.from && index > 0,
+                ProtocolRule::FromIsTheReadersPosition => next < span.from,
                 _ => false,
             };
             if relabel && next < span.to {
@@ -157,40 +162,39 @@ async fn commit(world: &World, log: &mut CommitLog, batch: &mut Batch) -> Result
     log.commit(batch).await
 }
 
-async fn clean(world: &World, lake: &Lake, log: &CommitLog) -> Result<()> {
+/// Cleans as the log does, or without one of the rules of cleaning.
+async fn clean(world: &World, lake: &Lake, log: &LakeLog) -> Result<()> {
     let Some(rule) = world.state().removed else {
-        return Ok(log.clean().await?);
+        return log.clean().await;
     };
-    let peeked = if rule == Rule::CleanOnlyAfterFinish {
+    let peeked = if rule == ProtocolRule::CleanOnlyAfterFinish {
         lake.read_manifest(&NAME).await?
     } else {
         None
     };
     let manifest = peeked.as_ref().unwrap_or(log.manifest());
-    for entry in log.directory.join("staging").list().await? {
-        let batch = Origin::parse(&entry.name).unwrap();
-        let (start, next) = (
-            (batch.epoch, batch.from),
-            (manifest.epoch, manifest.next(batch.partition)),
-        );
+    for entry in log.directory().join("staging").list().await? {
+        let (epoch, partition, from) = parse_staging_name(&entry.name);
+        let start = (epoch, from);
+        let next = (manifest.epoch, manifest.state.next(partition));
         let goes = match rule {
-            Rule::CleanByOffset => true,
-            Rule::CleanOnlyStrictlyBehind => start <= next,
-            Rule::CleanComparesEpoch => start.1 < next.1,
+            ProtocolRule::CleanByOffset => true,
+            ProtocolRule::CleanOnlyStrictlyBehind => start <= next,
+            ProtocolRule::CleanComparesEpoch => start.1 < next.1,
             _ => start < next,
         };
         if goes {
-            log.directory
+            log.directory()
                 .join("staging")
                 .join(&entry.name)
                 .delete_tree()
                 .await?;
         }
     }
-    if rule == Rule::CleanOnlyOlderManifests {
-        for entry in log.directory.join("manifests").list().await? {
-            if seq_of(&entry.name) != Some(manifest.seq) {
-                log.directory
+    if rule == ProtocolRule::CleanOnlyOlderManifests {
+        for entry in log.directory().join("manifests").list().await? {
+            if seq(&entry.name) != manifest.seq {
+                log.directory()
                     .join("manifests")
                     .join(&entry.name)
                     .delete()
@@ -201,7 +205,19 @@ async fn clean(world: &World, lake: &Lake, log: &CommitLog) -> Result<()> {
     Ok(())
 }
 
-/// Looks at the disk alone: one head, and every record that it covers published once.
+/// Reads `<epoch>_<partition>_<from>_<uuid>`, which also holds the log to that stored form.
+fn parse_staging_name(name: &str) -> (u64, SourcePartition, i64) {
+    let [epoch, partition, from, _id] = name.split('_').collect::<Vec<_>>()[..] else {
+        panic!("{name} is not the name of a staging directory")
+    };
+    (
+        epoch.parse().unwrap(),
+        partition.parse().unwrap(),
+        from.parse().unwrap(),
+    )
+}
+
+/// Checks, from the disk alone, that there is one head and that every record it covers was published once.
 fn judge(world: &World) {
     let (heads, mut lines) = {
         let mut state = world.state();
@@ -218,7 +234,7 @@ fn judge(world: &World) {
         });
         (
             manifests
-                .map(|bytes| serde_json::from_slice::<Manifest>(&bytes.ok()?).ok())
+                .map(|bytes| serde_json::from_slice::<LakeManifest>(&bytes.ok()?).ok())
                 .collect::<Vec<_>>(),
             state.taken.clone(),
         )
@@ -246,7 +262,7 @@ fn judge(world: &World) {
     world.check(lines == expected, || {
         format!("published {lines:?}, not {expected:?}")
     });
-    world.check(lines.len() as u64 == manifest.totals.rows, || {
-        format!("published {lines:?} of {:?}", manifest.totals)
+    world.check(lines.len() as u64 == manifest.state.totals.rows, || {
+        format!("published {lines:?} of {:?}", manifest.state.totals)
     });
 }

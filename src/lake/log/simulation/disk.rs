@@ -7,26 +7,28 @@ use bytes::Bytes;
 use crate::storage::{DirectoryEntry, Fault, FileAccess};
 
 type Inode = usize;
-type Name = (Inode, String);
+/// A directory, and a name in it.
+type EntryName = (Inode, String);
 const ROOT: Inode = 0;
 
+/// A tree of files in two versions: the one that calls see, and the one that a crash would leave.
 #[derive(Default)]
 pub struct Disk {
-    /// The content of each inode but the root; `None` for a directory.
+    /// The content of each inode but the root. A directory has `None`.
     contents: Vec<Option<Bytes>>,
-    visible: BTreeMap<Name, Inode>,
-    durable: BTreeMap<Name, Inode>,
+    visible: BTreeMap<EntryName, Inode>,
+    durable: BTreeMap<EntryName, Inode>,
     /// The changes from `durable` to `visible`, in order.
-    changes: Vec<Change>,
+    changes: Vec<DiskChange>,
     /// How many changes were ever made.
     pub clock: u64,
 }
 
-/// It survives whole or not at all.
+/// One change of names, such as a rename. It survives a crash whole or not at all.
 #[derive(Default)]
-struct Change {
-    unlink: Option<Name>,
-    link: Option<(Name, Inode)>,
+struct DiskChange {
+    unlink: Option<EntryName>,
+    link: Option<(EntryName, Inode)>,
     at: u64,
     synced: bool,
 }
@@ -38,7 +40,7 @@ impl Disk {
 
     pub fn list(&self, path: &str) -> Result<Vec<DirectoryEntry>, Fault> {
         let mut children: Vec<_> = self.children(self.find(path)?).collect();
-        // In order of creation, since random names must not decide what a seed does.
+        // They are sorted by creation, since random names must not decide what a seed does.
         children.sort_by_key(|(_, inode)| **inode);
         Ok(children
             .into_iter()
@@ -79,9 +81,9 @@ impl Disk {
             };
         }
         self.contents.push(content);
-        self.change(Change {
+        self.change(DiskChange {
             link: Some((name, self.contents.len())),
-            ..Change::default()
+            ..DiskChange::default()
         });
         Ok(())
     }
@@ -93,7 +95,8 @@ impl Disk {
     }
 
     pub fn rename(&mut self, from: &str, to: &str) -> Result<(), Fault> {
-        let (inode, target) = (self.find(from)?, self.name(to)?);
+        let inode = self.find(from)?;
+        let target = self.name(to)?;
         if self
             .visible
             .get(&target)
@@ -101,10 +104,10 @@ impl Disk {
         {
             return Err(Fault::AlreadyExists);
         }
-        self.change(Change {
+        self.change(DiskChange {
             unlink: Some(self.name(from)?),
             link: Some((target, inode)),
-            ..Change::default()
+            ..DiskChange::default()
         });
         Ok(())
     }
@@ -119,21 +122,21 @@ impl Disk {
 
     pub fn delete_tree(&mut self, path: &str) -> Result<(), Fault> {
         self.find(path)?;
-        self.change(Change {
+        self.change(DiskChange {
             unlink: Some(self.name(path)?),
-            ..Change::default()
+            ..DiskChange::default()
         });
         Ok(())
     }
 
-    /// A change of no consequence, which still has its place in the journal.
+    /// Makes a change of no consequence, which still has its place in the journal.
     pub fn touch(&mut self, path: &str) -> Result<(), Fault> {
         self.find(path)?;
-        self.change(Change::default());
+        self.change(DiskChange::default());
         Ok(())
     }
 
-    /// POSIX: the names in this directory become durable. A rename counts where it leads.
+    /// Makes the names in a directory durable, as POSIX does. A rename belongs to the directory of its target.
     pub fn sync_directory(&mut self, path: &str) -> Result<(), Fault> {
         let directory = self.find(path)?;
         for change in &mut self.changes {
@@ -147,12 +150,12 @@ impl Disk {
         Ok(())
     }
 
-    /// HDFS: every change up to `clock` becomes durable.
+    /// Makes every change up to `clock` durable, as the journal of HDFS does.
     pub fn journal(&mut self, clock: u64) {
         let count = self.changes.partition_point(|change| change.at <= clock);
-        self.changes
-            .drain(..count)
-            .for_each(|change| change.apply(&mut self.durable));
+        for change in self.changes.drain(..count) {
+            change.apply(&mut self.durable);
+        }
     }
 
     /// Undoes the changes that are not durable, except those that `survives` spares.
@@ -171,10 +174,10 @@ impl Disk {
         self.visible = self.durable.clone();
     }
 
-    fn change(&mut self, change: Change) {
+    fn change(&mut self, change: DiskChange) {
         self.clock += 1;
         change.apply(&mut self.visible);
-        self.changes.push(Change {
+        self.changes.push(DiskChange {
             at: self.clock,
             ..change
         });
@@ -190,12 +193,12 @@ impl Disk {
         })
     }
 
-    fn name(&self, path: &str) -> Result<Name, Fault> {
+    fn name(&self, path: &str) -> Result<EntryName, Fault> {
         let (parent, name) = path.rsplit_once('/').unwrap();
         Ok((self.find(parent)?, name.to_owned()))
     }
 
-    fn children(&self, directory: Inode) -> impl Iterator<Item = (&Name, &Inode)> {
+    fn children(&self, directory: Inode) -> impl Iterator<Item = (&EntryName, &Inode)> {
         self.visible
             .range((directory, String::new())..(directory + 1, String::new()))
     }
@@ -214,8 +217,8 @@ impl Disk {
     }
 }
 
-impl Change {
-    fn apply(&self, names: &mut BTreeMap<Name, Inode>) {
+impl DiskChange {
+    fn apply(&self, names: &mut BTreeMap<EntryName, Inode>) {
         if let Some(name) = &self.unlink {
             names.remove(name);
         }

@@ -1,10 +1,10 @@
-//! Writers that each add a column to one table.
+//! The scenario in which several writers each add a column to one table. The published schema must keep them all.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::process::supervise;
-use super::topic::persist;
+use super::topic::retry;
 use super::world::World;
 use crate::lake::{Lake, LayoutSettings};
 use crate::normalize::Fact;
@@ -16,14 +16,14 @@ pub async fn run(world: World) {
     let writer = |column| supervise(world.clone(), move |world, lake| add(world, lake, column));
     futures::future::join_all(COLUMNS.map(writer)).await;
     tokio::time::sleep(Duration::from_secs(1)).await;
-    COLUMNS
-        .into_iter()
-        .for_each(|column| expect_published(&world, column));
+    for column in COLUMNS {
+        expect_published(&world, column);
+    }
 }
 
 async fn add(world: World, lake: Lake, column: &str) {
     let tables = lake.tables(None, LayoutSettings::default());
-    let mut fact = persist(&world, async || tables.table("s").await).await;
+    let mut fact = retry(&world, async || tables.table("s").await).await;
     loop {
         let from = if let Fact::Table(table) = fact {
             Some(table)
@@ -40,7 +40,7 @@ async fn add(world: World, lake: Lake, column: &str) {
             .fields
             .push(Field::new(column, Type::Long, Basis::Declared));
         let to = Arc::new(to);
-        fact = persist(&world, async || tables.grow(from.as_ref(), &to).await).await;
+        fact = retry(&world, async || tables.grow(from.as_ref(), &to).await).await;
     }
 }
 

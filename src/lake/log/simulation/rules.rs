@@ -1,13 +1,14 @@
 //! The protocol's rules, and how the simulation does without each. The commit code has no switch for this:
 //! the storage or the simulated writer undoes what the rule achieves.
 
-use super::process::Call;
-use super::world::{DATA, State};
+use super::process::StorageCall;
+use super::world::{DATA, WorldState};
 use crate::storage::{DirectoryEntry, Fault};
 
+/// A rule of the commit protocol that a run can do without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rule {
-    // Undone by the storage, below.
+pub enum ProtocolRule {
+    // `RuleRemover` undoes these.
     CommitConsumesTheHead,
     HeadNamesNeverRecur,
     FailedWriteDoesNotCount,
@@ -27,7 +28,7 @@ pub enum Rule {
     SyncManifests,
     EveryFinisherSyncsDestinations,
     SyncAncestors,
-    // Undone by the writer.
+    // The simulated writers undo these.
     CheckFrom,
     CheckEveryPartition,
     CheckEpoch,
@@ -42,81 +43,87 @@ pub enum Rule {
     CleanOnlyOlderManifests,
 }
 
-/// What one process does differently when a rule is removed.
+/// Alters one process's storage calls and their answers, so that the removed rule has no effect.
 #[derive(Default)]
-pub struct Subversion {
-    removed: Option<Rule>,
+pub struct RuleRemover {
+    removed: Option<ProtocolRule>,
     /// The batch directories that this process has uploaded to.
     own_batches: Vec<String>,
-    held_manifest: Option<Call>,
+    held_manifest: Option<StorageCall>,
     seen_empty: Option<String>,
     has_published: bool,
     has_moved_head: bool,
 }
 
-impl Subversion {
-    pub fn new(removed: Option<Rule>) -> Self {
+impl RuleRemover {
+    pub fn new(removed: Option<ProtocolRule>) -> Self {
         Self {
             removed,
             ..Self::default()
         }
     }
 
-    pub fn instead_of(&mut self, call: Call, state: &mut State) -> Vec<Call> {
+    /// The calls to make in place of `call`.
+    pub fn instead_of(&mut self, call: StorageCall, state: &mut WorldState) -> Vec<StorageCall> {
         let Some(rule) = self.removed else {
             return vec![call];
         };
         match &call {
-            Call::Create(path, _) if is_batch(parent(path)) => {
+            StorageCall::Create(path, _) if is_batch(parent(path)) => {
                 self.own_batches.push(parent(path).to_owned())
             }
-            Call::Rename(from, _) if is_head(from) => {
-                (self.has_moved_head, self.has_published) = (true, false)
+            StorageCall::Rename(from, _) if is_head(from) => {
+                self.has_moved_head = true;
+                self.has_published = false;
             }
-            Call::Rename(from, _) => self.has_published |= is_batch(parent(from)),
+            StorageCall::Rename(from, _) => self.has_published |= is_batch(parent(from)),
             _ => {}
         }
         match (rule, &call) {
-            (Rule::ManifestBeforeHead, Call::Create(path, _))
+            (ProtocolRule::ManifestBeforeHead, StorageCall::Create(path, _))
                 if path.ends_with(".json") && !path.contains('~') =>
             {
                 self.held_manifest = Some(call);
                 vec![]
             }
-            (Rule::ManifestBeforeHead, Call::Rename(from, _)) if is_head(from) => {
+            (ProtocolRule::ManifestBeforeHead, StorageCall::Rename(from, _)) if is_head(from) => {
                 [Some(call), self.held_manifest.take()]
                     .into_iter()
                     .flatten()
                     .collect()
             }
-            (Rule::PublishByRename, Call::Rename(from, to)) if is_batch(parent(from)) => {
+            (ProtocolRule::PublishByRename, StorageCall::Rename(from, to))
+                if is_batch(parent(from)) =>
+            {
                 match state.disk.read(from) {
                     Ok(bytes) => {
                         let copy = format!("/{}", uuid::Uuid::new_v4());
                         vec![
-                            Call::Create(copy.clone(), bytes),
-                            Call::Rename(copy, to.clone()),
-                            Call::Delete(from.clone()),
+                            StorageCall::Create(copy.clone(), bytes),
+                            StorageCall::Rename(copy, to.clone()),
+                            StorageCall::Delete(from.clone()),
                         ]
                     }
                     Err(_) => vec![call],
                 }
             }
-            (Rule::FinishBeforeCommitting, Call::Delete(path)) if self.is_foreign_batch(path) => {
+            (ProtocolRule::FinishBeforeCommitting, StorageCall::Delete(path))
+                if self.is_foreign_batch(path) =>
+            {
                 vec![]
             }
-            (Rule::OnlyOwnDeleteFinishes, Call::Delete(path))
+            (ProtocolRule::OnlyOwnDeleteFinishes, StorageCall::Delete(path))
                 if self.seen_empty.as_ref() == Some(path) =>
             {
                 vec![]
             }
-            (Rule::MakeParents, Call::MakeDirectory(path))
+            (ProtocolRule::MakeParents, StorageCall::MakeDirectory(path))
                 if path.starts_with(DATA) && path != DATA =>
             {
                 vec![]
             }
-            (Rule::SyncTheHead, Call::Touch(_)) => vec![],
-            (Rule::SyncTheHead, Call::SyncDirectory(path))
+            (ProtocolRule::SyncTheHead, StorageCall::Touch(_)) => vec![],
+            (ProtocolRule::SyncTheHead, StorageCall::SyncDirectory(path))
                 if path.ends_with("/head") && !path.contains('~') =>
             {
                 if std::mem::take(&mut self.has_moved_head) {
@@ -125,95 +132,114 @@ impl Subversion {
                     vec![]
                 }
             }
-            (Rule::SyncData, Call::Create(path, _)) if is_batch(parent(path)) => {
+            (ProtocolRule::SyncData, StorageCall::Create(path, _)) if is_batch(parent(path)) => {
                 state.unsynced_files.push(path.clone());
                 vec![call]
             }
-            (Rule::SyncStaging, Call::SyncDirectory(path)) if path.contains("/staging") => vec![],
-            (Rule::SyncManifests, Call::SyncDirectory(path)) if path.ends_with("/manifests") => {
+            (ProtocolRule::SyncStaging, StorageCall::SyncDirectory(path))
+                if path.contains("/staging") =>
+            {
                 vec![]
             }
-            (Rule::EveryFinisherSyncsDestinations, Call::SyncDirectory(path))
+            (ProtocolRule::SyncManifests, StorageCall::SyncDirectory(path))
+                if path.ends_with("/manifests") =>
+            {
+                vec![]
+            }
+            (ProtocolRule::EveryFinisherSyncsDestinations, StorageCall::SyncDirectory(path))
                 if path.starts_with(DATA) && !self.has_published =>
             {
                 vec![]
             }
-            (Rule::SyncAncestors, Call::SyncDirectory(path)) if path == DATA => vec![],
+            (ProtocolRule::SyncAncestors, StorageCall::SyncDirectory(path)) if path == DATA => {
+                vec![]
+            }
             _ => vec![call],
         }
     }
 
+    /// The answer to give when `call` has failed.
     pub fn after_failure(
         &mut self,
-        call: &Call,
+        call: &StorageCall,
         fault: Fault,
-        state: &mut State,
+        state: &mut WorldState,
     ) -> Result<(), Fault> {
         let disk = &mut state.disk;
         match (self.removed, call, &fault) {
             (
-                Some(rule @ (Rule::CommitConsumesTheHead | Rule::HeadNamesNeverRecur)),
-                Call::Rename(from, to),
+                Some(
+                    rule
+                    @ (ProtocolRule::CommitConsumesTheHead | ProtocolRule::HeadNamesNeverRecur),
+                ),
+                StorageCall::Rename(from, to),
                 Fault::NotFound,
             ) if is_head(from) => {
                 let Some(head) = disk.files(parent(from)).pop() else {
                     return Err(fault);
                 };
-                // Names that recur are as if they took turns, two of them.
+                // This acts as if the head had only two names, which take turns.
                 let recurs = seq(&head) % 2 == seq(from) % 2 && seq(&head) > seq(from);
-                if rule == Rule::CommitConsumesTheHead || recurs {
+                if rule == ProtocolRule::CommitConsumesTheHead || recurs {
                     disk.rename(&head, to)
                 } else {
                     Err(fault)
                 }
             }
-            (Some(Rule::FailedWriteDoesNotCount), Call::Create(path, _), Fault::Unavailable(_))
-                if is_batch(parent(path)) =>
-            {
-                Ok(())
-            }
-            (Some(Rule::NeverRewriteManifest), Call::Rename(from, to), Fault::Unavailable(_))
-                if is_head(from) =>
-            {
+            (
+                Some(ProtocolRule::FailedWriteDoesNotCount),
+                StorageCall::Create(path, _),
+                Fault::Unavailable(_),
+            ) if is_batch(parent(path)) => Ok(()),
+            (
+                Some(ProtocolRule::NeverRewriteManifest),
+                StorageCall::Rename(from, to),
+                Fault::Unavailable(_),
+            ) if is_head(from) => {
                 disk.truncate(&format!("{}.json", to.replace("/head/", "/manifests/")));
                 Err(fault)
             }
             (
-                Some(Rule::ErrorNeverJustifiesDelete),
-                Call::Rename(from, _),
+                Some(ProtocolRule::ErrorNeverJustifiesDelete),
+                StorageCall::Rename(from, _),
                 Fault::Unavailable(_),
             ) if is_head(from) => {
-                let _ = self.own_batches.last().map(|batch| disk.delete_tree(batch));
+                if let Some(batch) = self.own_batches.last() {
+                    let _ = disk.delete_tree(batch);
+                }
                 Err(fault)
             }
-            (Some(Rule::NotFoundIsNotPublished), Call::Rename(from, _), Fault::NotFound)
-                if is_batch(parent(from)) =>
-            {
-                disk.delete(from)
-            }
-            (Some(Rule::FirstStartByOneRename), Call::Rename(from, to), Fault::AlreadyExists) => {
-                disk.delete_tree(to).and_then(|()| disk.rename(from, to))
-            }
+            (
+                Some(ProtocolRule::NotFoundIsNotPublished),
+                StorageCall::Rename(from, _),
+                Fault::NotFound,
+            ) if is_batch(parent(from)) => disk.delete(from),
+            (
+                Some(ProtocolRule::FirstStartByOneRename),
+                StorageCall::Rename(from, to),
+                Fault::AlreadyExists,
+            ) => disk.delete_tree(to).and_then(|()| disk.rename(from, to)),
             _ => Err(fault),
         }
     }
 
+    /// The answer to give when a listing has returned `entries`.
     pub fn listing(
         &mut self,
         path: &str,
         entries: Result<Vec<DirectoryEntry>, Fault>,
-        state: &mut State,
+        state: &mut WorldState,
     ) -> Result<Vec<DirectoryEntry>, Fault> {
         match (self.removed, &entries) {
-            (Some(Rule::FinishBeforeCommitting), _) if self.is_foreign_batch(path) => {
+            (Some(ProtocolRule::FinishBeforeCommitting), _) if self.is_foreign_batch(path) => {
                 return Ok(Vec::new());
             }
-            (Some(Rule::OnlyOwnDeleteFinishes), _)
+            (Some(ProtocolRule::OnlyOwnDeleteFinishes), _)
                 if is_batch(path) && entries.as_ref().is_ok_and(Vec::is_empty) =>
             {
                 self.seen_empty = Some(path.to_owned())
             }
-            (Some(Rule::EmptyListingIsNotNewLog), Ok(heads))
+            (Some(ProtocolRule::EmptyListingIsNotNewLog), Ok(heads))
                 if heads.is_empty() && path.ends_with("/head") =>
             {
                 state.disk.create(
@@ -243,9 +269,8 @@ fn is_batch(path: &str) -> bool {
     parent(path).ends_with("/staging")
 }
 
-fn seq(head: &str) -> u64 {
-    head.rsplit('/')
-        .next()
-        .and_then(crate::commit::log::seq_of)
-        .unwrap()
+/// The number of the commit that a head or a manifest is named after.
+pub fn seq(path: &str) -> u64 {
+    let name = path.rsplit('/').next().unwrap();
+    name.split_once('-').unwrap().0.parse().unwrap()
 }

@@ -1,5 +1,7 @@
-//! The real commit code on a storage that pauses, times out, lands calls late, fails over and loses power, while
-//! its writers are killed at any call. A seed fixes a whole run; `LAKEFEED_SEEDS=100000` tries more of them.
+//! Runs the real commit log, with the lake's state in it, on a storage that pauses, times out, lands calls late, fails
+//! over and loses power, while its writers are killed at any call.
+//!
+//! A seed fixes a whole run. `LAKEFEED_SEEDS=100000` tries more of them.
 
 mod disk;
 mod pages;
@@ -9,11 +11,12 @@ mod schema;
 mod topic;
 mod world;
 
-use rules::Rule;
-use world::{System, World};
+use rules::ProtocolRule;
+use world::{FileSystem, World};
 
 const SEEDS: u64 = 1_000;
 
+/// What the simulated writers do. Each scenario has a module of its name.
 #[derive(Clone, Copy)]
 enum Scenario {
     Topic,
@@ -21,8 +24,12 @@ enum Scenario {
     Pages,
 }
 
-/// The first seed under which something goes wrong, and what.
-fn search(scenario: Scenario, system: System, removed: Option<Rule>) -> Option<(u64, String)> {
+/// Returns the first seed under which something goes wrong, and what that is.
+fn search(
+    scenario: Scenario,
+    system: FileSystem,
+    removed: Option<ProtocolRule>,
+) -> Option<(u64, String)> {
     let seeds = std::env::var("LAKEFEED_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
     (0..seeds).find_map(|seed| {
         fastrand::seed(seed);
@@ -44,42 +51,42 @@ fn search(scenario: Scenario, system: System, removed: Option<Rule>) -> Option<(
 
 #[test]
 fn every_record_lands_once_on_hdfs() {
-    assert_eq!(search(Scenario::Topic, System::Hdfs, None), None);
+    assert_eq!(search(Scenario::Topic, FileSystem::Hdfs, None), None);
 }
 
 #[test]
 fn every_record_lands_once_on_posix() {
-    assert_eq!(search(Scenario::Topic, System::Posix, None), None);
+    assert_eq!(search(Scenario::Topic, FileSystem::Posix, None), None);
 }
 
 #[test]
 fn the_published_schema_only_grows_on_hdfs() {
-    assert_eq!(search(Scenario::Schema, System::Hdfs, None), None);
+    assert_eq!(search(Scenario::Schema, FileSystem::Hdfs, None), None);
 }
 
 #[test]
 fn the_published_schema_only_grows_on_posix() {
-    assert_eq!(search(Scenario::Schema, System::Posix, None), None);
+    assert_eq!(search(Scenario::Schema, FileSystem::Posix, None), None);
 }
 
 #[test]
 fn every_page_of_overlapping_pulls_lands_once_on_hdfs() {
-    assert_eq!(search(Scenario::Pages, System::Hdfs, None), None);
+    assert_eq!(search(Scenario::Pages, FileSystem::Hdfs, None), None);
 }
 
 #[test]
 fn every_page_of_overlapping_pulls_lands_once_on_posix() {
-    assert_eq!(search(Scenario::Pages, System::Posix, None), None);
+    assert_eq!(search(Scenario::Pages, FileSystem::Posix, None), None);
 }
 
-/// Each shows that its rule is needed, and that the seeds above would notice its loss.
+/// Defines a test for each rule. It shows that the rule is needed, and that the seeds above would notice its loss.
 macro_rules! it_fails_without {
     ($($test:ident: $scenario:ident, $system:ident, $rule:ident;)*) => {
         mod it_fails_without {
             use super::*;
             $(#[test]
             fn $test() {
-                let (seed, violation) = search(Scenario::$scenario, System::$system, Some(Rule::$rule)).expect("no seed fails");
+                let (seed, violation) = search(Scenario::$scenario, FileSystem::$system, Some(ProtocolRule::$rule)).expect("no seed fails");
                 println!("seed {seed}: {violation}");
             })*
         }
