@@ -13,7 +13,7 @@ use crate::normalize::{
     Message, Need, NormalizeError, Normalizer, Reason, Rejection, Rules, Stamp, Stamps,
 };
 use crate::source::files;
-use crate::source::files::{Chunk, MessagePart, TextPosition};
+use crate::source::files::{Chunk, ChunkPiece, TextPosition};
 
 pub struct Worker {
     normalizer: Normalizer,
@@ -200,7 +200,7 @@ impl<S: ChunkSink> Attempt<'_, S> {
         Ok(())
     }
 
-    fn piece(&mut self, chunk: &Chunk, piece: &MessagePart) -> Result<(), Interruption> {
+    fn piece(&mut self, chunk: &Chunk, piece: &ChunkPiece) -> Result<(), Interruption> {
         let completed = self
             .job
             .sink
@@ -220,7 +220,7 @@ impl<S: ChunkSink> Attempt<'_, S> {
             None
         };
         let Some(parts) = parts.filter(|parts| {
-            parts.pieces.len() > 1 || parts.pieces.iter().any(MessagePart::is_fault)
+            parts.pieces.len() > 1 || parts.pieces.iter().any(ChunkPiece::is_fault)
         }) else {
             self.reject(&message, origin, &rejection);
             return Ok(());
@@ -254,7 +254,7 @@ impl<S: ChunkSink> Attempt<'_, S> {
 
     fn normalize_piece(
         &mut self,
-        piece: &MessagePart,
+        piece: &ChunkPiece,
         message: &Message<'_>,
         origin: Origin,
     ) -> Result<Option<Rejection>, Interruption> {

@@ -12,7 +12,7 @@ use crate::normalize::syntax::WriterSchema;
 #[derive(Debug, Default)]
 pub struct Chunk {
     bytes: Vec<u8>,
-    pub pieces: Vec<MessagePart>,
+    pub pieces: Vec<ChunkPiece>,
     /// The blocks of an Avro container, each with the number of its first record.
     pub blocks: Vec<(i64, ContainerBlock)>,
     pub container_schema: Option<Arc<WriterSchema>>,
@@ -26,7 +26,7 @@ pub struct Chunk {
 
 /// A whole message, some entities of a large page, or a stretch of the file that is malformed.
 #[derive(Debug)]
-pub struct MessagePart {
+pub struct ChunkPiece {
     /// Where the bytes after `head` stand in the file.
     pub place: TextPosition,
     /// The length of the page's opening, which each part of a page repeats.
@@ -67,7 +67,7 @@ pub(super) enum Closing {
 }
 
 impl Chunk {
-    pub fn bytes(&self, piece: &MessagePart) -> &[u8] {
+    pub fn bytes(&self, piece: &ChunkPiece) -> &[u8] {
         &self.bytes[piece.range.clone()]
     }
 
@@ -105,7 +105,7 @@ impl Chunk {
     ) {
         let range = self.bytes.len()..self.bytes.len() + bytes.len();
         self.bytes.extend_from_slice(bytes);
-        self.pieces.push(MessagePart {
+        self.pieces.push(ChunkPiece {
             place,
             head: 0,
             message: self.next_message,
@@ -124,7 +124,7 @@ impl Chunk {
     }
 }
 
-impl MessagePart {
+impl ChunkPiece {
     pub fn is_fault(&self) -> bool {
         self.fault.is_some()
     }
@@ -162,7 +162,7 @@ impl PageWrapper {
             chunk.bytes.extend_from_slice(part);
         }
 
-        chunk.pieces.push(MessagePart {
+        chunk.pieces.push(ChunkPiece {
             place,
             head: self.head.len(),
             message: self.message,

@@ -10,21 +10,18 @@ use std::io::{BufReader, Cursor, Read};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-pub use chunk::{Chunk, MessagePart, TextPosition};
+pub use chunk::{Chunk, ChunkPiece, TextPosition};
 use read_buffer::ReadBuffer;
 
-use crate::avro::container;
 use crate::avro::container::Container;
-use crate::normalize::InputKind;
-use crate::normalize::SchemaText;
 use crate::normalize::limits::MESSAGE_BYTES;
 use crate::normalize::syntax::WriterSchema;
+use crate::normalize::{InputKind, SchemaText, Syntax, UTF8_BOM};
 
 /// The size of a chunk, which one thread converts at a time. At this size it stays in the core's cache.
 const CHUNK_BYTES: usize = 256 << 10;
 /// The entities of a large OData document are cut into small documents of about this size.
 const GROUP_BYTES: usize = 32 << 10;
-const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
 
 /// The bytes of an input file, from wherever they come.
 pub type ByteReader<'a> = Box<dyn Read + Send + 'a>;
@@ -73,22 +70,19 @@ impl<'a> FileSplitter<'a> {
         first_message: i64,
     ) -> anyhow::Result<Self> {
         let (start, input) = peek(decompressed(input)?)?;
-        let syntax = match start.as_slice() {
-            start if start.starts_with(container::MAGIC) => {
+        let syntax = match Syntax::of(&start) {
+            Syntax::AvroContainer => {
                 let container = Container::open(BufReader::with_capacity(CHUNK_BYTES, input))?;
                 let schema =
                     WriterSchema::parse(container.schema().clone()).context("its Avro schema")?;
                 SyntaxSplitter::Avro(container, Arc::new(schema))
             }
-            [b'P', b'A', b'R', b'1', ..]
-            | [b'O', b'R', b'C', ..0x20, ..]
-            | [b'S', b'E', b'Q', ..0x20, ..] => {
+            Syntax::Other if is_unsupported_format(&start) => {
                 bail!(
                     "Parquet, ORC and sequence files cannot be read; export the data as Avro or JSON"
                 )
             }
-            // These start a message that is framed for a registry, Avro's single-object encoding, or a Qlik envelope.
-            [0 | 1, ..] | [0xc3, 1, ..] | [b'a', b't', b'M', b'S', b'G', ..] => {
+            Syntax::SchemaId | Syntax::AvroSingleObject | Syntax::QlikEnvelope => {
                 let mut message = Vec::new();
                 input
                     .take(MESSAGE_BYTES as u64 + 1)
@@ -100,8 +94,7 @@ impl<'a> FileSplitter<'a> {
                 );
                 SyntaxSplitter::Binary(Some(message))
             }
-            // These are the byte order marks of UTF-16.
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
+            Syntax::Utf16 => {
                 let mut buffer = ReadBuffer::new(
                     Box::new(encoding_rs_io::DecodeReaderBytes::new(input)),
                     CHUNK_BYTES,
@@ -110,7 +103,9 @@ impl<'a> FileSplitter<'a> {
                 xml::skip_declaration(&mut buffer)?;
                 SyntaxSplitter::text(buffer, json, GROUP_BYTES)?
             }
-            _ => SyntaxSplitter::text(ReadBuffer::new(input, CHUNK_BYTES), json, GROUP_BYTES)?,
+            Syntax::JsonObject | Syntax::JsonArray | Syntax::Xml | Syntax::Other => {
+                SyntaxSplitter::text(ReadBuffer::new(input, CHUNK_BYTES), json, GROUP_BYTES)?
+            }
         };
         Ok(Self {
             syntax,
@@ -156,7 +151,9 @@ impl<'a> SyntaxSplitter<'a> {
     ) -> anyhow::Result<Self> {
         buffer.skip(UTF8_BOM)?;
         Ok(match buffer.skip_space()? {
-            Some(b'<') => Self::Xml(buffer, Box::new(xml::XmlSplitter::new(group_bytes))),
+            Some(first) if Syntax::of(&[first]) == Syntax::Xml => {
+                Self::Xml(buffer, Box::new(xml::XmlSplitter::new(group_bytes)))
+            }
             _ => Self::Json(
                 buffer,
                 json::JsonSplitter::new((json == JsonContent::ODataPages).then_some(group_bytes)),
@@ -190,7 +187,9 @@ impl<'a> SyntaxSplitter<'a> {
 /// Cuts a rejected text message as finely as it allows, so that an error in one part rejects only that part. A line is
 /// cut into its documents, and an OData page into its entities.
 pub fn split_finely(message: &[u8], json: JsonContent) -> Option<Chunk> {
-    message.first().filter(|first| b"{<".contains(first))?;
+    if !matches!(Syntax::of(message), Syntax::JsonObject | Syntax::Xml) {
+        return None;
+    }
     let mut syntax = SyntaxSplitter::text(
         ReadBuffer::new(Box::new(message), message.len() + 1),
         json,
@@ -212,10 +211,23 @@ pub fn split_finely(message: &[u8], json: JsonContent) -> Option<Chunk> {
     }
 }
 
+/// Whether a file starts as Parquet, ORC and Hadoop's sequence files do.
+fn is_unsupported_format(start: &[u8]) -> bool {
+    matches!(
+        start,
+        [b'P', b'A', b'R', b'1', ..]
+            | [b'O', b'R', b'C', ..0x20, ..]
+            | [b'S', b'E', b'Q', ..0x20, ..]
+    )
+}
+
 /// Returns the first bytes of `input`, and a reader that starts with them again.
 fn peek(mut input: ByteReader<'_>) -> std::io::Result<(Vec<u8>, ByteReader<'_>)> {
     let mut start = Vec::new();
-    input.by_ref().take(5).read_to_end(&mut start)?;
+    input
+        .by_ref()
+        .take(Syntax::PREFIX_BYTES as u64)
+        .read_to_end(&mut start)?;
     Ok((start.clone(), Box::new(Cursor::new(start).chain(input))))
 }
 

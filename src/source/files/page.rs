@@ -9,7 +9,9 @@ use super::chunk::{Closing, PageWrapper};
 use super::json::{ScanOutcome, scan};
 use super::read_buffer::ReadBuffer;
 use super::{Chunk, MESSAGE_BYTES};
-use crate::normalize::payload_kind::{MemberValue, PayloadClassifier, PayloadKind, is_context};
+use crate::normalize::payload_kind::{
+    MemberValue, PayloadClassifier, PayloadKind, is_context, may_hold_entities,
+};
 
 /// How far to look for members that follow the entities and change what the document is. In a longer document, such a
 /// member is an error.
@@ -240,7 +242,7 @@ fn opening(buffer: &mut ReadBuffer<'_>) -> anyhow::Result<Option<PageOpening>> {
     while let Some(ObjectMember { name, value }) = next_member(buffer, &mut offset)? {
         let level = opening.classifiers.len() - 1;
         match (name.as_str(), buffer.rest()[value]) {
-            ("value" | "results" | "d", b'[') => {
+            (array, b'[') if may_hold_entities(array) => {
                 opening.note(level, &name, b"[");
                 return Ok(Some(PageOpening {
                     length: value + 1,

@@ -16,7 +16,7 @@ impl Read for SmallReads<'_> {
 }
 
 fn shown(chunk: &Chunk) -> Vec<String> {
-    let show = |piece: &MessagePart| match &piece.fault {
+    let show = |piece: &ChunkPiece| match &piece.fault {
         None => String::from_utf8_lossy(chunk.bytes(piece)).into_owned(),
         Some(why) => format!("{}: {why}", piece.place),
     };

@@ -9,6 +9,7 @@ use memchr::memmem::{self, Finder};
 use super::Chunk;
 use super::chunk::{Closing, PageWrapper};
 use super::read_buffer::ReadBuffer;
+use crate::normalize::payload_kind::{is_entity_element, is_error_element};
 use crate::normalize::syntax::xml_tag_end;
 
 /// Finds where the XML documents of a file end, and the entries of a feed.
@@ -82,7 +83,7 @@ impl XmlSplitter {
         while child <= self.group_bytes && !buffer.has(child, b"</")? {
             let name = tag_name(buffer, child)?;
             entities += i32::from(is_entity(name));
-            if local(name) == b"error" {
+            if is_error_element(local(name)) {
                 bail!(
                     "at {}: the service broke off the feed with an error",
                     buffer.place(child)
@@ -219,5 +220,5 @@ fn local(name: &[u8]) -> &[u8] {
 }
 
 fn is_entity(name: &[u8]) -> bool {
-    matches!(local(name), b"entry" | b"deleted-entry")
+    is_entity_element(local(name))
 }

@@ -12,8 +12,12 @@ use roxmltree::{Document, Node};
 use url::Url;
 
 use super::follow;
+use crate::normalize::Syntax;
 use crate::normalize::limits::MESSAGE_BYTES;
-use crate::normalize::payload_kind::{continued_member, is_context};
+use crate::normalize::payload_kind::{
+    continued_member, is_context, is_error_element, is_error_member, is_next_page_link,
+    may_hold_entities,
+};
 
 const ATOM: &str = "http://www.w3.org/2005/Atom";
 const XML: &str = "http://www.w3.org/XML/1998/namespace";
@@ -137,7 +141,7 @@ impl NextLink {
 }
 
 fn is_xml(document: &[u8]) -> bool {
-    document.iter().find(|byte| b"<{[".contains(byte)) == Some(&b'<')
+    Syntax::of(document) == Syntax::Xml
 }
 
 /// Finds the collections of a document. Returns `None` if it is malformed, or holds an error of the service.
@@ -179,7 +183,10 @@ fn read_atom(text: &str) -> Option<Collections> {
                 next: Some(link),
                 ..Collection::default()
             }));
-        } else if !feed.children().any(|node| node.has_tag_name("error")) {
+        } else if !feed
+            .children()
+            .any(|node| is_error_element(node.tag_name().name().as_bytes()))
+        {
             let entries = feed
                 .children()
                 .filter(|node| node.has_tag_name((ATOM, "entry")));
@@ -292,10 +299,8 @@ impl JsonCollectionFinder<'_> {
             let is_text = self.tokens.peek().ok()? == Peek::String;
             let start = self.tokens.current_index();
             let continued = match name.as_str() {
-                "@odata.nextLink" | "@nextLink" | "odata.nextLink" if !is_in_entity => {
-                    Some("value")
-                }
-                "error" if !is_in_entity => return None,
+                name if !is_in_entity && is_next_page_link(name) => Some("value"),
+                name if !is_in_entity && is_error_member(name) => return None,
                 name => continued_member(name),
             };
             match continued {
@@ -331,7 +336,7 @@ impl JsonCollectionFinder<'_> {
                 if collection.next.is_some() {
                     self.found.cut_short.push(collection);
                 }
-            } else if matches!(name.as_str(), "value" | "results" | "d") {
+            } else if may_hold_entities(&name) {
                 self.found.page = Some(Collection {
                     entities: entities.to_vec(),
                     ..collection

@@ -16,6 +16,7 @@ use url::Url;
 
 use super::http::{Address, HttpAccess};
 use crate::error::{Backoff, ErrorKind, OrKind, Service};
+use crate::normalize::odata_error_message;
 
 // Jitter makes each delay up to twice as long as these.
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(125);
@@ -155,7 +156,7 @@ impl ODataClient {
                 )
             }
             401 => "give --user with LAKEFEED_PASSWORD, or LAKEFEED_TOKEN".into(),
-            _ => error_message(&body).unwrap_or_default(),
+            _ => odata_error_message(&body).unwrap_or_default(),
         };
         let refusal = anyhow::Error::new(Refusal { status, message });
         Err(match status.as_u16() {
@@ -188,33 +189,6 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
         let time = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
         time.duration_since(Timestamp::now()).try_into().ok()
     })
-}
-
-/// The message of an OData error body, in JSON or XML.
-fn error_message(body: &[u8]) -> Option<String> {
-    let message = match serde_json::from_slice::<serde_json::Value>(body) {
-        Ok(json) => {
-            let message = json
-                .get("error")
-                .or(json.get("odata.error"))?
-                .get("message")?;
-            message.as_str().or(message["value"].as_str())?.to_owned()
-        }
-        Err(_) => {
-            let text = String::from_utf8_lossy(body);
-            let (_, element) = text
-                .split_once("<message")
-                .or_else(|| text.split_once(":message"))?;
-            element.split(['>', '<']).nth(1)?.to_owned()
-        }
-    };
-    Some(
-        message
-            .chars()
-            .filter(|letter| !letter.is_control())
-            .take(300)
-            .collect(),
-    )
 }
 
 impl From<reqwest::Error> for FetchFailure {

@@ -35,9 +35,7 @@ pub fn read<'a>(
             builder,
         );
     }
-    if root.get("odata.error").is_some() {
-        return Err(service_error::json_rejection(root));
-    }
+
     let mut payload = payload_of(root);
     if payload == PayloadKind::Wrapped {
         root = root.at("d");

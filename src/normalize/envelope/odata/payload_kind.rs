@@ -24,6 +24,8 @@ pub struct PayloadClassifier {
     data_members: usize,
     has_wrapper: bool,
     has_error: bool,
+    /// Whether it has v3's `odata.error`, which unlike `error` cannot be the name of a property.
+    has_v3_error: bool,
     /// Whether the object has the context URL of a collection, or a link to more entities.
     shows_a_page: bool,
     shows_an_entity: bool,
@@ -56,6 +58,7 @@ impl PayloadClassifier {
             return;
         }
         match (name, control_name(name)) {
+            ("odata.error", _) => self.has_v3_error = true,
             ("__metadata", _) => self.shows_an_entity = true,
             ("__next" | "__delta", _) | (_, Some("nextLink" | "deltaLink")) => {
                 self.shows_a_page = true
@@ -73,6 +76,7 @@ impl PayloadClassifier {
     pub fn payload(&self) -> PayloadKind {
         let has_one_member = self.data_members == 1;
         match self.array.filter(|_| !self.shows_an_entity) {
+            _ if self.has_v3_error => PayloadKind::Error,
             _ if has_one_member && self.has_wrapper => PayloadKind::Wrapped,
             _ if has_one_member && self.has_error && !self.shows_an_entity => PayloadKind::Error,
             Some(_) if self.has_error => PayloadKind::Error,
