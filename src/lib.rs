@@ -6,6 +6,8 @@ pub mod cli;
 pub mod commit;
 pub mod config;
 pub mod error;
+#[doc(hidden)]
+pub mod fuzzing;
 pub mod inspect;
 pub mod lake;
 mod lists;

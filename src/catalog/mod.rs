@@ -11,6 +11,7 @@ mod sql;
 use serde::Deserialize;
 use strum::{IntoStaticStr, VariantArray};
 
+pub(crate) use self::metastore::thrift::{encode_call, read_reply};
 pub use self::metastore::{HiveSettings, MetastoreAddress, MetastoreSync, SyncScope, probe};
 pub use self::sql::ddl::{DdlOptions, ddl};
 

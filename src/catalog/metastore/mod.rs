@@ -10,7 +10,7 @@ mod gssapi;
 mod register;
 mod settings;
 mod sync;
-mod thrift;
+pub(super) mod thrift;
 
 pub use self::client::probe;
 pub use self::settings::{HiveSettings, MetastoreAddress};
