@@ -3,7 +3,9 @@
 use anyhow::Context;
 use jiff::tz::TimeZone;
 
+use crate::normalize;
 use crate::source::odata::{self, ProtocolVersion};
+use crate::table::same_ignoring_case;
 
 /// A property of the entity type that a pull sorts by.
 #[derive(Clone)]
@@ -15,9 +17,38 @@ pub struct SortProperty {
     pub edm: String,
     /// The zone of those times that the service sends without one.
     pub zone: TimeZone,
+    /// Whether the settings leave its column out of the table.
+    pub is_dropped: bool,
+    /// Whether its column holds the service's values as they were sent.
+    pub is_unchanged: bool,
 }
 
 impl SortProperty {
+    /// Looks up what the stream's `settings` make of the property `name`, whose type is `edm`.
+    pub fn new(name: &str, edm: &str, settings: &normalize::Settings) -> Self {
+        let rule = settings
+            .columns
+            .iter()
+            .find(|(column, _)| same_ignoring_case(column, name))
+            .map(|(_, rule)| rule);
+        let is_dropped = rule.is_some_and(|rule| rule.drop == Some(true));
+        let is_retyped = settings.schema.is_some() || rule.is_some_and(|rule| rule.ty.is_some());
+        let is_shifted = edm == "Edm.DateTime" && settings.source_time_zone.is_some();
+        Self {
+            name: name.to_owned(),
+            column: rule
+                .and_then(|rule| rule.name.clone())
+                .unwrap_or_else(|| name.to_owned()),
+            edm: edm.to_owned(),
+            zone: settings
+                .source_time_zone
+                .clone()
+                .map_or(TimeZone::UTC, |zone| zone.0),
+            is_dropped,
+            is_unchanged: !is_dropped && !is_retyped && !is_shifted,
+        }
+    }
+
     pub fn is_time(&self) -> bool {
         self.edm.contains("Date")
     }

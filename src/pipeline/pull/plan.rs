@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use anyhow::{Context, ensure};
-use jiff::tz::TimeZone;
+
 use reqwest::StatusCode;
 
 use super::PullOptions;
@@ -16,7 +16,6 @@ use crate::normalize::ODataService;
 use crate::normalize::limits::MESSAGE_BYTES;
 use crate::pipeline::convert::Setup;
 use crate::source::odata::{ODataClient, ProtocolVersion, Query, Request};
-use crate::table::same_ignoring_case;
 
 /// The most entities that a service is asked to put on a page of its own. Some, like SAP's ODP, page only if asked.
 const SERVICE_PAGE_SIZE: u64 = 5_000;
@@ -80,103 +79,56 @@ impl RequestPlanner {
             .map_or(&settings.key[..], |entity| entity.key())
             .to_vec();
 
-        let rule_of = |property: &str| {
-            settings
-                .columns
-                .iter()
-                .find(|(key, _)| same_ignoring_case(key, property))
-                .map(|(_, rule)| rule)
-        };
-        let zone = settings
-            .source_time_zone
-            .clone()
-            .map_or(TimeZone::UTC, |zone| zone.0);
-        let sort_property = |name: &str| {
+        let settings = &setup.normalizing;
+        let find_property = |name: &str| {
             let (name, edm) = entity?.property(name)?;
-            let column = rule_of(name)
-                .and_then(|rule| rule.name.clone())
-                .unwrap_or_else(|| name.into());
-            Some(SortProperty {
-                name: name.into(),
-                column,
-                edm: edm.into(),
-                zone: zone.clone(),
-            })
+            Some(SortProperty::new(name, edm, settings))
         };
-
         let since = options.since.as_ref().map(|name| {
             ensure!(
                 entity.is_some(),
                 "--since needs $metadata with an entity set {set}; see `entity_set`"
             );
-            let property = sort_property(name)
+            let property = find_property(name)
                 .with_context(|| format!("--since: {set} has no property {name}"))?;
             ensure!(
                 query.order_by.is_none() && query.top.is_none(),
                 "--since goes with neither $orderby nor $top"
             );
-            let name = &property.name;
-            ensure!(
-                rule_of(name).is_none_or(|rule| rule.drop != Some(true)),
-                "--since needs the column {name}, which `columns` drops"
-            );
-            let sample = if property.edm.ends_with("Date") {
-                "2000-01-01"
-            } else if property.is_time() {
-                "2000-01-01T00:00Z"
-            } else {
-                "0"
-            };
-            let since = SinceProperty {
-                is_key: key == [name.as_str()] && !property.is_time(),
-                property,
-            };
-            // A filter on a made-up value shows at once whether the type can be used at all.
-            since.filter(sample, ProtocolVersion::V4)?;
-            Ok(since)
+            SinceProperty::new(property, &key)
         });
         let since = since.transpose().or_kind(ErrorKind::Usage)?;
 
         // Rows are sorted by the `--since` property and then by the key, so those must be among what is selected.
-        let marked = since.iter().map(|since| &since.property.name);
-        let needed: Vec<_> = marked
-            .chain(key.iter().filter(|name| {
-                since
-                    .as_ref()
-                    .is_none_or(|since| since.property.name != **name)
-            }))
-            .collect();
-        if !query.select.is_empty() && query.select != ["*"] {
-            let lacking: Vec<_> = needed
-                .iter()
-                .filter(|name| !query.select.contains(name))
-                .map(|&name| name.clone())
-                .collect();
-            query.select.extend(lacking);
-        }
-        // A filter is made from a row's cells, so they must hold the service's values unchanged.
-        let is_unchanged = |property: &SortProperty| {
-            settings.schema.is_none()
-                && rule_of(&property.name)
-                    .is_none_or(|rule| rule.drop != Some(true) && rule.ty.is_none())
-                && (property.edm != "Edm.DateTime" || settings.source_time_zone.is_none())
-        };
-        let order = needed
+        let since_name = since.as_ref().map(|since| since.property.name.as_str());
+        let key_names = key
             .iter()
-            .map(|name| sort_property(name).filter(is_unchanged))
-            .collect::<Option<Vec<_>>>();
-        let order = order
-            .filter(|_| options.page_size.is_some() && query.order_by.is_none() && !key.is_empty());
-        let order = order.unwrap_or_default();
-        if since.is_some() || (options.page_size.is_some() && query.order_by.is_none()) {
-            query.order_by = Some(
-                needed
-                    .iter()
-                    .map(|name| name.as_str())
-                    .collect::<Vec<_>>()
-                    .join(","),
-            );
+            .map(String::as_str)
+            .filter(|&name| Some(name) != since_name);
+        let sort_names: Vec<&str> = since_name.into_iter().chain(key_names).collect();
+        if !query.select.is_empty() && query.select != ["*"] {
+            for name in &sort_names {
+                if !query.select.iter().any(|selected| selected == name) {
+                    query.select.push((*name).to_owned());
+                }
+            }
         }
+        let sorts_own_pages = options.page_size.is_some() && query.order_by.is_none();
+        if since.is_some() || sorts_own_pages {
+            query.order_by = Some(sort_names.join(","));
+        }
+        let order = if sorts_own_pages && !key.is_empty() {
+            // A filter is made from a row's cells, so all of them must hold the service's values unchanged.
+            let unchanged =
+                |name: &&str| find_property(name).filter(|property| property.is_unchanged);
+            sort_names
+                .iter()
+                .map(unchanged)
+                .collect::<Option<Vec<_>>>()
+                .unwrap_or_default()
+        } else {
+            Vec::new()
+        };
         let version = service.map(|service| {
             if service.is_v4() {
                 ProtocolVersion::V4
@@ -419,6 +371,29 @@ impl RequestPlanner {
 }
 
 impl SinceProperty {
+    /// Checks that `property` can mark where a pull stopped. `key` has the names of the key's properties.
+    fn new(property: SortProperty, key: &[String]) -> anyhow::Result<Self> {
+        let name = &property.name;
+        ensure!(
+            !property.is_dropped,
+            "--since needs the column {name}, which `columns` drops"
+        );
+        let sample = if property.edm.ends_with("Date") {
+            "2000-01-01"
+        } else if property.is_time() {
+            "2000-01-01T00:00Z"
+        } else {
+            "0"
+        };
+        let since = Self {
+            is_key: key == [name.as_str()] && !property.is_time(),
+            property,
+        };
+        // A filter on a made-up value shows at once whether the type can be used at all.
+        since.filter(sample, ProtocolVersion::V4)?;
+        Ok(since)
+    }
+
     fn filter(&self, value: &str, version: ProtocolVersion) -> anyhow::Result<String> {
         self.property
             .compared(if self.is_key { "gt" } else { "ge" }, value, version)

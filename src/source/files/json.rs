@@ -48,7 +48,7 @@ impl JsonSplitter {
         }
     }
 
-    /// Adds at most one part to `chunk`. Returns false at the end of the file.
+    /// Adds at most one piece to `chunk`. Returns false at the end of the file.
     pub fn cut(&mut self, buffer: &mut ReadBuffer<'_>, chunk: &mut Chunk) -> anyhow::Result<bool> {
         if self.expects_lines
             && let Some(length) = whole_document_line(buffer.rest())
@@ -157,7 +157,7 @@ impl JsonSplitter {
         }
     }
 
-    /// Adds everything up to the next line that starts with `{` as one malformed part, so that reading can go on from
+    /// Adds everything up to the next line that starts with `{` as one malformed piece, so that reading can go on from
     /// there.
     fn skip_fault(
         &mut self,

@@ -34,7 +34,7 @@ impl XmlSplitter {
         }
     }
 
-    /// Adds at most one part to `chunk`. Returns false at the end of the file.
+    /// Adds at most one piece to `chunk`. Returns false at the end of the file.
     pub fn cut(&mut self, buffer: &mut ReadBuffer<'_>, chunk: &mut Chunk) -> anyhow::Result<bool> {
         if let Some(feed) = self.feed.take() {
             self.feed = self.cut_group(feed, buffer, chunk)?;

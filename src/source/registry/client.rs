@@ -57,7 +57,8 @@ impl RegistryClient {
     /// Fetches a document. An error never quotes the body, because a proxy may echo the request's credentials in it.
     pub async fn text(&self, url: Url) -> Result<String, RegistryFailure> {
         let response = self.http.get(url).send().await?;
-        let (status, body) = (response.status(), response.bytes().await?);
+        let status = response.status();
+        let body = response.bytes().await?;
         match status {
             _ if status.is_success() => String::from_utf8(body.into())
                 .map_err(|_| RegistryFailure::Other("its answer is not text".into())),

@@ -1,7 +1,8 @@
 //! Keeps new blocks away from DataNodes that do not answer.
 //!
 //! The NameNode goes on offering a dead DataNode for ten minutes, and a failed write does not tell which of its
-//! DataNodes was at fault. So for a while after a failure, the DataNodes of each new block are probed before it is written.
+//! DataNodes was at fault. So for a while after a failure, the DataNodes of each new block are probed before it is
+//! written.
 
 use std::collections::HashMap;
 use std::sync::Arc;
