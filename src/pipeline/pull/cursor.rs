@@ -4,7 +4,7 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::mark::HighestValue;
+use super::highest_value::HighestValue;
 
 const FORMAT_VERSION: u64 = 1;
 

@@ -1,10 +1,10 @@
 //! Pages an OData service into a lake table. Where it has got to is committed with the rows.
 
 mod cursor;
-mod mark;
+mod highest_value;
 mod order;
 mod pages;
-mod plan;
+mod planner;
 
 use std::collections::HashSet;
 use std::io::Read;
@@ -14,7 +14,7 @@ use anyhow::{Context, ensure};
 use cursor::{Pass, PullCursor};
 use jiff::Timestamp;
 use pages::{PageSink, PageSummary, PulledRows};
-use plan::RequestPlanner;
+use planner::RequestPlanner;
 use reqwest::StatusCode;
 use url::Url;
 use xxhash_rust::xxh3::xxh3_64;

@@ -8,7 +8,7 @@ use url::Url;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::cursor::Pass;
-use super::mark::{HighestValue, HighestValueTracker, comparison};
+use super::highest_value::{HighestValue, HighestValueTracker, comparison};
 use super::order::SortProperty;
 use crate::avro::binary::BinaryReader;
 use crate::lake::TableRegistry;

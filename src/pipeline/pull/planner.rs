@@ -8,7 +8,7 @@ use reqwest::StatusCode;
 
 use super::PullOptions;
 use super::cursor::{Pass, PullCursor, RequestWindow};
-use super::mark::{HighestValue, HighestValueTracker};
+use super::highest_value::{HighestValue, HighestValueTracker};
 use super::order::{SortProperty, filter_after};
 use super::pages::PageSummary;
 use crate::error::{ErrorKind, OrKind};
