@@ -6,6 +6,7 @@ import fastavro
 import pytest
 
 from e2e.costs import MEBIBYTE, cost_of, cost_so_far
+from harness.process import unique
 
 # Half the limit in config/kubernetes.yml.
 MOST_MEMORY = 512 * MEBIBYTE
@@ -43,7 +44,7 @@ def cost_of_refusing(kafka, pipeline, lake):
 
 def structs(items):
     """A Connect message with an array of structs of a thousand fields."""
-    fields = [{"field": name, "type": "int32", "optional": True} for name in NAMES]
+    fields = [{"field": name, "type": "int64", "optional": True} for name in NAMES]
     array = {"field": "items", "type": "array", "items": {"type": "struct", "fields": fields}}
     return {"schema": {"type": "struct", "fields": [array]}, "payload": {"items": items}}
 
@@ -54,6 +55,35 @@ def test_empty_rows_of_a_wide_table(cost_of_refusing, judge):
 
 def test_empty_structs_of_many_fields(cost_of_refusing, judge):
     judge(cost_of_refusing(structs([]), structs([{}] * 85_000)))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("item", [{"undeclared": 1}, {NAMES[0]: 1 << 60}], ids=["a new member", "a large long"])
+def test_sparse_structs_that_tell_more_than_their_schema(tmp_path, judge, item):
+    source = tmp_path / "in.json"
+    source.write_text(json.dumps(structs([item] * 2000)))
+
+    cost, log = cost_of("convert", "--input=records", source)
+
+    assert ": 1 row" in log
+    judge(cost)
+
+
+def test_swollen_messages_on_many_topics_at_once(kafka, pipeline, lake):
+    prefix = unique("wide")
+    topics = kafka.create_topics(prefix, 8)
+    pipeline.stream(f"{prefix}_*", "records")
+    kafka.produce_to_many({topic: [json.dumps(dict.fromkeys(NAMES, 1)).encode()] for topic in topics})
+    pipeline.run_until_end()
+    # Just within what a broker takes by default.
+    kafka.produce_to_many({topic: [b"[%b]" % b",".join([b"{}"] * 330_000)] for topic in topics})
+
+    member = pipeline.start()
+    member.wait_until(lambda: kafka.group_total(pipeline.name) == 2 * len(topics), "the commits")
+
+    assert [letter["reason"] for letter in lake.rows("dead_letters")] == ["limit"] * len(topics)
+    print(cost := cost_so_far(member))
+    assert cost.peak < MOST_MEMORY
 
 
 def test_an_avro_file_of_a_million_records_that_take_no_bytes(tmp_path, judge):
@@ -80,6 +110,7 @@ def test_a_new_column_in_each_of_two_thousand_messages(tmp_path):
         assert [row[f"c{number}"] for number, row in enumerate(fastavro.reader(file))] == list(range(2000))
     print(cost)
     assert cost.peak < 100 * MEBIBYTE
+    assert cost.cpu_seconds < 3 * MOST_CPU_SECONDS
 
 
 def test_four_thousand_columns_in_chinese(tmp_path, judge):
