@@ -36,6 +36,8 @@ struct ValueSample<'s, 'a> {
     node: Node<'a>,
     /// How many records, arrays and maps lie around the value.
     depth: usize,
+    /// Whether the slot already holds all that `source_type` declares, so that only the value can make it grow.
+    has_declared_fields: bool,
 }
 
 impl TypeEvolver {
@@ -55,6 +57,7 @@ impl TypeEvolver {
                 source_type,
                 node,
                 depth: 0,
+                has_declared_fields: false,
             },
         )
     }
@@ -85,21 +88,7 @@ impl TypeEvolver {
                 self.fit_record(record, sample)
             }
             (Type::Array(item) | Type::Map(item), scalar) if scalar.is_none() || !is_declared => {
-                // Fitting one item costs as much as all its declared fields. So only the items that show more than is
-                // declared are fitted, and one null at the end fits the declared fields for all the others.
-                let items = sample
-                    .node
-                    .children()
-                    .filter(|node| !source_type.item().fully_describes(*node))
-                    .chain([Node::NULL]);
-                let sample = ValueSample {
-                    source_type: source_type.item(),
-                    depth: sample.depth + 1,
-                    ..sample
-                };
-                items
-                    .into_iter()
-                    .try_for_each(|node| self.fit_slot(item, basis, ValueSample { node, ..sample }))
+                self.fit_items(item, basis, sample)
             }
             _ if *basis == Basis::Fixed => Ok(()),
             (Type::String, None) => Ok(()),
@@ -149,18 +138,70 @@ impl TypeEvolver {
         }
     }
 
+    /// Fits the items of an array or the values of a map. The declared fields are fitted once for all of them, so that
+    /// an item costs only as much as it shows beyond those.
+    fn fit_items(
+        self,
+        item: &mut Slot,
+        basis: &mut Basis,
+        sample: ValueSample<'_, '_>,
+    ) -> Result<(), TypeConflict> {
+        let declared = ValueSample {
+            source_type: sample.source_type.item(),
+            node: Node::NULL,
+            depth: sample.depth + 1,
+            has_declared_fields: sample.has_declared_fields,
+        };
+        if !declared.has_declared_fields {
+            self.fit_slot(item, basis, declared)?;
+        }
+        for node in sample.node.children() {
+            if !declared.source_type.fully_describes(node) {
+                self.fit_slot(
+                    item,
+                    basis,
+                    ValueSample {
+                        node,
+                        has_declared_fields: true,
+                        ..declared
+                    },
+                )?;
+            }
+        }
+        Ok(())
+    }
+
     fn fit_record(
         self,
         record: &mut Record,
         sample: ValueSample<'_, '_>,
     ) -> Result<(), TypeConflict> {
-        let members = sample
+        let object = sample.node.as_object().unwrap_or(Node::NULL);
+        // A map that goes to a record declares no names, so its members must always be fitted in full.
+        let fitted = sample
             .source_type
-            .members(sample.node.as_object().unwrap_or(Node::NULL));
+            .as_struct()
+            .filter(|_| sample.has_declared_fields);
+        let members = match fitted {
+            Some(declared) => {
+                let sent = object.children().enumerate();
+                sent.map(|(index, node)| {
+                    (node.key(), declared.member_near(node.key(), index), node)
+                })
+                .collect()
+            }
+            None => sample.source_type.members(object),
+        };
         if members.len() > limits::COLUMNS {
             return Err(TypeConflict::TooManyFields);
         }
-        let names: Vec<&str> = members.iter().map(|(name, ..)| *name).collect();
+        let declared_names = fitted
+            .iter()
+            .flat_map(|declared| &declared.members)
+            .map(|(name, _)| name.as_str());
+        let names: Vec<&str> = declared_names
+            .chain(members.iter().map(|(name, ..)| *name))
+            .collect();
         for (name, source_type, node) in members.iter().copied() {
             let index = match record.source_position_among(name, &names) {
                 Some(index) => index,
@@ -181,6 +222,7 @@ impl TypeEvolver {
                 source_type,
                 node,
                 depth: sample.depth + 1,
+                has_declared_fields: fitted.is_some(),
             };
             self.fit_slot(&mut field.slot, &mut field.basis, sample)
                 .map_err(|conflict| match conflict {

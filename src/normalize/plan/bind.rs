@@ -7,7 +7,7 @@ use bumpalo::Bump;
 use foldhash::HashMap;
 
 use super::column_lists::{self, defaults};
-use super::target::{ColumnTarget, TargetFinder};
+use super::target::{ColumnTarget, FieldIndex, TargetFinder};
 use crate::normalize::Rules;
 use crate::normalize::change::RowChange;
 use crate::normalize::coerce::FieldUsage;
@@ -97,7 +97,8 @@ impl RowPlan {
             list,
             list_moves_below: list_moves_below.unwrap_or(i64::MIN),
         };
-        let finder = TargetFinder::new(table, rules, list);
+        let field_index = FieldIndex::new(record);
+        let finder = TargetFinder::new(table, rules, list).with_index(&field_index);
         // Whether the source's column that a field was made for still goes to that field's column.
         let is_own = |index: usize| {
             let name = fields[index].source_name();
@@ -105,16 +106,15 @@ impl RowPlan {
             matches!(target, ColumnTarget::Field(found) if record.is_same_column(found, index))
         };
         let is_own: Vec<bool> = (0..fields.len()).map(is_own).collect();
-        let has_successors = fields.iter().any(|field| field.is_successor());
         for (index, (field, default)) in fields
             .iter()
             .zip(defaults::for_older_rows(table, list, rules.as_of))
             .enumerate()
         {
-            let mut siblings = if has_successors {
-                record.fields_of(index)
-            } else {
+            let mut siblings = if field_index.stands_alone(field) {
                 vec![index]
+            } else {
+                record.fields_of(index)
             };
             let is_retired =
                 !siblings.iter().any(|&it| is_own[it]) && !rules.gives_name(field.first_name());
@@ -126,7 +126,7 @@ impl RowPlan {
                 default,
             });
             if is_own[index] {
-                plan.add_member(table, rules, change, field.source_name(), &[]);
+                plan.add_member(finder, rules, change, field.source_name(), &[]);
             }
         }
         plan
@@ -148,8 +148,9 @@ impl RowPlan {
     /// Records that `table` needs no growth for this change's names and hints.
     pub fn accept(&mut self, table: &Table, rules: &Rules, change: &RowChange<'_, '_>) {
         let names: Vec<&str> = change.image.children().map(Node::key).collect();
+        let finder = TargetFinder::new(table, rules, self.list);
         for node in change.image.children() {
-            let member = self.add_member(table, rules, change, node.key(), &names);
+            let member = self.add_member(finder, rules, change, node.key(), &names);
             self.members[member].checked_hints |= hint_bit(node.token().hint);
         }
     }
@@ -157,7 +158,7 @@ impl RowPlan {
     /// The index of the member `name`, which is added to the plan if it is new. `names` are all the members of its row.
     fn add_member(
         &mut self,
-        table: &Table,
+        finder: TargetFinder<'_>,
         rules: &Rules,
         change: &RowChange<'_, '_>,
         name: &str,
@@ -166,11 +167,7 @@ impl RowPlan {
         if let Some(&known) = self.by_name.get(name) {
             return known;
         }
-        let (found, rule) = TargetFinder::new(table, rules, self.list).find(
-            name,
-            names,
-            change.source_type.member(name),
-        );
+        let (found, rule) = finder.find(name, names, change.source_type.member(name));
         let field_index = match found {
             ColumnTarget::Field(index) if !(change.dialect.hides)(name) => Some(index),
             _ => None,

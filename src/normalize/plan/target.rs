@@ -1,5 +1,7 @@
 //! Finds the field of a table that a source's column goes to, and the settings that apply to it.
 
+use foldhash::{HashMap, HashSet};
+
 use crate::normalize::Rules;
 use crate::normalize::infer::evolve::set_configured_type;
 use crate::normalize::rules::ColumnRule;
@@ -18,6 +20,31 @@ pub enum ColumnTarget {
     New,
 }
 
+/// A table's fields by name. Without it each lookup scans all fields, which is too slow for looking up every one of
+/// thousands.
+pub struct FieldIndex<'t> {
+    /// The newest field that has each source name.
+    by_source_name: HashMap<&'t str, usize>,
+    /// The name of the first field of each column that has several.
+    with_successors: HashSet<&'t str>,
+}
+
+impl<'t> FieldIndex<'t> {
+    pub fn new(record: &'t Record) -> Self {
+        let source_names = record.fields.iter().map(Field::source_name);
+        let successors = record.fields.iter().filter(|field| field.is_successor());
+        Self {
+            by_source_name: source_names.zip(0..).collect(),
+            with_successors: successors.map(Field::first_name).collect(),
+        }
+    }
+
+    /// Whether `field` is the only field of its column.
+    pub fn stands_alone(&self, field: &Field) -> bool {
+        !self.with_successors.contains(field.first_name())
+    }
+}
+
 /// Looks up a source's columns in one version of a table.
 #[derive(Clone, Copy)]
 pub struct TargetFinder<'t> {
@@ -25,6 +52,7 @@ pub struct TargetFinder<'t> {
     rules: &'t Rules,
     /// The source's list of columns that the row follows. One name can mean different columns in different lists.
     list: Option<&'t ColumnList>,
+    index: Option<&'t FieldIndex<'t>>,
 }
 
 impl<'t> TargetFinder<'t> {
@@ -34,6 +62,15 @@ impl<'t> TargetFinder<'t> {
             table,
             rules,
             list: list_index.map(|index| &table.history.column_lists[index]),
+            index: None,
+        }
+    }
+
+    /// Gives the same answers faster, for a caller that looks up many columns.
+    pub fn with_index(self, index: &'t FieldIndex<'t>) -> Self {
+        Self {
+            index: Some(index),
+            ..self
         }
     }
 
@@ -51,6 +88,7 @@ impl<'t> TargetFinder<'t> {
             .and_then(|list| list.columns.iter().find(|column| column.name == name));
         let own = listed
             .and_then(|column| column.field_index(record))
+            .or_else(|| self.index?.by_source_name.get(name).copied())
             .or_else(|| record.source_position_among(name, names))
             .filter(|&index| record.fields[index].basis != Basis::Meta);
         let rule_index = self.rule(name, names, own.map(|index| &record.fields[index]));
@@ -111,6 +149,12 @@ impl<'t> TargetFinder<'t> {
         rule: Option<&ColumnRule>,
         declared: &SourceType,
     ) -> usize {
+        if self
+            .index
+            .is_some_and(|fields| fields.stands_alone(&record.fields[index]))
+        {
+            return index;
+        }
         let mut candidates = record.fields_of(index);
         candidates.retain(|&other| {
             record.fields[other].source_name() == record.fields[index].source_name()
