@@ -129,7 +129,11 @@ impl Normalizer {
                 Some(NormalizeError::Need(_) | NormalizeError::Incompatible(_)) => {}
             }
         }
-        result?;
+        if let Err(error) = result {
+            // The next large message may start as soon as `allowance` is dropped, so this one's memory goes first.
+            self.release_scratch_over(KEPT_BYTES);
+            return Err(error);
+        }
         if !self.builder.rows.is_empty() {
             self.builder.rows.skipped = None;
         }

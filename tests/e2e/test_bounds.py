@@ -95,7 +95,7 @@ def test_an_avro_file_of_a_million_records_that_take_no_bytes(tmp_path, judge):
 
     cost, log = cost_of("convert", "--input=records", source, code=65)
 
-    assert "512 times its size" in log
+    assert "64 times its size" in log
     judge(cost)
 
 
