@@ -4,6 +4,8 @@ mod encoding_pool;
 mod files;
 mod seal;
 mod spool;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -124,7 +124,7 @@ impl Chunks {
             .file
             .blocks
             .get(self.next_block)
-            .filter(|_| chunk.len() < CHUNK_BYTES)
+            .filter(|_| self.next_block == 0 || chunk.len() < CHUNK_BYTES)
         {
             let Block {
                 position,
