@@ -3,6 +3,7 @@
 //! The rest of lakefeed reaches a file through a [`Location`], which adds a deadline and a metric to each call. To add
 //! a kind of storage, implement [`Storage`], and give it a URL scheme in [`Location::open`].
 
+mod decompress;
 mod error;
 mod file;
 mod hdfs;
@@ -14,6 +15,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 
+pub use self::decompress::{decompressed, peek};
 pub use self::error::{Error, Fault, Result, found};
 pub use self::file::{DirectoryEntry, FileAccess, FileContent};
 pub use self::hdfs::HdfsSettings;

@@ -1,4 +1,4 @@
-//! Block compression. Compressors are large, so each thread keeps one of a kind for all its files.
+//! Compresses blocks. Compressors are large, so each thread keeps one of each kind for all its files.
 
 use std::cell::RefCell;
 use std::io;
@@ -12,9 +12,10 @@ pub const KEPT_SCRATCH_BYTES: usize = 1 << 20;
 /// Levels above this cost twice the time for a few percent of size.
 const DEFLATE_LEVEL: u32 = 3;
 const ZSTD_LEVEL: i32 = 3;
-/// No name, no time, unknown system (RFC 1952).
+/// The header of a gzip member that states no name, no time and no operating system (RFC 1952).
 const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 
+/// One thread's compressors, each made when it is first needed, and the buffer that they write to.
 #[derive(Default)]
 struct Compressors {
     scratch: Vec<u8>,
@@ -27,10 +28,10 @@ thread_local! {
     static COMPRESSORS: RefCell<Compressors> = RefCell::default();
 }
 
-/// Lends `then` the compressed `input`: an Avro block's body, or a whole gzip member or zstd frame.
-pub fn with_compressed(codec: Codec, input: &[u8], then: impl FnOnce(&[u8])) -> io::Result<()> {
+/// Calls `take` with `input` compressed: as the body of an Avro block, or as a whole gzip member or zstd frame.
+pub fn with_compressed(codec: Codec, input: &[u8], take: impl FnOnce(&[u8])) -> io::Result<()> {
     COMPRESSORS.with_borrow_mut(|compressors| {
-        then(match codec {
+        take(match codec {
             Codec::None => input,
             Codec::Snappy => compressors.snappy(input)?,
             Codec::Deflate => compressors.deflate(&[], input)?,
@@ -45,6 +46,7 @@ pub fn with_compressed(codec: Codec, input: &[u8], then: impl FnOnce(&[u8])) -> 
 }
 
 impl Compressors {
+    /// Avro's snappy blocks end with a checksum of the uncompressed bytes.
     fn snappy(&mut self, input: &[u8]) -> io::Result<&[u8]> {
         let checksum = crc32fast::hash(input).to_be_bytes();
         let room = snap::raw::max_compress_len(input.len()) + checksum.len();

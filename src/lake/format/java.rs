@@ -1,4 +1,4 @@
-//! Values as Java's `GenericData.toString` prints them.
+//! Prints values as Avro's `GenericData.toString` does in Java, for the `hadoop` styles of JSON.
 
 use std::io::Write;
 
@@ -32,7 +32,7 @@ pub fn put_string(out: &mut Vec<u8>, text: &[u8]) {
     out.push(b'"');
 }
 
-/// Each byte is the Latin-1 character of that number.
+/// Prints each byte as the Latin-1 character of that number.
 pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.push(b'"');
     for &byte in bytes {
@@ -45,6 +45,7 @@ pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.push(b'"');
 }
 
+/// Prints an array of signed numbers.
 pub fn put_fixed(out: &mut Vec<u8>, bytes: &[u8]) {
     out.push(b'[');
     for (index, byte) in bytes.iter().enumerate() {
@@ -73,7 +74,8 @@ pub fn put_float(out: &mut Vec<u8>, value: f64, shortest: &str) {
     let zeros = digits().take_while(|&digit| digit == b'0').count();
     if digits().count() == zeros + 1 {
         // Java prints two digits at least, and the closest two: the smallest double is 4.9E-324, not 5.0E-324.
-        return write!(out, "{value:.1E}").unwrap_or_default();
+        write!(out, "{value:.1E}").expect("a Vec takes any write");
+        return;
     }
     if value < 0.0 {
         out.push(b'-');

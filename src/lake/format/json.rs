@@ -1,4 +1,6 @@
-//! Avro rows as JSON text. The schema and the style are compiled into steps once.
+//! Prints Avro rows as JSON text. The schema and the style are compiled into steps once, and each row runs those.
+
+use std::borrow::Cow;
 
 use super::{JsonStyle, java};
 use crate::avro::binary::{BinaryReader, Corrupt, unscaled};
@@ -6,30 +8,35 @@ use crate::normalize::scan::ByteVector;
 use crate::normalize::{scan, text};
 use crate::table::{Field, Null, Record, Slot, Type, Unit};
 
-const SHORT: usize = 32;
+/// Text up to this long is copied as one piece of exactly this size. See [`put_prefix`].
+const COPY_BYTES: usize = 32;
 
+/// Prints the rows of one schema in one style.
 #[derive(Debug)]
 pub struct JsonPrinter {
     style: JsonStyle,
-    columns: Vec<Member>,
+    columns: Vec<MemberPrinter>,
 }
 
+/// How to print one field of a record as a member of a JSON object.
 #[derive(Debug)]
-struct Member {
-    /// The separator, the quoted name and the colon, and then zeros for `put_first`.
+struct MemberPrinter {
+    /// The comma, the quoted name and the colon, padded with zeros to at least [`COPY_BYTES`].
     label: Box<[u8]>,
     label_length: usize,
-    value: Cell,
+    value: SlotPrinter,
 }
 
+/// How to print a value that may be null.
 #[derive(Debug)]
-struct Cell {
+struct SlotPrinter {
     null: Null,
-    step: Step,
+    step: PrintStep,
 }
 
+/// How to read a value of one type, and how to spell it.
 #[derive(Debug)]
-enum Step {
+enum PrintStep {
     Null,
     Boolean,
     Integer,
@@ -44,21 +51,21 @@ enum Step {
     Timestamp { unit: Unit, local: bool },
     Decimal { scale: u8, size: Option<usize> },
     Enum(Vec<String>),
-    Record(Vec<Member>),
-    Array(Box<Cell>),
-    Map(Box<Cell>),
-    Union(Vec<Cell>),
+    Record(Vec<MemberPrinter>),
+    Array(Box<SlotPrinter>),
+    Map(Box<SlotPrinter>),
+    Union(Vec<SlotPrinter>),
 }
 
 impl JsonPrinter {
     pub fn new(record: &Record, style: JsonStyle) -> Self {
         Self {
             style,
-            columns: members(record, style),
+            columns: member_printers(record, style),
         }
     }
 
-    /// Takes one row off `reader`.
+    /// Takes one row off `reader`, and appends it as a line.
     pub fn put_line(
         &self,
         reader: &mut BinaryReader<'_>,
@@ -73,56 +80,60 @@ impl JsonPrinter {
         Ok(())
     }
 
-    /// Takes the value of one column off `reader`.
+    /// Takes the value of one column off `reader`, and appends it.
     pub fn put_column(
         &self,
         column: usize,
         reader: &mut BinaryReader<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), Corrupt> {
-        self.put_cell(&self.columns[column].value, reader, out)
+        self.put_slot(&self.columns[column].value, reader, out)
     }
 
     fn put_record(
         &self,
-        members: &[Member],
+        members: &[MemberPrinter],
         reader: &mut BinaryReader<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), Corrupt> {
         let mut local = *reader;
         out.push(b'{');
         for member in members {
-            put_first(out, &member.label, member.label_length);
-            self.put_cell(&member.value, &mut local, out)?;
+            put_prefix(out, &member.label, member.label_length);
+            self.put_slot(&member.value, &mut local, out)?;
         }
         *reader = local;
         out.push(b'}');
         Ok(())
     }
 
+    /// The most common types are printed in line, and the others by a call.
     #[inline(always)]
-    fn put_cell(
+    fn put_slot(
         &self,
-        cell: &Cell,
+        slot: &SlotPrinter,
         reader: &mut BinaryReader<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), Corrupt> {
-        match if cell.null.is_present(reader)? {
-            &cell.step
+        let is_present = slot.null.is_present(reader)?;
+        let step = if is_present {
+            &slot.step
         } else {
-            &Step::Null
-        } {
-            Step::Null => out.extend_from_slice(b"null"),
-            Step::Integer => put_integer(out, reader.long()?),
-            Step::String => {
-                let (length, onward) = (reader.size()?, reader.0);
-                put_first_as_string(out, onward, reader.take(length)?.len());
+            &PrintStep::Null
+        };
+        match step {
+            PrintStep::Null => out.extend_from_slice(b"null"),
+            PrintStep::Integer => put_integer(out, reader.long()?),
+            PrintStep::String => {
+                let length = reader.size()?;
+                let bytes = reader.0;
+                put_prefix_as_string(out, bytes, reader.take(length)?.len());
             }
             other => {
-                // Lending a copy lets the reader itself stay in registers.
-                let mut lent = *reader;
-                self.put_other(other, &mut lent, out)?;
-                *reader = lent;
+                // The call gets a copy, so that the reader itself can stay in registers.
+                let mut copy = *reader;
+                self.put_other(other, &mut copy, out)?;
+                *reader = copy;
             }
         }
         Ok(())
@@ -130,38 +141,40 @@ impl JsonPrinter {
 
     fn put_other(
         &self,
-        step: &Step,
+        step: &PrintStep,
         reader: &mut BinaryReader<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), Corrupt> {
-        let standard = self.style == JsonStyle::Standard;
+        let is_standard = self.style == JsonStyle::Standard;
         match step {
-            Step::Null | Step::Integer | Step::String => unreachable!("put_cell prints these"),
-            Step::Boolean => {
+            PrintStep::Null | PrintStep::Integer | PrintStep::String => {
+                unreachable!("put_slot prints these")
+            }
+            PrintStep::Boolean => {
                 out.extend_from_slice(if reader.boolean()? { b"true" } else { b"false" })
             }
-            Step::Float => self.put_float(out, reader.float()?),
-            Step::Double => self.put_float(out, reader.double()?),
-            Step::JavaString => java::put_string(out, reader.bytes()?),
-            Step::Bytes => self.put_bytes(out, reader.bytes()?),
-            Step::Fixed(size) if standard => self.put_bytes(out, reader.take(*size)?),
-            Step::Fixed(size) => java::put_fixed(out, reader.take(*size)?),
-            Step::Date => {
+            PrintStep::Float => self.put_float(out, reader.float()?),
+            PrintStep::Double => self.put_float(out, reader.double()?),
+            PrintStep::JavaString => java::put_string(out, reader.bytes()?),
+            PrintStep::Bytes => self.put_bytes(out, reader.bytes()?),
+            PrintStep::Fixed(size) if is_standard => self.put_bytes(out, reader.take(*size)?),
+            PrintStep::Fixed(size) => java::put_fixed(out, reader.take(*size)?),
+            PrintStep::Date => {
                 let days = reader.long()?;
                 quoted(out, |out| text::put_date(out, days));
             }
-            Step::Time(unit) => {
+            PrintStep::Time(unit) => {
                 let value = reader.long()?;
                 quoted(out, |out| text::put_time(out, value, *unit));
             }
-            Step::Timestamp { unit, local } => {
+            PrintStep::Timestamp { unit, local } => {
                 let value = reader.long()?;
                 quoted(out, |out| {
                     text::put_timestamp(out, value, *unit);
                     out.pop_if(|zone| *local && *zone == b'Z');
                 });
             }
-            Step::Decimal { scale, size } => {
+            PrintStep::Decimal { scale, size } => {
                 let bytes = if let Some(size) = size {
                     reader.take(*size)?
                 } else {
@@ -170,24 +183,25 @@ impl JsonPrinter {
                 let value = unscaled(bytes).ok_or(Corrupt)?;
                 quoted(out, |out| text::put_decimal(out, value, *scale));
             }
-            Step::Enum(symbols) => {
+            PrintStep::Enum(symbols) => {
                 put_string(out, symbols.get(reader.size()?).ok_or(Corrupt)?.as_bytes())
             }
-            Step::Record(members) => self.put_record(members, reader, out)?,
-            Step::Array(item) => self.put_items(*b"[]", reader, out, |reader, out| {
-                self.put_cell(item, reader, out)
+            PrintStep::Record(members) => self.put_record(members, reader, out)?,
+            PrintStep::Array(item) => self.put_items(*b"[]", reader, out, |reader, out| {
+                self.put_slot(item, reader, out)
             })?,
-            Step::Map(value) => self.put_items(*b"{}", reader, out, |reader, out| {
-                (if standard {
-                    put_string
+            PrintStep::Map(value) => self.put_items(*b"{}", reader, out, |reader, out| {
+                let key = reader.bytes()?;
+                if is_standard {
+                    put_string(out, key);
                 } else {
-                    java::put_string
-                })(out, reader.bytes()?);
+                    java::put_string(out, key);
+                }
                 put_separator(out, b':', self.style);
-                self.put_cell(value, reader, out)
+                self.put_slot(value, reader, out)
             })?,
-            Step::Union(branches) => {
-                self.put_cell(branches.get(reader.size()?).ok_or(Corrupt)?, reader, out)?
+            PrintStep::Union(branches) => {
+                self.put_slot(branches.get(reader.size()?).ok_or(Corrupt)?, reader, out)?
             }
         }
         Ok(())
@@ -243,7 +257,16 @@ impl JsonPrinter {
     }
 }
 
-fn members(record: &Record, style: JsonStyle) -> Vec<Member> {
+/// The content of a JSON string, or any other JSON value as it is written. Returns `None` for a malformed string.
+pub fn unquote(json: &[u8]) -> Option<Cow<'_, str>> {
+    match json {
+        [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => Some(String::from_utf8_lossy(inner)),
+        [b'"', ..] => serde_json::from_slice(json).ok().map(Cow::Owned),
+        _ => Some(String::from_utf8_lossy(json)),
+    }
+}
+
+fn member_printers(record: &Record, style: JsonStyle) -> Vec<MemberPrinter> {
     let member = |(index, field): (usize, &Field)| {
         let mut label = Vec::new();
         if index > 0 {
@@ -252,53 +275,56 @@ fn members(record: &Record, style: JsonStyle) -> Vec<Member> {
         put_string(&mut label, field.name.as_bytes());
         put_separator(&mut label, b':', style);
         let label_length = label.len();
-        label.resize(label_length.max(SHORT), 0);
-        Member {
+        label.resize(label_length.max(COPY_BYTES), 0);
+        MemberPrinter {
             label: label.into(),
             label_length,
-            value: cell(&field.slot, style),
+            value: slot_printer(&field.slot, style),
         }
     };
     record.fields.iter().enumerate().map(member).collect()
 }
 
-fn cell(slot: &Slot, style: JsonStyle) -> Cell {
+fn slot_printer(slot: &Slot, style: JsonStyle) -> SlotPrinter {
     // Hadoop prints the type that underlies a logical one.
-    let standard = style == JsonStyle::Standard;
+    let is_standard = style == JsonStyle::Standard;
     let step = match &slot.ty {
-        Type::Null => Step::Null,
-        Type::Boolean => Step::Boolean,
-        Type::Float => Step::Float,
-        Type::Double => Step::Double,
-        Type::String if standard => Step::String,
-        Type::String => Step::JavaString,
-        Type::Date if standard => Step::Date,
-        Type::Time(unit) if standard => Step::Time(*unit),
-        Type::Timestamp { unit, local } if standard => Step::Timestamp {
+        Type::Null => PrintStep::Null,
+        Type::Boolean => PrintStep::Boolean,
+        Type::Float => PrintStep::Float,
+        Type::Double => PrintStep::Double,
+        Type::String if is_standard => PrintStep::String,
+        Type::String => PrintStep::JavaString,
+        Type::Date if is_standard => PrintStep::Date,
+        Type::Time(unit) if is_standard => PrintStep::Time(*unit),
+        Type::Timestamp { unit, local } if is_standard => PrintStep::Timestamp {
             unit: *unit,
             local: *local,
         },
         Type::Int | Type::Long | Type::Date | Type::Time(_) | Type::Timestamp { .. } => {
-            Step::Integer
+            PrintStep::Integer
         }
-        Type::Decimal { scale, fixed, .. } if standard => Step::Decimal {
+        Type::Decimal { scale, fixed, .. } if is_standard => PrintStep::Decimal {
             scale: *scale,
             size: fixed.as_ref().map(|fixed| fixed.size),
         },
         Type::Fixed(fixed)
         | Type::Decimal {
             fixed: Some(fixed), ..
-        } => Step::Fixed(fixed.size),
-        Type::Bytes | Type::Decimal { .. } => Step::Bytes,
-        Type::Enum { symbols, .. } => Step::Enum(symbols.clone()),
-        Type::Record(record) => Step::Record(members(record, style)),
-        Type::Array(item) => Step::Array(Box::new(cell(item, style))),
-        Type::Map(value) => Step::Map(Box::new(cell(value, style))),
-        Type::Union(branches) => {
-            Step::Union(branches.iter().map(|branch| cell(branch, style)).collect())
-        }
+        } => PrintStep::Fixed(fixed.size),
+        Type::Bytes | Type::Decimal { .. } => PrintStep::Bytes,
+        Type::Enum { symbols, .. } => PrintStep::Enum(symbols.clone()),
+        Type::Record(record) => PrintStep::Record(member_printers(record, style)),
+        Type::Array(item) => PrintStep::Array(Box::new(slot_printer(item, style))),
+        Type::Map(value) => PrintStep::Map(Box::new(slot_printer(value, style))),
+        Type::Union(branches) => PrintStep::Union(
+            branches
+                .iter()
+                .map(|branch| slot_printer(branch, style))
+                .collect(),
+        ),
     };
-    Cell {
+    SlotPrinter {
         null: slot.null,
         step,
     }
@@ -322,37 +348,46 @@ pub(super) fn put_integer(out: &mut Vec<u8>, value: i64) {
 }
 
 fn put_string(out: &mut Vec<u8>, text: &[u8]) {
-    put_first_as_string(out, text, text.len());
+    put_prefix_as_string(out, text, text.len());
 }
 
-/// The bytes after the first `length` only let the scan and the copy go by whole chunks.
+/// Appends the first `length` of `bytes` as a JSON string.
+///
+/// The bytes after them are not printed. They let the scan and the copy work in pieces of a fixed size.
 #[inline(always)]
-fn put_first_as_string(out: &mut Vec<u8>, mut onward: &[u8], mut length: usize) {
-    onward = &onward[..onward.len().min(length + SHORT)];
+fn put_prefix_as_string(out: &mut Vec<u8>, mut bytes: &[u8], mut length: usize) {
+    bytes = &bytes[..bytes.len().min(length + COPY_BYTES)];
     out.push(b'"');
     loop {
-        let plain = scan::length(onward, ByteVector::need_json_escape).min(length);
-        put_first(out, onward, plain);
+        let plain = scan::length(bytes, ByteVector::need_json_escape).min(length);
+        put_prefix(out, bytes, plain);
         if plain == length {
             return out.push(b'"');
         }
-        put_escape(out, onward[plain].into());
-        (onward, length) = (&onward[plain + 1..], length - plain - 1);
+        put_escape(out, bytes[plain].into());
+        bytes = &bytes[plain + 1..];
+        length -= plain + 1;
     }
 }
 
-/// Copying a fixed number of bytes and dropping some is quicker than a call that copies few.
+/// Appends the first `length` of `bytes`.
+///
+/// To copy a fixed number of bytes and drop some of them is quicker than a call that copies few.
 #[inline(always)]
-fn put_first(out: &mut Vec<u8>, bytes: &[u8], length: usize) {
-    match bytes.first_chunk::<SHORT>().filter(|_| length <= SHORT) {
+fn put_prefix(out: &mut Vec<u8>, bytes: &[u8], length: usize) {
+    match bytes
+        .first_chunk::<COPY_BYTES>()
+        .filter(|_| length <= COPY_BYTES)
+    {
         Some(chunk) => {
             out.extend_from_slice(chunk);
-            out.truncate(out.len() - SHORT + length);
+            out.truncate(out.len() - COPY_BYTES + length);
         }
         None => out.extend_from_slice(&bytes[..length]),
     }
 }
 
+/// Appends the JSON escape of one UTF-16 code unit.
 pub(super) fn put_escape(out: &mut Vec<u8>, unit: u16) {
     let letter = match unit {
         0x08 => b'b',

@@ -1,19 +1,24 @@
-//! The stream keys that decide what a table's files look like.
+//! The keys of a stream that decide what a table's files look like.
 
-use std::fmt;
-
+use anyhow::bail;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// The value of the key `format`.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum FormatKind {
     #[default]
     Avro,
     Json,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// How a file's blocks are compressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Codec {
     #[serde(alias = "null")]
     None,
@@ -24,19 +29,25 @@ pub enum Codec {
     Gzip,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// How values are spelled in a JSON file.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum JsonStyle {
+    /// Times and decimals are text, and bytes are base64.
     #[default]
     Standard,
-    /// The bytes of `AvroAsTextInputFormat` in Avro 1.12.
+    /// Byte for byte what Hadoop's `AvroAsTextInputFormat` prints with Avro 1.12.
     Hadoop,
-    /// The same in Avro 1.8, which wraps bytes in an object.
+    /// What it prints with Avro 1.8, which wraps bytes in an object.
     #[serde(rename = "hadoop-1.8")]
+    #[strum(serialize = "hadoop-1.8")]
     Hadoop18,
 }
 
-/// A format with a codec that suits it.
+/// All that decides a file's bytes besides its rows: a format, a codec that suits it, and a style for JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileFormat {
     pub format: FormatKind,
@@ -56,30 +67,34 @@ impl FileFormat {
         json_style: JsonStyle::Standard,
     };
 
-    /// Without a codec, Avro takes snappy and JSON stays uncompressed.
+    /// Fails if the format does not take the codec. Without a codec, Avro takes snappy and JSON stays uncompressed.
     pub fn new(
         format: FormatKind,
         codec: Option<Codec>,
         json_style: JsonStyle,
     ) -> anyhow::Result<Self> {
-        match (format, codec) {
-            (FormatKind::Avro, Some(Codec::Gzip)) => {
-                anyhow::bail!(
-                    "codec: Avro files take `snappy`, `deflate`, `zstd` or `none`, not `gzip`"
-                )
-            }
-            (FormatKind::Json, Some(codec @ (Codec::Snappy | Codec::Deflate))) => {
-                anyhow::bail!("codec: JSON files take `gzip`, `zstd` or `none`, not `{codec}`")
-            }
-            (FormatKind::Avro, _) => Ok(Self {
-                codec: codec.unwrap_or(Codec::Snappy),
-                ..Self::AVRO
-            }),
-            (FormatKind::Json, _) => Ok(Self {
-                format,
-                codec: codec.unwrap_or(Codec::None),
-                json_style,
-            }),
+        match format {
+            FormatKind::Avro => match codec.unwrap_or(Self::AVRO.codec) {
+                codec @ (Codec::None | Codec::Deflate | Codec::Snappy | Codec::Zstd) => Ok(Self {
+                    codec,
+                    ..Self::AVRO
+                }),
+                Codec::Gzip => {
+                    bail!(
+                        "codec: Avro files take `snappy`, `deflate`, `zstd` or `none`, not `gzip`"
+                    )
+                }
+            },
+            FormatKind::Json => match codec.unwrap_or(Self::JSON.codec) {
+                codec @ (Codec::None | Codec::Gzip | Codec::Zstd) => Ok(Self {
+                    format,
+                    codec,
+                    json_style,
+                }),
+                codec @ (Codec::Snappy | Codec::Deflate) => {
+                    bail!("codec: JSON files take `gzip`, `zstd` or `none`, not `{codec}`")
+                }
+            },
         }
     }
 
@@ -89,7 +104,7 @@ impl FileFormat {
             (FormatKind::Avro, _) => ".avro",
             (FormatKind::Json, Codec::Gzip) => ".json.gz",
             (FormatKind::Json, Codec::Zstd) => ".json.zst",
-            (FormatKind::Json, _) => ".json",
+            (FormatKind::Json, Codec::None | Codec::Deflate | Codec::Snappy) => ".json",
         }
     }
 }
@@ -97,36 +112,5 @@ impl FileFormat {
 impl Default for FileFormat {
     fn default() -> Self {
         Self::AVRO
-    }
-}
-
-impl fmt::Display for FormatKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Avro => "avro",
-            Self::Json => "json",
-        })
-    }
-}
-
-impl fmt::Display for Codec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::None => "none",
-            Self::Deflate => "deflate",
-            Self::Snappy => "snappy",
-            Self::Zstd => "zstd",
-            Self::Gzip => "gzip",
-        })
-    }
-}
-
-impl fmt::Display for JsonStyle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Standard => "standard",
-            Self::Hadoop => "hadoop",
-            Self::Hadoop18 => "hadoop-1.8",
-        })
     }
 }

@@ -1,10 +1,13 @@
+//! Tests that encoded files read back, and of how each style of JSON spells each type.
+
 use std::io::Read;
 
 use apache_avro::types::Value;
 use proptest::prelude::*;
 
 use super::*;
-use crate::table::{Basis, Field, Fixed, Record, Slot, Type, Unit};
+use crate::avro::binary::{BinaryReader, put_bytes};
+use crate::table::{Basis, Field, Fixed, Record, Schema, Slot, Type, Unit};
 
 fn schema_of(types: impl IntoIterator<Item = Type>) -> Schema {
     let fields = types
@@ -41,20 +44,21 @@ fn sized(bytes: &[u8]) -> Vec<u8> {
 
 fn two_block_file(encoding: FileFormat) -> Vec<u8> {
     let encoder = BlockEncoder::new(encoding, &schema_of([Type::Long, Type::Null, Type::String]));
-    let mut file = encoder.header().to_vec();
-    encoder
-        .encode_block(b"\x02\x02\x02\x02x\x02\x04\x00", 2, &mut file)
+    let mut file = Vec::new();
+    let mut file_encoder = FileEncoder::begin(&encoder, &mut file);
+    file_encoder
+        .put_rows(b"\x02\x02\x02\x02x\x02\x04\x00", 2, &mut file)
         .unwrap();
+    let mut block = Vec::new();
     std::thread::scope(|scope| {
-        scope
-            .spawn(|| {
-                encoder
-                    .encode_block(b"\x00\x02\x02y", 1, &mut file)
-                    .unwrap()
-            })
-            .join()
-    })
-    .unwrap();
+        scope.spawn(|| {
+            encoder
+                .encode_block(b"\x00\x02\x02y", 1, &mut block)
+                .unwrap()
+        });
+    });
+    file_encoder.put_block(&block, &mut file).unwrap();
+    file_encoder.finish(&mut file).unwrap();
     file
 }
 

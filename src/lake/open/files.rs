@@ -1,94 +1,117 @@
-//! The open files of one batch: for each directory, its blocks so far and the rows of its next block.
+//! The open files of one batch: for each directory, its blocks so far and the pending rows of its next block.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::spool::{Share, Spool, Tape};
+use super::block_buffer::BlockBuffer;
+use super::spool::{PendingReservation, Spool};
 use crate::error::{Error, Result};
 use crate::lake::TableVersion;
 use crate::lake::format::{BLOCK_BYTES, FieldStore, PastVersion};
 
-/// Plain JSON is several times as large as the rows that it is made of, so they wait as rows and are printed on their
-/// way out. One block in this many is printed at once, which tells how large the others will be.
-const SAMPLED_BLOCKS: usize = 16;
+/// Uncompressed JSON is several times as large as the rows that it is made of, so they wait as rows and are printed
+/// during the upload. One block in this many is printed at once, which tells how large the others will be.
+const BLOCKS_PER_SAMPLE: usize = 16;
 
-pub(super) struct Files {
-    pub open: Vec<OpenFile>,
-    pub tape: Tape,
-    by_directory: HashMap<String, usize>,
+/// The files that one thread has open in one batch, and the buffer that holds the blocks of them all.
+pub(super) struct OpenFiles {
+    pub files: Vec<OpenFile>,
+    pub buffer: BlockBuffer,
+    file_by_directory: HashMap<String, usize>,
     /// The file of the previous row, which is most often that of the next.
     latest: usize,
-    share: Share,
-    past_fields: FieldStore,
-    pub size: Size,
-    /// A directory's file that has this many bytes is followed by another.
+    reservation: PendingReservation,
+    pub past_fields: FieldStore,
+    pub size: BatchSize,
+    /// Once a directory's file has this many bytes, another is started.
     pub file_limit: u64,
 }
 
-/// Pending rows are not counted, so a file can pass its size by one block.
+/// How much a batch holds. Pending rows are not counted, so a file can pass its size by one block.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Size {
+pub(super) struct BatchSize {
     pub largest_file: u64,
     pub bytes: u64,
     pub blocks: usize,
     pub files: usize,
 }
 
+/// What one thread has gathered for one file.
 #[derive(Default)]
 pub(super) struct OpenFile {
     pub directory: String,
-    /// How many files of this directory came before it.
+    /// How many files of this directory came before it in the batch.
     pub number: usize,
+    /// When the directory's period of time ends, if it has one.
     pub period_end: Option<i64>,
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<BufferedBlock>,
+    /// How many rows or dead letters the blocks hold.
     pub records: u64,
+    /// The size of the blocks in the file, which is an estimate for those that are not encoded yet.
     pub bytes: u64,
-    /// What the pending rows follow. `None` for dead letters, which are lines already.
+    /// The version of the table that the pending rows have. Dead letters have none, and arrive as finished lines.
     pub version: Option<Arc<TableVersion>>,
+    /// The blocks before this index are of earlier versions.
+    first_block_of_version: usize,
     pending: Vec<u8>,
     pending_records: usize,
-    /// Of this version's blocks that were encoded at once: their rows, and the bytes that encoding added.
-    sampled: (u64, u64),
+    expansion: ExpansionSample,
 }
 
-/// A place on a tape.
-pub(super) struct Block {
-    /// `None` for dead letters, and for encoded rows once their file has gone on to another version.
-    pub version: Option<Arc<TableVersion>>,
-    /// Stands for that version then, if the block is Avro.
-    pub past: Option<Arc<PastVersion>>,
-    pub position: usize,
-    pub length: usize,
-    /// How many rows it is, if they have yet to be encoded.
-    pub bare_rows: Option<usize>,
+/// How much larger encoding has made the rows of the current version.
+#[derive(Default)]
+struct ExpansionSample {
+    rows: u64,
+    added_bytes: u64,
+}
+
+/// One block of a file, as it waits in a [`BlockBuffer`].
+pub(super) struct BufferedBlock {
+    pub range: Range<usize>,
+    pub content: BlockContent,
+}
+
+/// What a block's bytes are, which decides how they get into the file.
+pub(super) enum BlockContent {
+    /// They are ready for the file: Avro of its current version, JSON of any version, or dead letters.
+    Encoded,
+    /// They are Avro of an earlier version, and must be upgraded, since an Avro file has one schema.
+    PastAvro(Arc<PastVersion>),
+    /// They are `count` rows that have yet to be encoded.
+    Rows {
+        version: Arc<TableVersion>,
+        count: usize,
+    },
 }
 
 thread_local! {
+    /// A block between its encoding and its copying into a buffer.
     static ENCODED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-impl Files {
+impl OpenFiles {
     pub fn new(spool: &Arc<Spool>) -> Self {
-        let (open, by_directory, size) = Default::default();
         Self {
-            open,
-            tape: Tape::new(spool),
-            by_directory,
+            files: Vec::new(),
+            buffer: BlockBuffer::new(spool),
+            file_by_directory: HashMap::default(),
             latest: 0,
-            share: Share::new(spool),
+            reservation: PendingReservation::new(spool),
             past_fields: FieldStore::default(),
-            size,
+            size: BatchSize::default(),
             file_limit: u64::MAX,
         }
     }
 
+    /// The memory that the pending rows of all the files take.
     pub fn pending_bytes(&self) -> usize {
-        self.share.bytes
+        self.reservation.bytes()
     }
 
-    /// Finds or opens a directory's file, and leaves it ready to take a record of `version`.
+    /// Finds or opens a directory's file, leaves it ready to take a record of `version`, and returns its index.
     #[inline]
     pub fn prepare(
         &mut self,
@@ -96,91 +119,62 @@ impl Files {
         version: Option<&Arc<TableVersion>>,
         period_end: impl FnOnce() -> Option<i64>,
     ) -> Result<usize> {
-        if self
-            .open
-            .get(self.latest)
-            .is_none_or(|file| file.directory != directory)
-        {
-            let known = self.by_directory.get(directory).copied();
+        let latest = self.files.get(self.latest);
+        if latest.is_none_or(|file| file.directory != directory) {
+            let known = self.file_by_directory.get(directory).copied();
             self.latest = known.unwrap_or_else(|| self.add(directory, period_end()));
         }
-        if self.open[self.latest].bytes >= self.file_limit {
+        if self.files[self.latest].bytes >= self.file_limit {
             let OpenFile {
                 number, period_end, ..
-            } = self.open[self.latest];
+            } = self.files[self.latest];
             self.end_block(self.latest, 0)?;
             self.latest = self.add(directory, period_end);
-            self.open[self.latest].number = number + 1;
+            self.files[self.latest].number = number + 1;
         }
-        let file = &self.open[self.latest];
+        let file = &self.files[self.latest];
         let is_new_version = file.version.as_ref().map(Arc::as_ptr) != version.map(Arc::as_ptr);
         if file.pending.len() >= BLOCK_BYTES || is_new_version {
             self.end_block(self.latest, 2 * BLOCK_BYTES)?;
-            let file = &mut self.open[self.latest];
             if is_new_version {
-                file.release_version(&self.past_fields);
-                (file.version, file.sampled) = (version.cloned(), (0, 0));
+                self.files[self.latest].change_version(version, &self.past_fields);
             }
         }
         Ok(self.latest)
     }
 
+    /// Appends a record to a file that [`Self::prepare`] has made ready.
     #[inline]
     pub fn push(&mut self, file: usize, record: &[u8]) {
-        let file = &mut self.open[file];
+        let file = &mut self.files[file];
         let before = file.pending.capacity();
         file.pending.extend_from_slice(record);
         file.pending_records += 1;
-        self.share.resize(before, file.pending.capacity());
+        self.reservation.resize(before, file.pending.capacity());
     }
 
     /// Turns all pending rows into blocks, and frees their memory.
     pub fn flush(&mut self) -> Result<()> {
-        (0..self.open.len()).try_for_each(|file| self.end_block(file, 0))
+        (0..self.files.len()).try_for_each(|file| self.end_block(file, 0))
     }
 
     fn add(&mut self, directory: &str, period_end: Option<i64>) -> usize {
-        self.by_directory
-            .insert(directory.to_owned(), self.open.len());
-        self.open.push(OpenFile {
+        self.file_by_directory
+            .insert(directory.to_owned(), self.files.len());
+        self.files.push(OpenFile {
             directory: directory.to_owned(),
             period_end,
             ..OpenFile::default()
         });
         self.size.files += 1;
-        self.open.len() - 1
+        self.files.len() - 1
     }
 
-    /// After an error the rows are still pending.
+    /// Turns a file's pending rows into a block. After an error the rows are still pending.
     fn end_block(&mut self, file: usize, capacity_kept: usize) -> Result<()> {
-        let file = &mut self.open[file];
+        let file = &mut self.files[file];
         if file.pending_records > 0 {
-            let bare_rows = file.may_wait().then_some(file.pending_records);
-            let (position, length) = match file.version.as_ref().filter(|_| bare_rows.is_none()) {
-                None => (self.tape.write(&file.pending)?, file.pending.len()),
-                Some(version) => ENCODED.with_borrow_mut(|block| -> Result<_> {
-                    block.clear();
-                    block.shrink_to(16 * BLOCK_BYTES);
-                    let encoded =
-                        version
-                            .encoder
-                            .encode_block(&file.pending, file.pending_records, block);
-                    encoded.map_err(|error| Error::bug(error.to_string()))?;
-                    Ok((self.tape.write(block)?, block.len()))
-                })?,
-            };
-            file.blocks.push(Block {
-                version: file.version.clone(),
-                past: None,
-                position,
-                length,
-                bare_rows,
-            });
-            let bytes = if bare_rows.is_some() {
-                file.guess_size()
-            } else {
-                file.note_size(length)
-            };
+            let bytes = file.write_block(&mut self.buffer)?;
             file.records += std::mem::take(&mut file.pending_records) as u64;
             file.bytes += bytes;
             self.size.largest_file = self.size.largest_file.max(file.bytes);
@@ -190,56 +184,73 @@ impl Files {
         let before = file.pending.capacity();
         file.pending.clear();
         file.pending.shrink_to(capacity_kept);
-        self.share.resize(before, file.pending.capacity());
+        self.reservation.resize(before, file.pending.capacity());
         Ok(())
     }
 }
 
 impl OpenFile {
-    /// A file may see thousands of versions, each as large as the table is wide, so its blocks must not hold them.
-    fn release_version(&mut self, fields: &FieldStore) {
-        let Some(version) = self.version.take() else {
-            return;
-        };
-        let past = fields
-            .remember(&version.table.schema, &version.encoder)
-            .map(Arc::new);
-        let is_own = |block: &&mut Block| {
-            block
-                .version
-                .as_ref()
-                .is_some_and(|own| Arc::ptr_eq(own, &version))
-        };
-        for block in self
-            .blocks
-            .iter_mut()
-            .rev()
-            .take_while(is_own)
-            .filter(|block| block.bare_rows.is_none())
+    /// Goes on to another version of the table. There must be no pending rows.
+    ///
+    /// A file may see thousands of versions, each as large as the table is wide. So its encoded blocks do not hold the
+    /// old version, but only what it takes to read them.
+    pub fn change_version(&mut self, version: Option<&Arc<TableVersion>>, fields: &FieldStore) {
+        if let Some(old) = &self.version
+            && let Some(past) = fields.remember(&old.table.schema, &old.encoder)
         {
-            (block.version, block.past) = (None, past.clone());
+            let past = Arc::new(past);
+            for block in &mut self.blocks[self.first_block_of_version..] {
+                if matches!(block.content, BlockContent::Encoded) {
+                    block.content = BlockContent::PastAvro(past.clone());
+                }
+            }
         }
+        self.version = version.cloned();
+        self.first_block_of_version = self.blocks.len();
+        self.expansion = ExpansionSample::default();
     }
 
-    /// Whether the pending rows may go on the tape as they are.
-    fn may_wait(&self) -> bool {
-        let is_sample = self.sampled.0 == 0 || self.blocks.len().is_multiple_of(SAMPLED_BLOCKS);
-        !is_sample
-            && self
-                .version
-                .as_ref()
-                .is_some_and(|version| version.encoder.expands())
-    }
-
-    /// Most of what printing adds is names, so it goes by rows rather than by bytes.
-    fn guess_size(&self) -> u64 {
-        let (rows, added) = self.sampled;
-        self.pending.len() as u64 + self.pending_records as u64 * added / rows
-    }
-
-    fn note_size(&mut self, encoded: usize) -> u64 {
-        self.sampled.0 += self.pending_records as u64;
-        self.sampled.1 += encoded.saturating_sub(self.pending.len()) as u64;
-        encoded as u64
+    /// Writes the pending rows to `buffer` as a block, and returns how many bytes that will add to the file.
+    fn write_block(&mut self, buffer: &mut BlockBuffer) -> Result<u64> {
+        let count = self.pending_records;
+        let is_sample =
+            self.expansion.rows == 0 || self.blocks.len().is_multiple_of(BLOCKS_PER_SAMPLE);
+        let (range, content, bytes) = match &self.version {
+            None => (
+                buffer.write(&self.pending)?,
+                BlockContent::Encoded,
+                self.pending.len() as u64,
+            ),
+            Some(version) if version.encoder.expands() && !is_sample => {
+                // Most of what printing adds is names, so the estimate goes by rows rather than by bytes.
+                let added = count as u64 * self.expansion.added_bytes / self.expansion.rows;
+                let content = BlockContent::Rows {
+                    version: version.clone(),
+                    count,
+                };
+                (
+                    buffer.write(&self.pending)?,
+                    content,
+                    self.pending.len() as u64 + added,
+                )
+            }
+            Some(version) => {
+                let range = ENCODED.with_borrow_mut(|block| {
+                    block.clear();
+                    block.shrink_to(16 * BLOCK_BYTES);
+                    version
+                        .encoder
+                        .encode_block(&self.pending, count, block)
+                        .map_err(Error::bug)?;
+                    buffer.write(block)
+                })?;
+                let length = range.len();
+                self.expansion.rows += count as u64;
+                self.expansion.added_bytes += length.saturating_sub(self.pending.len()) as u64;
+                (range, BlockContent::Encoded, length as u64)
+            }
+        };
+        self.blocks.push(BufferedBlock { range, content });
+        Ok(bytes)
     }
 }

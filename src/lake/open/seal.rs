@@ -1,169 +1,91 @@
-//! From blocks on tapes to whole files.
+//! Joins what several threads have gathered for each directory into one file, and names that file.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
-use super::encoding_pool;
-use super::files::{Block, Files, OpenFile};
-use super::spool::Tape;
+use super::block_buffer::BlockBuffer;
+use super::files::{OpenFile, OpenFiles};
+use super::sealed_file::SealedFile;
 use crate::error::Result;
-use crate::lake::format::FieldStore;
-use crate::lake::{FileKind, NewFile, TableRegistry, TableVersion};
-use crate::storage::FileContent;
+use crate::lake::format::{FieldStore, FileFormat};
+use crate::lake::{FileKind, NewFile, TableRegistry};
 
-/// Blocks are uploaded in chunks of about this size.
-const CHUNK_BYTES: usize = 256 << 10;
-
-/// One directory's blocks, from every thread that had some.
-struct Whole {
-    /// The latest version of the table; `None` for dead letters.
-    version: Option<Arc<TableVersion>>,
-    blocks: Vec<(Arc<Tape>, Block)>,
-    /// As far as it is known before the upload.
-    size: usize,
+/// One thread's part of a file, with what is needed to read its blocks.
+struct FilePart {
+    file: OpenFile,
+    buffer: Arc<BlockBuffer>,
+    past_fields: FieldStore,
 }
 
-struct Chunks {
-    file: Arc<Whole>,
-    next_block: usize,
-    scratch: Vec<u8>,
-}
-
-pub(super) fn join(parts: Vec<Files>, tables: &TableRegistry) -> Result<Vec<NewFile>> {
-    let mut by_directory: BTreeMap<_, Vec<(Arc<Tape>, OpenFile)>> = BTreeMap::new();
-    for part in parts {
-        let tape = Arc::new(part.tape);
-        for file in part.open.into_iter().filter(|file| file.records > 0) {
-            by_directory
+/// Makes the files of a batch. No part may have pending rows.
+pub(super) fn join(batch_parts: Vec<OpenFiles>, tables: &TableRegistry) -> Result<Vec<NewFile>> {
+    let mut parts_by_file: BTreeMap<(String, usize), Vec<FilePart>> = BTreeMap::new();
+    for batch_part in batch_parts {
+        let buffer = Arc::new(batch_part.buffer);
+        for file in batch_part.files.into_iter().filter(|file| file.records > 0) {
+            let parts = parts_by_file
                 .entry((file.directory.clone(), file.number))
-                .or_default()
-                .push((tape.clone(), file));
+                .or_default();
+            parts.push(FilePart {
+                file,
+                buffer: buffer.clone(),
+                past_fields: batch_part.past_fields.clone(),
+            });
         }
     }
     let time = jiff::Timestamp::now()
         .strftime("%Y%m%dT%H%M%SZ")
         .to_string();
-    let files = by_directory.into_iter().map(|((directory, _), parts)| {
-        new_file(
-            &format!("{directory}/{time}-{}", uuid::Uuid::new_v4().simple()),
-            parts,
-            tables,
-        )
-    });
-    files.collect()
+    let mut files = Vec::new();
+    for ((directory, _), parts) in parts_by_file {
+        let stem = format!("{directory}/{time}-{}", uuid::Uuid::new_v4().simple());
+        files.push(new_file(&stem, parts, tables)?);
+    }
+    Ok(files)
 }
 
-fn new_file(
-    stem: &str,
-    parts: Vec<(Arc<Tape>, OpenFile)>,
-    tables: &TableRegistry,
-) -> Result<NewFile> {
-    let first = &parts[0].1;
-    let period_end = first.period_end;
-    let version = first
-        .version
-        .as_ref()
-        .map(|version| tables.latest(&version.table.name))
-        .transpose()?;
-    let (kind, extension, header) = match &version {
+/// The file gets the latest version of its table. `stem` is its path without the extension.
+fn new_file(stem: &str, parts: Vec<FilePart>, tables: &TableRegistry) -> Result<NewFile> {
+    let period_end = parts[0].file.period_end;
+    let version = match &parts[0].file.version {
+        Some(version) => Some(tables.latest(&version.table.name)?),
+        None => None,
+    };
+    let (kind, format, header_bytes) = match &version {
         Some(version) => (
             FileKind::Rows,
-            version.layout.encoding.extension(),
+            version.layout.encoding,
             version.encoder.header().len(),
         ),
-        None => (FileKind::DeadLetters, ".json", 0),
+        None => (FileKind::DeadLetters, FileFormat::JSON, 0),
     };
-    let records = parts.iter().map(|(_, file)| file.records).sum();
-    let bytes = parts.iter().map(|(_, file)| file.bytes).sum::<u64>() + header as u64;
-    let blocks = parts.into_iter().flat_map(|(tape, file)| {
-        file.blocks
-            .into_iter()
-            .map(move |block| (tape.clone(), block))
-    });
-    let file = Arc::new(Whole {
+    let mut records = 0;
+    let mut size = header_bytes as u64;
+    let mut blocks = Vec::new();
+    for FilePart {
+        mut file,
+        buffer,
+        past_fields,
+    } in parts
+    {
+        if file.version.as_ref().map(Arc::as_ptr) != version.as_ref().map(Arc::as_ptr) {
+            file.change_version(version.as_ref(), &past_fields);
+        }
+        records += file.records;
+        size += file.bytes;
+        blocks.extend(file.blocks.into_iter().map(|block| (buffer.clone(), block)));
+    }
+    let sealed = Arc::new(SealedFile {
         version,
-        blocks: blocks.collect(),
-        size: bytes as usize,
+        blocks,
+        size,
     });
-    let content = move || FileContent {
-        size: bytes,
-        chunks: encoding_pool::stream(Chunks {
-            file: file.clone(),
-            next_block: 0,
-            scratch: Vec::new(),
-        }),
-    };
     Ok(NewFile {
-        path: format!("{stem}{extension}"),
+        path: format!("{stem}{}", format.extension()),
         kind,
         records,
-        bytes: bytes.into(),
+        bytes: size.into(),
         period_end,
-        content: Box::new(content),
+        content: Box::new(move || sealed.content()),
     })
-}
-
-impl Iterator for Chunks {
-    type Item = io::Result<Bytes>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        (self.next_block < self.file.blocks.len()).then(|| self.read_chunk())
-    }
-}
-
-impl Chunks {
-    fn read_chunk(&mut self) -> io::Result<Bytes> {
-        let mut chunk = Vec::with_capacity(self.file.size.min(2 * CHUNK_BYTES));
-        if let (0, Some(version)) = (self.next_block, &self.file.version) {
-            chunk.extend_from_slice(version.encoder.header());
-        }
-        while let Some((tape, block)) = self
-            .file
-            .blocks
-            .get(self.next_block)
-            .filter(|_| self.next_block == 0 || chunk.len() < CHUNK_BYTES)
-        {
-            let Block {
-                position,
-                length,
-                bare_rows,
-                ..
-            } = *block;
-            self.scratch.clear();
-            // An Avro file has one schema, while a line of JSON reads the same under a later one.
-            let superseded = block.version.as_ref().zip(self.file.version.as_ref());
-            let superseded = superseded.filter(|(old, new)| !Arc::ptr_eq(old, new));
-            let past = superseded.and_then(|(old, _)| {
-                FieldStore::default().remember(&old.table.schema, &old.encoder)
-            });
-            match (
-                &block.version,
-                bare_rows,
-                past.as_ref().or(block.past.as_deref()),
-                &self.file.version,
-            ) {
-                (Some(version), Some(count), ..) => {
-                    tape.read(position, length, &mut self.scratch)?;
-                    version
-                        .encoder
-                        .encode_block(&self.scratch, count, &mut chunk)
-                        .map_err(io::Error::other)?;
-                }
-                (.., Some(past), Some(new)) => {
-                    tape.read(position, length, &mut self.scratch)?;
-                    let encode = |rows: &[u8], count| {
-                        Ok(new.encoder.encode_block(rows, count, &mut chunk)?)
-                    };
-                    past.upgrade(self.scratch.as_slice(), &new.table.schema, encode)
-                        .map_err(io::Error::other)?;
-                }
-                _ => tape.read(position, length, &mut chunk)?,
-            }
-            self.next_block += 1;
-        }
-        Ok(chunk.into())
-    }
 }

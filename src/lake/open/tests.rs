@@ -35,7 +35,7 @@ async fn a_header_larger_than_a_chunk_is_written_once() {
     };
     open.append_rows(|| std::iter::once(nulls)).unwrap();
     let batch = open.seal(0, BTreeMap::new()).unwrap();
-    let chunks = (batch.files[0].content)().chunks;
+    let chunks = (batch.change.files[0].content)().chunks;
     let chunks: Vec<_> = chunks.take(10).try_collect().await.unwrap();
 
     let file = chunks.concat();

@@ -12,7 +12,7 @@ use super::highest_value::{HighestValue, HighestValueTracker, comparison};
 use super::order::SortProperty;
 use crate::avro::binary::BinaryReader;
 use crate::lake::TableRegistry;
-use crate::lake::format::{JsonPrinter, JsonStyle};
+use crate::lake::format::{JsonPrinter, JsonStyle, unquote};
 use crate::normalize::{EncodedRow, Message, Rejection, Rows};
 use crate::pipeline::convert::ChunkSink;
 use crate::pipeline::convert::blocking_writer::{BlockingLakeWriter, PendingRows};
@@ -263,8 +263,6 @@ impl RowFilter {
 
 /// A printed cell without its quotes.
 fn cell_value(json: &[u8]) -> anyhow::Result<String> {
-    match json {
-        [b'"', ..] => serde_json::from_slice(json).context("a string did not print as one"),
-        number => Ok(String::from_utf8_lossy(number).into_owned()),
-    }
+    let text = unquote(json).context("a string did not print as one")?;
+    Ok(text.into_owned())
 }

@@ -6,7 +6,7 @@ mod page;
 mod read_buffer;
 mod xml;
 
-use std::io::{BufReader, Cursor, Read};
+use std::io::{BufReader, Read};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
@@ -17,6 +17,7 @@ use crate::avro::container::Container;
 use crate::normalize::limits::MESSAGE_BYTES;
 use crate::normalize::syntax::WriterSchema;
 use crate::normalize::{InputKind, SchemaText, Syntax, UTF8_BOM};
+use crate::storage::{decompressed, peek};
 
 /// The size of a chunk, which one thread converts at a time. At this size it stays in the core's cache.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -69,7 +70,7 @@ impl<'a> FileSplitter<'a> {
         json: JsonContent,
         first_message: i64,
     ) -> anyhow::Result<Self> {
-        let (start, input) = peek(decompressed(input)?)?;
+        let (start, input) = peek(decompressed(input)?, Syntax::PREFIX_BYTES)?;
         let syntax = match Syntax::of(&start) {
             Syntax::AvroContainer => {
                 let container = Container::open(BufReader::with_capacity(CHUNK_BYTES, input))?;
@@ -219,26 +220,6 @@ fn is_unsupported_format(start: &[u8]) -> bool {
             | [b'O', b'R', b'C', ..0x20, ..]
             | [b'S', b'E', b'Q', ..0x20, ..]
     )
-}
-
-/// Returns the first bytes of `input`, and a reader that starts with them again.
-fn peek(mut input: ByteReader<'_>) -> std::io::Result<(Vec<u8>, ByteReader<'_>)> {
-    let mut start = Vec::new();
-    input
-        .by_ref()
-        .take(Syntax::PREFIX_BYTES as u64)
-        .read_to_end(&mut start)?;
-    Ok((start.clone(), Box::new(Cursor::new(start).chain(input))))
-}
-
-/// Decompresses `input` if it is gzip or zstd, and otherwise passes it on as it is.
-pub fn decompressed(input: ByteReader<'_>) -> std::io::Result<ByteReader<'_>> {
-    let (start, input) = peek(input)?;
-    Ok(match start.as_slice() {
-        [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(input)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::new(input)?),
-        _ => input,
-    })
 }
 
 #[cfg(test)]
