@@ -1,4 +1,4 @@
-//! A pipeline as its settings describe it.
+//! A pipeline as its settings describe it: the topics that it reads, and the services that it uses.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,10 +10,10 @@ use crate::source::kafka;
 use crate::source::kafka::{Cluster, Partitions};
 use crate::source::registry::Registry;
 
-/// Making one calls no service.
+/// The settings of one pipeline, with a client for each of its services. Making one calls no service.
 pub struct Pipeline {
     pub name: String,
-    /// The settings file, for the commands that errors suggest.
+    /// The path of the settings file, which errors need when they suggest a command.
     pub file: String,
     pub kafka: kafka::Settings,
     pub cluster: Cluster,
@@ -24,6 +24,7 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
+    /// The index of the stream that reads `topic`, if any does.
     pub fn stream_of(&self, topic: &str) -> Option<usize> {
         StreamSettings::reader_of(&self.streams, topic)
     }
@@ -44,6 +45,7 @@ impl Pipeline {
             .collect()
     }
 
+    /// Names the commit log of one of the pipeline's topics.
     pub fn log_name<'a>(&'a self, topic: &'a str) -> LogName<'a> {
         LogName::Topic {
             pipeline: &self.name,
@@ -51,6 +53,7 @@ impl Pipeline {
         }
     }
 
+    /// Names one of the pipeline's topics as the tables that it writes to record it.
     pub fn feed(&self, topic: &str) -> TableSource {
         TableSource {
             pipeline: self.name.clone(),
@@ -58,6 +61,7 @@ impl Pipeline {
         }
     }
 
+    /// Starts the task that tells the metastore about new files, if the pipeline has a metastore.
     pub(super) fn spawn_metastore_sync(&self) -> Option<MetastoreSync> {
         self.hive.clone().map(|hive| {
             MetastoreSync::spawn(
@@ -68,16 +72,16 @@ impl Pipeline {
         })
     }
 
-    /// The start of the command that moves a topic.
+    /// The start of the command that moves a topic's offsets, for errors to suggest.
     pub(super) fn offsets_command(&self, topic: &str) -> String {
         format!("lakefeed offsets -c {} --topic {topic}", self.file)
     }
 }
 
 /// Gives the metastore a while to catch up, before the process ends.
-pub(super) async fn wait_for_metastore(follower: Option<&MetastoreSync>, patience: Duration) {
-    if let Some(follower) = follower
-        && !follower.drain(patience).await
+pub(super) async fn wait_for_metastore(sync: Option<&MetastoreSync>, timeout: Duration) {
+    if let Some(sync) = sync
+        && !sync.drain(timeout).await
     {
         tracing::warn!(
             "the metastore is still behind the lake; the next `run` adds what is missing"

@@ -1,4 +1,5 @@
-//! Joins the stages: messages in, rows made, files committed.
+//! The commands that move data. Each reads messages from a source, has a normalizer make rows of them, and writes those
+//! to a lake or a file.
 
 pub mod consume;
 pub mod convert;

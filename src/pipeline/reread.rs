@@ -1,4 +1,4 @@
-//! Reads ranges of a topic outside the group, through a normalizer that writes nothing.
+//! Reads ranges of a topic for `check` and `audit`. It joins no consumer group, and writes nothing to the lake.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -14,18 +14,35 @@ use crate::normalize::{Message, Normalizer, PartitionMemory, Rules};
 use crate::pipeline::{Pipeline, Resolver, rules};
 use crate::source::kafka::{FetchNotice, Fetcher, StartPosition};
 
-const SILENCE: Duration = Duration::from_secs(30);
-const POLL: Duration = Duration::from_millis(200);
+/// Kafka counts as unavailable after it has given nothing for this long.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL_TIMEOUT: Duration = Duration::from_millis(200);
 
+/// Reads ranges of a pipeline's topics, and tells what each message gives. Changes to tables stay in its memory.
 pub struct Rereader<'a> {
     pipeline: &'a Pipeline,
     fetcher: Fetcher,
+    /// The rules of each stream, in the pipeline's order.
     rules: Vec<Arc<Rules>>,
-    needs: Arc<Resolver>,
+    resolver: Arc<Resolver>,
 }
 
-/// Offsets of one partition, and what is known of the messages before them.
-pub type Stretch = (Range<i64>, PartitionMemory);
+/// What to read of one partition.
+pub struct PartitionRange {
+    pub offsets: Range<i64>,
+    /// What is known of the messages before them.
+    pub memory: PartitionMemory,
+}
+
+impl PartitionRange {
+    /// Makes a range of which nothing earlier is known.
+    pub fn new(offsets: Range<i64>) -> Self {
+        Self {
+            offsets,
+            memory: PartitionMemory::default(),
+        }
+    }
+}
 
 impl<'a> Rereader<'a> {
     pub async fn new(pipeline: &'a Pipeline) -> anyhow::Result<Self> {
@@ -33,7 +50,7 @@ impl<'a> Rereader<'a> {
         for stream in &pipeline.streams {
             rules.push(rules::prepare(stream, pipeline.registry.as_deref()).await?);
         }
-        let needs = Arc::new(Resolver::read_only(
+        let resolver = Arc::new(Resolver::read_only(
             pipeline.registry.clone(),
             &pipeline.lake,
             &pipeline.name,
@@ -42,64 +59,66 @@ impl<'a> Rereader<'a> {
             pipeline,
             fetcher: Fetcher::for_ranges(&pipeline.kafka, &pipeline.name)?,
             rules,
-            needs,
+            resolver,
         })
     }
 
+    /// Undoes what the messages so far have done to tables.
     pub fn forget_tables(&self) {
-        self.needs.forget_tables();
+        self.resolver.forget_tables();
     }
 
-    /// Returns the keys of `columns` that no message matched. It blocks its thread while it waits for Kafka.
-    pub async fn read(
+    /// Gives `visit` each message in `ranges` with its outcome, and returns the keys of `columns` that none matched.
+    ///
+    /// Call this inside the runtime. It blocks its thread while it waits.
+    pub fn read(
         &mut self,
         topic: &str,
-        mut stretches: BTreeMap<i32, Stretch>,
+        mut ranges: BTreeMap<i32, PartitionRange>,
         mut visit: impl FnMut(&Message<'_>, MessageOutcome<'_>) -> anyhow::Result<()>,
     ) -> anyhow::Result<Vec<String>> {
         let stream = self
             .pipeline
             .stream_of(topic)
             .with_context(|| format!("no stream reads {topic}"))?;
-        let mut translator = ResolvingNormalizer {
+        let mut normalizer = ResolvingNormalizer {
             normalizer: Normalizer::new(self.rules[stream].clone()),
-            resolver: self.needs.clone(),
+            resolver: self.resolver.clone(),
         };
-        stretches.retain(|_, (range, _)| !range.is_empty());
-        self.fetcher.start(
-            stretches
-                .iter()
-                .map(|(&partition, (range, _))| (topic, partition, StartPosition::at(range.start))),
-        )?;
-        let outcome = self
-            .drain(topic, &mut stretches, &mut translator, &mut visit)
-            .await;
+        ranges.retain(|_, range| !range.offsets.is_empty());
+        let starts = ranges
+            .iter()
+            .map(|(&partition, range)| (topic, partition, StartPosition::at(range.offsets.start)));
+        self.fetcher.start(starts)?;
+        let outcome = self.read_started(topic, &mut ranges, &mut normalizer, &mut visit);
         self.fetcher
-            .stop(stretches.keys().map(|&partition| (topic, partition)))?;
-        outcome.map(|()| translator.normalizer.unmatched_columns())
+            .stop(ranges.keys().map(|&partition| (topic, partition)))?;
+        outcome.map(|()| normalizer.normalizer.unmatched_columns())
     }
 
-    /// A partition leaves `stretches`, and is stopped, when it has been read.
-    async fn drain(
+    /// Reads until `ranges` is empty. A partition is stopped, and leaves `ranges`, when it has been read.
+    fn read_started(
         &mut self,
         topic: &str,
-        stretches: &mut BTreeMap<i32, Stretch>,
-        translator: &mut ResolvingNormalizer,
+        ranges: &mut BTreeMap<i32, PartitionRange>,
+        normalizer: &mut ResolvingNormalizer,
         visit: &mut impl FnMut(&Message<'_>, MessageOutcome<'_>) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let (mut heard, mut trouble) = (Instant::now(), "no answer".to_owned());
-        while !stretches.is_empty() {
-            if heard.elapsed() > SILENCE {
+        let mut last_heard = Instant::now();
+        let mut last_error = "no answer".to_owned();
+        while !ranges.is_empty() {
+            if last_heard.elapsed() > SILENCE_TIMEOUT {
                 return Err(ErrorKind::Unavailable(Service::Kafka).because(format_args!(
-                    "Kafka gives no messages of {topic}: {trouble}"
+                    "Kafka gives no messages of {topic}: {last_error}"
                 )));
             }
             self.fetcher.serve_events()?;
-            for run in self.fetcher.poll(POLL)? {
+            for run in self.fetcher.poll(POLL_TIMEOUT)? {
                 let partition = run.partition();
-                let Some((range, memory)) = stretches
-                    .get_mut(&partition)
-                    .filter(|_| run.topic() == topic)
+                let Some(PartitionRange {
+                    offsets: range,
+                    memory,
+                }) = ranges.get_mut(&partition).filter(|_| run.topic() == topic)
                 else {
                     continue;
                 };
@@ -108,7 +127,7 @@ impl<'a> Rereader<'a> {
                     match fetched.notice() {
                         None if range.contains(&fetched.offset()) => {
                             let message = fetched.message(topic, now);
-                            visit(&message, translator.normalize(&message, memory)?)?;
+                            visit(&message, normalizer.normalize(&message, memory)?)?;
                             range.start = fetched.offset() + 1;
                         }
                         None | Some(FetchNotice::End) => {
@@ -120,7 +139,7 @@ impl<'a> Rereader<'a> {
                             range.start = range.end;
                         }
                         Some(FetchNotice::Transient(reason)) => {
-                            trouble = reason;
+                            last_error = reason;
                             continue;
                         }
                         Some(FetchNotice::Truncated(at)) => {
@@ -133,10 +152,10 @@ impl<'a> Rereader<'a> {
                             )
                         }
                     }
-                    heard = Instant::now();
+                    last_heard = Instant::now();
                 }
                 if range.is_empty() {
-                    stretches.remove(&partition);
+                    ranges.remove(&partition);
                     self.fetcher.stop([(topic, partition)])?;
                 }
             }
@@ -145,8 +164,9 @@ impl<'a> Rereader<'a> {
     }
 }
 
-/// Asks whether Kafka still has the logs that were read. It returns the offset at which each other one was truncated,
-/// and blocks its thread while it waits.
+/// Asks Kafka whether each partition still has the log that was read up to the given offset and leader epoch.
+///
+/// For those that do not, it returns the offset at which they were truncated. It blocks its thread while it waits.
 pub fn find_truncations(
     pipeline: &Pipeline,
     mut unchecked: BTreeMap<(String, i32), LeaderEpoch>,
@@ -164,25 +184,24 @@ pub fn find_truncations(
             .iter()
             .map(|((topic, partition), last)| (&**topic, *partition, start(last))),
     )?;
-    let (mut truncations, mut heard) = (BTreeMap::new(), Instant::now());
+    let mut truncations = BTreeMap::new();
+    let mut last_heard = Instant::now();
     while let Some((topic, partition)) = unchecked.keys().next() {
-        if heard.elapsed() > SILENCE {
+        if last_heard.elapsed() > SILENCE_TIMEOUT {
             return Err(ErrorKind::Unavailable(Service::Kafka).because(format_args!(
                 "topic {topic}: partition {partition} gives no answer"
             )));
         }
         fetcher.serve_events()?;
-        for run in fetcher.poll(POLL)? {
-            let (place, notice) = (
-                (run.topic().into_owned(), run.partition()),
-                run.messages()[0].notice(),
-            );
+        for run in fetcher.poll(POLL_TIMEOUT)? {
+            let place = (run.topic().into_owned(), run.partition());
+            let notice = run.messages()[0].notice();
             if matches!(notice, Some(FetchNotice::Transient(_)))
                 || unchecked.remove(&place).is_none()
             {
                 continue;
             }
-            heard = Instant::now();
+            last_heard = Instant::now();
             fetcher.stop([(&*place.0, place.1)])?;
             if let Some(FetchNotice::Truncated(at)) = notice {
                 truncations.insert(place, at);

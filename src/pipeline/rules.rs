@@ -1,4 +1,5 @@
-//! From a stream's keys to the normalizer's rules: reads what `schema` and `metadata` name.
+//! Makes the normalizer's rules from a stream's keys. The normalizer does no I/O, so the files that `schema` and
+//! `metadata` name are read here.
 
 use std::io::{BufRead, Read};
 use std::sync::Arc;
@@ -16,8 +17,10 @@ use crate::source::http::{Address, HttpAccess};
 use crate::source::registry::Registry;
 use crate::storage::Location;
 
+/// A `schema` that starts with this names a subject of the registry, and not a file.
 const SUBJECT_PREFIX: &str = "registry:";
 
+/// Does [`load`] and then [`compile`].
 pub async fn prepare(
     stream: &StreamSettings,
     registry: Option<&Registry>,
@@ -25,6 +28,7 @@ pub async fn prepare(
     compile(stream, load(stream, registry).await?)
 }
 
+/// Returns the normalizer's settings, with the content of what `schema` and `metadata` name.
 pub async fn load(
     stream: &StreamSettings,
     registry: Option<&Registry>,
@@ -37,14 +41,14 @@ pub async fn load(
     };
     if let Some(name) = &stream.schema {
         settings.schema = Some(
-            schema(name, stream, registry)
+            load_schema(name, stream, registry)
                 .await
                 .map_err(|error| fault("schema", error))?,
         );
     }
     if let Some(name) = &stream.metadata {
         settings.metadata = Some(
-            read(name, stream, whole)
+            read(name, stream, read_whole)
                 .await
                 .map_err(|error| fault("metadata", error))?,
         );
@@ -52,6 +56,7 @@ pub async fn load(
     Ok(settings)
 }
 
+/// Checks the settings and compiles them. An error names the stream.
 pub fn compile(stream: &StreamSettings, settings: Settings) -> anyhow::Result<Arc<Rules>> {
     Rules::new(settings)
         .map(Arc::new)
@@ -59,7 +64,7 @@ pub fn compile(stream: &StreamSettings, settings: Settings) -> anyhow::Result<Ar
         .or_kind(ErrorKind::Settings)
 }
 
-async fn schema(
+async fn load_schema(
     name: &str,
     stream: &StreamSettings,
     registry: Option<&Registry>,
@@ -67,11 +72,8 @@ async fn schema(
     let Some(subject) = name.strip_prefix(SUBJECT_PREFIX) else {
         return read(name, stream, schema_of_file).await;
     };
-    match registry
-        .context("a subject needs a `[registry]` section with `url`")?
-        .subject(subject)
-        .await?
-    {
+    let registry = registry.context("a subject needs a `[registry]` section with `url`")?;
+    match registry.subject(subject).await? {
         RegisteredSchema::Avro { text, references } => Ok(SchemaText {
             text,
             references,
@@ -81,12 +83,12 @@ async fn schema(
     }
 }
 
-/// Of an Avro file, only the header is read.
+/// Reads the text of a schema, or the header of an Avro file.
 fn schema_of_file(input: &mut dyn BufRead) -> anyhow::Result<SchemaText> {
     if input.fill_buf()?.starts_with(MAGIC) {
         return Ok(Container::open(input)?.schema().clone());
     }
-    let text = String::from_utf8(whole(input)?)
+    let text = String::from_utf8(read_whole(input)?)
         .context("it is neither an Avro file nor a schema in UTF-8")?;
     Ok(SchemaText {
         text: text.trim_start_matches('\u{feff}').to_owned(),
@@ -94,7 +96,7 @@ fn schema_of_file(input: &mut dyn BufRead) -> anyhow::Result<SchemaText> {
     })
 }
 
-fn whole(input: &mut dyn BufRead) -> anyhow::Result<Vec<u8>> {
+fn read_whole(input: &mut dyn BufRead) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     input
         .take(MESSAGE_BYTES as u64 + 1)
@@ -107,7 +109,7 @@ fn whole(input: &mut dyn BufRead) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// `name` is a local path, or an `hdfs`, `http` or `https` URL.
+/// Opens a file and gives it to `parse`. `name` is a local path, or an `hdfs`, `http` or `https` URL.
 async fn read<T: Send + 'static>(
     name: &str,
     stream: &StreamSettings,

@@ -1,4 +1,4 @@
-//! The keys of a `[[stream]]`.
+//! The keys of a `[[stream]]` in the settings, and the parts of them that the normalizer and the lake are given.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,6 +16,8 @@ use crate::normalize::{ColumnSettings, InputKind, Nested, Zone};
 use crate::storage::HdfsSettings;
 use crate::table::Unit;
 
+/// How to read a group of topics or files, and how to write their tables.
+///
 /// The keys of a table's layout stay `None` unless given, so that a writer can inherit the table's own.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -48,7 +50,7 @@ pub struct StreamSettings {
     pub nested: Nested,
     pub unavailable_value: Option<String>,
     pub entity_set: Option<String>,
-    /// Where the stream was written, for errors.
+    /// Where in the settings the stream stands, for errors to name.
     #[serde(skip)]
     pub place: String,
     /// How to reach the HDFS that `schema` or `metadata` names.
@@ -57,7 +59,7 @@ pub struct StreamSettings {
 }
 
 impl StreamSettings {
-    /// The stream that reads `topic`: the first to name it, else the first with a glob that matches.
+    /// The index of the stream that reads `topic`: the first to name it, else the first with a glob that matches.
     pub fn reader_of(streams: &[Self], topic: &str) -> Option<usize> {
         let first = |test: fn(&str, &str) -> bool| {
             streams
@@ -68,22 +70,17 @@ impl StreamSettings {
             .or_else(|| first(|glob, topic| WildMatch::new(glob).matches(topic)))
     }
 
+    /// The keys that decide the format and the directories of a table's files.
     pub fn layout(&self) -> LayoutSettings {
-        let Self {
-            format,
-            codec,
-            json_style,
-            ..
-        } = *self;
         LayoutSettings {
-            format,
-            codec,
-            json_style,
+            format: self.format,
+            codec: self.codec,
+            json_style: self.json_style,
             partition_by: self.partition_by.clone(),
         }
     }
 
-    /// The encoding that the keys ask for, with `default` as the format if they name none.
+    /// The format that the keys ask for. If they have no `format`, it is of the kind `default`.
     pub fn file_format(&self, default: FormatKind) -> anyhow::Result<FileFormat> {
         FileFormat::new(
             self.format.unwrap_or(default),
@@ -94,7 +91,7 @@ impl StreamSettings {
         .or_kind(ErrorKind::Settings)
     }
 
-    /// The normalizer's share, still without the content of `schema` and `metadata`.
+    /// The normalizer's settings. They still lack what `schema` and `metadata` name, which `rules::load` reads.
     pub fn normalizing(&self) -> normalize::Settings {
         let defaults = normalize::Settings::new(self.input);
         normalize::Settings {

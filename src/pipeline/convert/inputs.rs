@@ -1,4 +1,4 @@
-//! The files that a command's arguments stand for.
+//! Finds and opens the files that a command's arguments stand for.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -13,30 +13,33 @@ use crate::source::files::ByteReader;
 use crate::storage::{HdfsSettings, Location, found};
 use crate::table::Schema;
 
+/// The files that a command reads, in order, and the progress of reading them.
 pub struct Inputs {
     pub files: Vec<InputFile>,
     pub(super) progress: ProgressBar,
     runtime: Handle,
 }
 
+/// One file to read.
 #[derive(Clone)]
 pub struct InputFile {
-    /// What messages call it.
+    /// The name by which errors and logs call it.
     pub name: String,
-    /// 0 if unknown.
+    /// The size is 0 if it is unknown, as it is for a pipe.
     pub size: u64,
-    content: Content,
+    bytes: InputBytes,
 }
 
+/// Where an input's bytes are.
 #[derive(Clone)]
-enum Content {
+enum InputBytes {
     Stdin,
     Stored(Location),
     Temporary(Arc<File>),
 }
 
 impl Inputs {
-    /// Each argument is a file, a directory, an `hdfs://` path, or `-` for stdin.
+    /// Lists the files of `arguments`. Each is a file, a directory, an `hdfs://` path, or `-` for stdin.
     pub fn find(
         arguments: &[String],
         hdfs: &HdfsSettings,
@@ -48,7 +51,7 @@ impl Inputs {
                 files.push(InputFile {
                     name: "stdin".into(),
                     size: 0,
-                    content: Content::Stdin,
+                    bytes: InputBytes::Stdin,
                 });
                 continue;
             }
@@ -56,6 +59,7 @@ impl Inputs {
             for (file, size) in runtime.block_on(top.walk())? {
                 let name = match &file.path()[top.path().len()..] {
                     "" => argument.clone(),
+                    // A schema file in a directory holds no rows.
                     schema if schema.ends_with(".avsc") => continue,
                     below => format!(
                         "{}/{}",
@@ -66,7 +70,7 @@ impl Inputs {
                 files.push(InputFile {
                     name,
                     size,
-                    content: Content::Stored(file),
+                    bytes: InputBytes::Stored(file),
                 });
             }
         }
@@ -78,7 +82,7 @@ impl Inputs {
         Ok(Self::of(files, runtime))
     }
 
-    /// The files of a lake's table, which may have none.
+    /// Lists the files of a lake's table, which may have none.
     pub fn under(directory: &Location, runtime: &Handle) -> anyhow::Result<Self> {
         let files = found(runtime.block_on(directory.walk()))?
             .into_iter()
@@ -86,25 +90,26 @@ impl Inputs {
         let files = files.map(|(file, size)| InputFile {
             name: file.to_string(),
             size,
-            content: Content::Stored(file),
+            bytes: InputBytes::Stored(file),
         });
         Ok(Self::of(files.collect(), runtime))
     }
 
     /// The schema that a lake has published for the table that the files are in, if they are in one.
     pub fn published_schema(&self) -> anyhow::Result<Option<Schema>> {
-        let Some(Content::Stored(file)) = self.files.first().map(|file| &file.content) else {
+        let Some(InputBytes::Stored(file)) = self.files.first().map(|file| &file.bytes) else {
             return Ok(None);
         };
+        // The directories of partitions have names like `dt=2024-03-01`, and the table's is the first that does not.
         let mut directories = std::iter::successors(file.parent(), Location::parent);
         let table = directories.find(|directory| !directory.name().contains('='));
-        let Some((lake, table)) = table
-            .as_ref()
-            .and_then(|table| table.parent().zip(Some(table.name())))
-        else {
+        let Some(table) = table else {
             return Ok(None);
         };
-        let schema_file = lake.join(&format!("{table}.avsc"));
+        let Some(lake) = table.parent() else {
+            return Ok(None);
+        };
+        let schema_file = lake.join(&format!("{}.avsc", table.name()));
         let text = found(self.runtime.block_on(schema_file.read()))?;
         Ok(text
             .and_then(|text| Schema::parse(str::from_utf8(&text).ok()?).ok())
@@ -141,16 +146,20 @@ impl Inputs {
         self.progress.position()
     }
 
+    /// Whether `location` is one of the files.
     pub fn includes(&self, location: &Location) -> bool {
-        self.files.iter().any(|file| matches!(&file.content, Content::Stored(stored) if stored.url() == location.url()))
+        self.files.iter().any(|file| match &file.bytes {
+            InputBytes::Stored(stored) => stored.url() == location.url(),
+            InputBytes::Stdin | InputBytes::Temporary(_) => false,
+        })
     }
 
     pub fn open(&self, input: &InputFile) -> anyhow::Result<ByteReader<'static>> {
-        let bytes: ByteReader<'static> = match &input.content {
-            Content::Stdin => Box::new(io::stdin()),
-            Content::Stored(file) if file.is_local() => Box::new(File::open(file.path())?),
-            Content::Stored(file) => Box::new(file.blocking_reader(self.runtime.clone())?),
-            Content::Temporary(file) => {
+        let bytes: ByteReader<'static> = match &input.bytes {
+            InputBytes::Stdin => Box::new(io::stdin()),
+            InputBytes::Stored(file) if file.is_local() => Box::new(File::open(file.path())?),
+            InputBytes::Stored(file) => Box::new(file.blocking_reader(self.runtime.clone())?),
+            InputBytes::Temporary(file) => {
                 file.as_ref().rewind()?;
                 Box::new(file.clone())
             }
@@ -173,11 +182,12 @@ impl Inputs {
 }
 
 impl InputFile {
+    /// Makes an input of a file that is open and may have no name.
     pub fn temporary(name: String, file: File) -> io::Result<Self> {
         Ok(Self {
             name,
             size: file.metadata()?.len(),
-            content: Content::Temporary(Arc::new(file)),
+            bytes: InputBytes::Temporary(Arc::new(file)),
         })
     }
 }

@@ -1,5 +1,9 @@
-//! One output file, which appears whole or not at all and has the last version of its table's schema throughout.
+//! Writes one output file, which appears whole or not at all and has the last version of its table's schema throughout.
+//!
+//! Blocks go to a draft as they come. If the schema never changes, that draft is the finished file. Otherwise a second
+//! one is written at the end, with the earlier blocks upgraded.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
@@ -10,51 +14,53 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::ChunkSink;
-use super::lines::{BlockFormat, Blocks, Version, Versions};
+use super::chunk_encoder::{ChunkEncoder, EncodedChunk, OutputVersion, UpgradeSource, Upgrades};
 use super::publish::{draft_for, publish};
 use crate::error::ErrorKind;
-use crate::lake::format::FileFormat;
+use crate::lake::format::{FileFormat, FormatKind};
 use crate::normalize::{Rejection, Rows};
 use crate::storage::Location;
 use crate::table::{Record, Schema, Table};
 
+/// A sink that writes all rows to one file. They must be of one table.
 pub struct OutputFile {
     target: Location,
-    versions: Versions,
-    draft: Mutex<Draft>,
+    format: FormatKind,
+    encoder: ChunkEncoder,
+    draft: Mutex<OutputDraft>,
 }
 
-/// It is the finished file as long as the schema has not changed.
-struct Draft {
+/// What has been written so far, in files that have no name.
+struct OutputDraft {
+    /// A header, and then the blocks of every version.
     file: File,
-    /// The rows as the normalizer wrote them, in Avro blocks, where `file` has them in another form.
-    kept: File,
-    segments: Vec<Segment>,
+    /// Copies of the blocks whose rows cannot be read back from `file`. It is made when the first such block comes.
+    copies: Option<File>,
+    segments: Vec<DraftSegment>,
     /// The version of the last segment.
-    last: Option<Arc<Version>>,
+    last_version: Option<Arc<OutputVersion>>,
 }
 
-/// Consecutive blocks of one version.
-struct Segment {
-    format: Arc<BlockFormat>,
+/// Consecutive blocks of one version, and where they lie in the two files of a draft.
+struct DraftSegment {
+    source: Arc<UpgradeSource>,
     encoded: Range<u64>,
-    kept: Range<u64>,
+    copy: Range<u64>,
 }
 
 impl OutputFile {
-    pub fn create(target: Location, encoding: FileFormat) -> anyhow::Result<Self> {
-        let file = draft_for(&target)?;
-        let kept = draft_for(&target)?;
-        let draft = Mutex::new(Draft {
-            file,
-            kept,
+    pub fn create(target: Location, format: FileFormat) -> anyhow::Result<Self> {
+        let draft = OutputDraft {
+            file: draft_for(&target)?,
+            copies: None,
             segments: Vec::new(),
-            last: None,
-        });
+            last_version: None,
+        };
         Ok(Self {
             target,
-            versions: Versions::new(encoding, true),
-            draft,
+            format: format.format,
+            encoder: ChunkEncoder::new(format, Upgrades::Possible),
+            draft: Mutex::new(draft),
         })
     }
 
@@ -65,144 +71,151 @@ impl OutputFile {
         runtime: &Handle,
     ) -> anyhow::Result<Arc<Table>> {
         let mut draft = self.draft.into_inner();
-        let last = match draft.last.take() {
-            Some(last) => last,
+        let version = match draft.last_version.take() {
+            Some(version) => version,
             None => {
-                let version = self.versions.of(&fallback.unwrap_or_else(no_columns));
+                let version = self
+                    .encoder
+                    .version_of(&fallback.unwrap_or_else(table_without_columns));
                 draft.file.write_all(version.encoder.header())?;
                 version
             }
         };
-        let file = match draft.segments.as_slice() {
-            [earlier @ .., newest] if !earlier.is_empty() => {
-                draft.rewrite(earlier, newest, &last, &self.target)?
+        // These formats are a header and blocks, as a draft is. Any other must pass the blocks to a `FileEncoder`.
+        let file = match self.format {
+            FormatKind::Avro | FormatKind::Json => {
+                draft.into_one_version(&version, &self.target)?
             }
-            _ => draft.file,
         };
         publish(file, &self.target, runtime)?;
-        Ok(last.table.clone())
+        Ok(version.table.clone())
     }
 }
 
 impl ChunkSink for OutputFile {
-    type ChunkOutput = Blocks;
+    type ChunkOutput = EncodedChunk;
 
-    fn add(&self, share: &mut Blocks, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
-        self.versions.add(share, rows).map(|()| None)
+    fn add(&self, output: &mut EncodedChunk, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
+        self.encoder.add(output, rows)?;
+        Ok(None)
     }
 
-    fn seal(&self, share: &mut Blocks) -> anyhow::Result<()> {
-        self.versions.end_block(share)
+    fn seal(&self, output: &mut EncodedChunk) -> anyhow::Result<()> {
+        self.encoder.end_block(output)
     }
 
-    fn accept(&self, share: Blocks) -> anyhow::Result<()> {
-        let Some(last) = &share.last else {
+    fn accept(&self, output: EncodedChunk) -> anyhow::Result<()> {
+        let Some(last_version) = output.last_version else {
             return Ok(());
         };
         let mut draft = self.draft.lock();
-        let (mut encoded, mut kept) = (share.encoded.as_slice(), share.kept.as_slice());
-        for (format, encoded_length, kept_length) in &share.lengths {
-            let first = draft
-                .segments
-                .first()
-                .map_or(&format.table, |first| &first.format.table);
-            if *first != format.table {
-                return Err(ErrorKind::Usage.because(format_args!(
-                    "the input holds several tables ({first}, {}) and a file holds one; write them to a lake with \
-                     --lake, or merge them with --table NAME",
-                    format.table
-                )));
-            }
-            let appended = draft.append(
-                last.encoder.header(),
-                format,
-                &encoded[..*encoded_length],
-                &kept[..*kept_length],
-            );
-            appended.with_context(|| format!("cannot write {}", self.target))?;
-            (encoded, kept) = (&encoded[*encoded_length..], &kept[*kept_length..]);
+        if draft.copies.is_none() && !output.copies.is_empty() {
+            draft.copies = Some(draft_for(&self.target)?);
         }
-        draft.last = Some(last.clone());
+        let mut encoded_rest = output.encoded.as_slice();
+        let mut copies_rest = output.copies.as_slice();
+        for block in &output.blocks {
+            draft.check_table(&block.source.table_name)?;
+            let (encoded, after_encoded) = encoded_rest.split_at(block.encoded);
+            let (copy, after_copy) = copies_rest.split_at(block.copy);
+            draft
+                .append(last_version.encoder.header(), &block.source, encoded, copy)
+                .with_context(|| format!("cannot write {}", self.target))?;
+            encoded_rest = after_encoded;
+            copies_rest = after_copy;
+        }
+        draft.last_version = Some(last_version);
         Ok(())
     }
 }
 
-impl Draft {
-    /// `header` starts the file. If any block is of another version than the header, the file is rewritten in the end.
+impl OutputDraft {
+    fn check_table(&self, name: &str) -> anyhow::Result<()> {
+        match self.segments.first().map(|first| &first.source.table_name) {
+            Some(first) if first != name => Err(ErrorKind::Usage.because(format_args!(
+                "the input holds several tables ({first}, {name}) and a file holds one; write them to a lake with \
+                 --lake, or merge them with --table NAME"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Appends one block, after `header` if it is the first.
+    ///
+    /// The header may be of another version than the block. There are then several segments, and it is not used.
     fn append(
         &mut self,
         header: &[u8],
-        format: &Arc<BlockFormat>,
+        source: &Arc<UpgradeSource>,
         encoded: &[u8],
-        kept: &[u8],
+        copy: &[u8],
     ) -> io::Result<()> {
-        let (start, kept_start) = match self.segments.last() {
-            Some(last) => (last.encoded.end, last.kept.end),
+        let (start, copy_start) = match self.segments.last() {
+            Some(last) => (last.encoded.end, last.copy.end),
             None => {
                 self.file.write_all(header)?;
                 (header.len() as u64, 0)
             }
         };
         self.file.write_all(encoded)?;
-        self.kept.write_all(kept)?;
-        let (end, kept_end) = (start + encoded.len() as u64, kept_start + kept.len() as u64);
+        if let Some(copies) = &mut self.copies {
+            copies.write_all(copy)?;
+        }
+        let end = start + encoded.len() as u64;
+        let copy_end = copy_start + copy.len() as u64;
         match self.segments.last_mut() {
-            Some(last) if Arc::ptr_eq(&last.format, format) => {
-                (last.encoded.end, last.kept.end) = (end, kept_end)
+            Some(last) if Arc::ptr_eq(&last.source, source) => {
+                last.encoded.end = end;
+                last.copy.end = copy_end;
             }
-            _ => self.segments.push(Segment {
-                format: format.clone(),
+            _ => self.segments.push(DraftSegment {
+                source: source.clone(),
                 encoded: start..end,
-                kept: kept_start..kept_end,
+                copy: copy_start..copy_end,
             }),
         }
         Ok(())
     }
 
-    /// A new file with all rows in `version`, which `newest` has already.
-    fn rewrite(
-        &self,
-        earlier: &[Segment],
-        newest: &Segment,
-        version: &Version,
-        target: &Location,
-    ) -> anyhow::Result<File> {
+    /// Returns a file that has all the rows in `version`, which is that of the last segment.
+    fn into_one_version(self, version: &OutputVersion, target: &Location) -> anyhow::Result<File> {
+        let (earlier, last) = match self.segments.as_slice() {
+            [] | [_] => return Ok(self.file),
+            [earlier @ .., last] => (earlier, last),
+        };
         let mut file = draft_for(target)?;
         file.write_all(version.encoder.header())?;
         let mut encoded = Vec::new();
         for segment in earlier {
-            let blocks = if segment.format.is_kept {
-                part(&self.kept, &segment.kept)?
-            } else {
-                part(&self.file, &segment.encoded)?
+            let blocks = match &self.copies {
+                Some(copies) if segment.source.reads_copy => read_range(copies, &segment.copy)?,
+                _ => read_range(&self.file, &segment.encoded)?,
             };
-            segment
-                .format
-                .past
-                .upgrade(blocks, &version.table.schema, |rows, count| {
-                    encoded.clear();
-                    version.encode_block(rows, count, &mut encoded)?;
-                    Ok(file.write_all(&encoded)?)
-                })?;
+            let past = &segment.source.past;
+            past.upgrade(blocks, &version.table.schema, |rows, count| {
+                encoded.clear();
+                version.encode_block(rows, count, &mut encoded)?;
+                Ok(file.write_all(&encoded)?)
+            })?;
         }
-        io::copy(&mut part(&self.file, &newest.encoded)?, &mut file)?;
+        io::copy(&mut read_range(&self.file, &last.encoded)?, &mut file)?;
         Ok(file)
     }
 }
 
-fn part<'a>(mut file: &'a File, range: &Range<u64>) -> io::Result<io::Take<&'a File>> {
+fn read_range<'a>(mut file: &'a File, range: &Range<u64>) -> io::Result<io::Take<&'a File>> {
     file.seek(SeekFrom::Start(range.start))?;
     Ok(file.take(range.end - range.start))
 }
 
-fn no_columns() -> Arc<Table> {
+fn table_without_columns() -> Arc<Table> {
     let record = Record {
         name: "records".into(),
         ..Record::default()
     };
     let schema = Schema {
         record,
-        file_header: Default::default(),
+        file_header: BTreeMap::new(),
     };
     Arc::new(Table::new("records".into(), schema))
 }

@@ -1,21 +1,24 @@
-//! What became of a run's messages.
+//! Counts what became of the messages of a conversion.
 
 use std::fmt;
 
 use crate::error::ErrorKind;
 use crate::normalize::{Links, Rows, Skipped};
 
+/// The error for `--complete` with an input that fails [`RunStats::shows_a_table`].
 pub const NOT_A_TABLE: &str = "the input is blank, so --complete would retire every key; an empty table is an Avro \
                                file, an array or a page without rows";
 
+/// What a chunk, an input or a whole run has given. Those of the parts add up to those of the whole, in input order.
 #[derive(Debug, Default)]
 pub struct RunStats {
     pub rows: u64,
     pub rejected: u64,
-    /// Heartbeats, transaction markers and schema changes.
+    /// The messages that gave no row: heartbeats, transaction markers and schema changes.
     pub skipped: u64,
+    /// The times that were more precise than their column.
     pub cut_times: u64,
-    /// Whether the input was an OData page, an array or a container.
+    /// Whether the input was an OData page, an array or an Avro file.
     pub is_collection: bool,
     /// The entities of OData pages that were not rejected, whether they gave a row or not.
     pub entities: u64,
@@ -26,6 +29,7 @@ pub struct RunStats {
 }
 
 impl RunStats {
+    /// Counts a message that was not rejected.
     #[inline]
     pub(super) fn count(&mut self, rows: &Rows) {
         self.rows += rows.len() as u64;
@@ -39,21 +43,13 @@ impl RunStats {
         }
     }
 
-    fn add_links(
-        &mut self,
-        Links {
-            next,
-            delta,
-            base,
-            count,
-        }: Links,
-    ) {
-        let old = std::mem::take(&mut self.links);
+    fn add_links(&mut self, later: Links) {
+        let earlier = std::mem::take(&mut self.links);
         self.links = Links {
-            next: next.or(old.next),
-            delta: delta.or(old.delta),
-            base: base.or(old.base),
-            count: count.or(old.count),
+            next: later.next.or(earlier.next),
+            delta: later.delta.or(earlier.delta),
+            base: later.base.or(earlier.base),
+            count: later.count.or(earlier.count),
         };
     }
 
@@ -62,12 +58,14 @@ impl RunStats {
         self.rows == 0 && self.rejected > 0
     }
 
-    /// Whether the input says what a table holds. A blank file, as a failed export leaves, does not say that it is empty.
+    /// Whether the input says what a table holds.
+    ///
+    /// A blank file, such as a failed export leaves, does not say that the table is empty.
     pub fn shows_a_table(&self) -> bool {
         self.rows > 0 || (self.is_collection && self.rejected == 0)
     }
 
-    /// The error that tells a script about rejections.
+    /// Fails if any message was rejected, so that a script can tell.
     pub fn check_rejections(&self) -> anyhow::Result<()> {
         match self.rejected {
             0 => Ok(()),
@@ -104,13 +102,16 @@ impl fmt::Display for RunStats {
             (self.skipped, "without a row"),
             (self.cut_times, "times cut to their unit"),
         ];
-        extras
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .try_for_each(|(count, what)| write!(f, ", {count} {what}"))
+        for (count, what) in extras {
+            if count > 0 {
+                write!(f, ", {count} {what}")?;
+            }
+        }
+        Ok(())
     }
 }
 
+/// Spells a count with its noun, as in `1 row` and `2 rows`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

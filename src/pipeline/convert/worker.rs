@@ -1,78 +1,96 @@
-//! One thread's work on one chunk.
+//! One thread's work on one chunk: it normalizes the messages, and starts again if an earlier chunk has changed what
+//! they would give.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 
-use super::converter::{Shared, Turns};
+use super::chunk_order::ChunkOrder;
+use super::facts::SharedFacts;
 use super::{ChunkSink, RunStats};
 use crate::avro::binary::Corrupt;
 use crate::error::ErrorKind;
-use crate::normalize::{
-    Message, Need, NormalizeError, Normalizer, Reason, Rejection, Rules, Stamp, Stamps,
-};
+use crate::normalize::{Message, Need, Normalizer, Reason, Rejection, Rules, Stamp, Stamps};
+use crate::pipeline::{MessageOutcome, normalize_resolving};
 use crate::source::files;
-use crate::source::files::{Chunk, ChunkPiece, TextPosition};
+use crate::source::files::{Chunk, ChunkPiece, JsonContent, TextPosition};
 
-pub struct Worker {
+/// What errors name in the place of a file, for the row that ends a complete snapshot.
+const TRUNCATE_PLACE: &str = "--complete";
+
+/// One thread's normalizer. It serves one chunk after another.
+pub(super) struct ChunkWorker {
     normalizer: Normalizer,
-    /// How many of the shared facts the normalizer has.
+    /// How many of the shared facts the normalizer has learned.
     learned: usize,
 }
 
-pub struct Job<'a, S> {
-    pub shared: &'a Shared,
-    pub turns: &'a Turns,
-    /// The chunk's place in the order.
+/// What holds for all the messages of a run.
+#[derive(Clone, Copy)]
+pub(super) struct MessageContext {
+    pub json_content: JsonContent,
+    /// The `meta_time` of rows that have none of their own.
+    pub time: i64,
+    /// Our clock when the run began.
+    pub now: i64,
+    /// The `meta_order` of all the rows, if they are a page of a pull.
+    pub page_stamp: Option<i64>,
+}
+
+/// All that a worker needs to convert one chunk, besides the chunk itself.
+pub(super) struct ChunkJob<'a, S> {
+    pub context: &'a MessageContext,
+    pub facts: &'a SharedFacts,
+    pub order: &'a ChunkOrder,
+    /// The chunk's place in that order.
     pub number: u64,
-    /// The place of its file among the inputs, and that file's name.
+    /// The index of the chunk's file among the inputs.
     pub input: usize,
+    /// That file's name.
     pub name: &'a str,
     pub sink: &'a S,
 }
 
-pub struct Converted<S: ChunkSink> {
-    pub share: S::ChunkOutput,
+/// What came of one chunk.
+pub(super) struct ConvertedChunk<S: ChunkSink> {
+    pub output: S::ChunkOutput,
     pub stats: RunStats,
+    /// One line for the log about each rejected message.
     pub rejections: Vec<String>,
-    /// The stamps of the chunk's first row, and of its file's latest.
+    /// The `meta_order` of the chunk's first row, and that of its file's latest.
     pub stamps: Stamps,
-    /// After an error, the rest holds what came before it.
+    /// After an error, the other fields hold what came before it.
     pub outcome: anyhow::Result<()>,
 }
 
-/// One try at a chunk.
-struct Attempt<'a, S: ChunkSink> {
-    worker: &'a mut Worker,
-    job: &'a Job<'a, S>,
-    made: Converted<S>,
-    is_in_turn: bool,
+/// One try at converting a chunk.
+struct ChunkAttempt<'a, S: ChunkSink> {
+    job: &'a ChunkJob<'a, S>,
+    /// This is [`ChunkWorker::learned`].
+    learned: &'a mut usize,
+    converted: ConvertedChunk<S>,
+    /// Whether the attempt has already waited for the chunk's turn.
+    has_turn: bool,
 }
 
-enum Interruption {
-    /// An earlier chunk has added a fact, or stopped the run.
-    Overtaken,
+/// Why an attempt ended before its chunk did.
+enum AttemptError {
+    /// An earlier chunk has added a fact, has given later stamps, or has stopped the run.
+    Outdated,
     Failed(anyhow::Error),
 }
 
 /// Where a message stands in its file.
 #[derive(Clone, Copy)]
-enum Origin {
+enum MessagePosition {
     Text(TextPosition),
+    /// The number of a record in an Avro file, from 1.
     Record(i64),
 }
 
-impl<S: ChunkSink> Converted<S> {
-    /// In the chunk's turn: whether its rows have the stamps that they get after those of the chunks before it.
-    fn follows(&mut self, job: &Job<'_, S>) -> bool {
-        let earlier = job.turns.stamp(job.input);
-        self.stamps.latest = self.stamps.latest.max(earlier);
-        self.stamps.first.is_none_or(|first| Some(first) >= earlier)
-    }
-}
-
-impl Worker {
+impl ChunkWorker {
     pub fn new(rules: &Arc<Rules>) -> Self {
         Self {
             normalizer: Normalizer::new(rules.clone()),
@@ -84,145 +102,195 @@ impl Worker {
         self.normalizer.unmatched_columns()
     }
 
-    /// Returns in the chunk's turn, or with `None` if the run has stopped.
+    /// Converts a chunk, and returns when it is that chunk's turn. Returns `None` if the run has stopped.
     pub fn convert<S: ChunkSink>(
         &mut self,
-        job: &Job<'_, S>,
+        job: &ChunkJob<'_, S>,
         chunk: &mut Chunk,
-    ) -> Option<Converted<S>> {
+    ) -> Option<ConvertedChunk<S>> {
         loop {
-            self.catch_up(job.shared);
-            let made = Converted {
-                share: S::ChunkOutput::default(),
-                stats: RunStats::default(),
-                rejections: Vec::new(),
-                stamps: Stamps {
-                    latest: job.turns.stamp(job.input),
-                    first: None,
-                },
-                outcome: Ok(()),
-            };
-            let mut attempt = Attempt {
-                worker: self,
-                job,
-                made,
-                is_in_turn: false,
-            };
-            let interruption = attempt.chunk(chunk).err();
-            let mut made = attempt.made;
-            made.outcome = job.sink.seal(&mut made.share);
-            if let Some(Interruption::Failed(error)) = interruption {
-                made.outcome = Err(error);
+            learn_new_facts(&mut self.normalizer, &mut self.learned, job.facts);
+            let mut attempt = ChunkAttempt::new(job, &mut self.learned);
+            let outcome = attempt.convert(&mut self.normalizer, chunk);
+            attempt.converted.outcome = job.sink.seal(&mut attempt.converted.output);
+            if let Err(AttemptError::Failed(error)) = outcome {
+                attempt.converted.outcome = Err(error);
             }
-            if !job.turns.wait(job.number) {
+            if !job.order.wait_for_turn(job.number) {
                 return None;
             }
-            if self.is_current(job.shared) && made.follows(job) {
-                return Some(made);
+            if attempt.check_against_earlier_chunks() {
+                return Some(attempt.converted);
             }
         }
     }
 
-    /// For a worker that runs alone.
+    /// Gives `sink` the row that retires all that was sent before `time`. No other worker may be running.
     pub fn truncate<S: ChunkSink>(
         &mut self,
-        job: &Job<'_, S>,
         time: i64,
+        facts: &SharedFacts,
+        sink: &S,
     ) -> anyhow::Result<RunStats> {
-        let (mut share, mut stats) = (S::ChunkOutput::default(), RunStats::default());
-        loop {
-            self.catch_up(job.shared);
-            match self.normalizer.truncate(time).map_err(|stop| *stop) {
-                Ok(rows) => {
-                    stats.count(rows);
-                    if let Some(why) = job.sink.add(&mut share, rows)? {
-                        anyhow::bail!("{}: {why}", job.name);
-                    }
-                    job.sink.seal(&mut share)?;
-                    return job.sink.accept(share).map(|()| stats);
-                }
-                Err(NormalizeError::Need(need)) => job.shared.resolve(&need)?,
-                Err(NormalizeError::Incompatible(why)) => {
-                    return Err(ErrorKind::Settings
-                        .because(why)
-                        .context(job.name.to_owned()));
-                }
-                Err(NormalizeError::Reject(why)) => anyhow::bail!("{}: {why}", job.name),
+        learn_new_facts(&mut self.normalizer, &mut self.learned, facts);
+        let outcome = normalize_resolving(
+            &mut self.normalizer,
+            |normalizer| normalizer.truncate(time),
+            |normalizer, need| {
+                facts.resolve(&need)?;
+                learn_new_facts(normalizer, &mut self.learned, facts);
+                anyhow::Ok(())
+            },
+        )?;
+        let rows = match outcome {
+            MessageOutcome::Rows(rows) => rows,
+            MessageOutcome::Rejected(why) => bail!("{TRUNCATE_PLACE}: {why}"),
+            MessageOutcome::Incompatible(why) => {
+                return Err(ErrorKind::Settings.because(why).context(TRUNCATE_PLACE));
             }
+        };
+        let mut output = S::ChunkOutput::default();
+        if let Some(why) = sink.add(&mut output, rows)? {
+            bail!("{TRUNCATE_PLACE}: {why}");
         }
-    }
-
-    fn catch_up(&mut self, shared: &Shared) {
-        let facts = shared.facts.lock()[self.learned..].to_vec();
-        self.learned += facts.len();
-        facts
-            .into_iter()
-            .flatten()
-            .for_each(|fact| self.normalizer.learn(fact));
-    }
-
-    fn is_current(&self, shared: &Shared) -> bool {
-        self.learned == shared.facts.lock().len()
+        sink.seal(&mut output)?;
+        sink.accept(output)?;
+        let mut stats = RunStats::default();
+        stats.count(rows);
+        Ok(stats)
     }
 }
 
-impl<S: ChunkSink> Attempt<'_, S> {
-    fn chunk(&mut self, chunk: &mut Chunk) -> Result<(), Interruption> {
-        self.made.stats.is_collection = chunk.is_collection;
-        for piece in &chunk.pieces {
-            self.piece(chunk, piece)?;
+/// Teaches `normalizer` the facts after the first `learned`, and counts them.
+fn learn_new_facts(normalizer: &mut Normalizer, learned: &mut usize, facts: &SharedFacts) {
+    let new = facts.after(*learned);
+    *learned += new.len();
+    for fact in new.into_iter().flatten() {
+        normalizer.learn(fact);
+    }
+}
+
+impl<S> ChunkJob<'_, S> {
+    fn message<'m>(&self, value: &'m [u8], number: i64, first_row: i32) -> Message<'m> {
+        Message {
+            value: Some(value),
+            offset: Some(number),
+            first_row,
+            time: self.context.time,
+            now: Some(self.context.now),
+            ..Message::default()
         }
-        let (Some(schema), name) = (&chunk.container_schema, self.job.name) else {
+    }
+
+    /// How errors and dead letters say where a message is.
+    fn place(&self, position: MessagePosition) -> String {
+        format!("{}:{position}", self.name)
+    }
+}
+
+impl<'a, S: ChunkSink> ChunkAttempt<'a, S> {
+    fn new(job: &'a ChunkJob<'a, S>, learned: &'a mut usize) -> Self {
+        let converted = ConvertedChunk {
+            output: S::ChunkOutput::default(),
+            stats: RunStats::default(),
+            rejections: Vec::new(),
+            // Earlier chunks may still be under way, so this is a guess until it is this chunk's turn.
+            stamps: Stamps {
+                latest: job.order.latest_stamp(job.input),
+                first: None,
+            },
+            outcome: Ok(()),
+        };
+        Self {
+            job,
+            learned,
+            converted,
+            has_turn: false,
+        }
+    }
+
+    /// Returns whether the rows so far are those that one thread would have made. It must be the chunk's turn.
+    ///
+    /// It also takes in the latest stamp of the earlier chunks, for the rows that are still to come.
+    fn check_against_earlier_chunks(&mut self) -> bool {
+        if *self.learned != self.job.facts.count() {
+            return false;
+        }
+        let earlier = self.job.order.latest_stamp(self.job.input);
+        let stamps = &mut self.converted.stamps;
+        stamps.latest = stamps.latest.max(earlier);
+        stamps.first.is_none_or(|first| Some(first) >= earlier)
+    }
+
+    fn convert(
+        &mut self,
+        normalizer: &mut Normalizer,
+        chunk: &mut Chunk,
+    ) -> Result<(), AttemptError> {
+        self.converted.stats.is_collection = chunk.is_collection;
+        for piece in &chunk.pieces {
+            self.convert_piece(normalizer, chunk.bytes(piece), piece)?;
+        }
+        self.convert_avro_blocks(normalizer, chunk)
+    }
+
+    /// Each record of an Avro file is a message.
+    fn convert_avro_blocks(
+        &mut self,
+        normalizer: &mut Normalizer,
+        chunk: &mut Chunk,
+    ) -> Result<(), AttemptError> {
+        let Some(schema) = &chunk.container_schema else {
             return Ok(());
         };
+        let job = self.job;
         for (first, block) in &mut chunk.blocks {
             let count = block.count as i64;
-            let mut datums = block.datums().with_context(|| name.to_owned())?;
+            let mut datums = block.datums().with_context(|| job.name.to_owned())?;
             for number in *first..*first + count {
-                let origin = Origin::Record(number - chunk.first_message_of_file + 1);
+                let position = MessagePosition::Record(number - chunk.first_message_of_file + 1);
                 let length = schema
                     .datum_length(datums)
-                    .with_context(|| format!("{name}:{origin}"))?;
+                    .with_context(|| job.place(position))?;
                 let (datum, rest) = datums.split_at(length);
                 let message = Message {
                     container_schema: Some(schema),
-                    ..self.message(datum, number, 0)
+                    ..job.message(datum, number, 0)
                 };
-                if let Some(rejection) = self.normalize(&message, origin)? {
-                    self.reject(&message, origin, &rejection);
+                if let Some(rejection) = self.normalize(normalizer, &message, position)? {
+                    self.reject(&message, position, &rejection);
                 }
                 datums = rest;
             }
             if !datums.is_empty() {
-                return Err(anyhow::Error::new(Corrupt).context(name.to_owned()).into());
+                return Err(anyhow::Error::new(Corrupt)
+                    .context(job.name.to_owned())
+                    .into());
             }
         }
         Ok(())
     }
 
-    fn piece(&mut self, chunk: &Chunk, piece: &ChunkPiece) -> Result<(), Interruption> {
-        let completed = self
-            .job
+    /// If a piece is rejected, it is cut into smaller parts, so that a fault in one of them rejects that part alone.
+    fn convert_piece(
+        &mut self,
+        normalizer: &mut Normalizer,
+        bytes: &[u8],
+        piece: &ChunkPiece,
+    ) -> Result<(), AttemptError> {
+        let job = self.job;
+        let completed = job
             .sink
-            .complete(chunk.bytes(piece))
-            .with_context(|| self.job.name.to_owned())?;
-        let bytes = completed.as_deref().unwrap_or(chunk.bytes(piece));
-        let (message, origin) = (
-            self.message(bytes, piece.message, piece.first_row),
-            Origin::Text(piece.place),
-        );
-        let Some(rejection) = self.normalize_piece(piece, &message, origin)? else {
+            .complete(bytes)
+            .with_context(|| job.name.to_owned())?;
+        let bytes = completed.as_deref().unwrap_or(bytes);
+        let message = job.message(bytes, piece.message, piece.first_row);
+        let position = MessagePosition::Text(piece.place);
+        let Some(rejection) = self.normalize_piece(normalizer, piece, &message, position)? else {
             return Ok(());
         };
-        let parts = if piece.fault.is_none() {
-            files::split_finely(bytes, self.job.shared.json_content)
-        } else {
-            None
-        };
-        let Some(parts) = parts.filter(|parts| {
-            parts.pieces.len() > 1 || parts.pieces.iter().any(ChunkPiece::is_fault)
-        }) else {
-            self.reject(&message, origin, &rejection);
+        let Some(parts) = smaller_parts(piece, bytes, job.context) else {
+            self.reject(&message, position, &rejection);
             return Ok(());
         };
         let body = TextPosition::START.after(&bytes[..piece.head]);
@@ -232,130 +300,155 @@ impl<S: ChunkSink> Attempt<'_, S> {
                 .first_row
                 .saturating_add(part.first_row)
                 .saturating_add(part.message as i32);
-            let message = self.message(parts.bytes(part), piece.message, first_row);
-            let origin = Origin::Text(part.place.moved(body, piece.place));
-            if let Some(rejection) = self.normalize_piece(part, &message, origin)? {
-                self.reject(&message, origin, &rejection);
+            let message = job.message(parts.bytes(part), piece.message, first_row);
+            let position = MessagePosition::Text(part.place.moved(body, piece.place));
+            if let Some(rejection) = self.normalize_piece(normalizer, part, &message, position)? {
+                self.reject(&message, position, &rejection);
             }
         }
         Ok(())
     }
 
-    fn message<'m>(&self, value: &'m [u8], number: i64, first_row: i32) -> Message<'m> {
-        Message {
-            value: Some(value),
-            offset: Some(number),
-            first_row,
-            time: self.job.shared.time,
-            now: Some(self.job.shared.now),
-            ..Message::default()
-        }
-    }
-
+    /// Like [`Self::normalize`], but a piece in which the splitter has found a fault is rejected unread.
     fn normalize_piece(
         &mut self,
+        normalizer: &mut Normalizer,
         piece: &ChunkPiece,
         message: &Message<'_>,
-        origin: Origin,
-    ) -> Result<Option<Rejection>, Interruption> {
+        position: MessagePosition,
+    ) -> Result<Option<Rejection>, AttemptError> {
         match &piece.fault {
             Some(why) => Ok(Some(Rejection {
                 reason: Reason::Malformed,
                 column: None,
                 detail: why.clone(),
             })),
-            None => self.normalize(message, origin),
+            None => self.normalize(normalizer, message, position),
         }
     }
 
+    /// Adds the rows of a message to the output, or returns why it is rejected.
     fn normalize(
         &mut self,
+        normalizer: &mut Normalizer,
         message: &Message<'_>,
-        origin: Origin,
-    ) -> Result<Option<Rejection>, Interruption> {
-        let Job {
-            shared,
-            turns,
-            number,
-            name,
-            sink,
-            ..
-        } = *self.job;
-        let place = || format!("{name}:{origin}");
-        loop {
-            let stamps = &mut self.made.stamps;
-            let stamp = shared
-                .page_stamp
-                .map_or(Stamp::After(stamps.latest), |stamp| {
-                    Stamp::Exactly(Some(stamp))
-                });
-            match self
-                .worker
-                .normalizer
-                .normalize(&Message { stamp, ..*message }, None)
-                .map_err(|stop| *stop)
-            {
-                Ok(rows) => {
-                    *stamps = Stamps {
-                        latest: rows.stamps.latest,
-                        first: stamps.first.or(rows.stamps.first),
-                    };
-                    let refusal = sink.add(&mut self.made.share, rows).with_context(place)?;
-                    if refusal.is_none() {
-                        self.made.stats.count(rows);
-                    }
-                    return Ok(refusal);
-                }
-                Err(NormalizeError::Reject(rejection)) => return Ok(Some(rejection)),
-                Err(NormalizeError::Incompatible(why)) => {
-                    return Err(ErrorKind::Settings.because(why).context(place()).into());
-                }
-                Err(NormalizeError::Need(need)) => {
-                    if !turns.wait(number)
-                        || !self.worker.is_current(shared)
-                        || !self.made.follows(self.job)
-                    {
-                        return Err(Interruption::Overtaken);
-                    }
-                    // A table records stamps, so it must not grow for a row whose stamp was a guess.
-                    if !std::mem::replace(&mut self.is_in_turn, true) {
-                        continue;
-                    }
-                    // Nothing can overtake these rows now. Held to the chunk's end, they would keep every version alive.
-                    if matches!(need, Need::Growth { .. }) && self.made.stats.rows > 0 {
-                        sink.seal(&mut self.made.share)?;
-                        sink.accept(std::mem::take(&mut self.made.share))?;
-                    }
-                    shared.resolve(&need).with_context(place)?;
-                    self.worker.catch_up(shared);
-                }
+        position: MessagePosition,
+    ) -> Result<Option<Rejection>, AttemptError> {
+        let job = self.job;
+        // Waiting for the chunk's turn may correct the stamp between two tries at the message.
+        let stamp = Cell::new(self.next_stamp());
+        let outcome = normalize_resolving(
+            normalizer,
+            |normalizer| {
+                normalizer.normalize(
+                    &Message {
+                        stamp: stamp.get(),
+                        ..*message
+                    },
+                    None,
+                )
+            },
+            |normalizer, need| -> Result<(), AttemptError> {
+                self.resolve(normalizer, &need, position)?;
+                stamp.set(self.next_stamp());
+                Ok(())
+            },
+        )?;
+        let rows = match outcome {
+            MessageOutcome::Rows(rows) => rows,
+            MessageOutcome::Rejected(rejection) => return Ok(Some(rejection)),
+            MessageOutcome::Incompatible(why) => {
+                return Err(ErrorKind::Settings
+                    .because(why)
+                    .context(job.place(position))
+                    .into());
             }
+        };
+        let converted = &mut self.converted;
+        converted.stamps.latest = rows.stamps.latest;
+        converted.stamps.first = converted.stamps.first.or(rows.stamps.first);
+        let rejection = job
+            .sink
+            .add(&mut converted.output, rows)
+            .with_context(|| job.place(position))?;
+        if rejection.is_none() {
+            converted.stats.count(rows);
+        }
+        Ok(rejection)
+    }
+
+    fn next_stamp(&self) -> Stamp {
+        match self.job.context.page_stamp {
+            Some(stamp) => Stamp::Exactly(Some(stamp)),
+            None => Stamp::After(self.converted.stamps.latest),
         }
     }
 
-    fn reject(&mut self, message: &Message<'_>, origin: Origin, rejection: &Rejection) {
-        let place = format!("{}:{origin}", self.job.name);
+    /// Waits for the chunk's turn, since only then may it add a fact, and resolves the need.
+    #[cold]
+    fn resolve(
+        &mut self,
+        normalizer: &mut Normalizer,
+        need: &Need,
+        position: MessagePosition,
+    ) -> Result<(), AttemptError> {
+        let job = self.job;
+        if !job.order.wait_for_turn(job.number) || !self.check_against_earlier_chunks() {
+            return Err(AttemptError::Outdated);
+        }
+        // A table records stamps, so it must not grow for a row whose stamp was a guess. The message is tried again
+        // with its true stamp, and asks again.
+        if !self.has_turn {
+            self.has_turn = true;
+            return Ok(());
+        }
+        // The rows so far are final. If they were held to the chunk's end, they would keep every version alive.
+        if matches!(need, Need::Growth { .. }) && self.converted.stats.rows > 0 {
+            job.sink.seal(&mut self.converted.output)?;
+            job.sink
+                .accept(std::mem::take(&mut self.converted.output))?;
+        }
+        job.facts
+            .resolve(need)
+            .with_context(|| job.place(position))?;
+        learn_new_facts(normalizer, self.learned, job.facts);
+        Ok(())
+    }
+
+    fn reject(&mut self, message: &Message<'_>, position: MessagePosition, rejection: &Rejection) {
+        let place = self.job.place(position);
+        let converted = &mut self.converted;
         self.job
             .sink
-            .reject(&mut self.made.share, message, &place, rejection);
-        self.made.stats.ends_rejected = Some(true);
-        self.made.stats.rejected += 1;
-        self.made
+            .reject(&mut converted.output, message, &place, rejection);
+        converted.stats.ends_rejected = Some(true);
+        converted.stats.rejected += 1;
+        converted
             .rejections
             .push(format!("{place}: rejected: {rejection}"));
     }
 }
 
-impl From<anyhow::Error> for Interruption {
+/// Cuts a rejected piece into parts, if that may save some of it or tell better where the fault is.
+fn smaller_parts(piece: &ChunkPiece, bytes: &[u8], context: &MessageContext) -> Option<Chunk> {
+    if piece.fault.is_some() {
+        return None;
+    }
+    let parts = files::split_finely(bytes, context.json_content)?;
+    let is_finer = parts.pieces.len() > 1 || parts.pieces.iter().any(ChunkPiece::is_fault);
+    is_finer.then_some(parts)
+}
+
+impl From<anyhow::Error> for AttemptError {
     fn from(error: anyhow::Error) -> Self {
         Self::Failed(error)
     }
 }
 
-impl fmt::Display for Origin {
+impl fmt::Display for MessagePosition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Text(place) => place.fmt(f),
+            Self::Text(position) => position.fmt(f),
             Self::Record(number) => write!(f, "record {number}"),
         }
     }
