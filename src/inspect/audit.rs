@@ -1,27 +1,32 @@
-//! Shows that each committed offset is in the lake once, is a dead letter, or gives no row.
+//! Checks that each committed offset is in the lake once, is a dead letter, or gives no row.
+//!
+//! It first counts the offsets in the lake's files. It then reads the topic again, to see what each message should
+//! have given.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 
-pub use super::tally::OffsetRanges;
-use super::tally::{Held, OffsetCounts};
+pub use super::offset_counts::OffsetRanges;
+use super::offset_counts::{OffsetCount, OffsetCounts};
 use crate::lake::{DeadLetter, LakeManifest, reader};
 use crate::normalize::{Message, instant_millis};
-use crate::pipeline::reread::{Rereader, find_truncations};
+use crate::pipeline::reread::{PartitionRange, Rereader, find_truncations};
 use crate::pipeline::{MessageOutcome, Pipeline, consume};
 use crate::source::kafka::{OffsetSpec, Partitions};
 use crate::storage::found;
 
 const LOGS_AT_ONCE: usize = 16;
 
+/// What the audit of one topic has found. All its counts are of messages.
 #[derive(Debug, Default)]
 pub struct TopicAudit {
     pub landed: u64,
     pub dead_letters: u64,
+    /// The messages that rightly gave no row, such as heartbeats.
     pub without_rows: u64,
     pub missing: OffsetRanges,
     pub doubled: OffsetRanges,
@@ -32,62 +37,83 @@ pub struct TopicAudit {
     pub obstacle: Option<String>,
 }
 
+/// The meta columns that tell which message a row came from.
 #[derive(Deserialize)]
-struct Origin<'a> {
+struct RowOrigin<'a> {
     #[serde(borrow)]
     meta_topic: Option<Cow<'a, str>>,
     meta_partition: Option<i32>,
     meta_offset: Option<i64>,
     meta_row: Option<i32>,
-    meta_time: Option<Time>,
+    meta_time: Option<RowTime>,
 }
 
-/// The two JSON styles write it differently.
+/// A row's `meta_time`. Hadoop's style of JSON has a number, and the standard style has text.
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Time {
+enum RowTime {
     Millis(i64),
     Text(String),
 }
 
-struct Subject {
+/// What the lake says about a topic, before that is compared with Kafka.
+struct AuditedTopic {
     manifest: LakeManifest,
-    tally: OffsetCounts,
+    counts: OffsetCounts,
     obstacle: Option<String>,
 }
 
-/// With `since`, in epoch milliseconds, older messages and rows are left out.
+impl RowOrigin<'_> {
+    /// The row's `meta_time` in epoch milliseconds.
+    fn time(&self) -> Option<i64> {
+        match self.meta_time.as_ref()? {
+            RowTime::Millis(millis) => Some(*millis),
+            RowTime::Text(text) => instant_millis(text, None),
+        }
+    }
+}
+
+impl AuditedTopic {
+    /// Reads the topic's commit log, and checks that the topic in Kafka is the one that the log is about.
+    async fn read(
+        pipeline: &Pipeline,
+        topic: &str,
+        partitions: &BTreeSet<i32>,
+    ) -> anyhow::Result<Self> {
+        let log = pipeline.lake.open_log(&pipeline.log_name(topic)).await?;
+        let manifest = log.map(|log| log.manifest().clone());
+        let obstacle = match &manifest {
+            Some(manifest) => {
+                let pause = consume::recreation_pause(pipeline, topic, manifest).await?;
+                pause.map(|pause| pause.text)
+            }
+            None => {
+                let verified = consume::verify_never_read(pipeline, topic, partitions).await;
+                verified.err().map(|error| format!("{error:#}"))
+            }
+        };
+        Ok(Self {
+            manifest: manifest.unwrap_or_default(),
+            counts: OffsetCounts::default(),
+            obstacle,
+        })
+    }
+}
+
+/// Audits `topics`. With `since`, in epoch milliseconds, older messages and rows are left out.
 pub async fn audit(
     pipeline: &Pipeline,
     topics: &Partitions,
     since: Option<i64>,
 ) -> anyhow::Result<BTreeMap<String, TopicAudit>> {
     // The logs come first: every file that they cover is visible by the time the tables are listed.
-    let subjects = stream::iter(topics).map(|(topic, partitions)| async move {
-        let manifest = pipeline
-            .lake
-            .open_log(&pipeline.log_name(topic))
-            .await?
-            .map(|log| log.manifest().clone());
-        let obstacle = match &manifest {
-            Some(manifest) => consume::recreation_pause(pipeline, topic, manifest)
-                .await?
-                .map(|pause| pause.text),
-            None => consume::verify_never_read(pipeline, topic, partitions)
-                .await
-                .err()
-                .map(|error| format!("{error:#}")),
-        };
-        anyhow::Ok((
-            topic.clone(),
-            Subject {
-                manifest: manifest.unwrap_or_default(),
-                tally: OffsetCounts::default(),
-                obstacle,
-            },
-        ))
-    });
-    let mut subjects: BTreeMap<_, _> = subjects
+    let mut audited: BTreeMap<_, _> = stream::iter(topics)
+        .map(|(topic, partitions)| async move {
+            anyhow::Ok((
+                topic.clone(),
+                AuditedTopic::read(pipeline, topic, partitions).await?,
+            ))
+        })
         .buffer_unordered(LOGS_AT_ONCE)
         .try_collect()
         .await?;
@@ -96,51 +122,51 @@ pub async fn audit(
         .available_offsets(topics, OffsetSpec::End)
         .await?;
     for (topic, outage) in ends.outages() {
-        subjects
-            .entry(topic.to_owned())
-            .and_modify(|subject| subject.obstacle = Some(outage));
+        if let Some(state) = audited.get_mut(topic) {
+            state.obstacle = Some(outage);
+        }
     }
-    let (mut reader, mut audits) = (Rereader::new(pipeline).await?, BTreeMap::new());
-    note_truncations(pipeline, &mut subjects)?;
-    count_rows(pipeline, &mut subjects, since).await?;
-    count_dead_letters(pipeline, &mut subjects, since).await?;
-    for (topic, mut subject) in subjects {
-        let audit = match subject.obstacle.take() {
+    let mut reader = Rereader::new(pipeline).await?;
+    note_truncations(pipeline, &mut audited)?;
+    count_rows(pipeline, &mut audited, since).await?;
+    count_dead_letters(pipeline, &mut audited, since).await?;
+    let mut audits = BTreeMap::new();
+    for (topic, mut state) in audited {
+        let audit = match state.obstacle.take() {
             Some(obstacle) => TopicAudit {
                 obstacle: Some(obstacle),
                 ..TopicAudit::default()
             },
-            None => compare(pipeline, &mut reader, &topic, subject, since).await?,
+            None => compare_with_kafka(pipeline, &mut reader, &topic, state, since).await?,
         };
         audits.insert(topic, audit);
     }
     Ok(audits)
 }
 
-/// In a truncated partition, rows of the lost messages would pass for those of the new ones at the same offsets.
+/// Excludes each topic that has a truncated partition. Rows of the lost messages would pass for those of the new
+/// ones at the same offsets.
 fn note_truncations(
     pipeline: &Pipeline,
-    subjects: &mut BTreeMap<String, Subject>,
+    audited: &mut BTreeMap<String, AuditedTopic>,
 ) -> anyhow::Result<()> {
-    let (mut known, mut unchecked) = (BTreeMap::new(), BTreeMap::new());
-    for (topic, subject) in subjects
-        .iter()
-        .filter(|(_, subject)| subject.obstacle.is_none())
-    {
-        for (&partition, progress) in &subject.manifest.state.partitions {
+    let mut known = BTreeMap::new();
+    let mut unchecked = BTreeMap::new();
+    for (topic, state) in audited.iter().filter(|(_, state)| state.obstacle.is_none()) {
+        for (&partition, progress) in &state.manifest.state.partitions {
             let partition = i32::try_from(partition)?;
-            match (progress.truncated_at, progress.leader_epoch) {
-                (Some(at), _) => drop(known.insert((topic.clone(), partition), at)),
-                (None, Some(last)) => drop(unchecked.insert((topic.clone(), partition), last)),
-                (None, None) => {}
+            if let Some(at) = progress.truncated_at {
+                known.insert((topic.clone(), partition), at);
+            } else if let Some(last) = progress.leader_epoch {
+                unchecked.insert((topic.clone(), partition), last);
             }
         }
     }
     known.extend(find_truncations(pipeline, unchecked)?);
     for ((topic, partition), at) in known {
-        if let Some(subject) = subjects.get_mut(&topic) {
-            subject.obstacle = Some(
-                consume::truncation_pause(pipeline, &topic, &subject.manifest, partition, at).text,
+        if let Some(state) = audited.get_mut(&topic) {
+            state.obstacle = Some(
+                consume::truncation_pause(pipeline, &topic, &state.manifest, partition, at).text,
             );
         }
     }
@@ -149,58 +175,59 @@ fn note_truncations(
 
 async fn count_rows(
     pipeline: &Pipeline,
-    subjects: &mut BTreeMap<String, Subject>,
+    audited: &mut BTreeMap<String, AuditedTopic>,
     since: Option<i64>,
 ) -> anyhow::Result<()> {
     for name in pipeline.lake.table_names().await? {
         let Some(record) = pipeline.lake.table_record(&name).await? else {
             continue;
         };
-        let feeds = record
+        let topics: Vec<&str> = record
             .sources
             .iter()
-            .filter(|feed| feed.pipeline == pipeline.name && subjects.contains_key(&feed.topic));
-        let feeds: Vec<&str> = feeds.map(|feed| feed.topic.as_str()).collect();
+            .filter(|source| {
+                source.pipeline == pipeline.name && audited.contains_key(&source.topic)
+            })
+            .map(|source| source.topic.as_str())
+            .collect();
+        if topics.is_empty() {
+            continue;
+        }
         if !record.table.schema.has_meta() {
-            for (_, subject) in subjects
-                .iter_mut()
-                .filter(|(topic, _)| feeds.contains(&topic.as_str()))
-            {
-                subject.obstacle = Some(format!(
-                    "its table {name} has no meta columns to tell where a row came from"
-                ));
+            for topic in topics {
+                if let Some(state) = audited.get_mut(topic) {
+                    state.obstacle = Some(format!(
+                        "its table {name} has no meta columns to tell where a row came from"
+                    ));
+                }
             }
             continue;
         }
-        let files = if feeds.is_empty() {
-            None
-        } else {
-            found(pipeline.lake.root().join(&name).walk().await)?
-        };
-        for (file, _) in files.into_iter().flatten() {
-            reader::each_line(&file, |line| {
-                let origin: Origin<'_> = serde_json::from_slice(line)
-                    .map_err(|_| anyhow::anyhow!("a line is not a row"))?;
-                let time = || match origin.meta_time.as_ref()? {
-                    Time::Millis(millis) => Some(*millis),
-                    Time::Text(text) => instant_millis(text, None),
-                };
-                if let (Some(topic), Some(partition), Some(offset)) = (
-                    &origin.meta_topic,
-                    origin.meta_partition,
-                    origin.meta_offset,
-                ) && let Some(subject) = subjects
-                    .get_mut(&**topic)
-                    .filter(|_| since.is_none() || time() >= since)
-                {
-                    let held = subject.tally.at(partition, offset);
-                    held.rows = held.rows.saturating_add(1);
-                    held.first_rows = held
-                        .first_rows
-                        .saturating_add(u8::from(origin.meta_row == Some(0)));
-                }
-                Ok(())
-            })?;
+        let files = found(pipeline.lake.root().join(&name).walk().await)?;
+        for (file, _) in files.unwrap_or_default() {
+            reader::each_line(&file, |line| count_row(line, audited, since))?;
+        }
+    }
+    Ok(())
+}
+
+fn count_row(
+    line: &[u8],
+    audited: &mut BTreeMap<String, AuditedTopic>,
+    since: Option<i64>,
+) -> anyhow::Result<()> {
+    let origin: RowOrigin<'_> =
+        serde_json::from_slice(line).map_err(|_| anyhow::anyhow!("a line is not a row"))?;
+    if let Some(topic) = &origin.meta_topic
+        && let Some(partition) = origin.meta_partition
+        && let Some(offset) = origin.meta_offset
+        && let Some(state) = audited.get_mut(&**topic)
+        && (since.is_none() || origin.time() >= since)
+    {
+        let count = state.counts.get_mut(partition, offset);
+        count.rows = count.rows.saturating_add(1);
+        if origin.meta_row == Some(0) {
+            count.first_rows = count.first_rows.saturating_add(1);
         }
     }
     Ok(())
@@ -208,7 +235,7 @@ async fn count_rows(
 
 async fn count_dead_letters(
     pipeline: &Pipeline,
-    subjects: &mut BTreeMap<String, Subject>,
+    audited: &mut BTreeMap<String, AuditedTopic>,
     since: Option<i64>,
 ) -> anyhow::Result<()> {
     for file in pipeline.lake.dead_letter_files().await? {
@@ -218,10 +245,10 @@ async fn count_dead_letters(
                 (&letter.topic, letter.partition, letter.offset)
                 && letter.pipeline.as_ref() == Some(&pipeline.name)
                 && Some(letter.rejected_at.as_millisecond()) >= since
-                && let Some(subject) = subjects.get_mut(topic)
+                && let Some(state) = audited.get_mut(topic)
             {
-                let held = subject.tally.at(partition, offset);
-                held.dead_letters = held.dead_letters.saturating_add(1);
+                let count = state.counts.get_mut(partition, offset);
+                count.dead_letters = count.dead_letters.saturating_add(1);
             }
             Ok(())
         })?;
@@ -229,20 +256,22 @@ async fn count_dead_letters(
     Ok(())
 }
 
-async fn compare(
+/// Reads the topic's committed messages again, and looks each one up in what the lake holds.
+async fn compare_with_kafka(
     pipeline: &Pipeline,
     reader: &mut Rereader<'_>,
     topic: &str,
-    Subject {
-        manifest,
-        mut tally,
-        ..
-    }: Subject,
+    state: AuditedTopic,
     since: Option<i64>,
 ) -> anyhow::Result<TopicAudit> {
+    let AuditedTopic {
+        manifest,
+        mut counts,
+        ..
+    } = state;
     let mut audit = TopicAudit::default();
-    // `since` is how the old topic's rows are told apart.
-    let reused = |partition: i32| {
+    // Below this offset, the lake may also hold rows of an earlier log. With `since`, those are told apart by their time.
+    let reused_until = |partition: i32| {
         manifest
             .state
             .reused
@@ -250,9 +279,9 @@ async fn compare(
             .filter(|_| since.is_none())
             .map_or(0, |&to| to)
     };
-    // Doubles show also where Kafka has dropped the message.
-    for (partition, offset, held) in tally.iter() {
-        if offset >= reused(partition) && (held.first_rows > 1 || held.dead_letters > 1) {
+    // The lake alone shows what has landed twice, even if Kafka has dropped the message since.
+    for (partition, offset, count) in counts.iter() {
+        if offset >= reused_until(partition) && (count.first_rows > 1 || count.dead_letters > 1) {
             audit.doubled.add(partition, offset);
         }
     }
@@ -273,56 +302,61 @@ async fn compare(
             continue;
         };
         let first = first.max(progress.start);
-        let certain = reused(partition).min(progress.next).max(first);
-        audit
-            .ambiguous
-            .0
-            .extend((first < certain).then(|| (partition, Vec::from_iter(Some(first..certain)))));
+        let certain = reused_until(partition).min(progress.next).max(first);
+        if first < certain {
+            audit
+                .ambiguous
+                .0
+                .entry(partition)
+                .or_default()
+                .push(first..certain);
+        }
         ranges.insert(
             partition,
             between_gaps(&manifest, partition, certain..progress.next).into_iter(),
         );
     }
     let mut previous = BTreeMap::new();
-    let mut visit = |message: &Message<'_>, verdict: MessageOutcome<'_>| {
-        let (partition, offset) = (
-            message.partition.unwrap_or_default(),
-            message.offset.unwrap_or_default(),
-        );
+    let mut visit = |message: &Message<'_>, outcome: MessageOutcome<'_>| {
+        let partition = message.partition.unwrap_or_default();
+        let offset = message.offset.unwrap_or_default();
         let follows_its_neighbour = previous.insert(partition, offset) == Some(offset - 1);
-        let due = match verdict {
+        let expected_rows = match outcome {
             // Whether a tombstone gave a row depends on the message before it, which Kafka may have dropped.
             _ if message.value.is_none() && !follows_its_neighbour && offset > 0 => 0,
             MessageOutcome::Rows(rows) => rows.iter().filter(|row| Some(row.time) >= since).count(),
             MessageOutcome::Rejected(_) | MessageOutcome::Incompatible(_) => 1,
         };
-        match *tally.at(partition, offset) {
-            Held {
+        match *counts.get_mut(partition, offset) {
+            OffsetCount {
                 rows: rows @ 1.., ..
-            } if rows >= due.try_into().unwrap_or(u16::MAX) => audit.landed += 1,
-            Held {
+            } if rows >= expected_rows.try_into().unwrap_or(u16::MAX) => audit.landed += 1,
+            OffsetCount {
                 rows: 0,
                 dead_letters: 1..,
                 ..
             } => audit.dead_letters += 1,
-            _ if due == 0 => audit.without_rows += 1,
+            _ if expected_rows == 0 => audit.without_rows += 1,
             _ => audit.missing.add(partition, offset),
         }
         Ok(())
     };
+    // A reader takes one range of each partition at a time.
     loop {
-        let stretches = ranges
+        let next_ranges: BTreeMap<_, _> = ranges
             .iter_mut()
-            .filter_map(|(&id, ranges)| Some((id, (ranges.next()?, Default::default()))));
-        let stretches: BTreeMap<_, _> = stretches.collect();
-        if stretches.is_empty() {
+            .filter_map(|(&partition, ranges)| {
+                Some((partition, PartitionRange::new(ranges.next()?)))
+            })
+            .collect();
+        if next_ranges.is_empty() {
             return Ok(audit);
         }
-        reader.read(topic, stretches, &mut visit).await?;
+        reader.read(topic, next_ranges, &mut visit)?;
     }
 }
 
-/// A gap that an operator has accepted is not read, since it may be a corrupt batch.
+/// Cuts out of `rest` the gaps that an operator has accepted. Those are not read, since one may be a corrupt batch.
 fn between_gaps(manifest: &LakeManifest, partition: i32, mut rest: Range<i64>) -> Vec<Range<i64>> {
     let mut ranges = Vec::new();
     for gap in manifest

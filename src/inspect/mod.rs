@@ -1,18 +1,18 @@
-//! What an operator does to a pipeline, whether or not its members are running.
+//! The commands that look at a pipeline or at files, whether or not its members are running.
 
 pub mod audit;
 pub mod check;
 pub mod compare;
+mod offset_counts;
 pub mod overview;
 pub mod preview;
 pub mod status;
-mod tally;
 
 use crate::error::ErrorKind;
 use crate::pipeline::Pipeline;
 use crate::source::kafka::Partitions;
 
-/// The pipeline's topics that `names` picks: all of them, if it is empty.
+/// Returns the pipeline's topics that are in `names`, or all of them if `names` is empty.
 pub async fn pick_topics(pipeline: &Pipeline, names: &[String]) -> anyhow::Result<Partitions> {
     let mut topics = pipeline.topics().await?;
     if let Some(name) = names.iter().find(|name| !topics.contains_key(*name)) {

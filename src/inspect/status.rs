@@ -1,4 +1,4 @@
-//! Where each topic stands, from its log and from Kafka.
+//! Finds out how far each topic has landed, from its commit log and from Kafka.
 
 use std::collections::BTreeSet;
 
@@ -12,11 +12,12 @@ use crate::source::kafka::{OffsetSpec, by_topic};
 
 const LOGS_AT_ONCE: usize = 16;
 
+/// Where one topic stands. Its fields are also the JSON that `lakefeed status` prints.
 #[derive(Debug, Serialize)]
 pub struct TopicStatus {
     pub pipeline: String,
     pub topic: String,
-    /// Unknown without Kafka.
+    /// How many offsets have yet to land. It is unknown if Kafka was not asked.
     pub lag: Option<i64>,
     pub last_commit: Option<Timestamp>,
     pub watermark: Option<Timestamp>,
@@ -25,11 +26,12 @@ pub struct TopicStatus {
     pub files: u64,
     /// What keeps the topic, or some of its partitions, from going on.
     pub problem: Option<String>,
-    /// What only a person can decide about the tables that the topic feeds.
+    /// What only a person can decide about the tables that the topic writes to.
     pub notices: Vec<String>,
     pub partitions: Vec<PartitionStatus>,
 }
 
+/// Where one partition stands.
 #[derive(Debug, Serialize)]
 pub struct PartitionStatus {
     pub partition: i64,
@@ -40,7 +42,7 @@ pub struct PartitionStatus {
     pub watermark: Option<Timestamp>,
 }
 
-/// What the lake alone can tell.
+/// The status of a pipeline's topics, as far as the lake alone can tell.
 pub async fn of_lake(lake: &Lake, pipeline: &str) -> anyhow::Result<Vec<TopicStatus>> {
     let logs = stream::iter(lake.topics(pipeline).await?).map(|topic| async move {
         let manifest = lake
@@ -54,6 +56,7 @@ pub async fn of_lake(lake: &Lake, pipeline: &str) -> anyhow::Result<Vec<TopicSta
     logs.buffered(LOGS_AT_ONCE).try_collect().await
 }
 
+/// The status of every topic that the pipeline reads or has a commit log for.
 pub async fn of_pipeline(pipeline: &Pipeline) -> anyhow::Result<Vec<TopicStatus>> {
     let topics = &pipeline.topics().await?;
     let mut names: BTreeSet<String> = pipeline
@@ -82,7 +85,9 @@ pub async fn of_pipeline(pipeline: &Pipeline) -> anyhow::Result<Vec<TopicStatus>
     statuses.buffered(LOGS_AT_ONCE).try_collect().await
 }
 
-/// Adds the notices of each table to the topics that feed it. `lake_option` is how a command names this lake.
+/// Adds the notices of each table to the topics that write to it.
+///
+/// `lake_option` is the option that names this lake in the commands that notices suggest.
 pub async fn add_notices(
     lake: &Lake,
     lake_option: &str,
@@ -95,7 +100,8 @@ pub async fn add_notices(
         let Some(TableRecord { table, sources, .. }) = record else {
             continue;
         };
-        let (name, history) = (&table.name, &table.history);
+        let name = &table.name;
+        let history = &table.history;
         let mut notices: Vec<String> = history
             .possible_renames
             .iter()
@@ -110,15 +116,14 @@ pub async fn add_notices(
                  rows that it did not repeat: lakefeed retire {lake_option} --table {name} --before {time}"
             ));
         }
-        let feeds_it = |it: &TopicStatus| {
-            sources
+        for topic in &mut *topics {
+            if sources
                 .iter()
-                .any(|feed| feed.pipeline == it.pipeline && feed.topic == it.topic)
-        };
-        topics
-            .iter_mut()
-            .filter(|topic| feeds_it(topic))
-            .for_each(|topic| topic.notices.extend(notices.clone()));
+                .any(|source| source.pipeline == topic.pipeline && source.topic == topic.topic)
+            {
+                topic.notices.extend_from_slice(&notices);
+            }
+        }
     }
     Ok(())
 }
@@ -154,6 +159,7 @@ impl TopicStatus {
         }
     }
 
+    /// Adds what Kafka knows: the end and the lag of each partition, and whether reading could go on.
     async fn add_kafka(
         &mut self,
         pipeline: &Pipeline,
@@ -172,24 +178,7 @@ impl TopicStatus {
             .await?;
         let outage = ends.outages().next().map(|(_, outage)| outage);
         for (id, end) in ends.take(&self.topic) {
-            let partition = i64::from(id);
-            let index = self
-                .partitions
-                .binary_search_by_key(&partition, |status| status.partition)
-                .unwrap_or_else(|index| {
-                    self.partitions.insert(
-                        index,
-                        PartitionStatus {
-                            partition,
-                            committed: None,
-                            end: None,
-                            lag: None,
-                            watermark: None,
-                        },
-                    );
-                    index
-                });
-            let status = &mut self.partitions[index];
+            let status = self.partition_mut(id.into());
             status.end = Some(end);
             status.lag = status
                 .committed
@@ -211,15 +200,34 @@ impl TopicStatus {
             .err()
             .map(|error| format!("{error:#}"))
             .or(self.problem.take());
-        self.problem = pause
-            .into_iter()
-            .chain(outage)
-            .reduce(|pause, outage| format!("{pause}; and {outage}"));
+        self.problem = match (pause, outage) {
+            (Some(pause), Some(outage)) => Some(format!("{pause}; and {outage}")),
+            (pause, outage) => pause.or(outage),
+        };
         Ok(())
+    }
+
+    /// Finds a partition's status, or adds one for a partition that has not been committed to.
+    fn partition_mut(&mut self, partition: i64) -> &mut PartitionStatus {
+        let found = self
+            .partitions
+            .binary_search_by_key(&partition, |status| status.partition);
+        let index = found.unwrap_or_else(|index| {
+            let status = PartitionStatus {
+                partition,
+                committed: None,
+                end: None,
+                lag: None,
+                watermark: None,
+            };
+            self.partitions.insert(index, status);
+            index
+        });
+        &mut self.partitions[index]
     }
 }
 
-/// What members have paused the topic for. It is still there if they have stopped.
+/// The reasons for which members have paused the topic. They stay in the manifest after the members have stopped.
 fn recorded_pause(manifest: &LakeManifest) -> Option<String> {
     let pauses: BTreeSet<&str> = manifest
         .state

@@ -1,4 +1,4 @@
-//! Rows spread over buckets by their keys. What outgrows a small buffer goes to one temporary file.
+//! Spreads rows over buckets by their keys, so that files of any size can be compared one bucket at a time.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -10,21 +10,27 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::avro::binary::{BinaryReader, put_bytes};
 
-pub const COUNT: usize = 256;
+pub const BUCKET_COUNT: usize = 256;
 const BUFFER_BYTES: usize = 32 << 10;
+/// The most that the lengths of a row's key and cells can take.
+const LENGTHS_BYTES: usize = 20;
 /// A bucket that is still too large after this many rounds holds the history of one key, which cannot be spread.
 const ROUNDS: u64 = 3;
 
+/// The rows of one side, with all those of a key in one bucket. What outgrows a bucket's buffer goes to a temporary
+/// file that all the buckets share.
 pub struct Buckets {
+    /// How many times these rows have been spread. It seeds the hash, so each round divides them differently.
     round: u64,
     buckets: Vec<Bucket>,
     file: Option<File>,
     file_length: u64,
 }
 
-/// Each row is its key and then its cells, both with their lengths. No row spans two extents.
+/// The rows of one bucket. Each is its key and then its cells, both with their lengths.
 #[derive(Default)]
 struct Bucket {
+    /// The parts of the file that are this bucket's. No row spans two of them.
     extents: Vec<Range<u64>>,
     buffer: Vec<u8>,
 }
@@ -33,15 +39,16 @@ impl Buckets {
     pub fn new() -> Self {
         Self {
             round: 1,
-            buckets: (0..COUNT).map(|_| Bucket::default()).collect(),
+            buckets: (0..BUCKET_COUNT).map(|_| Bucket::default()).collect(),
             file: None,
             file_length: 0,
         }
     }
 
     pub fn push(&mut self, key: &[u8], cells: &[u8]) -> anyhow::Result<()> {
-        let index = xxh3_64_with_seed(key, self.round) as usize % COUNT;
-        if self.buckets[index].buffer.len() + key.len() + cells.len() > BUFFER_BYTES - 20 {
+        let index = xxh3_64_with_seed(key, self.round) as usize % BUCKET_COUNT;
+        if self.buckets[index].buffer.len() + key.len() + cells.len() > BUFFER_BYTES - LENGTHS_BYTES
+        {
             self.flush(index)
                 .context("cannot write a temporary file; make room, or set TMPDIR")?;
         }
@@ -86,7 +93,7 @@ impl Buckets {
         self.round < ROUNDS
     }
 
-    /// One bucket's rows, spread over buckets of their own.
+    /// Spreads the rows of one bucket over buckets of their own.
     pub fn spread(&self, index: usize) -> anyhow::Result<Self> {
         let mut finer = Self {
             round: self.round + 1,
@@ -107,11 +114,14 @@ impl Buckets {
         index: usize,
         mut take: impl FnMut(&[u8]) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let (Bucket { extents, buffer }, mut part) = (&self.buckets[index], Vec::new());
-        for (extent, file) in extents.iter().zip(self.file.iter().cycle()) {
-            part.resize((extent.end - extent.start) as usize, 0);
-            file.read_exact_at(&mut part, extent.start)?;
-            take(&part)?;
+        let Bucket { extents, buffer } = &self.buckets[index];
+        if let Some(file) = &self.file {
+            let mut part = Vec::new();
+            for extent in extents {
+                part.resize((extent.end - extent.start) as usize, 0);
+                file.read_exact_at(&mut part, extent.start)?;
+                take(&part)?;
+            }
         }
         take(buffer)
     }
@@ -131,7 +141,7 @@ mod tests {
         }
         assert!(buckets.file.is_some());
         let filled = |buckets: &Buckets| {
-            (0..COUNT)
+            (0..BUCKET_COUNT)
                 .filter(|&index| buckets.size(index) > 0)
                 .collect::<Vec<_>>()
         };

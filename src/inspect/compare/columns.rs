@@ -2,31 +2,34 @@
 
 use foldhash::HashMap;
 
-use super::values::Meaning;
+use super::values::ValueMeaning;
 use crate::table::{Field, Meta, Type, same_ignoring_case, widen};
 
 /// Every column that any file of a side has. The meta columns come first, whether they occur or not.
-pub struct Columns {
-    pub list: Vec<Column>,
+pub struct SideColumns {
+    pub list: Vec<SideColumn>,
     by_name: HashMap<String, usize>,
 }
 
-pub struct Column {
+/// One column of a side, over all its files.
+pub struct SideColumn {
     pub name: String,
-    /// What Avro files declare. A type that another file has widened is left out.
+    /// The types that Avro files declare for it. A type that another file has widened is left out.
     types: Vec<Type>,
-    meaning: Meaning,
+    meaning: ValueMeaning,
 }
 
 /// A column as the two sides have it.
-pub struct Pair {
+pub struct ColumnPair {
     pub name: String,
+    /// Its index among the columns of each side that has it.
     pub columns: [Option<usize>; 2],
-    pub meaning: Meaning,
+    pub meaning: ValueMeaning,
+    /// How the sides differ in its name, its type or in having it at all.
     pub difference: Option<String>,
 }
 
-impl Columns {
+impl SideColumns {
     pub fn new() -> Self {
         let mut columns = Self {
             list: Vec::new(),
@@ -38,31 +41,33 @@ impl Columns {
         columns
     }
 
-    /// The index of the column of exactly this name, which may be new.
+    /// Returns the index of the column of exactly this name, and adds it if it is new.
     pub fn add(&mut self, name: &str) -> usize {
         if let Some(&index) = self.by_name.get(name) {
             return index;
         }
         self.by_name.insert(name.to_owned(), self.list.len());
-        self.list.push(Column {
+        self.list.push(SideColumn {
             name: name.to_owned(),
             types: Vec::new(),
-            meaning: Meaning::Plain,
+            meaning: ValueMeaning::Plain,
         });
         self.list.len() - 1
     }
 
+    /// Notes the type that an Avro file gives a column.
     pub fn declare(&mut self, field: &Field) {
         let index = self.add(&field.name);
-        let (column, ty) = (&mut self.list[index], &field.slot.ty);
-        column.meaning = column.meaning.max(Meaning::of(field));
+        let column = &mut self.list[index];
+        let ty = &field.slot.ty;
+        column.meaning = column.meaning.max(ValueMeaning::of(field));
         if *ty != Type::Null && !column.types.iter().any(|known| widen::widens_to(ty, known)) {
             column.types.retain(|known| !widen::widens_to(known, ty));
             column.types.push(ty.clone());
         }
     }
 
-    /// By name, and failing that ignoring case.
+    /// Finds a column by its exact name, and failing that by ignoring case.
     pub fn find(&self, name: &str) -> Option<usize> {
         let loosely = || {
             self.list
@@ -72,24 +77,28 @@ impl Columns {
         self.by_name.get(name).copied().or_else(loosely)
     }
 
-    pub fn meaning(&self, name: &str) -> Meaning {
+    pub fn meaning(&self, name: &str) -> ValueMeaning {
         self.find(name)
-            .map_or(Meaning::Plain, |index| self.list[index].meaning)
+            .map_or(ValueMeaning::Plain, |index| self.list[index].meaning)
     }
 
-    pub fn of_source(&self) -> impl Iterator<Item = (usize, &Column)> {
+    /// The columns other than the meta columns, with their indexes.
+    pub fn of_source(&self) -> impl Iterator<Item = (usize, &SideColumn)> {
         self.list.iter().enumerate().skip(Meta::ALL.len())
     }
 }
 
-pub fn pair([a, b]: [&Columns; 2], ignore: &[String]) -> Vec<Pair> {
+/// Pairs the columns of the two sides by name, and leaves out those in `ignore`.
+pub fn pair([a, b]: [&SideColumns; 2], ignore: &[String]) -> Vec<ColumnPair> {
     let mut pairs = Vec::new();
     let mut taken = vec![false; b.list.len()];
     for (index, column) in a.of_source() {
         let is_free = |&other: &usize| !taken[other] && a.find(&b.list[other].name) == Some(index);
         let other = b.find(&column.name).filter(is_free);
-        other.inspect(|&other| taken[other] = true);
-        pairs.push(Pair {
+        if let Some(other) = other {
+            taken[other] = true;
+        }
+        pairs.push(ColumnPair {
             name: column.name.clone(),
             columns: [Some(index), other],
             meaning: column.meaning.max(b.meaning(&column.name)),
@@ -102,7 +111,7 @@ pub fn pair([a, b]: [&Columns; 2], ignore: &[String]) -> Vec<Pair> {
     pairs.extend(
         b.of_source()
             .filter(|&(index, _)| !taken[index])
-            .map(|(index, column)| Pair {
+            .map(|(index, column)| ColumnPair {
                 name: column.name.clone(),
                 columns: [None, Some(index)],
                 meaning: column.meaning,
@@ -117,7 +126,7 @@ pub fn pair([a, b]: [&Columns; 2], ignore: &[String]) -> Vec<Pair> {
     pairs
 }
 
-impl Column {
+impl SideColumn {
     fn difference(&self, other: &Self) -> Option<String> {
         let name = (self.name != other.name).then(|| format!("named {} in B", other.name));
         let [a, b] = [self, other].map(|column| {
@@ -130,8 +139,9 @@ impl Column {
         });
         let types =
             (a != b && !a.is_empty() && !b.is_empty()).then(|| format!("{a} in A, {b} in B"));
-        name.into_iter()
-            .chain(types)
-            .reduce(|name, types| format!("{name}; {types}"))
+        match (name, types) {
+            (Some(name), Some(types)) => Some(format!("{name}; {types}")),
+            (name, types) => name.or(types),
+        }
     }
 }

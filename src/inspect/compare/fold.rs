@@ -1,66 +1,71 @@
-//! From a key's history to its current row: the latest one, with each column that it did not send from the latest
-//! row that did. Nothing is carried across a delete or a truncate.
+//! Folds the history of a key into its current row.
+//!
+//! That is the latest row. A column that it did not send comes from the latest row that did, but nothing is carried
+//! across a delete or a truncate.
 
 use anyhow::Context;
 
-use super::columns::Columns;
+use super::columns::SideColumns;
 use super::side::Side;
 use super::values::{NULL, text};
 use crate::avro::binary::{BinaryReader, Corrupt};
 use crate::table::{Meta, RowPlace};
 
-/// The JSON text of each of a side's columns.
+/// One row, as the JSON text of each of its side's columns.
 pub type Cells<'a> = Vec<&'a [u8]>;
 
+/// What the history of a key comes to on one side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Current {
+pub enum KeyState {
+    /// The key has no row, or its last one was deleted or truncated.
     Absent,
     Row,
-    /// Several rows, with nothing to order them by.
+    /// The key has several rows, and nothing to order them by.
     Repeated,
 }
 
-pub struct Folder<'a> {
-    columns: &'a Columns,
+/// Folds the histories of one side.
+pub struct HistoryFolder<'a> {
+    columns: &'a SideColumns,
     last_truncate: Option<RowPlace<'a>>,
 }
 
-struct Change<'a> {
+/// One row of a key's history, with what decides its place there.
+struct HistoryRow<'a> {
     place: RowPlace<'a>,
     is_delete: bool,
     row: &'a [u8],
 }
 
-impl<'a> Folder<'a> {
+impl<'a> HistoryFolder<'a> {
     pub fn new(side: &'a Side) -> anyhow::Result<Self> {
         let mut cells = Cells::new();
-        let truncates = side
-            .truncates
-            .iter()
-            .map(|row| Ok(Change::read(row, &side.columns, &mut cells)?.place));
-        let truncates = truncates.collect::<anyhow::Result<Vec<_>>>()?;
+        let mut truncates = Vec::new();
+        for row in &side.truncates {
+            truncates.push(HistoryRow::read(row, &side.columns, &mut cells)?.place);
+        }
         Ok(Self {
             columns: &side.columns,
             last_truncate: truncates.into_iter().max_by_key(RowPlace::truncate_rank),
         })
     }
 
-    /// Leaves the current row, if there is one, in `cells`.
+    /// Folds the `rows` of one key. It leaves the current row, if there is one, in `cells`.
     pub fn fold<'r>(
         &self,
         mut rows: impl ExactSizeIterator<Item = &'r [u8]>,
         cells: &mut Cells<'r>,
-    ) -> anyhow::Result<Current> {
+    ) -> anyhow::Result<KeyState> {
         if rows.len() == 1 && self.last_truncate.is_none() {
-            spread(rows.next().unwrap_or_default(), self.columns, cells)?;
+            unpack_cells(rows.next().unwrap_or_default(), self.columns, cells)?;
             return Ok(if is_op(cells, "delete") {
-                Current::Absent
+                KeyState::Absent
             } else {
-                Current::Row
+                KeyState::Row
             });
         }
         let mut history = rows
-            .map(|row| Change::read(row, self.columns, cells))
+            .map(|row| HistoryRow::read(row, self.columns, cells))
             .collect::<anyhow::Result<Vec<_>>>()?;
         history.retain(|change| {
             !self
@@ -68,19 +73,19 @@ impl<'a> Folder<'a> {
                 .is_some_and(|truncate| change.place.is_retired_by(&truncate))
         });
         history.sort_by_key(|change| change.place.rank());
-        let life = history
+        let since_delete = history
             .rsplit(|change| change.is_delete)
             .next()
             .unwrap_or_default();
-        match life {
-            [] => return Ok(Current::Absent),
-            [_, .., last] if last.place.time.is_none() => return Ok(Current::Repeated),
+        match since_delete {
+            [] => return Ok(KeyState::Absent),
+            [_, .., last] if last.place.time.is_none() => return Ok(KeyState::Repeated),
             _ => {}
         }
         let mut earlier = Cells::new();
-        for (index, change) in life.iter().enumerate() {
+        for (index, change) in since_delete.iter().enumerate() {
             std::mem::swap(cells, &mut earlier);
-            spread(change.row, self.columns, cells)?;
+            unpack_cells(change.row, self.columns, cells)?;
             let missing = cells[Meta::Missing as usize];
             if index > 0 && missing != NULL {
                 for column in text(missing)
@@ -91,13 +96,13 @@ impl<'a> Folder<'a> {
                 }
             }
         }
-        Ok(Current::Row)
+        Ok(KeyState::Row)
     }
 }
 
-impl<'a> Change<'a> {
-    fn read(row: &'a [u8], columns: &Columns, cells: &mut Cells<'a>) -> anyhow::Result<Self> {
-        spread(row, columns, cells)?;
+impl<'a> HistoryRow<'a> {
+    fn read(row: &'a [u8], columns: &SideColumns, cells: &mut Cells<'a>) -> anyhow::Result<Self> {
+        unpack_cells(row, columns, cells)?;
         Ok(Self {
             place: place(cells)?,
             is_delete: is_op(cells, "delete"),
@@ -106,6 +111,7 @@ impl<'a> Change<'a> {
     }
 }
 
+/// Reads from a row's meta columns where it stands in the order of rows.
 pub fn place<'a>(cells: &Cells<'a>) -> anyhow::Result<RowPlace<'a>> {
     let cell = |meta: Meta| Some(cells[meta as usize]).filter(|&cell| cell != NULL);
     let integer = |meta| text(cell(meta)?).parse::<i64>().ok();
@@ -134,7 +140,12 @@ fn is_op(cells: &Cells<'_>, op: &str) -> bool {
     matches!(cells[Meta::Op as usize], [b'"', name @ .., b'"'] if name == op.as_bytes())
 }
 
-fn spread<'a>(row: &'a [u8], columns: &Columns, cells: &mut Cells<'a>) -> Result<(), Corrupt> {
+/// Fills `cells` from a row as the buckets keep it, which has only the cells that are not null.
+fn unpack_cells<'a>(
+    row: &'a [u8],
+    columns: &SideColumns,
+    cells: &mut Cells<'a>,
+) -> Result<(), Corrupt> {
     cells.clear();
     cells.resize(columns.list.len(), NULL);
     let mut reader = BinaryReader(row);

@@ -1,4 +1,4 @@
-//! Reads the cells of a table whose source has changed its columns as the views show them.
+//! Shows the cells of a row as the SQL views do, for a table whose source has changed its columns.
 
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use crate::avro::binary::BinaryReader;
 use crate::lake::format::{JsonPrinter, JsonStyle, RowJoiner};
 use crate::table::{Meta, ShownSchema};
 
+/// Does what [`RowJoiner`] does, for a row that comes one JSON cell at a time.
 pub struct JoinedCells {
     joiner: RowJoiner,
     /// Prints the values of columns in the style of the comparison.
@@ -16,11 +17,13 @@ pub struct JoinedCells {
     column_of: Vec<Option<usize>>,
     /// The columns that have a default.
     defaulted: Vec<usize>,
+    /// The indexes of these two meta columns among the fields.
     meta_missing: Option<usize>,
     meta_version: Option<usize>,
-    /// What the current row has in those two.
-    named: String,
+    /// The current row's values of `meta_missing` and `meta_version`.
+    stored_missing: String,
     version: i64,
+    /// Scratch memory for a converted value, in Avro and then in JSON.
     avro: Vec<u8>,
     json: Vec<u8>,
 }
@@ -29,9 +32,9 @@ impl JoinedCells {
     pub fn new(shown: Arc<ShownSchema>, style: JsonStyle) -> Self {
         let mut column_of = vec![None; shown.stored.fields().len()];
         for (column, sources) in shown.sources.iter().enumerate() {
-            sources
-                .iter()
-                .for_each(|&field| column_of[field] = Some(column));
+            for &field in sources {
+                column_of[field] = Some(column);
+            }
         }
         let has_default = |&column: &usize| {
             shown.stored.fields()[shown.sources[column][0]]
@@ -44,7 +47,7 @@ impl JoinedCells {
             defaulted: (0..shown.sources.len()).filter(has_default).collect(),
             meta_missing: shown.stored.meta_index(Meta::Missing),
             meta_version: shown.stored.meta_index(Meta::Version),
-            named: String::new(),
+            stored_missing: String::new(),
             version: 0,
             avro: Vec::new(),
             json: Vec::new(),
@@ -61,16 +64,16 @@ impl JoinedCells {
         self.column_of[field].is_some_and(|column| !self.joiner.is_as_stored(column, field))
     }
 
-    /// Takes a value of a field that is not null. Gives its column and its value there, unless that must wait for the
-    /// end of the row.
+    /// Takes a field's value, which is not null and is written in `style`. Returns its column and its value there,
+    /// unless that must wait for the end of the row or is not shown.
     pub fn cell<'a>(
         &'a mut self,
         field: usize,
         json: &'a [u8],
-        is_standard: bool,
+        style: JsonStyle,
     ) -> anyhow::Result<Option<(usize, &'a [u8])>> {
         if Some(field) == self.meta_missing {
-            self.named.push_str(&super::values::text(json));
+            self.stored_missing.push_str(&super::values::text(json));
             return Ok(None);
         }
         if Some(field) == self.meta_version {
@@ -84,7 +87,7 @@ impl JoinedCells {
         }
         let name = &self.shown().schema.fields()[column].name;
         ensure!(
-            is_standard,
+            style == JsonStyle::Standard,
             "column {name} has changed its type, which cannot be followed in Hadoop's style of JSON"
         );
         self.avro.clear();
@@ -107,16 +110,17 @@ impl JoinedCells {
         }
         let missing = self
             .joiner
-            .missing(&self.named, std::mem::take(&mut self.version));
-        self.named.clear();
+            .missing(&self.stored_missing, std::mem::take(&mut self.version));
+        self.stored_missing.clear();
         if let Some(column) = self
             .meta_missing
             .and_then(|field| self.column_of[field])
             .filter(|_| !missing.is_empty())
         {
             self.json.clear();
-            self.json
-                .extend([b"\"", missing, b"\""].into_iter().flatten());
+            self.json.push(b'"');
+            self.json.extend_from_slice(missing);
+            self.json.push(b'"');
             take(column, &self.json);
         }
         Ok(())

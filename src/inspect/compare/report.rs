@@ -1,10 +1,10 @@
-//! What a comparison found, as text for people.
+//! Gathers what a comparison finds, and prints it for people.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::columns::Pair;
-use super::fold::Current;
+use super::columns::ColumnPair;
+use super::fold::KeyState;
 use super::{CompareOptions, Side};
 use crate::avro::binary::BinaryReader;
 use crate::pipeline::convert::counted;
@@ -13,20 +13,24 @@ const SIDES: [&str; 2] = ["A", "B"];
 /// A longer value is shown from shortly before where it differs.
 const SHOWN_CHARACTERS: usize = 60;
 
+/// The differences between two sides. Its `Display` is what `lakefeed compare` prints.
 pub struct CompareReport {
     key: Vec<String>,
+    /// How many examples to keep of each kind of difference.
     examples: usize,
-    sides: [Totals; 2],
+    sides: [SideTotals; 2],
     column_differences: Vec<String>,
     differing_rows: u64,
     /// For each pair of columns, its name and the rows that differ in it.
     by_column: Vec<(String, Finding)>,
 }
 
+/// What was found on one side.
 #[derive(Default)]
-struct Totals {
+struct SideTotals {
     files: usize,
     rows: u64,
+    /// The keys that have a current row.
     keys: u64,
     only_here: Finding,
     repeated: Finding,
@@ -36,12 +40,12 @@ struct Totals {
 #[derive(Default)]
 struct Finding {
     count: u64,
-    /// Avro's lengths in a key make numbers sort as numbers.
+    /// A remark for each key. Each part of a key starts with its length, so numbers sort as numbers.
     examples: BTreeMap<Vec<u8>, String>,
 }
 
 impl CompareReport {
-    pub(super) fn new(sides: [&Side; 2], pairs: &[Pair], options: &CompareOptions) -> Self {
+    pub(super) fn new(sides: [&Side; 2], pairs: &[ColumnPair], options: &CompareOptions) -> Self {
         // An empty JSON file says nothing about columns.
         let have_columns = sides.iter().all(|side| side.has_avro || side.rows > 0);
         let differences = pairs
@@ -50,10 +54,10 @@ impl CompareReport {
         Self {
             key: options.key.clone(),
             examples: options.examples,
-            sides: sides.map(|side| Totals {
+            sides: sides.map(|side| SideTotals {
                 files: side.files,
                 rows: side.rows,
-                ..Totals::default()
+                ..SideTotals::default()
             }),
             column_differences: differences.filter(|_| have_columns).collect(),
             differing_rows: 0,
@@ -64,13 +68,14 @@ impl CompareReport {
         }
     }
 
-    pub(super) fn count(&mut self, key: &[u8], found: [Current; 2]) {
+    /// Notes what the history of one key has come to on each side.
+    pub(super) fn count(&mut self, key: &[u8], found: [KeyState; 2]) {
         for (totals, [own, other]) in self.sides.iter_mut().zip([found, [found[1], found[0]]]) {
-            totals.keys += u64::from(own != Current::Absent);
-            if own == Current::Repeated {
+            totals.keys += u64::from(own != KeyState::Absent);
+            if own == KeyState::Repeated {
                 totals.repeated.add(key, self.examples, String::new);
             }
-            if own != Current::Absent && other == Current::Absent {
+            if own != KeyState::Absent && other == KeyState::Absent {
                 totals.only_here.add(key, self.examples, String::new);
             }
         }
@@ -100,7 +105,7 @@ impl CompareReport {
         !in_rows && self.differing_rows == 0 && self.column_differences.is_empty()
     }
 
-    fn show(
+    fn write_finding(
         &self,
         f: &mut fmt::Formatter<'_>,
         indent: &str,
@@ -110,10 +115,10 @@ impl CompareReport {
         if finding.count > 0 {
             writeln!(f, "{indent}{title}: {}", finding.count)?;
         }
-        finding
-            .examples
-            .iter()
-            .try_for_each(|(key, remark)| writeln!(f, "{indent}  {}{remark}", self.show_key(key)))
+        for (key, remark) in &finding.examples {
+            writeln!(f, "{indent}  {}{remark}", self.show_key(key))?;
+        }
+        Ok(())
     }
 
     fn show_key(&self, key: &[u8]) -> String {
@@ -145,6 +150,7 @@ impl Finding {
     }
 }
 
+/// Shows two values side by side, cut to the part where they start to differ.
 fn contrast(values: [&[u8]; 2]) -> String {
     let [a, b] = values.map(String::from_utf8_lossy);
     let shared = a.chars().zip(b.chars()).take_while(|(a, b)| a == b).count();
@@ -168,21 +174,19 @@ fn contrast(values: [&[u8]; 2]) -> String {
 impl fmt::Display for CompareReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (name, side) in SIDES.iter().zip(&self.sides) {
-            let (rows, files) = (
-                counted(side.rows, "row"),
-                counted(side.files as u64, "file"),
-            );
+            let rows = counted(side.rows, "row");
+            let files = counted(side.files as u64, "file");
             writeln!(f, "{name}: {rows} in {files}, {} current", side.keys)?;
         }
         if !self.column_differences.is_empty() {
             writeln!(f, "Columns that differ: {}", self.column_differences.len())?;
-            self.column_differences
-                .iter()
-                .try_for_each(|difference| writeln!(f, "  {difference}"))?;
+            for difference in &self.column_differences {
+                writeln!(f, "  {difference}")?;
+            }
         }
         for (name, side) in SIDES.iter().zip(&self.sides) {
-            self.show(f, "", &format!("Rows only in {name}"), &side.only_here)?;
-            self.show(
+            self.write_finding(f, "", &format!("Rows only in {name}"), &side.only_here)?;
+            self.write_finding(
                 f,
                 "",
                 &format!("Keys with several rows in {name}"),
@@ -191,9 +195,9 @@ impl fmt::Display for CompareReport {
         }
         if self.differing_rows > 0 {
             writeln!(f, "Rows that differ: {}", self.differing_rows)?;
-            self.by_column.iter().try_for_each(|(name, finding)| {
-                self.show(f, "  ", &format!("in {name}"), finding)
-            })?;
+            for (name, finding) in &self.by_column {
+                self.write_finding(f, "  ", &format!("in {name}"), finding)?;
+            }
         }
         if self.is_same() {
             writeln!(f, "The columns and the rows are the same.")?;

@@ -1,85 +1,46 @@
-//! Reads one side's files into buckets. A row is kept as its cells that are not null: a column's index, then JSON text.
+//! One of the two sets of files in a comparison: what its files say about its columns, and the reading of its rows.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, Read};
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, bail, ensure};
-use jiter::{Jiter, JiterError};
+use anyhow::Context;
 
 use super::buckets::Buckets;
-use super::columns::Columns;
-use super::joined::JoinedCells;
-use super::values;
-use super::values::{Meaning, NULL};
-use crate::avro::binary::{BinaryReader, Corrupt, put_bytes, put_long};
-use crate::avro::container::{Container, MAGIC};
+use super::collector::RowCollector;
+use super::columns::SideColumns;
+use super::values::ValueMeaning;
 use crate::error::ErrorKind;
-use crate::lake::format::{JsonPrinter, JsonStyle};
-use crate::normalize::limits;
+use crate::lake::format::JsonStyle;
+use crate::lake::reader::RowFile;
 use crate::pipeline::convert::{InputFile, Inputs};
-use crate::source::files;
-use crate::source::files::{ByteReader, Chunk, FileSplitter, JsonContent};
-use crate::table::{Meta, Schema, ShownSchema, same_ignoring_case};
+use crate::table::{Schema, ShownSchema};
 
 /// How much of a JSON file is searched for the end of its first line.
 const FIRST_LINE_BYTES: u64 = 1 << 20;
 
+/// What is known about one set of files.
 pub struct Side {
-    pub columns: Columns,
+    pub columns: SideColumns,
     pub files: usize,
     pub rows: u64,
-    /// The rows that apply to every key.
+    /// The truncates, which are kept out of the buckets because they apply to every key.
     pub truncates: Vec<Vec<u8>>,
     pub has_avro: bool,
-    is_hadoop_json: bool,
+    /// The style of the side's JSON files.
+    pub json_style: JsonStyle,
     /// The table's columns, if its source has changed them.
-    shown: Option<Arc<ShownSchema>>,
+    pub shown: Option<Arc<ShownSchema>>,
 }
 
-/// What both sides must do alike.
-pub struct Reading<'a> {
-    key: Vec<(&'a str, Meaning)>,
-    /// Avro values are written the way the JSON files have them.
-    style: JsonStyle,
+/// What both sides must do alike as they read, so that equal rows get equal keys and cells.
+pub struct ReadingRules<'a> {
+    /// The name of each part of the key, and what its strings stand for.
+    pub key: Vec<(&'a str, ValueMeaning)>,
+    /// The style in which Avro values are printed, so that they look like those of the JSON files.
+    pub style: JsonStyle,
 }
 
-enum Opened {
-    Avro(Container<BufReader<ByteReader<'static>>>, Box<Schema>),
-    Json(BufReader<ByteReader<'static>>),
-}
-
-struct Collector<'a> {
-    side: &'a mut Side,
-    reading: &'a Reading<'a>,
-    buckets: Buckets,
-    joined: Option<JoinedCells>,
-    row: Row,
-    key: Vec<u8>,
-    /// How many rows have no value in any part of the key.
-    keyless_rows: u64,
-}
-
-/// The row that is being read.
-#[derive(Default)]
-struct Row {
-    cells: Vec<u8>,
-    /// For each column, the part of the key that it is.
-    key_parts: Vec<Option<usize>>,
-    key_cells: Vec<Vec<u8>>,
-    /// For each column of the table as it is shown, its place among the side's.
-    shown_columns: Vec<usize>,
-    is_truncate: bool,
-}
-
-/// Where the values of a name in a file go.
-#[derive(Clone, Copy)]
-enum Source {
-    Column(usize),
-    /// A field of the table, which `JoinedCells` knows the column of.
-    Field(usize),
-}
-
-impl<'a> Reading<'a> {
+impl<'a> ReadingRules<'a> {
     pub fn agreed([a, b]: [&Side; 2], key: &'a [String]) -> Self {
         Self {
             key: key
@@ -91,30 +52,36 @@ impl<'a> Reading<'a> {
                     )
                 })
                 .collect(),
-            style: if a.is_hadoop_json || b.is_hadoop_json {
-                JsonStyle::Hadoop
+            style: if a.json_style == JsonStyle::Standard {
+                b.json_style
             } else {
-                JsonStyle::Standard
+                a.json_style
             },
         }
     }
 }
 
 impl Side {
-    /// Reads the start of each file. `table` is the latest schema of the files' table, if the caller knows it.
+    /// Reads the start of each file, to learn the columns and the style of JSON.
+    ///
+    /// `table` is the latest schema of the files' table, if the caller knows it.
     pub fn survey(inputs: &Inputs, table: Option<&Schema>) -> anyhow::Result<Self> {
-        let (mut schemas, mut is_hadoop_json) = (Vec::new(), false);
+        let mut schemas = Vec::new();
+        let mut json_style = JsonStyle::Standard;
         for input in &inputs.files {
             match open(inputs, input).with_context(|| input.name.clone())? {
-                Opened::Avro(_, schema) if schemas.contains(&schema) => {}
-                Opened::Avro(_, schema) => schemas.push(schema),
-                Opened::Json(bytes) => {
+                RowFile::Avro(_, schema) if schemas.contains(&schema) => {}
+                RowFile::Avro(_, schema) => schemas.push(schema),
+                RowFile::Json(bytes) => {
                     let mut line = Vec::new();
                     bytes
                         .take(FIRST_LINE_BYTES)
                         .read_until(b'\n', &mut line)
                         .with_context(|| input.name.clone())?;
-                    is_hadoop_json |= line.ends_with(b"}\t\n") || line.ends_with(b"}\t\r\n");
+                    // Hadoop ends each line with a tab.
+                    if line.ends_with(b"}\t\n") || line.ends_with(b"}\t\r\n") {
+                        json_style = JsonStyle::Hadoop;
+                    }
                 }
             }
         }
@@ -133,7 +100,7 @@ impl Side {
             .map(ShownSchema::of)
             .filter(|shown| !shown.is_as_stored());
 
-        let mut columns = Columns::new();
+        let mut columns = SideColumns::new();
         let known = shown.iter().flat_map(|shown| shown.schema.fields());
         let all = schemas.iter().flat_map(|schema| schema.fields());
         let others = all.filter(|field| {
@@ -141,51 +108,29 @@ impl Side {
                 .as_ref()
                 .is_none_or(|shown| shown.field(&field.name).is_none())
         });
-        known.chain(others).for_each(|field| columns.declare(field));
-        let (files, has_avro) = (inputs.files.len(), !schemas.is_empty());
+        for field in known.chain(others) {
+            columns.declare(field);
+        }
         Ok(Self {
             columns,
-            files,
+            files: inputs.files.len(),
             rows: 0,
             truncates: Vec::new(),
-            has_avro,
-            is_hadoop_json,
+            has_avro: !schemas.is_empty(),
+            json_style,
             shown: shown.map(Arc::new),
         })
     }
 
-    pub fn read(&mut self, inputs: &Inputs, reading: &Reading<'_>) -> anyhow::Result<Buckets> {
-        let shown = self.shown.clone();
-        let mut collector = Collector {
-            side: self,
-            reading,
-            buckets: Buckets::new(),
-            joined: shown
-                .clone()
-                .map(|shown| JoinedCells::new(shown, reading.style)),
-            row: Row {
-                key_cells: vec![Vec::new(); reading.key.len()],
-                ..Row::default()
-            },
-            key: Vec::new(),
-            keyless_rows: 0,
-        };
-        for field in shown.iter().flat_map(|shown| shown.schema.fields()) {
-            let column = collector.column(&field.name)?;
-            collector.row.shown_columns.push(column);
-        }
+    /// Reads all the rows into buckets. It fails if the key is not a column, or is null in every row.
+    pub fn read(&mut self, inputs: &Inputs, reading: &ReadingRules<'_>) -> anyhow::Result<Buckets> {
+        let mut collector = RowCollector::new(self, reading)?;
         for input in &inputs.files {
-            let read = open(inputs, input).and_then(|opened| match opened {
-                Opened::Avro(container, schema) => collector.avro(container, &schema),
-                Opened::Json(bytes) => collector.json(FileSplitter::open(
-                    Box::new(bytes),
-                    JsonContent::Messages,
-                    0,
-                )?),
-            });
-            read.with_context(|| input.name.clone())?;
+            open(inputs, input)
+                .and_then(|file| collector.read(file))
+                .with_context(|| input.name.clone())?;
         }
-        let Collector {
+        let RowCollector {
             buckets,
             keyless_rows,
             ..
@@ -207,7 +152,8 @@ impl Side {
             )));
         }
         if keyless_rows > 0 && keyless_rows + self.truncates.len() as u64 == self.rows {
-            let (key, file) = (reading.key[0].0, &inputs.files[0].name);
+            let (key, _) = reading.key[0];
+            let file = &inputs.files[0].name;
             return Err(ErrorKind::Usage.because(format_args!(
                 "--key {key}: it is null in every row of {file}"
             )));
@@ -216,166 +162,6 @@ impl Side {
     }
 }
 
-fn open(inputs: &Inputs, input: &InputFile) -> anyhow::Result<Opened> {
-    let mut bytes = BufReader::new(files::decompressed(inputs.open(input)?)?);
-    if !bytes.fill_buf()?.starts_with(MAGIC) {
-        return Ok(Opened::Json(bytes));
-    }
-    let container = Container::open(bytes)?;
-    let schema = Schema::parse(&container.schema().text)?;
-    Ok(Opened::Avro(container, Box::new(schema)))
-}
-
-impl Collector<'_> {
-    fn avro(
-        &mut self,
-        mut container: Container<impl BufRead>,
-        schema: &Schema,
-    ) -> anyhow::Result<()> {
-        let printer = JsonPrinter::new(&schema.record, self.reading.style);
-        let standard = JsonPrinter::new(&schema.record, JsonStyle::Standard);
-        let mut sources = Vec::new();
-        for field in schema.fields() {
-            let source = self.source(&field.name)?;
-            let is_converted = matches!((source, &self.joined), (Source::Field(it), Some(joined)) if joined.converts(it));
-            sources.push((source, if is_converted { &standard } else { &printer }));
-        }
-        let mut cell = Vec::new();
-        while let Some(mut block) = container.next_block()? {
-            let count = block.count;
-            let mut reader = BinaryReader(block.datums()?);
-            for _ in 0..count {
-                for (field, &(source, printer)) in sources.iter().enumerate() {
-                    cell.clear();
-                    printer.put_column(field, &mut reader, &mut cell)?;
-                    self.cell(source, &cell, true)?;
-                }
-                self.end_row()?;
-            }
-            ensure!(reader.0.is_empty(), Corrupt);
-        }
-        Ok(())
-    }
-
-    fn json(&mut self, mut splitter: FileSplitter<'_>) -> anyhow::Result<()> {
-        let mut chunk = Chunk::default();
-        loop {
-            chunk.clear();
-            let ended = splitter.fill(&mut chunk)?;
-            for piece in &chunk.pieces {
-                let row = match &piece.fault {
-                    Some(why) => Err(anyhow!("{why}")),
-                    None => self.objects(chunk.bytes(piece)),
-                };
-                row.with_context(|| format!("line {}", piece.place.line))?;
-            }
-            if ended {
-                return Ok(());
-            }
-        }
-    }
-
-    fn objects(&mut self, line: &[u8]) -> anyhow::Result<()> {
-        let fault = |error: JiterError| anyhow!("not a JSON object: {}", error.error_type);
-        let mut tokens = Jiter::new(line).with_allow_inf_nan();
-        while tokens.current_index() < line.len() {
-            let mut name = tokens.next_object().map_err(fault)?;
-            while let Some(source) = name.map(|name| self.source(name)).transpose()? {
-                let start = tokens.current_index();
-                tokens.next_skip().map_err(fault)?;
-                self.cell(
-                    source,
-                    tokens.slice_to_current(start).trim_ascii_start(),
-                    !self.side.is_hadoop_json,
-                )?;
-                name = tokens.next_key().map_err(fault)?;
-            }
-            self.end_row()?;
-        }
-        Ok(())
-    }
-
-    fn source(&mut self, name: &str) -> anyhow::Result<Source> {
-        match self
-            .joined
-            .as_ref()
-            .and_then(|joined| joined.shown().field(name))
-        {
-            Some(field) => Ok(Source::Field(field)),
-            None => self.column(name).map(Source::Column),
-        }
-    }
-
-    fn column(&mut self, name: &str) -> anyhow::Result<usize> {
-        let index = self.side.columns.add(name);
-        if index > 2 * limits::COLUMNS {
-            bail!("more than {} columns", 2 * limits::COLUMNS);
-        }
-        for (new, column) in self
-            .side
-            .columns
-            .list
-            .iter()
-            .enumerate()
-            .skip(self.row.key_parts.len())
-        {
-            // An exact match rules out those that differ in case.
-            let is_it = |key: &str| {
-                same_ignoring_case(key, &column.name) && self.side.columns.find(key) == Some(new)
-            };
-            self.row
-                .key_parts
-                .push(self.reading.key.iter().position(|(key, _)| is_it(key)));
-        }
-        Ok(index)
-    }
-
-    #[inline]
-    fn cell(&mut self, source: Source, json: &[u8], is_standard: bool) -> anyhow::Result<()> {
-        match (source, &mut self.joined) {
-            _ if json == NULL => {}
-            (Source::Field(field), Some(joined)) => {
-                if let Some((column, json)) = joined.cell(field, json, is_standard)? {
-                    self.row.put(self.row.shown_columns[column], json);
-                }
-            }
-            (Source::Column(column) | Source::Field(column), _) => self.row.put(column, json),
-        }
-        Ok(())
-    }
-
-    /// In the key, each part is whether it has a value, and then that value.
-    fn end_row(&mut self) -> anyhow::Result<()> {
-        let row = &mut self.row;
-        if let Some(joined) = &mut self.joined {
-            joined.end_row(|column, json| row.put(row.shown_columns[column], json))?;
-        }
-        self.keyless_rows += u64::from(!row.is_truncate && row.key_cells.iter().all(Vec::is_empty));
-        self.key.clear();
-        for (cell, (_, meaning)) in row.key_cells.iter_mut().zip(&self.reading.key) {
-            self.key.push(u8::from(!cell.is_empty()));
-            put_bytes(&mut self.key, values::canonical(cell, *meaning).as_bytes());
-            cell.clear();
-        }
-        if std::mem::take(&mut row.is_truncate) {
-            self.side.truncates.push(row.cells.clone());
-        } else {
-            self.buckets.push(&self.key, &row.cells)?;
-        }
-        row.cells.clear();
-        self.side.rows += 1;
-        Ok(())
-    }
-}
-
-impl Row {
-    #[inline]
-    fn put(&mut self, column: usize, json: &[u8]) {
-        put_long(&mut self.cells, column as i64);
-        put_bytes(&mut self.cells, json);
-        self.is_truncate |= column == Meta::Op as usize && json == b"\"truncate\"";
-        if let Some(part) = self.key_parts[column] {
-            json.clone_into(&mut self.key_cells[part]);
-        }
-    }
+fn open(inputs: &Inputs, input: &InputFile) -> anyhow::Result<RowFile> {
+    RowFile::open(inputs.open(input)?)
 }

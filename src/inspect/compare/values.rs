@@ -1,24 +1,25 @@
-//! When two cells, each held as JSON text, are the same value.
+//! Decides whether two cells, each held as JSON text, are the same value.
 
 use std::borrow::Cow;
 
 use jiter::Jiter;
 
+use crate::lake::format::unquote;
 use crate::table::{Field, Type};
 
 pub const NULL: &[u8] = b"null";
-/// JDBC's NUMERIC and DECIMAL, which Sqoop writes as text.
+/// JDBC's codes for NUMERIC and DECIMAL, which Sqoop writes as text.
 const SQL_DECIMALS: [i64; 2] = [2, 3];
 
-/// What a column's strings stand for.
+/// What a column's strings stand for. If two sides disagree, the later variant holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Meaning {
+pub enum ValueMeaning {
     Plain,
     Decimal,
     Timestamp,
 }
 
-impl Meaning {
+impl ValueMeaning {
     pub fn of(field: &Field) -> Self {
         match field.slot.ty {
             Type::Timestamp { .. } => Self::Timestamp,
@@ -35,19 +36,19 @@ impl Meaning {
 }
 
 #[inline]
-pub fn same([a, b]: [&[u8]; 2], meaning: Meaning) -> bool {
-    a == b || same_in_other_words(a, b, meaning)
+pub fn same([a, b]: [&[u8]; 2], meaning: ValueMeaning) -> bool {
+    a == b || same_when_respelled(a, b, meaning)
 }
 
-fn same_in_other_words(a: &[u8], b: &[u8], meaning: Meaning) -> bool {
-    let is_text = |cell| unwrapped(cell).starts_with(b"\"");
-    (meaning == Meaning::Decimal || is_text(a) == is_text(b))
+fn same_when_respelled(a: &[u8], b: &[u8], meaning: ValueMeaning) -> bool {
+    let is_text = |cell| unwrap_bytes(cell).starts_with(b"\"");
+    (meaning == ValueMeaning::Decimal || is_text(a) == is_text(b))
         && (a == NULL) == (b == NULL)
         && canonical(a, meaning) == canonical(b, meaning)
 }
 
-/// Avro 1.8 prints bytes inside an object.
-fn unwrapped(cell: &[u8]) -> &[u8] {
+/// Takes off the object that Avro 1.8 prints around bytes.
+fn unwrap_bytes(cell: &[u8]) -> &[u8] {
     let inner = cell
         .strip_prefix(b"{\"bytes\": ")
         .and_then(|bytes| bytes.strip_suffix(b"}"));
@@ -56,14 +57,14 @@ fn unwrapped(cell: &[u8]) -> &[u8] {
         .unwrap_or(cell)
 }
 
-/// An object or an array, with its members in order of their names and without those that are null.
-fn tree(cell: &[u8]) -> Option<String> {
+/// Spells an array or an object. An object's members are in the order of their names, without those that are null.
+fn canonical_container(cell: &[u8]) -> Option<String> {
     let mut tokens = Jiter::new(cell).with_allow_inf_nan();
     let value = |tokens: &mut Jiter<'_>| {
         let start = tokens.current_index();
         tokens.next_skip().ok()?;
-        let inner = unwrapped(tokens.slice_to_current(start).trim_ascii_start());
-        let spelled = canonical(inner, Meaning::Plain);
+        let inner = unwrap_bytes(tokens.slice_to_current(start).trim_ascii_start());
+        let spelled = canonical(inner, ValueMeaning::Plain);
         Some(if inner.starts_with(b"\"") {
             format!("{spelled:?}")
         } else {
@@ -81,47 +82,42 @@ fn tree(cell: &[u8]) -> Option<String> {
     }
     let mut name = tokens.next_object().ok()?.map(str::to_owned);
     while let Some(member) = name {
-        parts.extend(
-            Some(value(&mut tokens)?)
-                .filter(|value| value != "null")
-                .map(|value| format!("{member:?}:{value}")),
-        );
+        let spelled = value(&mut tokens)?;
+        if spelled != "null" {
+            parts.push(format!("{member:?}:{spelled}"));
+        }
         name = tokens.next_key().ok()?.map(str::to_owned);
     }
     parts.sort_unstable();
     Some(format!("{{{}}}", parts.join(",")))
 }
 
-/// A string's content, or any other value as it is written.
+/// A string's content, or any other cell as it is written.
 pub fn text(cell: &[u8]) -> Cow<'_, str> {
-    match cell {
-        [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => String::from_utf8_lossy(inner),
-        _ => serde_json::from_slice::<String>(cell)
-            .map_or_else(|_| String::from_utf8_lossy(cell), Cow::Owned),
-    }
+    unquote(cell).unwrap_or_else(|| String::from_utf8_lossy(cell))
 }
 
-/// One spelling for all the ways to write a value.
-pub fn canonical(cell: &[u8], meaning: Meaning) -> Cow<'_, str> {
+/// Returns the same spelling for all the ways to write a value.
+pub fn canonical(cell: &[u8], meaning: ValueMeaning) -> Cow<'_, str> {
     if cell.iter().all(u8::is_ascii_digit) {
         return String::from_utf8_lossy(cell);
     }
-    let cell = unwrapped(cell);
+    let cell = unwrap_bytes(cell);
     let text = text(cell);
     let respelled = match (cell.starts_with(b"\""), meaning) {
-        _ if matches!(cell.first(), Some(b'{' | b'[')) => tree(cell),
-        (false, _) | (true, Meaning::Decimal) => number(&text),
-        (true, Meaning::Timestamp) => text
+        _ if matches!(cell.first(), Some(b'{' | b'[')) => canonical_container(cell),
+        (false, _) | (true, ValueMeaning::Decimal) => canonical_number(&text),
+        (true, ValueMeaning::Timestamp) => text
             .parse::<jiff::Timestamp>()
             .ok()
             .map(|time| time.to_string()),
-        (true, Meaning::Plain) => None,
+        (true, ValueMeaning::Plain) => None,
     };
     respelled.map_or(text, Cow::Owned)
 }
 
-/// The exact number, without an exponent or needless zeros.
-fn number(text: &str) -> Option<String> {
+/// Spells a number exactly, without an exponent or needless zeros. Returns `None` if `text` is not a number.
+fn canonical_number(text: &str) -> Option<String> {
     let (sign, unsigned) = text
         .strip_prefix('-')
         .map_or(("", text), |rest| ("-", rest));
@@ -150,53 +146,58 @@ mod tests {
     #[test]
     fn spelling_does_not_matter_but_every_digit_does() {
         let cases = [
-            ("1.0E7", "10000000", Meaning::Plain, true),
-            ("-0.0015", "-1.50e-3", Meaning::Plain, true),
+            ("1.0E7", "10000000", ValueMeaning::Plain, true),
+            ("-0.0015", "-1.50e-3", ValueMeaning::Plain, true),
             (
                 "9007199254740993",
                 "9007199254740992.0",
-                Meaning::Plain,
+                ValueMeaning::Plain,
                 false,
             ),
-            (r#""\u20AC""#, r#""€""#, Meaning::Plain, true),
-            (r#""12.50""#, r#""12.5""#, Meaning::Plain, false),
-            (r#""12.50""#, "12.5", Meaning::Decimal, true),
-            (r#""7""#, "7", Meaning::Plain, false),
-            (r#""null""#, "null", Meaning::Decimal, false),
+            (r#""\u20AC""#, r#""€""#, ValueMeaning::Plain, true),
+            (r#""12.50""#, r#""12.5""#, ValueMeaning::Plain, false),
+            (r#""12.50""#, "12.5", ValueMeaning::Decimal, true),
+            (r#""7""#, "7", ValueMeaning::Plain, false),
+            (r#""null""#, "null", ValueMeaning::Decimal, false),
             (
                 r#""2024-03-01T10:00:00.120Z""#,
                 r#""2024-03-01T10:00:00.120000Z""#,
-                Meaning::Timestamp,
+                ValueMeaning::Timestamp,
                 true,
             ),
             (
                 r#""2024-03-01T10:00:00.120Z""#,
                 r#""2024-03-01T10:00:00.120001Z""#,
-                Meaning::Timestamp,
+                ValueMeaning::Timestamp,
                 false,
             ),
             (
                 r#"{"a": [1.0], "b": null}"#,
                 r#"{"a":[1]}"#,
-                Meaning::Plain,
+                ValueMeaning::Plain,
                 true,
             ),
-            (r#"{"a":1}"#, r#"{"a":1,"b":2}"#, Meaning::Plain, false),
+            (r#"{"a":1}"#, r#"{"a":1,"b":2}"#, ValueMeaning::Plain, false),
             (
                 "[12345678901234567890.1]",
                 "[12345678901234567890.2]",
-                Meaning::Plain,
+                ValueMeaning::Plain,
                 false,
             ),
             (
                 "[0.30000000000000004]",
                 "[0.3000000000000001]",
-                Meaning::Plain,
+                ValueMeaning::Plain,
                 false,
             ),
-            (r#"["1"]"#, "[1]", Meaning::Plain, false),
-            (r#"[{"bytes": "a"}]"#, r#"["a"]"#, Meaning::Plain, true),
-            (r#"{"bytes": "a", "z": 1}"#, r#""a""#, Meaning::Plain, false),
+            (r#"["1"]"#, "[1]", ValueMeaning::Plain, false),
+            (r#"[{"bytes": "a"}]"#, r#"["a"]"#, ValueMeaning::Plain, true),
+            (
+                r#"{"bytes": "a", "z": 1}"#,
+                r#""a""#,
+                ValueMeaning::Plain,
+                false,
+            ),
         ];
         for (a, b, meaning, wanted) in cases {
             assert_eq!(

@@ -1,4 +1,4 @@
-//! What a sample of rows shows of a producer that is set up to lose meaning.
+//! Looks in a sample of rows for signs of a producer whose settings lose the types of its values.
 //!
 //! These are guesses from how values look. So they are only ever told to a person, and never change a value.
 
@@ -14,18 +14,18 @@ use crate::table::{Basis, Field, Table, Type, same_ignoring_case};
 const USUAL_SECONDS: Range<i64> = 100_000_000..4_133_980_800;
 /// The years 1900 to 2100 in epoch days.
 const USUAL_DAYS: Range<i64> = -25_567..47_847;
-/// The base64 of a decimal of 38 digits.
+/// The length of the base64 of a decimal of 38 digits.
 const LONGEST_DECIMAL: usize = 24;
 
-/// The values of one table's columns, other than nulls, as in standard JSON.
+/// The strings and numbers that were seen in each column of one table, as standard JSON has them.
 #[derive(Default)]
-pub struct Sample {
+pub struct ValueSample {
     columns: BTreeMap<String, Vec<Value>>,
     pub is_from_debezium: bool,
     pub is_from_mysql: bool,
 }
 
-impl Sample {
+impl ValueSample {
     pub fn add(&mut self, row: serde_json::Map<String, Value>) {
         let is_short = |value: &Value| {
             value
@@ -36,7 +36,7 @@ impl Sample {
             .into_iter()
             .filter(|(_, value)| value.is_string() || value.is_number())
         {
-            // Of long text, it only matters that there is some.
+            // Long text is kept as a null, because it only matters that there is some.
             self.columns
                 .entry(column)
                 .or_default()
@@ -44,6 +44,7 @@ impl Sample {
         }
     }
 
+    /// What the values suggest is wrong, each with the setting that would mend it.
     pub fn warnings(&self, table: &Table, stream: &StreamSettings) -> Vec<String> {
         // MongoDB's documents state their own types.
         if !self.is_from_debezium || table.key.iter().any(|column| column == "_id") {
@@ -59,24 +60,21 @@ impl Sample {
                     || rule.name.as_ref() == Some(&field.name)
             })
         };
-        let (mut warnings, mut has_encoded) = (Vec::new(), false);
+        let mut warnings = Vec::new();
+        let mut has_encoded = false;
         for field in table
             .schema
             .source_fields()
             .iter()
             .filter(|field| !is_configured(field))
         {
-            let (name, values) = (
-                field.source_name(),
-                self.columns.get(&field.name).map_or(&[][..], Vec::as_slice),
-            );
-            if let Some((meaning, from)) = encoding(field, values) {
+            let name = field.source_name();
+            let values = self.columns.get(&field.name).map_or(&[][..], Vec::as_slice);
+            if let Some((meaning, from)) = guess_encoding(field, values) {
                 warnings
                     .push(format!("column {name} looks like {meaning}; if so, set `columns.{name}.from = \"{from}\"`"));
                 has_encoded = true;
-            } else if self.is_from_mysql
-                && looks_wrapped(field, values, table.key.contains(&field.name))
-            {
+            } else if self.is_from_mysql && looks_wrapped(field, values, table) {
                 warnings.push(format!(
                     "column {name} has negative values, as a large BIGINT UNSIGNED has when it is sent as a long; if it is \
                      one, set the connector's bigint.unsigned.handling.mode=precise"
@@ -94,12 +92,13 @@ impl Sample {
     }
 }
 
-/// What the values of a column without a declared type seem to be, and the `from` for that.
-fn encoding(field: &Field, values: &[Value]) -> Option<(&'static str, &'static str)> {
+/// Guesses what the values of a column without a declared type stand for. Returns that in words, and the `from`
+/// that reads them.
+fn guess_encoding(field: &Field, values: &[Value]) -> Option<(&'static str, &'static str)> {
     if !matches!(field.basis, Basis::Inferred | Basis::Exact) {
         return None;
     }
-    // Most, not all, because some stand for "never".
+    // It is enough that most values are in the range, because some may stand for "never".
     let most_are_in = |range: Range<i64>, per_unit: i64| {
         let numbers = || {
             values
@@ -157,8 +156,11 @@ fn looks_like_base64(values: &[Value]) -> bool {
             .any(is_unlike_a_word)
 }
 
+/// Whether a column seems to hold unsigned numbers that were sent as signed ones.
+///
 /// The largest unsigned value arrives as -1, and others above 2^63 mostly as far below zero. Keys are rarely negative.
-fn looks_wrapped(field: &Field, values: &[Value], is_key: bool) -> bool {
+fn looks_wrapped(field: &Field, values: &[Value], table: &Table) -> bool {
+    let is_key = table.key.contains(&field.name);
     let is_odd = |number: i64| number == -1 || number < -(1 << 53) || (is_key && number < 0);
     field.slot.ty == Type::Long && values.iter().filter_map(Value::as_i64).any(is_odd)
 }
