@@ -55,7 +55,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         consume::run(
             pipeline,
             config.metrics.health(),
-            true,
+            consume::RunMode::UntilEnd,
             std::future::pending(),
         )
         .await?;

@@ -39,7 +39,12 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         let health = config.metrics.health();
         server::start(&config.metrics, health.clone()).await?;
         tracing::info!(pipeline = pipeline.name, lake = %pipeline.lake.root(), version = env!("CARGO_PKG_VERSION"), "starting");
-        consume::run(pipeline, health, args.until_end, stop).await
+        let mode = if args.until_end {
+            consume::RunMode::UntilEnd
+        } else {
+            consume::RunMode::Forever
+        };
+        consume::run(pipeline, health, mode, stop).await
     })
 }
 

@@ -1,4 +1,6 @@
-//! How a member stands right now. Its gauges are rendered from here, so that they go when a partition does.
+//! How a member stands right now: whether it has joined the group, what holds it up, and how far each topic has landed.
+//!
+//! `/readyz` answers from here. Gauges are rendered from here too, so that a partition's gauges go when it is revoked.
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
@@ -9,9 +11,12 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{Watchdog, meters};
+use crate::error::{ErrorKind, Service};
 
-/// What keeps a member or a topic from working.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// The `cause` label of a problem in metrics and logs. It only describes: code that must react to an error goes by its
+/// [`ErrorKind`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Cause {
     Kafka,
     Lake,
@@ -28,24 +33,12 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub const fn label(self) -> &'static str {
-        match self {
-            Self::Kafka => "kafka",
-            Self::Lake => "lake",
-            Self::Registry => "registry",
-            Self::Metadata => "metadata",
-            Self::Schema => "schema",
-            Self::Rejections => "rejections",
-            Self::Retention => "retention",
-            Self::Recreated => "recreated",
-            Self::Corrupt => "corrupt",
-            Self::State => "state",
-            Self::Internal => "internal",
-        }
+    pub fn label(self) -> &'static str {
+        self.into()
     }
 
-    /// Whether it needs a person. The others pass by themselves.
-    const fn pauses(self) -> bool {
+    /// Whether it shows as a pause, which needs a person. The others show as waiting, and pass by themselves.
+    const fn is_pause(self) -> bool {
         !matches!(
             self,
             Self::Kafka | Self::Lake | Self::Registry | Self::Metadata
@@ -53,37 +46,59 @@ impl Cause {
     }
 }
 
+impl From<ErrorKind> for Cause {
+    fn from(kind: ErrorKind) -> Self {
+        match kind {
+            ErrorKind::Unavailable(Service::Kafka) => Self::Kafka,
+            ErrorKind::Unavailable(Service::Registry | Service::Http) => Self::Registry,
+            ErrorKind::Unavailable(Service::Lake | Service::Metastore)
+            | ErrorKind::StorageRefused
+            | ErrorKind::SpillFailed => Self::Lake,
+            ErrorKind::Settings | ErrorKind::Conflict => Self::Schema,
+            ErrorKind::DamagedState => Self::State,
+            ErrorKind::Usage | ErrorKind::Rejected | ErrorKind::Other => Self::Internal,
+        }
+    }
+}
+
 /// Where the lake stands in the partitions of a topic that this member owns.
 #[derive(Clone, Debug, Default)]
 pub struct TopicProgress {
+    /// The first offset that is not in the lake, by partition.
     pub committed: BTreeMap<i32, i64>,
     pub committed_at: Timestamp,
-    /// In epoch milliseconds.
+    /// The source time that every partition has passed, in epoch milliseconds.
     pub watermark: Option<i64>,
 }
 
+/// What a member reports of itself. Its clones share one state.
 #[derive(Clone)]
 pub struct Health {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<HealthState>>,
     pub watchdog: Watchdog,
 }
 
+/// The part of [`Health`] that is behind its lock.
 #[derive(Default)]
-struct State {
+struct HealthState {
     joined: bool,
-    positions: BTreeMap<String, TopicProgress>,
+    progress: BTreeMap<String, TopicProgress>,
+    /// Kafka's end offsets by topic and partition, from which the lag is worked out.
     ends: BTreeMap<String, BTreeMap<i32, i64>>,
+    /// By an id that the problem's guard keeps.
     problems: BTreeMap<u64, Problem>,
-    problems_seen: u64,
+    last_problem_id: u64,
 }
 
+/// Something that holds up one topic, or the whole member if it has no topic.
 struct Problem {
     topic: Option<Arc<str>>,
     cause: Cause,
     text: String,
 }
 
-/// A problem that stays on the health from its first report until this is cleared or dropped.
+/// Shows at most one problem in the member's [`Health`], from its report until the guard is cleared or dropped. So a task
+/// that is cancelled leaves no problem behind.
 pub struct ProblemGuard {
     health: Health,
     topic: Option<Arc<str>>,
@@ -91,11 +106,13 @@ pub struct ProblemGuard {
 }
 
 impl ProblemGuard {
+    /// Shows, logs and counts a problem, in the place of the one that this guard has shown so far.
     pub fn report(&mut self, cause: Cause, problem: impl Display) {
-        let (topic, text) = (self.topic.as_deref(), format!("{problem:#}"));
+        let topic = self.topic.as_deref();
+        let text = format!("{problem:#}");
         let mut state = self.health.state.lock();
-        state.problems_seen += 1;
-        let id = *self.id.get_or_insert(state.problems_seen);
+        state.last_problem_id += 1;
+        let id = *self.id.get_or_insert(state.last_problem_id);
         state.problems.insert(
             id,
             Problem {
@@ -106,19 +123,18 @@ impl ProblemGuard {
         );
         drop(state);
         meters::count_error(cause);
-        if cause.pauses() {
+        if cause.is_pause() {
             tracing::error!(topic, cause = cause.label(), "paused: {text}");
         } else {
             tracing::warn!(topic, cause = cause.label(), "waiting: {text}");
         }
     }
 
+    /// Removes the problem, and logs that it is over.
     pub fn clear(&mut self) {
-        if let Some(problem) = self
-            .id
-            .take()
-            .and_then(|id| self.health.state.lock().problems.remove(&id))
-        {
+        let Some(id) = self.id.take() else { return };
+        let removed = self.health.state.lock().problems.remove(&id);
+        if let Some(problem) = removed {
             tracing::info!(
                 topic = self.topic.as_deref(),
                 cause = problem.cause.label(),
@@ -160,22 +176,22 @@ impl Health {
         self.state.lock().joined
     }
 
-    pub fn set_progress(&self, topic: &str, position: TopicProgress) {
+    pub fn set_progress(&self, topic: &str, progress: TopicProgress) {
         self.state
             .lock()
-            .positions
-            .insert(topic.to_owned(), position);
+            .progress
+            .insert(topic.to_owned(), progress);
     }
 
     pub fn topic_count(&self) -> usize {
-        self.state.lock().positions.len()
+        self.state.lock().progress.len()
     }
 
     pub fn forget(&self, topic: &str) {
-        self.state.lock().positions.remove(topic);
+        self.state.lock().progress.remove(topic);
     }
 
-    /// A partition that is left out keeps its last known end.
+    /// Notes Kafka's end offsets. A partition that is left out keeps its last known end.
     pub fn set_ends(&self, topic: &str, ends: BTreeMap<i32, i64>) {
         self.state
             .lock()
@@ -197,97 +213,93 @@ impl Health {
     /// Why the member is not ready, a line for each reason.
     pub fn obstacles(&self) -> Vec<String> {
         let state = self.state.lock();
-        let problems = state.problems.values();
-        let mut lines: Vec<String> = problems
-            .map(|Problem { topic, cause, text }| match topic {
-                Some(topic) if cause.pauses() => format!("topic {topic} is paused: {text}"),
+        let mut lines = Vec::new();
+        for Problem { topic, cause, text } in state.problems.values() {
+            lines.push(match topic {
+                Some(topic) if cause.is_pause() => format!("topic {topic} is paused: {text}"),
                 Some(topic) => format!("topic {topic} is waiting: {text}"),
                 None => text.clone(),
-            })
-            .chain((!state.joined).then(|| "not a member of the consumer group yet".to_owned()))
-            .collect();
+            });
+        }
+        if !state.joined {
+            lines.push("not a member of the consumer group yet".to_owned());
+        }
         lines.sort();
         lines.dedup();
         lines
     }
 
-    /// In Prometheus's text format. Kafka allows nothing in a topic's name that a label would need escaped.
+    /// Appends the gauges to `page`, in Prometheus's text format. Kafka allows nothing in a topic's name that would have
+    /// to be escaped in a label.
     pub fn render(&self, page: &mut String) {
-        let ready = self.obstacles().is_empty();
+        let mut ready = GaugeSamples::new("lakefeed_ready");
+        let mut paused = GaugeSamples::new("lakefeed_paused");
+        let mut waiting = GaugeSamples::new("lakefeed_waiting");
+        let mut offset = GaugeSamples::new("lakefeed_committed_offset");
+        let mut lag = GaugeSamples::new("lakefeed_lag_messages");
+        let mut age = GaugeSamples::new("lakefeed_last_commit_age_seconds");
+        let mut watermark = GaugeSamples::new("lakefeed_watermark_timestamp_seconds");
+
+        ready.set("", f64::from(self.obstacles().is_empty()));
         let state = self.state.lock();
-        let mut gauge = |name: &str, samples: &mut dyn Iterator<Item = (String, f64)>| {
-            let _ = writeln!(
-                page,
-                "# HELP {name} {}\n# TYPE {name} gauge",
-                meters::help(name)
-            );
-            page.extend(samples.map(|(labels, value)| format!("{name}{labels} {value}\n")));
-        };
-        let topics = || {
-            state
-                .positions
-                .iter()
-                .map(|(topic, position)| (format!("{{topic=\"{topic}\"}}"), position))
-        };
-        let partitions = || {
-            state.positions.iter().flat_map(|(topic, position)| {
-                let ends = state.ends.get(topic);
-                position.committed.iter().map(move |(id, &next)| {
-                    (
-                        format!("{{topic=\"{topic}\",partition=\"{id}\"}}"),
-                        next,
-                        ends.and_then(|ends| ends.get(id)),
-                    )
-                })
-            })
-        };
-        let problems = |pauses: bool| {
-            let matching = state
-                .problems
-                .values()
-                .filter(|problem| problem.cause.pauses() == pauses);
-            let labels = matching.map(|Problem { topic, cause, .. }| {
-                (
-                    format!(
-                        "{{topic=\"{}\",cause=\"{}\"}}",
-                        topic.as_deref().unwrap_or_default(),
-                        cause.label()
-                    ),
-                    1.0,
-                )
-            });
-            labels.collect::<BTreeMap<_, _>>().into_iter()
-        };
+        for Problem { topic, cause, .. } in state.problems.values() {
+            let topic = topic.as_deref().unwrap_or_default();
+            let labels = format!(r#"{{topic="{topic}",cause="{}"}}"#, cause.label());
+            if cause.is_pause() {
+                paused.set(&labels, 1.0);
+            } else {
+                waiting.set(&labels, 1.0);
+            }
+        }
         let now = Timestamp::now();
-        let age = |position: &TopicProgress| {
-            now.duration_since(position.committed_at)
-                .as_secs_f64()
-                .max(0.0)
-        };
-        gauge(
-            "lakefeed_ready",
-            &mut [(String::new(), f64::from(ready))].into_iter(),
-        );
-        gauge("lakefeed_paused", &mut problems(true));
-        gauge("lakefeed_waiting", &mut problems(false));
-        gauge(
-            "lakefeed_committed_offset",
-            &mut partitions().map(|(labels, next, _)| (labels, next as f64)),
-        );
-        gauge(
-            "lakefeed_lag_messages",
-            &mut partitions()
-                .filter_map(|(labels, next, end)| Some((labels, (end? - next).max(0) as f64))),
-        );
-        gauge(
-            "lakefeed_last_commit_age_seconds",
-            &mut topics().map(|(labels, position)| (labels, age(position))),
-        );
-        gauge(
-            "lakefeed_watermark_timestamp_seconds",
-            &mut topics().filter_map(|(labels, position)| {
-                Some((labels, position.watermark? as f64 / 1000.0))
-            }),
-        );
+        for (topic, progress) in &state.progress {
+            let labels = format!(r#"{{topic="{topic}"}}"#);
+            let since_commit = now.duration_since(progress.committed_at);
+            age.set(&labels, since_commit.as_secs_f64().max(0.0));
+            if let Some(millis) = progress.watermark {
+                watermark.set(&labels, millis as f64 / 1000.0);
+            }
+            for (partition, &next) in &progress.committed {
+                let labels = format!(r#"{{topic="{topic}",partition="{partition}"}}"#);
+                offset.set(&labels, next as f64);
+                if let Some(end) = state.ends.get(topic).and_then(|ends| ends.get(partition)) {
+                    lag.set(&labels, (end - next).max(0) as f64);
+                }
+            }
+        }
+        drop(state);
+
+        for gauge in [ready, paused, waiting, offset, lag, age, watermark] {
+            gauge.render(page);
+        }
+    }
+}
+
+/// The values of one gauge by their labels. Several problems may have the same labels, which must appear only once.
+struct GaugeSamples {
+    name: &'static str,
+    values: BTreeMap<String, f64>,
+}
+
+impl GaugeSamples {
+    fn new(name: &'static str) -> Self {
+        Self {
+            name,
+            values: BTreeMap::new(),
+        }
+    }
+
+    fn set(&mut self, labels: &str, value: f64) {
+        self.values.insert(labels.to_owned(), value);
+    }
+
+    fn render(&self, page: &mut String) {
+        let name = self.name;
+        let help = meters::help(name);
+        // Writing to a `String` cannot fail.
+        let _ = writeln!(page, "# HELP {name} {help}\n# TYPE {name} gauge");
+        for (labels, value) in &self.values {
+            let _ = writeln!(page, "{name}{labels} {value}");
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Retries a call to Kafka, the lake or the registry, and shows operators what the member is waiting for.
 
-use super::pause::{Pause, cause_of};
+use super::pause::Pause;
 use crate::error::{ErrorKind, Retry, RetryPolicy};
 use crate::telemetry::{Liveness, ProblemGuard};
 
@@ -54,7 +54,7 @@ impl Attempts {
         let Some(delay) = self.retry.delay_after(kind) else {
             return Err(error.into());
         };
-        self.problem.report(cause_of(kind), &error);
+        self.problem.report(kind.into(), &error);
         self.liveness.renew();
         tokio::time::sleep(delay).await;
         Ok(None)

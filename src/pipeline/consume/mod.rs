@@ -1,68 +1,63 @@
-//! The consumer group member.
+//! `lakefeed run`: one member of a consumer group, which lands the topics that the group gives it.
 //!
 //! ```text
-//! group thread ── partitions ──> supervisor ──> one task per topic: opens the log, rolls, commits
-//!                                                   │ session
-//! fetch thread ── runs of messages ──> lanes, one per core: normalize into open files
+//! group thread
+//!   │ SupervisorEvent: partitions were assigned or revoked
+//!   ▼
+//! Supervisor                         has a TopicHandle for each topic
+//!   │ Assignment                     a revocation carries a RevokeAck, which the group thread waits for
+//!   ▼
+//! TopicTask, one for each topic ◀──▶ TopicStateMachine decides what comes next, and keeps the RecentFailures
+//!   │ opens the topic's log and starts a
+//!   ▼
+//! Session ─── rolls the batches of its WorkerSet ───▶ TopicCommitter ───▶ the lake
+//!   │                           ▲
+//!   ▼                           │
+//! PartitionWorker ─ rows ─▶ WorkerBatch                one pair for each core
+//!   ▲ Subscription, opened through the FetchHandle
+//!   │ runs of messages
+//! fetch thread
 //! ```
 //!
-//! Any change (other partitions, a reset, a lost race) ends the topic's session. The next one starts from the log.
+//! A session reads a fixed set of partitions, from where the log stood when it began. Any change ends it: another
+//! assignment, a commit by another writer, or a failure. The next session starts from the log again, so nothing that
+//! is held in memory has to be repaired.
+//!
+//! A call that may succeed later is repeated where it is made, by `Attempts`. Any other failure becomes a `Pause` where
+//! it is met, and reaches the state machine unchanged. Both show on the member's `Health` through a `ProblemGuard`.
 
-mod attempts;
+// From the group's decision to a commit.
+mod assignment;
 mod commit;
-mod connectors;
-mod corrupt;
-mod desk;
-mod feed;
-mod finish;
-mod keeper;
-mod lane;
-mod metadata;
-mod pause;
+mod fetch_thread;
+mod partition_worker;
 mod resume;
+mod roll;
+mod run;
 mod session;
 mod supervisor;
-mod survey;
-mod topic_context;
-mod unread;
-mod watermark;
+mod topic_state;
+mod topic_task;
+mod worker_batch;
+mod worker_set;
 
-use std::sync::Arc;
+// What the tasks share.
+mod member_context;
+mod topic_context;
+
+// Failures.
+mod attempts;
+mod failed_read;
+mod pause;
+mod stall_check;
+
+// Work beside the main flow.
+mod debezium_progress;
+mod idle_watermark;
+mod monitors;
+mod qlik_metadata;
+mod until_end;
 
 pub use resume::{recreation_pause, truncation_pause, verify_never_read, verify_resumable};
-pub use supervisor::run;
-use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
-
-use self::connectors::Connectors;
-use self::feed::Feeds;
-use self::metadata::Siblings;
-use super::Pipeline;
-use crate::catalog::MetastoreSync;
-use crate::normalize::Rules;
-use crate::source::kafka::{Member, Offsets};
-use crate::telemetry::Health;
-
-/// What all of a member's topics share.
-struct MemberContext {
-    pipeline: Pipeline,
-    /// In the order of the pipeline's streams.
-    streams: Vec<Stream>,
-    group: Member,
-    feeds: Feeds,
-    follower: Option<MetastoreSync>,
-    health: Health,
-    connectors: Connectors,
-    /// Each upload has buffers of its own, so only so many topics commit at once.
-    commit_turns: Semaphore,
-    /// With `--until-end`, where to stop.
-    ends: Option<Offsets>,
-    io: Handle,
-    /// Lanes run here, so that they cannot starve storage calls.
-    cores: Handle,
-}
-
-struct Stream {
-    rules: Arc<Rules>,
-    siblings: Siblings,
-}
+pub use run::run;
+pub use topic_state::RunMode;

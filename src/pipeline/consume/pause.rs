@@ -1,33 +1,47 @@
-//! When to try again, and when to stop and tell someone.
+//! The one type by which a failure travels from where it is met to the topic's state machine.
 
 use crate::error::{Error, ErrorKind, Service};
 use crate::telemetry::Cause;
 
-/// Why a topic cannot go on. The text names the way out.
+/// Why a topic cannot go on. The text is for an operator, and names the way out.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{text}")]
 pub struct Pause {
-    pub cause: Cause,
+    pub kind: PauseKind,
     pub text: String,
-    /// The settings contradict the lake, which ends the process.
-    pub is_conflict: bool,
+}
+
+/// What paused a topic, which decides how the pause can end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PauseKind {
+    /// An error that was not retried where it arose.
+    Error(ErrorKind),
+    /// Too many messages in a row became dead letters.
+    Rejections,
+    /// Kafka has deleted messages that had not landed.
+    Retention,
+    /// The topic was made again, or a partition has lost messages that had landed.
+    Recreated,
+    /// A batch of messages cannot be read from Kafka.
+    Corrupt,
 }
 
 impl Pause {
-    pub fn new(cause: Cause, text: impl Into<String>) -> Self {
+    pub fn new(kind: impl Into<PauseKind>, text: impl Into<String>) -> Self {
         Self {
-            cause,
+            kind: kind.into(),
             text: text.into(),
-            is_conflict: false,
         }
     }
 
+    /// The error with which the process ends, if this pause ends it.
     pub fn into_error(self, topic: &str) -> anyhow::Error {
         let error = anyhow::anyhow!("topic {topic}: {}", self.text);
-        if self.cause == Cause::Schema {
-            ErrorKind::Settings.wrap(error)
-        } else {
-            error
+        match self.kind {
+            PauseKind::Error(ErrorKind::Settings | ErrorKind::Conflict) => {
+                ErrorKind::Settings.wrap(error)
+            }
+            _ => error,
         }
     }
 }
@@ -40,29 +54,55 @@ impl From<Error> for Pause {
 
 impl From<anyhow::Error> for Pause {
     fn from(error: anyhow::Error) -> Self {
-        let error = match error.downcast::<Self>() {
-            Ok(pause) => return pause,
-            Err(error) => error,
-        };
-        let kind = ErrorKind::of(&error);
-        Self {
-            cause: cause_of(kind),
-            text: format!("{error:#}"),
-            is_conflict: kind == ErrorKind::Conflict,
+        match error.downcast::<Self>() {
+            Ok(pause) => pause,
+            Err(error) => Self::new(ErrorKind::of(&error), format!("{error:#}")),
         }
     }
 }
 
-pub fn cause_of(kind: ErrorKind) -> Cause {
-    match kind {
-        ErrorKind::Unavailable(Service::Kafka) => Cause::Kafka,
-        ErrorKind::Unavailable(Service::Registry | Service::Http) => Cause::Registry,
-        ErrorKind::Unavailable(Service::Lake | Service::Metastore)
-        | ErrorKind::StorageRefused
-        | ErrorKind::SpillFailed => Cause::Lake,
-        ErrorKind::Settings | ErrorKind::Conflict => Cause::Schema,
-        ErrorKind::DamagedState => Cause::State,
-        ErrorKind::Usage | ErrorKind::Rejected | ErrorKind::Other => Cause::Internal,
+impl PauseKind {
+    /// Whether opening the topic again cannot show that the pause is over. Such a pause lasts until `lakefeed offsets`
+    /// moves the topic, or the member restarts with other settings.
+    pub fn is_lasting(self) -> bool {
+        matches!(
+            self,
+            Self::Error(ErrorKind::Settings) | Self::Rejections | Self::Corrupt
+        )
+    }
+
+    /// Whether the settings contradict the lake, which ends the process.
+    pub fn is_conflict(self) -> bool {
+        self == Self::Error(ErrorKind::Conflict)
+    }
+
+    /// Whether writing has failed. That says nothing about the topic, so it is not recorded in the topic's log.
+    pub fn is_storage_failure(self) -> bool {
+        matches!(
+            self,
+            Self::Error(
+                ErrorKind::Unavailable(Service::Lake | Service::Metastore)
+                    | ErrorKind::StorageRefused
+                    | ErrorKind::SpillFailed
+            )
+        )
+    }
+
+    /// The label in metrics and logs.
+    pub fn cause(self) -> Cause {
+        match self {
+            Self::Error(kind) => kind.into(),
+            Self::Rejections => Cause::Rejections,
+            Self::Retention => Cause::Retention,
+            Self::Recreated => Cause::Recreated,
+            Self::Corrupt => Cause::Corrupt,
+        }
+    }
+}
+
+impl From<ErrorKind> for PauseKind {
+    fn from(kind: ErrorKind) -> Self {
+        Self::Error(kind)
     }
 }
 
@@ -72,7 +112,7 @@ mod tests {
 
     #[test]
     fn only_a_fault_of_the_settings_is_blamed_on_the_schema() {
-        let cause = |error: anyhow::Error| Pause::from(error).cause;
+        let cause = |error: anyhow::Error| Pause::from(error).kind.cause();
         assert_eq!(
             cause(ErrorKind::Settings.because("set `registry.url`")),
             Cause::Schema

@@ -1,75 +1,80 @@
-//! Opens a topic's log, and makes sure that Kafka can go on from where it stands.
+//! Opens a topic's log, and makes sure that Kafka can go on from where the log stands.
+//!
+//! `status`, `check`, `audit` and `offsets` make the same checks without opening the log, and show the same messages.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::pause::Pause;
+use super::pause::{Pause, PauseKind};
+use crate::error::ErrorKind;
 use crate::lake::{LakeLog, LakeManifest};
 use crate::pipeline::Pipeline;
 use crate::source::kafka::{OffsetSpec, by_topic};
-use crate::telemetry::Cause;
 
-pub struct Opened {
+/// A topic's log from which Kafka can go on.
+pub struct ResumableLog {
     pub log: LakeLog,
     /// The first offset that Kafka has of each partition, apart from those that are offline.
     pub earliest: BTreeMap<i32, i64>,
 }
 
-/// One attempt. A log is started only if nothing shows that there has been one: `had_log` is the caller's own memory.
-pub async fn open(
+/// Makes one attempt to open the log. A new log is started only if nothing shows that there has been one before: neither
+/// the group's offsets, nor `had_log`, which is what the caller remembers.
+pub async fn open_log(
     pipeline: &Pipeline,
     topic: &str,
     owned: &BTreeSet<i32>,
     had_log: bool,
-) -> anyhow::Result<Opened> {
-    let (lake, cluster, name) = (&pipeline.lake, &pipeline.cluster, pipeline.log_name(topic));
+) -> anyhow::Result<ResumableLog> {
+    let Pipeline { lake, cluster, .. } = pipeline;
+    let name = pipeline.log_name(topic);
     let mut partitions = cluster.partitions(topic).await?;
     partitions.extend(owned);
     let topic_id = cluster.topic_id(topic).await?;
     let mut log = match lake.open_log(&name).await? {
         Some(log) => log,
-        None => match group_place(pipeline, topic, &partitions).await? {
+        None => match describe_group_offsets(pipeline, topic, &partitions).await? {
             None if !had_log => lake.open_or_create_log(&name, topic_id.clone()).await?,
             // Another member may have just started the log, and told the group.
             place => lake
                 .open_log(&name)
                 .await?
-                .ok_or_else(|| lost_log(pipeline, topic, place))?,
+                .ok_or_else(|| lost_log_pause(pipeline, topic, place))?,
         },
     };
-    if let Some(pause) = recreated_as(pipeline, topic, log.manifest(), topic_id.as_deref()) {
+    if let Some(pause) = pause_if_id_differs(pipeline, topic, log.manifest(), topic_id.as_deref()) {
         return Err(pause.into());
     }
     let earliest = cluster
         .available_offsets(&by_topic(topic, &partitions), OffsetSpec::Earliest)
         .await?
         .take(topic);
-    let complete = |manifest: &mut LakeManifest| {
+    let add_what_is_new = |manifest: &mut LakeManifest| {
         // The brokers may have given no id when the log was started.
         let takes_id = manifest.state.topic_id.is_none() && topic_id.is_some();
         manifest.state.topic_id = manifest.state.topic_id.take().or_else(|| topic_id.clone());
         manifest.state.add_partitions(&partitions, &earliest) || takes_id
     };
-    if complete(&mut log.manifest().clone()) {
-        log.amend(complete).await?;
+    if add_what_is_new(&mut log.manifest().clone()) {
+        log.amend(add_what_is_new).await?;
     }
     ensure_nothing_is_lost(pipeline, topic, owned, log.manifest(), &earliest)?;
-    Ok(Opened { log, earliest })
+    Ok(ResumableLog { log, earliest })
 }
 
-/// For a topic without a log: fails if the group shows that there has been one.
+/// Checks a topic that has no log. It fails if the group's offsets show that there has been one.
 pub async fn verify_never_read(
     pipeline: &Pipeline,
     topic: &str,
     partitions: &BTreeSet<i32>,
 ) -> anyhow::Result<()> {
-    match group_place(pipeline, topic, partitions).await? {
+    match describe_group_offsets(pipeline, topic, partitions).await? {
         None => Ok(()),
-        place => Err(lost_log(pipeline, topic, place).into()),
+        place => Err(lost_log_pause(pipeline, topic, place).into()),
     }
 }
 
-/// Where the group's offsets stand, in words.
-async fn group_place(
+/// Says in words where the group's offsets stand. Returns `None` if the group has none for the topic.
+async fn describe_group_offsets(
     pipeline: &Pipeline,
     topic: &str,
     partitions: &BTreeSet<i32>,
@@ -78,13 +83,14 @@ async fn group_place(
         .cluster
         .group_offsets(&by_topic(topic, partitions))
         .await?;
-    Ok(offsets
-        .get(topic)
-        .and_then(|offsets| describe(offsets, |_, offset| Some(format!("offset {offset}")))))
+    Ok(offsets.get(topic).and_then(|offsets| {
+        describe_partitions(offsets, |_, offset| Some(format!("offset {offset}")))
+    }))
 }
 
-fn lost_log(pipeline: &Pipeline, topic: &str, place: Option<String>) -> Pause {
-    let (name, command) = (&pipeline.name, pipeline.offsets_command(topic));
+fn lost_log_pause(pipeline: &Pipeline, topic: &str, place: Option<String>) -> Pause {
+    let name = &pipeline.name;
+    let command = pipeline.offsets_command(topic);
     let read = place.map_or("before".into(), |place| format!("up to {place}"));
     let text = format!(
         "the group {name} has read this topic {read}, but {} has no commit log for it. If `_state` was moved, move it \
@@ -92,11 +98,11 @@ fn lost_log(pipeline: &Pipeline, topic: &str, place: Option<String>) -> Pause {
          lands everything again",
         pipeline.lake.root()
     );
-    Pause::new(Cause::State, text)
+    Pause::new(ErrorKind::DamagedState, text)
 }
 
-/// For those who only look: fails, naming the way out, if a member could not go on from `manifest`. It cannot tell of
-/// a partition that is offline.
+/// Fails, naming the way out, if a member could not go on from `manifest`. It writes nothing, and cannot judge a
+/// partition that is offline.
 pub async fn verify_resumable(
     pipeline: &Pipeline,
     topic: &str,
@@ -106,7 +112,8 @@ pub async fn verify_resumable(
     if let Some(pause) = recreation_pause(pipeline, topic, manifest).await? {
         return Err(pause.into());
     }
-    let (cluster, asked) = (&pipeline.cluster, by_topic(topic, partitions));
+    let cluster = &pipeline.cluster;
+    let asked = by_topic(topic, partitions);
     let earliest = cluster
         .available_offsets(&asked, OffsetSpec::Earliest)
         .await?
@@ -119,7 +126,7 @@ pub async fn verify_resumable(
         .await?
         .take(topic);
     let next = |partition: i32| manifest.state.next(partition.into());
-    let ahead = describe(&ends, |partition, end| {
+    let ahead = describe_partitions(&ends, |partition, end| {
         (next(partition) > end).then(|| format!("offsets {end} to {}", next(partition) - 1))
     });
     if let Some(ahead) = ahead {
@@ -127,11 +134,12 @@ pub async fn verify_resumable(
             "the lake is ahead of Kafka, which no longer has {ahead}: the topic was truncated or re-created. `lakefeed \
              run` finds the offset to go on from, and names it"
         );
-        return Err(Pause::new(Cause::Recreated, text).into());
+        return Err(Pause::new(PauseKind::Recreated, text).into());
     }
     Ok(())
 }
 
+/// Fails if one of `partitions` was truncated, or if retention has removed messages that have not landed.
 fn ensure_nothing_is_lost(
     pipeline: &Pipeline,
     topic: &str,
@@ -149,7 +157,7 @@ fn ensure_nothing_is_lost(
             return Err(truncation_pause(pipeline, topic, manifest, partition, at));
         }
     }
-    let lost = describe(earliest, |partition, earliest| {
+    let lost = describe_partitions(earliest, |partition, earliest| {
         let next = manifest.state.next(partition.into());
         (next < earliest && partitions.contains(&partition))
             .then(|| format!("offsets {next} to {}", earliest - 1))
@@ -160,7 +168,7 @@ fn ensure_nothing_is_lost(
          `{} --accept-gap`, and reload the table from its source",
         pipeline.offsets_command(topic)
     );
-    Err(Pause::new(Cause::Retention, text))
+    Err(Pause::new(PauseKind::Retention, text))
 }
 
 /// The pause for a partition whose log, from offset `at` on, is not the one that was read.
@@ -178,9 +186,10 @@ pub fn truncation_pause(
         manifest.state.next(partition.into()) - 1,
         pipeline.offsets_command(topic)
     );
-    Pause::new(Cause::Recreated, text)
+    Pause::new(PauseKind::Recreated, text)
 }
 
+/// Returns a pause if Kafka's topic of this name is not the one that `manifest` has read.
 pub async fn recreation_pause(
     pipeline: &Pipeline,
     topic: &str,
@@ -189,26 +198,23 @@ pub async fn recreation_pause(
     if manifest.state.topic_id.is_none() {
         return Ok(None);
     }
-    Ok(recreated_as(
+    let id = pipeline.cluster.topic_id(topic).await?;
+    Ok(pause_if_id_differs(
         pipeline,
         topic,
         manifest,
-        pipeline.cluster.topic_id(topic).await?.as_deref(),
+        id.as_deref(),
     ))
 }
 
-fn recreated_as(
+fn pause_if_id_differs(
     pipeline: &Pipeline,
     topic: &str,
     manifest: &LakeManifest,
     id: Option<&str>,
 ) -> Option<Pause> {
-    let (old, new) = manifest
-        .state
-        .topic_id
-        .as_deref()
-        .zip(id)
-        .filter(|(old, new)| old != new)?;
+    let old = manifest.state.topic_id.as_deref()?;
+    let new = id.filter(|&new| new != old)?;
     let landed = manifest
         .state
         .partitions
@@ -217,23 +223,25 @@ fn recreated_as(
     let text = format!(
         "the topic was deleted and re-created: its id was {old} and is {new}. The old one had landed up to {}. To read \
          the new one from its start, run `{} --to earliest`",
-        list(landed.collect()),
+        join_briefly(landed.collect()),
         pipeline.offsets_command(topic)
     );
-    Some(Pause::new(Cause::Recreated, text))
+    Some(Pause::new(PauseKind::Recreated, text))
 }
 
-fn describe(
+/// Lists the partitions for which `range` gives a text, as in "offset 7 of partition 0, offset 9 of partition 1".
+fn describe_partitions(
     offsets: &BTreeMap<i32, i64>,
     range: impl Fn(i32, i64) -> Option<String>,
 ) -> Option<String> {
     let ranges = offsets
         .iter()
         .filter_map(|(&id, &offset)| Some(format!("{} of partition {id}", range(id, offset)?)));
-    Some(list(ranges.collect())).filter(|list| !list.is_empty())
+    let ranges: Vec<String> = ranges.collect();
+    (!ranges.is_empty()).then(|| join_briefly(ranges))
 }
 
-fn list(mut items: Vec<String>) -> String {
+fn join_briefly(mut items: Vec<String>) -> String {
     const SHOWN: usize = 12;
     if items.len() > SHOWN {
         let more = items.split_off(SHOWN).len();

@@ -1,223 +1,162 @@
-//! One stretch of reading a topic: a set of partitions, from where the log stood when it began.
+//! One stretch of reading a topic: a fixed set of partitions, from where the log stood when it began.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use tokio::sync::{Mutex, watch};
-use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until, timeout};
 
-use super::desk::{Cursor, Desk};
-use super::lane::{Ending, Lane};
+use super::assignment::AssignmentQueue;
+use super::commit::{KAFKA_TIMEOUT, TopicCommitter};
+use super::failed_read::{self, FailedRead};
 use super::pause::Pause;
+use super::stall_check::StallCheck;
 use super::topic_context::TopicContext;
-use crate::error::Error;
-use crate::lake::{LakeBatch, LakeManifest, SourcePartition, Span};
-use crate::telemetry::Cause;
+use super::topic_state::{LogPosition, NextStep, TopicEvent};
+use super::worker_set::{WorkerSet, WorkerSetEvent};
+use super::{idle_watermark, resume};
+use crate::commit::CommitOutcome;
+use crate::lake::LakeBatch;
 
-const FULL: u64 = 1 << 20;
-/// Members roll a little early, each by its own share of the age, so that they do not keep racing each other.
-const JITTER: f64 = 0.05;
-
-/// How the open batch stands, over all its desks. Watchers wake when it gets its first offset or becomes full.
-#[derive(Default)]
-pub struct Fill {
-    fullness: u64,
-    since: Option<Instant>,
-}
-
+/// A topic's open log together with the workers that fill its batches. Each public method is the work of one state.
 pub struct Session {
     topic: Arc<TopicContext>,
-    epoch: u64,
-    desks: Vec<Arc<Mutex<Desk>>>,
-    fill: watch::Sender<Fill>,
-    lanes: JoinSet<Ending>,
-}
-
-pub enum Event {
-    RollIsDue,
-    Ended(Ending),
-}
-
-impl Fill {
-    pub fn is_full(&self) -> bool {
-        self.fullness >= FULL
-    }
-
-    /// The desk must be locked, so that a roll does not come between.
-    pub fn note(fill: &watch::Sender<Self>, desk: &mut Desk, file_size: u64) {
-        let (before, has_uncommitted) = (desk.fullness, desk.has_uncommitted());
-        desk.fullness = (desk.open.fullness(file_size).min(1.0) * FULL as f64) as u64;
-        fill.send_if_modified(|fill| {
-            let state = (fill.is_full(), fill.since);
-            fill.fullness = fill.fullness + desk.fullness - before;
-            fill.since = fill.since.or_else(|| has_uncommitted.then(Instant::now));
-            state != (fill.is_full(), fill.since)
-        });
-    }
+    partitions: BTreeSet<i32>,
+    workers: WorkerSet,
+    committer: TopicCommitter,
+    stall_check: StallCheck,
+    next_refresh: Instant,
 }
 
 impl Session {
-    pub fn start(
+    /// Opens the log, and starts the workers where it stands. It may be cancelled at any point.
+    pub async fn open(
         topic: &Arc<TopicContext>,
         partitions: &BTreeSet<i32>,
-        manifest: &LakeManifest,
-        earliest: &BTreeMap<i32, i64>,
-    ) -> Self {
-        let shared = &topic.shared;
-        let count = partitions.len().min(shared.cores.metrics().num_workers());
-        let (fill, mut lanes) = (watch::Sender::new(Fill::default()), JoinSet::new());
-        let desks = (0..count).map(|lane| {
-            let cursors = partitions
-                .iter()
-                .skip(lane)
-                .step_by(count)
-                .map(|&partition| {
-                    let progress = manifest
-                        .state
-                        .partitions
-                        .get(&partition.into())
-                        .cloned()
-                        .unwrap_or_default();
-                    // Retention may have taken the transaction markers after the last message, where the check would start.
-                    let leader_epoch = progress
-                        .leader_epoch
-                        .filter(|it| Some(&it.offset) >= earliest.get(&partition));
-                    let span = Span {
-                        memory: progress.resumed_memory(),
-                        leader_epoch,
-                        ..Span::new(progress.next, progress.next)
-                    };
-                    let end = topic.end(partition);
-                    let needs_check = end.is_some() && progress.next > 0;
-                    (
-                        partition,
-                        Cursor {
-                            span,
-                            end: end.unwrap_or(0),
-                            is_at_end: false,
-                            needs_check,
-                        },
-                    )
-                });
-            let (open, cursors) = (topic.tables.open_batch(), cursors.collect());
-            let desk = Desk {
-                open,
-                cursors,
-                fullness: 0,
-                logged: 0,
-                is_busy: false,
-            };
-            topic.note_read(&desk);
-            let desk = Arc::new(Mutex::new(desk));
-            lanes.spawn_on(
-                Lane::new(topic.clone(), desk.clone(), fill.clone()).run(),
-                &shared.cores,
-            );
-            desk
-        });
-        Self {
-            desks: desks.collect(),
+        has_had_log: bool,
+    ) -> Result<Self, Pause> {
+        let pipeline = &topic.shared.pipeline;
+        let open_log = || resume::open_log(pipeline, &topic.name, partitions, has_had_log);
+        let opened = topic.await_calls(topic.attempts().run(open_log)).await?;
+        topic.rejections_in_a_row.store(0, Ordering::Relaxed);
+        let committer = TopicCommitter::new(topic.clone(), opened.log, partitions.clone());
+        let workers = WorkerSet::start(topic, partitions, committer.manifest(), &opened.earliest);
+        // Topics that start together spread their refreshes over the interval.
+        let first_wait = topic
+            .refresh_interval()
+            .mul_f64(0.25 + 0.75 * fastrand::f64());
+        Ok(Self {
             topic: topic.clone(),
-            epoch: manifest.epoch,
-            fill,
-            lanes,
-        }
+            partitions: partitions.clone(),
+            workers,
+            committer,
+            stall_check: StallCheck::new(topic.clone()),
+            next_refresh: Instant::now() + first_wait,
+        })
     }
 
-    /// A lane that finishes ends the session only if it is the last.
-    pub async fn next_event(&mut self) -> Event {
-        let age = self
-            .topic
-            .file_age()
-            .mul_f64(1.0 - JITTER * fastrand::f64());
-        let mut fill = self.fill.subscribe();
-        let due = async move {
-            let since = fill
-                .wait_for(|fill| fill.since.is_some())
-                .await
-                .ok()
-                .and_then(|fill| fill.since);
-            let left = age.saturating_sub(since.map(|since| since.elapsed()).unwrap_or_default());
-            let _ = tokio::time::timeout(left, fill.wait_for(Fill::is_full)).await;
-        };
-        let ended = async {
-            loop {
-                match self.lanes.join_next().await {
-                    Some(Ok(Ending::Finished)) => {}
-                    Some(Ok(ending)) => break ending,
-                    Some(Err(panic)) => break Ending::Broken(Error::bug(panic.to_string()).into()),
-                    None => break Ending::Finished,
+    /// Commits batches as they roll, until something happens that the state machine must know of.
+    pub async fn read(&mut self, assignments: &mut AssignmentQueue) -> Result<TopicEvent, Pause> {
+        loop {
+            let event = tokio::select! {
+                biased;
+                assignment = assignments.next() => return Ok(TopicEvent::Assigned(assignment)),
+                () = self.topic.liveness.idling(sleep_until(self.next_refresh)) => {
+                    return self.refresh().await;
                 }
+                event = self.workers.next_event() => event?,
+            };
+            if let WorkerSetEvent::Ended(end) = event {
+                return Ok(TopicEvent::WorkersEnded(end));
             }
-        };
-        tokio::select! {
-            biased;
-            ending = ended => Event::Ended(ending),
-            () = due => Event::RollIsDue,
-        }
-    }
-
-    /// Stops the lanes, each between two messages.
-    pub async fn stop(&mut self) {
-        self.lanes.shutdown().await;
-    }
-
-    /// Closes the open batch, if it covers any offset. The lanes go on with the next one.
-    pub async fn roll(&mut self) -> Result<Option<LakeBatch>, Pause> {
-        let (mut joined, mut spans) = (self.topic.tables.open_batch(), BTreeMap::new());
-        let mut desks = futures::future::join_all(self.desks.iter().map(|desk| desk.lock())).await;
-        if desks.iter().any(|desk| desk.is_busy) {
-            return Err(Pause::new(
-                Cause::Lake,
-                "a batch broke off within a message, and is read again",
-            ));
-        }
-        for desk in &mut desks {
-            joined.absorb(std::mem::replace(
-                &mut desk.open,
-                self.topic.tables.open_batch(),
-            ));
-            (desk.fullness, desk.logged) = (0, 0);
-            for (&partition, Cursor { span, .. }) in &mut desk.cursors {
-                if span.to > span.from {
-                    spans.insert(SourcePartition::from(partition), span.clone());
-                    span.from = span.to;
-                    (span.watermark, span.connector) = (None, None);
-                }
+            let batch = self.workers.roll().await?;
+            let has_files = batch
+                .as_ref()
+                .is_some_and(|batch| batch.change.paths().next().is_some());
+            if self.committer.commit(batch).await? == CommitOutcome::Stale {
+                return Ok(TopicEvent::LogMoved);
+            }
+            if has_files {
+                return Ok(TopicEvent::FilesCommitted);
             }
         }
-        self.fill.send_replace(Fill::default());
-        drop(desks);
-        if spans.is_empty() {
-            return Ok(None);
+    }
+
+    /// Stops the workers, and commits what they have read.
+    pub async fn drain(&mut self) -> Result<TopicEvent, Pause> {
+        self.workers.stop().await;
+        let batch = self.workers.roll().await?;
+        if self.committer.commit(batch).await? == CommitOutcome::Stale {
+            return Ok(TopicEvent::LogMoved);
         }
-        let epoch = self.epoch;
-        let sealed = tokio::task::spawn_blocking(move || joined.seal(epoch, spans)).await;
-        Ok(Some(
-            sealed.map_err(|error| Error::bug(error.to_string()))??,
-        ))
+        Ok(TopicEvent::Drained(self.position()))
     }
 
-    /// Whether the open batch still starts where the log stands.
-    pub async fn follows(&self, manifest: &LakeManifest) -> bool {
-        let starts = self.survey(|cursor| Some(cursor.span.from)).await;
-        self.epoch == manifest.epoch
-            && starts
-                .iter()
-                .all(|(&partition, &from)| manifest.state.next(partition.into()) == from)
+    /// Finds out why a read keeps failing. A truncation is recorded in the log, where the next opening finds it.
+    pub async fn diagnose(&mut self, read: &FailedRead) -> Result<TopicEvent, Pause> {
+        let next = self.committer.manifest().state.next(read.partition.into());
+        let diagnosis = failed_read::find_truncation(&self.topic, read, next);
+        let Some(at) = self.topic.await_calls(diagnosis).await? else {
+            return Ok(TopicEvent::Unexplained);
+        };
+        self.committer.record_truncation(read.partition, at).await?;
+        Ok(TopicEvent::LogMoved)
     }
 
-    pub async fn survey<T>(&self, read: impl Fn(&Cursor) -> Option<T>) -> BTreeMap<i32, T> {
-        let mut found = BTreeMap::new();
-        for desk in &self.desks {
-            let desk = desk.lock().await;
-            found.extend(
-                desk.cursors
-                    .iter()
-                    .filter_map(|(&partition, cursor)| Some((partition, read(cursor)?))),
+    /// Drops what is not committed, records for `lakefeed status` how the session ended, and returns where the log
+    /// stands.
+    pub async fn close(&mut self, next: &NextStep) -> LogPosition {
+        self.workers.discard();
+        self.stall_check.reset();
+        match next {
+            NextStep::Pause(pause) if !pause.kind.is_storage_failure() => {
+                self.committer.record_pause(Some(pause)).await;
+            }
+            NextStep::Finish => self.committer.record_pause(None).await,
+            NextStep::Pause(_) | NextStep::Reopen | NextStep::ReopenAfter(_) => {}
+        }
+        self.position()
+    }
+
+    /// Does what a topic must do from time to time even if no message comes.
+    async fn refresh(&mut self) -> Result<TopicEvent, Pause> {
+        if self.next_refresh.elapsed() > self.topic.shared.health.watchdog.limit() {
+            // A long commit has kept the workers waiting, so it is no stall that they have not read.
+            self.stall_check.reset();
+        }
+        self.committer.refresh().await?;
+        if !self.workers.start_at(self.committer.manifest()).await {
+            tracing::info!(
+                topic = &*self.topic.name,
+                "another writer has moved the log; reading on from there"
             );
+            return Ok(TopicEvent::LogMoved);
         }
-        found
+        // The session has lasted, so a pause that the log still shows is over.
+        self.committer.record_pause(None).await;
+        let positions = self.workers.read_positions().await;
+        self.stall_check.update(positions).await;
+        let batch = self.idle_watermarks().await;
+        let interval = self.topic.refresh_interval();
+        self.next_refresh = Instant::now() + interval.mul_f64(1.0 - fastrand::f64() / 4.0);
+        if self.committer.commit(batch).await? == CommitOutcome::Stale {
+            return Ok(TopicEvent::LogMoved);
+        }
+        Ok(TopicEvent::Refreshed)
+    }
+
+    /// The topic commits nothing while this runs, so it does not wait for a Kafka that is down.
+    async fn idle_watermarks(&mut self) -> Option<LakeBatch> {
+        let batch = idle_watermark::batch_for(
+            &self.topic.shared,
+            &self.topic.name,
+            self.workers.idle_partitions().await,
+            self.committer.manifest(),
+        );
+        timeout(KAFKA_TIMEOUT, batch).await.ok()?
+    }
+
+    fn position(&self) -> LogPosition {
+        LogPosition::of(self.committer.manifest(), &self.partitions)
     }
 }

@@ -1,414 +1,249 @@
-//! Starts a member, passes the group's decisions on to the topics, and stops it.
+//! Passes the group's decisions on to the topics' tasks, and decides when the member ends.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
-use tokio::runtime::{Builder, Handle};
-use tokio::sync::{Semaphore, mpsc, watch};
+use anyhow::{Context, ensure};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::attempts::Attempts;
-use super::feed::Feeds;
-use super::keeper::{Keeper, Order};
+use super::assignment::{Assignment, AssignmentQueue, RevokeAck};
+use super::member_context::MemberContext;
 use super::pause::Pause;
-use super::topic_context::{CALLS_ALLOWANCE, TopicContext};
-use super::{MemberContext, Stream, finish, survey};
-use crate::pipeline::{Pipeline, definition, rules};
-use crate::source::kafka::{Change, Fetcher, Member, MemberState, OffsetListing, Partitions};
-use crate::telemetry::{Cause, Health, Liveness, meters};
+use super::topic_context::TopicContext;
+use super::topic_task::TopicTask;
+use super::{monitors, until_end};
+use crate::source::kafka::{Change, Offsets, Partitions};
+use crate::telemetry::meters;
 
-/// How long a process that is told to stop waits for commits. Missing it loses nothing.
+/// How long a member that is told to stop waits for its last commits. Missing this loses nothing.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
-/// The whole group waits this long for a revoked partition's commit. One that is later races the next owner's, which
-/// the log settles like any other.
-const REVOKE_TIMEOUT: Duration = Duration::from_secs(10);
-const FINISH_CHECK: Duration = Duration::from_millis(500);
-/// One fetch thread cannot keep more busy.
-const MOST_CORES: usize = 8;
-const COMMITS_AT_ONCE: usize = 16;
-/// librdkafka's queue, and the messages on their way from it to the lanes, each get this share of `lake.memory`.
-const FETCH_SHARE: usize = 8;
-/// Less would starve the lanes, and more would leave the processor's cache before it is read.
-const FETCH_BYTES: (usize, usize) = (1 << 20, 4 << 20);
+/// How often `--until-end` looks whether the other members have finished too.
+const END_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-type Receipt = crossbeam_channel::Sender<()>;
-
-pub enum News {
-    Change(Change, Option<Receipt>),
-    /// A topic has done what it can after this many orders.
+/// What the other threads and tasks tell the supervisor.
+pub enum SupervisorEvent {
+    /// The group has assigned or revoked partitions. It waits for the `ack` of a revocation.
+    Rebalanced {
+        change: Change,
+        ack: Option<RevokeAck>,
+    },
+    /// A topic has no more to do, after it had taken this many assignments.
     Settled {
         topic: Arc<str>,
-        orders: u64,
+        assignments: u64,
         outcome: Result<(), Pause>,
     },
-    /// With `--until-end`, a topic is gone.
-    Deleted(String),
+    /// A topic whose end `--until-end` waits for has been deleted.
+    TopicDeleted(String),
+    /// The group thread or the fetch thread has failed for good.
     Failed(anyhow::Error),
 }
 
-struct Supervisor {
+/// Owns the tasks of a member: one for each topic, and the monitors.
+pub struct Supervisor {
     shared: Arc<MemberContext>,
-    news: mpsc::UnboundedSender<News>,
-    owned: watch::Sender<Partitions>,
-    keepers: BTreeMap<String, Post>,
+    /// Each topic's task gets a clone.
+    events: UnboundedSender<SupervisorEvent>,
+    /// The partitions that the group has given this member.
+    assigned: watch::Sender<Partitions>,
+    topics: BTreeMap<String, TopicHandle>,
     tasks: JoinSet<()>,
-    joined: bool,
-    deleted: BTreeSet<String>,
+    has_joined: bool,
+    deleted_topics: BTreeSet<String>,
 }
 
-struct Post {
-    orders: mpsc::UnboundedSender<Order>,
-    orders_sent: u64,
+/// The supervisor's side of a [`TopicTask`].
+struct TopicHandle {
+    assignments: UnboundedSender<Assignment>,
+    /// Tells an outcome of the latest assignment from a late one of an earlier assignment.
+    assignments_sent: u64,
+    /// How the topic has ended under its latest assignment, if it has.
     outcome: Option<Result<(), Pause>>,
 }
 
-/// Returns after `stop`, or with `until_end` when the lake has everything that Kafka had at the start.
-pub async fn run(
-    pipeline: Pipeline,
-    health: Health,
-    until_end: bool,
-    stop: impl Future<Output = ()>,
-) -> anyhow::Result<()> {
-    let mut stop = std::pin::pin!(stop);
-    let starting = health.watchdog.watch("starting");
-    let (streams, ends) = tokio::select! {
-        prepared = starting.allowing(CALLS_ALLOWANCE, prepare(&pipeline, &health, &starting, until_end)) => prepared?,
-        () = &mut stop => return interrupted(until_end),
-    };
-    starting.end();
-    let (news, mut inbox) = mpsc::unbounded_channel();
-    let failed =
-        |news: mpsc::UnboundedSender<News>| move |error| drop(news.send(News::Failed(error)));
-    let fetch_bytes = (pipeline.lake.memory() / FETCH_SHARE).clamp(FETCH_BYTES.0, FETCH_BYTES.1);
-    pipeline.lake.set_memory_aside(2 * fetch_bytes);
-    let fetcher = Fetcher::new(&pipeline.kafka, &pipeline.name, fetch_bytes)?;
-    let feeds = Feeds::spawn(
-        fetcher,
-        fetch_bytes,
-        health.watchdog.watch("fetching"),
-        failed(news.clone()),
-    )?;
-    let member = Member::new(
-        &pipeline.kafka,
-        &pipeline.name,
-        &pipeline.patterns(),
-        relay(news.clone()),
-    );
-    let (attending, alive, on_failure) = (
-        member.clone(),
-        show_membership(&health),
-        failed(news.clone()),
-    );
-    let group = std::thread::Builder::new()
-        .name("group".into())
-        .spawn(move || attending.attend(alive).unwrap_or_else(on_failure))?;
-    let count = std::thread::available_parallelism()
-        .map_or(1, usize::from)
-        .min(MOST_CORES);
-    let cores = Builder::new_multi_thread()
-        .worker_threads(count)
-        .thread_name("lane")
-        .enable_time()
-        .build()?;
-    let (io, lanes) = (Handle::current(), cores.handle().clone());
-    let (follower, commit_turns) = (
-        pipeline.spawn_metastore_sync(),
-        Semaphore::new(COMMITS_AT_ONCE),
-    );
-    let all_online = ends.as_ref().map_or(Ok(()), OffsetListing::ensure_whole);
-    let (ends, connectors) = (ends.map(|listing| listing.offsets), Default::default());
-    let shared = Arc::new(MemberContext {
-        pipeline,
-        streams,
-        group: member,
-        feeds,
-        follower,
-        health,
-        connectors,
-        commit_turns,
-        ends,
-        io,
-        cores: lanes,
-    });
-
-    let mut supervisor = Supervisor::start(shared.clone(), news);
-    let (outcome, is_finished) = tokio::select! {
-        outcome = supervisor.serve(&mut inbox) => (outcome, until_end),
-        () = stop => (interrupted(until_end), false),
-    };
-    let deleted = std::mem::take(&mut supervisor.deleted);
-    drop(inbox);
-    let committed = supervisor.commit_all().await;
-    shared.group.leave();
-    cores.shutdown_background();
-    let _ = tokio::task::spawn_blocking(move || group.join()).await;
-    shared.health.watchdog.end_all();
-    let is_finished = is_finished && committed.is_ok();
-    if is_finished {
-        finish::mark(&shared).await;
-    }
-    definition::wait_for_metastore(
-        shared.follower.as_ref(),
-        Duration::from_secs(if is_finished { 30 } else { 3 }),
-    )
-    .await;
-    outcome.and(committed)?;
-    finish::verify_deleted(&shared, &deleted).await?;
-    all_online.context("the partitions that were online have landed")
-}
-
-fn interrupted(until_end: bool) -> anyhow::Result<()> {
-    if until_end {
-        bail!("stopped before the end; what was read is committed")
-    } else {
-        Ok(())
-    }
-}
-
-async fn prepare(
-    pipeline: &Pipeline,
-    health: &Health,
-    watch: &Liveness,
-    until_end: bool,
-) -> anyhow::Result<(Vec<Stream>, Option<OffsetListing>)> {
-    let mut streams = Vec::new();
-    for stream in &pipeline.streams {
-        let prepare = || rules::prepare(stream, pipeline.registry.as_deref());
-        let rules = if until_end {
-            prepare().await?
-        } else {
-            let attempts = Attempts::new(
-                crate::error::RetryPolicy::UntilMended,
-                health.problem_guard(None),
-                watch.clone(),
-            );
-            attempts
-                .run(prepare)
-                .await
-                .map_err(|pause| crate::error::ErrorKind::Settings.because(pause))?
-        };
-        streams.push(Stream {
-            rules,
-            siblings: Default::default(),
-        });
-    }
-    Ok((
-        streams,
-        if until_end {
-            Some(finish::ends(pipeline).await?)
-        } else {
-            None
-        },
-    ))
-}
-
-/// Runs on the group's thread, and holds a revocation up until its partitions are committed.
-fn relay(news: mpsc::UnboundedSender<News>) -> impl Fn(Change) {
-    move |change| {
-        let (receipt, receipts) = crossbeam_channel::bounded(0);
-        let receipt = matches!(change, Change::Revoked(_)).then_some(receipt);
-        drop(news.send(News::Change(change, receipt)));
-        let _ = receipts.recv_timeout(REVOKE_TIMEOUT);
-    }
-}
-
-/// Runs on the group's thread. A refusal stays on the health for as long as it is repeated.
-fn show_membership(health: &Health) -> impl FnMut(MemberState) + use<> {
-    let watch = health.watchdog.watch("the consumer group's loop");
-    let (mut trouble, mut last_state) = (health.problem_guard(None), MemberState::Polling);
-    let health = health.clone();
-    move |state| {
-        watch.renew();
-        match (std::mem::replace(&mut last_state, state), state) {
-            (MemberState::Polling, MemberState::AwaitingOldSession) => trouble.report(
-                Cause::Kafka,
-                "the group still has a member with this `group.instance.id`, whose session must end first",
-            ),
-            _ if health.is_joined() => trouble.clear(),
-            _ => {}
-        }
+impl TopicHandle {
+    fn assign(&mut self, assignment: Assignment) {
+        self.assignments_sent += 1;
+        self.outcome = None;
+        // A task ends only by a panic, which the supervisor learns of when it joins the task.
+        let _ = self.assignments.send(assignment);
     }
 }
 
 impl Supervisor {
-    fn start(shared: Arc<MemberContext>, news: mpsc::UnboundedSender<News>) -> Self {
-        let (owned, mut tasks) = (watch::Sender::default(), JoinSet::new());
-        tasks.spawn(survey::follow_ends(shared.clone(), owned.subscribe()));
-        tasks.spawn(survey::follow_markers(shared.clone()));
+    pub fn start(shared: Arc<MemberContext>, events: UnboundedSender<SupervisorEvent>) -> Self {
+        let assigned = watch::Sender::default();
+        let mut tasks = JoinSet::new();
+        tasks.spawn(monitors::follow_ends(shared.clone(), assigned.subscribe()));
+        tasks.spawn(monitors::follow_markers(shared.clone()));
         if shared.ends.is_some() {
-            let news = news.clone();
-            tasks.spawn(finish::watch_for_deletions(shared.clone(), move |topic| {
-                drop(news.send(News::Deleted(topic)))
-            }));
+            let events = events.clone();
+            let on_deletion = move |topic| {
+                let _ = events.send(SupervisorEvent::TopicDeleted(topic));
+            };
+            tasks.spawn(until_end::watch_for_deletions(shared.clone(), on_deletion));
         }
         Self {
             shared,
-            news,
-            owned,
-            keepers: BTreeMap::new(),
+            events,
+            assigned,
+            topics: BTreeMap::new(),
             tasks,
-            joined: false,
-            deleted: BTreeSet::new(),
+            has_joined: false,
+            deleted_topics: BTreeSet::new(),
         }
     }
 
-    async fn serve(&mut self, inbox: &mut mpsc::UnboundedReceiver<News>) -> anyhow::Result<()> {
-        let mut left = self.shared.ends.clone();
+    pub fn deleted_topics(&self) -> &BTreeSet<String> {
+        &self.deleted_topics
+    }
+
+    /// Handles events until the member fails, or `--until-end` has reached its end.
+    pub async fn run(
+        &mut self,
+        inbox: &mut UnboundedReceiver<SupervisorEvent>,
+    ) -> anyhow::Result<()> {
+        let mut unreached_ends = self.shared.ends.clone();
         loop {
             tokio::select! {
-                Some(news) = inbox.recv() => self.hear(news)?,
+                Some(event) = inbox.recv() => self.handle(event)?,
                 Some(ended) = self.tasks.join_next() => ended.context("this is a bug in lakefeed")?,
-                () = tokio::time::sleep(FINISH_CHECK), if left.is_some() => {}
+                () = tokio::time::sleep(END_CHECK_INTERVAL), if unreached_ends.is_some() => {}
             }
-            let Some(left) = &mut left else { continue };
-            let mut owned = self.owned.borrow().clone();
-            owned.retain(|topic, _| !self.deleted.contains(topic));
-            left.retain(|topic, _| !self.deleted.contains(topic));
-            if (self.joined || left.is_empty())
-                && owned.keys().all(|topic| {
-                    self.keepers
-                        .get(topic)
-                        .is_none_or(|post| post.outcome.is_some())
-                })
+            if let Some(ends) = &mut unreached_ends
+                && self.has_reached(ends).await?
             {
-                let outcomes = self
-                    .keepers
-                    .iter()
-                    .filter_map(|(topic, post)| Some((topic, post.outcome.clone()?)));
-                outcomes.into_iter().try_for_each(|(topic, outcome)| {
-                    outcome.map_err(|pause| pause.into_error(topic))
-                })?;
-                if finish::others_are_done(&self.shared.pipeline, left, &owned).await {
-                    return Ok(());
-                }
+                return Ok(());
             }
         }
     }
 
-    fn hear(&mut self, news: News) -> anyhow::Result<()> {
-        match news {
-            News::Change(change, receipt) => self.rebalance(change, receipt.as_ref()),
-            News::Settled {
+    /// Whether the lake has reached `ends`, through this member and others. A paused topic is an error, but only once
+    /// the member's other topics have done what they can.
+    async fn has_reached(&mut self, ends: &mut Offsets) -> anyhow::Result<bool> {
+        let mut assigned = self.assigned.borrow().clone();
+        assigned.retain(|topic, _| !self.deleted_topics.contains(topic));
+        ends.retain(|topic, _| !self.deleted_topics.contains(topic));
+        if !self.has_joined && !ends.is_empty() {
+            return Ok(false);
+        }
+        let mut handles = assigned.keys().filter_map(|topic| self.topics.get(topic));
+        if handles.any(|handle| handle.outcome.is_none()) {
+            return Ok(false);
+        }
+        for (topic, handle) in &self.topics {
+            if let Some(Err(pause)) = &handle.outcome {
+                return Err(pause.clone().into_error(topic));
+            }
+        }
+        Ok(until_end::others_are_done(&self.shared.pipeline, ends, &assigned).await)
+    }
+
+    fn handle(&mut self, event: SupervisorEvent) -> anyhow::Result<()> {
+        match event {
+            SupervisorEvent::Rebalanced { change, ack } => self.rebalance(&change, ack.as_ref()),
+            SupervisorEvent::Settled {
                 topic,
                 outcome: Err(pause),
                 ..
-            } if pause.is_conflict => {
-                return Err(pause.into_error(&topic));
-            }
-            News::Settled {
+            } if pause.kind.is_conflict() => return Err(pause.into_error(&topic)),
+            SupervisorEvent::Settled {
                 topic,
-                orders,
+                assignments,
                 outcome,
             } => {
-                if let Some(post) = self
-                    .keepers
-                    .get_mut(&*topic)
-                    .filter(|post| post.orders_sent == orders)
+                if let Some(handle) = self.topics.get_mut(&*topic)
+                    && handle.assignments_sent == assignments
                 {
-                    post.outcome = Some(outcome);
+                    handle.outcome = Some(outcome);
                 }
             }
-            News::Deleted(topic) => drop(self.deleted.insert(topic)),
-            News::Failed(error) => return Err(error),
+            SupervisorEvent::TopicDeleted(topic) => {
+                self.deleted_topics.insert(topic);
+            }
+            SupervisorEvent::Failed(error) => return Err(error),
         }
         Ok(())
     }
 
-    fn rebalance(&mut self, change: Change, receipt: Option<&Receipt>) {
-        let is_gain = matches!(change, Change::Assigned(_));
-        let (Change::Assigned(changed) | Change::Revoked(changed)) = change;
-        let (topics, partitions) = (
-            changed.len(),
-            changed
-                .values()
-                .map(|partitions| partitions.len())
-                .sum::<usize>(),
-        );
-        if partitions > 0 || !self.joined {
+    fn rebalance(&mut self, change: &Change, ack: Option<&RevokeAck>) {
+        let (changed, verb) = match change {
+            Change::Assigned(partitions) => (partitions, "assigned"),
+            Change::Revoked(partitions) => (partitions, "revoked"),
+        };
+        let count: usize = changed.values().map(BTreeSet::len).sum();
+        if count > 0 || !self.has_joined {
             meters::count_rebalance();
-            tracing::info!(
-                topics,
-                partitions,
-                "{}",
-                if is_gain { "assigned" } else { "revoked" }
-            );
+            tracing::info!(topics = changed.len(), partitions = count, "{verb}");
         }
-        // The member that had these partitions may have died before it had told the metastore.
-        if let Some(follower) = self
-            .shared
-            .follower
-            .as_ref()
-            .filter(|_| is_gain && partitions > 0)
-        {
-            follower.rescan();
+        if let Change::Assigned(_) = change {
+            self.has_joined = true;
+            // The member that had these partitions may have died before it had told the metastore.
+            if count > 0
+                && let Some(follower) = &self.shared.follower
+            {
+                follower.rescan();
+            }
         }
-        self.joined |= is_gain;
-        self.shared.health.set_joined(self.joined);
-        let mut owned = self.owned.borrow().clone();
+        self.shared.health.set_joined(self.has_joined);
+
+        let mut assigned = self.assigned.borrow().clone();
         for (topic, changed) in changed {
-            let before = owned.remove(&topic).unwrap_or_default();
-            let partitions = if is_gain {
-                &before | &changed
-            } else {
-                &before - &changed
+            let before = assigned.remove(topic).unwrap_or_default();
+            let partitions = match change {
+                Change::Assigned(_) => &before | changed,
+                Change::Revoked(_) => &before - changed,
             };
-            self.order(
-                &topic,
-                Order {
-                    partitions: partitions.clone(),
-                    receipt: receipt.cloned(),
-                },
-            );
-            owned
-                .extend(Some((topic, partitions)).filter(|(_, partitions)| !partitions.is_empty()));
+            if !partitions.is_empty() {
+                assigned.insert(topic.clone(), partitions.clone());
+            }
+            if let Some(handle) = self.handle_of(topic) {
+                let ack = ack.cloned();
+                handle.assign(Assignment { partitions, ack });
+            }
         }
-        self.owned.send_replace(owned);
+        self.assigned.send_replace(assigned);
     }
 
-    fn order(&mut self, name: &str, order: Order) {
-        if !self.keepers.contains_key(name) {
-            // The group may assign what another member's settings name.
-            let Some(topic) = TopicContext::new(&self.shared, name) else {
-                return;
+    /// Starts the topic's task if it has none. Returns `None` for a topic that no stream reads, which the group may
+    /// assign if another member's settings name it.
+    fn handle_of(&mut self, name: &str) -> Option<&mut TopicHandle> {
+        if !self.topics.contains_key(name) {
+            let topic = TopicContext::new(&self.shared, name)?;
+            let (assignments, queue) = unbounded_channel();
+            let task = TopicTask::new(topic, AssignmentQueue(queue), self.events.clone());
+            self.tasks.spawn(task.run());
+            let handle = TopicHandle {
+                assignments,
+                assignments_sent: 0,
+                outcome: None,
             };
-            let (orders, inbox) = mpsc::unbounded_channel();
-            self.tasks
-                .spawn(Keeper::new(topic, inbox, self.news.clone()).run());
-            self.keepers.insert(
-                name.to_owned(),
-                Post {
-                    orders,
-                    orders_sent: 0,
-                    outcome: None,
-                },
-            );
+            self.topics.insert(name.to_owned(), handle);
         }
-        if let Some(post) = self.keepers.get_mut(name) {
-            (post.orders_sent, post.outcome) = (post.orders_sent + 1, None);
-            drop(post.orders.send(order));
-        }
+        self.topics.get_mut(name)
     }
 
-    async fn commit_all(mut self) -> anyhow::Result<()> {
+    /// Revokes all partitions, which makes each topic commit what it has read, and then cancels all tasks.
+    pub async fn commit_and_stop(&mut self) -> anyhow::Result<()> {
         self.shared.health.set_joined(false);
-        let (receipt, receipts) = crossbeam_channel::bounded(0);
-        for post in self.keepers.values() {
-            drop(post.orders.send(Order {
-                partitions: Default::default(),
-                receipt: Some(receipt.clone()),
-            }));
+        let (ack, wait) = RevokeAck::new();
+        for handle in self.topics.values_mut() {
+            handle.assign(Assignment {
+                partitions: BTreeSet::new(),
+                ack: Some(ack.clone()),
+            });
         }
-        drop(receipt);
-        let waited =
-            tokio::task::spawn_blocking(move || receipts.recv_timeout(COMMIT_TIMEOUT)).await?;
+        drop(ack);
+        let waiting = move || wait.is_answered_within(COMMIT_TIMEOUT);
+        let is_committed = tokio::task::spawn_blocking(waiting).await?;
         self.tasks.shutdown().await;
-        if waited.is_err_and(|error| error.is_timeout()) {
-            bail!(
-                "could not commit within {COMMIT_TIMEOUT:?}; nothing is lost, and the next run reads those messages again"
-            );
-        }
+        ensure!(
+            is_committed,
+            "could not commit within {COMMIT_TIMEOUT:?}; nothing is lost, and the next run reads those messages again"
+        );
         Ok(())
     }
 }
