@@ -5,9 +5,9 @@ use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender, TrySendError};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::Sender;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
@@ -17,18 +17,22 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
+/// A warning is not written again for this long.
 const QUIET_PERIOD: Duration = Duration::from_secs(30);
 const REMEMBERED_LINES: usize = 4096;
 const QUEUED_LINES: usize = 4096;
 /// How long a process that is ending waits for the reader of its last lines.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+const FLUSH_RETRY_DELAY: Duration = Duration::from_millis(5);
 
-static QUEUE: OnceLock<Sender<Queued>> = OnceLock::new();
+/// Set once a thread of its own writes the lines.
+static QUEUE: OnceLock<SyncSender<LogCommand>> = OnceLock::new();
 static DROPPED_LINES: AtomicU64 = AtomicU64::new(0);
 
-enum Queued {
+/// What the thread that writes the log is asked to do.
+enum LogCommand {
     Line(String),
-    /// Dropped when the lines before it are written.
+    /// The thread drops the sender when it has written the lines before it.
     Flush(Sender<()>),
 }
 
@@ -39,6 +43,7 @@ pub enum LogFormat {
     Json,
 }
 
+/// Sends the events of `tracing` to stderr from now on, if they are at least as severe as `level`.
 pub fn start(format: LogFormat, level: LevelFilter) {
     // Below warnings, libraries may log requests and their credentials.
     let libraries = level.min(LevelFilter::WARN);
@@ -52,7 +57,7 @@ pub fn start(format: LogFormat, level: LevelFilter) {
         .with_default(libraries)
         .with_target("hdfs_native::namenode::proxy", tries)
         .with_target("lakefeed", level);
-    let lines = Lines {
+    let lines = LineWriter {
         format,
         repeats: Mutex::default(),
     };
@@ -65,52 +70,56 @@ pub fn start(format: LogFormat, level: LevelFilter) {
 /// From now on a thread of its own writes to stderr, so that a reader who has stopped holds up nothing else.
 /// Lines that find the queue full are dropped, and counted.
 pub fn write_in_background() -> io::Result<()> {
-    let (queue, queued) = crossbeam_channel::bounded(QUEUED_LINES);
-    std::thread::Builder::new()
-        .name("log".into())
-        .spawn(move || {
-            for entry in &queued {
-                match entry {
-                    Queued::Line(line) => write_now(&line),
-                    Queued::Flush(written) => drop(written),
-                }
-                if queued.is_empty()
-                    && let lines @ 1.. = DROPPED_LINES.swap(0, Ordering::Relaxed)
-                {
-                    tracing::warn!(
-                        lines,
-                        "dropped some of the log, because nothing was reading it"
-                    );
-                }
-            }
-        })?;
+    let (queue, commands) = mpsc::sync_channel(QUEUED_LINES);
+    let builder = std::thread::Builder::new().name("log".into());
+    builder.spawn(move || write_queued(&commands))?;
     QUEUE.get_or_init(|| queue);
     Ok(())
 }
 
-/// `line` has its line end.
+fn write_queued(commands: &Receiver<LogCommand>) {
+    while let Ok(first) = commands.recv() {
+        for command in std::iter::once(first).chain(commands.try_iter()) {
+            match command {
+                LogCommand::Line(line) => write_now(&line),
+                LogCommand::Flush(written) => drop(written),
+            }
+        }
+        // The queue is empty, so there is room for this warning.
+        let lines = DROPPED_LINES.swap(0, Ordering::Relaxed);
+        if lines > 0 {
+            tracing::warn!(
+                lines,
+                "dropped some of the log, because nothing was reading it"
+            );
+        }
+    }
+}
+
+/// Writes `line` as it is, so it must have its line end.
 pub fn write(line: String) {
     let Some(queue) = QUEUE.get() else {
         return write_now(&line);
     };
-    if queue.try_send(Queued::Line(line)).is_err() {
+    if queue.try_send(LogCommand::Line(line)).is_err() {
         DROPPED_LINES.fetch_add(1, Ordering::Relaxed);
     }
 }
 
-/// Call it before the process ends.
+/// Waits a short while for the queued lines to be written. Call it before the process ends.
 pub fn flush() {
-    let ((written, wait), deadline) = (
-        crossbeam_channel::bounded(0),
-        Instant::now() + FLUSH_TIMEOUT,
-    );
-    if QUEUE.get().is_some_and(|queue| {
-        queue
-            .send_deadline(Queued::Flush(written), deadline)
-            .is_ok()
-    }) {
-        let _ = wait.recv_deadline(deadline);
+    let Some(queue) = QUEUE.get() else { return };
+    let deadline = Instant::now() + FLUSH_TIMEOUT;
+    let (written, wait) = mpsc::channel();
+    let mut command = LogCommand::Flush(written);
+    while let Err(TrySendError::Full(refused)) = queue.try_send(command) {
+        if Instant::now() >= deadline {
+            return;
+        }
+        command = refused;
+        std::thread::sleep(FLUSH_RETRY_DELAY);
     }
+    let _ = wait.recv_timeout(deadline.saturating_duration_since(Instant::now()));
 }
 
 fn write_now(line: &str) {
@@ -118,22 +127,25 @@ fn write_now(line: &str) {
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
-struct Lines {
+/// The layer of `tracing` that turns each event into a line.
+struct LineWriter {
     format: LogFormat,
-    repeats: Mutex<Repeats>,
+    repeats: Mutex<RepeatFilter>,
 }
 
-impl<S: Subscriber> Layer<S> for Lines {
+impl<S: Subscriber> Layer<S> for LineWriter {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let level = *event.metadata().level();
-        let mut entry = Entry::default();
+        let mut entry = LogEntry::default();
         event.record(&mut entry);
         if level <= Level::WARN {
             let mut repeats = self.repeats.lock();
             match repeats.admit(entry.to_string(), Instant::now()) {
                 None => return,
                 Some(0) => {}
-                Some(count) => drop(entry.fields.insert("repeated".into(), count.into())),
+                Some(count) => {
+                    entry.fields.insert("repeated".into(), count.into());
+                }
             }
         }
         let time = format!("{:.3}", jiff::Timestamp::now());
@@ -155,23 +167,27 @@ impl<S: Subscriber> Layer<S> for Lines {
     }
 }
 
+/// The message and the fields of one event. It displays as a line of the text format, without time and level.
 #[derive(Default)]
-struct Entry {
+struct LogEntry {
     message: String,
     fields: Map<String, Value>,
 }
 
-impl Entry {
+impl LogEntry {
     fn add(&mut self, field: &Field, value: impl Into<Value>) {
         match (field.name(), value.into()) {
             ("message", Value::String(text)) => self.message = text,
+            // These say where a library's line came from.
             (name, _) if name.starts_with("log.") => {}
-            (name, value) => drop(self.fields.insert(name.to_owned(), value)),
+            (name, value) => {
+                self.fields.insert(name.to_owned(), value);
+            }
         }
     }
 }
 
-impl Visit for Entry {
+impl Visit for LogEntry {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         self.add(field, format!("{value:?}"));
     }
@@ -189,7 +205,7 @@ impl Visit for Entry {
     }
 }
 
-impl fmt::Display for Entry {
+impl fmt::Display for LogEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Names out of messages end up here, and must not forge a line or drive the terminal.
         for c in self.message.chars() {
@@ -211,12 +227,12 @@ impl fmt::Display for Entry {
     }
 }
 
-/// When each line was last written, and how often it has been held back since.
+/// Holds back repeated lines. It keeps when each was last written, and how often it has been held back since.
 #[derive(Default)]
-struct Repeats(HashMap<String, (Instant, u64)>);
+struct RepeatFilter(HashMap<String, (Instant, u64)>);
 
-impl Repeats {
-    /// How many copies of the line were held back, or `None` to hold this one back too.
+impl RepeatFilter {
+    /// Returns how many copies of the line were held back before this one, or `None` to hold this one back too.
     fn admit(&mut self, line: String, now: Instant) -> Option<u64> {
         if let Some((written, held)) = self.0.get_mut(&line) {
             if now - *written < QUIET_PERIOD {
@@ -240,7 +256,7 @@ mod tests {
 
     #[test]
     fn a_repeated_line_is_held_back_and_then_counted() {
-        let (mut repeats, start) = (Repeats::default(), Instant::now());
+        let (mut repeats, start) = (RepeatFilter::default(), Instant::now());
         assert_eq!(repeats.admit("down".into(), start), Some(0));
         assert_eq!(repeats.admit("down".into(), start), None);
         assert_eq!(repeats.admit("down".into(), start + QUIET_PERIOD / 2), None);
@@ -250,7 +266,7 @@ mod tests {
 
     #[test]
     fn a_message_cannot_forge_a_line() {
-        let entry = Entry {
+        let entry = LogEntry {
             message: "column a\nERROR b".into(),
             fields: Map::new(),
         };

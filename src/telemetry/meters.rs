@@ -13,6 +13,7 @@ const COMMIT_BUCKETS: [f64; 12] = [
     0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0,
 ];
 
+/// The name and the help text of every metric.
 pub const METRICS: [(&str, &str); 27] = [
     (
         "lakefeed_build_info",
@@ -110,7 +111,7 @@ pub(super) fn help(name: &str) -> &'static str {
         .map_or("", |(_, help)| help)
 }
 
-/// Until this is called, nothing is counted.
+/// Installs the process's recorder of metrics. Until this is called, nothing is counted.
 pub(super) fn install() -> anyhow::Result<PrometheusHandle> {
     let handle = PrometheusBuilder::new()
         .set_buckets(&COMMIT_BUCKETS)?
@@ -143,7 +144,8 @@ pub fn time_commit(duration: Duration) {
     histogram!("lakefeed_commit_duration_seconds").record(duration);
 }
 
-/// Looked up once, and raised once for many messages. They all start at 0, so that `increase` sees the first event.
+/// The counters of one topic, which are looked up only once. They all start at 0, so that Prometheus's `increase` sees
+/// the first event.
 pub struct TopicMeters {
     pub messages: Counter,
     pub message_bytes: Counter,
@@ -164,7 +166,10 @@ impl TopicMeters {
     /// `skipped` and `rejected` get a counter for each of `kinds` and `reasons`, in order.
     pub fn new(topic: &str, kinds: &[&'static str], reasons: &[&'static str]) -> Self {
         let plain = |name: &'static str| counter!(name, "topic" => topic.to_owned());
-        let with = |name: &'static str, label: &'static str, value: &'static str| counter!(name, "topic" => topic.to_owned(), label => value);
+        let with = |name: &'static str, label: &'static str, value: &'static str| {
+            let topic = topic.to_owned();
+            counter!(name, "topic" => topic, label => value)
+        };
         Self {
             messages: plain("lakefeed_messages_total"),
             message_bytes: plain("lakefeed_message_bytes_total"),

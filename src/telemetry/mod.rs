@@ -25,6 +25,7 @@ pub struct Settings {
         default,
         with = "jiff::fmt::serde::unsigned_duration::friendly::compact::optional"
     )]
+    /// How long a part of the member may be silent before `/healthz` fails.
     stuck_after: Option<Duration>,
 }
 
@@ -37,6 +38,7 @@ impl Settings {
     }
 }
 
+/// Reads `metrics.listen`.
 fn address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<SocketAddr>, D::Error> {
     let text = String::deserialize(deserializer)?.replace("localhost:", "127.0.0.1:");
     text.parse()

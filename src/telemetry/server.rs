@@ -1,4 +1,4 @@
-//! `/metrics`, `/healthz` and `/readyz`.
+//! The HTTP server of a member, which answers `/metrics`, `/healthz` and `/readyz`.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -12,9 +12,10 @@ use tokio::net::TcpListener;
 use super::{Health, Settings, meters};
 use crate::error::ErrorKind;
 
-const UPKEEP: Duration = Duration::from_secs(5);
+/// How often the recorder empties the samples of its histograms, which would otherwise pile up between scrapes.
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Serves until the runtime ends.
+/// Starts the server, which runs until the runtime ends.
 pub async fn start(settings: &Settings, health: Health) -> anyhow::Result<()> {
     let listener = bind(settings).await?;
     tracing::info!(address = %listener.local_addr()?, "serving metrics");
@@ -22,7 +23,7 @@ pub async fn start(settings: &Settings, health: Health) -> anyhow::Result<()> {
     let upkeep = recorder.clone();
     tokio::spawn(async move {
         loop {
-            tokio::time::sleep(UPKEEP).await;
+            tokio::time::sleep(UPKEEP_INTERVAL).await;
             upkeep.run_upkeep();
         }
     });

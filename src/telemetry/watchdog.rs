@@ -8,27 +8,33 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+/// The list of a member's parts that must show that they are alive. Its clones share the list.
 #[derive(Clone)]
 pub struct Watchdog {
     limit: Duration,
     watched: Arc<Mutex<Vec<Liveness>>>,
 }
 
-/// Dropping it does not end the watching, so a thread that has panicked is noticed too.
+/// How one thread or task shows the [`Watchdog`] that it is alive. Dropping it does not end the watching, so a thread
+/// that has panicked is noticed too.
 #[derive(Clone)]
-pub struct Liveness(Arc<Mutex<Watched>>);
+pub struct Liveness(Arc<Mutex<WatchedPart>>);
 
-struct Watched {
+/// What the watchdog knows of one part.
+struct WatchedPart {
     name: String,
     renewed: Instant,
     /// How much longer than the limit the current step may take.
     allowance: Duration,
-    /// What a part that is still turning has found wrong with itself.
+    /// What the part has found wrong with itself, though it keeps renewing.
     complaint: Option<String>,
 }
 
-/// Restores the allowance, also if the step is cancelled.
-struct Step<'a>(&'a Liveness, Duration);
+/// Restores a part's earlier allowance when a step ends, also if the step is cancelled.
+struct AllowanceGuard<'a> {
+    liveness: &'a Liveness,
+    earlier: Duration,
+}
 
 impl Watchdog {
     pub(super) fn new(limit: Duration) -> Self {
@@ -43,8 +49,9 @@ impl Watchdog {
         self.limit
     }
 
+    /// Starts to watch a part. `/healthz` calls it by `name`.
     pub fn watch(&self, name: impl Into<String>) -> Liveness {
-        let watched = Watched {
+        let watched = WatchedPart {
             name: name.into(),
             renewed: Instant::now(),
             allowance: Duration::ZERO,
@@ -55,16 +62,16 @@ impl Watchdog {
         watch
     }
 
-    /// For a member whose parts have stopped because it is ending.
+    /// Stops watching all parts, when they have stopped because the member is ending.
     pub fn end_all(&self) {
         self.watched.lock().clear();
     }
 
-    /// A line for each part that is stuck at `now`.
+    /// Returns a line for each part that is stuck at `now`.
     pub(super) fn stuck(&self, now: Instant) -> Vec<String> {
         let watched = self.watched.lock();
         let line = |watch: &Liveness| {
-            let Watched {
+            let WatchedPart {
                 name,
                 renewed,
                 allowance,
@@ -89,7 +96,10 @@ impl Liveness {
 
     /// Awaits a step that may rightly take `allowance` more than the limit.
     pub async fn allowing<T>(&self, allowance: Duration, step: impl Future<Output = T>) -> T {
-        let _step = Step(self, self.allow(allowance));
+        let _guard = AllowanceGuard {
+            liveness: self,
+            earlier: self.allow(allowance),
+        };
         step.await
     }
 
@@ -98,11 +108,12 @@ impl Liveness {
         self.allowing(Duration::MAX, event).await
     }
 
-    /// For a part that has done its job.
+    /// Ends the watching of a part that has done its job.
     pub fn end(self) {
         self.allow(Duration::MAX);
     }
 
+    /// Makes the part count as stuck for this reason, or with `None` no longer.
     pub fn complain(&self, complaint: Option<String>) {
         self.0.lock().complaint = complaint;
     }
@@ -114,9 +125,9 @@ impl Liveness {
     }
 }
 
-impl Drop for Step<'_> {
+impl Drop for AllowanceGuard<'_> {
     fn drop(&mut self) {
-        self.0.allow(self.1);
+        self.liveness.allow(self.earlier);
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use crate::source::kafka::{FetchNotice, Fetcher, Remote, Run, StartPosition};
+use crate::source::kafka::{FetchNotice, Fetcher, MessageRun, PollInterrupter, StartPosition};
 use crate::telemetry::Liveness;
 
 /// The thread wakes at least this often, to log librdkafka's errors and to show the watchdog that it is alive.
@@ -19,7 +19,7 @@ const WAKE_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct FetchHandle {
     commands: Sender<FetchCommand>,
-    interrupter: Remote,
+    interrupter: PollInterrupter,
     thread: Thread,
 }
 
@@ -32,7 +32,7 @@ pub struct Subscription {
 
 /// A run of messages that counts against the [`InFlightBudget`] until it is dropped.
 pub struct Delivery {
-    pub run: Run,
+    pub run: MessageRun,
     budget: Arc<InFlightBudget>,
 }
 
@@ -81,7 +81,7 @@ impl FetchHandle {
         on_failure: impl FnOnce(anyhow::Error) + Send + 'static,
     ) -> anyhow::Result<Self> {
         let (commands, inbox) = mpsc::channel();
-        let interrupter = fetcher.remote();
+        let interrupter = fetcher.interrupter();
         let handle = thread::Builder::new().name("fetch".into()).spawn(move || {
             let budget = InFlightBudget {
                 limit: in_flight_bytes,
@@ -240,7 +240,7 @@ impl FetchThread {
         Ok(())
     }
 
-    fn deliver(&self, run: Run) {
+    fn deliver(&self, run: MessageRun) {
         let subscriber = self
             .subscribers
             .get(&*run.topic())

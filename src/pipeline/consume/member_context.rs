@@ -11,7 +11,7 @@ use super::qlik_metadata::QlikProgress;
 use crate::catalog::MetastoreSync;
 use crate::normalize::Rules;
 use crate::pipeline::Pipeline;
-use crate::source::kafka::{Member, Offsets};
+use crate::source::kafka::{GroupMember, Offsets};
 use crate::telemetry::Health;
 
 /// The services and limits that all of a member's topics share.
@@ -19,7 +19,7 @@ pub struct MemberContext {
     pub pipeline: Pipeline,
     /// One for each of the pipeline's streams, in the same order.
     pub streams: Vec<StreamContext>,
-    pub group: Member,
+    pub group: GroupMember,
     pub fetch: FetchHandle,
     pub follower: Option<MetastoreSync>,
     pub health: Health,

@@ -21,7 +21,7 @@ use super::topic_state::RunMode;
 use super::until_end;
 use crate::error::{ErrorKind, RetryPolicy};
 use crate::pipeline::{Pipeline, definition, rules};
-use crate::source::kafka::{Change, Fetcher, Member, MemberState, OffsetListing};
+use crate::source::kafka::{Fetcher, GroupChange, GroupMember, MemberState, OffsetListing};
 use crate::telemetry::{Cause, Health, Liveness};
 
 /// The whole group waits this long for a revoked partition's commit. A commit that is later races the next owner's,
@@ -157,16 +157,16 @@ fn spawn_group_thread(
     pipeline: &Pipeline,
     health: &Health,
     events: UnboundedSender<SupervisorEvent>,
-) -> anyhow::Result<(Member, JoinHandle<()>)> {
+) -> anyhow::Result<(GroupMember, JoinHandle<()>)> {
     let rebalances = events.clone();
     let on_change = move |change| forward_rebalance(&rebalances, change);
     let topics = pipeline.patterns();
-    let group = Member::new(&pipeline.kafka, &pipeline.name, &topics, on_change);
+    let group = GroupMember::new(&pipeline.kafka, &pipeline.name, &topics, on_change);
     let member = group.clone();
     let on_poll = report_membership(health);
     let builder = std::thread::Builder::new().name("group".into());
     let thread = builder.spawn(move || {
-        if let Err(error) = member.attend(on_poll) {
+        if let Err(error) = member.run(on_poll) {
             let _ = events.send(SupervisorEvent::Failed(error));
         }
     })?;
@@ -183,9 +183,9 @@ fn build_worker_runtime() -> std::io::Result<Runtime> {
 }
 
 /// Runs on the group thread, and holds a revocation up until its partitions are committed.
-fn forward_rebalance(events: &UnboundedSender<SupervisorEvent>, change: Change) {
+fn forward_rebalance(events: &UnboundedSender<SupervisorEvent>, change: GroupChange) {
     let (ack, wait) = RevokeAck::new();
-    let ack = matches!(change, Change::Revoked(_)).then_some(ack);
+    let ack = matches!(change, GroupChange::Revoked(_)).then_some(ack);
     // If the supervisor has gone, the event is dropped here, which answers it.
     let _ = events.send(SupervisorEvent::Rebalanced { change, ack });
     wait.is_answered_within(REVOKE_TIMEOUT);

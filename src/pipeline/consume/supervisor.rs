@@ -15,7 +15,7 @@ use super::pause::Pause;
 use super::topic_context::TopicContext;
 use super::topic_task::TopicTask;
 use super::{monitors, until_end};
-use crate::source::kafka::{Change, Offsets, Partitions};
+use crate::source::kafka::{GroupChange, Offsets, Partitions};
 use crate::telemetry::meters;
 
 /// How long a member that is told to stop waits for its last commits. Missing this loses nothing.
@@ -27,7 +27,7 @@ const END_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 pub enum SupervisorEvent {
     /// The group has assigned or revoked partitions. It waits for the `ack` of a revocation.
     Rebalanced {
-        change: Change,
+        change: GroupChange,
         ack: Option<RevokeAck>,
     },
     /// A topic has no more to do, after it had taken this many assignments.
@@ -169,17 +169,17 @@ impl Supervisor {
         Ok(())
     }
 
-    fn rebalance(&mut self, change: &Change, ack: Option<&RevokeAck>) {
+    fn rebalance(&mut self, change: &GroupChange, ack: Option<&RevokeAck>) {
         let (changed, verb) = match change {
-            Change::Assigned(partitions) => (partitions, "assigned"),
-            Change::Revoked(partitions) => (partitions, "revoked"),
+            GroupChange::Assigned(partitions) => (partitions, "assigned"),
+            GroupChange::Revoked(partitions) => (partitions, "revoked"),
         };
         let count: usize = changed.values().map(BTreeSet::len).sum();
         if count > 0 || !self.has_joined {
             meters::count_rebalance();
             tracing::info!(topics = changed.len(), partitions = count, "{verb}");
         }
-        if let Change::Assigned(_) = change {
+        if let GroupChange::Assigned(_) = change {
             self.has_joined = true;
             // The member that had these partitions may have died before it had told the metastore.
             if count > 0
@@ -194,8 +194,8 @@ impl Supervisor {
         for (topic, changed) in changed {
             let before = assigned.remove(topic).unwrap_or_default();
             let partitions = match change {
-                Change::Assigned(_) => &before | changed,
-                Change::Revoked(_) => &before - changed,
+                GroupChange::Assigned(_) => &before | changed,
+                GroupChange::Revoked(_) => &before - changed,
             };
             if !partitions.is_empty() {
                 assigned.insert(topic.clone(), partitions.clone());

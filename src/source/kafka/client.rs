@@ -1,6 +1,5 @@
-//! A librdkafka consumer with our logging, and a deadline on closing it.
+//! A librdkafka consumer whose logs go to ours, that answers rebalances, and that has a deadline on closing.
 
-use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -13,88 +12,90 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 
-use super::reports::Reports;
+use super::reports::OffsetReports;
 use super::{INTERNAL_TOPICS, Partitions, native};
 use crate::error::ErrorKind;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// What the group has decided.
+/// The partitions that the consumer group has given to this member, or taken from it.
 #[derive(Debug)]
-pub enum Change {
+pub enum GroupChange {
     Assigned(Partitions),
     /// The group waits until the handler returns.
     Revoked(Partitions),
 }
 
-/// What a member keeps from one client to the next.
+/// What a group member shares with its client's callbacks. It outlives a client that has to be replaced.
 pub struct Membership {
-    pub on_change: Box<dyn Fn(Change) + Send + Sync>,
-    pub reports: Mutex<Reports>,
+    pub on_change: Box<dyn Fn(GroupChange) + Send + Sync>,
+    pub reports: Mutex<OffsetReports>,
 }
 
-pub struct Context {
-    /// Only for the client that joins the group.
+/// What librdkafka calls back: logs, errors, rebalances and the answers to offset commits.
+pub struct ClientCallbacks {
+    /// Only the client that joins the group has one.
     membership: Option<Arc<Membership>>,
+    /// Set once the member has begun to leave the group.
     pub is_closing: AtomicBool,
-    /// A call that fails only says "timed out"; this says why.
+    /// A call that fails says only "timed out". The latest error that librdkafka has reported says why.
     last_error: Mutex<Option<String>>,
 }
 
 impl Membership {
-    pub fn send_reports(&self, consumer: &BaseConsumer<Context>) {
+    /// Sends the offsets that are due. Those that are not confirmed become due again.
+    pub fn send_reports(&self, consumer: &BaseConsumer<ClientCallbacks>) {
         let due = self.reports.lock().take_due();
         if due.count() > 0 {
-            // What is not confirmed is sent again.
             native::commit(consumer, &due);
         }
     }
 
-    fn follow(&self, consumer: &BaseConsumer<Context>, list: &TopicPartitionList, assigned: bool) {
-        let mut partitions: Partitions = BTreeMap::new();
-        // With `group.protocol = "consumer"` the broker matches the globs, and may include its own topics.
-        for entry in list
-            .elements()
-            .iter()
-            .filter(|entry| !INTERNAL_TOPICS.contains(&entry.topic()))
-        {
-            partitions
-                .entry(entry.topic().to_owned())
-                .or_default()
-                .insert(entry.partition());
-        }
-        if assigned {
-            self.reports.lock().set_owned(list, true);
-            (self.on_change)(Change::Assigned(partitions));
-        } else {
-            (self.on_change)(Change::Revoked(partitions));
-            self.send_reports(consumer);
-            self.reports.lock().set_owned(list, false);
-        }
+    fn assign(&self, list: &TopicPartitionList) {
+        self.reports.lock().add_partitions(list);
+        (self.on_change)(GroupChange::Assigned(partitions_of(list)));
+    }
+
+    /// The handler commits the partitions, and the group is told their last offsets while they are still ours.
+    fn revoke(&self, consumer: &BaseConsumer<ClientCallbacks>, list: &TopicPartitionList) {
+        (self.on_change)(GroupChange::Revoked(partitions_of(list)));
+        self.send_reports(consumer);
+        self.reports.lock().remove_partitions(list);
     }
 }
 
-impl Context {
+fn partitions_of(list: &TopicPartitionList) -> Partitions {
+    let mut partitions = Partitions::new();
+    for entry in list.elements() {
+        // With `group.protocol = "consumer"` the broker matches the globs, and may include its own topics.
+        if !INTERNAL_TOPICS.contains(&entry.topic()) {
+            let of_topic = partitions.entry(entry.topic().to_owned()).or_default();
+            of_topic.insert(entry.partition());
+        }
+    }
+    partitions
+}
+
+impl ClientCallbacks {
     pub fn take_error(&self) -> Option<String> {
         self.last_error.lock().take()
     }
 }
 
-/// Without the timings at the end, so that repeats are alike.
+/// Cuts the timings off the end of librdkafka's reason, so that the log can tell that it is repeated.
 pub fn trim_reason(reason: &str) -> &str {
     reason.split(" (after ").next().unwrap_or(reason)
 }
 
-impl ClientContext for Context {
+impl ClientContext for ClientCallbacks {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        // A failed connection also comes as an error, and the group's offsets are sent again.
+        // Some warnings are left out: a failed connection also comes as an error, and a failed commit is sent again.
         if level as i32 <= RDKafkaLogLevel::Warning as i32
             && !matches!(facility, "FAIL" | "COMMITFAIL" | "CONFWARN")
         {
-            tracing::warn!(
-                "Kafka: {}",
-                trim_reason(message.split_once("]: ").map_or(message, |(_, text)| text))
-            );
+            // A line starts with the name of librdkafka's thread in brackets.
+            let text = message.split_once("]: ").map_or(message, |(_, text)| text);
+            tracing::warn!("Kafka: {}", trim_reason(text));
         } else {
             tracing::debug!("Kafka: {facility} {message}");
         }
@@ -113,7 +114,7 @@ impl ClientContext for Context {
     }
 }
 
-impl ConsumerContext for Context {
+impl ConsumerContext for ClientCallbacks {
     fn rebalance(
         &self,
         consumer: &BaseConsumer<Self>,
@@ -121,9 +122,11 @@ impl ConsumerContext for Context {
         list: &mut TopicPartitionList,
     ) {
         let assigned = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
-        self.membership
-            .iter()
-            .for_each(|membership| membership.follow(consumer, list, assigned));
+        match &self.membership {
+            Some(membership) if assigned => membership.assign(list),
+            Some(membership) => membership.revoke(consumer, list),
+            None => {}
+        }
         // librdkafka keeps what the group gave us apart from what it fetches, and this client fetches nothing.
         let nothing = TopicPartitionList::new();
         let answered = match (consumer.rebalance_protocol(), assigned) {
@@ -139,18 +142,20 @@ impl ConsumerContext for Context {
 
     fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
         match result {
-            Ok(()) => self
-                .membership
-                .iter()
-                .for_each(|membership| membership.reports.lock().confirm(offsets)),
+            Ok(()) => {
+                if let Some(membership) = &self.membership {
+                    membership.reports.lock().confirm(offsets);
+                }
+            }
             Err(error) => tracing::debug!("the group's offsets lag behind the lake's: {error}"),
         }
     }
 }
 
-pub struct Client(Option<BaseConsumer<Context>>);
+/// A consumer that is closed on another thread when it is dropped, because that may never end with the brokers down.
+pub struct KafkaClient(Option<BaseConsumer<ClientCallbacks>>);
 
-impl Client {
+impl KafkaClient {
     pub fn new(
         mut config: ClientConfig,
         membership: Option<Arc<Membership>>,
@@ -160,7 +165,7 @@ impl Client {
             (None, Some("0")) => RDKafkaLogLevel::Emerg,
             (None, _) => RDKafkaLogLevel::Warning,
         };
-        let context = Context {
+        let context = ClientCallbacks {
             membership,
             is_closing: AtomicBool::new(false),
             last_error: Mutex::default(),
@@ -178,23 +183,54 @@ impl Client {
     }
 }
 
-impl Deref for Client {
-    type Target = BaseConsumer<Context>;
+impl Deref for KafkaClient {
+    type Target = BaseConsumer<ClientCallbacks>;
 
     fn deref(&self) -> &Self::Target {
         self.0.as_ref().expect("only `drop` takes the consumer")
     }
 }
 
-impl Drop for Client {
-    /// With the brokers down, closing a consumer may never end.
+impl Drop for KafkaClient {
     fn drop(&mut self) {
         // The wrapper logs an error if it is to close a consumer twice. Only a process that is ending has left a group.
         if self.context().is_closing.load(Ordering::Relaxed) {
-            return std::mem::forget(self.0.take());
+            std::mem::forget(self.0.take());
+            return;
         }
-        let (consumer, (closed, wait)) = (self.0.take(), mpsc::channel::<()>());
-        std::thread::spawn(move || drop((consumer, closed)));
+        let consumer = self.0.take();
+        let (closed, wait) = mpsc::channel();
+        std::thread::spawn(move || {
+            drop(consumer);
+            let _ = closed.send(());
+        });
         let _ = wait.recv_timeout(CLOSE_TIMEOUT);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    /// This fails if librdkafka words its timings in another way than [`trim_reason`] expects.
+    #[test]
+    fn the_reason_of_a_failed_connection_has_no_timings() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut config = ClientConfig::new();
+        config.set(
+            "bootstrap.servers",
+            listener.local_addr().unwrap().to_string(),
+        );
+        config.set("group.id", "test");
+        drop(listener);
+        let client = KafkaClient::new(config, None).unwrap();
+        let reason = (0..600).find_map(|_| {
+            client.poll(Duration::from_millis(50));
+            client.context().take_error()
+        });
+        let reason = reason.unwrap();
+        assert!(reason.ends_with("Connection refused"), "{reason}");
     }
 }

@@ -10,15 +10,16 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use tokio::sync::Semaphore;
 
-use super::client::Client;
-use super::native::Listed;
+use super::client::KafkaClient;
+use super::native::ListedOffset;
 use super::{INTERNAL_TOPICS, Settings, native};
 use crate::error::{ErrorKind, Service};
 
-const TIMEOUT: Duration = Duration::from_secs(5);
-/// Each question blocks a thread.
-const QUESTIONS_AT_ONCE: usize = 12;
-/// A partition whose leader has just changed, or that has just been made, answers after a moment.
+const QUESTION_TIMEOUT: Duration = Duration::from_secs(5);
+/// Each question blocks a thread, so only this many are asked at once.
+const MAX_CONCURRENT_QUESTIONS: usize = 12;
+/// A partition whose leader has just changed, or that has just been made, answers after a moment. These are the waits
+/// before it is asked again.
 const LEADER_RETRY_MILLIS: [u64; 3] = [0, 100, 400];
 /// Asks ListOffsets for the message with the greatest timestamp.
 const LATEST_TIMESTAMP: i64 = -3;
@@ -28,8 +29,10 @@ pub type Partitions = BTreeMap<String, BTreeSet<i32>>;
 /// Offsets by topic and partition.
 pub type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
 
+/// Which offset of a partition to ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OffsetSpec {
+    /// The first offset that retention has left.
     Earliest,
     /// Past the last message that is not part of an open transaction.
     End,
@@ -39,12 +42,12 @@ pub enum OffsetSpec {
     Time(i64),
 }
 
-/// The answers of the partitions that gave one.
+/// The offsets of the partitions that have answered, and why the others have not.
 #[derive(Debug, Default)]
 pub struct OffsetListing {
     pub offsets: Offsets,
-    /// For each topic, the partitions that gave none, and why.
-    silent: BTreeMap<String, BTreeMap<i32, RDKafkaErrorCode>>,
+    /// The error of each partition that gave no answer, by topic.
+    errors: BTreeMap<String, BTreeMap<i32, RDKafkaErrorCode>>,
 }
 
 impl OffsetListing {
@@ -58,7 +61,7 @@ impl OffsetListing {
 
     /// Each topic that has partitions without an answer, and what to say of them.
     pub fn outages(&self) -> impl Iterator<Item = (&str, String)> {
-        self.silent.iter().filter_map(|(topic, partitions)| {
+        self.errors.iter().filter_map(|(topic, partitions)| {
             let (first, code) = partitions.first_key_value()?;
             let which = match partitions.len() - 1 {
                 0 => format!("partition {first} is"),
@@ -66,6 +69,28 @@ impl OffsetListing {
             };
             Some((topic.as_str(), format!("{which} offline: {code}")))
         })
+    }
+
+    /// Takes a partition's answer, in the place of an earlier error. A negative number means that it has no such message.
+    fn record(&mut self, topic: String, partition: i32, answer: Result<i64, RDKafkaErrorCode>) {
+        if let Some(errors) = self.errors.get_mut(&topic) {
+            errors.remove(&partition);
+        }
+        match answer {
+            Ok(..0) => {}
+            Ok(number) => {
+                self.offsets
+                    .entry(topic)
+                    .or_default()
+                    .insert(partition, number);
+            }
+            Err(code) => {
+                self.errors
+                    .entry(topic)
+                    .or_default()
+                    .insert(partition, code);
+            }
+        }
     }
 
     /// Fails unless every partition has answered.
@@ -77,9 +102,10 @@ impl OffsetListing {
     }
 }
 
+/// Asks the brokers about topics and offsets. Its clones share one client.
 #[derive(Clone)]
 pub struct Cluster {
-    client: Arc<Client>,
+    client: Arc<KafkaClient>,
     brokers: Arc<str>,
     turns: Arc<Semaphore>,
 }
@@ -88,9 +114,9 @@ impl Cluster {
     /// It connects on the first question, and does not join `group`.
     pub fn new(settings: &Settings, group: &str) -> anyhow::Result<Self> {
         Ok(Self {
-            client: Arc::new(Client::new(settings.client(group), None)?),
+            client: Arc::new(KafkaClient::new(settings.client_config(group), None)?),
             brokers: settings.brokers.join(",").into(),
-            turns: Arc::new(Semaphore::new(QUESTIONS_AT_ONCE)),
+            turns: Arc::new(Semaphore::new(MAX_CONCURRENT_QUESTIONS)),
         })
     }
 
@@ -100,7 +126,7 @@ impl Cluster {
             .await
     }
 
-    /// Empty if there is no such topic.
+    /// The topic's partitions, of which there are none if there is no such topic.
     pub async fn partitions(&self, topic: &str) -> anyhow::Result<BTreeSet<i32>> {
         let topic = topic.to_owned();
         self.ask("describe a topic", move |client| {
@@ -111,12 +137,13 @@ impl Cluster {
         .await
     }
 
-    /// `None` if there is no such topic, or if the brokers give no ids.
+    /// Kafka's id of the topic. Returns `None` if there is no such topic, or if the brokers give no ids.
     pub async fn topic_id(&self, topic: &str) -> anyhow::Result<Option<String>> {
         let name = topic.to_owned();
         self.ask(&format!("give the id of topic {topic}"), move |client| {
-            let metadata = client.fetch_metadata(Some(&name), TIMEOUT)?;
-            // The one that has answered is up, but has no id while it is known only from `kafka.brokers`.
+            let metadata = client.fetch_metadata(Some(&name), QUESTION_TIMEOUT)?;
+            // The broker that has answered is the best to ask, since it is up. But it has no id while it is known only
+            // from `kafka.brokers`.
             let mut brokers = [metadata.orig_broker_id()]
                 .into_iter()
                 .chain(metadata.brokers().iter().map(|it| it.id()));
@@ -124,7 +151,7 @@ impl Cluster {
                 .find(|&id| id >= 0)
                 .ok_or(KafkaError::AdminOp(RDKafkaErrorCode::BrokerNotAvailable))?;
             let gone = KafkaError::AdminOp(RDKafkaErrorCode::UnknownTopicOrPartition);
-            match native::topic_id(client, broker, &name, TIMEOUT) {
+            match native::topic_id(client, broker, &name, QUESTION_TIMEOUT) {
                 Err(error) if error.downcast_ref() == Some(&gone) => Ok(None),
                 answer => answer,
             }
@@ -132,13 +159,13 @@ impl Cluster {
         .await
     }
 
-    /// Fails only if Kafka as a whole gives no answer.
+    /// Lists the offsets of the partitions that answer. It fails only if Kafka as a whole gives no answer.
     pub async fn available_offsets(
         &self,
         partitions: &Partitions,
-        point: OffsetSpec,
+        spec: OffsetSpec,
     ) -> anyhow::Result<OffsetListing> {
-        let (request, isolation) = match point {
+        let (request, isolation) = match spec {
             OffsetSpec::Earliest => (
                 sys::RD_KAFKA_OFFSET_BEGINNING.into(),
                 Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED,
@@ -160,13 +187,13 @@ impl Cluster {
             .await
     }
 
-    /// Fails if any partition is offline.
+    /// Lists the offsets of all these partitions, and fails if any is offline.
     pub async fn offsets(
         &self,
         partitions: &Partitions,
-        point: OffsetSpec,
+        spec: OffsetSpec,
     ) -> anyhow::Result<Offsets> {
-        let listing = self.available_offsets(partitions, point).await?;
+        let listing = self.available_offsets(partitions, spec).await?;
         listing.ensure_whole()?;
         Ok(listing.offsets)
     }
@@ -190,14 +217,15 @@ impl Cluster {
             .collect())
     }
 
+    /// Does what [`Self::offsets`] does, for one topic.
     pub async fn topic_offsets(
         &self,
         topic: &str,
         partitions: &BTreeSet<i32>,
-        point: OffsetSpec,
+        spec: OffsetSpec,
     ) -> anyhow::Result<BTreeMap<i32, i64>> {
         Ok(self
-            .offsets(&by_topic(topic, partitions), point)
+            .offsets(&by_topic(topic, partitions), spec)
             .await?
             .remove(topic)
             .unwrap_or_default())
@@ -211,7 +239,7 @@ impl Cluster {
         }
         self.ask("give the group's offsets", move |client| {
             let mut offsets = Offsets::new();
-            for entry in client.committed_offsets(list, TIMEOUT)?.elements() {
+            for entry in client.committed_offsets(list, QUESTION_TIMEOUT)?.elements() {
                 entry.error()?;
                 if let rdkafka::Offset::Offset(offset) = entry.offset() {
                     offsets
@@ -225,96 +253,83 @@ impl Cluster {
         .await
     }
 
-    /// `request` is a time, or one of the negative numbers by which ListOffsets knows the other points.
+    /// `request` is a time, or one of the negative numbers by which ListOffsets knows the other offsets.
     async fn list(
         &self,
         partitions: &Partitions,
         request: i64,
         isolation: Isolation,
-        pick: fn(Listed) -> i64,
+        pick: fn(ListedOffset) -> i64,
     ) -> anyhow::Result<OffsetListing> {
-        let (mut listing, mut left) = (OffsetListing::default(), partitions.clone());
-        left.retain(|_, partitions| !partitions.is_empty());
-        for delay in [None].into_iter().chain(LEADER_RETRY_MILLIS.map(Some)) {
-            if left.is_empty() {
-                break;
-            }
-            if let Some(delay) = delay.filter(|&millis| millis > 0) {
-                tokio::time::sleep(Duration::from_millis(delay)).await;
-            }
-            let (asked, is_first) = (std::mem::take(&mut left), delay.is_none());
-            let question = move |client: &Client| {
-                if !is_first {
-                    // librdkafka would go by the leaders that it remembers.
-                    list_topics(
-                        client,
-                        asked
-                            .keys()
-                            .next()
-                            .filter(|_| asked.len() == 1)
-                            .map(String::as_str),
-                    )?;
+        let mut listing = OffsetListing::default();
+        let mut to_ask = partitions.clone();
+        to_ask.retain(|_, partitions| !partitions.is_empty());
+        let mut retry_delays = LEADER_RETRY_MILLIS.into_iter();
+        let mut is_retry = false;
+        while !to_ask.is_empty() {
+            let asked = std::mem::take(&mut to_ask);
+            let question = move |client: &KafkaClient| {
+                let first_topic = asked.keys().next().map(String::as_str);
+                if is_retry {
+                    // Without fresh metadata, librdkafka would go by the leaders that it remembers.
+                    list_topics(client, first_topic.filter(|_| asked.len() == 1))?;
                 }
-                let answers =
-                    native::list_offsets(client, &list_of(&asked, request), isolation, TIMEOUT)?;
-                let is_silent = answers
+                let list = list_of(&asked, request);
+                let answers = native::list_offsets(client, &list, isolation, QUESTION_TIMEOUT)?;
+                let all_timed_out = answers
                     .iter()
                     .all(|(.., answer)| matches!(answer, Err(RDKafkaErrorCode::OperationTimedOut)));
-                if is_first && is_silent {
-                    // One broker may be down, or all.
-                    list_topics(client, asked.keys().next().map(String::as_str))?;
+                if all_timed_out && !is_retry {
+                    // One broker may be down, or all. In the second case this fails.
+                    list_topics(client, first_topic)?;
                 }
                 Ok(answers)
             };
             for (topic, partition, answer) in self.ask("list offsets", question).await? {
-                listing
-                    .silent
-                    .get_mut(&topic)
-                    .and_then(|silent| silent.remove(&partition));
-                match answer.map(pick) {
-                    Ok(..0) => {}
-                    Ok(number) => drop(
-                        listing
-                            .offsets
-                            .entry(topic)
-                            .or_default()
-                            .insert(partition, number),
-                    ),
-                    Err(code) => {
-                        listing
-                            .silent
-                            .entry(topic.clone())
-                            .or_default()
-                            .insert(partition, code);
-                        if code != RDKafkaErrorCode::OperationTimedOut {
-                            left.entry(topic).or_default().insert(partition);
-                        }
-                    }
+                if matches!(answer, Err(code) if code != RDKafkaErrorCode::OperationTimedOut) {
+                    to_ask.entry(topic.clone()).or_default().insert(partition);
                 }
+                listing.record(topic, partition, answer.map(pick));
             }
+            match retry_delays.next() {
+                None => break,
+                Some(millis) if millis > 0 && !to_ask.is_empty() => {
+                    tokio::time::sleep(Duration::from_millis(millis)).await;
+                }
+                Some(_) => {}
+            }
+            is_retry = true;
         }
         Ok(listing)
     }
 
+    /// Runs a blocking `question` on a thread. An error says that Kafka "did not `what`".
     async fn ask<T: Send + 'static>(
         &self,
         what: &str,
-        question: impl FnOnce(&Client) -> anyhow::Result<T> + Send + 'static,
+        question: impl FnOnce(&KafkaClient) -> anyhow::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {
-        let (turn, client) = (
-            self.turns.clone().acquire_owned().await?,
-            self.client.clone(),
-        );
+        let turn = self.turns.clone().acquire_owned().await?;
+        let client = self.client.clone();
         let answer = tokio::task::spawn_blocking(move || {
-            let (_turn, answer) = (turn, question(&client));
+            let answer = question(&client);
             native::serve_events(&client);
+            drop(turn);
             answer
         });
-        answer.await?.map_err(|error| {
-            let reason = self.client.context().take_error().unwrap_or_else(|| error.root_cause().to_string());
-            let advice = "check that it is up, `kafka.brokers`, and any security settings in `kafka.properties`";
-            ErrorKind::Unavailable(Service::Kafka).because(format_args!("Kafka at {} did not {what}: {reason}; {advice}", self.brokers))
-        })
+        answer
+            .await?
+            .map_err(|error| self.unavailable(what, &error))
+    }
+
+    fn unavailable(&self, what: &str, error: &anyhow::Error) -> anyhow::Error {
+        let reported = self.client.context().take_error();
+        let reason = reported.unwrap_or_else(|| error.root_cause().to_string());
+        ErrorKind::Unavailable(Service::Kafka).because(format_args!(
+            "Kafka at {} did not {what}: {reason}; check that it is up, `kafka.brokers`, and any security settings in \
+             `kafka.properties`",
+            self.brokers
+        ))
     }
 }
 
@@ -322,28 +337,19 @@ pub fn by_topic(topic: &str, partitions: &BTreeSet<i32>) -> Partitions {
     Partitions::from([(topic.to_owned(), partitions.clone())])
 }
 
-fn list_topics(client: &Client, only: Option<&str>) -> KafkaResult<Partitions> {
-    let metadata = client.fetch_metadata(only, TIMEOUT)?;
+fn list_topics(client: &KafkaClient, only: Option<&str>) -> KafkaResult<Partitions> {
+    let metadata = client.fetch_metadata(only, QUESTION_TIMEOUT)?;
     // Whatever went wrong before this answer is over.
     native::serve_events(client);
     client.context().take_error();
-    let topics = metadata
-        .topics()
-        .iter()
-        .filter(|topic| !topic.partitions().is_empty());
-    Ok(topics
-        .filter(|topic| !INTERNAL_TOPICS.contains(&topic.name()))
-        .map(|topic| {
-            (
-                topic.name().to_owned(),
-                topic
-                    .partitions()
-                    .iter()
-                    .map(|partition| partition.id())
-                    .collect(),
-            )
-        })
-        .collect())
+    let mut topics = Partitions::new();
+    for topic in metadata.topics() {
+        if !topic.partitions().is_empty() && !INTERNAL_TOPICS.contains(&topic.name()) {
+            let partitions = topic.partitions().iter().map(|partition| partition.id());
+            topics.insert(topic.name().to_owned(), partitions.collect());
+        }
+    }
+    Ok(topics)
 }
 
 fn list_of(partitions: &Partitions, offset: i64) -> TopicPartitionList {
@@ -351,8 +357,7 @@ fn list_of(partitions: &Partitions, offset: i64) -> TopicPartitionList {
     for (topic, partitions) in partitions {
         for &partition in partitions {
             list.add_partition(topic, partition);
-            // SAFETY: the list has the entry that was just added, at its end. The wrapper cannot set every number.
-            unsafe { (*(*list.ptr()).elems.add(list.count() - 1)).offset = offset };
+            native::set_last_offset(&mut list, offset);
         }
     }
     list

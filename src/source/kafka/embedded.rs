@@ -11,9 +11,10 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::native::{Owned, text};
 
-/// The cluster comes before its host, because it must be freed first.
+/// librdkafka's mock cluster with one broker, and a producer that is connected to it.
 pub struct Broker {
     producer: BaseProducer,
+    /// It runs inside the client `_host`, and comes before that because it must be freed first.
     cluster: Owned<sys::rd_kafka_mock_cluster_t>,
     _host: BaseProducer,
     address: String,
@@ -24,7 +25,8 @@ impl Broker {
         let host: BaseProducer = ClientConfig::new()
             .set_log_level(RDKafkaLogLevel::Emerg)
             .create()?;
-        // SAFETY: the cluster is freed before `host`, and owns the text of its address.
+        // SAFETY: the cluster is ours to free, which happens before `host` is dropped, here on an error and otherwise by
+        // the order of the fields. It owns the text of its address, which is copied.
         let (cluster, address) = unsafe {
             let cluster = sys::rd_kafka_mock_cluster_new(host.client().native_ptr(), 1);
             let cluster = Owned::new(cluster, sys::rd_kafka_mock_cluster_destroy)
@@ -42,7 +44,7 @@ impl Broker {
         })
     }
 
-    /// After the broker has been down, its old connections stay open and get no answer.
+    /// Replaces the producer. After the broker has been down, its old connections stay open and get no answer.
     pub fn reconnect(&mut self) -> anyhow::Result<()> {
         self.producer = producer(&self.address)?;
         Ok(())
@@ -52,7 +54,7 @@ impl Broker {
         &self.address
     }
 
-    /// For the mock calls of `rdkafka::bindings`. It is valid as long as the broker.
+    /// The handle with which tests inject faults through `rdkafka::bindings`. It is valid as long as the broker.
     pub fn native(&self) -> *mut sys::rd_kafka_mock_cluster_t {
         self.cluster.get()
     }
@@ -61,7 +63,7 @@ impl Broker {
     pub fn hide_topic_ids(&self) {
         const METADATA: i16 = 3;
         const LAST_VERSION_WITHOUT_IDS: i16 = 9;
-        // SAFETY: the cluster is alive.
+        // SAFETY: the cluster is alive as long as `self`, and locks itself.
         unsafe {
             sys::rd_kafka_mock_set_apiversion(self.native(), METADATA, 0, LAST_VERSION_WITHOUT_IDS)
         };
@@ -94,9 +96,8 @@ fn producer(address: &str) -> anyhow::Result<BaseProducer> {
     config
         .set("bootstrap.servers", address)
         .set("compression.type", "zstd")
-        .set("max.in.flight", "1");
-    Ok(config
+        .set("max.in.flight", "1")
         .set("queue.buffering.max.messages", "0")
-        .set_log_level(RDKafkaLogLevel::Emerg)
-        .create()?)
+        .set_log_level(RDKafkaLogLevel::Emerg);
+    Ok(config.create()?)
 }

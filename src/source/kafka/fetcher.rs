@@ -10,7 +10,7 @@ use anyhow::{Context, bail};
 use rdkafka::consumer::Consumer;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList, bindings as sys};
 
-use super::client::{Client, trim_reason};
+use super::client::{KafkaClient, trim_reason};
 use super::native::{Owned, text};
 use super::throttle::Throttle;
 use super::{FetchNotice, FetchedMessage, Settings, throttle};
@@ -64,7 +64,7 @@ pub struct Fetcher {
 struct Native {
     messages: Owned<sys::rd_kafka_queue_t>,
     events: Owned<sys::rd_kafka_queue_t>,
-    client: Client,
+    client: KafkaClient,
 }
 
 // SAFETY: librdkafka's queues and clients lock themselves. `pointers` holds nothing between calls.
@@ -73,13 +73,13 @@ unsafe impl Sync for Native {}
 unsafe impl Send for Fetcher {}
 
 /// One or more messages of one partition, in order.
-pub struct Run {
+pub struct MessageRun {
     messages: Vec<FetchedMessage>,
     weight: usize,
     _client: Arc<Native>,
 }
 
-impl Run {
+impl MessageRun {
     pub fn topic(&self) -> Cow<'_, str> {
         self.messages[0].topic()
     }
@@ -100,9 +100,9 @@ impl Run {
 
 /// What other threads may do with a fetcher.
 #[derive(Clone)]
-pub struct Remote(Arc<Native>);
+pub struct PollInterrupter(Arc<Native>);
 
-impl Remote {
+impl PollInterrupter {
     /// Ends a wait in [`Fetcher::poll`].
     pub fn interrupt(&self) {
         // SAFETY: the queue is alive.
@@ -113,12 +113,12 @@ impl Remote {
 impl Fetcher {
     /// librdkafka wants a `group`, but the fetcher never joins it. It fetches ahead up to `queue_bytes`.
     pub fn new(settings: &Settings, group: &str, queue_bytes: usize) -> anyhow::Result<Self> {
-        Self::with(settings.client(group), queue_bytes)
+        Self::with(settings.client_config(group), queue_bytes)
     }
 
     /// For one short range after another: a fetch that waits for new messages would hold up the next range.
     pub fn for_ranges(settings: &Settings, group: &str) -> anyhow::Result<Self> {
-        let mut config = settings.client(group);
+        let mut config = settings.client_config(group);
         config.set("fetch.wait.max.ms", "10");
         Self::with(config, RANGE_QUEUE_BYTES)
     }
@@ -131,7 +131,7 @@ impl Fetcher {
         config.set("log_level", "0");
         let throttle = config.get(FETCH_LIMIT).is_none().then(Throttle::new);
         let partitions = config.get(FULL_QUEUE_PAUSE).is_none().then_some(0);
-        let client = Client::new(config, None)?;
+        let client = KafkaClient::new(config, None)?;
         let handle = client.client().native_ptr();
         // SAFETY: `Native` frees both queues before the client.
         let native = unsafe {
@@ -195,8 +195,8 @@ impl Fetcher {
         }
     }
 
-    pub fn remote(&self) -> Remote {
-        Remote(self.native.clone())
+    pub fn interrupter(&self) -> PollInterrupter {
+        PollInterrupter(self.native.clone())
     }
 
     /// None of the partitions may be started already.
@@ -294,7 +294,7 @@ impl Fetcher {
     }
 
     /// What is ready, after waiting up to `timeout` if nothing is.
-    pub fn poll(&mut self, timeout: Duration) -> anyhow::Result<Vec<Run>> {
+    pub fn poll(&mut self, timeout: Duration) -> anyhow::Result<Vec<MessageRun>> {
         if self.unchecked.is_empty() {
             return Ok(self.take(timeout));
         }
@@ -323,8 +323,8 @@ impl Fetcher {
         Ok(runs)
     }
 
-    fn take(&mut self, timeout: Duration) -> Vec<Run> {
-        let mut runs: Vec<Run> = Vec::new();
+    fn take(&mut self, timeout: Duration) -> Vec<MessageRun> {
+        let mut runs: Vec<MessageRun> = Vec::new();
         // Asked for many with a timeout, librdkafka would wait until it had them all.
         for (millis, most) in [(0, BATCH), (timeout.as_millis() as i32, 1), (0, BATCH)] {
             let queue = self.native.messages.get();
@@ -347,7 +347,7 @@ impl Fetcher {
                         run.messages.push(message);
                         run.weight += weight;
                     }
-                    _ => runs.push(Run {
+                    _ => runs.push(MessageRun {
                         messages: vec![message],
                         weight,
                         _client: self.native.clone(),
@@ -413,13 +413,7 @@ fn add_start(
     list.add_partition(topic, partition)
         .set_offset(Offset::Offset(start.offset))?;
     if let Some(epoch) = start.leader_epoch {
-        // SAFETY: the list has the entry that was just added, at its end.
-        unsafe {
-            sys::rd_kafka_topic_partition_set_leader_epoch(
-                (*list.ptr()).elems.add(list.count() - 1),
-                epoch,
-            )
-        };
+        super::native::set_last_leader_epoch(list, epoch);
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! A fetched message, read in place.
+//! A message that librdkafka has fetched. It is read where it lies, without a copy.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_void};
@@ -15,49 +15,53 @@ const READ_AHEAD_BYTES: usize = 8 << 10;
 #[derive(Debug)]
 pub struct FetchedMessage(NonNull<sys::rd_kafka_message_t>);
 
-// SAFETY: any thread may read and destroy a message. It is not `Sync`, as reading its headers changes it.
+// SAFETY: librdkafka lets any thread read and destroy a message, and this is its only owner. It is not `Sync`, because
+// the first reading of its headers changes it.
 unsafe impl Send for FetchedMessage {}
 
+/// What librdkafka says about a partition, in the place of a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FetchNotice {
-    /// Everything before this notice's offset has been delivered. It passes transaction markers and aborted records.
+    /// The partition has no more messages for now. The notice's offset is its end, which also lies past any transaction
+    /// markers and aborted records after the last message.
     End,
     /// The offset is not in the partition any more, or not yet. Fetching has stopped.
     OutOfRange(String),
-    /// The partition's log has lost messages that were read, and parts from what was read at this offset. Fetching has
-    /// stopped.
+    /// The partition's log has lost messages that were read. From this offset on, it differs from what was read.
+    /// Fetching has stopped.
     Truncated(i64),
     /// A batch cannot be read, and librdkafka may go on after it.
     Corrupt(String),
-    /// librdkafka will try again at the same offset.
+    /// A fetch has failed, and librdkafka will try again at the same offset.
     Transient(String),
 }
 
 impl FetchedMessage {
     /// # Safety
-    /// The message is ours to destroy, and is dropped before its client.
+    /// `pointer` must be null or a message that the caller owns, and the result must be dropped before its client.
     pub(super) unsafe fn new(pointer: *mut sys::rd_kafka_message_t) -> Option<Self> {
         NonNull::new(pointer).map(Self)
     }
 
     fn raw(&self) -> &sys::rd_kafka_message_t {
-        // SAFETY: it is valid until `drop`.
+        // SAFETY: `self` owns the message, which stays valid until `drop`.
         unsafe { self.0.as_ref() }
     }
 
     fn bytes(&self, start: *const c_void, length: usize) -> Option<&[u8]> {
-        // SAFETY: only parts of this message are passed.
+        // SAFETY: the callers in this file pass only this message's key, value or header values with their lengths.
+        // Those do not change, and live as long as the message.
         (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), length) })
     }
 
-    /// Empty for a notice about no topic.
+    /// The name is empty for a notice that is about no topic.
     pub(super) fn topic(&self) -> Cow<'_, str> {
-        // SAFETY: the message holds a reference to its topic.
-        if self.raw().rkt.is_null() {
-            "".into()
-        } else {
-            unsafe { text(sys::rd_kafka_topic_name(self.raw().rkt)) }
+        let topic = self.raw().rkt;
+        if topic.is_null() {
+            return "".into();
         }
+        // SAFETY: the message holds a reference to its topic, which owns the name.
+        unsafe { text(sys::rd_kafka_topic_name(topic)) }
     }
 
     pub(super) fn shares_partition(&self, other: &Self) -> bool {
@@ -80,6 +84,7 @@ impl FetchedMessage {
         self.bytes(self.raw().payload, self.raw().len)
     }
 
+    /// The bytes of the key and the value together.
     pub fn size(&self) -> usize {
         self.raw().key_len + self.raw().len
     }
@@ -99,21 +104,23 @@ impl FetchedMessage {
         }
     }
 
-    /// In epoch milliseconds.
+    /// The message's Kafka timestamp in epoch milliseconds, if it has one.
     pub fn timestamp(&self) -> Option<i64> {
-        // SAFETY: the kind of timestamp is optional.
-        Some(unsafe { sys::rd_kafka_message_timestamp(self.0.as_ptr(), ptr::null_mut()) })
-            .filter(|&millis| millis > 0)
+        // SAFETY: the message is valid, and the pointer for the kind of timestamp may be null.
+        let millis = unsafe { sys::rd_kafka_message_timestamp(self.0.as_ptr(), ptr::null_mut()) };
+        (millis > 0).then_some(millis)
     }
 
-    /// Counts the partition's leaders, up to the one that took this message. Old message formats have none.
+    /// The number of the partition's leader that took this message, which grows with each election. Old message formats
+    /// have none.
     #[inline]
     pub fn leader_epoch(&self) -> Option<i32> {
         // SAFETY: the message is valid.
-        Some(unsafe { sys::rd_kafka_message_leader_epoch(self.0.as_ptr()) })
-            .filter(|&epoch| epoch >= 0)
+        let epoch = unsafe { sys::rd_kafka_message_leader_epoch(self.0.as_ptr()) };
+        (epoch >= 0).then_some(epoch)
     }
 
+    /// Returns `None` for a real message.
     #[inline]
     pub fn notice(&self) -> Option<FetchNotice> {
         let reason = || String::from_utf8_lossy(self.value().unwrap_or_default()).into_owned();
@@ -132,14 +139,14 @@ impl FetchedMessage {
         })
     }
 
-    /// Names and values, in order.
+    /// The names and values of the headers, in order.
     pub fn headers(&self) -> impl Iterator<Item = (Cow<'_, str>, Option<&[u8]>)> + use<'_> {
         (0..)
             .map_while(|index| self.header(index))
             .map(|(name, value)| (String::from_utf8_lossy(name), value))
     }
 
-    /// The normalizer's view. `now` stands in for a missing timestamp.
+    /// The message as the normalizer takes it. `now` stands in for a missing timestamp.
     #[inline]
     pub fn message<'a>(&'a self, topic: &'a str, now: i64) -> Message<'a> {
         let timestamp = self.timestamp();
@@ -159,13 +166,15 @@ impl FetchedMessage {
 }
 
 impl Headers for FetchedMessage {
-    /// The first call parses them, which allocates.
+    /// The first call parses the headers, which allocates if there are any.
     #[inline]
     fn header(&self, index: usize) -> Option<(&[u8], Option<&[u8]>)> {
-        let (mut headers, mut name, mut value, mut length) =
-            (ptr::null_mut(), ptr::null(), ptr::null(), 0);
-        // SAFETY: the list and its entries belong to the message. It stays null if there are none, and so does the
-        // name past its end.
+        let mut headers = ptr::null_mut();
+        let mut name = ptr::null();
+        let mut value = ptr::null();
+        let mut length = 0;
+        // SAFETY: the list and its entries belong to the message, and live as long. `headers` stays null if there are
+        // none, and `name` stays null if `index` is past the last one.
         unsafe {
             sys::rd_kafka_message_headers(self.0.as_ptr(), &mut headers);
             if !headers.is_null() {
@@ -178,12 +187,13 @@ impl Headers for FetchedMessage {
 
 impl Drop for FetchedMessage {
     fn drop(&mut self) {
-        // SAFETY: promised to `new`.
+        // SAFETY: the caller of `new` has promised that the message is ours, and that its client is still alive.
         unsafe { sys::rd_kafka_message_destroy(self.0.as_ptr()) }
     }
 }
 
-/// librdkafka has the broker's answer only in its text. The offset is -1 if the broker knows nothing of the epoch.
+/// Finds the offset of a truncation, which librdkafka gives only in the text of its error. It is -1 there if the broker
+/// knows nothing of the epoch. `a_truncated_log_pauses_its_topic_until_offsets_are_set` fails if the text changes.
 #[cold]
 fn truncated_at(reason: &str) -> Option<i64> {
     let (_, rest) = reason.split_once("broker end offset is ")?;

@@ -1,9 +1,14 @@
 //! Kafka, through librdkafka.
 //!
-//! Membership, fetching and questions use a client each. The member only learns which partitions are ours; the fetcher
-//! reads whichever it is told, from an exact offset. So a rebalance never disturbs the partitions that stay, and
-//! however long storage keeps the fetcher waiting, the member goes on polling. Questions stay off the member's client
-//! because librdkafka abandons a join if a listing of topics comes back while it waits to assign partitions.
+//! There are three parts, and each has a client of its own:
+//!
+//! - A [`GroupMember`] learns which partitions are ours, and fetches nothing.
+//! - A [`Fetcher`] reads whichever partitions it is told, from exact offsets.
+//! - A [`Cluster`] asks the brokers about topics and offsets.
+//!
+//! So a rebalance never disturbs the partitions that stay, and however long storage keeps the fetcher waiting, the
+//! member goes on polling. Questions stay off the member's client because librdkafka abandons a join if a listing of
+//! topics comes back while it waits to assign partitions.
 
 mod client;
 mod cluster;
@@ -16,10 +21,10 @@ mod reports;
 mod settings;
 mod throttle;
 
-pub use client::Change;
+pub use client::GroupChange;
 pub use cluster::{Cluster, OffsetListing, OffsetSpec, Offsets, Partitions, by_topic};
-pub use fetcher::{Fetcher, Remote, Run, StartPosition};
-pub use member::{Member, MemberState};
+pub use fetcher::{Fetcher, MessageRun, PollInterrupter, StartPosition};
+pub use member::{GroupMember, MemberState};
 pub use message::{FetchNotice, FetchedMessage};
 pub use settings::Settings;
 

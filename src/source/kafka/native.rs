@@ -1,4 +1,4 @@
-//! What librdkafka offers and its Rust wrapper does not.
+//! Safe functions for what librdkafka offers and its Rust wrapper does not.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, CString, c_char};
@@ -13,7 +13,7 @@ use rdkafka::bindings::{
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
-use super::client::Client;
+use super::client::KafkaClient;
 
 /// A librdkafka object and the function that frees it.
 pub struct Owned<T> {
@@ -23,7 +23,7 @@ pub struct Owned<T> {
 
 impl<T> Owned<T> {
     /// # Safety
-    /// `pointer` is null, or ours to pass to `destroy` once, before its client is destroyed.
+    /// `pointer` must be null, or the caller's to pass to `destroy` once. The result must be dropped before its client.
     pub unsafe fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Option<Self> {
         NonNull::new(pointer).map(|pointer| Self { pointer, destroy })
     }
@@ -35,20 +35,39 @@ impl<T> Owned<T> {
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
-        // SAFETY: promised to `new`.
+        // SAFETY: the caller of `new` has promised that the object is ours to free, and this is the only place that does.
         unsafe { (self.destroy)(self.get()) }
     }
 }
 
+/// Reads a C string, which is empty if `pointer` is null.
+///
 /// # Safety
-/// `pointer` is null, or a C string that outlives the result.
+/// `pointer` must be null, or a C string that outlives the result.
 pub unsafe fn text<'a>(pointer: *const c_char) -> Cow<'a, str> {
-    // SAFETY: promised by the caller.
     if pointer.is_null() {
-        "".into()
-    } else {
-        unsafe { CStr::from_ptr(pointer) }.to_string_lossy()
+        return "".into();
     }
+    // SAFETY: the caller has promised a C string that lives long enough.
+    unsafe { CStr::from_ptr(pointer) }.to_string_lossy()
+}
+
+/// Sets the offset of the entry that was added last. Unlike the wrapper's call, it takes any number.
+pub fn set_last_offset(list: &mut TopicPartitionList, offset: i64) {
+    // SAFETY: the entry belongs to the list, which nothing else can reach during this borrow.
+    unsafe { (*last_entry(list)).offset = offset };
+}
+
+/// Sets the leader epoch of the entry that was added last.
+pub fn set_last_leader_epoch(list: &mut TopicPartitionList, epoch: i32) {
+    // SAFETY: the entry belongs to the list, which nothing else can reach during this borrow.
+    unsafe { sys::rd_kafka_topic_partition_set_leader_epoch(last_entry(list), epoch) };
+}
+
+fn last_entry(list: &mut TopicPartitionList) -> *mut sys::rd_kafka_topic_partition_t {
+    let index = list.count().checked_sub(1).expect("an entry was added");
+    // SAFETY: the list is valid, and its array has `count` entries.
+    unsafe { (*list.ptr()).elems.add(index) }
 }
 
 /// Sends a group's offsets without waiting. Unlike the wrapper's call, it has the answer come to `commit_callback`.
@@ -66,22 +85,24 @@ pub fn commit<C: ConsumerContext>(consumer: &BaseConsumer<C>, offsets: &TopicPar
 }
 
 /// Serves the errors and log lines of a client that nobody polls, which would otherwise pile up.
-pub fn serve_events(client: &Client) {
+pub fn serve_events(client: &KafkaClient) {
     // SAFETY: the queue is freed while `client` lives.
     let waiting = unsafe {
         let queue = sys::rd_kafka_queue_get_consumer(client.client().native_ptr());
         Owned::new(queue, sys::rd_kafka_queue_destroy)
             .map_or(0, |queue| sys::rd_kafka_queue_length(queue.get()))
     };
-    (0..waiting).for_each(|_| _ = client.poll(Duration::ZERO));
+    for _ in 0..waiting {
+        client.poll(Duration::ZERO);
+    }
 }
 
 /// Makes one call of the admin API, and returns the event with its result.
 ///
 /// # Safety
-/// `send` starts `operation` on the client, with the options and the queue that it is given.
+/// `send` must start `operation` on the client, with the options and the queue that it is given.
 unsafe fn call_admin(
-    client: &Client,
+    client: &KafkaClient,
     operation: Operation,
     timeout: Duration,
     send: impl FnOnce(
@@ -90,7 +111,8 @@ unsafe fn call_admin(
         *mut sys::rd_kafka_queue_t,
     ),
 ) -> anyhow::Result<Owned<sys::rd_kafka_event_t>> {
-    let (handle, millis) = (client.client().native_ptr(), timeout.as_millis() as i32);
+    let handle = client.client().native_ptr();
+    let millis = timeout.as_millis() as i32;
     // SAFETY: each object is freed once, by its `Owned`, while `client` lives.
     unsafe {
         let queue = Owned::new(sys::rd_kafka_queue_new(handle), sys::rd_kafka_queue_destroy)
@@ -110,9 +132,9 @@ unsafe fn call_admin(
     }
 }
 
-/// `None` if the broker gives topics no ids, as those before Kafka 2.8 do.
+/// Asks `broker` for a topic's id. Returns `None` if it gives topics no ids, as those before Kafka 2.8 do.
 pub fn topic_id(
-    client: &Client,
+    client: &KafkaClient,
     broker: i32,
     topic: &str,
     timeout: Duration,
@@ -146,29 +168,29 @@ pub fn topic_id(
             sys::rd_kafka_Uuid_most_significant_bits(id),
             sys::rd_kafka_Uuid_least_significant_bits(id),
         ];
-        // As Kafka's own tools print it.
+        // The id is written as Kafka's own tools print it.
         let printed = base64_simd::URL_SAFE_NO_PAD
             .encode_to_string(halves.map(i64::to_be_bytes).as_flattened());
         Ok((halves != [0, 0]).then_some(printed))
     }
 }
 
-/// What a partition's leader said. Both numbers are -1 if it has no such message.
-pub struct Listed {
+/// The message that a partition's leader has found for a request. Both numbers are -1 if it has no such message.
+pub struct ListedOffset {
     pub offset: i64,
     pub timestamp: i64,
 }
 
 /// A topic, a partition, and what came of asking it.
-type Answer = (String, i32, Result<Listed, RDKafkaErrorCode>);
+type PartitionAnswer = (String, i32, Result<ListedOffset, RDKafkaErrorCode>);
 
-/// Each partition has an answer or an error of its own, unlike with the wrapper's call.
+/// Sends a ListOffsets request. Unlike with the wrapper's call, each partition has an answer or an error of its own.
 pub fn list_offsets(
-    client: &Client,
+    client: &KafkaClient,
     partitions: &TopicPartitionList,
     isolation: sys::rd_kafka_IsolationLevel_t,
     timeout: Duration,
-) -> anyhow::Result<Vec<Answer>> {
+) -> anyhow::Result<Vec<PartitionAnswer>> {
     /// What librdkafka leaves in the place of an answer that never came.
     const UNANSWERED: i64 = sys::RD_KAFKA_OFFSET_INVALID as i64;
     // SAFETY: librdkafka copies the list, and takes either level without an error. The results belong to `event`.
@@ -211,7 +233,7 @@ pub fn list_offsets(
                 (Code::RD_KAFKA_RESP_ERR_NO_ERROR, UNANSWERED) => {
                     Err(RDKafkaErrorCode::OperationTimedOut)
                 }
-                (Code::RD_KAFKA_RESP_ERR_NO_ERROR, offset) => Ok(Listed {
+                (Code::RD_KAFKA_RESP_ERR_NO_ERROR, offset) => Ok(ListedOffset {
                     offset,
                     timestamp: sys::rd_kafka_ListOffsetsResultInfo_timestamp(result),
                 }),

@@ -1,76 +1,91 @@
-//! The offsets that the group has yet to be told. They are for lag tools only, so nothing waits for them.
+//! The offsets that the consumer group has yet to be told. They are for lag tools only, so nothing waits for them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use rdkafka::{Offset, TopicPartitionList};
 
-/// A commit fails during a rebalance, and is then sent again, after twice as long each time.
-const RETRY_DELAYS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(15));
+use crate::error::Backoff;
 
-type Partition = (String, i32);
+/// An offset commit fails during a rebalance, so one that is not confirmed is sent again.
+const FIRST_RESEND_DELAY: Duration = Duration::from_millis(500);
+const LONGEST_RESEND_DELAY: Duration = Duration::from_secs(15);
 
+/// The lake's offsets of this member's partitions, each until the group has confirmed it.
 #[derive(Default)]
-pub struct Reports {
-    owned: BTreeSet<Partition>,
-    /// Each with the time at which it was last sent, and how long to wait from then.
-    unconfirmed: BTreeMap<Partition, (i64, Option<(Instant, Duration)>)>,
+pub struct OffsetReports {
+    /// The topics and numbers of the partitions that the group has given this member.
+    assigned: BTreeSet<(String, i32)>,
+    unconfirmed: BTreeMap<(String, i32), UnconfirmedOffset>,
 }
 
-impl Reports {
-    /// What is still unconfirmed of a partition that is given up must not overwrite its next owner's offset.
-    pub fn set_owned(&mut self, partitions: &TopicPartitionList, owned: bool) {
+/// An offset that the group has not confirmed yet.
+struct UnconfirmedOffset {
+    offset: i64,
+    send_at: Instant,
+    delays: Backoff,
+}
+
+impl OffsetReports {
+    pub fn add_partitions(&mut self, partitions: &TopicPartitionList) {
         for entry in partitions.elements() {
             let partition = (entry.topic().to_owned(), entry.partition());
             self.unconfirmed.remove(&partition);
-            if owned {
-                self.owned.insert(partition)
-            } else {
-                self.owned.remove(&partition)
-            };
+            self.assigned.insert(partition);
         }
     }
 
-    pub fn add(&mut self, topic: &str, offsets: &BTreeMap<i32, i64>) {
-        let reports = offsets
-            .iter()
-            .map(|(&partition, &next)| ((topic.to_owned(), partition), (next, None)));
-        self.unconfirmed
-            .extend(reports.filter(|(partition, _)| self.owned.contains(partition)));
+    /// Also drops their unconfirmed offsets, which must not overwrite those of their next owner.
+    pub fn remove_partitions(&mut self, partitions: &TopicPartitionList) {
+        for entry in partitions.elements() {
+            let partition = (entry.topic().to_owned(), entry.partition());
+            self.unconfirmed.remove(&partition);
+            self.assigned.remove(&partition);
+        }
     }
 
+    pub fn add_offsets(&mut self, topic: &str, offsets: &BTreeMap<i32, i64>) {
+        for (&partition, &offset) in offsets {
+            let partition = (topic.to_owned(), partition);
+            if self.assigned.contains(&partition) {
+                let report = UnconfirmedOffset {
+                    offset,
+                    send_at: Instant::now(),
+                    delays: Backoff::new(FIRST_RESEND_DELAY, LONGEST_RESEND_DELAY),
+                };
+                self.unconfirmed.insert(partition, report);
+            }
+        }
+    }
+
+    /// Returns the offsets to send now, and notes that they were sent.
     pub fn take_due(&mut self) -> TopicPartitionList {
+        let now = Instant::now();
         let mut list = TopicPartitionList::new();
-        for ((topic, partition), (next, sent)) in &mut self.unconfirmed {
-            if sent.is_none_or(|(time, delay)| time.elapsed() >= delay) {
-                let delay = sent.map_or(RETRY_DELAYS.0, |(_, delay)| RETRY_DELAYS.1.min(2 * delay));
-                *sent = Some((Instant::now(), delay));
-                let _ = list
-                    .add_partition(topic, *partition)
-                    .set_offset(Offset::Offset(*next));
+        for ((topic, partition), report) in &mut self.unconfirmed {
+            if report.send_at <= now {
+                report.send_at = now + report.delays.next_delay();
+                // This fails only for a negative offset.
+                let _ = list.add_partition_offset(topic, *partition, Offset::Offset(report.offset));
             }
         }
         list
     }
 
-    /// Makes every report due, for a member that is about to leave.
-    pub fn hurry(&mut self) {
-        self.unconfirmed
-            .values_mut()
-            .for_each(|(_, sent)| *sent = None);
+    /// Makes every offset due, for a member that is about to leave.
+    pub fn make_all_due(&mut self) {
+        for report in self.unconfirmed.values_mut() {
+            report.send_at = Instant::now();
+            report.delays.reset();
+        }
     }
 
     pub fn confirm(&mut self, committed: &TopicPartitionList) {
-        for entry in committed
-            .elements()
-            .iter()
-            .filter(|entry| entry.error().is_ok())
-        {
+        for entry in committed.elements() {
             let partition = (entry.topic().to_owned(), entry.partition());
-            if self
-                .unconfirmed
-                .get(&partition)
-                .is_some_and(|(next, _)| Offset::Offset(*next) == entry.offset())
+            if entry.error().is_ok()
+                && let Some(report) = self.unconfirmed.get(&partition)
+                && entry.offset() == Offset::Offset(report.offset)
             {
                 self.unconfirmed.remove(&partition);
             }

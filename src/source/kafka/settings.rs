@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::source::Secret;
 
-/// What exactly-once rests on.
+/// Exactly-once delivery rests on these, so `kafka.properties` cannot change them.
 const FIXED: [(&str, &str); 5] = [
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
@@ -17,6 +17,7 @@ const FIXED: [(&str, &str); 5] = [
     ("enable.partition.eof", "true"),
 ];
 
+/// Where lakefeed's defaults differ from librdkafka's.
 const DEFAULTS: [(&str, &str); 11] = [
     ("client.id", "lakefeed"),
     ("check.crcs", "true"),
@@ -28,7 +29,7 @@ const DEFAULTS: [(&str, &str); 11] = [
     ("reconnect.backoff.max.ms", "2000"),
     ("topic.metadata.refresh.interval.ms", "30000"),
     ("queued.min.messages", "20000"),
-    // librdkafka refuses a `fetch.max.bytes` below this, which means nothing else to a consumer.
+    // librdkafka refuses a `fetch.max.bytes` below this, which does not limit what a consumer can read.
     ("message.max.bytes", "65536"),
     ("receive.message.max.bytes", "134217728"),
 ];
@@ -40,6 +41,7 @@ const CLASSIC_DEFAULTS: [(&str, &str); 3] = [
     ("heartbeat.interval.ms", "1000"),
 ];
 
+/// The `[kafka]` section. Any property may be a password, so all are kept as secrets.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
@@ -50,7 +52,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The first property at fault, and what is wrong with it.
+    /// Fails with the name of the first property that cannot be used, and what is wrong with it.
     pub fn check(&self) -> Result<(), (&str, String)> {
         for (key, value) in &self.properties {
             check_property(key, value.expose()).map_err(|problem| (key.as_str(), problem))?;
@@ -58,8 +60,8 @@ impl Settings {
         Ok(())
     }
 
-    /// The settings of a consumer in `group`. It holds secrets as plain text: never print it.
-    pub(super) fn client(&self, group: &str) -> ClientConfig {
+    /// The settings of a consumer in `group`. The result holds secrets as plain text, so it must never be printed.
+    pub(super) fn client_config(&self, group: &str) -> ClientConfig {
         let classic = self
             .properties
             .get("group.protocol")
@@ -113,6 +115,7 @@ fn check_property(key: &str, value: &str) -> Result<(), String> {
         }
         _ => {}
     }
+    // librdkafka's message may quote the value, which must not be shown if it is a secret.
     let secret = ["password", "secret", "key.pem", "oauthbearer"]
         .iter()
         .any(|word| key.contains(word));
