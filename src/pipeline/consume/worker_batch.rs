@@ -135,7 +135,6 @@ impl WorkerBatch {
         let now = Timestamp::now();
         let now_millis = now.as_millisecond();
         for fetched in &messages[*done..] {
-            FetchedMessage::read_ahead(&messages[*done..]);
             let offset = fetched.offset();
             if let Some(notice) = fetched.notice() {
                 *done += 1;

@@ -9,8 +9,6 @@ use rdkafka::bindings::{self as sys, rd_kafka_resp_err_t as Code};
 use super::native::text;
 use crate::normalize::{Headers, Message};
 
-const READ_AHEAD_BYTES: usize = 8 << 10;
-
 /// A message, or a [`FetchNotice`] in its place among the partition's messages.
 #[derive(Debug)]
 pub struct FetchedMessage(NonNull<sys::rd_kafka_message_t>);
@@ -87,21 +85,6 @@ impl FetchedMessage {
     /// The bytes of the key and the value together.
     pub fn size(&self) -> usize {
         self.raw().key_len + self.raw().len
-    }
-
-    /// Starts moving what follows `messages[0]` into this core's cache. Another core has just written it, and waiting
-    /// for it line by line would take as long as parsing it.
-    #[inline]
-    pub fn read_ahead(messages: &[Self]) {
-        if let Some(value) = messages.get(1).and_then(Self::value) {
-            prefetch(value.as_ptr(), value.len().min(READ_AHEAD_BYTES));
-        }
-        if let Some(later) = messages.get(2) {
-            prefetch(
-                later.0.as_ptr().cast(),
-                2 * size_of::<sys::rd_kafka_message_t>(),
-            );
-        }
     }
 
     /// The message's Kafka timestamp in epoch milliseconds, if it has one.
@@ -198,19 +181,4 @@ impl Drop for FetchedMessage {
 fn truncated_at(reason: &str) -> Option<i64> {
     let (_, rest) = reason.split_once("broker end offset is ")?;
     Some(rest.split(' ').next()?.parse::<i64>().ok()?.max(0))
-}
-
-#[inline(always)]
-fn prefetch(start: *const u8, length: usize) {
-    for line in (0..length + 64)
-        .step_by(64)
-        .map(|offset| start.wrapping_add(offset))
-    {
-        // SAFETY: a prefetch reads nothing, so any address will do.
-        #[cfg(target_arch = "x86_64")]
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(line.cast());
-        }
-        let _ = line;
-    }
 }
