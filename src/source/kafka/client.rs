@@ -38,6 +38,8 @@ pub struct ClientCallbacks {
     membership: Option<Arc<Membership>>,
     /// Set once the member has begun to leave the group.
     pub is_closing: AtomicBool,
+    /// Set if dropping the client must not wait for it to close.
+    closes_in_background: AtomicBool,
     /// A call that fails says only "timed out". The latest error that librdkafka has reported says why.
     last_error: Mutex<Option<String>>,
 }
@@ -168,6 +170,7 @@ impl KafkaClient {
         let context = ClientCallbacks {
             membership,
             is_closing: AtomicBool::new(false),
+            closes_in_background: AtomicBool::new(false),
             last_error: Mutex::default(),
         };
         match config.set_log_level(level).create_with_context(context) {
@@ -180,6 +183,13 @@ impl KafkaClient {
                 Err(ErrorKind::Settings.because(format_args!("kafka.properties: {error}")))
             }
         }
+    }
+
+    /// Makes dropping the client return at once, for a client that a thread with other work may be the last to hold.
+    pub fn close_in_background(&self) {
+        self.context()
+            .closes_in_background
+            .store(true, Ordering::Relaxed);
     }
 }
 
@@ -198,13 +208,16 @@ impl Drop for KafkaClient {
             std::mem::forget(self.0.take());
             return;
         }
+        let must_wait = !self.context().closes_in_background.load(Ordering::Relaxed);
         let consumer = self.0.take();
         let (closed, wait) = mpsc::channel();
         std::thread::spawn(move || {
             drop(consumer);
             let _ = closed.send(());
         });
-        let _ = wait.recv_timeout(CLOSE_TIMEOUT);
+        if must_wait {
+            let _ = wait.recv_timeout(CLOSE_TIMEOUT);
+        }
     }
 }
 

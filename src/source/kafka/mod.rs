@@ -13,17 +13,19 @@
 mod client;
 mod cluster;
 pub mod embedded;
+mod fetch_client;
+mod fetch_limits;
 mod fetcher;
 mod member;
 mod message;
 mod native;
 mod reports;
 mod settings;
-mod throttle;
 
 pub use client::GroupChange;
 pub use cluster::{Cluster, OffsetListing, OffsetSpec, Offsets, Partitions, by_topic};
-pub use fetcher::{Fetcher, MessageRun, PollInterrupter, StartPosition};
+pub use fetch_client::MessageRun;
+pub use fetcher::{Fetcher, PollInterrupter, StartPosition};
 pub use member::{GroupMember, MemberState};
 pub use message::{FetchNotice, FetchedMessage};
 pub use settings::Settings;
