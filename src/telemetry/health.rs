@@ -97,8 +97,8 @@ struct Problem {
     text: String,
 }
 
-/// Shows at most one problem in the member's [`Health`], from its report until the guard is cleared or dropped. So a task
-/// that is cancelled leaves no problem behind.
+/// Shows at most one problem in the member's [`Health`], from its report until the guard is cleared or dropped. So a
+/// task that is cancelled leaves no problem behind.
 pub struct ProblemGuard {
     health: Health,
     topic: Option<Arc<str>>,
@@ -229,8 +229,8 @@ impl Health {
         lines
     }
 
-    /// Appends the gauges to `page`, in Prometheus's text format. Kafka allows nothing in a topic's name that would have
-    /// to be escaped in a label.
+    /// Appends the gauges to `page`, in Prometheus's text format. Kafka allows nothing in a topic's name that would
+    /// have to be escaped in a label.
     pub fn render(&self, page: &mut String) {
         let mut ready = GaugeSamples::new("lakefeed_ready");
         let mut paused = GaugeSamples::new("lakefeed_paused");

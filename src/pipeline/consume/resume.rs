@@ -17,8 +17,8 @@ pub struct ResumableLog {
     pub earliest: BTreeMap<i32, i64>,
 }
 
-/// Makes one attempt to open the log. A new log is started only if nothing shows that there has been one before: neither
-/// the group's offsets, nor `had_log`, which is what the caller remembers.
+/// Makes one attempt to open the log. A new log is started only if nothing shows that there has been one before:
+/// neither the group's offsets, nor `had_log`, which is what the caller remembers.
 pub async fn open_log(
     pipeline: &Pipeline,
     topic: &str,

@@ -39,7 +39,8 @@ const FETCH_MEMORY_DIVISOR: usize = 8;
 const MIN_FETCH_MEMORY: usize = 1 << 20;
 const MAX_FETCH_MEMORY: usize = 4 << 20;
 
-/// Runs a member until `stop` completes, or in [`RunMode::UntilEnd`] until the lake has all that Kafka had at the start.
+/// Runs a member until `stop` completes, or in [`RunMode::UntilEnd`] until the lake has all that Kafka had at the
+/// start.
 pub async fn run(
     pipeline: Pipeline,
     health: Health,

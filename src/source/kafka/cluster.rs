@@ -71,7 +71,8 @@ impl OffsetListing {
         })
     }
 
-    /// Takes a partition's answer, in the place of an earlier error. A negative number means that it has no such message.
+    /// Takes a partition's answer, in the place of an earlier error. A negative number means that it has no such
+    /// message.
     fn record(&mut self, topic: String, partition: i32, answer: Result<i64, RDKafkaErrorCode>) {
         if let Some(errors) = self.errors.get_mut(&topic) {
             errors.remove(&partition);

@@ -25,8 +25,8 @@ impl Broker {
         let host: BaseProducer = ClientConfig::new()
             .set_log_level(RDKafkaLogLevel::Emerg)
             .create()?;
-        // SAFETY: the cluster is ours to free, which happens before `host` is dropped, here on an error and otherwise by
-        // the order of the fields. It owns the text of its address, which is copied.
+        // SAFETY: the cluster is ours to free, which happens before `host` is dropped, here on an error and otherwise
+        // by the order of the fields. It owns the text of its address, which is copied.
         let (cluster, address) = unsafe {
             let cluster = sys::rd_kafka_mock_cluster_new(host.client().native_ptr(), 1);
             let cluster = Owned::new(cluster, sys::rd_kafka_mock_cluster_destroy)

@@ -51,8 +51,8 @@ impl FetchClient {
         config.set("log_level", "0");
         let consumer = KafkaClient::new(config, None)?;
         let handle = consumer.client().native_ptr();
-        // SAFETY: `handle` is valid while `consumer` lives. Each call gives a new reference to a queue, which its `Owned`
-        // frees before `consumer` is dropped, here on an error and otherwise by the order of the fields.
+        // SAFETY: `handle` is valid while `consumer` lives. Each call gives a new reference to a queue, which its
+        // `Owned` frees before `consumer` is dropped, here on an error and otherwise by the order of the fields.
         let (messages, events) = unsafe {
             let own = |queue| {
                 Owned::new(queue, sys::rd_kafka_queue_destroy).context("librdkafka gave no queue")

@@ -1,7 +1,8 @@
 //! Chooses how much to ask a broker for, and how soon. It does no I/O, and is given its clock.
 //!
-//! `fetch.max.bytes` counts compressed bytes, and librdkafka unpacks a reply whole, so one megabyte may become hundreds.
-//! A small limit wastes requests, though. So the limit starts small, and follows how much the replies turn out to hold.
+//! `fetch.max.bytes` counts compressed bytes, and librdkafka unpacks a reply whole, so one megabyte may become
+//! hundreds. A small limit wastes requests, though. So the limit starts small, and follows how much the replies turn
+//! out to hold.
 //!
 //! A librdkafka client's settings cannot change, so each change needs a new client. That is why the limits move in
 //! large steps, and grow only when there is a backlog that repays the new connections.
@@ -32,7 +33,8 @@ const MAX_GROWTH_FACTOR: usize = 8;
 const LARGE_BACKLOG: usize = 64 << 20;
 /// Measuring the backlog costs as much as there are partitions, so it is not done more often than this.
 const BACKLOG_CHECK_INTERVAL: Duration = Duration::from_millis(100);
-/// A limit that has been far too large for this long is lowered, since the next burst may compress better than the last.
+/// A limit that has been far too large for this long is lowered, since the next burst may compress better than the
+/// last.
 const QUIET_PERIOD: Duration = Duration::from_secs(10);
 const FAILED_CHANGE_DELAY: Duration = Duration::from_secs(5);
 /// The `fetch.wait.max.ms` of a busy client. A new client starts its partitions one by one, and a first fetch that has

@@ -238,7 +238,8 @@ impl Fetcher {
         Ok(())
     }
 
-    /// The seek fetches these messages again. But a partition that has stopped gets no seek, so its reader must hear why.
+    /// The seek fetches these messages again. But a partition that has stopped gets no seek, so its reader must hear
+    /// why.
     fn drop_unchecked_messages(&self, runs: &mut Vec<MessageRun>) {
         let says_why = |message: &FetchedMessage| match message.notice() {
             Some(

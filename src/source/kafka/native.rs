@@ -35,7 +35,8 @@ impl<T> Owned<T> {
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
-        // SAFETY: the caller of `new` has promised that the object is ours to free, and this is the only place that does.
+        // SAFETY: the caller of `new` has promised that the object is ours to free, and this is the only place that
+        // does.
         unsafe { (self.destroy)(self.get()) }
     }
 }
