@@ -10,7 +10,7 @@ pub struct Corrupt;
 pub fn put_long(out: &mut Vec<u8>, value: i64) {
     let mut rest = ((value << 1) ^ (value >> 63)) as u64;
     if (0x80..1 << 56).contains(&rest) {
-        // Spreads the groups of seven bits over eight bytes, and keeps as many as hold any.
+        // Instead of looping, this spreads the groups of seven bits over eight bytes, and keeps those that are needed.
         let length = (70 - rest.leading_zeros() as usize) / 7;
         let halves = rest & 0x0fff_ffff | (rest >> 28) << 32;
         let quarters = halves & 0x0000_3fff_0000_3fff | (halves & 0x0fff_c000_0fff_c000) << 2;
@@ -49,7 +49,7 @@ impl<'a> BinaryReader<'a> {
         if let Some(word) = self.0.first_chunk().map(|bytes| u64::from_le_bytes(*bytes))
             && let ends @ 1.. = !word & 0x8080_8080_8080_8080
         {
-            // The number ends within these eight bytes. This gathers its groups of seven bits, in reverse of `put_long`.
+            // The number ends within these eight bytes. Gathering its groups of seven bits undoes `put_long`.
             let groups = word & (ends ^ (ends - 1));
             let quarters = groups & 0x007f_007f_007f_007f | (groups & 0x7f00_7f00_7f00_7f00) >> 1;
             let halves = quarters & 0x0000_3fff_0000_3fff | (quarters & 0x3fff_0000_3fff_0000) >> 2;

@@ -87,7 +87,8 @@ fn read_row<'a>(
     let may_have_added_fields = root
         .children()
         .any(|member| matches!(member.key().as_bytes(), [b'_', b'_', ..] | b"meta_row"));
-    if source_type.as_struct().is_none() && is_avro_json(context, root, may_have_added_fields) {
+    let may_know_scalars = may_have_added_fields || context.rules.adopted.is_some();
+    if source_type.as_struct().is_none() && may_know_scalars && is_avro_json(context, root) {
         root = avro_json::unwrap(context.arena, root);
     }
     let change = RowChange {
@@ -134,17 +135,15 @@ fn read_row<'a>(
 /// Any record may hold an object such as `{"int": 3}`. It shows that encoding only where a scalar is known to belong:
 /// in a field that Debezium added, or in a column of the adopted schema.
 #[inline]
-fn is_avro_json(context: &MessageContext<'_>, root: Node<'_>, may_have_added_fields: bool) -> bool {
+fn is_avro_json(context: &MessageContext<'_>, root: Node<'_>) -> bool {
     let adopted = context.rules.adopted.as_ref().map(|schema| &schema.record);
     let is_scalar = |name: &str| {
         let field = adopted.and_then(|record| record.fields.get(record.source_position(name)?));
         (FLATTENED.hides)(name)
             || field.is_some_and(|field| !matches!(field.slot.ty, Type::Record(_) | Type::Map(_)))
     };
-    (may_have_added_fields || adopted.is_some())
-        && root
-            .children()
-            .any(|member| avro_json::wraps_scalar(member) && is_scalar(member.key()))
+    root.children()
+        .any(|member| avro_json::wraps_scalar(member) && is_scalar(member.key()))
 }
 
 /// Fills in `change` from the fields that Debezium has added to a flattened row.

@@ -59,7 +59,7 @@ pub fn read<'a>(
     } else {
         change.key = KeyNames::PerhapsKafkaKey;
     }
-    // A lone `id` may be MongoDB's name for the column `_id`. Only a row can tell, so the key is left for a row to name.
+    // A lone `id` may be MongoDB's name for the column `_id`. Only a row can tell, so a row must name the key.
     if known_key.is_empty() && root.size() == 2 && root.get("id").is_some() {
         change.key = KeyNames::Unknown;
     }

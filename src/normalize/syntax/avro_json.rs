@@ -64,7 +64,7 @@ fn branch(node: Node<'_>) -> (Node<'_>, TypeHint) {
     match (inner.key(), inner.value()) {
         _ if let Some(hint) = scalar_hint(inner) => (inner, hint),
         ("array", TokenValue::Array) | ("map", TokenValue::Object) => (inner, TypeHint::None),
-        // A record, an enum or a fixed.
+        // A record, an enum or a fixed stands under its own name.
         (name, TokenValue::Object | TokenValue::Text(_)) if is_type_name(name) => {
             (inner, TypeHint::None)
         }

@@ -60,8 +60,8 @@ impl<'a> SourceBlock<'a> {
     #[inline]
     pub fn position(&self, arena: &'a Bump) -> Option<&'a str> {
         if let Some(lsn) = unsigned(self.lsn) {
-            // Transactions arrive in the order of their commits. A change's own LSN does not follow that order, but the LSN
-            // of the previous commit does, which is the first in `sequence`.
+            // Transactions arrive in the order of their commits. A change's own LSN does not follow that order, but the
+            // LSN of the previous commit does, which is the first in `sequence`.
             let previous_commit = self.sequence.text().and_then(|pair| {
                 let digits = pair.strip_prefix("[\"")?.as_bytes();
                 let (lsn, _) = atoi_simd::parse_prefix::<u64, true, false>(digits).ok()?;

@@ -328,7 +328,7 @@ fn primitive(ty: &str, facets: &CsdlAttributes<'_>) -> SourceType {
         (TypeHint::Decimal, Some(precision @ 1..), Some(scale)) => {
             SourceType::decimal(precision.into(), scale.into())
         }
-        // SAP's way to say that a DateTime is a calendar date.
+        // This is how SAP says that a DateTime is a calendar date.
         (TypeHint::Timestamp, ..) if facets.get("display-format") == Some(&"Date") => {
             SourceType::DATE_TEXT
         }

@@ -101,21 +101,13 @@ impl<'a> Entity<'a> {
         };
         let id = self.id.map(|id| EntityId::parse(arena, id));
         let own_set = self.context.and_then(id::set_in_context);
+        // A delta may hold entities of other sets. The `entity_set` and `key` settings do not apply to those.
         let is_foreign = own_set.zip(page.set).is_some_and(|(own, page)| own != page);
-        let set = if is_foreign {
-            own_set
+        let (set, role) = if is_foreign {
+            (own_set, TableRole::ForeignSet)
         } else {
-            rules
-                .entity_set
-                .as_deref()
-                .or(page.set)
-                .or(own_set)
-                .or(id.and_then(|id| id.set))
-        };
-        let role = if is_foreign {
-            TableRole::ForeignSet
-        } else {
-            TableRole::EntitySet
+            let named = rules.entity_set.as_deref().or(page.set).or(own_set);
+            (named.or(id.and_then(|id| id.set)), TableRole::EntitySet)
         };
         let table = SourceTable {
             table: set.unwrap_or_default(),

@@ -1,6 +1,7 @@
 //! Reads the error that an OData service sends in place of a page.
 //!
-//! A rejection never quotes a row's values. It does quote the service's error, which is the only clue to what went wrong.
+//! A rejection never quotes a row's values. It does quote the service's error, which is the only clue to what went
+//! wrong.
 
 use bumpalo::Bump;
 
