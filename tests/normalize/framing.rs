@@ -302,3 +302,15 @@ fn a_known_connect_schema_makes_no_payload_acceptable() {
         assert_eq!(stream.rejection(wrapped(payload)).detail, at_first);
     }
 }
+
+#[test]
+fn documents_that_give_no_row_cannot_fill_memory() {
+    let nulls = |count| std::iter::repeat_n(apache_avro::types::Value::Null, count);
+    let file = |count| crate::batch_schema::container(r#""null""#, nulls(count));
+    let mut stream = Stream::new(InputKind::Records);
+    assert!(stream.rows_of(&message(&file(3))).is_empty());
+    assert!(stream.rows("null null null").is_empty());
+    for too_much in [file(200_000), "null ".repeat(50_000).into_bytes()] {
+        assert_eq!(reason(&mut stream, &too_much).reason, Reason::Limit);
+    }
+}

@@ -28,6 +28,7 @@ use super::coerce::decode_base64;
 use super::context::MessageContext;
 use super::decoder::{MessagePayload, TypedDocument};
 use super::framing::{Framing, Syntax};
+use super::limits::Allowance;
 use super::plan::RowBuilder;
 use super::source_type::SourceType;
 use super::syntax::{TokenValue, WriterSchema};
@@ -100,6 +101,10 @@ impl EnvelopeReader {
         memory: Option<&PartitionMemory>,
         builder: &mut RowBuilder,
     ) -> Result<()> {
+        // The row builder checks this for each row, but a message can also hold endless documents that give none.
+        if !context.allowance.covers(0, context.arena.allocated_bytes()) {
+            return Err(Reason::Limit.because(Allowance::EXCEEDED));
+        }
         if document.root.is_null() {
             return tombstone::read(context, memory, &self.keys, builder);
         }
