@@ -16,9 +16,12 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (schema, datum) = split_at_zero(rest);
     match str::from_utf8(schema) {
         Ok(schema) if schema.starts_with(['{', '[', '"', '/']) => send_datum(input, schema, datum),
-        _ => Harness::new(Settings::new(input), None)
-            .unwrap()
-            .send_file(rest),
+        _ => {
+            let mut harness = Harness::new(Settings::new(input), None).unwrap();
+            harness.send_file(rest);
+            // A whole container can also be one Kafka message.
+            let _ = harness.send_value(rest);
+        }
     }
 });
 

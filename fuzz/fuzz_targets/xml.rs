@@ -9,7 +9,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut settings = Settings::new(InputKind::OData);
     // UTF-16 is full of zero bytes, and its byte order mark is not ASCII.
     let (file, metadata) = match data {
-        [0x80.., ..] => (data, &[][..]),
+        [0x80..=0xff, ..] => (data, &[][..]),
         _ => split_at_zero(data),
     };
     settings.metadata = (!metadata.is_empty()).then(|| metadata.to_vec());
