@@ -298,3 +298,17 @@ fn the_time_of_a_change_is_read_or_refused() {
         assert_eq!(stream.rejection(insert(time)).reason, Reason::Envelope);
     }
 }
+
+#[test]
+fn of_two_qlik_metadata_documents_in_one_message_the_later_counts() {
+    let metadata = |ty: &str| json!({"lineage": {"schema": "s", "table": "t"}, "tableStructure": {"tableColumns": {"a": {"ordinal": 1, "type": ty}}}});
+    let mut stream = Stream::new(InputKind::Qlik);
+    assert!(
+        stream
+            .rows(format!("{}{}", metadata("INT4"), metadata("STRING")))
+            .is_empty()
+    );
+    assert!(stream.metadata["table-s.t"].json.contains("STRING"));
+    assert!(stream.rows(metadata("INT4")).is_empty());
+    assert!(stream.metadata["table-s.t"].json.contains("INT4"));
+}

@@ -48,7 +48,23 @@ pub struct EnvelopeReader {
 
 impl EnvelopeReader {
     /// Passes every change in the message to `builder`.
+    #[inline]
     pub fn read<'a>(
+        &'a self,
+        context: &MessageContext<'a>,
+        memory: Option<&PartitionMemory>,
+        builder: &mut RowBuilder,
+    ) -> Result<()> {
+        let outcome = self.read_message(context, memory, builder);
+        if context.rules.input == InputKind::Qlik
+            && !matches!(&outcome, Err(error) if matches!(**error, NormalizeError::Need(_)))
+        {
+            self.qlik.end_message();
+        }
+        outcome
+    }
+
+    fn read_message<'a>(
         &'a self,
         context: &MessageContext<'a>,
         memory: Option<&PartitionMemory>,
@@ -144,7 +160,7 @@ impl EnvelopeReader {
                     message: &message,
                     ..*context
                 };
-                self.read(&context, None, builder)?;
+                self.read_message(&context, None, builder)?;
             }
         }
         Ok(())

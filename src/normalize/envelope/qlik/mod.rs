@@ -8,6 +8,7 @@ mod data;
 mod metadata;
 mod sections;
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -24,15 +25,27 @@ use crate::normalize::source_type::SourceType;
 use crate::normalize::syntax::{Node, WriterSchema, avro_json};
 use crate::normalize::{Need, QlikMetadata, Reason, Result, SchemaText, Skipped, declare};
 
-/// Reads Qlik's messages, and keeps the descriptions of tables by their keys. A `None` records that there is no
-/// metadata under that key.
+/// Reads Qlik's messages, and keeps the descriptions of their tables.
 #[derive(Default)]
-pub struct QlikReader(HashMap<String, Option<Arc<TableDescription>>>);
+pub struct QlikReader {
+    /// A `None` records that there is no metadata under that key.
+    descriptions: HashMap<String, Option<Arc<TableDescription>>>,
+    /// The metadata that this reader has last asked to be stored.
+    requested: RefCell<Option<Arc<QlikMetadata>>>,
+    /// What has been stored for the current message. If that holds two metadata documents with a key in common, each
+    /// replaces the other, so neither may be stored a second time.
+    stored_for_message: RefCell<Vec<Arc<QlikMetadata>>>,
+}
 
 impl QlikReader {
     pub fn learn(&mut self, metadata: Arc<QlikMetadata>) {
+        let stored = self
+            .requested
+            .get_mut()
+            .take_if(|requested| *requested == metadata);
+        self.stored_for_message.get_mut().extend(stored);
         let description = TableDescription::new(Arc::clone(&metadata)).map(Arc::new);
-        self.0.extend(
+        self.descriptions.extend(
             metadata
                 .keys
                 .iter()
@@ -40,13 +53,18 @@ impl QlikReader {
         );
     }
 
+    /// Call this once a message has been read or rejected, and will not be passed again.
+    pub fn end_message(&self) {
+        self.stored_for_message.borrow_mut().clear();
+    }
+
     pub fn learn_absent(&mut self, key: String) {
-        self.0.entry(key).or_default();
+        self.descriptions.entry(key).or_default();
     }
 
     /// Looks up a description, and asks for it if it is not known yet. The caller can do without it.
     fn description(&self, key: &str) -> Result<Option<&TableDescription>> {
-        match self.0.get(key) {
+        match self.descriptions.get(key) {
             Some(known) => Ok(known.as_deref()),
             None => Err(Need::QlikMetadata {
                 key: key.to_owned(),
@@ -58,7 +76,7 @@ impl QlikReader {
 
     /// Does what `description` does, for a message that cannot be read without it.
     fn required_description(&self, key: &str) -> Result<Option<&TableDescription>> {
-        match self.0.get(key) {
+        match self.descriptions.get(key) {
             Some(known) => Ok(known.as_deref()),
             None => Err(Need::QlikMetadata {
                 key: key.to_owned(),
@@ -217,16 +235,22 @@ impl QlikReader {
     ) -> Result<()> {
         let metadata = metadata::read(message, id)?;
         let is_known = |key| {
-            self.0
+            self.descriptions
                 .get(key)
                 .and_then(Option::as_ref)
                 .is_some_and(|known| *known.source == metadata)
         };
-        if metadata.keys.iter().all(is_known) {
-            builder.skip(Skipped::SchemaChange)
-        } else {
-            Err(Need::StoreQlikMetadata(Arc::new(metadata)).into())
+        let was_stored = self
+            .stored_for_message
+            .borrow()
+            .iter()
+            .any(|stored| **stored == metadata);
+        if was_stored || metadata.keys.iter().all(is_known) {
+            return builder.skip(Skipped::SchemaChange);
         }
+        let metadata = Arc::new(metadata);
+        self.requested.replace(Some(Arc::clone(&metadata)));
+        Err(Need::StoreQlikMetadata(metadata).into())
     }
 }
 
