@@ -39,7 +39,7 @@ pub struct TopicAudit {
 
 /// The meta columns that tell which message a row came from.
 #[derive(Deserialize)]
-struct RowOrigin<'a> {
+struct MetaColumns<'a> {
     #[serde(borrow)]
     meta_topic: Option<Cow<'a, str>>,
     meta_partition: Option<i32>,
@@ -63,7 +63,7 @@ struct AuditedTopic {
     obstacle: Option<String>,
 }
 
-impl RowOrigin<'_> {
+impl MetaColumns<'_> {
     /// The row's `meta_time` in epoch milliseconds.
     fn time(&self) -> Option<i64> {
         match self.meta_time.as_ref()? {
@@ -216,7 +216,7 @@ fn count_row(
     audited: &mut BTreeMap<String, AuditedTopic>,
     since: Option<i64>,
 ) -> anyhow::Result<()> {
-    let origin: RowOrigin<'_> =
+    let origin: MetaColumns<'_> =
         serde_json::from_slice(line).map_err(|_| anyhow::anyhow!("a line is not a row"))?;
     if let Some(topic) = &origin.meta_topic
         && let Some(partition) = origin.meta_partition
@@ -270,7 +270,7 @@ async fn compare_with_kafka(
         ..
     } = state;
     let mut audit = TopicAudit::default();
-    // Below this offset, the lake may also hold rows of an earlier log. With `since`, those are told apart by their time.
+    // Below this offset, the lake may also hold rows of an earlier log. With `since`, their time tells them apart.
     let reused_until = |partition: i32| {
         manifest
             .state

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::EXAMPLES_SHOWN;
-use super::warnings::ValueSample;
+use super::warnings::SampledValues;
 use crate::avro::binary::BinaryReader;
 use crate::lake::Layout;
 use crate::lake::format::{JsonPrinter, JsonStyle};
@@ -22,7 +22,7 @@ pub struct TablePreview {
     pub rows: Vec<String>,
     /// What the values suggest that the producer or the settings have wrong.
     pub warnings: Vec<String>,
-    values: ValueSample,
+    values: SampledValues,
     /// The first rows wait here until the table's layout is known.
     first_rows: Vec<ExampleRow>,
 }
@@ -41,7 +41,7 @@ impl TablePreview {
             paths: BTreeSet::new(),
             rows: Vec::new(),
             warnings: Vec::new(),
-            values: ValueSample::default(),
+            values: SampledValues::default(),
             first_rows: Vec::new(),
         }
     }

@@ -19,13 +19,13 @@ const LONGEST_DECIMAL: usize = 24;
 
 /// The strings and numbers that were seen in each column of one table, as standard JSON has them.
 #[derive(Default)]
-pub struct ValueSample {
+pub struct SampledValues {
     columns: BTreeMap<String, Vec<Value>>,
     pub is_from_debezium: bool,
     pub is_from_mysql: bool,
 }
 
-impl ValueSample {
+impl SampledValues {
     pub fn add(&mut self, row: serde_json::Map<String, Value>) {
         let is_short = |value: &Value| {
             value

@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 use super::chunk_order::ChunkOrder;
 use super::chunk_reader::ChunkReader;
 use super::facts::SharedFacts;
-use super::worker::{ChunkJob, ChunkWorker, MessageContext};
+use super::worker::{ChunkJob, ChunkWorker, RunContext};
 use super::{ChunkSink, Inputs, RunStats};
 use crate::normalize::{InputKind, Rules, SchemaText};
 use crate::pipeline::Resolver;
@@ -25,7 +25,7 @@ const MOST_THREADS: usize = 16;
 
 /// Converts one set of inputs after another. What it learns of schemas stays from one run to the next.
 pub struct Converter {
-    context: MessageContext,
+    context: RunContext,
     facts: SharedFacts,
     workers: Vec<ChunkWorker>,
     /// The `meta_offset` of the next message.
@@ -35,7 +35,7 @@ pub struct Converter {
 
 /// What the threads of one run share.
 struct ConverterRun<'a, S> {
-    context: MessageContext,
+    context: RunContext,
     facts: &'a SharedFacts,
     inputs: &'a Inputs,
     sink: &'a S,
@@ -53,7 +53,7 @@ impl Converter {
         let threads = cores.min(MOST_THREADS);
         let now = jiff::Timestamp::now().as_millisecond();
         Self {
-            context: MessageContext {
+            context: RunContext {
                 json_content: JsonContent::of(input),
                 time: now,
                 now,

@@ -29,7 +29,7 @@ pub(super) struct ChunkWorker {
 
 /// What holds for all the messages of a run.
 #[derive(Clone, Copy)]
-pub(super) struct MessageContext {
+pub(super) struct RunContext {
     pub json_content: JsonContent,
     /// The `meta_time` of rows that have none of their own.
     pub time: i64,
@@ -41,7 +41,7 @@ pub(super) struct MessageContext {
 
 /// All that a worker needs to convert one chunk, besides the chunk itself.
 pub(super) struct ChunkJob<'a, S> {
-    pub context: &'a MessageContext,
+    pub context: &'a RunContext,
     pub facts: &'a SharedFacts,
     pub order: &'a ChunkOrder,
     /// The chunk's place in that order.
@@ -430,7 +430,7 @@ impl<'a, S: ChunkSink> ChunkAttempt<'a, S> {
 }
 
 /// Cuts a rejected piece into parts, if that may save some of it or tell better where the fault is.
-fn smaller_parts(piece: &ChunkPiece, bytes: &[u8], context: &MessageContext) -> Option<Chunk> {
+fn smaller_parts(piece: &ChunkPiece, bytes: &[u8], context: &RunContext) -> Option<Chunk> {
     if piece.fault.is_some() {
         return None;
     }
