@@ -85,19 +85,22 @@ impl TableDefinition {
             layout.partition_by.keys(),
         );
 
-        if definition.format == FormatKind::Avro {
-            // Hive reads this URL both as a URI and as a path, so nothing in it can be escaped. If it would need
-            // that, the property holds the schema itself.
-            let url = lake.schema_file(name).url();
-            let is_plain = url
-                .chars()
-                .all(|letter| letter.is_alphanumeric() || "/:._-~=+,@".contains(letter));
-            let (property, value) = if is_plain {
-                ("avro.schema.url", url)
-            } else {
-                ("avro.schema.literal", published)
-            };
-            definition.properties.insert(property.into(), value);
+        match definition.format {
+            FormatKind::Avro => {
+                // Hive reads this URL both as a URI and as a path, so nothing in it can be escaped. If it would need
+                // that, the property holds the schema itself.
+                let url = lake.schema_file(name).url();
+                let is_plain = url
+                    .chars()
+                    .all(|letter| letter.is_alphanumeric() || "/:._-~=+,@".contains(letter));
+                let (property, value) = if is_plain {
+                    ("avro.schema.url", url)
+                } else {
+                    ("avro.schema.literal", published)
+                };
+                definition.properties.insert(property.into(), value);
+            }
+            FormatKind::Json => {}
         }
         let shown = ShownSchema::of(&schema);
         let files = sql::qualified(database, &declared);
@@ -154,10 +157,14 @@ impl TableDefinition {
         partition_keys: Vec<String>,
     ) -> Self {
         let mut properties = BTreeMap::from([(OWNER_PROPERTY.to_owned(), location.url())]);
-        if format == FormatKind::Json {
-            // Without these, Hive reads every time as null.
-            let formats = ["", ".SSS"].map(|digits| format!("yyyy-MM-dd'T'HH:mm:ss{digits}'Z'"));
-            properties.insert("timestamp.formats".into(), formats.join(","));
+        match format {
+            FormatKind::Json => {
+                // Without these, Hive reads every time as null.
+                let formats =
+                    ["", ".SSS"].map(|digits| format!("yyyy-MM-dd'T'HH:mm:ss{digits}'Z'"));
+                properties.insert("timestamp.formats".into(), formats.join(","));
+            }
+            FormatKind::Avro => {}
         }
         Self {
             name: name.to_owned(),

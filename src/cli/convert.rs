@@ -133,9 +133,10 @@ fn format_of_file(name: &str, stream: &StreamSettings) -> anyhow::Result<FileFor
         Some((_, "json" | "jsonl" | "ndjson")) => (FormatKind::Json, Some(codec)),
         Some((_, "avro")) if codec == Codec::None => (
             FormatKind::Avro,
-            stream
-                .codec
-                .filter(|_| stream.format != Some(FormatKind::Json)),
+            match stream.format {
+                None | Some(FormatKind::Avro) => stream.codec,
+                Some(FormatKind::Json) => None,
+            },
         ),
         _ => {
             return Err(ErrorKind::Usage

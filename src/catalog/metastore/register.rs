@@ -240,9 +240,12 @@ fn new_table(definition: &TableDefinition, dialect: SqlDialect) -> Fields {
     // Without this, dropping the table would delete its files.
     properties.insert("EXTERNAL".into(), "TRUE".into());
     let mut serde_properties = BTreeMap::new();
-    if (definition.format, dialect) == (FormatKind::Json, SqlDialect::Spark) {
-        properties.extend(spark_json_properties(&definition.columns, &keys));
-        serde_properties.insert("path".to_owned(), location.clone());
+    match (definition.format, dialect) {
+        (FormatKind::Json, SqlDialect::Spark) => {
+            properties.extend(spark_json_properties(&definition.columns, &keys));
+            serde_properties.insert("path".to_owned(), location.clone());
+        }
+        (FormatKind::Json, SqlDialect::Hive) | (FormatKind::Avro, _) => {}
     }
     let storage = new_storage(
         &definition.columns,

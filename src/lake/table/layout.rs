@@ -65,14 +65,12 @@ impl LayoutSettings {
             json_style,
         } = recorded.encoding;
         ensure_agrees(table, "format", self.format.as_ref(), &format)?;
-        ensure_agrees(
-            table,
-            "json_style",
-            self.json_style
-                .as_ref()
-                .filter(|_| format == FormatKind::Json),
-            &json_style,
-        )?;
+        match format {
+            FormatKind::Avro => {}
+            FormatKind::Json => {
+                ensure_agrees(table, "json_style", self.json_style.as_ref(), &json_style)?;
+            }
+        }
         ensure_agrees(
             table,
             "partition_by",
