@@ -7,11 +7,13 @@ use tokio::time::{sleep, timeout};
 
 use super::pause::{Pause, PauseKind};
 use super::topic_context::TopicContext;
+use crate::error::Backoff;
 use crate::source::kafka::{FetchNotice, OffsetSpec, StartPosition, by_topic};
 
 /// How long the search for the end of a corrupt batch may take.
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(30);
-const SEARCH_RETRY_DELAY: Duration = Duration::from_millis(500);
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(2);
 
 /// A notice that Kafka has sent in the place of a partition's next message, and that reading cannot go past.
 #[derive(Debug)]
@@ -77,11 +79,12 @@ async fn corruption_pause(topic: &TopicContext, read: &FailedRead, reason: &str)
 async fn end_of_batch(topic: &TopicContext, partition: i32, first: i64) -> Option<i64> {
     let cluster = &topic.shared.pipeline.cluster;
     let partitions = BTreeSet::from([partition]);
+    let mut backoff = Backoff::new(FIRST_RETRY_DELAY, LONGEST_RETRY_DELAY);
     let ends = loop {
         let asked = cluster.topic_offsets(&topic.name, &partitions, OffsetSpec::End);
         match asked.await {
             Ok(ends) => break ends,
-            Err(_) => sleep(SEARCH_RETRY_DELAY).await,
+            Err(_) => sleep(backoff.next_delay()).await,
         }
     };
     let mut inside = first;
@@ -93,7 +96,7 @@ async fn end_of_batch(topic: &TopicContext, partition: i32, first: i64) -> Optio
             Some((FetchNotice::Corrupt(_), offset)) if offset <= first => inside = middle,
             Some((FetchNotice::Corrupt(_) | FetchNotice::End, _)) | None => outside = middle,
             // Other notices say nothing of the batch, so the same offset is asked for until the search times out.
-            Some(_) => sleep(SEARCH_RETRY_DELAY).await,
+            Some(_) => sleep(backoff.next_delay()).await,
         }
     }
     Some(outside)
