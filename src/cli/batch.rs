@@ -2,21 +2,18 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use crate::catalog::{MetastoreSync, SyncScope};
 use crate::config::Config;
 use crate::error::{ErrorKind, OrKind};
 use crate::lake::Lake;
 use crate::normalize::InputKind;
+use crate::pipeline::LakeDestination;
 use crate::pipeline::convert::Setup;
 use crate::source::http::Address;
 use crate::source::registry::Registry;
 use crate::{config, lake};
-
-const METASTORE_TIMEOUT: Duration = Duration::from_secs(30);
 
 // Says which table the rows are for, and how they are normalized.
 #[derive(Debug, clap::Args)]
@@ -92,25 +89,16 @@ pub fn open_lake(url: Option<&str>, config: Option<&Config>) -> anyhow::Result<O
         .or_kind(ErrorKind::Settings)
 }
 
-/// Brings the metastore up to date, if the settings name one for this lake. The rows are committed either way.
-pub fn register(config: Option<&Config>, lake: &Lake, table: String, runtime: &Handle) {
+/// Pairs `lake` with the settings' metastore, if the settings are for this very lake.
+pub fn destination(config: Option<&Config>, lake: Lake) -> LakeDestination {
     let is_its_lake = |config: &&Config| {
         config
             .lake()
             .and_then(Lake::open)
             .is_ok_and(|own| own.root().url() == lake.root().url())
     };
-    let Some(hive) = config
+    let hive = config
         .filter(is_its_lake)
-        .and_then(|config| config.hive.clone())
-    else {
-        return;
-    };
-    let is_up_to_date = runtime.block_on(async {
-        let sync = MetastoreSync::spawn(lake.clone(), hive, SyncScope::Table(table));
-        sync.drain(METASTORE_TIMEOUT).await
-    });
-    if !is_up_to_date {
-        tracing::warn!("the metastore is not up to date; the next run will catch up");
-    }
+        .and_then(|config| config.hive.clone());
+    LakeDestination::new(lake, hive)
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use bytesize::ByteSize;
 
 use super::args::one_of;
-use super::batch::{StreamArgs, register};
+use super::batch::{StreamArgs, destination};
 use super::time::parse_snapshot_time;
 use crate::error::{ErrorKind, OrKind};
 use crate::lake::format::{Codec, FileFormat, FormatKind};
@@ -76,9 +76,8 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     };
     let stats = match (lake, args.out.as_deref()) {
         (Some(lake), _) => {
-            let loaded = convert::load(&setup, &lake, &mut inputs, args.complete);
-            register(config.as_ref(), &lake, setup.table()?, runtime.handle());
-            loaded?
+            let destination = destination(config.as_ref(), lake);
+            convert::load(&setup, &destination, &mut inputs, args.complete)?
         }
         (None, Some(out)) => {
             let target = Location::open(out, &hdfs).or_kind(ErrorKind::Usage)?;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::batch::{StreamArgs, register};
+use super::batch::{StreamArgs, destination};
 use crate::error::{ErrorKind, OrKind};
 use crate::normalize::InputKind;
 use crate::pipeline::pull::PullOptions;
@@ -118,10 +118,8 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         complete,
         patience,
     };
-    let table = setup.table()?;
-    let pulled = crate::pipeline::pull::pull(setup, &lake, &options);
-    register(config.as_ref(), &lake, table, runtime.handle());
-    let stats = pulled?;
+    let destination = destination(config.as_ref(), lake);
+    let stats = crate::pipeline::pull::pull(setup, &destination, &options)?;
     tracing::info!(
         "pulled {} in {:.2} s: {stats}",
         options.address,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 
 use super::args::confirm;
-use super::batch::{open_lake, register};
+use super::batch::{destination, open_lake};
 use super::stdout::LenientStdout;
 use super::time::parse_past_time;
 use crate::config;
@@ -65,8 +65,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         eprintln!("Nothing was changed. Add --yes to carry out this plan.");
         return Ok(());
     }
-    plan.carry_out(&setup, &lake)?;
-    register(config.as_ref(), &lake, setup.table()?, runtime.handle());
+    plan.carry_out(&setup, &destination(config.as_ref(), lake))?;
     eprintln!("Done.");
     Ok(())
 }

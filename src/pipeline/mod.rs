@@ -13,8 +13,10 @@ mod resolver;
 pub mod retire;
 pub mod rules;
 mod stream;
+mod writer;
 
 pub use definition::Pipeline;
 pub use driver::{MessageOutcome, ResolvingNormalizer, normalize_resolving};
 pub use resolver::Resolver;
 pub use stream::StreamSettings;
+pub use writer::LakeDestination;

@@ -1,43 +1,50 @@
-//! Moves where a topic's partitions go on from. It is a commit like any other, so members may be running.
+//! The `offsets` command, which moves where a topic's partitions go on from. That is a commit like any other, so members
+//! may be running.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{bail, ensure};
 
 use super::reread::find_truncations;
+use super::writer::{LakeWriter, MarkerDuty, ONE_ATTEMPT};
 use crate::commit::CommitOutcome;
 use crate::error::ErrorKind;
-use crate::lake::{LakeBatch, LakeChange, LakeLog, LakeManifest, SourcePartition, Span};
+use crate::lake::{LakeBatch, LakeChange, LakeManifest, LakeState, SourcePartition, Span};
 use crate::normalize::PartitionMemory;
 use crate::pipeline::{Pipeline, consume};
 use crate::source::kafka::{Cluster, OffsetSpec, by_topic};
 
+/// Where an operator wants partitions to go on from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum OffsetTarget {
     Earliest,
     Latest,
     Offset(i64),
-    /// In epoch milliseconds.
+    /// The first message from this time on, in epoch milliseconds, or else the partition's end.
     Time(i64),
+    /// Where this consumer group stands, or else the earliest offset.
     Group(String),
     /// The earliest offset, for the partitions that retention has overtaken.
     PastGap,
 }
 
+/// The moves for one topic, which the operator is shown before they are applied.
 pub struct OffsetPlan {
     pub topic: String,
-    pub moves: BTreeMap<i32, Move>,
+    pub moves: BTreeMap<i32, OffsetMove>,
     /// The log's offsets are those of a topic that was deleted.
     pub is_recreated: bool,
-    /// Only a reset says that someone has chosen the start, which a second pipeline into one table needs.
+    /// Whether to start a new epoch. That is done even if every move is forward, because only a reset says that someone
+    /// has chosen the start, which a second pipeline into one table needs.
     resets: bool,
     /// Where the partitions that are not moved begin, if this plan is the topic's first start.
-    others: BTreeMap<i32, i64>,
+    other_starts: BTreeMap<i32, i64>,
 }
 
+/// How one partition moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Move {
-    /// `None` if the log does not say. In a truncated partition, it is the first offset whose message is new.
+pub struct OffsetMove {
+    /// Where the partition stands, if the log knows it. In a truncated one, that is the first offset whose message is new.
     pub from: Option<i64>,
     is_truncated: bool,
     pub to: i64,
@@ -45,20 +52,25 @@ pub struct Move {
     pub first: i64,
 }
 
-impl Move {
-    /// Offsets that will land a second time.
+impl OffsetMove {
+    /// How many offsets will land a second time.
     pub fn repeated(&self) -> i64 {
         self.from
             .map_or(0, |from| from - self.to.max(self.first))
             .max(0)
     }
 
-    /// Offsets that will never land.
+    /// How many offsets will never land.
     pub fn skipped(&self) -> i64 {
         self.from.map_or(0, |from| self.to - from).max(0)
     }
+
+    fn is_forward(&self) -> bool {
+        !self.is_truncated && self.from.is_some_and(|from| from <= self.to)
+    }
 }
 
+/// Works out how `partitions` of a topic would move to `target`. It changes nothing.
 pub async fn plan(
     pipeline: &Pipeline,
     topic: &str,
@@ -66,33 +78,43 @@ pub async fn plan(
     target: &OffsetTarget,
 ) -> anyhow::Result<OffsetPlan> {
     let cluster = &pipeline.cluster;
-    let mut manifest = pipeline
+    let name = pipeline.log_name(topic);
+    let manifest = pipeline
         .lake
-        .read_manifest(&pipeline.log_name(topic))
+        .read_manifest(&name)
         .await?
         .unwrap_or_default();
     let recreated = consume::recreation_pause(pipeline, topic, &manifest).await?;
-    if let (Some(pause), OffsetTarget::PastGap) = (&recreated, target) {
+    if let Some(pause) = &recreated
+        && *target == OffsetTarget::PastGap
+    {
         bail!("topic {topic}: {pause}");
     }
+    let is_recreated = recreated.is_some();
+    // The offsets of a deleted topic say nothing about the new one.
+    let mut landed = if is_recreated {
+        LakeState::default()
+    } else {
+        manifest.state
+    };
     let earliest = cluster
         .topic_offsets(topic, partitions, OffsetSpec::Earliest)
         .await?;
     let ends = cluster
         .topic_offsets(topic, partitions, OffsetSpec::End)
         .await?;
-    let mut others = BTreeMap::new();
-    if manifest.state.partitions.is_empty() || recreated.is_some() {
+    let mut other_starts = BTreeMap::new();
+    if landed.partitions.is_empty() {
         let unnamed = &cluster.partitions(topic).await? - partitions;
-        others = cluster
+        other_starts = cluster
             .available_offsets(&by_topic(topic, &unnamed), OffsetSpec::Earliest)
             .await?
             .take(topic);
     } else {
-        manifest.state.add_partitions(partitions, &earliest);
+        landed.add_partitions(partitions, &earliest);
     }
-    if matches!(target, OffsetTarget::Offset(_)) && recreated.is_none() {
-        note_truncations(pipeline, topic, partitions, &mut manifest)?;
+    if matches!(target, OffsetTarget::Offset(_)) && !is_recreated {
+        add_unrecorded_truncations(pipeline, topic, partitions, &mut landed)?;
     }
     let wanted = match target {
         OffsetTarget::Earliest | OffsetTarget::PastGap => earliest.clone(),
@@ -101,25 +123,16 @@ pub async fn plan(
             .iter()
             .map(|&partition| (partition, *offset))
             .collect(),
-        OffsetTarget::Time(millis) => ends
-            .clone()
-            .into_iter()
-            .chain(
-                cluster
-                    .topic_offsets(topic, partitions, OffsetSpec::Time(*millis))
-                    .await?,
-            )
-            .collect(),
+        OffsetTarget::Time(millis) => {
+            let at_time = OffsetSpec::Time(*millis);
+            let mut wanted = ends.clone();
+            wanted.extend(cluster.topic_offsets(topic, partitions, at_time).await?);
+            wanted
+        }
         OffsetTarget::Group(group) => {
-            let theirs = Cluster::new(&pipeline.kafka, group)?
-                .group_offsets(&by_topic(topic, partitions))
-                .await?
-                .remove(topic);
-            let theirs = theirs.ok_or_else(|| {
-                ErrorKind::Usage
-                    .because(format_args!("the group {group} has no offsets for {topic}"))
-            })?;
-            earliest.clone().into_iter().chain(theirs).collect()
+            let mut wanted = earliest.clone();
+            wanted.extend(group_offsets(pipeline, group, topic, partitions).await?);
+            wanted
         }
     };
     let mut moves = BTreeMap::new();
@@ -134,18 +147,14 @@ pub async fn plan(
                 ErrorKind::Usage.because(format_args!("{range}, so it cannot go on from {to}"))
             );
         }
-        let progress = manifest
-            .state
-            .partitions
-            .get(&partition.into())
-            .filter(|_| recreated.is_none());
-        let step = Move {
+        let progress = landed.partitions.get(&partition.into());
+        let step = OffsetMove {
             from: progress.map(|progress| progress.truncated_at.unwrap_or(progress.next)),
             is_truncated: progress.is_some_and(|progress| progress.truncated_at.is_some()),
             to,
             first: progress.map_or(first, |progress| progress.start),
         };
-        if *target != OffsetTarget::PastGap || step.from.is_some_and(|from| from < to) {
+        if *target != OffsetTarget::PastGap || step.skipped() > 0 {
             moves.insert(partition, step);
         }
     }
@@ -153,130 +162,147 @@ pub async fn plan(
     Ok(OffsetPlan {
         topic: topic.to_owned(),
         moves,
-        is_recreated: recreated.is_some(),
+        is_recreated,
         resets,
-        others,
+        other_starts,
     })
 }
 
-/// `audit` names an offset to go on from, also for a truncation that no member has met and recorded.
-fn note_truncations(
+/// The offsets that another consumer group has committed for a topic.
+async fn group_offsets(
+    pipeline: &Pipeline,
+    group: &str,
+    topic: &str,
+    partitions: &BTreeSet<i32>,
+) -> anyhow::Result<BTreeMap<i32, i64>> {
+    let mut offsets = Cluster::new(&pipeline.kafka, group)?
+        .group_offsets(&by_topic(topic, partitions))
+        .await?;
+    offsets.remove(topic).ok_or_else(|| {
+        ErrorKind::Usage.because(format_args!("the group {group} has no offsets for {topic}"))
+    })
+}
+
+/// Asks Kafka for the truncations that no member has met and recorded yet. `audit` names an offset to go on from for
+/// those too, so the plan must know them.
+fn add_unrecorded_truncations(
     pipeline: &Pipeline,
     topic: &str,
     partitions: &BTreeSet<i32>,
-    manifest: &mut LakeManifest,
+    landed: &mut LakeState,
 ) -> anyhow::Result<()> {
     let unchecked = partitions.iter().filter_map(|&partition| {
-        let progress = manifest
-            .state
-            .partitions
-            .get(&partition.into())
-            .filter(|it| it.truncated_at.is_none())?;
+        let progress = landed.partitions.get(&partition.into())?;
+        if progress.truncated_at.is_some() {
+            return None;
+        }
         Some(((topic.to_owned(), partition), progress.leader_epoch?))
     });
     for ((_, partition), at) in find_truncations(pipeline, unchecked.collect())? {
-        manifest
-            .state
-            .partitions
-            .entry(partition.into())
-            .or_default()
-            .truncated_at = Some(at);
+        let progress = landed.partitions.entry(partition.into()).or_default();
+        progress.truncated_at = Some(at);
     }
     Ok(())
 }
 
 impl OffsetPlan {
+    /// Commits the moves to the topic's log. A move forward is an ordinary commit that records a gap. The others need a
+    /// reset, which voids the members' open batches.
     pub async fn apply(&self, pipeline: &Pipeline) -> anyhow::Result<()> {
+        let lake = &pipeline.lake;
         let topic_id = pipeline.cluster.topic_id(&self.topic).await?;
-        let mut log = pipeline
-            .lake
-            .open_or_create_log(&pipeline.log_name(&self.topic), topic_id.clone())
-            .await?;
-        let is_forward =
-            |step: &Move| !step.is_truncated && step.from.is_some_and(|from| from <= step.to);
-        let targets = |forward: bool| -> BTreeMap<SourcePartition, i64> {
-            let moves = self
-                .moves
-                .iter()
-                .filter(|(_, step)| is_forward(step) == forward);
-            moves
-                .map(|(&partition, step)| (partition.into(), step.to))
-                .collect()
-        };
-        skip_to(&mut log, &targets(true)).await?;
-        // The offsets that a truncation has freed get a second set of rows, which `audit` must not take for doubles.
-        log.amend(|manifest| {
-            let truncated = self.moves.iter().filter(|(_, step)| step.is_truncated);
-            let landed: Vec<(SourcePartition, i64)> = truncated
-                .map(|(&id, _)| (id.into(), manifest.state.next(id.into())))
-                .collect();
-            for &(partition, next) in &landed {
-                manifest.state.record_reuse(partition, next);
-            }
-            !landed.is_empty()
-        })
-        .await?;
+        let name = pipeline.log_name(&self.topic);
+        let log = lake.open_or_create_log(&name, topic_id.clone()).await?;
+        let mut writer = LakeWriter::new(lake, log, MarkerDuty::LeftToRun, None, ONE_ATTEMPT);
+        skip_to(&mut writer, &self.targets(OffsetMove::is_forward)).await?;
+        self.record_reused_offsets(&mut writer).await?;
         if self.resets {
-            let (epoch, mut offsets) = (log.manifest().epoch, targets(false));
-            if self.is_recreated || log.state().partitions.is_empty() {
-                offsets.extend(
-                    self.others
-                        .iter()
-                        .map(|(&partition, &earliest)| (partition.into(), earliest)),
-                );
-            }
-            let manifest = log
-                .reset(epoch, |state| {
-                    state.move_partitions(&offsets, topic_id.as_deref())
-                })
-                .await?;
-            let is_ours = offsets.iter().all(|(partition, &to)| {
-                manifest
-                    .state
-                    .partitions
-                    .get(partition)
-                    .is_some_and(|at| at.start == to)
-            });
-            ensure!(
-                is_ours,
-                "someone else has just moved {}; look at `lakefeed status`, and try again",
-                self.topic
-            );
+            self.reset(&mut writer, topic_id.as_deref()).await?;
         }
         Ok(())
     }
+
+    /// The offsets that a truncation has freed get a second set of rows, which `audit` must not take for doubles.
+    async fn record_reused_offsets(&self, writer: &mut LakeWriter) -> anyhow::Result<()> {
+        let truncated = self.targets(|step| step.is_truncated);
+        let record = |manifest: &mut LakeManifest| {
+            for &partition in truncated.keys() {
+                let landed_end = manifest.state.next(partition);
+                manifest.state.record_reuse(partition, landed_end);
+            }
+            !truncated.is_empty()
+        };
+        writer.amend(record).await
+    }
+
+    async fn reset(&self, writer: &mut LakeWriter, topic_id: Option<&str>) -> anyhow::Result<()> {
+        let mut offsets = self.targets(|step| !step.is_forward());
+        if self.is_recreated || writer.manifest().state.partitions.is_empty() {
+            for (&partition, &earliest) in &self.other_starts {
+                offsets.insert(partition.into(), earliest);
+            }
+        }
+        let epoch = writer.manifest().epoch;
+        writer
+            .reset(epoch, |state| state.move_partitions(&offsets, topic_id))
+            .await?;
+        let partitions = &writer.manifest().state.partitions;
+        let is_ours = offsets.iter().all(|(partition, &to)| {
+            partitions
+                .get(partition)
+                .is_some_and(|progress| progress.start == to)
+        });
+        ensure!(
+            is_ours,
+            "someone else has just moved {}; look at `lakefeed status`, and try again",
+            self.topic
+        );
+        Ok(())
+    }
+
+    /// The new offsets of the partitions whose move is `chosen`.
+    fn targets(&self, chosen: impl Fn(&OffsetMove) -> bool) -> BTreeMap<SourcePartition, i64> {
+        self.moves
+            .iter()
+            .filter(|(_, step)| chosen(step))
+            .map(|(&partition, step)| (partition.into(), step.to))
+            .collect()
+    }
 }
 
-/// Members may have passed a target since the plan was made, and must not be sent back to it.
+/// Commits a gap up to each target. Members may have passed a target since the plan was made, and are not sent back to it.
 async fn skip_to(
-    log: &mut LakeLog,
+    writer: &mut LakeWriter,
     targets: &BTreeMap<SourcePartition, i64>,
 ) -> anyhow::Result<()> {
     loop {
-        let manifest = log.refresh().await?;
+        writer.refresh().await?;
+        let manifest = writer.manifest();
         let spans: BTreeMap<_, _> = targets
             .iter()
-            .filter_map(|(&id, &to)| Some((id, gap(manifest, id, to)?)))
+            .filter_map(|(&id, &to)| Some((id, gap_up_to(&manifest.state, id, to)?)))
             .collect();
+        if spans.is_empty() {
+            return Ok(());
+        }
         let mut batch = LakeBatch::new(manifest.epoch, LakeChange::new(spans));
-        if batch.change.spans.is_empty()
-            || log.commit(&mut batch).await? == CommitOutcome::Committed
-        {
+        if writer.commit(&mut batch).await? == CommitOutcome::Committed {
             return Ok(());
         }
     }
 }
 
-fn gap(manifest: &LakeManifest, partition: SourcePartition, to: i64) -> Option<Span> {
-    let progress = Some(
-        manifest
-            .state
-            .partitions
-            .get(&partition)
-            .cloned()
-            .unwrap_or_default(),
-    )
-    .filter(|it| it.next < to)?;
+/// The span that passes over a partition's offsets before `to`, unless the partition is there already.
+fn gap_up_to(state: &LakeState, partition: SourcePartition, to: i64) -> Option<Span> {
+    let progress = state
+        .partitions
+        .get(&partition)
+        .cloned()
+        .unwrap_or_default();
+    if progress.next >= to {
+        return None;
+    }
+    // The message after the gap does not follow the last one that landed, so it cannot be that one's tombstone.
     let memory = PartitionMemory {
         deleted_key: None,
         ..progress.memory

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 
+use super::LakeDestination;
 use super::convert::{Inputs, Setup, load};
 use crate::error::ErrorKind;
 use crate::inspect::compare;
@@ -11,17 +12,19 @@ use crate::inspect::compare::CurrentRows;
 use crate::lake::{Lake, LayoutSettings};
 use crate::table::Table;
 
+/// A plan to retire the older rows of one table, which the operator is shown before it is carried out.
 pub struct Retirement {
     table: Arc<Table>,
-    /// In epoch milliseconds.
+    /// Rows that were last sent before this time, in epoch milliseconds, are retired.
     before: i64,
     pub rows: CurrentRows,
 }
 
 impl Retirement {
-    /// Reads the whole table, and changes nothing.
+    /// Reads the whole table to count the rows that would be retired. It changes nothing.
     pub fn plan(setup: &Setup, lake: &Lake, before: i64) -> anyhow::Result<Self> {
-        let (name, runtime) = (setup.table()?, &setup.runtime);
+        let name = setup.table()?;
+        let runtime = &setup.runtime;
         let record = runtime.block_on(lake.table_record(&name))?;
         let table = record
             .ok_or_else(|| {
@@ -44,26 +47,25 @@ impl Retirement {
         })
     }
 
-    pub fn carry_out(&self, setup: &Setup, lake: &Lake) -> anyhow::Result<()> {
-        load::truncate(setup, lake, self.before)?;
-        // `status` names a snapshot's start in whole milliseconds.
-        let is_dealt_with = |table: &Table| {
-            table
-                .history
-                .new_snapshot
-                .is_some_and(|it| it / 1_000 <= self.before)
-        };
+    /// Lands the `truncate` row, and clears the table's notice of a new snapshot if this has dealt with it.
+    pub fn carry_out(&self, setup: &Setup, destination: &LakeDestination) -> anyhow::Result<()> {
+        destination.write_table(&self.table.name, &setup.runtime, |lake| {
+            load::truncate(setup, lake, self.before)?;
+            setup.runtime.block_on(self.clear_snapshot_notice(lake))
+        })
+    }
+
+    async fn clear_snapshot_notice(&self, lake: &Lake) -> anyhow::Result<()> {
+        // `status` names a snapshot's start in whole milliseconds, so it is compared in those.
+        let is_dealt_with = |snapshot_micros: i64| snapshot_micros / 1_000 <= self.before;
         let tables = lake.tables(None, LayoutSettings::default());
-        while let Some(record) = setup
-            .runtime
-            .block_on(lake.table_record(&self.table.name))?
-            && is_dealt_with(&record.table)
+        // Another writer may change the table first, and then the notice is still there.
+        while let Some(record) = lake.table_record(&self.table.name).await?
+            && record.table.history.new_snapshot.is_some_and(is_dealt_with)
         {
             let mut table = Table::clone(&record.table);
             table.history.new_snapshot = None;
-            setup
-                .runtime
-                .block_on(tables.grow(Some(&record.table), &Arc::new(table)))?;
+            tables.grow(Some(&record.table), &Arc::new(table)).await?;
         }
         Ok(())
     }

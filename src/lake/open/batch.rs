@@ -10,7 +10,7 @@ use super::routes::MessageRoutes;
 use super::{AppendError, Spool, seal};
 use crate::error::Result;
 use crate::lake::{
-    DEAD_LETTERS, DeadLetter, LakeBatch, LakeChange, SourcePartition, Span, TableRegistry,
+    DEAD_LETTERS, DeadLetter, LakeBatch, LakeChange, NewFile, SourcePartition, Span, TableRegistry,
 };
 use crate::normalize::{EncodedRow, Rows};
 
@@ -125,15 +125,20 @@ impl OpenBatch {
 
     /// Closes the files, which hold what the offsets in `spans` gave. After an error, those must be read again.
     pub fn seal(self, epoch: u64, spans: BTreeMap<SourcePartition, Span>) -> Result<LakeBatch> {
+        let mut change = LakeChange::new(spans);
+        change.files = self.into_files()?;
+        Ok(LakeBatch::new(epoch, change))
+    }
+
+    /// Closes the files, for a caller that makes the batch itself.
+    pub fn into_files(self) -> Result<Vec<NewFile>> {
         let mut parts = Vec::new();
         for part in self.parts() {
             let mut files = part.lock();
             files.flush()?;
             parts.push(std::mem::replace(&mut *files, OpenFiles::new(&self.spool)));
         }
-        let mut batch = LakeBatch::new(epoch, LakeChange::new(spans));
-        batch.change.files = seal::join(parts, &self.tables)?;
-        Ok(batch)
+        seal::join(parts, &self.tables)
     }
 
     fn parts(&self) -> impl Iterator<Item = &Arc<Mutex<OpenFiles>>> {

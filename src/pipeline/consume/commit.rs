@@ -1,26 +1,40 @@
-//! Commits a topic's batches, and tells everyone who follows the log.
+//! A topic's side of the [`LakeWriter`]: what `run` checks before a commit, and what it reports about each one.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use async_trait::async_trait;
+
+use super::attempts::Attempts;
 use super::pause::Pause;
 use super::resume;
 use super::topic_context::{CALLS_ALLOWANCE, TopicContext};
 use crate::commit::CommitOutcome;
-use crate::lake::{Lake, LakeBatch, LakeLog, LakeManifest, MarkerRound};
+use crate::error::Error;
+use crate::lake::{CommitTotals, LakeBatch, LakeLog, LakeManifest};
+use crate::pipeline::writer::{LakeWriter, MarkerDuty, WriteMonitor};
 use crate::source::kafka::{OffsetSpec, by_topic};
 use crate::telemetry::{TopicProgress, meters};
 
-/// With Kafka down, what has been read must still be committed.
+/// How long a question to Kafka may hold up a commit. With Kafka down, what has been read must still be committed.
 pub const KAFKA_TIMEOUT: Duration = Duration::from_secs(2);
-/// What the watchdog allows for a commit: the time to send its bytes at this rate, and this much for each file.
+/// The watchdog allows a commit the time that it takes to send its bytes at this rate.
 const SLOWEST_BYTES_PER_SECOND: u64 = 64 << 10;
+/// The watchdog also allows a commit this much time for each of its files.
 const SLOWEST_FILE: Duration = Duration::from_millis(200);
 
+/// Commits the batches of the partitions that this member owns of one topic, and records their problems in the log.
 pub struct TopicCommitter {
     topic: Arc<TopicContext>,
-    log: LakeLog,
+    owned: BTreeSet<i32>,
+    writer: LakeWriter<TopicMonitor>,
+}
+
+/// Tells the metrics, the health pages, the watchdog and the consumer group what a topic's writer does.
+struct TopicMonitor {
+    topic: Arc<TopicContext>,
     owned: BTreeSet<i32>,
     /// The offsets that the group was last told.
     reported: BTreeMap<i32, i64>,
@@ -28,55 +42,68 @@ pub struct TopicCommitter {
 
 impl TopicCommitter {
     pub fn new(topic: Arc<TopicContext>, log: LakeLog, owned: BTreeSet<i32>) -> Self {
-        let mut committer = Self {
-            topic,
-            log,
-            owned,
+        let monitor = TopicMonitor {
+            topic: topic.clone(),
+            owned: owned.clone(),
             reported: BTreeMap::new(),
         };
-        committer.announce();
-        // Opening may just have published these.
-        if let (Some(follower), Some(batch)) = (
-            &committer.topic.shared.follower,
-            &committer.manifest().batch,
-        ) {
-            follower.notice(batch.files.values().map(String::as_str));
+        let lake = &topic.shared.pipeline.lake;
+        let metastore = topic.shared.follower.clone();
+        let writer = LakeWriter::new(lake, log, MarkerDuty::Continuous, metastore, monitor);
+        Self {
+            topic,
+            owned,
+            writer,
         }
-        committer
     }
 
     pub fn manifest(&self) -> &LakeManifest {
-        self.log.manifest()
+        self.writer.manifest()
     }
 
     /// Catches up with other writers, and publishes what one that died has left.
     pub async fn refresh(&mut self) -> Result<(), Pause> {
-        let topic = self.topic.clone();
-        let refresh = async {
-            let mut attempts = topic.attempts();
-            while attempts.judge(self.log.refresh().await).await?.is_none() {}
-            Ok::<_, Pause>(())
-        };
-        topic.await_calls(refresh).await?;
-        self.write_markers().await;
-        self.announce();
-        Ok(())
+        Ok(self.writer.refresh().await?)
     }
 
-    /// Records why the topic is paused, or that it no longer is, for `lakefeed status`. Nothing else depends on that.
+    /// Commits the batch, if there is one. It is refused if its messages may come from a topic that was made again.
+    pub async fn commit(&mut self, batch: Option<LakeBatch>) -> Result<CommitOutcome, Pause> {
+        let Some(mut batch) = batch else {
+            return Ok(CommitOutcome::Committed);
+        };
+        let check = tokio::time::timeout(KAFKA_TIMEOUT, self.pause_if_topics_mix(&batch));
+        if let Ok(Ok(Some(pause))) = check.await {
+            return Err(pause);
+        }
+        let outcome = self.writer.commit(&mut batch).await?;
+        if outcome == CommitOutcome::Stale {
+            self.topic.meters.stale_commits.increment(1);
+            tracing::info!(
+                topic = &*self.topic.name,
+                "another writer has moved the log; reading on from there"
+            );
+        }
+        Ok(outcome)
+    }
+
+    /// Records why the topic is paused, or that it no longer is. Only `lakefeed status` reads that, so a failure to record
+    /// it is ignored.
     pub async fn record_pause(&mut self, pause: Option<&Pause>) {
-        let note = |manifest: &mut LakeManifest| {
-            let (mut text, mut has_changed) = (pause.map(|pause| pause.text.clone()), false);
-            for id in &self.owned {
-                if let Some(progress) = manifest.state.partitions.get_mut(&(*id).into()) {
+        let edit = |manifest: &mut LakeManifest| {
+            // The first owned partition gets the text, and the others are cleared.
+            let mut text = pause.map(|pause| pause.text.clone());
+            let mut has_changed = false;
+            for &id in &self.owned {
+                if let Some(progress) = manifest.state.partitions.get_mut(&id.into()) {
                     has_changed |= progress.pause != text;
                     progress.pause = text.take();
                 }
             }
             has_changed
         };
-        if note(&mut self.log.manifest().clone())
-            && let Err(error) = self.topic.await_calls(self.log.amend(note)).await
+        // Trying it on a copy saves a storage call in the usual case, when nothing changes.
+        if edit(&mut self.writer.manifest().clone())
+            && let Err(error) = self.writer.try_amend(edit).await
         {
             tracing::debug!(
                 topic = &*self.topic.name,
@@ -88,112 +115,35 @@ impl TopicCommitter {
     /// Records that Kafka has lost the landed messages of a partition from offset `at` on, unless `offsets` or another
     /// member has moved the partition meanwhile.
     pub async fn record_truncation(&mut self, partition: i32, at: i64) -> Result<(), Pause> {
-        let (topic, id) = (self.topic.clone(), partition.into());
-        let place = |manifest: &LakeManifest| (manifest.epoch, manifest.state.next(id));
-        let seen = place(self.manifest());
+        let id = partition.into();
+        let position = |manifest: &LakeManifest| (manifest.epoch, manifest.state.next(id));
+        let seen = position(self.manifest());
         let pause = resume::truncation_pause(
-            &topic.shared.pipeline,
-            &topic.name,
+            &self.topic.shared.pipeline,
+            &self.topic.name,
             self.manifest(),
             partition,
             at,
         );
-        let note = |manifest: &mut LakeManifest| {
-            let is_unmoved = place(manifest) == seen;
-            let Some(progress) = manifest
-                .state
-                .partitions
-                .get_mut(&id)
-                .filter(|_| is_unmoved)
-            else {
+        let edit = |manifest: &mut LakeManifest| {
+            if position(manifest) != seen {
+                return false;
+            }
+            let Some(progress) = manifest.state.partitions.get_mut(&id) else {
                 return false;
             };
             progress.truncated_at = Some(at);
             progress.pause = Some(pause.text.clone());
             true
         };
-        let amend = async {
-            let mut attempts = topic.attempts();
-            while attempts.judge(self.log.amend(note).await).await?.is_none() {}
-            Ok(())
-        };
-        topic.await_calls(amend).await
-    }
-
-    async fn write_markers(&mut self) {
-        let topic = &self.topic;
-        topic
-            .await_calls(write_markers(
-                &topic.shared.pipeline.lake,
-                &topic.name,
-                &mut self.log,
-            ))
-            .await;
-    }
-
-    pub async fn commit(&mut self, batch: Option<LakeBatch>) -> Result<CommitOutcome, Pause> {
-        let Some(mut batch) = batch else {
-            return Ok(CommitOutcome::Committed);
-        };
-        if let Ok(Ok(Some(pause))) =
-            tokio::time::timeout(KAFKA_TIMEOUT, self.mixes_topics(&batch)).await
-        {
-            return Err(pause);
-        }
-        let start = Instant::now();
-        let mut attempts = self.topic.attempts();
-        let outcome = loop {
-            if let Some(outcome) = attempts.judge(self.attempt(&mut batch).await).await? {
-                break outcome;
-            }
-        };
-        let (topic, meters, totals) =
-            (&*self.topic.name, &self.topic.meters, batch.change.totals());
-        if outcome == CommitOutcome::Stale {
-            meters.stale_commits.increment(1);
-            tracing::info!(
-                topic,
-                "another writer has moved the log; reading on from there"
-            );
-            return Ok(outcome);
-        }
-        meters::time_commit(start.elapsed());
-        meters.commits.increment(1);
-        meters.rows.increment(totals.rows);
-        meters.late_rows.increment(totals.late_rows);
-        meters.dead_letters.increment(totals.dead_letters);
-        meters.files.increment(totals.files);
-        meters.file_bytes.increment(totals.bytes);
-        if totals.files > 0 {
-            let (rows, dead_letters, files, bytes) =
-                (totals.rows, totals.dead_letters, totals.files, totals.bytes);
-            tracing::info!(topic, rows, dead_letters, files, bytes, "committed");
-        }
-        self.topic
-            .shared
-            .follower
-            .iter()
-            .for_each(|follower| follower.notice(batch.change.paths()));
-        self.announce();
-        self.write_markers().await;
-        Ok(outcome)
-    }
-
-    /// A topic that keeps failing gives its turn up between attempts.
-    async fn attempt(&mut self, batch: &mut LakeBatch) -> crate::error::Result<CommitOutcome> {
-        let (watch, totals) = (&self.topic.liveness, batch.change.totals());
-        let _turn = watch.idling(self.topic.shared.commit_turns.acquire()).await;
-        let upload = Duration::from_secs(totals.bytes / SLOWEST_BYTES_PER_SECOND)
-            + SLOWEST_FILE * totals.files as u32;
-        watch
-            .allowing(CALLS_ALLOWANCE + upload, self.log.commit(batch))
-            .await
+        Ok(self.writer.amend(edit).await?)
     }
 
     /// librdkafka reads on in a re-created topic that has grown past its offset. A batch is then the old topic's for
-    /// certain only if the new one ends before it; any other would be doubled once the new topic is read in full.
-    async fn mixes_topics(&self, batch: &LakeBatch) -> anyhow::Result<Option<Pause>> {
-        let (pipeline, topic) = (&self.topic.shared.pipeline, &self.topic.name);
+    /// certain only if the new one ends before it. Any other batch would be doubled once the new topic is read in full.
+    async fn pause_if_topics_mix(&self, batch: &LakeBatch) -> anyhow::Result<Option<Pause>> {
+        let pipeline = &self.topic.shared.pipeline;
+        let topic = &self.topic.name;
         let Some(pause) = resume::recreation_pause(pipeline, topic, self.manifest()).await? else {
             return Ok(None);
         };
@@ -202,18 +152,72 @@ impl TopicCommitter {
             .cluster
             .available_offsets(&by_topic(topic, &partitions), OffsetSpec::End)
             .await?;
-        let overlaps = |&id: &i32| {
-            batch
-                .change
-                .spans
-                .get(&id.into())
-                .is_some_and(|span| ends.offset(topic, id).is_none_or(|end| span.from < end))
+        let may_be_new = |&id: &i32| {
+            let span = batch.change.spans.get(&id.into());
+            span.is_some_and(|span| ends.offset(topic, id).is_none_or(|end| span.from < end))
         };
-        Ok(partitions.iter().any(overlaps).then_some(pause))
+        Ok(partitions.iter().any(may_be_new).then_some(pause))
+    }
+}
+
+#[async_trait]
+impl WriteMonitor for TopicMonitor {
+    type Attempts = Attempts;
+
+    fn attempts(&self) -> Attempts {
+        self.topic.attempts()
     }
 
-    fn announce(&mut self) {
-        let (shared, manifest) = (&self.topic.shared, self.log.manifest());
+    async fn judge<T: Send>(
+        attempts: &mut Attempts,
+        result: Result<T, Error>,
+    ) -> anyhow::Result<Option<T>> {
+        Ok(attempts.judge(result).await?)
+    }
+
+    async fn watch<T: Send>(&self, calls: impl Future<Output = T> + Send) -> T {
+        self.topic.await_calls(calls).await
+    }
+
+    /// Only a few topics commit at once. Each attempt waits for a turn of its own, so that a topic that keeps failing
+    /// does not hold up the others.
+    async fn watch_commit<T: Send>(
+        &self,
+        totals: CommitTotals,
+        commit: impl Future<Output = T> + Send,
+    ) -> T {
+        let liveness = &self.topic.liveness;
+        let turns = &self.topic.shared.commit_turns;
+        let _turn = liveness.idling(turns.acquire()).await;
+        let upload = Duration::from_secs(totals.bytes / SLOWEST_BYTES_PER_SECOND)
+            + SLOWEST_FILE * totals.files as u32;
+        liveness.allowing(CALLS_ALLOWANCE + upload, commit).await
+    }
+
+    fn committed(&mut self, totals: CommitTotals, took: Duration) {
+        let CommitTotals {
+            rows,
+            late_rows,
+            dead_letters,
+            files,
+            bytes,
+        } = totals;
+        meters::time_commit(took);
+        let meters = &self.topic.meters;
+        meters.commits.increment(1);
+        meters.rows.increment(rows);
+        meters.late_rows.increment(late_rows);
+        meters.dead_letters.increment(dead_letters);
+        meters.files.increment(files);
+        meters.file_bytes.increment(bytes);
+        if files > 0 {
+            let topic = &*self.topic.name;
+            tracing::info!(topic, rows, dead_letters, files, bytes, "committed");
+        }
+    }
+
+    fn progressed(&mut self, manifest: &LakeManifest) {
+        let shared = &self.topic.shared;
         let committed: BTreeMap<_, _> = self
             .owned
             .iter()
@@ -223,26 +227,22 @@ impl TopicCommitter {
             shared.group.report(&self.topic.name, &committed);
             self.reported = committed.clone();
         }
-        let position = TopicProgress {
+        let progress = TopicProgress {
             committed,
             committed_at: manifest.committed_at,
             watermark: manifest.state.watermark(),
         };
-        shared.health.set_progress(&self.topic.name, position);
+        shared.health.set_progress(&self.topic.name, progress);
+    }
+
+    fn markers_failed(&self, error: &Error) {
+        warn_of_failed_markers(&self.topic.name, error);
     }
 }
 
-/// Returns whether more are due at once.
-pub async fn write_markers(lake: &Lake, topic: &str, log: &mut LakeLog) -> bool {
-    lake.markers()
-        .write_for_topic(log)
-        .await
-        .map(|round| round == MarkerRound::MoreAreDue)
-        .unwrap_or_else(|error| {
-            tracing::warn!(
-                topic,
-                "the `_SUCCESS` markers are late, and will be tried again: {error}"
-            );
-            false
-        })
+pub fn warn_of_failed_markers(topic: &str, error: &dyn Display) {
+    tracing::warn!(
+        topic,
+        "the `_SUCCESS` markers are late, and will be tried again: {error}"
+    );
 }

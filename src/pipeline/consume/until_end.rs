@@ -7,12 +7,12 @@ use std::time::Duration;
 use anyhow::ensure;
 use futures::{StreamExt, stream};
 
-use super::commit::write_markers;
+use super::commit::warn_of_failed_markers;
 use super::idle_watermark;
 use super::member_context::MemberContext;
 use crate::error::ErrorKind;
-use crate::lake::LakeLog;
 use crate::pipeline::Pipeline;
+use crate::pipeline::writer::{LakeWriter, MarkerDuty, ONE_ATTEMPT};
 use crate::source::kafka::{OffsetListing, OffsetSpec, Offsets, Partitions};
 
 const DELETION_CHECK_INTERVAL: Duration = Duration::from_secs(3);
@@ -114,15 +114,19 @@ pub async fn write_final_markers(shared: &MemberContext) {
     }
     let updates = stream::iter(shared.ends.iter().flatten()).map(|(topic, ends)| async move {
         let partitions = ends.keys().copied().collect();
-        let log = commit_idle_watermarks(shared, topic, partitions).await;
-        (topic, log)
+        let writer = commit_idle_watermarks(shared, topic, partitions).await;
+        (topic, writer)
     });
     let updates = updates.buffer_unordered(MAX_CONCURRENT_LOGS);
-    let logs: Vec<_> = updates.collect().await;
+    let writers: Vec<_> = updates.collect().await;
     pipeline.lake.markers().forget_watermarks().await;
-    for (topic, log) in logs {
-        match log {
-            Ok(Some(mut log)) => while write_markers(&pipeline.lake, topic, &mut log).await {},
+    for (topic, writer) in writers {
+        match writer {
+            Ok(Some(writer)) => {
+                if let Err(error) = writer.finish().await {
+                    warn_of_failed_markers(topic, &error);
+                }
+            }
             Ok(None) => {}
             Err(error) => warn_of_late_markers(error),
         }
@@ -141,19 +145,20 @@ fn warn_of_late_markers(error: anyhow::Error) {
     tracing::warn!("the `_SUCCESS` markers are left to the next run: {error:#}");
 }
 
-/// Returns the topic's log, if it has one.
+/// Returns the writer of the topic's log, if the topic has one.
 async fn commit_idle_watermarks(
     shared: &MemberContext,
     topic: &str,
     partitions: Vec<i32>,
-) -> anyhow::Result<Option<LakeLog>> {
+) -> anyhow::Result<Option<LakeWriter>> {
     let pipeline = &shared.pipeline;
-    let Some(mut log) = pipeline.lake.open_log(&pipeline.log_name(topic)).await? else {
+    let Some(log) = pipeline.lake.open_log(&pipeline.log_name(topic)).await? else {
         return Ok(None);
     };
-    let batch = idle_watermark::batch_for(shared, topic, partitions, log.manifest()).await;
+    let mut writer = LakeWriter::new(&pipeline.lake, log, MarkerDuty::AtFinish, None, ONE_ATTEMPT);
+    let batch = idle_watermark::batch_for(shared, topic, partitions, writer.manifest()).await;
     if let Some(mut batch) = batch {
-        log.commit(&mut batch).await?;
+        writer.commit(&mut batch).await?;
     }
-    Ok(Some(log))
+    Ok(Some(writer))
 }

@@ -1,331 +1,234 @@
-//! Files into a lake. Each lands whole or not at all, and only once.
-//!
-//! In the table's load log, a file is a partition named by a hash of its content and `--as-of`. Its offset is 0 until
-//! it has landed, and then 1 plus the number of its messages that were rejected.
+//! Loads files into a lake's table. Each file lands whole or not at all, and only once.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::blocking_writer::{ANOTHER_RUN, BlockingLakeWriter, PendingRows};
+use super::load_log::{LoadLog, file_partition, truncate_partition};
+use super::pending_rows::PendingRows;
 use super::{ChunkSink, Converter, Inputs, NOT_A_TABLE, RunStats, Setup, counted};
-use crate::commit::CommitOutcome;
 use crate::error::ErrorKind;
-use crate::lake::{
-    DeadLetter, Lake, LakeBatch, LakeLog, LogName, SourcePartition, Span, TableRegistry, archive,
-};
+use crate::lake::{DeadLetter, Lake, SourcePartition, TableRegistry};
 use crate::normalize::{InputKind, Message, Rejection, Rows};
+use crate::pipeline::LakeDestination;
 
 /// A file that starts with this many rejections is given up.
-const MOST_HELD_LETTERS: usize = 1_000;
+const MOST_LEADING_REJECTIONS: usize = 1_000;
 
-/// What the load log keeps besides its files. Every later release must read this form.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Cursor {
-    /// Whether changes have been loaded, which an extract must not overrule.
-    changes: bool,
-    /// Offsets go on from load to load, because they order the changes of one instant.
-    messages: i64,
-}
-
-/// The inputs that have landed, as last read from the log.
-struct Loaded {
-    /// While the log is in this epoch, it refuses any input that has landed since.
-    epoch: u64,
-    offsets: BTreeMap<SourcePartition, i64>,
-}
-
-struct Load {
-    /// The partition of each input.
-    files: Vec<SourcePartition>,
+/// Takes the converter's chunks, in order, and commits them to the load log.
+struct LoadSink {
+    /// The partition that stands for each input, in the order of the inputs.
+    partitions: Vec<SourcePartition>,
     tables: TableRegistry,
-    /// Rows stamped with this time, the present, would overrule the table's changes.
+    /// Rows that are stamped with this time, the present, are refused, because they would overrule the table's changes.
     refused_time: Option<i64>,
-    state: Mutex<State>,
+    state: Mutex<LoadState>,
 }
 
-struct State {
-    writer: BlockingLakeWriter,
-    loaded: Loaded,
-    /// The files that are whole in the open batch.
-    spans: BTreeMap<SourcePartition, Span>,
-    cursor: Cursor,
-    /// The current file's dead letters until its first row. A file that gives no row was likely read with the wrong settings, so it
-    /// leaves no trace and can be loaded again.
-    held_letters: Option<Vec<DeadLetter<'static>>>,
+/// The part of a [`LoadSink`] that changes with each chunk.
+struct LoadState {
+    log: LoadLog,
+    /// The current file's dead letters, kept back until its first row, and `None` from then on. A file that gives no row
+    /// was likely read with the wrong settings, so it leaves no trace and can be loaded again.
+    leading_letters: Option<Vec<DeadLetter<'static>>>,
+}
+
+/// The inputs of a run, sorted into those that are new and those that have landed before.
+#[derive(Default)]
+struct InputSelection {
+    /// The partitions of the new inputs, in order.
+    new: Vec<SourcePartition>,
+    has_landed_inputs: bool,
+    /// How many messages were rejected when those landed.
+    rejected_before: u64,
 }
 
 /// Lands those of `inputs` that have not landed before. With `complete`, it then retires the keys that they lack.
 pub fn load(
     setup: &Setup,
-    lake: &Lake,
+    destination: &LakeDestination,
     inputs: &mut Inputs,
     complete: bool,
 ) -> anyhow::Result<RunStats> {
-    let (runtime, as_of) = (&setup.runtime, setup.normalizing.as_of);
-    let (mut converter, tables) = setup.converter_in(lake)?;
-    let table = &setup.table()?;
-    inputs.keep_pipes()?;
-    let mut load = Load::open(setup, lake, tables)?;
-    let State { loaded, cursor, .. } = load.state.get_mut();
-    converter.next_message = cursor.messages;
-    let mut is_part_loaded = false;
-
-    let (mut files, mut seen, mut rejected_before) = (Vec::new(), HashSet::new(), 0);
-    inputs.show_progress();
-    for input in std::mem::take(&mut inputs.files) {
-        let mut hash = hasher("file", as_of);
-        let file = partition(
-            hash.update_reader(inputs.open(&input)?)
-                .with_context(|| input.name.clone())?,
-        );
-        if loaded.offset(file) == 0 && seen.insert(file) {
-            files.push(file);
-            inputs.files.push(input);
-        } else {
-            let rejected = (loaded.offset(file) - 1).max(0) as u64;
-            let but = if rejected > 0 {
-                format!(", but for {}", counted(rejected, "dead letter"))
-            } else {
-                "".into()
-            };
-            inputs.progress.suspend(|| {
-                tracing::info!("{}: the same content is already loaded{but}", input.name)
-            });
-            rejected_before += rejected;
-            is_part_loaded |= loaded.offset(file) > 0;
-        }
-    }
-
-    let is_extract = matches!(setup.stream.input, InputKind::Records | InputKind::OData);
-    let record = runtime.block_on(lake.table_record(table))?;
-    let has_changes = record.is_some_and(|record| !record.sources.is_empty()) || cursor.changes;
-    cursor.changes |= !is_extract && as_of.is_none();
-    load.files = files;
-    load.refused_time = (is_extract && has_changes && as_of.is_none() && setup.normalizing.meta)
-        .then(|| converter.time());
-    inputs.show_progress();
-    let mut stats = converter.run(inputs, &load)?;
-    converter.warn_of_unmatched_columns();
-
-    let is_whole = stats.rejected + rejected_before == 0;
-    ensure!(
-        !(complete && is_whole) || is_part_loaded || stats.shows_a_table(),
-        NOT_A_TABLE
-    );
-    if let Some(time) = as_of.filter(|_| complete && is_whole) {
-        stats += load.end_with_truncate(&mut converter, time)?;
-    }
-    load.state.lock().finish()?;
-    if complete && !is_whole {
-        return Err(ErrorKind::Rejected.because(format_args!(
-            "this extract had {}, so it is not marked complete and no key is retired; the other rows are written. \
-             Mend the cause and load it with a later --as-of",
-            counted(stats.rejected + rejected_before, "rejected message")
-        )));
-    }
-    Ok(stats)
+    destination.write_table(&setup.table()?, &setup.runtime, |lake| {
+        load_into(setup, lake, inputs, complete)
+    })
 }
 
 /// Retires the rows of the table that were sent before `time`, unless that has been done.
 pub fn truncate(setup: &Setup, lake: &Lake, time: i64) -> anyhow::Result<()> {
     let (mut converter, tables) = setup.converter_in(lake)?;
-    let load = Load::open(setup, lake, tables)?;
-    load.end_with_truncate(&mut converter, time)?;
-    load.state.lock().finish()
+    let log = LoadLog::open(setup, lake, tables.clone())?;
+    let sink = LoadSink::new(log, tables);
+    sink.add_truncate(&mut converter, time)?;
+    sink.finish()
 }
 
-impl Load {
-    fn open(setup: &Setup, lake: &Lake, tables: TableRegistry) -> anyhow::Result<Self> {
-        let runtime = &setup.runtime;
-        let log = runtime.block_on(lake.open_or_create_log(
-            &LogName::Load {
-                table: &setup.table()?,
-            },
-            None,
-        ))?;
-        let cursor = Option::deserialize(&log.state().cursor).context("the load log is damaged")?;
-        let state = State {
-            loaded: runtime.block_on(Loaded::read(&log))?,
-            writer: BlockingLakeWriter::new(log, tables.clone(), setup.stream.roll, runtime),
-            spans: BTreeMap::new(),
-            cursor: cursor.unwrap_or_default(),
-            held_letters: Some(Vec::new()),
+fn load_into(
+    setup: &Setup,
+    lake: &Lake,
+    inputs: &mut Inputs,
+    complete: bool,
+) -> anyhow::Result<RunStats> {
+    let as_of = setup.normalizing.as_of;
+    let (mut converter, tables) = setup.converter_in(lake)?;
+    inputs.keep_pipes()?;
+    let mut log = LoadLog::open(setup, lake, tables.clone())?;
+    converter.next_message = log.cursor.next_message;
+    let selection = keep_new_inputs(inputs, &log, as_of)?;
+
+    let record = setup.runtime.block_on(lake.table_record(&setup.table()?))?;
+    let is_fed_by_topics = record.is_some_and(|record| !record.sources.is_empty());
+    let is_extract = matches!(setup.stream.input, InputKind::Records | InputKind::OData);
+    let would_overrule_changes = is_extract
+        && as_of.is_none()
+        && setup.normalizing.meta
+        && (is_fed_by_topics || log.cursor.has_changes);
+    log.cursor.has_changes |= !is_extract && as_of.is_none();
+    let sink = LoadSink {
+        partitions: selection.new,
+        refused_time: would_overrule_changes.then(|| converter.time()),
+        ..LoadSink::new(log, tables)
+    };
+    inputs.show_progress();
+    let mut stats = converter.run(inputs, &sink)?;
+    converter.warn_of_unmatched_columns();
+
+    let rejected = stats.rejected + selection.rejected_before;
+    if complete && rejected == 0 {
+        ensure!(
+            selection.has_landed_inputs || stats.shows_a_table(),
+            NOT_A_TABLE
+        );
+        if let Some(time) = as_of {
+            stats += sink.add_truncate(&mut converter, time)?;
+        }
+    }
+    sink.finish()?;
+    if complete && rejected > 0 {
+        return Err(ErrorKind::Rejected.because(format_args!(
+            "this extract had {}, so it is not marked complete and no key is retired; the other rows are written. \
+             Mend the cause and load it with a later --as-of",
+            counted(rejected, "rejected message")
+        )));
+    }
+    Ok(stats)
+}
+
+/// Hashes every input, and removes those whose content has landed before or comes earlier in the list.
+fn keep_new_inputs(
+    inputs: &mut Inputs,
+    log: &LoadLog,
+    as_of: Option<i64>,
+) -> anyhow::Result<InputSelection> {
+    let mut selection = InputSelection::default();
+    let mut seen = HashSet::new();
+    inputs.show_progress();
+    for input in std::mem::take(&mut inputs.files) {
+        let partition =
+            file_partition(inputs.open(&input)?, as_of).with_context(|| input.name.clone())?;
+        let rejected = log.rejections_of_landed(partition);
+        if rejected.is_none() && seen.insert(partition) {
+            selection.new.push(partition);
+            inputs.files.push(input);
+            continue;
+        }
+        let but = match rejected {
+            None | Some(0) => String::new(),
+            Some(count) => format!(", but for {}", counted(count, "dead letter")),
         };
-        Ok(Self {
-            files: Vec::new(),
+        inputs
+            .progress
+            .suspend(|| tracing::info!("{}: the same content is already loaded{but}", input.name));
+        selection.has_landed_inputs |= rejected.is_some();
+        selection.rejected_before += rejected.unwrap_or(0);
+    }
+    Ok(selection)
+}
+
+impl LoadSink {
+    fn new(log: LoadLog, tables: TableRegistry) -> Self {
+        Self {
+            partitions: Vec::new(),
             tables,
             refused_time: None,
-            state: Mutex::new(state),
-        })
+            state: Mutex::new(LoadState {
+                log,
+                leading_letters: Some(Vec::new()),
+            }),
+        }
     }
 
-    fn end_with_truncate(&self, converter: &mut Converter, time: i64) -> anyhow::Result<RunStats> {
-        let ending = partition(&hasher("complete", Some(time)));
-        if self.state.lock().loaded.offset(ending) > 0 {
+    /// Adds a `truncate` row at `time` as one more input, unless it has landed before.
+    fn add_truncate(&self, converter: &mut Converter, time: i64) -> anyhow::Result<RunStats> {
+        let partition = truncate_partition(time);
+        if self.state.lock().log.has_landed(partition) {
             return Ok(RunStats::default());
         }
         let stats = converter.truncate(time, self)?;
-        self.state.lock().spans.insert(ending, Span::new(0, 1));
+        self.state.lock().log.finish_input(partition, 0);
         Ok(stats)
     }
-}
 
-/// What goes into the hash is a stored format: a change would load every file again.
-fn hasher(kind: &str, as_of: Option<i64>) -> blake3::Hasher {
-    let mut hasher = blake3::Hasher::new();
-    hasher.update(
-        format!(
-            "{kind} {}\n",
-            as_of.map(|time| time.to_string()).unwrap_or_default()
-        )
-        .as_bytes(),
-    );
-    hasher
-}
-
-fn partition(hasher: &blake3::Hasher) -> SourcePartition {
-    let mut bytes = [0; 8];
-    hasher.finalize_xof().fill(&mut bytes);
-    i64::from_le_bytes(bytes) & i64::MAX
-}
-
-impl Loaded {
-    async fn read(log: &LakeLog) -> crate::error::Result<Self> {
-        Ok(Self {
-            epoch: log.manifest().epoch,
-            offsets: archive::all_offsets(log).await?,
-        })
-    }
-
-    fn offset(&self, input: SourcePartition) -> i64 {
-        self.offsets.get(&input).copied().unwrap_or(0)
+    fn finish(self) -> anyhow::Result<()> {
+        self.state.into_inner().log.finish()
     }
 }
 
-impl Cursor {
-    /// Loads of different files may overlap, and neither must undo what the other has noted.
-    fn merge(stored: &Value, own: &Value) -> Value {
-        let [stored, own] =
-            [stored, own].map(|cursor| Self::deserialize(cursor).unwrap_or_default());
-        serde_json::json!(Self {
-            changes: stored.changes || own.changes,
-            messages: stored.messages.max(own.messages)
-        })
-    }
-}
-
-impl State {
-    fn finish(&mut self) -> anyhow::Result<()> {
-        self.commit(false)?;
-        // There may have been nothing left to commit.
-        self.writer.with_log(async |log| {
-            log.amend(|manifest| std::mem::take(&mut manifest.state.is_partial))
-                .await
-                .map(drop)
-        })
-    }
-
-    fn commit(&mut self, is_partial: bool) -> anyhow::Result<()> {
-        if self.spans.is_empty() {
-            return Ok(());
-        }
-        let mut batch = self
-            .writer
-            .seal(self.loaded.epoch, std::mem::take(&mut self.spans))?;
-        batch.change.cursor = Some(serde_json::to_value(&self.cursor)?);
-        batch.change.merge_cursors = Cursor::merge;
-        batch.change.is_partial = Some(is_partial);
-        loop {
-            ensure!(
-                batch
-                    .change
-                    .spans
-                    .keys()
-                    .all(|&input| self.loaded.offset(input) == 0),
-                ANOTHER_RUN
-            );
-            if self.writer.commit(&mut batch)? == CommitOutcome::Committed {
-                break;
-            }
-            // Perhaps another load has only archived the log, and none of these inputs has landed.
-            self.loaded = self.writer.with_log(async |log| Loaded::read(log).await)?;
-            batch = LakeBatch::new(self.loaded.epoch, batch.change);
-        }
-        let loaded = &mut self.loaded;
-        self.writer.with_log(async |log| {
-            archive::archive_if_due(log).await?;
-            if log.manifest().epoch != loaded.epoch {
-                *loaded = Loaded::read(log).await?;
-            }
-            Ok(())
-        })
-    }
-}
-
-impl ChunkSink for Load {
+impl ChunkSink for LoadSink {
     type ChunkOutput = PendingRows;
 
-    fn add(&self, share: &mut PendingRows, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
-        if self
-            .refused_time
-            .is_some_and(|now| rows.iter().any(|row| row.time == now))
+    fn add(&self, output: &mut PendingRows, rows: &Rows) -> anyhow::Result<Option<Rejection>> {
+        if let Some(now) = self.refused_time
+            && rows.iter().any(|row| row.time == now)
         {
             return Err(ErrorKind::Usage.because(
                 "the table holds changes, and these rows would overrule them all; say when the extract began, such as \
                  --as-of 2024-03-01T02:00:00Z",
             ));
         }
-        share.add(&self.tables, rows)
+        output.add(&self.tables, rows)
     }
 
     fn reject(
         &self,
-        share: &mut PendingRows,
+        output: &mut PendingRows,
         message: &Message<'_>,
         place: &str,
         rejection: &Rejection,
     ) {
-        share.reject(message, place, rejection);
+        output.reject(message, place, rejection);
     }
 
-    fn accept(&self, share: PendingRows) -> anyhow::Result<()> {
+    fn accept(&self, output: PendingRows) -> anyhow::Result<()> {
         let mut state = self.state.lock();
-        if let Some(held) = state
-            .held_letters
-            .as_mut()
-            .filter(|_| share.rows().next().is_none())
+        if let Some(letters) = &mut state.leading_letters
+            && !output.has_rows()
         {
-            held.extend(share.letters);
+            letters.extend(output.letters);
             ensure!(
-                held.len() < MOST_HELD_LETTERS,
+                letters.len() < MOST_LEADING_REJECTIONS,
                 "{} messages in a row were rejected; check --input and the keys",
-                held.len()
+                letters.len()
             );
             return Ok(());
         }
-        let held = state.held_letters.take().unwrap_or_default();
-        state.writer.reject(&held)?;
-        state.writer.reject(&share.letters)?;
-        share.rows().try_for_each(|row| state.writer.append(row))
+        let leading_letters = state.leading_letters.take().unwrap_or_default();
+        let writer = &mut state.log.writer;
+        writer.reject(&leading_letters)?;
+        writer.reject(&output.letters)?;
+        output.rows().try_for_each(|row| writer.append(row))
     }
 
     fn end_input(&self, index: usize, stats: &RunStats, next_message: i64) -> anyhow::Result<()> {
         let mut state = self.state.lock();
-        (state.held_letters, state.cursor.messages) = (Some(Vec::new()), next_message);
+        state.leading_letters = Some(Vec::new());
+        let log = &mut state.log;
+        log.cursor.next_message = next_message;
         if stats.shows_a_table() {
-            state
-                .spans
-                .insert(self.files[index], Span::new(0, 1 + stats.rejected as i64));
+            log.finish_input(self.partitions[index], stats.rejected);
         }
-        if state.writer.is_due() {
-            state.commit(true)
-        } else {
-            Ok(())
-        }
+        log.commit_if_due()
     }
 }

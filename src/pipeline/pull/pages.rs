@@ -15,7 +15,8 @@ use crate::lake::TableRegistry;
 use crate::lake::format::{JsonPrinter, JsonStyle, unquote};
 use crate::normalize::{EncodedRow, Message, Rejection, Rows};
 use crate::pipeline::convert::ChunkSink;
-use crate::pipeline::convert::blocking_writer::{BlockingLakeWriter, PendingRows};
+use crate::pipeline::convert::blocking_writer::BlockingLakeWriter;
+use crate::pipeline::convert::pending_rows::PendingRows;
 use crate::source::odata::expansion;
 use crate::table::Table;
 

@@ -411,7 +411,7 @@ async fn metadata(connection: &ODataClient, query: &Query) -> anyhow::Result<Opt
             body.take(MESSAGE_BYTES as u64).read_to_end(&mut bytes)?;
             Ok(Some(bytes))
         }
-        Err(error) if super::status(&error) == Some(StatusCode::NOT_FOUND) => {
+        Err(error) if super::refusal_status(&error) == Some(StatusCode::NOT_FOUND) => {
             tracing::warn!(
                 "the service has no $metadata, so types and keys come from its pages alone"
             );
