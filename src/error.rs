@@ -10,7 +10,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::Instant;
 
-pub type Result<T, E = Error> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What the caller should do about an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,7 +107,7 @@ impl ErrorKind {
 }
 
 /// Gives the error of a `Result` a kind, as [`ErrorKind::wrap`] does.
-pub trait OrKind<T> {
+pub(crate) trait OrKind<T> {
     fn or_kind(self, kind: ErrorKind) -> anyhow::Result<T>;
 }
 
@@ -119,19 +119,19 @@ impl<T, E: Into<anyhow::Error>> OrKind<T> for Result<T, E> {
 
 /// Waits that double from one failure to the next, with some jitter so that members do not retry in step.
 #[derive(Debug)]
-pub struct Backoff {
+pub(crate) struct Backoff {
     builder: ExponentialBuilder,
     delays: ExponentialBackoff,
 }
 
 impl Backoff {
     /// Each delay is from one to two times its base. The base starts at `first`, and doubles up to `longest`.
-    pub fn new(first: Duration, longest: Duration) -> Self {
+    pub(crate) fn new(first: Duration, longest: Duration) -> Self {
         Self::from_builder(Self::doubling(first, longest).with_jitter())
     }
 
     /// Has exact delays, for a caller that relies on what they add up to.
-    pub fn without_jitter(first: Duration, longest: Duration) -> Self {
+    pub(crate) fn without_jitter(first: Duration, longest: Duration) -> Self {
         Self::from_builder(Self::doubling(first, longest))
     }
 
@@ -149,19 +149,19 @@ impl Backoff {
         }
     }
 
-    pub fn next_delay(&mut self) -> Duration {
+    pub(crate) fn next_delay(&mut self) -> Duration {
         self.delays.next().unwrap_or_default()
     }
 
     /// Starts again from the first delay, after a success.
-    pub fn reset(&mut self) {
+    pub(crate) fn reset(&mut self) {
         self.delays = self.builder.build();
     }
 }
 
 /// How long to go on trying.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RetryPolicy {
+pub(crate) enum RetryPolicy {
     /// Wait for an unavailable service, but no longer than this.
     UpTo(Duration),
     /// Wait for an unavailable service without limit.
@@ -172,19 +172,19 @@ pub enum RetryPolicy {
 
 impl RetryPolicy {
     /// The policy of every command but `run`.
-    pub const COMMAND: Self = Self::UpTo(Duration::from_secs(30));
+    pub(crate) const COMMAND: Self = Self::UpTo(Duration::from_secs(30));
 }
 
 /// The attempts at one step. It decides whether there is another, and when.
 #[derive(Debug)]
-pub struct Retry {
+pub(crate) struct Retry {
     policy: RetryPolicy,
     started: Instant,
     backoff: Backoff,
 }
 
 impl Retry {
-    pub fn new(policy: RetryPolicy) -> Self {
+    pub(crate) fn new(policy: RetryPolicy) -> Self {
         // The longest delay is short, so that work resumes within seconds of a recovery.
         let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
         Self {
@@ -195,7 +195,7 @@ impl Retry {
     }
 
     /// How long to wait before the next attempt, or `None` if an error of this kind is final.
-    pub fn delay_after(&mut self, kind: ErrorKind) -> Option<Duration> {
+    pub(crate) fn delay_after(&mut self, kind: ErrorKind) -> Option<Duration> {
         let is_unavailable = matches!(kind, ErrorKind::Unavailable(_));
         let goes_on = match self.policy {
             RetryPolicy::UpTo(limit) => is_unavailable && self.started.elapsed() < limit,
@@ -208,7 +208,7 @@ impl Retry {
     }
 
     /// Waits until the next attempt is due, or gives the error back if it is final.
-    pub async fn wait(&mut self, error: impl Into<anyhow::Error>) -> anyhow::Result<()> {
+    pub(crate) async fn wait(&mut self, error: impl Into<anyhow::Error>) -> anyhow::Result<()> {
         let error = error.into();
         let Some(delay) = self.delay_after(ErrorKind::of(&error)) else {
             return Err(error);

@@ -1,19 +1,27 @@
 //! lakefeed lands Kafka change streams and OData records in HDFS as Avro or JSON files, exactly once.
+//!
+//! This crate is a program, and `docs/architecture.md` is the guide to its code.
 
-pub mod avro;
-pub mod catalog;
-pub mod cli;
-pub mod commit;
-pub mod config;
-pub mod error;
+#![warn(unreachable_pub)]
+
+mod avro;
+mod catalog;
+mod cli;
+mod commit;
+mod config;
+mod error;
 #[doc(hidden)]
 pub mod fuzzing;
-pub mod inspect;
-pub mod lake;
+mod inspect;
+mod lake;
 mod lists;
-pub mod normalize;
-pub mod pipeline;
-pub mod source;
-pub mod storage;
-pub mod table;
-pub mod telemetry;
+mod normalize;
+mod pipeline;
+mod source;
+mod storage;
+mod table;
+mod telemetry;
+#[doc(hidden)]
+pub mod testing;
+
+pub use cli::main;

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Deserializer};
 
 /// Deserializes a list of strings, which may also be written as a single string.
-pub fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+pub(crate) fn one_or_many<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<String>, D::Error> {
     /// The two ways to write the list.
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected text or a list of texts")]
@@ -18,7 +20,7 @@ pub fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Str
 }
 
 /// Finds the allowed word that `found` is most likely a misspelling of, if any is close enough.
-pub fn nearest<'a>(found: &str, allowed: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn nearest<'a>(found: &str, allowed: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let found = found.to_lowercase();
     let scored = allowed.map(|word| (strsim::jaro_winkler(&found, &word.to_lowercase()), word));
     scored

@@ -14,7 +14,7 @@ fn main() -> ExitCode {
     let _ = std::thread::Builder::new()
         .name("purge".into())
         .spawn(return_free_memory);
-    lakefeed::cli::main()
+    lakefeed::main()
 }
 
 /// mimalloc gives free memory back to the system only in the course of other work, so a member that has fallen quiet

@@ -3,7 +3,10 @@
 
 #![no_main]
 
-use lakefeed::normalize::{InputKind, RegisteredSchema, SchemaText, Settings};
+use lakefeed::testing::InputKind;
+use lakefeed::testing::RegisteredSchema;
+use lakefeed::testing::SchemaText;
+use lakefeed::testing::Settings;
 use lakefeed_fuzz::{Harness, choose_input, split_at_zero};
 
 /// Confluent's framing, with the schema id 1.

@@ -2,7 +2,9 @@
 
 #![no_main]
 
-use lakefeed::normalize::{InputKind, NormalizeError, Settings};
+use lakefeed::testing::InputKind;
+use lakefeed::testing::NormalizeError;
+use lakefeed::testing::Settings;
 use lakefeed_fuzz::{Harness, choose_input};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

@@ -2,7 +2,8 @@
 
 #![no_main]
 
-use lakefeed::normalize::{InputKind, Settings};
+use lakefeed::testing::InputKind;
+use lakefeed::testing::Settings;
 use lakefeed_fuzz::{Harness, split_at_zero};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

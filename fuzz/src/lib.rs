@@ -7,10 +7,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use lakefeed::fuzzing;
-use lakefeed::normalize::{
-    Fact, InputKind, Message, Need, NormalizeError, Normalizer, PartitionMemory, RegisteredSchema,
-    Rules, Settings,
-};
+use lakefeed::testing::Fact;
+use lakefeed::testing::InputKind;
+use lakefeed::testing::Message;
+use lakefeed::testing::Need;
+use lakefeed::testing::NormalizeError;
+use lakefeed::testing::Normalizer;
+use lakefeed::testing::PartitionMemory;
+use lakefeed::testing::RegisteredSchema;
+use lakefeed::testing::Rules;
+use lakefeed::testing::Settings;
 
 const INPUTS: [InputKind; 8] = [
     InputKind::Records,

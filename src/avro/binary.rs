@@ -127,7 +127,7 @@ impl<'a> BinaryReader<'a> {
 
 /// Reads a decimal's unscaled integer from big-endian two's complement bytes, if it fits in 128 bits.
 #[inline]
-pub fn unscaled(bytes: &[u8]) -> Option<i128> {
+pub(crate) fn unscaled(bytes: &[u8]) -> Option<i128> {
     let sign = if *bytes.first()? >= 0x80 { -1 } else { 0 };
     bytes.iter().try_fold(sign, |value: i128, &byte| {
         (value >> 119 == sign).then(|| (value << 8) | i128::from(byte))
@@ -136,7 +136,7 @@ pub fn unscaled(bytes: &[u8]) -> Option<i128> {
 
 /// Writes a string or bytes whose length is known only once `put` has run.
 #[inline]
-pub fn put_prefixed<T>(out: &mut Vec<u8>, put: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+pub(crate) fn put_prefixed<T>(out: &mut Vec<u8>, put: impl FnOnce(&mut Vec<u8>) -> T) -> T {
     let start = begin_prefixed(out);
     let result = put(out);
     end_prefixed(out, start);
@@ -145,7 +145,7 @@ pub fn put_prefixed<T>(out: &mut Vec<u8>, put: impl FnOnce(&mut Vec<u8>) -> T) -
 
 /// Starts a string or bytes of unknown length by leaving one byte for that length. Pass the result to [`end_prefixed`].
 #[inline]
-pub fn begin_prefixed(out: &mut Vec<u8>) -> usize {
+pub(crate) fn begin_prefixed(out: &mut Vec<u8>) -> usize {
     out.push(0);
     out.len()
 }
@@ -153,7 +153,7 @@ pub fn begin_prefixed(out: &mut Vec<u8>) -> usize {
 /// Writes the length of all that was appended since [`begin_prefixed`]. The content moves if its length needs more than
 /// one byte.
 #[inline]
-pub fn end_prefixed(out: &mut Vec<u8>, start: usize) {
+pub(crate) fn end_prefixed(out: &mut Vec<u8>, start: usize) {
     let end = out.len();
     let length = end - start;
     if length < 64 {

@@ -11,16 +11,16 @@ use crate::avro::binary::BinaryReader;
 use crate::avro::schema::SchemaText;
 
 /// The first bytes of every container file.
-pub const MAGIC: &[u8; 4] = b"Obj\x01";
+pub(crate) const MAGIC: &[u8; 4] = b"Obj\x01";
 /// The most that one block may hold, compressed or not. It leaves room for the largest message.
-pub const BLOCK_BYTES: usize = 128 << 20;
+pub(crate) const BLOCK_BYTES: usize = 128 << 20;
 /// The most datums that one block may claim. A datum can take no bytes, so the size does not bound their number.
 const BLOCK_DATUMS: usize = 64_000_000;
 /// The most that the header of a file may hold.
 const HEADER_BYTES: usize = 64 << 20;
 
 /// A container file whose header has been read.
-pub struct Container<R> {
+pub(crate) struct Container<R> {
     input: R,
     schema: SchemaText,
     codec: Codec,
@@ -29,7 +29,7 @@ pub struct Container<R> {
 
 /// One block of a container file. It is still compressed, so that another thread can do the work of decompressing it.
 #[derive(Debug)]
-pub struct ContainerBlock {
+pub(crate) struct ContainerBlock {
     /// The number of datums.
     pub count: usize,
     codec: Codec,
@@ -38,7 +38,7 @@ pub struct ContainerBlock {
 
 impl<R: BufRead> Container<R> {
     /// Reads the header.
-    pub fn open(mut input: R) -> anyhow::Result<Self> {
+    pub(crate) fn open(mut input: R) -> anyhow::Result<Self> {
         ensure!(
             &read_array(&mut input)? == MAGIC,
             "it is not an Avro container file"
@@ -67,11 +67,11 @@ impl<R: BufRead> Container<R> {
         })
     }
 
-    pub fn schema(&self) -> &SchemaText {
+    pub(crate) fn schema(&self) -> &SchemaText {
         &self.schema
     }
 
-    pub fn next_block(&mut self) -> anyhow::Result<Option<ContainerBlock>> {
+    pub(crate) fn next_block(&mut self) -> anyhow::Result<Option<ContainerBlock>> {
         if self.input.fill_buf()?.is_empty() {
             return Ok(None);
         }
@@ -94,12 +94,12 @@ impl<R: BufRead> Container<R> {
 }
 
 impl ContainerBlock {
-    pub fn stored_bytes(&self) -> usize {
+    pub(crate) fn stored_bytes(&self) -> usize {
         self.bytes.len()
     }
 
     /// Decompresses the block, and returns its datums end to end.
-    pub fn datums(&mut self) -> anyhow::Result<&[u8]> {
+    pub(crate) fn datums(&mut self) -> anyhow::Result<&[u8]> {
         // The library's limit is process-wide, and the first call sets it.
         apache_avro::util::max_allocation_bytes(BLOCK_BYTES);
         self.codec

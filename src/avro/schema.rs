@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 
 /// What a type or a field says besides its structure. A table that adopts a schema keeps even the attributes that mean
 /// nothing to lakefeed.
-pub type AvroAttributes = serde_json::Map<String, Json>;
+pub(crate) type AvroAttributes = serde_json::Map<String, Json>;
 
 /// The text of an Avro schema, with all that is needed to parse it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -111,7 +111,7 @@ impl AvroType {
 
 /// Replaces comments with spaces. JSON has no comments, but Java's Avro library reads schemas that have them. Line ends
 /// stay, so that errors name the right line.
-pub fn without_comments(text: &str) -> String {
+pub(crate) fn without_comments(text: &str) -> String {
     let mut kept = String::with_capacity(text.len());
     let mut rest = text;
     while let Some(start) = rest.find(['"', '/']) {
@@ -150,7 +150,7 @@ fn string_length(text: &str) -> Option<usize> {
 }
 
 /// Reads an integer attribute, which schemas write both bare and in quotes.
-pub fn number(json: &Json) -> Option<i64> {
+pub(crate) fn number(json: &Json) -> Option<i64> {
     json.as_i64().or_else(|| json.as_str()?.parse().ok())
 }
 

@@ -16,12 +16,12 @@ use crate::storage::{Location, found};
 use crate::table::{Audience, Meta, Schema, ShownSchema};
 
 /// The property that marks a table or view as lakefeed's. It holds the location of the table's files.
-pub const OWNER_PROPERTY: &str = "lakefeed.location";
-pub const JSON_SERDE: &str = "org.apache.hadoop.hive.serde2.JsonSerDe";
+pub(crate) const OWNER_PROPERTY: &str = "lakefeed.location";
+pub(crate) const JSON_SERDE: &str = "org.apache.hadoop.hive.serde2.JsonSerDe";
 
 /// Everything that a catalog should hold for one table of the lake, apart from its partitions.
 #[derive(Debug)]
-pub struct TableDefinition {
+pub(crate) struct TableDefinition {
     /// The table's name in the catalog.
     pub name: String,
     pub location: Location,
@@ -34,7 +34,7 @@ pub struct TableDefinition {
 
 /// A view over a table: `<table>_typed` or `<table>_current`.
 #[derive(Debug)]
-pub struct ViewDefinition {
+pub(crate) struct ViewDefinition {
     pub name: String,
     pub columns: Vec<SqlColumn>,
     pub query: String,
@@ -45,7 +45,7 @@ impl TableDefinition {
     ///
     /// Returns `None` until the table's directory exists. If the table were declared earlier, the metastore would
     /// create that directory as its own user, and not as lakefeed's.
-    pub async fn read(
+    pub(crate) async fn read(
         lake: &Lake,
         name: &str,
         database: Option<&str>,
@@ -178,12 +178,12 @@ impl TableDefinition {
     }
 
     /// A hash that is equal for equal definitions.
-    pub fn fingerprint(&self) -> String {
+    pub(crate) fn fingerprint(&self) -> String {
         hashed_name(&format!("{self:?}"))
     }
 
     /// The partition directories that exist, relative to the table's.
-    pub async fn partitions(&self) -> Result<Vec<String>> {
+    pub(crate) async fn partitions(&self) -> Result<Vec<String>> {
         let mut directories = vec![String::new()];
         for key in &self.partition_keys {
             let prefix = format!("{key}=");
@@ -203,7 +203,7 @@ impl TableDefinition {
 }
 
 /// The partition values in a relative path such as `dt=2024-03-01/hour=09`.
-pub fn partition_values(directory: &str) -> Vec<String> {
+pub(crate) fn partition_values(directory: &str) -> Vec<String> {
     let values = directory
         .split('/')
         .filter_map(|name| Some(name.split_once('=')?.1));

@@ -12,8 +12,8 @@ use serde::Deserialize;
 use strum::{IntoStaticStr, VariantArray};
 
 pub(crate) use self::metastore::thrift::{encode_call, read_reply};
-pub use self::metastore::{HiveSettings, MetastoreAddress, MetastoreSync, SyncScope, probe};
-pub use self::sql::ddl::{DdlOptions, ddl};
+pub(crate) use self::metastore::{HiveSettings, MetastoreSync, SyncScope, probe};
+pub(crate) use self::sql::ddl::{DdlOptions, ddl};
 
 /// The engine that will read the tables. Both read Avro tables, but each needs its own views and JSON tables.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, IntoStaticStr, VariantArray)]

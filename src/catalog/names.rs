@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use crate::error::Result;
 use crate::lake::{DEAD_LETTERS, Lake};
 
-pub const TYPED_SUFFIX: &str = "_typed";
-pub const CURRENT_SUFFIX: &str = "_current";
+pub(crate) const TYPED_SUFFIX: &str = "_typed";
+pub(crate) const CURRENT_SUFFIX: &str = "_current";
 
 /// The name of a view of `table`. It gets `_view` at its end if an earlier table has the plain name.
-pub async fn view_name(
+pub(crate) async fn view_name(
     lake: &Lake,
     table: &str,
     created_at: Option<Timestamp>,
@@ -27,7 +27,7 @@ pub async fn view_name(
 }
 
 /// The name of `table` itself. It gets `_table` at its end if a view of an earlier table has the plain name.
-pub async fn declared_name(
+pub(crate) async fn declared_name(
     lake: &Lake,
     table: &str,
     created_at: Option<Timestamp>,
@@ -50,7 +50,7 @@ pub async fn declared_name(
 }
 
 /// The lake's own names of all the tables that a catalog gets, including the dead letters.
-pub async fn all_tables(lake: &Lake) -> Result<Vec<String>> {
+pub(crate) async fn all_tables(lake: &Lake) -> Result<Vec<String>> {
     Ok(lake
         .table_names()
         .await?

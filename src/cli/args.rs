@@ -10,28 +10,28 @@ use crate::config::Config;
 
 // The `--config` option of a command that cannot do without it.
 #[derive(Debug, clap::Args)]
-pub struct ConfigFile {
+pub(crate) struct ConfigFile {
     /// The settings file
     #[arg(short, long, value_name = "FILE")]
     config: PathBuf,
 }
 
 impl ConfigFile {
-    pub fn load(&self) -> anyhow::Result<Config> {
+    pub(crate) fn load(&self) -> anyhow::Result<Config> {
         Config::load(&self.config)
     }
 }
 
 // The `--topic` option, which narrows a command to some topics.
 #[derive(Debug, clap::Args)]
-pub struct TopicArgs {
+pub(crate) struct TopicArgs {
     /// Only this topic; may be given several times
     #[arg(long = "topic", value_name = "NAME")]
     pub names: Vec<String>,
 }
 
 /// Parses an enum by the names of its variants, and gives those names to `--help` and to completions.
-pub fn one_of<T>() -> impl TypedValueParser<Value = T>
+pub(crate) fn one_of<T>() -> impl TypedValueParser<Value = T>
 where
     T: VariantArray + Into<&'static str> + Copy + Send + Sync,
 {
@@ -48,7 +48,7 @@ where
 }
 
 /// Asks whether to go on. Without a terminal the answer is no.
-pub fn confirm() -> io::Result<bool> {
+pub(crate) fn confirm() -> io::Result<bool> {
     if !io::stdin().is_terminal() {
         return Ok(false);
     }

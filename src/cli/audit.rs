@@ -20,7 +20,7 @@ const RANGES_SHOWN: usize = 20;
 Examples:
   lakefeed audit -c shop.toml
   lakefeed audit -c shop.toml --topic shop.public.orders --since 7d")]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     config: ConfigFile,
     #[command(flatten)]
@@ -30,7 +30,7 @@ pub struct Args {
     since: Option<i64>,
 }
 
-pub fn execute(args: Args) -> anyhow::Result<()> {
+pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
     let audits = super::block_on(async {
         let pipeline = config.pipeline()?;

@@ -17,7 +17,7 @@ use crate::{config, lake};
 
 // Says which table the rows are for, and how they are normalized.
 #[derive(Debug, clap::Args)]
-pub struct StreamArgs {
+pub(crate) struct StreamArgs {
     /// Commit the rows to this lake: a directory or an hdfs:// URL
     #[arg(long, value_name = "URL", requires = "table")]
     pub lake: Option<String>,
@@ -36,11 +36,11 @@ pub struct StreamArgs {
 }
 
 impl StreamArgs {
-    pub fn config(&self) -> anyhow::Result<Option<Config>> {
+    pub(crate) fn config(&self) -> anyhow::Result<Option<Config>> {
         self.config.as_deref().map(Config::load).transpose()
     }
 
-    pub fn setup(
+    pub(crate) fn setup(
         &self,
         config: Option<&Config>,
         input: Option<InputKind>,
@@ -62,7 +62,7 @@ impl StreamArgs {
     }
 
     /// The lake to commit to, if the arguments name one and a table.
-    pub fn lake(&self, config: Option<&Config>) -> anyhow::Result<Option<Lake>> {
+    pub(crate) fn lake(&self, config: Option<&Config>) -> anyhow::Result<Option<Lake>> {
         if self.table.is_some() {
             open_lake(self.lake.as_deref(), config)
         } else {
@@ -72,7 +72,10 @@ impl StreamArgs {
 }
 
 /// Opens the lake at `url`, or else the one in the settings. Either way, the settings say how to reach it.
-pub fn open_lake(url: Option<&str>, config: Option<&Config>) -> anyhow::Result<Option<Lake>> {
+pub(crate) fn open_lake(
+    url: Option<&str>,
+    config: Option<&Config>,
+) -> anyhow::Result<Option<Lake>> {
     let configured = config.and_then(|config| config.lake().ok()).cloned();
     let settings = match (url, configured) {
         (Some(url), Some(settings)) => Some(lake::Settings {
@@ -90,7 +93,7 @@ pub fn open_lake(url: Option<&str>, config: Option<&Config>) -> anyhow::Result<O
 }
 
 /// Pairs `lake` with the settings' metastore, if the settings are for this very lake.
-pub fn destination(config: Option<&Config>, lake: Lake) -> LakeDestination {
+pub(crate) fn destination(config: Option<&Config>, lake: Lake) -> LakeDestination {
     let is_its_lake = |config: &&Config| {
         config
             .lake()

@@ -21,7 +21,7 @@ Examples:
   lakefeed check -c shop.toml
   lakefeed check -c shop.toml --topic shop.public.orders --messages 10000
   lakefeed check -c shop.toml --offline")]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     config: ConfigFile,
     #[command(flatten)]
@@ -40,7 +40,7 @@ struct Findings {
     failures: Vec<anyhow::Error>,
 }
 
-pub fn execute(args: Args) -> anyhow::Result<()> {
+pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
     let mut findings = Findings::default();
     super::block_on(examine(&args, &config, &mut findings))?;

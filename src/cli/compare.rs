@@ -19,7 +19,7 @@ Example:
 /// Tell whether two sets of Avro or JSON files have the same columns and rows
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// A file or directory, local or hdfs://
     a: String,
     /// The same for the other side
@@ -38,7 +38,7 @@ pub struct Args {
     config: Option<PathBuf>,
 }
 
-pub fn execute(args: Args) -> anyhow::Result<()> {
+pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
     let runtime = super::runtime()?;
     let config = args.config.as_deref().map(Config::load).transpose()?;
     let hdfs = config

@@ -10,11 +10,11 @@ use clap::CommandFactory;
 Examples:
   lakefeed completions bash > ~/.local/share/bash-completion/completions/lakefeed
   lakefeed completions zsh > ~/.zfunc/_lakefeed")]
-pub struct Args {
+pub(crate) struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn execute(args: Args) -> anyhow::Result<()> {
+pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(
         args.shell,

@@ -24,7 +24,7 @@ Examples:
 /// Normalize files, to stdout, one file or a lake table
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// Files, directories, hdfs:// paths, or - for stdin
     #[arg(required = true, value_name = "FILE")]
     files: Vec<String>,
@@ -44,7 +44,7 @@ pub struct Args {
     complete: bool,
 }
 
-pub fn execute(args: Args) -> anyhow::Result<()> {
+pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
     let started = Instant::now();
     let runtime = super::runtime()?;
     let config = args.stream.config()?;

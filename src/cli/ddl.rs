@@ -20,7 +20,7 @@ Examples:
 /// Print the SQL for the lake's tables, their partitions and views
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// The settings file
     #[arg(short, long, value_name = "FILE", required_unless_present = "lake")]
     config: Option<PathBuf>,
@@ -41,7 +41,7 @@ pub struct Args {
     replace: bool,
 }
 
-pub fn execute(args: Args) -> anyhow::Result<()> {
+pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
     let config = args.config.as_deref().map(Config::load).transpose()?;
     let configured = config.as_ref().map(Config::lake).transpose()?.cloned();
     let mut settings = configured.unwrap_or_else(|| lake::Settings::new(""));

@@ -23,13 +23,13 @@ const ROWS_SHOWN: usize = 3;
 Examples:
   lakefeed demo
   lakefeed demo --lake ./lake && lakefeed ddl --lake ./lake")]
-pub struct Args {
+pub(crate) struct Args {
     /// Where to land them; by default a new temporary directory, which is kept
     #[arg(long, value_name = "DIR")]
     lake: Option<PathBuf>,
 }
 
-pub fn execute(args: Args) -> anyhow::Result<()> {
+pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
     let lake = match args.lake {
         Some(directory) => directory,
         None => tempfile::Builder::new()

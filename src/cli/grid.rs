@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 /// Prints `rows` under the headings in `head`. A column that holds only numbers is aligned to the right.
-pub fn print<const N: usize>(
+pub(crate) fn print<const N: usize>(
     out: &mut impl Write,
     head: [&str; N],
     rows: &[[String; N]],
@@ -33,6 +33,6 @@ pub fn print<const N: usize>(
     Ok(())
 }
 
-pub fn or_dash(value: Option<impl ToString>) -> String {
+pub(crate) fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }

@@ -7,7 +7,7 @@ use crate::telemetry::logs::LogFormat;
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Logs")]
 #[group(id = "logs")]
-pub struct Args {
+pub(crate) struct Args {
     /// How to write logs, which go to stderr
     #[arg(
         long,

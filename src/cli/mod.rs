@@ -142,7 +142,7 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 }
 
 /// Builds the runtime for storage and HTTP. Polling Kafka and normalizing run on other threads.
-pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
+pub(crate) fn runtime() -> io::Result<tokio::runtime::Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     // Blocking threads are limited because each keeps a heap of its own, and hundreds of topics would start one each.

@@ -14,7 +14,7 @@ use crate::table::Audience;
 Examples:
   lakefeed odata2avro products.xml products.avsc products.avro
   lakefeed odata2avro page.json products.avsc products.avro --set metadata=service.edmx")]
-pub struct Args {
+pub(crate) struct Args {
     /// An Atom feed or a JSON page, or - for stdin
     #[arg(value_name = "IN.xml")]
     input: String,
@@ -29,7 +29,7 @@ pub struct Args {
     sets: Vec<String>,
 }
 
-pub fn execute(args: Args) -> anyhow::Result<()> {
+pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
     let runtime = super::runtime()?;
     let hdfs = HdfsSettings::default();
     let sets = [vec!["meta=false".to_owned()], args.sets].concat();

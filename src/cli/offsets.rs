@@ -23,7 +23,7 @@ Examples:
   lakefeed offsets -c shop.toml --topic shop.public.orders --to 2024-03-01T00:00:00Z
   lakefeed offsets -c shop.toml --topic shop.public.orders --partition 2 --to 41000 --yes
   lakefeed offsets -c shop.toml --accept-gap                     Go on after retention has removed messages")]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     config: ConfigFile,
     #[command(flatten)]
@@ -62,7 +62,7 @@ fn parse_target(text: &str) -> Result<OffsetTarget, String> {
         .map_err(|time| format!("write earliest, latest, an offset or group:NAME; or {time}"))
 }
 
-pub fn execute(args: Args) -> anyhow::Result<()> {
+pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
     let target = args.to.unwrap_or(OffsetTarget::PastGap);
     super::block_on(async {

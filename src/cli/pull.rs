@@ -21,7 +21,7 @@ Examples:
 /// Page an OData entity set into a lake table, and fetch only what is new the next time
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// The entity set, of a v2 to v4 service
     url: String,
     #[command(flatten)]
@@ -58,7 +58,7 @@ pub struct Args {
     patience: Duration,
 }
 
-pub fn execute(args: Args) -> anyhow::Result<()> {
+pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
     let started = Instant::now();
     let address = Address::try_from(args.url)
         .map_err(|why| ErrorKind::Usage.because(format_args!("the service: {why}")))?;

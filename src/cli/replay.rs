@@ -16,7 +16,7 @@ use crate::pipeline::replay::{ReplaySummary, replay};
 Examples:
   lakefeed replay -c shop.toml --dry-run
   lakefeed replay -c shop.toml --topic shop.public.orders")]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     config: ConfigFile,
     #[command(flatten)]
@@ -26,7 +26,7 @@ pub struct Args {
     dry_run: bool,
 }
 
-pub fn execute(args: Args) -> anyhow::Result<()> {
+pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
     let ReplaySummary {
         replayed,

@@ -24,7 +24,7 @@ use crate::pipeline::retire::Retirement;
 #[command(after_help = "\
 Example:
   lakefeed retire -c shop.toml --table orders --before 2024-03-01T02:00:00Z")]
-pub struct Args {
+pub(crate) struct Args {
     /// The settings file
     #[arg(short, long, value_name = "FILE", required_unless_present = "lake")]
     config: Option<PathBuf>,
@@ -42,7 +42,7 @@ pub struct Args {
     yes: bool,
 }
 
-pub fn execute(args: Args) -> anyhow::Result<()> {
+pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
     let runtime = super::runtime()?;
     let config = args.config.as_deref().map(Config::load).transpose()?;
     let lake = open_lake(args.lake.as_deref(), config.as_ref())?;

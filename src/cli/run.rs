@@ -22,7 +22,7 @@ const REPEATED_SIGNAL_PERIOD: Duration = Duration::from_secs(1);
 Examples:
   lakefeed run -c shop.toml
   lakefeed run -c shop.toml --until-end --log-format json")]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     config: ConfigFile,
     /// Commit everything up to the end offsets seen at the start, then exit
@@ -30,7 +30,7 @@ pub struct Args {
     until_end: bool,
 }
 
-pub fn execute(args: Args) -> anyhow::Result<()> {
+pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
     logs::write_in_background()?;
     super::block_on(async {

@@ -22,7 +22,7 @@ Examples:
   lakefeed status -c shop.toml
   lakefeed status -c shop.toml --json | jq '.[] | {topic, lag}'
   lakefeed status --lake hdfs://namenode:8020/lake --partitions")]
-pub struct Args {
+pub(crate) struct Args {
     /// The settings file
     #[arg(short, long, value_name = "FILE", required_unless_present = "lake")]
     config: Option<PathBuf>,
@@ -37,7 +37,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn execute(args: Args) -> anyhow::Result<()> {
+pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
     let Overview {
         topics,
         kafka_error,

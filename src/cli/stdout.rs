@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 /// Writes to stdout. Once the reader has gone, as `head` does, it discards what it is given instead of failing.
-pub struct LenientStdout;
+pub(crate) struct LenientStdout;
 
 impl Write for LenientStdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

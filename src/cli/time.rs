@@ -31,18 +31,18 @@ impl WrittenTime {
 }
 
 /// Parses a time in any of its forms.
-pub fn parse_time(text: &str) -> Result<i64, &'static str> {
+pub(crate) fn parse_time(text: &str) -> Result<i64, &'static str> {
     let time = WrittenTime::parse(text).ok_or("write a time like 2024-03-01 or 2024-03-01T10:00:00Z (UTC unless it says), or an age like 7d")?;
     Ok(time.millis)
 }
 
 /// Parses a time in any of its forms, and refuses one in the future.
-pub fn parse_past_time(text: &str) -> Result<i64, &'static str> {
+pub(crate) fn parse_past_time(text: &str) -> Result<i64, &'static str> {
     refuse_future(parse_time(text)?, SignedDuration::ZERO)
 }
 
 /// Parses the start of a snapshot. It needs its zone, because it decides which changes the snapshot overrules.
-pub fn parse_snapshot_time(text: &str) -> Result<i64, &'static str> {
+pub(crate) fn parse_snapshot_time(text: &str) -> Result<i64, &'static str> {
     let time = WrittenTime::parse(text)
         .filter(|time| time.has_zone)
         .ok_or("write a time with its zone, like 2024-03-01T02:00:00Z")?;

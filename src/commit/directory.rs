@@ -18,7 +18,7 @@ pub(super) struct LogDirectory(Location);
 
 impl LogDirectory {
     /// Finds the log in `home`, if one has been started.
-    pub async fn find(home: &Location) -> Result<Option<Self>> {
+    pub(crate) async fn find(home: &Location) -> Result<Option<Self>> {
         let Some(mut entries) = found(home.list().await)? else {
             return Ok(None);
         };
@@ -32,7 +32,11 @@ impl LogDirectory {
 
     /// Starts a log in `home`, unless another writer does so first. The whole tree is built under a draft's name and then
     /// renamed, so exactly one of several writers succeeds.
-    pub async fn create<S: LogState>(root: &Location, home: &Location, state: S) -> Result<()> {
+    pub(crate) async fn create<S: LogState>(
+        root: &Location,
+        home: &Location,
+        state: S,
+    ) -> Result<()> {
         let parent = home.parent().unwrap_or_else(|| root.clone());
         let draft = parent.join(&format!("~{}", random_id()));
         let directory = Self(draft.join(&random_id()));
@@ -62,7 +66,7 @@ impl LogDirectory {
     }
 
     /// Makes the path from `root` to this directory durable. Whoever created the log may have died before doing so.
-    pub async fn sync_path(&self, root: &Location) -> Result<()> {
+    pub(crate) async fn sync_path(&self, root: &Location) -> Result<()> {
         self.0.sync_entry().await?;
         let mut next = self.0.parent().and_then(|home| home.parent());
         while let Some(ancestor) = next
@@ -75,7 +79,7 @@ impl LogDirectory {
     }
 
     /// Reads the name of the head and its manifest. Returns `None` if the head is still `known_head`.
-    pub async fn read_head<S: LogState>(
+    pub(crate) async fn read_head<S: LogState>(
         &self,
         known_head: Option<&str>,
     ) -> Result<Option<(String, Manifest<S>)>> {
@@ -107,7 +111,10 @@ impl LogDirectory {
 
     /// Writes a manifest durably, and returns the name that the head must take to commit it. Every attempt gets a fresh
     /// name, since the manifest of an earlier attempt may yet be committed.
-    pub async fn write_manifest<S: LogState>(&self, manifest: &Manifest<S>) -> Result<String> {
+    pub(crate) async fn write_manifest<S: LogState>(
+        &self,
+        manifest: &Manifest<S>,
+    ) -> Result<String> {
         let head = format!("{:012}-{}", manifest.seq, random_id());
         let content = FileContent::of(versioned_json::to_line(manifest));
         self.manifest_file(&head)
@@ -117,23 +124,23 @@ impl LogDirectory {
         Ok(head)
     }
 
-    pub fn location(&self) -> &Location {
+    pub(crate) fn location(&self) -> &Location {
         &self.0
     }
 
-    pub fn heads(&self) -> Location {
+    pub(crate) fn heads(&self) -> Location {
         self.0.join("head")
     }
 
-    pub fn manifests(&self) -> Location {
+    pub(crate) fn manifests(&self) -> Location {
         self.0.join("manifests")
     }
 
-    pub fn staging(&self) -> Location {
+    pub(crate) fn staging(&self) -> Location {
         self.0.join("staging")
     }
 
-    pub fn head_file(&self, head: &str) -> Location {
+    pub(crate) fn head_file(&self, head: &str) -> Location {
         self.heads().join(head)
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// The version of the manifest's format, the owner's state included. It is raised only for a change that an earlier
 /// release must not write over.
-pub const FORMAT_VERSION: u32 = 2;
+pub(crate) const FORMAT_VERSION: u32 = 2;
 
 /// What the owner of a log keeps in it. It must serialize as a map, since its fields stand among the manifest's own.
 pub trait LogState: Clone + Default + Serialize + DeserializeOwned {

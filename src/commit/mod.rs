@@ -21,11 +21,11 @@ mod log;
 mod manifest;
 mod publish;
 mod stage;
-pub mod versioned_json;
+pub(crate) mod versioned_json;
 
-pub use batch::{AccessRule, Batch, FileUpload, StateChange};
-pub use log::{CommitLog, CommitOutcome};
-pub use manifest::{FORMAT_VERSION, LogState, Manifest, StagedFiles};
+pub(crate) use batch::{AccessRule, Batch, FileUpload, StateChange};
+pub(crate) use log::{CommitLog, CommitOutcome};
+pub(crate) use manifest::{FORMAT_VERSION, LogState, Manifest, StagedFiles};
 
 /// How many storage calls one log has under way when it handles many files.
 const CONCURRENT_CALLS: usize = 16;

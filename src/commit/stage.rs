@@ -20,7 +20,7 @@ pub(super) struct StagingName<'a> {
 }
 
 impl<'a> StagingName<'a> {
-    pub fn parse(name: &'a str) -> Option<Self> {
+    pub(crate) fn parse(name: &'a str) -> Option<Self> {
         let (epoch, rest) = name.split_once('_')?;
         let (start, _id) = rest.rsplit_once('_')?;
         let epoch = epoch.parse().ok()?;

@@ -8,14 +8,18 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Prints `value` as one line of JSON, with its newline.
-pub fn to_line(value: &impl Serialize) -> Vec<u8> {
+pub(crate) fn to_line(value: &impl Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(value).expect("stored types have text or numbers for keys");
     line.push(b'\n');
     line
 }
 
 /// Reads an object whose `version` is at most `latest`. Errors name `place` as where the bytes came from.
-pub fn parse<T: DeserializeOwned>(bytes: &[u8], latest: u32, place: &dyn Display) -> Result<T> {
+pub(crate) fn parse<T: DeserializeOwned>(
+    bytes: &[u8],
+    latest: u32,
+    place: &dyn Display,
+) -> Result<T> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,

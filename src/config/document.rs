@@ -16,7 +16,7 @@ const SECTIONS: [&str; 6] = ["name", "kafka", "registry", "lake", "hive", "metri
 
 /// One step of the path to a value: a key of a table, or an index in a list.
 #[derive(Clone, Debug)]
-pub enum KeySegment {
+pub(crate) enum KeySegment {
     Key(String),
     Index(usize),
 }
@@ -30,7 +30,7 @@ impl From<&str> for KeySegment {
 /// The parsed text of the settings, with its variables expanded. It does not implement `Debug`, because it holds
 /// secrets as plain text.
 #[derive(Clone, Default)]
-pub struct SettingsDocument {
+pub(crate) struct SettingsDocument {
     /// The file's path, or what else the user knows these settings as.
     pub origin: String,
     text: String,
@@ -41,7 +41,7 @@ pub struct SettingsDocument {
 }
 
 impl SettingsDocument {
-    pub fn read(path: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn read(path: &Path) -> anyhow::Result<Self> {
         let bytes = std::fs::read(path).map_err(|error| {
             ErrorKind::Settings.because(format_args!("cannot read {}: {error}", path.display()))
         })?;
@@ -54,7 +54,7 @@ impl SettingsDocument {
         Self::parse(path.display().to_string(), &text)
     }
 
-    pub fn parse(origin: String, text: &str) -> anyhow::Result<Self> {
+    pub(crate) fn parse(origin: String, text: &str) -> anyhow::Result<Self> {
         let mut document = Self {
             origin,
             text: text.trim_start_matches('\u{feff}').to_owned(),
@@ -80,7 +80,7 @@ impl SettingsDocument {
     }
 
     /// Makes a document of other keys, such as those of `--set`. They have no lines, but the same secrets are hidden.
-    pub fn with_root(&self, origin: &str, root: Table) -> Self {
+    pub(crate) fn with_root(&self, origin: &str, root: Table) -> Self {
         Self {
             origin: origin.to_owned(),
             text: String::new(),
@@ -123,7 +123,7 @@ impl SettingsDocument {
         }
     }
 
-    pub fn deserialize<T: DeserializeOwned>(&self) -> anyhow::Result<T> {
+    pub(crate) fn deserialize<T: DeserializeOwned>(&self) -> anyhow::Result<T> {
         serde_path_to_error::deserialize(self.root.clone()).map_err(|error| {
             let steps = error.path().iter().filter_map(|segment| match segment {
                 Segment::Seq { index } => Some(KeySegment::Index(*index)),
@@ -135,7 +135,7 @@ impl SettingsDocument {
     }
 
     /// Makes an error that names the file, the line and the key at `path`.
-    pub fn error_at(&self, path: &[KeySegment], message: impl Display) -> anyhow::Error {
+    pub(crate) fn error_at(&self, path: &[KeySegment], message: impl Display) -> anyhow::Error {
         let mut message = message.to_string();
         for (value, written) in &self.expansions {
             message = message.replace(&format!("{value:?}"), &format!("{written:?}"));
@@ -145,7 +145,7 @@ impl SettingsDocument {
     }
 
     /// The file, line and key of `path`, as messages show them.
-    pub fn place(&self, path: &[KeySegment]) -> String {
+    pub(crate) fn place(&self, path: &[KeySegment]) -> String {
         let mut place = self.origin.clone();
         if let Some(line) = self.line_of(path) {
             let _ = write!(place, ":{line}");

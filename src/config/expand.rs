@@ -5,7 +5,10 @@
 use anyhow::{Context, bail};
 
 /// Expands one value. Its errors never quote `text`, which may be a password.
-pub fn expand(text: &str, environment: &impl Fn(&str) -> Option<String>) -> anyhow::Result<String> {
+pub(crate) fn expand(
+    text: &str,
+    environment: &impl Fn(&str) -> Option<String>,
+) -> anyhow::Result<String> {
     let mut expanded = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once('$') {

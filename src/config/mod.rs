@@ -12,7 +12,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use self::document::{KeySegment, SettingsDocument};
-pub use self::overrides::stream;
+pub(crate) use self::overrides::stream;
 use crate::pipeline::{Pipeline, StreamSettings};
 use crate::source::{kafka, registry};
 use crate::{lake, telemetry};
@@ -22,7 +22,7 @@ use crate::{lake, telemetry};
 /// Not every command needs every section. So most are optional here, and their getters fail if one is missing.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Config {
+pub(crate) struct Config {
     name: Option<String>,
     kafka: Option<kafka::Settings>,
     pub registry: Option<registry::Settings>,
@@ -37,12 +37,12 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn load(path: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn load(path: &Path) -> anyhow::Result<Self> {
         Self::from_document(SettingsDocument::read(path)?)
     }
 
     /// Parses settings from `text`. Errors name `origin` in place of a file.
-    pub fn parse(origin: &str, text: &str) -> anyhow::Result<Self> {
+    pub(crate) fn parse(origin: &str, text: &str) -> anyhow::Result<Self> {
         Self::from_document(SettingsDocument::parse(origin.to_owned(), text)?)
     }
 
@@ -106,26 +106,26 @@ impl Config {
         Ok(config)
     }
 
-    pub fn name(&self) -> anyhow::Result<&str> {
+    pub(crate) fn name(&self) -> anyhow::Result<&str> {
         self.name
             .as_deref()
             .ok_or_else(|| self.missing("`name`, which names the pipeline and its consumer group"))
     }
 
-    pub fn kafka(&self) -> anyhow::Result<&kafka::Settings> {
+    pub(crate) fn kafka(&self) -> anyhow::Result<&kafka::Settings> {
         self.kafka
             .as_ref()
             .ok_or_else(|| self.missing("a `[kafka]` section with `brokers`"))
     }
 
-    pub fn lake(&self) -> anyhow::Result<&lake::Settings> {
+    pub(crate) fn lake(&self) -> anyhow::Result<&lake::Settings> {
         self.lake
             .as_ref()
             .ok_or_else(|| self.missing("a `[lake]` section with `url`"))
     }
 
     /// Builds the pipeline that the settings describe, with its clients. Call it within the runtime.
-    pub fn pipeline(&self) -> anyhow::Result<Pipeline> {
+    pub(crate) fn pipeline(&self) -> anyhow::Result<Pipeline> {
         let name = self.name()?;
         let kafka = self.kafka()?;
         let lake = self.lake()?;

@@ -14,7 +14,7 @@ use crate::pipeline::StreamSettings;
 ///
 /// `table` names the table, and picks the stream of `config` whose keys are the starting point. `input`, and then each
 /// `KEY=VALUE` of `sets`, replace those keys.
-pub fn stream(
+pub(crate) fn stream(
     config: Option<&Config>,
     table: Option<&str>,
     input: Option<InputKind>,

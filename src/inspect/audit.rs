@@ -10,7 +10,7 @@ use std::ops::Range;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 
-pub use super::offset_counts::OffsetRanges;
+pub(crate) use super::offset_counts::OffsetRanges;
 use super::offset_counts::{OffsetCount, OffsetCounts};
 use crate::lake::{DeadLetter, LakeManifest, reader};
 use crate::normalize::{Message, instant_millis};
@@ -23,7 +23,7 @@ const LOGS_AT_ONCE: usize = 16;
 
 /// What the audit of one topic has found. All its counts are of messages.
 #[derive(Debug, Default)]
-pub struct TopicAudit {
+pub(crate) struct TopicAudit {
     pub landed: u64,
     pub dead_letters: u64,
     /// The messages that rightly gave no row, such as heartbeats.
@@ -101,7 +101,7 @@ impl AuditedTopic {
 }
 
 /// Audits `topics`. With `since`, in epoch milliseconds, older messages and rows are left out.
-pub async fn audit(
+pub(crate) async fn audit(
     pipeline: &Pipeline,
     topics: &Partitions,
     since: Option<i64>,

@@ -19,7 +19,7 @@ pub enum ProbeSubject {
 }
 
 /// The result of one probe.
-pub struct Probe {
+pub(crate) struct Probe {
     pub subject: ProbeSubject,
     /// A few words on what was found, or why the probe failed.
     pub outcome: anyhow::Result<String>,
@@ -27,13 +27,13 @@ pub struct Probe {
 
 impl Probe {
     /// Whether this is a failure after which no preview is tried. A preview does not need the metastore.
-    pub fn prevents_preview(&self) -> bool {
+    pub(crate) fn prevents_preview(&self) -> bool {
         self.outcome.is_err() && self.subject != ProbeSubject::Metastore
     }
 }
 
 /// Checks the rules of the streams without calling any service.
-pub fn compile_streams(pipeline: &Pipeline) -> anyhow::Result<()> {
+pub(crate) fn compile_streams(pipeline: &Pipeline) -> anyhow::Result<()> {
     // A stream with a `schema` key is left out, because its other keys can be judged only with that schema at hand.
     for stream in pipeline
         .streams
@@ -46,7 +46,7 @@ pub fn compile_streams(pipeline: &Pipeline) -> anyhow::Result<()> {
 }
 
 /// Runs every probe that the settings call for, all at once, and returns them in the order of [`ProbeSubject`].
-pub async fn probe_all(
+pub(crate) async fn probe_all(
     pipeline: &Pipeline,
     registry_settings: Option<&registry::Settings>,
     lake_settings: &lake::Settings,

@@ -6,7 +6,7 @@ use crate::lake::Lake;
 use crate::pipeline::Pipeline;
 
 /// The status of each topic, with the notices of the tables that it feeds.
-pub struct Overview {
+pub(crate) struct Overview {
     pub topics: Vec<TopicStatus>,
     /// Why Kafka could not be asked, if it could not. `topics` then has what the lake alone can tell, which is still
     /// worth showing.
@@ -15,7 +15,7 @@ pub struct Overview {
 
 impl Overview {
     /// Asks both the lake and Kafka about the topics of `pipeline`.
-    pub async fn of_pipeline(pipeline: &Pipeline) -> anyhow::Result<Self> {
+    pub(crate) async fn of_pipeline(pipeline: &Pipeline) -> anyhow::Result<Self> {
         let (mut topics, kafka_error) = match status::of_pipeline(pipeline).await {
             Ok(topics) => (topics, None),
             Err(error) if is_from_lake(&error) => return Err(error),
@@ -37,7 +37,7 @@ impl Overview {
     }
 
     /// Reads the topics of every pipeline in `lake`, without asking Kafka.
-    pub async fn of_lake(lake: &Lake) -> anyhow::Result<Self> {
+    pub(crate) async fn of_lake(lake: &Lake) -> anyhow::Result<Self> {
         // A lake that does not exist must not look like an empty one.
         lake.root().stat().await?;
         let mut topics = Vec::new();

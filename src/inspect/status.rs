@@ -14,7 +14,7 @@ const LOGS_AT_ONCE: usize = 16;
 
 /// Where one topic stands. Its fields are also the JSON that `lakefeed status` prints.
 #[derive(Debug, Serialize)]
-pub struct TopicStatus {
+pub(crate) struct TopicStatus {
     pub pipeline: String,
     pub topic: String,
     /// How many offsets have yet to land. It is unknown if Kafka was not asked.
@@ -33,7 +33,7 @@ pub struct TopicStatus {
 
 /// Where one partition stands.
 #[derive(Debug, Serialize)]
-pub struct PartitionStatus {
+pub(crate) struct PartitionStatus {
     pub partition: i64,
     /// The first offset that is not in the lake.
     pub committed: Option<i64>,
@@ -43,7 +43,7 @@ pub struct PartitionStatus {
 }
 
 /// The status of a pipeline's topics, as far as the lake alone can tell.
-pub async fn of_lake(lake: &Lake, pipeline: &str) -> anyhow::Result<Vec<TopicStatus>> {
+pub(crate) async fn of_lake(lake: &Lake, pipeline: &str) -> anyhow::Result<Vec<TopicStatus>> {
     let logs = stream::iter(lake.topics(pipeline).await?).map(|topic| async move {
         let manifest = lake
             .read_manifest(&LogName::Topic {
@@ -57,7 +57,7 @@ pub async fn of_lake(lake: &Lake, pipeline: &str) -> anyhow::Result<Vec<TopicSta
 }
 
 /// The status of every topic that the pipeline reads or has a commit log for.
-pub async fn of_pipeline(pipeline: &Pipeline) -> anyhow::Result<Vec<TopicStatus>> {
+pub(crate) async fn of_pipeline(pipeline: &Pipeline) -> anyhow::Result<Vec<TopicStatus>> {
     let topics = &pipeline.topics().await?;
     let mut names: BTreeSet<String> = pipeline
         .lake
@@ -88,7 +88,7 @@ pub async fn of_pipeline(pipeline: &Pipeline) -> anyhow::Result<Vec<TopicStatus>
 /// Adds the notices of each table to the topics that write to it.
 ///
 /// `lake_option` is the option that names this lake in the commands that notices suggest.
-pub async fn add_notices(
+pub(crate) async fn add_notices(
     lake: &Lake,
     lake_option: &str,
     topics: &mut [TopicStatus],

@@ -11,7 +11,7 @@ use crate::normalize::{Headers, Message, Rejection, Stamp};
 use crate::storage::Location;
 
 /// The name of the directory, and of the table, that holds the dead letters.
-pub const DEAD_LETTERS: &str = "dead_letters";
+pub(crate) const DEAD_LETTERS: &str = "dead_letters";
 const FORMAT_VERSION: u32 = 1;
 
 /// A rejected message, with where it came from and why it was rejected. It holds enough to replay the message.

@@ -4,12 +4,12 @@
 //! and a [`LakeLog`] commits the files together with their offsets. [`Markers`] later says which directories are complete.
 
 mod dead_letter;
-pub mod format;
+pub(crate) mod format;
 mod log;
 mod markers;
 mod open;
 mod qlik_metadata;
-pub mod reader;
+pub(crate) mod reader;
 mod settings;
 mod state_names;
 mod table;
@@ -18,21 +18,22 @@ mod tests;
 
 use std::sync::Arc;
 
-pub use dead_letter::{Base64, DEAD_LETTERS, DeadLetter, DeadLetterHeader};
-pub use log::{
-    CommitTotals, Connector, FileKind, Gap, LakeBatch, LakeChange, LakeLog, LakeManifest,
-    LakeState, LeaderEpoch, LogName, NewFile, Progress, SourcePartition, Span, archive,
+pub(crate) use dead_letter::{Base64, DEAD_LETTERS, DeadLetter, DeadLetterHeader};
+pub(crate) use log::{
+    CommitTotals, Connector, FileKind, LakeBatch, LakeChange, LakeLog, LakeManifest, LakeState,
+    LeaderEpoch, LogName, NewFile, SourcePartition, Span, archive,
 };
-pub use markers::{MarkerRound, Markers};
+pub(crate) use markers::{MarkerRound, Markers};
 use open::Spool;
-pub use open::{AppendError, OpenBatch};
-pub use qlik_metadata::QlikMetadataStore;
-pub use settings::{Roll, Settings};
+pub(crate) use open::{AppendError, OpenBatch};
+pub(crate) use qlik_metadata::QlikMetadataStore;
+pub(crate) use settings::Roll;
+pub use settings::Settings;
 use state_names::list_state_names;
-pub use state_names::{hashed_name, state_name};
-pub use table::{
-    DEFAULT_PARTITION, Layout, LayoutSettings, Partitioning, TableRecord, TableRegistry,
-    TableSource,
+pub(crate) use state_names::{hashed_name, state_name};
+pub use table::LayoutSettings;
+pub(crate) use table::{
+    DEFAULT_PARTITION, Layout, Partitioning, TableRecord, TableRegistry, TableSource,
 };
 use table::{Router, TableVersion, Unroutable};
 

@@ -12,20 +12,20 @@ use crate::storage::{Location, decompressed};
 use crate::table::Schema;
 
 /// The bytes of a file, with any gzip or zstd around them undone.
-pub type PlainBytes = BufReader<Box<dyn Read + Send>>;
+pub(crate) type PlainBytes = BufReader<Box<dyn Read + Send>>;
 
 /// A file of rows that is open for reading. Its first bytes tell its format, so its name does not matter.
-pub enum RowFile {
+pub(crate) enum RowFile {
     Avro(AvroRows, Box<Schema>),
     /// Nothing has been read yet, and nothing has checked that the bytes are JSON.
     Json(PlainBytes),
 }
 
 /// The rows of an Avro file whose header has been read.
-pub struct AvroRows(Container<PlainBytes>);
+pub(crate) struct AvroRows(Container<PlainBytes>);
 
 impl RowFile {
-    pub fn open(bytes: Box<dyn Read + Send>) -> anyhow::Result<Self> {
+    pub(crate) fn open(bytes: Box<dyn Read + Send>) -> anyhow::Result<Self> {
         let mut bytes = BufReader::new(decompressed(bytes)?);
         if !bytes.fill_buf()?.starts_with(MAGIC) {
             return Ok(Self::Json(bytes));
@@ -62,7 +62,7 @@ impl RowFile {
 
 impl AvroRows {
     /// Calls `take_row` once for each row. Rows have no lengths, so it must take exactly one off the reader.
-    pub fn each_row(
+    pub(crate) fn each_row(
         self,
         mut take_row: impl FnMut(&mut BinaryReader<'_>) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
@@ -80,7 +80,7 @@ impl AvroRows {
 /// Gives `visit` each row of a stored file as one line of JSON.
 ///
 /// Call this inside the runtime. It blocks its thread.
-pub fn each_line(
+pub(crate) fn each_line(
     file: &Location,
     visit: impl FnMut(&[u8]) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {

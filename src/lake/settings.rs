@@ -31,7 +31,7 @@ pub struct Settings {
     deny_unknown_fields,
     expecting = "a table like { size = \"128MiB\", age = \"5m\" }"
 )]
-pub struct Roll {
+pub(crate) struct Roll {
     #[serde(deserialize_with = "size")]
     pub size: ByteSize,
     #[serde(with = "jiff::fmt::serde::unsigned_duration::friendly::compact::required")]

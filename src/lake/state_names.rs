@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::storage::{Location, found};
 
 /// Escapes any text so that it is one name in a path. The result never starts with `~`, which marks an unfinished draft.
-pub fn state_name(text: &str) -> String {
+pub(crate) fn state_name(text: &str) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
     let escaped = if matches!(text, "." | "..") {
         NON_ALPHANUMERIC
@@ -17,7 +17,7 @@ pub fn state_name(text: &str) -> String {
 }
 
 /// A name of fixed length for a text of any length. It is stored, so it must never change.
-pub fn hashed_name(text: &str) -> String {
+pub(crate) fn hashed_name(text: &str) -> String {
     blake3::hash(text.as_bytes()).to_hex()[..32].to_owned()
 }
 

@@ -23,7 +23,7 @@ pub enum Op {
 
 /// One change to one row, or the truncation of a table. It is the same for every producer and every syntax.
 #[derive(Clone, Copy)]
-pub struct RowChange<'a, 'e> {
+pub(crate) struct RowChange<'a, 'e> {
     pub op: Op,
     pub table: SourceTable<'a>,
     /// The new row, or the deleted one.
@@ -54,7 +54,7 @@ pub struct RowChange<'a, 'e> {
 
 /// The old values of an update.
 #[derive(Clone, Copy)]
-pub enum OldValues<'a> {
+pub(crate) enum OldValues<'a> {
     /// As much of the old row as was sent, or null if nothing was.
     Row(Node<'a>),
     /// Only the columns that changed.
@@ -63,7 +63,7 @@ pub enum OldValues<'a> {
 
 /// The table that a change belongs to, as the source names it. A part that the source does not name is empty.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct SourceTable<'a> {
+pub(crate) struct SourceTable<'a> {
     /// Tells apart tables of one name on different servers. It is not part of the table's name in the lake.
     pub server: &'a str,
     pub database: &'a str,
@@ -74,7 +74,7 @@ pub struct SourceTable<'a> {
 
 /// What kind of name a [`SourceTable`] holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum TableRole {
+pub(crate) enum TableRole {
     #[default]
     Table,
     /// An OData entity set. Not every payload names it, so by default the topic names the table.
@@ -87,7 +87,7 @@ pub enum TableRole {
 
 /// Where to find the names of a table's key columns. They are seldom needed, so they are not listed for each change.
 #[derive(Clone, Copy)]
-pub enum KeyNames<'a> {
+pub(crate) enum KeyNames<'a> {
     Unknown,
     Names(&'a [String]),
     /// An array of names.
@@ -102,7 +102,7 @@ pub enum KeyNames<'a> {
 
 /// The meta columns of a row that lakefeed wrote earlier. They are kept when that row is converted again.
 #[derive(Clone, Copy)]
-pub struct RowOrigin<'a> {
+pub(crate) struct RowOrigin<'a> {
     pub topic: Option<&'a str>,
     pub partition: Option<i64>,
     pub offset: Option<i64>,
@@ -124,7 +124,7 @@ impl Op {
 impl<'a, 'e> RowChange<'a, 'e> {
     /// Makes a change of which nothing is known but these three things.
     #[inline]
-    pub fn new(op: Op, image: Node<'a>, source_type: &'e SourceType) -> Self {
+    pub(crate) fn new(op: Op, image: Node<'a>, source_type: &'e SourceType) -> Self {
         Self {
             op,
             table: SourceTable::default(),
@@ -149,7 +149,7 @@ static PLAIN: ValueDialect = ValueDialect::PLAIN;
 
 impl KeyNames<'_> {
     /// Lists the names, and reads the Kafka key for them if it must.
-    pub fn resolve(self, context: &MessageContext<'_>) -> Result<Vec<String>> {
+    pub(crate) fn resolve(self, context: &MessageContext<'_>) -> Result<Vec<String>> {
         let mut names = Vec::new();
         let name_of = |member: Node<'_>| member.key().to_owned();
         match self {

@@ -14,7 +14,7 @@ const MAX_WRAPPERS: usize = 1_024;
 
 /// The wrappers that have stood around whole messages, with the most recently used first.
 #[derive(Default)]
-pub struct WrapperCache(Vec<KnownWrapper>);
+pub(crate) struct WrapperCache(Vec<KnownWrapper>);
 
 /// The text on both sides of a payload, and the type that the schema in that text declares.
 struct KnownWrapper {
@@ -26,7 +26,7 @@ struct KnownWrapper {
 impl WrapperCache {
     /// Returns the text of the payload and its type, if `bytes` begin and end as a known wrapper does.
     #[inline]
-    pub fn recognize<'a>(&mut self, bytes: &'a [u8]) -> Option<(&'a [u8], SourceType)> {
+    pub(crate) fn recognize<'a>(&mut self, bytes: &'a [u8]) -> Option<(&'a [u8], SourceType)> {
         let bytes = bytes
             .strip_suffix(b"\r\n")
             .or(bytes.strip_suffix(b"\n"))
@@ -48,7 +48,7 @@ impl WrapperCache {
     /// Returns the payload and its type if `root` is a wrapper, and otherwise `root` itself. `text` is what `root` was
     /// read from.
     #[inline]
-    pub fn unwrap<'a>(
+    pub(crate) fn unwrap<'a>(
         &mut self,
         root: Node<'a>,
         text: &str,
@@ -86,7 +86,7 @@ impl WrapperCache {
 /// The types of the wrappers that have stood inside a message. The text around such a payload is never the same twice,
 /// so they are looked up by their parsed schema.
 #[derive(Default)]
-pub struct NestedWrapperCache {
+pub(crate) struct NestedWrapperCache {
     types: HashMap<Box<[u8]>, SourceType>,
     /// A buffer for the key of one lookup.
     key: Vec<u8>,
@@ -94,7 +94,7 @@ pub struct NestedWrapperCache {
 
 impl NestedWrapperCache {
     /// Returns the payload and its type, if `node` is a wrapper.
-    pub fn unwrap<'a>(
+    pub(crate) fn unwrap<'a>(
         &mut self,
         node: Node<'a>,
         zone_rule: ZoneRule,

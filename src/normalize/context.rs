@@ -11,7 +11,7 @@ use super::{InputKind, Message, MessagePart, NormalizeError, Result, Rules};
 
 /// The message that is being read, with all that stays the same meanwhile.
 #[derive(Clone, Copy)]
-pub struct MessageContext<'a> {
+pub(crate) struct MessageContext<'a> {
     pub rules: &'a Rules,
     /// Scratch memory, which is reused for the next message.
     pub arena: &'a Bump,
@@ -23,7 +23,7 @@ pub struct MessageContext<'a> {
 impl<'a> MessageContext<'a> {
     /// Finds out how to read `bytes`, which are this `part` of the message.
     #[inline]
-    pub fn payload(&self, part: MessagePart, bytes: &'a [u8]) -> Result<MessagePayload<'a>> {
+    pub(crate) fn payload(&self, part: MessagePart, bytes: &'a [u8]) -> Result<MessagePayload<'a>> {
         Ok(MessagePayload {
             bytes,
             framing: Framing::of(self.message, part, bytes)?,
@@ -33,7 +33,7 @@ impl<'a> MessageContext<'a> {
     }
 
     /// Decodes the Kafka key, if there is one, and calls `visit` with it.
-    pub fn visit_key(&self, visit: DocumentVisitor<'a, '_>) -> Result<()> {
+    pub(crate) fn visit_key(&self, visit: DocumentVisitor<'a, '_>) -> Result<()> {
         let Some(key) = self.message.key else {
             return Ok(());
         };
@@ -43,7 +43,7 @@ impl<'a> MessageContext<'a> {
 
     /// Does what `visit_key` does, but ignores a key that cannot be decoded. Keys are often plain text or binary
     /// numbers, which name no columns.
-    pub fn visit_key_if_readable(&self, visit: DocumentVisitor<'a, '_>) -> Result<()> {
+    pub(crate) fn visit_key_if_readable(&self, visit: DocumentVisitor<'a, '_>) -> Result<()> {
         let has_schema_id = |part, bytes| {
             matches!(
                 Framing::of(self.message, part, bytes),
@@ -67,7 +67,7 @@ impl<'a> MessageContext<'a> {
     }
 
     /// Picks the key columns out of a Kafka key, without the members that Maxwell and SAP add to them.
-    pub fn key_columns(&self, key: Node<'a>) -> Node<'a> {
+    pub(crate) fn key_columns(&self, key: Node<'a>) -> Node<'a> {
         let column = |member: Node<'a>| match (member.key(), self.rules.input) {
             (name, InputKind::Maxwell) => Some((name.strip_prefix("pk.")?, member)),
             (name, InputKind::OData) if is_change_marker(name) => None,

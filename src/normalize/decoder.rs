@@ -15,7 +15,7 @@ use crate::avro::schema::SchemaText;
 
 /// One top-level value of a message, with its declared type.
 #[derive(Clone, Copy)]
-pub struct TypedDocument<'a, 'e> {
+pub(crate) struct TypedDocument<'a, 'e> {
     pub root: Node<'a>,
     pub source_type: &'e SourceType,
     /// The schema of the Avro file that the document came from.
@@ -25,7 +25,7 @@ pub struct TypedDocument<'a, 'e> {
 impl<'a, 'e> TypedDocument<'a, 'e> {
     /// Makes a document that does not come from an Avro file.
     #[inline]
-    pub fn new(root: Node<'a>, source_type: &'e SourceType) -> Self {
+    pub(crate) fn new(root: Node<'a>, source_type: &'e SourceType) -> Self {
         Self {
             root,
             source_type,
@@ -36,7 +36,7 @@ impl<'a, 'e> TypedDocument<'a, 'e> {
 
 /// The bytes of a key or a value, with what is needed to find their schema.
 #[derive(Clone, Copy)]
-pub struct MessagePayload<'a> {
+pub(crate) struct MessagePayload<'a> {
     pub bytes: &'a [u8],
     pub framing: Framing<'a>,
     pub part: MessagePart,
@@ -44,10 +44,10 @@ pub struct MessagePayload<'a> {
 }
 
 /// Receives each document of a payload. JSON may hold several, end to end.
-pub type DocumentVisitor<'a, 'f> = &'f mut dyn FnMut(TypedDocument<'a, '_>) -> Result<()>;
+pub(crate) type DocumentVisitor<'a, 'f> = &'f mut dyn FnMut(TypedDocument<'a, '_>) -> Result<()>;
 
 /// Decodes JSON and Avro, and keeps every schema that it has met or been given.
-pub struct Decoder {
+pub(crate) struct Decoder {
     zone_rule: ZoneRule,
     /// The registry's schemas. An error says why messages of that schema cannot be read.
     registered: HashMap<(SchemaId, MessagePart), Result<BodySchema, String>>,
@@ -63,7 +63,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(zone_rule: ZoneRule, single_object: Option<&(u64, SchemaText)>) -> Self {
+    pub(crate) fn new(zone_rule: ZoneRule, single_object: Option<&(u64, SchemaText)>) -> Self {
         let single_object = single_object.and_then(|(fingerprint, schema)| {
             Some((
                 *fingerprint,
@@ -83,7 +83,12 @@ impl Decoder {
     }
 
     /// Takes the registry's answer for `id`, which is `None` if it has no such schema.
-    pub fn learn(&mut self, id: SchemaId, part: MessagePart, schema: Option<&RegisteredSchema>) {
+    pub(crate) fn learn(
+        &mut self,
+        id: SchemaId,
+        part: MessagePart,
+        schema: Option<&RegisteredSchema>,
+    ) {
         let Some(schema) = schema else {
             self.absent.push((id, part));
             return;
@@ -92,18 +97,18 @@ impl Decoder {
         self.registered.insert((id, part), parsed);
     }
 
-    pub fn learn_no_registry(&mut self) {
+    pub(crate) fn learn_no_registry(&mut self) {
         self.lacks_registry = true;
     }
 
     /// Forgets which schemas the registry lacked, so that it is asked for them again.
     #[inline]
-    pub fn forget_absent(&mut self) {
+    pub(crate) fn forget_absent(&mut self) {
         self.absent.clear();
     }
 
     /// Calls `visit` with every top-level value of `payload`.
-    pub fn decode<'a>(
+    pub(crate) fn decode<'a>(
         &'a self,
         arena: &'a Bump,
         payload: MessagePayload<'a>,
@@ -123,7 +128,7 @@ impl Decoder {
 
     /// Calls `visit` with one member of a document. The member may be a Connect wrapper, whose schema then replaces
     /// `declared`.
-    pub fn decode_member<'a>(
+    pub(crate) fn decode_member<'a>(
         &self,
         node: Node<'a>,
         declared: &SourceType,
@@ -138,7 +143,7 @@ impl Decoder {
     }
 
     /// Calls `visit` with one datum out of an Avro file.
-    pub fn decode_datum<'a>(
+    pub(crate) fn decode_datum<'a>(
         &self,
         arena: &'a Bump,
         schema: &'a Arc<WriterSchema>,

@@ -4,8 +4,8 @@ use super::{Message, MessagePart, Reason, Result, SchemaId};
 use crate::avro::container;
 
 /// The first bytes of Qlik's Avro envelope.
-pub const QLIK_MAGIC: &[u8] = b"atMSG";
-pub const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
+pub(crate) const QLIK_MAGIC: &[u8] = b"atMSG";
+pub(crate) const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
 const SINGLE_OBJECT_MAGIC: &[u8] = b"\xc3\x01";
 
 // The Avro reader has limits of its own, and must not refuse a block that holds one message of the largest size.
@@ -13,7 +13,7 @@ const _: () = assert!(container::BLOCK_BYTES > super::limits::MESSAGE_BYTES);
 
 /// What the first bytes of a message or a file say it is. Whoever must tell that asks [`Syntax::of`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Syntax {
+pub(crate) enum Syntax {
     /// The very first byte is `{`. Space before it does not count, because binary Avro can start that way.
     JsonObject,
     /// The very first byte is `[`.
@@ -34,10 +34,10 @@ pub enum Syntax {
 
 impl Syntax {
     /// This many bytes are enough to tell every syntax but XML, which may start with any amount of space.
-    pub const PREFIX_BYTES: usize = QLIK_MAGIC.len();
+    pub(crate) const PREFIX_BYTES: usize = QLIK_MAGIC.len();
 
     #[inline]
-    pub fn of(bytes: &[u8]) -> Self {
+    pub(crate) fn of(bytes: &[u8]) -> Self {
         match bytes {
             [b'{', ..] => Self::JsonObject,
             [0 | 1, ..] => Self::SchemaId,
@@ -60,7 +60,7 @@ impl Syntax {
 
 /// How to read the key or the value of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Framing<'a> {
+pub(crate) enum Framing<'a> {
     /// JSON, or plain text in a key.
     Text,
     /// XML, in any encoding. Only XML may be in UTF-16.
@@ -78,7 +78,7 @@ impl<'a> Framing<'a> {
     /// Tells the framing of `bytes`, which are this `part` of `message`. If a header names the schema, all of `bytes`
     /// are the body, whatever they start with.
     #[inline]
-    pub fn of(message: &Message<'_>, part: MessagePart, bytes: &'a [u8]) -> Result<Self> {
+    pub(crate) fn of(message: &Message<'_>, part: MessagePart, bytes: &'a [u8]) -> Result<Self> {
         if message.headers.is_some()
             && let Some(id) = id_in_headers(message, part)?
         {
@@ -88,7 +88,7 @@ impl<'a> Framing<'a> {
     }
 
     #[inline]
-    pub fn of_bytes(bytes: &'a [u8]) -> Result<Self> {
+    pub(crate) fn of_bytes(bytes: &'a [u8]) -> Result<Self> {
         Ok(match Syntax::of(bytes) {
             Syntax::JsonObject | Syntax::JsonArray | Syntax::Other => Self::Text,
             Syntax::Xml | Syntax::Utf16 => Self::Xml,

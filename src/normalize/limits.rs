@@ -37,26 +37,26 @@ pub(super) struct Allowance {
 }
 
 impl Allowance {
-    pub const EXCEEDED: &str =
+    pub(crate) const EXCEEDED: &str =
         "the message's rows would take over 64 MiB and over 64 times its size, or over 1 GiB";
 
     /// Raises the allowance by what this many bytes of input may take.
     #[inline]
-    pub fn grant(&self, input_bytes: usize) {
+    pub(crate) fn grant(&self, input_bytes: usize) {
         self.granted
             .update(|granted| granted.saturating_add(input_bytes.saturating_mul(BYTES_PER_BYTE)));
     }
 
     /// Counts the names of a nested record's fields. They take no room in Avro, but they do when it is printed as JSON.
     #[inline]
-    pub fn count_names(&self, bytes: usize) {
+    pub(crate) fn count_names(&self, bytes: usize) {
         self.names.update(|names| names + bytes);
     }
 
     /// Whether the rows so far, and the scratch memory, are each within the allowance. It waits while another
     /// thread works on a large message, if this one has become large too.
     #[inline]
-    pub fn covers(&self, row_bytes: usize, scratch_bytes: usize) -> bool {
+    pub(crate) fn covers(&self, row_bytes: usize, scratch_bytes: usize) -> bool {
         let bytes = (row_bytes + self.names.get()).max(scratch_bytes);
         bytes <= SMALL_BYTES || self.covers_large(bytes)
     }

@@ -218,20 +218,20 @@ impl ColumnRule {
         })
     }
 
-    pub fn drops(&self) -> bool {
+    pub(crate) fn drops(&self) -> bool {
         self.drop == Some(true)
     }
 
     /// Whether the rule says how the column lands. `was` and `default` only speak of its past.
-    pub fn affects_values(&self) -> bool {
+    pub(crate) fn affects_values(&self) -> bool {
         self.from.is_some() || self.ty.is_some() || self.name.is_some() || self.drop.is_some()
     }
 
-    pub fn note_match(&self) {
+    pub(crate) fn note_match(&self) {
         self.matched.store(true, Ordering::Relaxed);
     }
 
-    pub fn has_matched(&self) -> bool {
+    pub(crate) fn has_matched(&self) -> bool {
         self.matched.load(Ordering::Relaxed)
     }
 }

@@ -6,27 +6,27 @@ use wide::u8x16;
 
 /// Sixteen bytes that are tested at once. Each test gives a mask, and masks combine with `|`.
 #[derive(Clone, Copy)]
-pub struct ByteVector(u8x16);
+pub(crate) struct ByteVector(u8x16);
 
 impl ByteVector {
     #[inline(always)]
-    pub fn are(self, byte: u8) -> u8x16 {
+    pub(crate) fn are(self, byte: u8) -> u8x16 {
         self.0.simd_eq(u8x16::splat(byte))
     }
 
     #[inline(always)]
-    pub fn are_up_to(self, last: u8) -> u8x16 {
+    pub(crate) fn are_up_to(self, last: u8) -> u8x16 {
         self.0.min(u8x16::splat(last)).simd_eq(self.0)
     }
 
     /// Marks the bytes that a JSON string cannot hold without an escape.
     #[inline(always)]
-    pub fn need_json_escape(self) -> u8x16 {
+    pub(crate) fn need_json_escape(self) -> u8x16 {
         self.are(b'"') | self.are(b'\\') | self.are_up_to(0x1f)
     }
 
     #[inline(always)]
-    pub fn are_no_digits(self) -> u8x16 {
+    pub(crate) fn are_no_digits(self) -> u8x16 {
         let distance = self.0 - u8x16::splat(b'0');
         distance.max(u8x16::splat(10)).simd_eq(distance)
     }
@@ -34,7 +34,7 @@ impl ByteVector {
 
 /// Counts the bytes before the first one that `stops` marks. If it marks none, that is all of them.
 #[inline(always)]
-pub fn length(bytes: &[u8], stops: impl Fn(ByteVector) -> u8x16) -> usize {
+pub(crate) fn length(bytes: &[u8], stops: impl Fn(ByteVector) -> u8x16) -> usize {
     let marks = |chunk: &[u8; 16]| stops(ByteVector(u8x16::from_array(*chunk))).to_bitmask();
     let mut rest = bytes;
     while let Some((chunk, after)) = rest.split_first_chunk() {
@@ -49,7 +49,7 @@ pub fn length(bytes: &[u8], stops: impl Fn(ByteVector) -> u8x16) -> usize {
 
 /// Does what `bytes.contains(&byte)` does, but without a loop for a name of the usual length.
 #[inline(always)]
-pub fn contains(bytes: &[u8], byte: u8) -> bool {
+pub(crate) fn contains(bytes: &[u8], byte: u8) -> bool {
     fn ends<const N: usize>(bytes: &[u8]) -> Option<ByteVector> {
         let mut vector = [[0; 8]; 2];
         vector[0][..N].copy_from_slice(bytes.first_chunk::<N>()?);
@@ -69,7 +69,7 @@ pub fn contains(bytes: &[u8], byte: u8) -> bool {
 
 /// Copies the first `N` bytes, and fills up with zeros if there are fewer.
 #[inline]
-pub fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
+pub(crate) fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
     bytes.first_chunk().copied().unwrap_or_else(|| {
         let mut padded = [0; N];
         padded[..bytes.len()].copy_from_slice(bytes);

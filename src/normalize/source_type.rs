@@ -11,7 +11,7 @@ use crate::table::{JdbcTime, Unit};
 ///
 /// Most types can arrive in several forms, such as a JSON number, text or Avro bytes. The value's token says which.
 #[derive(Clone, Debug)]
-pub enum SourceType {
+pub(crate) enum SourceType {
     /// Nothing is declared, so the values decide.
     Untyped,
     Boolean,
@@ -56,7 +56,7 @@ pub enum SourceType {
 
 /// How bytes are written in text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BytesEncoding {
+pub(crate) enum BytesEncoding {
     Base64,
     Hex,
     /// Each character stands for one byte.
@@ -65,7 +65,7 @@ pub enum BytesEncoding {
 
 /// What a source declares of a decimal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DecimalType {
+pub(crate) struct DecimalType {
     pub precision: Option<u32>,
     pub scale: Option<i32>,
     /// Whether text holds the unscaled integer in base64, rather than digits.
@@ -74,7 +74,7 @@ pub struct DecimalType {
 
 /// What a source declares of a timestamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TimestampType {
+pub(crate) struct TimestampType {
     /// The unit that a number counts. Without one, only text and structs of parts are read.
     pub count: Option<Unit>,
     /// The finest unit that the source can send, if it says.
@@ -86,7 +86,7 @@ pub struct TimestampType {
 
 /// Whether a timestamp is an instant or a wall-clock time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ZoneRule {
+pub(crate) enum ZoneRule {
     /// Text is an instant if it has an offset, else a wall-clock time.
     AsWritten,
     /// A wall-clock time, counted as if it were UTC, or written with a `Z` that means nothing.
@@ -97,7 +97,7 @@ pub enum ZoneRule {
 
 /// The declared members of a struct.
 #[derive(Debug)]
-pub struct StructType {
+pub(crate) struct StructType {
     /// A number that no other struct type in the process has, so that a plan can be looked up by it.
     pub id: u64,
     pub members: Vec<(String, SourceType)>,
@@ -109,7 +109,7 @@ pub struct StructType {
 
 /// A type that a message states beside one value, as OData and MongoDB do. It is used where no schema declares one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TypeHint {
+pub(crate) enum TypeHint {
     None,
     Boolean,
     Int,
@@ -133,22 +133,22 @@ pub enum TypeHint {
 
 impl SourceType {
     /// A decimal in digits, of no known size.
-    pub const DIGITS: Self = Self::Decimal(DecimalType {
+    pub(crate) const DIGITS: Self = Self::Decimal(DecimalType {
         precision: None,
         scale: None,
         base64: false,
     });
-    pub const DATE_TEXT: Self = Self::Date {
+    pub(crate) const DATE_TEXT: Self = Self::Date {
         days: false,
         is_configured: false,
     };
-    pub const EPOCH_DAYS: Self = Self::Date {
+    pub(crate) const EPOCH_DAYS: Self = Self::Date {
         days: true,
         is_configured: false,
     };
-    pub const TIMESTAMP_TEXT: Self = Self::timestamp_text(None, ZoneRule::AsWritten);
+    pub(crate) const TIMESTAMP_TEXT: Self = Self::timestamp_text(None, ZoneRule::AsWritten);
 
-    pub const fn timestamp_text(precision: Option<Unit>, zone_rule: ZoneRule) -> Self {
+    pub(crate) const fn timestamp_text(precision: Option<Unit>, zone_rule: ZoneRule) -> Self {
         Self::Timestamp(TimestampType {
             count: None,
             precision,
@@ -157,7 +157,7 @@ impl SourceType {
         })
     }
 
-    pub const fn epoch(unit: Unit, zone_rule: ZoneRule) -> Self {
+    pub(crate) const fn epoch(unit: Unit, zone_rule: ZoneRule) -> Self {
         Self::Timestamp(TimestampType {
             count: Some(unit),
             precision: Some(unit),
@@ -166,7 +166,7 @@ impl SourceType {
         })
     }
 
-    pub const fn decimal(precision: u32, scale: i32) -> Self {
+    pub(crate) const fn decimal(precision: u32, scale: i32) -> Self {
         Self::Decimal(DecimalType {
             precision: Some(precision),
             scale: Some(scale),
@@ -175,7 +175,7 @@ impl SourceType {
     }
 
     /// Marks this type as coming from the settings rather than from the source.
-    pub fn configured(mut self) -> Self {
+    pub(crate) fn configured(mut self) -> Self {
         if let Self::Date { is_configured, .. }
         | Self::Timestamp(TimestampType { is_configured, .. }) = &mut self
         {
@@ -184,11 +184,11 @@ impl SourceType {
         self
     }
 
-    pub fn structure(members: Vec<(String, Self)>) -> Self {
+    pub(crate) fn structure(members: Vec<(String, Self)>) -> Self {
         Self::Struct(StructType::new(members))
     }
 
-    pub fn as_struct(&self) -> Option<&StructType> {
+    pub(crate) fn as_struct(&self) -> Option<&StructType> {
         match self {
             Self::Struct(struct_type) => Some(struct_type),
             _ => None,
@@ -196,13 +196,16 @@ impl SourceType {
     }
 
     /// The type of a struct's member, which is `Untyped` if it is not declared.
-    pub fn member(&self, name: &str) -> &Self {
+    pub(crate) fn member(&self, name: &str) -> &Self {
         self.as_struct()
             .map_or(&Self::Untyped, |struct_type| struct_type.member(name))
     }
 
     /// Lists the declared members, each with its value in `node` or with null, and then the other members of `node`.
-    pub fn members<'s, 'a: 's>(&'s self, node: Node<'a>) -> Vec<(&'s str, &'s Self, Node<'a>)> {
+    pub(crate) fn members<'s, 'a: 's>(
+        &'s self,
+        node: Node<'a>,
+    ) -> Vec<(&'s str, &'s Self, Node<'a>)> {
         let mut sent: foldhash::HashMap<&str, Node<'a>> =
             node.children().map(|child| (child.key(), child)).collect();
         let declared = self
@@ -226,7 +229,7 @@ impl SourceType {
     }
 
     /// The type of the items of an array or the values of a map.
-    pub fn item(&self) -> &Self {
+    pub(crate) fn item(&self) -> &Self {
         match self {
             Self::Array(item) | Self::Map(item) => item,
             _ => &Self::Untyped,
@@ -234,7 +237,7 @@ impl SourceType {
     }
 
     /// Whether this type already says all that `node` shows, so that no column can grow because of `node`.
-    pub fn fully_describes(&self, node: Node<'_>) -> bool {
+    pub(crate) fn fully_describes(&self, node: Node<'_>) -> bool {
         match self {
             Self::Untyped => node.is_null() && node.token().hint == TypeHint::None,
             Self::Long => node.int().is_none_or(fits_double),
@@ -256,7 +259,7 @@ impl SourceType {
 
     /// The type of this one value: the branch that it takes in a union, or its hint if nothing is declared.
     #[inline]
-    pub fn of(&self, node: Node<'_>) -> &Self {
+    pub(crate) fn of(&self, node: Node<'_>) -> &Self {
         match self {
             Self::Untyped => node.token().hint.source_type(),
             Self::Union(branches) => branches
@@ -268,16 +271,16 @@ impl SourceType {
 }
 
 /// Whether a JDBC type code is NUMERIC or DECIMAL.
-pub const fn is_sql_decimal(code: i64) -> bool {
+pub(crate) const fn is_sql_decimal(code: i64) -> bool {
     matches!(code, 2 | 3)
 }
 
 impl StructType {
-    pub fn new(members: Vec<(String, SourceType)>) -> Arc<Self> {
+    pub(crate) fn new(members: Vec<(String, SourceType)>) -> Arc<Self> {
         Self::named("", members, Vec::new())
     }
 
-    pub fn named(
+    pub(crate) fn named(
         name: &str,
         members: Vec<(String, SourceType)>,
         defaults: Vec<(String, serde_json::Value)>,
@@ -291,7 +294,7 @@ impl StructType {
         })
     }
 
-    pub fn member(&self, name: &str) -> &SourceType {
+    pub(crate) fn member(&self, name: &str) -> &SourceType {
         self.members
             .iter()
             .find(|(known, _)| same_text(known, name))
@@ -300,7 +303,7 @@ impl StructType {
 
     /// Does what `member` does, but tries `index` first, because most messages keep the declared order.
     #[inline]
-    pub fn member_near(&self, name: &str, index: usize) -> &SourceType {
+    pub(crate) fn member_near(&self, name: &str, index: usize) -> &SourceType {
         match self.members.get(index) {
             Some((known, source_type)) if same_text(known, name) => source_type,
             _ => self.member(name),
@@ -310,7 +313,7 @@ impl StructType {
 
 impl TypeHint {
     #[inline]
-    pub fn source_type(self) -> &'static SourceType {
+    pub(crate) fn source_type(self) -> &'static SourceType {
         static EPOCH_MILLIS: SourceType = SourceType::epoch(Unit::Millis, ZoneRule::Utc);
         static DATE: SourceType = SourceType::DATE_TEXT;
         static DIGITS: SourceType = SourceType::DIGITS;

@@ -4,7 +4,7 @@
 
 use crate::table::Unit;
 
-pub const SECONDS_PER_DAY: i64 = 86_400;
+pub(crate) const SECONDS_PER_DAY: i64 = 86_400;
 
 /// The month and the day of the month, by the number of days since the first of March.
 const MONTH_AND_DAY: [[u8; 2]; 366] = {
@@ -22,7 +22,7 @@ const MONTH_AND_DAY: [[u8; 2]; 366] = {
 
 /// Appends `value` with leading zeros up to `width` digits.
 #[inline]
-pub fn put_padded(out: &mut Vec<u8>, value: u64, width: usize) {
+pub(crate) fn put_padded(out: &mut Vec<u8>, value: u64, width: usize) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(value).as_bytes();
     out.resize(out.len() + width.saturating_sub(digits.len()), b'0');
@@ -31,7 +31,7 @@ pub fn put_padded(out: &mut Vec<u8>, value: u64, width: usize) {
 
 /// The year, month and day that lie `days` after 1970-01-01 in the proleptic Gregorian calendar.
 #[inline]
-pub fn civil(days: i64) -> (i64, u8, u8) {
+pub(crate) fn civil(days: i64) -> (i64, u8, u8) {
     // Years start in March here, so that a leap day is a year's last.
     let since_year_zero = days.saturating_add(719_468);
     let (era, day_of_era) = (
@@ -52,7 +52,7 @@ pub fn civil(days: i64) -> (i64, u8, u8) {
 
 /// The reverse of `civil`.
 #[inline]
-pub fn days(year: i16, month: u8, day: u8) -> i64 {
+pub(crate) fn days(year: i16, month: u8, day: u8) -> i64 {
     // Whole eras are added, so that no year is negative.
     let year = (i32::from(year) + 83 * 400) as u32 - u32::from(month <= 2);
     let day_of_year = (153 * ((u32::from(month) + 9) % 12) + 2) / 5 + u32::from(day) - 1;
@@ -87,7 +87,7 @@ fn put_three_pairs(out: &mut Vec<u8>, [first, second, third]: [u32; 3], separato
 
 /// Appends a date like `2024-03-01`. A year before 0 or after 9999 has a sign, as in ISO 8601.
 #[inline]
-pub fn put_date(out: &mut Vec<u8>, days: i64) {
+pub(crate) fn put_date(out: &mut Vec<u8>, days: i64) {
     let (year, month, day) = civil(days);
     let year_of_century = if let Ok(year @ 0..=9999) = u32::try_from(year) {
         out.extend_from_slice(&(two_digits(year / 100) as u16).to_le_bytes());
@@ -111,7 +111,7 @@ fn put_clock(out: &mut Vec<u8>, seconds: u64) {
 
 /// Splits a count of `unit` into whole seconds, rounded toward the past, and the nanoseconds after them.
 #[inline]
-pub fn split_seconds(value: i64, unit: Unit) -> (i64, u32) {
+pub(crate) fn split_seconds(value: i64, unit: Unit) -> (i64, u32) {
     let split = |per_second: i64| {
         (
             value.div_euclid(per_second),
@@ -128,7 +128,7 @@ pub fn split_seconds(value: i64, unit: Unit) -> (i64, u32) {
 }
 
 /// Appends a timestamp like `2024-03-01T10:15:30.048491Z`, with as many fraction digits as the unit has.
-pub fn put_timestamp(out: &mut Vec<u8>, value: i64, unit: Unit) {
+pub(crate) fn put_timestamp(out: &mut Vec<u8>, value: i64, unit: Unit) {
     let (seconds, nanos) = split_seconds(value, unit);
     put_date(out, seconds.div_euclid(SECONDS_PER_DAY));
     out.push(b'T');
@@ -157,7 +157,7 @@ fn put_fraction(out: &mut Vec<u8>, nanos: u32, digits: usize) {
 }
 
 /// Appends `[-]HH:MM:SS[.f]`, without trailing zeros. The hours may pass 23, as in MySQL's `TIME`.
-pub fn put_time(out: &mut Vec<u8>, value: i64, unit: Unit) {
+pub(crate) fn put_time(out: &mut Vec<u8>, value: i64, unit: Unit) {
     if value < 0 {
         out.push(b'-');
     }
@@ -170,7 +170,7 @@ pub fn put_time(out: &mut Vec<u8>, value: i64, unit: Unit) {
 }
 
 /// Appends a decimal like `19.90`, with no exponent and exactly `scale` fraction digits.
-pub fn put_decimal(out: &mut Vec<u8>, unscaled: i128, scale: u8) {
+pub(crate) fn put_decimal(out: &mut Vec<u8>, unscaled: i128, scale: u8) {
     let mut buffer = itoa::Buffer::new();
     let digits = match i64::try_from(unscaled) {
         Ok(small) => buffer.format(small),
@@ -180,7 +180,7 @@ pub fn put_decimal(out: &mut Vec<u8>, unscaled: i128, scale: u8) {
 }
 
 /// Appends the integer `digits`, which may have a minus sign, times ten to the power of `-scale`.
-pub fn put_scaled(out: &mut Vec<u8>, digits: &str, scale: i32) {
+pub(crate) fn put_scaled(out: &mut Vec<u8>, digits: &str, scale: i32) {
     let mut magnitude = digits.as_bytes();
     if let [b'-', rest @ ..] = magnitude {
         out.push(b'-');

@@ -11,7 +11,7 @@ use crate::source::kafka::{Cluster, Partitions};
 use crate::source::registry::Registry;
 
 /// The settings of one pipeline, with a client for each of its services. Making one calls no service.
-pub struct Pipeline {
+pub(crate) struct Pipeline {
     pub name: String,
     /// The path of the settings file, which errors need when they suggest a command.
     pub file: String,
@@ -25,19 +25,19 @@ pub struct Pipeline {
 
 impl Pipeline {
     /// The index of the stream that reads `topic`, if any does.
-    pub fn stream_of(&self, topic: &str) -> Option<usize> {
+    pub(crate) fn stream_of(&self, topic: &str) -> Option<usize> {
         StreamSettings::reader_of(&self.streams, topic)
     }
 
     /// The topics that exist now and that a stream reads.
-    pub async fn topics(&self) -> anyhow::Result<Partitions> {
+    pub(crate) async fn topics(&self) -> anyhow::Result<Partitions> {
         let mut topics = self.cluster.topics().await?;
         topics.retain(|topic, _| self.stream_of(topic).is_some());
         Ok(topics)
     }
 
     /// The names and globs of all the streams.
-    pub fn patterns(&self) -> Vec<&str> {
+    pub(crate) fn patterns(&self) -> Vec<&str> {
         self.streams
             .iter()
             .flat_map(|stream| &stream.topics)
@@ -46,7 +46,7 @@ impl Pipeline {
     }
 
     /// Names the commit log of one of the pipeline's topics.
-    pub fn log_name<'a>(&'a self, topic: &'a str) -> LogName<'a> {
+    pub(crate) fn log_name<'a>(&'a self, topic: &'a str) -> LogName<'a> {
         LogName::Topic {
             pipeline: &self.name,
             topic,
@@ -54,7 +54,7 @@ impl Pipeline {
     }
 
     /// Names one of the pipeline's topics as the tables that it writes to record it.
-    pub fn feed(&self, topic: &str) -> TableSource {
+    pub(crate) fn table_source(&self, topic: &str) -> TableSource {
         TableSource {
             pipeline: self.name.clone(),
             topic: topic.to_owned(),

@@ -13,7 +13,7 @@ use crate::normalize::{
 };
 
 /// What became of a message, once the normalizer had all that it needed.
-pub enum MessageOutcome<'a> {
+pub(crate) enum MessageOutcome<'a> {
     Rows(&'a Rows),
     /// The message is bad, and becomes a dead letter.
     Rejected(Rejection),
@@ -26,7 +26,7 @@ pub enum MessageOutcome<'a> {
 /// `resolve` is given each need, and must teach the normalizer the answer or fail. A caller that cannot wait where it
 /// stands fails with the need itself, resolves it elsewhere, and then passes the same message again.
 #[inline]
-pub fn normalize_resolving<E>(
+pub(crate) fn normalize_resolving<E>(
     normalizer: &mut Normalizer,
     mut attempt: impl FnMut(&mut Normalizer) -> Result<&Rows, Box<NormalizeError>>,
     mut resolve: impl FnMut(&mut Normalizer, Need) -> Result<(), E>,
@@ -42,14 +42,14 @@ pub fn normalize_resolving<E>(
 }
 
 /// A normalizer together with the resolver of its needs, for commands that may block their thread.
-pub struct ResolvingNormalizer {
+pub(crate) struct ResolvingNormalizer {
     pub normalizer: Normalizer,
     pub resolver: Arc<Resolver>,
 }
 
 impl ResolvingNormalizer {
     /// Call this inside the runtime. It blocks its thread while a need is resolved.
-    pub fn normalize(
+    pub(crate) fn normalize(
         &mut self,
         message: &Message<'_>,
         memory: &mut PartitionMemory,

@@ -1,22 +1,22 @@
 //! The commands that move data. Each reads messages from a source, has a normalizer make rows of them, and writes those
 //! to a lake or a file.
 
-pub mod consume;
-pub mod convert;
+pub(crate) mod consume;
+pub(crate) mod convert;
 mod definition;
 mod driver;
-pub mod offsets;
-pub mod pull;
-pub mod replay;
-pub mod reread;
+pub(crate) mod offsets;
+pub(crate) mod pull;
+pub(crate) mod replay;
+pub(crate) mod reread;
 mod resolver;
-pub mod retire;
-pub mod rules;
+pub(crate) mod retire;
+pub(crate) mod rules;
 mod stream;
 mod writer;
 
-pub use definition::Pipeline;
-pub use driver::{MessageOutcome, ResolvingNormalizer, normalize_resolving};
-pub use resolver::Resolver;
-pub use stream::StreamSettings;
-pub use writer::LakeDestination;
+pub(crate) use definition::Pipeline;
+pub(crate) use driver::{MessageOutcome, ResolvingNormalizer, normalize_resolving};
+pub(crate) use resolver::Resolver;
+pub(crate) use stream::StreamSettings;
+pub(crate) use writer::LakeDestination;

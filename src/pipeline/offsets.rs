@@ -16,7 +16,7 @@ use crate::source::kafka::{Cluster, OffsetSpec, by_topic};
 
 /// Where an operator wants partitions to go on from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum OffsetTarget {
+pub(crate) enum OffsetTarget {
     Earliest,
     Latest,
     Offset(i64),
@@ -29,7 +29,7 @@ pub enum OffsetTarget {
 }
 
 /// The moves for one topic, which the operator is shown before they are applied.
-pub struct OffsetPlan {
+pub(crate) struct OffsetPlan {
     pub topic: String,
     pub moves: BTreeMap<i32, OffsetMove>,
     /// The log's offsets are those of a topic that was deleted.
@@ -43,7 +43,7 @@ pub struct OffsetPlan {
 
 /// How one partition moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct OffsetMove {
+pub(crate) struct OffsetMove {
     /// Where the partition stands, if the log knows it. In a truncated one, that is the first offset whose message is new.
     pub from: Option<i64>,
     is_truncated: bool,
@@ -54,14 +54,14 @@ pub struct OffsetMove {
 
 impl OffsetMove {
     /// How many offsets will land a second time.
-    pub fn repeated(&self) -> i64 {
+    pub(crate) fn repeated(&self) -> i64 {
         self.from
             .map_or(0, |from| from - self.to.max(self.first))
             .max(0)
     }
 
     /// How many offsets will never land.
-    pub fn skipped(&self) -> i64 {
+    pub(crate) fn skipped(&self) -> i64 {
         self.from.map_or(0, |from| self.to - from).max(0)
     }
 
@@ -71,7 +71,7 @@ impl OffsetMove {
 }
 
 /// Works out how `partitions` of a topic would move to `target`. It changes nothing.
-pub async fn plan(
+pub(crate) async fn plan(
     pipeline: &Pipeline,
     topic: &str,
     partitions: &BTreeSet<i32>,
@@ -208,7 +208,7 @@ fn add_unrecorded_truncations(
 impl OffsetPlan {
     /// Commits the moves to the topic's log. A move forward is an ordinary commit that records a gap. The others need a
     /// reset, which voids the members' open batches.
-    pub async fn apply(&self, pipeline: &Pipeline) -> anyhow::Result<()> {
+    pub(crate) async fn apply(&self, pipeline: &Pipeline) -> anyhow::Result<()> {
         let lake = &pipeline.lake;
         let topic_id = pipeline.cluster.topic_id(&self.topic).await?;
         let name = pipeline.log_name(&self.topic);

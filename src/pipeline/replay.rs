@@ -30,7 +30,7 @@ const METASTORE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How many dead letters a replay has met, by what became of them, and how many rows they gave.
 #[derive(Debug, Default)]
-pub struct ReplaySummary {
+pub(crate) struct ReplaySummary {
     pub replayed: u64,
     pub rows: u64,
     pub replayed_before: u64,
@@ -96,7 +96,7 @@ struct ReplayCursor {
 }
 
 /// Replays the dead letters of the topics in `only`, or of all the pipeline's topics if that is empty.
-pub async fn replay(
+pub(crate) async fn replay(
     pipeline: &Pipeline,
     only: &[String],
     dry_run: bool,
@@ -188,7 +188,7 @@ impl TopicReplay {
         let lake = &pipeline.lake;
         let stream = &pipeline.streams[stream];
         let rules = rules::prepare(stream, pipeline.registry.as_deref()).await?;
-        let source = Some(pipeline.feed(topic));
+        let source = Some(pipeline.table_source(topic));
         let resolver = Resolver::in_lake(pipeline.registry.clone(), lake, stream, source);
         let tables = resolver.tables().context("the lake has no tables")?.clone();
         let name = replay_log(pipeline, topic);

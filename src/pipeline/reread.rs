@@ -19,7 +19,7 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Reads ranges of a pipeline's topics, and tells what each message gives. Changes to tables stay in its memory.
-pub struct Rereader<'a> {
+pub(crate) struct Rereader<'a> {
     pipeline: &'a Pipeline,
     fetcher: Fetcher,
     /// The rules of each stream, in the pipeline's order.
@@ -28,7 +28,7 @@ pub struct Rereader<'a> {
 }
 
 /// What to read of one partition.
-pub struct PartitionRange {
+pub(crate) struct PartitionRange {
     pub offsets: Range<i64>,
     /// What is known of the messages before them.
     pub memory: PartitionMemory,
@@ -36,7 +36,7 @@ pub struct PartitionRange {
 
 impl PartitionRange {
     /// Makes a range of which nothing earlier is known.
-    pub fn new(offsets: Range<i64>) -> Self {
+    pub(crate) fn new(offsets: Range<i64>) -> Self {
         Self {
             offsets,
             memory: PartitionMemory::default(),
@@ -45,7 +45,7 @@ impl PartitionRange {
 }
 
 impl<'a> Rereader<'a> {
-    pub async fn new(pipeline: &'a Pipeline) -> anyhow::Result<Self> {
+    pub(crate) async fn new(pipeline: &'a Pipeline) -> anyhow::Result<Self> {
         let mut rules = Vec::new();
         for stream in &pipeline.streams {
             rules.push(rules::prepare(stream, pipeline.registry.as_deref()).await?);
@@ -64,14 +64,14 @@ impl<'a> Rereader<'a> {
     }
 
     /// Undoes what the messages so far have done to tables.
-    pub fn forget_tables(&self) {
+    pub(crate) fn forget_tables(&self) {
         self.resolver.forget_tables();
     }
 
     /// Gives `visit` each message in `ranges` with its outcome, and returns the keys of `columns` that none matched.
     ///
     /// Call this inside the runtime. It blocks its thread while it waits.
-    pub fn read(
+    pub(crate) fn read(
         &mut self,
         topic: &str,
         mut ranges: BTreeMap<i32, PartitionRange>,
@@ -167,7 +167,7 @@ impl<'a> Rereader<'a> {
 /// Asks Kafka whether each partition still has the log that was read up to the given offset and leader epoch.
 ///
 /// For those that do not, it returns the offset at which they were truncated. It blocks its thread while it waits.
-pub fn find_truncations(
+pub(crate) fn find_truncations(
     pipeline: &Pipeline,
     mut unchecked: BTreeMap<(String, i32), LeaderEpoch>,
 ) -> anyhow::Result<BTreeMap<(String, i32), i64>> {

@@ -17,7 +17,7 @@ use crate::table::Table;
 const NO_PIPELINE: &str = "_files";
 
 /// Turns each [`Need`] of a normalizer into the [`Fact`] that answers it. Any number of normalizers can share one.
-pub struct Resolver {
+pub(crate) struct Resolver {
     registry: Option<Arc<Registry>>,
     store: FactStore,
 }
@@ -50,7 +50,7 @@ struct KnownFacts {
 
 impl Resolver {
     /// Starts with no tables, and keeps every change in memory.
-    pub fn in_memory(registry: Option<Arc<Registry>>) -> Self {
+    pub(crate) fn in_memory(registry: Option<Arc<Registry>>) -> Self {
         Self {
             registry,
             store: FactStore::Memory {
@@ -61,7 +61,7 @@ impl Resolver {
     }
 
     /// Starts from what the lake holds, and keeps every change in memory.
-    pub fn read_only(registry: Option<Arc<Registry>>, lake: &Lake, pipeline: &str) -> Self {
+    pub(crate) fn read_only(registry: Option<Arc<Registry>>, lake: &Lake, pipeline: &str) -> Self {
         let fallback = PipelineLake {
             lake: lake.clone(),
             pipeline: pipeline.to_owned(),
@@ -76,7 +76,7 @@ impl Resolver {
     }
 
     /// Stores every change in the lake. `source` is the topic that the rows come from, unless they come from files.
-    pub fn in_lake(
+    pub(crate) fn in_lake(
         registry: Option<Arc<Registry>>,
         lake: &Lake,
         stream: &StreamSettings,
@@ -96,7 +96,7 @@ impl Resolver {
     }
 
     /// The tables that the rows must go to, if changes are stored in a lake.
-    pub fn tables(&self) -> Option<&TableRegistry> {
+    pub(crate) fn tables(&self) -> Option<&TableRegistry> {
         match &self.store {
             FactStore::Lake { tables, .. } => Some(tables),
             FactStore::Memory { .. } => None,
@@ -104,14 +104,14 @@ impl Resolver {
     }
 
     /// Drops the tables, and the changes to tables, that exist only in memory.
-    pub fn forget_tables(&self) {
+    pub(crate) fn forget_tables(&self) {
         if let FactStore::Memory { known, .. } = &self.store {
             known.lock().tables.clear();
         }
     }
 
     /// Makes one attempt. After [`ErrorKind::Unavailable`], it is safe to try again.
-    pub async fn resolve(&self, need: &Need) -> anyhow::Result<Fact> {
+    pub(crate) async fn resolve(&self, need: &Need) -> anyhow::Result<Fact> {
         match need {
             Need::Schema(query) => self.schema(query).await,
             Need::Table(name) => self.store.table(name).await,
@@ -128,7 +128,7 @@ impl Resolver {
     }
 
     /// Like [`Self::resolve`], but waits through a short outage.
-    pub async fn resolve_with_retries(&self, need: &Need) -> anyhow::Result<Fact> {
+    pub(crate) async fn resolve_with_retries(&self, need: &Need) -> anyhow::Result<Fact> {
         let mut retry = Retry::new(RetryPolicy::COMMAND);
         loop {
             match self.resolve(need).await {

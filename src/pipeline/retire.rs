@@ -13,7 +13,7 @@ use crate::lake::{Lake, LayoutSettings};
 use crate::table::Table;
 
 /// A plan to retire the older rows of one table, which the operator is shown before it is carried out.
-pub struct Retirement {
+pub(crate) struct Retirement {
     table: Arc<Table>,
     /// Rows that were last sent before this time, in epoch milliseconds, are retired.
     before: i64,
@@ -22,7 +22,7 @@ pub struct Retirement {
 
 impl Retirement {
     /// Reads the whole table to count the rows that would be retired. It changes nothing.
-    pub fn plan(setup: &Setup, lake: &Lake, before: i64) -> anyhow::Result<Self> {
+    pub(crate) fn plan(setup: &Setup, lake: &Lake, before: i64) -> anyhow::Result<Self> {
         let name = setup.table()?;
         let runtime = &setup.runtime;
         let record = runtime.block_on(lake.table_record(&name))?;
@@ -48,7 +48,11 @@ impl Retirement {
     }
 
     /// Lands the `truncate` row, and clears the table's notice of a new snapshot if this has dealt with it.
-    pub fn carry_out(&self, setup: &Setup, destination: &LakeDestination) -> anyhow::Result<()> {
+    pub(crate) fn carry_out(
+        &self,
+        setup: &Setup,
+        destination: &LakeDestination,
+    ) -> anyhow::Result<()> {
         destination.write_table(&self.table.name, &setup.runtime, |lake| {
             load::truncate(setup, lake, self.before)?;
             setup.runtime.block_on(self.clear_snapshot_notice(lake))

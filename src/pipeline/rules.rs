@@ -21,7 +21,7 @@ use crate::storage::Location;
 const SUBJECT_PREFIX: &str = "registry:";
 
 /// Does [`load`] and then [`compile`].
-pub async fn prepare(
+pub(crate) async fn prepare(
     stream: &StreamSettings,
     registry: Option<&Registry>,
 ) -> anyhow::Result<Arc<Rules>> {
@@ -29,7 +29,7 @@ pub async fn prepare(
 }
 
 /// Returns the normalizer's settings, with the content of what `schema` and `metadata` name.
-pub async fn load(
+pub(crate) async fn load(
     stream: &StreamSettings,
     registry: Option<&Registry>,
 ) -> anyhow::Result<Settings> {
@@ -57,7 +57,7 @@ pub async fn load(
 }
 
 /// Checks the settings and compiles them. An error names the stream.
-pub fn compile(stream: &StreamSettings, settings: Settings) -> anyhow::Result<Arc<Rules>> {
+pub(crate) fn compile(stream: &StreamSettings, settings: Settings) -> anyhow::Result<Arc<Rules>> {
     Rules::new(settings)
         .map(Arc::new)
         .with_context(|| stream.place.clone())

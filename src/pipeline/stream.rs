@@ -21,7 +21,7 @@ use crate::table::Unit;
 /// The keys of a table's layout stay `None` unless given, so that a writer can inherit the table's own.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct StreamSettings {
+pub(crate) struct StreamSettings {
     #[serde(default, deserialize_with = "one_or_many")]
     pub topics: Vec<String>,
     pub input: InputKind,
@@ -60,7 +60,7 @@ pub struct StreamSettings {
 
 impl StreamSettings {
     /// The index of the stream that reads `topic`: the first to name it, else the first with a glob that matches.
-    pub fn reader_of(streams: &[Self], topic: &str) -> Option<usize> {
+    pub(crate) fn reader_of(streams: &[Self], topic: &str) -> Option<usize> {
         let first = |test: fn(&str, &str) -> bool| {
             streams
                 .iter()
@@ -71,7 +71,7 @@ impl StreamSettings {
     }
 
     /// The keys that decide the format and the directories of a table's files.
-    pub fn layout(&self) -> LayoutSettings {
+    pub(crate) fn layout(&self) -> LayoutSettings {
         LayoutSettings {
             format: self.format,
             codec: self.codec,
@@ -81,7 +81,7 @@ impl StreamSettings {
     }
 
     /// The format that the keys ask for. If they have no `format`, it is of the kind `default`.
-    pub fn file_format(&self, default: FormatKind) -> anyhow::Result<FileFormat> {
+    pub(crate) fn file_format(&self, default: FormatKind) -> anyhow::Result<FileFormat> {
         FileFormat::new(
             self.format.unwrap_or(default),
             self.codec,
@@ -92,7 +92,7 @@ impl StreamSettings {
     }
 
     /// The normalizer's settings. They still lack what `schema` and `metadata` name, which `rules::load` reads.
-    pub fn normalizing(&self) -> normalize::Settings {
+    pub(crate) fn normalizing(&self) -> normalize::Settings {
         let defaults = normalize::Settings::new(self.input);
         normalize::Settings {
             table: self.table.clone(),

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::source::kafka::embedded::Broker;
 
 const ORDERS: &str = "shop.public.orders";
-pub const PRODUCTS: &str = "erp.products";
+pub(crate) const PRODUCTS: &str = "erp.products";
 const PARTITIONS: i32 = 2;
 
 /// The time of the first message, 2024-03-01T09:00:00Z.
@@ -26,7 +26,7 @@ struct DemoMessage {
 }
 
 /// Creates the demo's topics on `broker`, sends their messages, and returns how many those are.
-pub fn fill(broker: &Broker) -> anyhow::Result<usize> {
+pub(crate) fn fill(broker: &Broker) -> anyhow::Result<usize> {
     for topic in [ORDERS, PRODUCTS] {
         broker.create_topic(topic, PARTITIONS)?;
     }

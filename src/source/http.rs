@@ -21,7 +21,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(120);
 /// An `http` or `https` URL. Any `user:password@` is taken out of it, so that it is safe to print.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Address {
+pub(crate) struct Address {
     pub url: Url,
     login: Option<(String, Secret)>,
 }
@@ -57,7 +57,7 @@ impl fmt::Display for Address {
 
 /// The credentials for a server, and the certificate authorities to trust besides the system's.
 #[derive(Clone, Debug, Default)]
-pub struct HttpAccess {
+pub(crate) struct HttpAccess {
     pub username: Option<String>,
     pub password: Option<Secret>,
     pub token: Option<Secret>,
@@ -69,7 +69,7 @@ pub struct HttpAccess {
 impl HttpAccess {
     /// Prepares a client that sends the credentials with every request, so use it only for the origin of `address`. It
     /// drops them on a redirect to another host.
-    pub fn client(&self, address: &Address) -> anyhow::Result<ClientBuilder> {
+    pub(crate) fn client(&self, address: &Address) -> anyhow::Result<ClientBuilder> {
         let mut headers = HeaderMap::new();
         if let Some(value) = self.authorization(address)? {
             headers.insert(AUTHORIZATION, value);
@@ -128,7 +128,7 @@ fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
 }
 
 /// Fetches one whole document, in a single attempt.
-pub async fn get(address: &Address, access: &HttpAccess) -> anyhow::Result<Vec<u8>> {
+pub(crate) async fn get(address: &Address, access: &HttpAccess) -> anyhow::Result<Vec<u8>> {
     let client = access
         .client(address)
         .or_kind(ErrorKind::Settings)?

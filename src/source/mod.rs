@@ -1,11 +1,11 @@
 //! Where messages and their schemas come from.
 
-pub mod demo;
-pub mod files;
-pub mod http;
-pub mod kafka;
-pub mod odata;
-pub mod registry;
+pub(crate) mod demo;
+pub(crate) mod files;
+pub(crate) mod http;
+pub(crate) mod kafka;
+pub(crate) mod odata;
+pub(crate) mod registry;
 mod secret;
 
-pub use secret::Secret;
+pub(crate) use secret::Secret;

@@ -8,11 +8,11 @@ use serde::{Deserialize, Deserializer};
 /// A password or token, which neither `Debug` nor an error in the settings shows. In the settings it may be written as
 /// text, a number or a boolean.
 #[derive(Clone)]
-pub struct Secret(String);
+pub(crate) struct Secret(String);
 
 impl Secret {
     /// The secret itself. Pass it only to the client that sends it.
-    pub fn expose(&self) -> &str {
+    pub(crate) fn expose(&self) -> &str {
         &self.0
     }
 }

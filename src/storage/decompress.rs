@@ -6,7 +6,7 @@ use std::io::{self, Cursor, Read};
 const SIGNATURE_BYTES: usize = 4;
 
 /// Returns the first `length` bytes of `input`, and a reader that starts with them again.
-pub fn peek<'a>(
+pub(crate) fn peek<'a>(
     mut input: Box<dyn Read + Send + 'a>,
     length: usize,
 ) -> io::Result<(Vec<u8>, Box<dyn Read + Send + 'a>)> {
@@ -16,7 +16,9 @@ pub fn peek<'a>(
 }
 
 /// Unwraps gzip and zstd, and passes anything else on as it is.
-pub fn decompressed<'a>(input: Box<dyn Read + Send + 'a>) -> io::Result<Box<dyn Read + Send + 'a>> {
+pub(crate) fn decompressed<'a>(
+    input: Box<dyn Read + Send + 'a>,
+) -> io::Result<Box<dyn Read + Send + 'a>> {
     let (start, input) = peek(input, SIGNATURE_BYTES)?;
     Ok(match start.as_slice() {
         [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(input)),

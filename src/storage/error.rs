@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use crate::error::{ErrorKind, Service};
 
-pub type Result<T, E = Error> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call to the storage failed, in terms that all kinds of storage share.
 #[derive(Debug, thiserror::Error)]
@@ -84,7 +84,7 @@ impl From<Error> for anyhow::Error {
 }
 
 /// Turns "not found" into `None`.
-pub fn found<T>(result: Result<T>) -> Result<Option<T>> {
+pub(crate) fn found<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.is_not_found() => Ok(None),
         other => other.map(Some),

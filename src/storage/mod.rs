@@ -15,12 +15,12 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 
-pub use self::decompress::{decompressed, peek};
-pub use self::error::{Error, Fault, Result, found};
-pub use self::file::{DirectoryEntry, FileAccess, FileContent};
-pub use self::hdfs::HdfsSettings;
-pub use self::location::Location;
-pub use self::reader::BlockingReader;
+pub(crate) use self::decompress::{decompressed, peek};
+pub(crate) use self::error::{Error, Fault, Result, found};
+pub(crate) use self::file::{DirectoryEntry, FileAccess, FileContent};
+pub(crate) use self::hdfs::HdfsSettings;
+pub(crate) use self::location::Location;
+pub(crate) use self::reader::BlockingReader;
 
 /// The operations that lakefeed needs from a file system. All paths are absolute.
 ///

@@ -53,7 +53,7 @@ pub enum Basis {
 
 /// The `java.sql` type that a column of a Sqoop extract had.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum JdbcTime {
+pub(crate) enum JdbcTime {
     Date,
     Time,
     Timestamp,
@@ -241,7 +241,7 @@ impl Field {
 }
 
 impl JdbcTime {
-    pub const fn from_sql_type(code: i64) -> Option<Self> {
+    pub(crate) const fn from_sql_type(code: i64) -> Option<Self> {
         match code {
             91 => Some(Self::Date),
             92 => Some(Self::Time),

@@ -5,9 +5,9 @@
 
 mod field;
 mod history;
-pub mod limits;
+pub(crate) mod limits;
 mod meta;
-pub mod names;
+pub(crate) mod names;
 mod order;
 mod parse;
 mod record;
@@ -17,21 +17,22 @@ mod shown;
 mod slot;
 mod types;
 mod upgrade;
-pub mod widen;
+pub(crate) mod widen;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::field::{Basis, Field, JdbcTime};
-pub use self::history::{ColumnList, DeclaredColumn, Rename, SourceHistory};
-pub use self::meta::Meta;
-pub use self::names::same_ignoring_case;
-pub use self::order::RowPlace;
-pub use self::record::Record;
+pub(crate) use self::field::{Basis, Field, JdbcTime};
+pub(crate) use self::history::{ColumnList, DeclaredColumn, Rename, SourceHistory};
+pub(crate) use self::meta::Meta;
+pub(crate) use self::names::same_ignoring_case;
+pub(crate) use self::order::RowPlace;
+pub(crate) use self::record::Record;
 pub use self::render::Audience;
 pub use self::schema::Schema;
 pub use self::shown::ShownSchema;
-pub use self::slot::{Null, Slot};
-pub use self::types::{Fixed, MAX_PRECISION, Type, Unit};
+pub(crate) use self::slot::{Null, Slot};
+pub(crate) use self::types::{Fixed, MAX_PRECISION};
+pub use self::types::{Type, Unit};
 pub use self::upgrade::Upgrade;
 use crate::avro::schema::AvroAttributes;
 

@@ -6,7 +6,7 @@ use super::{Meta, Type};
 pub(super) const LONGEST_COLUMN: usize = 750;
 
 /// The name with `_` for each character that Avro refuses, and before a leading digit.
-pub fn avro_name(source: &str) -> String {
+pub(crate) fn avro_name(source: &str) -> String {
     let lead = source
         .chars()
         .next()
@@ -23,7 +23,7 @@ pub fn avro_name(source: &str) -> String {
 
 /// Spells each character outside ASCII as `u` and its code point, so that names in other scripts stay apart:
 /// `größe` gives `gr_u00f6_u00df_e`.
-pub fn spelled_in_ascii(source: &str) -> String {
+pub(crate) fn spelled_in_ascii(source: &str) -> String {
     let mut name = String::new();
     let mut follows_code = false;
     for c in source.chars() {
@@ -42,7 +42,7 @@ pub fn spelled_in_ascii(source: &str) -> String {
 
 /// Cuts the ASCII `name` and appends a hash of `source`, so that both fit into `longest` characters. Stored names
 /// contain this hash, so it must never change.
-pub fn with_hash(name: &str, source: &str, longest: usize) -> String {
+pub(crate) fn with_hash(name: &str, source: &str, longest: usize) -> String {
     let hash = format!(
         "_{:08x}",
         xxhash_rust::xxh3::xxh3_64(source.as_bytes()) >> 32
@@ -59,7 +59,7 @@ pub(super) fn is_hive_column_number(name: &str) -> bool {
     })
 }
 
-pub fn is_meta_name(name: &str) -> bool {
+pub(crate) fn is_meta_name(name: &str) -> bool {
     Meta::ALL
         .iter()
         .any(|meta| meta.name().eq_ignore_ascii_case(name))
@@ -67,7 +67,7 @@ pub fn is_meta_name(name: &str) -> bool {
 
 /// Names each nested record in `ty` that has no name yet after its path, such as `orders__address`. Every process and
 /// every version of the table then gives it the same name.
-pub fn name_records(ty: &mut Type, path: &str) {
+pub(crate) fn name_records(ty: &mut Type, path: &str) {
     match ty {
         Type::Array(item) | Type::Map(item) => name_records(&mut item.ty, path),
         Type::Record(record) => {
@@ -85,7 +85,7 @@ pub fn name_records(ty: &mut Type, path: &str) {
     }
 }
 
-pub fn same_ignoring_case(a: &str, b: &str) -> bool {
+pub(crate) fn same_ignoring_case(a: &str, b: &str) -> bool {
     a.chars()
         .flat_map(char::to_lowercase)
         .eq(b.chars().flat_map(char::to_lowercase))

@@ -6,7 +6,7 @@
 
 /// The meta columns that give a row its place in the order. Any of them is null in a file of the batch layer.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct RowPlace<'a> {
+pub(crate) struct RowPlace<'a> {
     /// Whether the row is from a snapshot, or is the truncate that ends a complete one, which has no offset.
     pub is_of_snapshot: bool,
     /// `meta_order`, in epoch microseconds.
@@ -34,7 +34,7 @@ impl<'a> RowPlace<'a> {
     }
 
     /// The value to sort rows by: a later row has a greater one. The partition and the topic only make the order total.
-    pub fn rank(&self) -> impl Ord + use<'a> {
+    pub(crate) fn rank(&self) -> impl Ord + use<'a> {
         (
             self.stamp(),
             self.offset,
@@ -46,13 +46,13 @@ impl<'a> RowPlace<'a> {
 
     /// The value to sort truncates by, since only a table's last truncate counts. Truncates have no key, so Kafka
     /// spreads them over partitions, and the source's position says more than the offset.
-    pub fn truncate_rank(&self) -> impl Ord + use<'a> {
+    pub(crate) fn truncate_rank(&self) -> impl Ord + use<'a> {
         (self.stamp(), self.position, self.offset, self.row)
     }
 
     /// Whether `truncate` removes this row. On equal stamps the offset decides within one partition. Between partitions
     /// the source's position decides, or else its time.
-    pub fn is_retired_by(&self, truncate: &Self) -> bool {
+    pub(crate) fn is_retired_by(&self, truncate: &Self) -> bool {
         if self.stamp() != truncate.stamp() {
             return self.stamp() < truncate.stamp();
         }

@@ -7,7 +7,7 @@ use crate::avro::binary::{BinaryReader, Corrupt};
 use crate::avro::schema::{AvroKind, AvroType};
 
 /// The most digits that a decimal column holds in Hive and Spark.
-pub const MAX_PRECISION: u8 = 38;
+pub(crate) const MAX_PRECISION: u8 = 38;
 
 /// The type of a value in a table: one of Avro's types, or one of its logical types.
 #[derive(Clone, Debug, PartialEq)]

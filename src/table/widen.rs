@@ -9,7 +9,7 @@ use super::{MAX_PRECISION, Null, Record, Slot, Type};
 /// other in place.
 ///
 /// A long widens to a double here. The caller must know that its values are small enough.
-pub fn widens_to(narrow: &Type, wider: &Type) -> bool {
+pub(crate) fn widens_to(narrow: &Type, wider: &Type) -> bool {
     match (narrow, wider) {
         (Type::Null, _)
         | (Type::Int, Type::Long)
@@ -38,12 +38,12 @@ pub fn widens_to(narrow: &Type, wider: &Type) -> bool {
 }
 
 /// Whether both types have the same bytes for the same value. Their records may have different names.
-pub fn is_written_like(one: &Type, other: &Type) -> bool {
+pub(crate) fn is_written_like(one: &Type, other: &Type) -> bool {
     widens_to(one, other) && widens_to(other, one)
 }
 
 /// The narrowest type that holds the values of both types exactly, or text if there is none.
-pub fn common_type(one: &Type, other: &Type) -> Type {
+pub(crate) fn common_type(one: &Type, other: &Type) -> Type {
     match (one, other) {
         (Type::Null, only) | (only, Type::Null) => only.clone(),
         _ if is_written_like(one, other) => other.clone(),
@@ -69,7 +69,7 @@ pub fn common_type(one: &Type, other: &Type) -> Type {
 }
 
 /// The smallest decimal that holds two kinds of exact number, if Hive has one that large.
-pub fn common_decimal(one: &Type, other: &Type) -> Option<Type> {
+pub(crate) fn common_decimal(one: &Type, other: &Type) -> Option<Type> {
     let (whole, scale) = digits(one)?;
     let (other_whole, other_scale) = digits(other)?;
     let scale = scale.max(other_scale);

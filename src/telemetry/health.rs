@@ -63,7 +63,7 @@ impl From<ErrorKind> for Cause {
 
 /// Where the lake stands in the partitions of a topic that this member owns.
 #[derive(Clone, Debug, Default)]
-pub struct TopicProgress {
+pub(crate) struct TopicProgress {
     /// The first offset that is not in the lake, by partition.
     pub committed: BTreeMap<i32, i64>,
     pub committed_at: Timestamp,
@@ -73,7 +73,7 @@ pub struct TopicProgress {
 
 /// What a member reports of itself. Its clones share one state.
 #[derive(Clone)]
-pub struct Health {
+pub(crate) struct Health {
     state: Arc<Mutex<HealthState>>,
     pub watchdog: Watchdog,
 }
@@ -99,7 +99,7 @@ struct Problem {
 
 /// Shows at most one problem in the member's [`Health`], from its report until the guard is cleared or dropped. So a
 /// task that is cancelled leaves no problem behind.
-pub struct ProblemGuard {
+pub(crate) struct ProblemGuard {
     health: Health,
     topic: Option<Arc<str>>,
     id: Option<u64>,
@@ -107,7 +107,7 @@ pub struct ProblemGuard {
 
 impl ProblemGuard {
     /// Shows, logs and counts a problem, in the place of the one that this guard has shown so far.
-    pub fn report(&mut self, cause: Cause, problem: impl Display) {
+    pub(crate) fn report(&mut self, cause: Cause, problem: impl Display) {
         let topic = self.topic.as_deref();
         let text = format!("{problem:#}");
         let mut state = self.health.state.lock();
@@ -131,7 +131,7 @@ impl ProblemGuard {
     }
 
     /// Removes the problem, and logs that it is over.
-    pub fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         let Some(id) = self.id.take() else { return };
         let removed = self.health.state.lock().problems.remove(&id);
         if let Some(problem) = removed {
@@ -160,7 +160,7 @@ impl Health {
         }
     }
 
-    pub fn problem_guard(&self, topic: Option<&Arc<str>>) -> ProblemGuard {
+    pub(crate) fn problem_guard(&self, topic: Option<&Arc<str>>) -> ProblemGuard {
         ProblemGuard {
             health: self.clone(),
             topic: topic.cloned(),
@@ -168,31 +168,31 @@ impl Health {
         }
     }
 
-    pub fn set_joined(&self, joined: bool) {
+    pub(crate) fn set_joined(&self, joined: bool) {
         self.state.lock().joined = joined;
     }
 
-    pub fn is_joined(&self) -> bool {
+    pub(crate) fn is_joined(&self) -> bool {
         self.state.lock().joined
     }
 
-    pub fn set_progress(&self, topic: &str, progress: TopicProgress) {
+    pub(crate) fn set_progress(&self, topic: &str, progress: TopicProgress) {
         self.state
             .lock()
             .progress
             .insert(topic.to_owned(), progress);
     }
 
-    pub fn topic_count(&self) -> usize {
+    pub(crate) fn topic_count(&self) -> usize {
         self.state.lock().progress.len()
     }
 
-    pub fn forget(&self, topic: &str) {
+    pub(crate) fn forget(&self, topic: &str) {
         self.state.lock().progress.remove(topic);
     }
 
     /// Notes Kafka's end offsets. A partition that is left out keeps its last known end.
-    pub fn set_ends(&self, topic: &str, ends: BTreeMap<i32, i64>) {
+    pub(crate) fn set_ends(&self, topic: &str, ends: BTreeMap<i32, i64>) {
         self.state
             .lock()
             .ends
@@ -202,7 +202,7 @@ impl Health {
     }
 
     /// Whether a problem of this topic, or of the whole member, is known.
-    pub fn has_problem(&self, topic: &str) -> bool {
+    pub(crate) fn has_problem(&self, topic: &str) -> bool {
         self.state
             .lock()
             .problems
@@ -211,7 +211,7 @@ impl Health {
     }
 
     /// Why the member is not ready, a line for each reason.
-    pub fn obstacles(&self) -> Vec<String> {
+    pub(crate) fn obstacles(&self) -> Vec<String> {
         let state = self.state.lock();
         let mut lines = Vec::new();
         for Problem { topic, cause, text } in state.problems.values() {
@@ -231,7 +231,7 @@ impl Health {
 
     /// Appends the gauges to `page`, in Prometheus's text format. Kafka allows nothing in a topic's name that would
     /// have to be escaped in a label.
-    pub fn render(&self, page: &mut String) {
+    pub(crate) fn render(&self, page: &mut String) {
         let mut ready = GaugeSamples::new("lakefeed_ready");
         let mut paused = GaugeSamples::new("lakefeed_paused");
         let mut waiting = GaugeSamples::new("lakefeed_waiting");

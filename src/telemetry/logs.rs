@@ -38,13 +38,13 @@ enum LogCommand {
 
 /// How a log line is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LogFormat {
+pub(crate) enum LogFormat {
     Text,
     Json,
 }
 
 /// Sends the events of `tracing` to stderr from now on, if they are at least as severe as `level`.
-pub fn start(format: LogFormat, level: LevelFilter) {
+pub(crate) fn start(format: LogFormat, level: LevelFilter) {
     // Below warnings, libraries may log requests and their credentials.
     let libraries = level.min(LevelFilter::WARN);
     // The HDFS client dumps each failed try at a NameNode. If the last one fails too, we report it in words.
@@ -69,7 +69,7 @@ pub fn start(format: LogFormat, level: LevelFilter) {
 
 /// From now on a thread of its own writes to stderr, so that a reader who has stopped holds up nothing else.
 /// Lines that find the queue full are dropped, and counted.
-pub fn write_in_background() -> io::Result<()> {
+pub(crate) fn write_in_background() -> io::Result<()> {
     let (queue, commands) = mpsc::sync_channel(QUEUED_LINES);
     let builder = std::thread::Builder::new().name("log".into());
     builder.spawn(move || write_queued(&commands))?;
@@ -97,7 +97,7 @@ fn write_queued(commands: &Receiver<LogCommand>) {
 }
 
 /// Writes `line` as it is, so it must have its line end.
-pub fn write(line: String) {
+pub(crate) fn write(line: String) {
     let Some(queue) = QUEUE.get() else {
         return write_now(&line);
     };
@@ -107,7 +107,7 @@ pub fn write(line: String) {
 }
 
 /// Waits a short while for the queued lines to be written. Call it before the process ends.
-pub fn flush() {
+pub(crate) fn flush() {
     let Some(queue) = QUEUE.get() else { return };
     let deadline = Instant::now() + FLUSH_TIMEOUT;
     let (written, wait) = mpsc::channel();

@@ -14,7 +14,7 @@ const COMMIT_BUCKETS: [f64; 12] = [
 ];
 
 /// The name and the help text of every metric.
-pub const METRICS: [(&str, &str); 27] = [
+pub(crate) const METRICS: [(&str, &str); 27] = [
     (
         "lakefeed_build_info",
         "Always 1, with the version as a label",
@@ -131,22 +131,22 @@ pub(super) fn count_error(cause: Cause) {
     counter!("lakefeed_errors_total", "cause" => cause.label()).increment(1);
 }
 
-pub fn count_rebalance() {
+pub(crate) fn count_rebalance() {
     counter!("lakefeed_rebalances_total").increment(1);
 }
 
-pub fn note_buffered((memory, disk): (u64, u64)) {
+pub(crate) fn note_buffered((memory, disk): (u64, u64)) {
     gauge!("lakefeed_buffered_bytes", "place" => "memory").set(memory as f64);
     gauge!("lakefeed_buffered_bytes", "place" => "disk").set(disk as f64);
 }
 
-pub fn time_commit(duration: Duration) {
+pub(crate) fn time_commit(duration: Duration) {
     histogram!("lakefeed_commit_duration_seconds").record(duration);
 }
 
 /// The counters of one topic, which are looked up only once. They all start at 0, so that Prometheus's `increase` sees
 /// the first event.
-pub struct TopicMeters {
+pub(crate) struct TopicMeters {
     pub messages: Counter,
     pub message_bytes: Counter,
     pub skipped: Vec<Counter>,
@@ -164,7 +164,7 @@ pub struct TopicMeters {
 
 impl TopicMeters {
     /// `skipped` and `rejected` get a counter for each of `kinds` and `reasons`, in order.
-    pub fn new(topic: &str, kinds: &[&'static str], reasons: &[&'static str]) -> Self {
+    pub(crate) fn new(topic: &str, kinds: &[&'static str], reasons: &[&'static str]) -> Self {
         let plain = |name: &'static str| counter!(name, "topic" => topic.to_owned());
         let with = |name: &'static str, label: &'static str, value: &'static str| {
             let topic = topic.to_owned();

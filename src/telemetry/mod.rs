@@ -1,9 +1,9 @@
 //! What the process says about itself: logs, metrics and health.
 
 mod health;
-pub mod logs;
-pub mod meters;
-pub mod server;
+pub(crate) mod logs;
+pub(crate) mod meters;
+pub(crate) mod server;
 mod watchdog;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -12,13 +12,13 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-pub use self::health::{Cause, Health, ProblemGuard, TopicProgress};
-pub use self::watchdog::{Liveness, Watchdog};
+pub(crate) use self::health::{Cause, Health, ProblemGuard, TopicProgress};
+pub(crate) use self::watchdog::{Liveness, Watchdog};
 
 /// The `[metrics]` section.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Settings {
+pub(crate) struct Settings {
     #[serde(default, deserialize_with = "address")]
     listen: Option<SocketAddr>,
     #[serde(
@@ -32,7 +32,7 @@ pub struct Settings {
 impl Settings {
     const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9464);
 
-    pub fn health(&self) -> Health {
+    pub(crate) fn health(&self) -> Health {
         // The default is longer than a rebalance may wait for commits.
         Health::new(self.stuck_after.unwrap_or(Duration::from_secs(120)))
     }

@@ -16,7 +16,7 @@ use crate::error::ErrorKind;
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Starts the server, which runs until the runtime ends.
-pub async fn start(settings: &Settings, health: Health) -> anyhow::Result<()> {
+pub(crate) async fn start(settings: &Settings, health: Health) -> anyhow::Result<()> {
     let listener = bind(settings).await?;
     tracing::info!(address = %listener.local_addr()?, "serving metrics");
     let recorder = meters::install()?;

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 /// The list of a member's parts that must show that they are alive. Its clones share the list.
 #[derive(Clone)]
-pub struct Watchdog {
+pub(crate) struct Watchdog {
     limit: Duration,
     watched: Arc<Mutex<Vec<Liveness>>>,
 }
@@ -18,7 +18,7 @@ pub struct Watchdog {
 /// How one thread or task shows the [`Watchdog`] that it is alive. Dropping it does not end the watching, so a thread
 /// that has panicked is noticed too.
 #[derive(Clone)]
-pub struct Liveness(Arc<Mutex<WatchedPart>>);
+pub(crate) struct Liveness(Arc<Mutex<WatchedPart>>);
 
 /// What the watchdog knows of one part.
 struct WatchedPart {
@@ -45,12 +45,12 @@ impl Watchdog {
     }
 
     /// How long a part may be silent.
-    pub fn limit(&self) -> Duration {
+    pub(crate) fn limit(&self) -> Duration {
         self.limit
     }
 
     /// Starts to watch a part. `/healthz` calls it by `name`.
-    pub fn watch(&self, name: impl Into<String>) -> Liveness {
+    pub(crate) fn watch(&self, name: impl Into<String>) -> Liveness {
         let watched = WatchedPart {
             name: name.into(),
             renewed: Instant::now(),
@@ -63,7 +63,7 @@ impl Watchdog {
     }
 
     /// Stops watching all parts, when they have stopped because the member is ending.
-    pub fn end_all(&self) {
+    pub(crate) fn end_all(&self) {
         self.watched.lock().clear();
     }
 
@@ -90,12 +90,16 @@ impl Watchdog {
 }
 
 impl Liveness {
-    pub fn renew(&self) {
+    pub(crate) fn renew(&self) {
         self.0.lock().renewed = Instant::now();
     }
 
     /// Awaits a step that may rightly take `allowance` more than the limit.
-    pub async fn allowing<T>(&self, allowance: Duration, step: impl Future<Output = T>) -> T {
+    pub(crate) async fn allowing<T>(
+        &self,
+        allowance: Duration,
+        step: impl Future<Output = T>,
+    ) -> T {
         let _guard = AllowanceGuard {
             liveness: self,
             earlier: self.allow(allowance),
@@ -104,17 +108,17 @@ impl Liveness {
     }
 
     /// Awaits something that is not this part's to bring about, such as the group's next decision.
-    pub async fn idling<T>(&self, event: impl Future<Output = T>) -> T {
+    pub(crate) async fn idling<T>(&self, event: impl Future<Output = T>) -> T {
         self.allowing(Duration::MAX, event).await
     }
 
     /// Ends the watching of a part that has done its job.
-    pub fn end(self) {
+    pub(crate) fn end(self) {
         self.allow(Duration::MAX);
     }
 
     /// Makes the part count as stuck for this reason, or with `None` no longer.
-    pub fn complain(&self, complaint: Option<String>) {
+    pub(crate) fn complain(&self, complaint: Option<String>) {
         self.0.lock().complaint = complaint;
     }
 

@@ -281,10 +281,11 @@ fn a_glob_leaves_out_the_topics_of_kafka_itself() {
 fn a_topics_id_is_taken_once_it_is_given_and_needs_no_controller() {
     let mut pipeline = pipeline_without_topic_ids(1);
     pipeline.send_ids("orders", 1, 0..10);
-    // SAFETY: the broker outlives both calls.
+    // SAFETY: the broker outlives the call.
     unsafe { bindings::rd_kafka_mock_set_controller_id(pipeline.broker.native(), -1) };
     let mut first = pipeline.spawn("run --until-end", |_| {});
     first.await_exit(0);
+    // SAFETY: the broker outlives the call.
     unsafe { bindings::rd_kafka_mock_set_apiversion(pipeline.broker.native(), METADATA, 0, 12) };
     pipeline.land();
     make_again(&mut pipeline, 1);

@@ -125,7 +125,10 @@ fn sighup_commits_what_was_read_and_is_ignored_under_nohup() {
             unsafe { libc::signal(libc::SIGHUP, hangup) };
             Ok(())
         };
-        pipeline.spawn("run", |command| _ = unsafe { command.pre_exec(set_up) })
+        pipeline.spawn("run", |command| {
+            // SAFETY: `set_up` neither allocates nor takes a lock.
+            unsafe { command.pre_exec(set_up) };
+        })
     };
     pipeline.send_ids("orders", 1, 0..10);
     let mut member = start(libc::SIG_DFL);

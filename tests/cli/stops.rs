@@ -203,6 +203,7 @@ fn a_broker_outage_is_reported_and_ridden_out() {
     );
     member.await_page("/readyz", "Kafka at 127.0.0.1:");
     assert_says(&member.get("/healthz"), &["200 OK"]);
+    // SAFETY: the broker outlives the call.
     unsafe { bindings::rd_kafka_mock_broker_set_up(pipeline.broker.native(), 1) };
     pipeline.broker.reconnect().unwrap();
     pipeline.send_ids("orders", 1, 10..20);

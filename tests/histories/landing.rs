@@ -7,12 +7,23 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
-use lakefeed::lake::format::{BlockEncoder, FileFormat};
-use lakefeed::normalize::{
-    EncodedRow, Fact, InputKind, Message, Need, NormalizeError, Normalizer, PartitionMemory, Rows,
-    Rules, Settings, Stamp,
-};
-use lakefeed::table::{Audience, Schema, Table};
+use lakefeed::testing::Audience;
+use lakefeed::testing::BlockEncoder;
+use lakefeed::testing::EncodedRow;
+use lakefeed::testing::Fact;
+use lakefeed::testing::FileFormat;
+use lakefeed::testing::InputKind;
+use lakefeed::testing::Message;
+use lakefeed::testing::Need;
+use lakefeed::testing::NormalizeError;
+use lakefeed::testing::Normalizer;
+use lakefeed::testing::PartitionMemory;
+use lakefeed::testing::Rows;
+use lakefeed::testing::Rules;
+use lakefeed::testing::Schema;
+use lakefeed::testing::Settings;
+use lakefeed::testing::Stamp;
+use lakefeed::testing::Table;
 
 use crate::history::{Event, History, Job, Record, Topic};
 
@@ -220,7 +231,7 @@ impl Landed {
     fn take(
         &mut self,
         normalizer: &mut Normalizer,
-        mut make: impl FnMut(&mut Normalizer) -> lakefeed::normalize::Result<&Rows>,
+        mut make: impl FnMut(&mut Normalizer) -> lakefeed::testing::Result<&Rows>,
     ) -> Result<()> {
         for _ in 0..20 {
             let name = match make(normalizer).map_err(|stop| *stop) {

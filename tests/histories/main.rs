@@ -12,11 +12,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use lakefeed::inspect::compare::{CompareOptions, compare};
-use lakefeed::lake;
-use lakefeed::lake::format::FileFormat;
-use lakefeed::lake::{Lake, LayoutSettings};
-use lakefeed::pipeline::convert::Inputs;
+use lakefeed::testing::CompareOptions;
+use lakefeed::testing::FileFormat;
+use lakefeed::testing::Inputs;
+use lakefeed::testing::Lake;
+use lakefeed::testing::LakeSettings;
+use lakefeed::testing::LayoutSettings;
+use lakefeed::testing::compare;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
@@ -143,7 +145,7 @@ fn sample_lake() {
     let temporary = tempfile::tempdir().unwrap();
     let path =
         std::env::var_os("LAKEFEED_SAMPLE_LAKE").map_or(temporary.path().to_owned(), PathBuf::from);
-    let lake = Lake::open(&lake::Settings::new(path.to_str().unwrap())).unwrap();
+    let lake = Lake::open(&LakeSettings::new(path.to_str().unwrap())).unwrap();
     let mut events = BTreeSet::new();
     let mut tables = serde_json::Map::new();
     for (producer, first_seed) in Producer::ALL

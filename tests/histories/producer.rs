@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use lakefeed::normalize::InputKind;
+use lakefeed::testing::InputKind;
 use serde_json::Value;
 
 use crate::columns::{Column, KEY, Kind, Row, cell, object};

@@ -1,8 +1,10 @@
 //! Tables that adopt a schema of the batch layer, and must then write what Sqoop or odata2avro would.
 
 use apache_avro::types::Value as Avro;
-use lakefeed::normalize::{InputKind, Rules, Settings};
-use lakefeed::table::Audience;
+use lakefeed::testing::Audience;
+use lakefeed::testing::InputKind;
+use lakefeed::testing::Rules;
+use lakefeed::testing::Settings;
 use serde_json::{Value, json};
 
 use crate::stream::{

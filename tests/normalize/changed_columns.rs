@@ -1,6 +1,8 @@
 //! Successors: what a table makes of renames, changes of type and defaults, and how `drop` rules follow them.
 
-use lakefeed::normalize::{InputKind, PartitionMemory, Settings};
+use lakefeed::testing::InputKind;
+use lakefeed::testing::PartitionMemory;
+use lakefeed::testing::Settings;
 use serde_json::{Value, json};
 
 use crate::stream::{

@@ -1,6 +1,11 @@
 //! Debezium's events, from each connector and in each of its modes.
 
-use lakefeed::normalize::{InputKind, Message, PartitionMemory, Reason, Settings, Skipped};
+use lakefeed::testing::InputKind;
+use lakefeed::testing::Message;
+use lakefeed::testing::PartitionMemory;
+use lakefeed::testing::Reason;
+use lakefeed::testing::Settings;
+use lakefeed::testing::Skipped;
 use serde_json::{Value, json};
 
 use crate::stream::{

@@ -1,7 +1,8 @@
 //! How tables are named and how they grow.
 
-use lakefeed::normalize::{InputKind, Settings};
-use lakefeed::table::Audience;
+use lakefeed::testing::Audience;
+use lakefeed::testing::InputKind;
+use lakefeed::testing::Settings;
 use serde_json::{Value, json};
 
 use crate::stream::{Stream, columns, decimal_field, event, field, typed_insert};

@@ -1,9 +1,15 @@
 //! Registry framing, containers, and the stated limits.
 
-use lakefeed::normalize::{
-    InputKind, Message, Nested, NormalizeError, Reason, RegisteredSchema, Rejection, SchemaId,
-    Settings, limits,
-};
+use lakefeed::testing::InputKind;
+use lakefeed::testing::Message;
+use lakefeed::testing::Nested;
+use lakefeed::testing::NormalizeError;
+use lakefeed::testing::Reason;
+use lakefeed::testing::RegisteredSchema;
+use lakefeed::testing::Rejection;
+use lakefeed::testing::SchemaId;
+use lakefeed::testing::Settings;
+use lakefeed::testing::limits;
 use serde_json::{Value, json};
 
 use crate::other_producers::record;

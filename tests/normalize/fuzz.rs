@@ -4,7 +4,10 @@
 
 use apache_avro::types::Value as Avro;
 use fastrand::Rng;
-use lakefeed::normalize::{InputKind, Message, Reason, Settings};
+use lakefeed::testing::InputKind;
+use lakefeed::testing::Message;
+use lakefeed::testing::Reason;
+use lakefeed::testing::Settings;
 use proptest::strategy::{Strategy, ValueTree};
 use serde_json::{Value, json};
 

@@ -1,6 +1,9 @@
 //! Keys that a row alone does not give, such as those in the Kafka key.
 
-use lakefeed::normalize::{InputKind, Message, NormalizeError, Settings};
+use lakefeed::testing::InputKind;
+use lakefeed::testing::Message;
+use lakefeed::testing::NormalizeError;
+use lakefeed::testing::Settings;
 use serde_json::{Value, json};
 
 use crate::stream::{Stream, assert_rows, event, field, message, service, typed_insert};

@@ -1,6 +1,9 @@
 //! OData's pages, deltas and entities, as Atom and as JSON.
 
-use lakefeed::normalize::{InputKind, Links, Reason, Settings};
+use lakefeed::testing::InputKind;
+use lakefeed::testing::Links;
+use lakefeed::testing::Reason;
+use lakefeed::testing::Settings;
 use serde_json::json;
 
 use crate::stream::{Stream, assert_rows, entry, feed, message, service, zone};

@@ -1,6 +1,9 @@
 //! The stamp `meta_order`, and the key that rows are ordered within.
 
-use lakefeed::normalize::{InputKind, Message, NormalizeError, Settings};
+use lakefeed::testing::InputKind;
+use lakefeed::testing::Message;
+use lakefeed::testing::NormalizeError;
+use lakefeed::testing::Settings;
 use serde_json::{Value, json};
 
 use crate::stream::{Stream, event, message};

@@ -1,6 +1,10 @@
 //! Changes in other forms than a producer's usual one: wrapped, dumped, or sent by a tool that imitates it.
 
-use lakefeed::normalize::{InputKind, Message, Reason, SchemaText, Settings};
+use lakefeed::testing::InputKind;
+use lakefeed::testing::Message;
+use lakefeed::testing::Reason;
+use lakefeed::testing::SchemaText;
+use lakefeed::testing::Settings;
 use serde_json::{Value, json};
 
 use crate::other_producers::record;

@@ -1,8 +1,13 @@
 //! Qlik Replicate, GoldenGate, Maxwell and Canal.
 
 use apache_avro::types::Value as Avro;
-use lakefeed::avro::binary::{put_bytes, put_long};
-use lakefeed::normalize::{InputKind, Message, Reason, Settings, Skipped};
+use lakefeed::testing::InputKind;
+use lakefeed::testing::Message;
+use lakefeed::testing::Reason;
+use lakefeed::testing::Settings;
+use lakefeed::testing::Skipped;
+use lakefeed::testing::put_bytes;
+use lakefeed::testing::put_long;
 use serde_json::{Value, json};
 
 use crate::stream::{Stream, assert_rows, datum, json_datum, message, zone};

@@ -1,7 +1,8 @@
 //! The same random rows, through every producer and syntax, must give the same Avro bytes.
 
 use apache_avro::types::Value as Avro;
-use lakefeed::normalize::{InputKind, Settings};
+use lakefeed::testing::InputKind;
+use lakefeed::testing::Settings;
 use num_bigint::BigInt;
 use proptest::prelude::{Strategy, TestCaseError, any, prop, prop_assert, prop_assert_eq};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};

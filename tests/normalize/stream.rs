@@ -6,14 +6,33 @@ use std::sync::Arc;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::types::Value as Avro;
 use apache_avro::writer::datum::GenericDatumWriter;
-use lakefeed::avro::binary::BinaryReader;
-use lakefeed::lake::format::{JsonPrinter, JsonStyle};
-use lakefeed::normalize::{
-    ColumnSettings, EncodedRow, Fact, Headers, InputKind, Links, Message, Need, NormalizeError,
-    Normalizer, PartitionMemory, QlikMetadata, RegisteredSchema, Rejection, Rules, SchemaId,
-    SchemaQuery, SchemaText, Settings, Skipped, Zone,
-};
-use lakefeed::table::{Audience, ShownSchema, Table};
+use lakefeed::testing::Audience;
+use lakefeed::testing::BinaryReader;
+use lakefeed::testing::ColumnSettings;
+use lakefeed::testing::EncodedRow;
+use lakefeed::testing::Fact;
+use lakefeed::testing::Headers;
+use lakefeed::testing::InputKind;
+use lakefeed::testing::JsonPrinter;
+use lakefeed::testing::JsonStyle;
+use lakefeed::testing::Links;
+use lakefeed::testing::Message;
+use lakefeed::testing::Need;
+use lakefeed::testing::NormalizeError;
+use lakefeed::testing::Normalizer;
+use lakefeed::testing::PartitionMemory;
+use lakefeed::testing::QlikMetadata;
+use lakefeed::testing::RegisteredSchema;
+use lakefeed::testing::Rejection;
+use lakefeed::testing::Rules;
+use lakefeed::testing::SchemaId;
+use lakefeed::testing::SchemaQuery;
+use lakefeed::testing::SchemaText;
+use lakefeed::testing::Settings;
+use lakefeed::testing::ShownSchema;
+use lakefeed::testing::Skipped;
+use lakefeed::testing::Table;
+use lakefeed::testing::Zone;
 use serde_json::{Value, json};
 
 pub const KAFKA_TIME: i64 = 1_700_000_000_000;

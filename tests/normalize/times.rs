@@ -1,6 +1,7 @@
 //! Times that a producer counts in a way of its own.
 
-use lakefeed::normalize::{InputKind, Settings};
+use lakefeed::testing::InputKind;
+use lakefeed::testing::Settings;
 use serde_json::{Value, json};
 
 use crate::stream::{Stream, columns, field, service, typed_insert, zone};

@@ -1,7 +1,11 @@
 //! The value rules, on plain records and configured columns.
 
-use lakefeed::normalize::{InputKind, Nested, NormalizeError, Rules, Settings};
-use lakefeed::table::Unit;
+use lakefeed::testing::InputKind;
+use lakefeed::testing::Nested;
+use lakefeed::testing::NormalizeError;
+use lakefeed::testing::Rules;
+use lakefeed::testing::Settings;
+use lakefeed::testing::Unit;
 use serde_json::{Value, json};
 
 use crate::stream::{

@@ -6,8 +6,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use lakefeed::normalize::{EncodedRow, InputKind};
-use lakefeed::table::{Table, Upgrade};
+use lakefeed::testing::EncodedRow;
+use lakefeed::testing::InputKind;
+use lakefeed::testing::Table;
+use lakefeed::testing::Upgrade;
 use serde_json::{Value, json};
 
 use crate::stream::{
@@ -137,7 +139,7 @@ fn assert_reads_under(row: &Landed, later: &Arc<Table>, seed: u64) {
 /// Describes how each field of `earlier` has changed its type in place by `later`, as in `int to long`.
 fn widenings(earlier: &Table, later: &Table) -> Vec<String> {
     let kind =
-        |ty: &lakefeed::table::Type| ty.to_string().split(['(', '<']).next().unwrap().to_owned();
+        |ty: &lakefeed::testing::Type| ty.to_string().split(['(', '<']).next().unwrap().to_owned();
     let pairs = earlier
         .schema
         .source_fields()

@@ -20,7 +20,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 const TIMED_OUT: &str = "no answer in time";
 
 /// A connection to a metastore, for the tables of one database.
-pub struct MetastoreClient {
+pub(crate) struct MetastoreClient {
     connection: ThriftConnection,
     pub database: String,
 }
@@ -28,7 +28,7 @@ pub struct MetastoreClient {
 /// An exception that the metastore has answered with. The connection can still be used.
 #[derive(Debug, thiserror::Error)]
 #[error("the metastore refused {method}: {message}")]
-pub struct MetastoreException {
+pub(crate) struct MetastoreException {
     method: &'static str,
     /// The id of the exception among those that the method declares.
     exception: i16,
@@ -36,7 +36,7 @@ pub struct MetastoreException {
 }
 
 /// Checks that the metastore answers, and changes nothing.
-pub async fn probe(settings: &HiveSettings) -> Result<()> {
+pub(crate) async fn probe(settings: &HiveSettings) -> Result<()> {
     MetastoreClient::connect(settings)
         .await?
         .has_database()
@@ -46,7 +46,7 @@ pub async fn probe(settings: &HiveSettings) -> Result<()> {
 
 impl MetastoreClient {
     /// Connects to the first of the configured metastores that answers, and logs in.
-    pub async fn connect(settings: &HiveSettings) -> Result<Self> {
+    pub(crate) async fn connect(settings: &HiveSettings) -> Result<Self> {
         let mut failure = anyhow!("no metastore is named");
         for (host, port) in &settings.metastore.0 {
             let connected = timeout(CONNECT_TIMEOUT, Self::connect_to(host, *port, settings)).await;
@@ -93,7 +93,7 @@ impl MetastoreClient {
 
     /// By default a metastore compares columns by position, so it refuses a new one before the meta columns or within
     /// a struct. Returns whether it has agreed not to, which Hive 2 never does.
-    pub async fn allow_any_columns(&mut self) -> Result<bool> {
+    pub(crate) async fn allow_any_columns(&mut self) -> Result<bool> {
         let setting = "hive.metastore.disallow.incompatible.col.type.changes";
         let arguments = Fields::default()
             .with(set_meta_conf::KEY, setting)
@@ -109,7 +109,7 @@ impl MetastoreClient {
     }
 
     /// Fetches the table or view of this name, if there is one.
-    pub async fn table(&mut self, name: &str) -> Result<Option<Fields>> {
+    pub(crate) async fn table(&mut self, name: &str) -> Result<Option<Fields>> {
         let arguments = Fields::default().with(get_table::REQUEST, self.table_arguments(name));
         let answer = self.call("get_table_req", arguments).await;
         let answer = none_on_exception(get_table::NO_SUCH_OBJECT_EXCEPTION, answer)?;
@@ -117,7 +117,7 @@ impl MetastoreClient {
     }
 
     /// Creates a table or view, and its database if that is missing. It succeeds if another member was first.
-    pub async fn create_table(&mut self, table: Fields) -> Result<()> {
+    pub(crate) async fn create_table(&mut self, table: Fields) -> Result<()> {
         if !self.has_database().await? {
             let database = Fields::default().with(database::NAME, self.database.as_str());
             let arguments = Fields::default().with(create_database::DATABASE, database);
@@ -131,7 +131,7 @@ impl MetastoreClient {
     }
 
     /// Replaces a table or view. The table's partitions take its new columns too.
-    pub async fn alter_table(&mut self, name: &str, table: Fields) -> Result<()> {
+    pub(crate) async fn alter_table(&mut self, name: &str, table: Fields) -> Result<()> {
         let arguments = self
             .table_arguments(name)
             .with(alter_table::NEW_TABLE, table)
@@ -141,7 +141,7 @@ impl MetastoreClient {
     }
 
     /// Lists a table's partitions. Their names are spelled like their directories.
-    pub async fn partition_names(&mut self, table: &str) -> Result<HashSet<String>> {
+    pub(crate) async fn partition_names(&mut self, table: &str) -> Result<HashSet<String>> {
         const NO_LIMIT: i16 = -1;
         let arguments = self
             .table_arguments(table)
@@ -155,7 +155,11 @@ impl MetastoreClient {
     }
 
     /// Adds those of `partitions` that the table does not have yet.
-    pub async fn add_partitions(&mut self, table: &str, partitions: Vec<Fields>) -> Result<()> {
+    pub(crate) async fn add_partitions(
+        &mut self,
+        table: &str,
+        partitions: Vec<Fields>,
+    ) -> Result<()> {
         let request = self
             .table_arguments(table)
             .with(add_partitions::PARTITIONS, ThriftValue::structs(partitions))

@@ -16,7 +16,7 @@ const STATUS_OK: u8 = 2;
 const STATUS_COMPLETE: u8 = 5;
 
 /// A TCP connection that carries one Thrift call at a time.
-pub struct ThriftConnection {
+pub(crate) struct ThriftConnection {
     stream: BufReader<TcpStream>,
     /// The login and the protection that was agreed, once `authenticate` has succeeded.
     sasl: Option<(SecurityContext, Protection)>,
@@ -44,7 +44,7 @@ impl Protection {
 }
 
 impl ThriftConnection {
-    pub async fn open(host: &str, port: u16) -> Result<Self> {
+    pub(crate) async fn open(host: &str, port: u16) -> Result<Self> {
         Ok(Self {
             stream: BufReader::new(TcpStream::connect(format!("{host}:{port}")).await?),
             sasl: None,
@@ -52,7 +52,11 @@ impl ThriftConnection {
     }
 
     /// Logs in to `service` as the lake's principal, with the strongest protection that it offers.
-    pub async fn authenticate(&mut self, service: String, client: HdfsSettings) -> Result<()> {
+    pub(crate) async fn authenticate(
+        &mut self,
+        service: String,
+        client: HdfsSettings,
+    ) -> Result<()> {
         let (mut context, mut step) = spawn_blocking(move || {
             let mut context = SecurityContext::new(
                 &service,
@@ -90,7 +94,7 @@ impl ThriftConnection {
         Ok(())
     }
 
-    pub async fn call(&mut self, method: &str, arguments: Fields) -> Result<Fields> {
+    pub(crate) async fn call(&mut self, method: &str, arguments: Fields) -> Result<Fields> {
         let mut message = thrift::encode_call(method, arguments);
         let Some((context, protection)) = &mut self.sasl else {
             self.stream.write_all(&message).await?;

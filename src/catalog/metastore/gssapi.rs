@@ -78,7 +78,7 @@ functions! {
 
 /// The protection of one message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wrapping {
+pub(crate) enum Wrapping {
     Signed,
     /// The message is encrypted as well as signed.
     Sealed,
@@ -87,7 +87,7 @@ pub enum Wrapping {
 /// One Kerberos login to one service, and the keys that protect its messages.
 ///
 /// `new` and `step` may block while they wait for the KDC.
-pub struct SecurityContext {
+pub(crate) struct SecurityContext {
     library: &'static GssLibrary,
     service: GssHandle,
     client: GssHandle,
@@ -100,7 +100,7 @@ unsafe impl Send for SecurityContext {}
 
 impl SecurityContext {
     /// Prepares a login with a principal and its keytab. Without them, it uses the ticket that `kinit` has left.
-    pub fn new(service: &str, login: Option<(&str, &Path)>) -> Result<Self> {
+    pub(crate) fn new(service: &str, login: Option<(&str, &Path)>) -> Result<Self> {
         static LOADED: OnceLock<Result<GssLibrary, libloading::Error>> = OnceLock::new();
         let library = LOADED
             .get_or_init(GssLibrary::load)
@@ -144,7 +144,7 @@ impl SecurityContext {
     }
 
     /// Takes the server's token, empty at first. Returns the next one to send, and whether the context is complete.
-    pub fn step(&mut self, token: &[u8]) -> Result<(Vec<u8>, bool)> {
+    pub(crate) fn step(&mut self, token: &[u8]) -> Result<(Vec<u8>, bool)> {
         let Self {
             library,
             service,
@@ -177,7 +177,7 @@ impl SecurityContext {
     }
 
     /// Protects a message for sending.
-    pub fn wrap(&mut self, bytes: &[u8], wrapping: Wrapping) -> Result<Vec<u8>> {
+    pub(crate) fn wrap(&mut self, bytes: &[u8], wrapping: Wrapping) -> Result<Vec<u8>> {
         let seal = c_int::from(wrapping == Wrapping::Sealed);
         let mut was_sealed = 0;
         // SAFETY: the context is one that the library made, or null, which it refuses with an error. The input
@@ -201,7 +201,7 @@ impl SecurityContext {
     }
 
     /// Verifies and decodes a message, which must be the server's next one and have at least the `required` protection.
-    pub fn unwrap(&mut self, bytes: &[u8], required: Wrapping) -> Result<Vec<u8>> {
+    pub(crate) fn unwrap(&mut self, bytes: &[u8], required: Wrapping) -> Result<Vec<u8>> {
         let mut was_sealed = 0;
         // SAFETY: the context is one that the library made, or null, which it refuses with an error. The input
         // outlives the call, which only reads it. The outputs are valid places to write to, or null to decline one.

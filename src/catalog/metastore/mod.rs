@@ -12,6 +12,6 @@ mod settings;
 mod sync;
 pub(super) mod thrift;
 
-pub use self::client::probe;
-pub use self::settings::{HiveSettings, MetastoreAddress};
-pub use self::sync::{MetastoreSync, SyncScope};
+pub(crate) use self::client::probe;
+pub(crate) use self::settings::HiveSettings;
+pub(crate) use self::sync::{MetastoreSync, SyncScope};

@@ -25,7 +25,7 @@ const MAX_PROPERTY_BYTES: usize = 4_000;
 
 /// Creates or updates the table, and returns it as the metastore holds it. Returns `None` if its name belongs to a
 /// table with another location or other partition keys.
-pub async fn declare_table(
+pub(crate) async fn declare_table(
     metastore: &mut MetastoreClient,
     definition: &TableDefinition,
     dialect: SqlDialect,
@@ -47,7 +47,7 @@ pub async fn declare_table(
     Ok(is_same.then_some(existing))
 }
 
-pub async fn declare_views(
+pub(crate) async fn declare_views(
     metastore: &mut MetastoreClient,
     definition: &TableDefinition,
 ) -> Result<()> {
@@ -87,7 +87,7 @@ async fn declare_view(
 }
 
 /// Adds a partition to the table `existing` for each of `directories`, which are relative to the table's own.
-pub async fn add_partitions(
+pub(crate) async fn add_partitions(
     metastore: &mut MetastoreClient,
     existing: &Fields,
     directories: &[String],

@@ -11,7 +11,7 @@ const DEFAULT_PORT: u16 = 9083;
 /// The `[hive]` section of the settings file.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct HiveSettings {
+pub(crate) struct HiveSettings {
     /// An address like `thrift://host:9083`. Several may be joined by commas, and are tried in order.
     pub metastore: MetastoreAddress,
     #[serde(default = "default_database")]
@@ -32,7 +32,7 @@ fn default_database() -> String {
 /// The host and port of each metastore to try.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub struct MetastoreAddress(pub(super) Vec<(String, u16)>);
+pub(crate) struct MetastoreAddress(pub(super) Vec<(String, u16)>);
 
 impl TryFrom<String> for MetastoreAddress {
     type Error = anyhow::Error;

@@ -28,10 +28,10 @@ const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(15);
 
 /// A handle to the background task that keeps the metastore up to date.
 #[derive(Clone)]
-pub struct MetastoreSync(Arc<SyncQueue>);
+pub(crate) struct MetastoreSync(Arc<SyncQueue>);
 
 /// Which of the lake's tables are declared, besides the dead letters. The others may belong in another database.
-pub enum SyncScope {
+pub(crate) enum SyncScope {
     /// The tables that the pipeline of this name feeds.
     Pipeline(String),
     /// The one table of this name.
@@ -87,7 +87,7 @@ struct RegisteredTable {
 
 impl MetastoreSync {
     /// Starts the task, which begins with a scan of all the tables in `scope`. Call it within a runtime.
-    pub fn spawn(lake: Lake, settings: HiveSettings, scope: SyncScope) -> Self {
+    pub(crate) fn spawn(lake: Lake, settings: HiveSettings, scope: SyncScope) -> Self {
         let sync = Self(Arc::default());
         sync.rescan();
         let worker = SyncWorker {
@@ -102,7 +102,7 @@ impl MetastoreSync {
     }
 
     /// Queues the tables and partitions of files that have been published. The paths are relative to the lake.
-    pub fn notice<'a>(&self, paths: impl IntoIterator<Item = &'a str>) {
+    pub(crate) fn notice<'a>(&self, paths: impl IntoIterator<Item = &'a str>) {
         let mut work = self.0.work.lock();
         for (table, file) in paths.into_iter().filter_map(|path| path.split_once('/')) {
             let directory = file
@@ -119,13 +119,13 @@ impl MetastoreSync {
 
     /// Queues a scan of all tables. Call it on taking over from another member, which may have died before it had
     /// registered its files.
-    pub fn rescan(&self) {
+    pub(crate) fn rescan(&self) {
         self.0.work.lock().needs_scan = true;
         self.0.added.notify_one();
     }
 
     /// Waits until the metastore is up to date, but no longer than `timeout`. Returns whether it is.
-    pub async fn drain(&self, timeout: Duration) -> bool {
+    pub(crate) async fn drain(&self, timeout: Duration) -> bool {
         let deadline = Instant::now() + timeout;
         while !self.0.work.lock().is_done() {
             if timeout_at(deadline, self.0.emptied.notified())

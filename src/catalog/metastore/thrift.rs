@@ -11,9 +11,9 @@ use futures::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 /// The field of a reply that holds the method's result. Any other field is an exception that the method declares.
-pub const RESULT: i16 = 0;
+pub(crate) const RESULT: i16 = 0;
 /// The field of an exception that holds its message.
-pub const EXCEPTION_MESSAGE: i16 = 1;
+pub(crate) const EXCEPTION_MESSAGE: i16 = 1;
 
 const VERSION: u32 = 0x8001_0000;
 const CALL: u32 = 1;
@@ -38,7 +38,7 @@ const LIST: u8 = 15;
 
 /// Any Thrift value, with the tags that are needed to write it back as it was read.
 #[derive(Clone, Debug, PartialEq)]
-pub enum ThriftValue {
+pub(crate) enum ThriftValue {
     /// A number, a boolean or a string, as its bytes.
     Scalar {
         tag: u8,
@@ -61,24 +61,24 @@ pub enum ThriftValue {
 ///
 /// A hash of the `Debug` output is stored in the metastore, so a change to that output has every table altered once.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Fields(pub BTreeMap<i16, ThriftValue>);
+pub(crate) struct Fields(pub BTreeMap<i16, ThriftValue>);
 
 impl Fields {
-    pub fn with(mut self, id: i16, value: impl Into<ThriftValue>) -> Self {
+    pub(crate) fn with(mut self, id: i16, value: impl Into<ThriftValue>) -> Self {
         self.0.insert(id, value.into());
         self
     }
 
     /// The field as a string.
-    pub fn text(&self, id: i16) -> &str {
+    pub(crate) fn text(&self, id: i16) -> &str {
         self.0.get(&id).map_or("", ThriftValue::text)
     }
 
-    pub fn fields(&self, id: i16) -> Self {
+    pub(crate) fn fields(&self, id: i16) -> Self {
         self.0.get(&id).map(ThriftValue::fields).unwrap_or_default()
     }
 
-    pub fn list(&self, id: i16) -> &[ThriftValue] {
+    pub(crate) fn list(&self, id: i16) -> &[ThriftValue] {
         if let Some(ThriftValue::List { items, .. }) = self.0.get(&id) {
             items
         } else {
@@ -86,7 +86,7 @@ impl Fields {
         }
     }
 
-    pub fn map(&self, id: i16) -> BTreeMap<String, String> {
+    pub(crate) fn map(&self, id: i16) -> BTreeMap<String, String> {
         let Some(ThriftValue::Map { entries, .. }) = self.0.get(&id) else {
             return BTreeMap::new();
         };
@@ -98,7 +98,7 @@ impl Fields {
 }
 
 impl ThriftValue {
-    pub fn texts(texts: impl IntoIterator<Item = String>) -> Self {
+    pub(crate) fn texts(texts: impl IntoIterator<Item = String>) -> Self {
         Self::List {
             tag: LIST,
             item_tag: TEXT,
@@ -106,7 +106,7 @@ impl ThriftValue {
         }
     }
 
-    pub fn structs(structs: impl IntoIterator<Item = Fields>) -> Self {
+    pub(crate) fn structs(structs: impl IntoIterator<Item = Fields>) -> Self {
         Self::List {
             tag: LIST,
             item_tag: STRUCT,
@@ -114,7 +114,7 @@ impl ThriftValue {
         }
     }
 
-    pub fn text(&self) -> &str {
+    pub(crate) fn text(&self) -> &str {
         if let Self::Scalar { tag: TEXT, bytes } = self {
             str::from_utf8(bytes).unwrap_or_default()
         } else {
@@ -122,7 +122,7 @@ impl ThriftValue {
         }
     }
 
-    pub fn fields(&self) -> Fields {
+    pub(crate) fn fields(&self) -> Fields {
         if let Self::Struct(fields) = self {
             fields.clone()
         } else {
@@ -176,7 +176,7 @@ impl ThriftValue {
 }
 
 /// Encodes a call of `method`.
-pub fn encode_call(method: &str, arguments: Fields) -> Vec<u8> {
+pub(crate) fn encode_call(method: &str, arguments: Fields) -> Vec<u8> {
     let mut out = Vec::new();
     out.put_u32(VERSION | CALL);
     ThriftValue::from(method).write_to(&mut out);
@@ -188,7 +188,7 @@ pub fn encode_call(method: &str, arguments: Fields) -> Vec<u8> {
 
 /// Reads the reply to a call. It holds either [`RESULT`] or one of the method's exceptions, or nothing if the method
 /// has no result.
-pub async fn read_reply(input: &mut (impl AsyncRead + Unpin + Send)) -> Result<Fields> {
+pub(crate) async fn read_reply(input: &mut (impl AsyncRead + Unpin + Send)) -> Result<Fields> {
     let kind = input.read_u32().await? ^ VERSION;
     ensure!(
         kind == REPLY || kind == EXCEPTION,
@@ -261,7 +261,7 @@ fn read_value<R: AsyncRead + Unpin + Send>(
 }
 
 /// Reads a length or a count, and refuses one so large that it cannot be meant.
-pub async fn read_length(input: &mut (impl AsyncRead + Unpin)) -> Result<usize> {
+pub(crate) async fn read_length(input: &mut (impl AsyncRead + Unpin)) -> Result<usize> {
     let length = input.read_u32().await?;
     ensure!(length <= MAX_LENGTH, "the answer has an impossible length");
     Ok(length as usize)

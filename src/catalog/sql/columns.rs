@@ -6,7 +6,7 @@ use crate::table::{Field, Type, Unit};
 
 /// The type with which an engine reads a column from the files.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum SqlType {
+pub(crate) enum SqlType {
     /// A type that needs no conversion, by its SQL name.
     Plain(String),
     /// A time that the engine reads only as a number: the count of these units since 1970.
@@ -23,13 +23,13 @@ pub enum SqlType {
 
 /// A column of a table or view, or a field of a struct.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SqlColumn {
+pub(crate) struct SqlColumn {
     pub name: String,
     pub ty: SqlType,
 }
 
 impl SqlColumn {
-    pub fn plain(name: &str, ty: &str) -> Self {
+    pub(crate) fn plain(name: &str, ty: &str) -> Self {
         Self {
             name: name.to_owned(),
             ty: SqlType::Plain(ty.to_owned()),
@@ -37,7 +37,7 @@ impl SqlColumn {
     }
 
     /// The columns for `fields`, as `dialect` reads them from files in this encoding.
-    pub fn all(fields: &[Field], encoding: FileFormat, dialect: SqlDialect) -> Vec<Self> {
+    pub(crate) fn all(fields: &[Field], encoding: FileFormat, dialect: SqlDialect) -> Vec<Self> {
         fields
             .iter()
             .map(|field| Self {
@@ -48,7 +48,7 @@ impl SqlColumn {
     }
 
     /// The expression that reads this column of `table` with its true type, and that type.
-    pub fn converted(&self, table: &str, dialect: SqlDialect) -> (String, Self) {
+    pub(crate) fn converted(&self, table: &str, dialect: SqlDialect) -> (String, Self) {
         let (expression, ty) = self
             .ty
             .converted(format!("{table}.{}", sql::name(&self.name)), dialect);
@@ -128,7 +128,7 @@ impl SqlType {
 
     /// Writes the type out. `name` spells the names of nested fields, which SQL needs quoted and the metastore needs
     /// bare.
-    pub fn type_name(&self, name: fn(&str) -> String) -> String {
+    pub(crate) fn type_name(&self, name: fn(&str) -> String) -> String {
         match self {
             Self::Plain(ty) => ty.clone(),
             Self::Ticks(_) => "bigint".into(),
@@ -205,7 +205,7 @@ impl SqlType {
 }
 
 /// The expression that turns a count of `unit`s since 1970 into a timestamp.
-pub fn timestamp(ticks: &str, unit: Unit, dialect: SqlDialect) -> String {
+pub(crate) fn timestamp(ticks: &str, unit: Unit, dialect: SqlDialect) -> String {
     let per_second = unit.per_second();
     match (dialect, unit) {
         // Hive 4 refuses to cast a number to a time. This function takes a decimal, as seconds, and shifts nothing.

@@ -13,7 +13,7 @@ use crate::catalog::{SqlDialect, sql};
 use crate::table::Meta;
 
 /// The columns that the view has after the source's.
-pub const META_COLUMNS: [Meta; 2] = [Meta::Time, Meta::Missing];
+pub(crate) const META_COLUMNS: [Meta; 2] = [Meta::Time, Meta::Missing];
 
 /// The query's own columns have a space in their names, so they cannot clash with a column of the table. This one holds
 /// the time by which rows are ordered.
@@ -25,13 +25,13 @@ const KEY_GROUPS: usize = 4_096;
 
 /// Whether the table has the column `meta_order`, which tables of release 0.1.0 lack.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum OrderColumn {
+pub(crate) enum OrderColumn {
     Present,
     Absent,
 }
 
 /// Returns the query. `changes` is the quoted name of the typed view, and `columns` are the source's columns in it.
-pub fn query(
+pub(crate) fn query(
     changes: &str,
     columns: &[SqlColumn],
     key: &[String],

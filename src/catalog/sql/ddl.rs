@@ -10,7 +10,7 @@ const PARTITIONS_PER_STATEMENT: usize = 500;
 
 /// Which tables to declare, and for which engine.
 #[derive(Clone, Debug, Default)]
-pub struct DdlOptions {
+pub(crate) struct DdlOptions {
     pub dialect: SqlDialect,
     pub database: Option<String>,
     /// The tables to declare. If it is empty, all of them are.
@@ -20,7 +20,7 @@ pub struct DdlOptions {
 }
 
 /// Returns the statements, without their semicolons. They can be run again at any time.
-pub async fn ddl(lake: &Lake, options: &DdlOptions) -> Result<Vec<String>> {
+pub(crate) async fn ddl(lake: &Lake, options: &DdlOptions) -> Result<Vec<String>> {
     let names = names::all_tables(lake).await?;
     if let Some(unknown) = options.tables.iter().find(|table| !names.contains(table)) {
         return Err(Error::new(

@@ -1,17 +1,17 @@
 //! SQL for Hive and Spark. This file has the quoting and the small expressions that the others share.
 
-pub mod columns;
-pub mod current_view;
-pub mod ddl;
-pub mod typed_view;
+pub(crate) mod columns;
+pub(crate) mod current_view;
+pub(crate) mod ddl;
+pub(crate) mod typed_view;
 
 /// Quotes an identifier.
-pub fn name(name: &str) -> String {
+pub(crate) fn name(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
 /// Quotes the name of a table, with its database if one is given.
-pub fn qualified(database: Option<&str>, table: &str) -> String {
+pub(crate) fn qualified(database: Option<&str>, table: &str) -> String {
     database.map_or_else(
         || name(table),
         |database| format!("{}.{}", name(database), name(table)),
@@ -20,7 +20,7 @@ pub fn qualified(database: Option<&str>, table: &str) -> String {
 
 /// Quotes a string. `;` and `$` are escaped too, because SQL shells split scripts at `;` and replace `${...}` even
 /// within quotes.
-pub fn text(text: &str) -> String {
+pub(crate) fn text(text: &str) -> String {
     let mut quoted = String::from("'");
     for letter in text.chars() {
         match letter {
@@ -34,16 +34,16 @@ pub fn text(text: &str) -> String {
 
 /// An expression that blanks some entries of a comma-separated `list`, and leaves their commas. `pattern` is an
 /// expression for their names, joined by `|`.
-pub fn without_names(list: &str, pattern: &str) -> String {
+pub(crate) fn without_names(list: &str, pattern: &str) -> String {
     format!("regexp_replace({list}, concat('(?<![^,])(', {pattern}, ')(?![^,])'), '')")
 }
 
 /// An expression that removes the empty entries of a comma-separated `list`. It is null if there are no others.
-pub fn without_empty_entries(list: &str) -> String {
+pub(crate) fn without_empty_entries(list: &str) -> String {
     format!("nullif(regexp_replace({list}, '^,+|,(?![^,])', ''), '')")
 }
 
-pub fn join(items: impl IntoIterator<Item = String>, separator: &str) -> String {
+pub(crate) fn join(items: impl IntoIterator<Item = String>, separator: &str) -> String {
     items.into_iter().collect::<Vec<_>>().join(separator)
 }
 

@@ -23,7 +23,7 @@ struct StoredField<'a> {
 
 /// Returns the query and its columns. `table` is the quoted name of the table of files, and `keys` are its partition
 /// columns.
-pub fn query(
+pub(crate) fn query(
     table: &str,
     shown: &ShownSchema,
     keys: &[String],

@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::avro::binary::{BinaryReader, put_bytes};
 
-pub const BUCKET_COUNT: usize = 256;
+pub(crate) const BUCKET_COUNT: usize = 256;
 const BUFFER_BYTES: usize = 32 << 10;
 /// The most that the lengths of a row's key and cells can take.
 const LENGTHS_BYTES: usize = 20;
@@ -19,7 +19,7 @@ const ROUNDS: u64 = 3;
 
 /// The rows of one side, with all those of a key in one bucket. What outgrows a bucket's buffer goes to a temporary
 /// file that all the buckets share.
-pub struct Buckets {
+pub(crate) struct Buckets {
     /// How many times these rows have been spread. It seeds the hash, so each round divides them differently.
     round: u64,
     buckets: Vec<Bucket>,
@@ -36,7 +36,7 @@ struct Bucket {
 }
 
 impl Buckets {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             round: 1,
             buckets: (0..BUCKET_COUNT).map(|_| Bucket::default()).collect(),
@@ -45,7 +45,7 @@ impl Buckets {
         }
     }
 
-    pub fn push(&mut self, key: &[u8], cells: &[u8]) -> anyhow::Result<()> {
+    pub(crate) fn push(&mut self, key: &[u8], cells: &[u8]) -> anyhow::Result<()> {
         let index = xxh3_64_with_seed(key, self.round) as usize % BUCKET_COUNT;
         if self.buckets[index].buffer.len() + key.len() + cells.len() > BUFFER_BYTES - LENGTHS_BYTES
         {
@@ -71,7 +71,7 @@ impl Buckets {
         Ok(())
     }
 
-    pub fn size(&self, index: usize) -> u64 {
+    pub(crate) fn size(&self, index: usize) -> u64 {
         let Bucket { extents, buffer } = &self.buckets[index];
         extents
             .iter()
@@ -80,7 +80,7 @@ impl Buckets {
             + buffer.len() as u64
     }
 
-    pub fn read(&self, index: usize) -> anyhow::Result<Vec<u8>> {
+    pub(crate) fn read(&self, index: usize) -> anyhow::Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(self.size(index) as usize);
         self.each_part(index, |part| {
             bytes.extend_from_slice(part);
@@ -89,12 +89,12 @@ impl Buckets {
         Ok(bytes)
     }
 
-    pub fn can_spread(&self) -> bool {
+    pub(crate) fn can_spread(&self) -> bool {
         self.round < ROUNDS
     }
 
     /// Spreads the rows of one bucket over buckets of their own.
-    pub fn spread(&self, index: usize) -> anyhow::Result<Self> {
+    pub(crate) fn spread(&self, index: usize) -> anyhow::Result<Self> {
         let mut finer = Self {
             round: self.round + 1,
             ..Self::new()

@@ -18,7 +18,7 @@ use crate::source::files::{Chunk, FileSplitter, JsonContent};
 use crate::table::{Meta, Schema, same_ignoring_case};
 
 /// Takes the files of a side one by one, and adds their columns to the side and their rows to its buckets.
-pub struct RowCollector<'a> {
+pub(crate) struct RowCollector<'a> {
     side: &'a mut Side,
     reading: &'a ReadingRules<'a>,
     pub buckets: Buckets,
@@ -52,7 +52,7 @@ enum CellTarget {
 }
 
 impl<'a> RowCollector<'a> {
-    pub fn new(side: &'a mut Side, reading: &'a ReadingRules<'a>) -> anyhow::Result<Self> {
+    pub(crate) fn new(side: &'a mut Side, reading: &'a ReadingRules<'a>) -> anyhow::Result<Self> {
         let shown = side.shown.clone();
         let mut collector = Self {
             side,
@@ -77,7 +77,7 @@ impl<'a> RowCollector<'a> {
         Ok(collector)
     }
 
-    pub fn read(&mut self, file: RowFile) -> anyhow::Result<()> {
+    pub(crate) fn read(&mut self, file: RowFile) -> anyhow::Result<()> {
         match file {
             RowFile::Avro(rows, schema) => self.read_avro(rows, &schema),
             RowFile::Json(bytes) => self.read_json(FileSplitter::open(

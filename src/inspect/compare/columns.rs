@@ -6,13 +6,13 @@ use super::values::ValueMeaning;
 use crate::table::{Field, Meta, Type, same_ignoring_case, widen};
 
 /// Every column that any file of a side has. The meta columns come first, whether they occur or not.
-pub struct SideColumns {
+pub(crate) struct SideColumns {
     pub list: Vec<SideColumn>,
     by_name: HashMap<String, usize>,
 }
 
 /// One column of a side, over all its files.
-pub struct SideColumn {
+pub(crate) struct SideColumn {
     pub name: String,
     /// The types that Avro files declare for it. A type that another file has widened is left out.
     types: Vec<Type>,
@@ -20,7 +20,7 @@ pub struct SideColumn {
 }
 
 /// A column as the two sides have it.
-pub struct ColumnPair {
+pub(crate) struct ColumnPair {
     pub name: String,
     /// Its index among the columns of each side that has it.
     pub columns: [Option<usize>; 2],
@@ -30,7 +30,7 @@ pub struct ColumnPair {
 }
 
 impl SideColumns {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let mut columns = Self {
             list: Vec::new(),
             by_name: HashMap::default(),
@@ -42,7 +42,7 @@ impl SideColumns {
     }
 
     /// Returns the index of the column of exactly this name, and adds it if it is new.
-    pub fn add(&mut self, name: &str) -> usize {
+    pub(crate) fn add(&mut self, name: &str) -> usize {
         if let Some(&index) = self.by_name.get(name) {
             return index;
         }
@@ -56,7 +56,7 @@ impl SideColumns {
     }
 
     /// Notes the type that an Avro file gives a column.
-    pub fn declare(&mut self, field: &Field) {
+    pub(crate) fn declare(&mut self, field: &Field) {
         let index = self.add(&field.name);
         let column = &mut self.list[index];
         let ty = &field.slot.ty;
@@ -68,7 +68,7 @@ impl SideColumns {
     }
 
     /// Finds a column by its exact name, and failing that by ignoring case.
-    pub fn find(&self, name: &str) -> Option<usize> {
+    pub(crate) fn find(&self, name: &str) -> Option<usize> {
         let loosely = || {
             self.list
                 .iter()
@@ -77,19 +77,19 @@ impl SideColumns {
         self.by_name.get(name).copied().or_else(loosely)
     }
 
-    pub fn meaning(&self, name: &str) -> ValueMeaning {
+    pub(crate) fn meaning(&self, name: &str) -> ValueMeaning {
         self.find(name)
             .map_or(ValueMeaning::Plain, |index| self.list[index].meaning)
     }
 
     /// The columns other than the meta columns, with their indexes.
-    pub fn of_source(&self) -> impl Iterator<Item = (usize, &SideColumn)> {
+    pub(crate) fn of_source(&self) -> impl Iterator<Item = (usize, &SideColumn)> {
         self.list.iter().enumerate().skip(Meta::ALL.len())
     }
 }
 
 /// Pairs the columns of the two sides by name, and leaves out those in `ignore`.
-pub fn pair([a, b]: [&SideColumns; 2], ignore: &[String]) -> Vec<ColumnPair> {
+pub(crate) fn pair([a, b]: [&SideColumns; 2], ignore: &[String]) -> Vec<ColumnPair> {
     let mut pairs = Vec::new();
     let mut taken = vec![false; b.list.len()];
     for (index, column) in a.of_source() {

@@ -12,11 +12,11 @@ use crate::avro::binary::{BinaryReader, Corrupt};
 use crate::table::{Meta, RowPlace};
 
 /// One row, as the JSON text of each of its side's columns.
-pub type Cells<'a> = Vec<&'a [u8]>;
+pub(crate) type Cells<'a> = Vec<&'a [u8]>;
 
 /// What the history of a key comes to on one side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KeyState {
+pub(crate) enum KeyState {
     /// The key has no row, or its last one was deleted or truncated.
     Absent,
     Row,
@@ -25,7 +25,7 @@ pub enum KeyState {
 }
 
 /// Folds the histories of one side.
-pub struct HistoryFolder<'a> {
+pub(crate) struct HistoryFolder<'a> {
     columns: &'a SideColumns,
     last_truncate: Option<RowPlace<'a>>,
 }
@@ -38,7 +38,7 @@ struct HistoryRow<'a> {
 }
 
 impl<'a> HistoryFolder<'a> {
-    pub fn new(side: &'a Side) -> anyhow::Result<Self> {
+    pub(crate) fn new(side: &'a Side) -> anyhow::Result<Self> {
         let mut cells = Cells::new();
         let mut truncates = Vec::new();
         for row in &side.truncates {
@@ -51,7 +51,7 @@ impl<'a> HistoryFolder<'a> {
     }
 
     /// Folds the `rows` of one key. It leaves the current row, if there is one, in `cells`.
-    pub fn fold<'r>(
+    pub(crate) fn fold<'r>(
         &self,
         mut rows: impl ExactSizeIterator<Item = &'r [u8]>,
         cells: &mut Cells<'r>,
@@ -112,7 +112,7 @@ impl<'a> HistoryRow<'a> {
 }
 
 /// Reads from a row's meta columns where it stands in the order of rows.
-pub fn place<'a>(cells: &Cells<'a>) -> anyhow::Result<RowPlace<'a>> {
+pub(crate) fn place<'a>(cells: &Cells<'a>) -> anyhow::Result<RowPlace<'a>> {
     let cell = |meta: Meta| Some(cells[meta as usize]).filter(|&cell| cell != NULL);
     let integer = |meta| text(cell(meta)?).parse::<i64>().ok();
     let unquoted = |meta| cell(meta)?.strip_prefix(b"\"")?.strip_suffix(b"\"");

@@ -9,7 +9,7 @@ use crate::lake::format::{JsonPrinter, JsonStyle, RowJoiner};
 use crate::table::{Meta, ShownSchema};
 
 /// Does what [`RowJoiner`] does, for a row that comes one JSON cell at a time.
-pub struct JoinedCells {
+pub(crate) struct JoinedCells {
     joiner: RowJoiner,
     /// Prints the values of columns in the style of the comparison.
     printer: JsonPrinter,
@@ -29,7 +29,7 @@ pub struct JoinedCells {
 }
 
 impl JoinedCells {
-    pub fn new(shown: Arc<ShownSchema>, style: JsonStyle) -> Self {
+    pub(crate) fn new(shown: Arc<ShownSchema>, style: JsonStyle) -> Self {
         let mut column_of = vec![None; shown.stored.fields().len()];
         for (column, sources) in shown.sources.iter().enumerate() {
             for &field in sources {
@@ -55,18 +55,18 @@ impl JoinedCells {
         }
     }
 
-    pub fn shown(&self) -> &ShownSchema {
+    pub(crate) fn shown(&self) -> &ShownSchema {
         &self.joiner.shown
     }
 
     /// Whether the field's values have another type than its column. They must then come in standard JSON.
-    pub fn converts(&self, field: usize) -> bool {
+    pub(crate) fn converts(&self, field: usize) -> bool {
         self.column_of[field].is_some_and(|column| !self.joiner.is_as_stored(column, field))
     }
 
     /// Takes a field's value, which is not null and is written in `style`. Returns its column and its value there,
     /// unless that must wait for the end of the row or is not shown.
-    pub fn cell<'a>(
+    pub(crate) fn cell<'a>(
         &'a mut self,
         field: usize,
         json: &'a [u8],
@@ -97,7 +97,7 @@ impl JoinedCells {
     }
 
     /// Gives `take` the cells that depend on the whole row: defaults, and `meta_missing`.
-    pub fn end_row(&mut self, mut take: impl FnMut(usize, &[u8])) -> anyhow::Result<()> {
+    pub(crate) fn end_row(&mut self, mut take: impl FnMut(usize, &[u8])) -> anyhow::Result<()> {
         for index in 0..self.defaulted.len() {
             let column = self.defaulted[index];
             self.avro.clear();

@@ -17,7 +17,7 @@ use std::thread;
 use buckets::Buckets;
 use columns::ColumnPair;
 use fold::{Cells, HistoryFolder, KeyState};
-pub use report::CompareReport;
+pub(crate) use report::CompareReport;
 use side::{ReadingRules, Side};
 
 use crate::avro::binary::BinaryReader;
@@ -71,14 +71,18 @@ pub fn compare(inputs: [&Inputs; 2], options: &CompareOptions) -> anyhow::Result
 
 /// How many current rows a table has.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct CurrentRows {
+pub(crate) struct CurrentRows {
     pub all: u64,
     /// Those that a truncate at the given time would retire.
     pub older: u64,
 }
 
 /// Counts the current rows in the files of `table`. `time` is in epoch milliseconds.
-pub fn count_current(inputs: &Inputs, table: &Table, time: i64) -> anyhow::Result<CurrentRows> {
+pub(crate) fn count_current(
+    inputs: &Inputs,
+    table: &Table,
+    time: i64,
+) -> anyhow::Result<CurrentRows> {
     let mut side = Side::survey(inputs, Some(&table.schema))?;
     let key = table.shown_key();
     let buckets = side.read(inputs, &ReadingRules::agreed([&side, &side], &key))?;

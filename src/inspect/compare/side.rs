@@ -19,7 +19,7 @@ use crate::table::{Schema, ShownSchema};
 const FIRST_LINE_BYTES: u64 = 1 << 20;
 
 /// What is known about one set of files.
-pub struct Side {
+pub(crate) struct Side {
     pub columns: SideColumns,
     pub files: usize,
     pub rows: u64,
@@ -33,7 +33,7 @@ pub struct Side {
 }
 
 /// What both sides must do alike as they read, so that equal rows get equal keys and cells.
-pub struct ReadingRules<'a> {
+pub(crate) struct ReadingRules<'a> {
     /// The name of each part of the key, and what its strings stand for.
     pub key: Vec<(&'a str, ValueMeaning)>,
     /// The style in which Avro values are printed, so that they look like those of the JSON files.
@@ -41,7 +41,7 @@ pub struct ReadingRules<'a> {
 }
 
 impl<'a> ReadingRules<'a> {
-    pub fn agreed([a, b]: [&Side; 2], key: &'a [String]) -> Self {
+    pub(crate) fn agreed([a, b]: [&Side; 2], key: &'a [String]) -> Self {
         Self {
             key: key
                 .iter()
@@ -65,7 +65,7 @@ impl Side {
     /// Reads the start of each file, to learn the columns and the style of JSON.
     ///
     /// `table` is the latest schema of the files' table, if the caller knows it.
-    pub fn survey(inputs: &Inputs, table: Option<&Schema>) -> anyhow::Result<Self> {
+    pub(crate) fn survey(inputs: &Inputs, table: Option<&Schema>) -> anyhow::Result<Self> {
         let mut schemas = Vec::new();
         let mut json_style = JsonStyle::Standard;
         for input in &inputs.files {
@@ -123,7 +123,11 @@ impl Side {
     }
 
     /// Reads all the rows into buckets. It fails if the key is not a column, or is null in every row.
-    pub fn read(&mut self, inputs: &Inputs, reading: &ReadingRules<'_>) -> anyhow::Result<Buckets> {
+    pub(crate) fn read(
+        &mut self,
+        inputs: &Inputs,
+        reading: &ReadingRules<'_>,
+    ) -> anyhow::Result<Buckets> {
         let mut collector = RowCollector::new(self, reading)?;
         for input in &inputs.files {
             open(inputs, input)

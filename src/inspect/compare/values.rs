@@ -7,20 +7,20 @@ use jiter::Jiter;
 use crate::lake::format::unquote;
 use crate::table::{Field, Type};
 
-pub const NULL: &[u8] = b"null";
+pub(crate) const NULL: &[u8] = b"null";
 /// JDBC's codes for NUMERIC and DECIMAL, which Sqoop writes as text.
 const SQL_DECIMALS: [i64; 2] = [2, 3];
 
 /// What a column's strings stand for. If two sides disagree, the later variant holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum ValueMeaning {
+pub(crate) enum ValueMeaning {
     Plain,
     Decimal,
     Timestamp,
 }
 
 impl ValueMeaning {
-    pub fn of(field: &Field) -> Self {
+    pub(crate) fn of(field: &Field) -> Self {
         match field.slot.ty {
             Type::Timestamp { .. } => Self::Timestamp,
             Type::Decimal { .. } => Self::Decimal,
@@ -36,7 +36,7 @@ impl ValueMeaning {
 }
 
 #[inline]
-pub fn same([a, b]: [&[u8]; 2], meaning: ValueMeaning) -> bool {
+pub(crate) fn same([a, b]: [&[u8]; 2], meaning: ValueMeaning) -> bool {
     a == b || same_when_respelled(a, b, meaning)
 }
 
@@ -93,12 +93,12 @@ fn canonical_container(cell: &[u8]) -> Option<String> {
 }
 
 /// A string's content, or any other cell as it is written.
-pub fn text(cell: &[u8]) -> Cow<'_, str> {
+pub(crate) fn text(cell: &[u8]) -> Cow<'_, str> {
     unquote(cell).unwrap_or_else(|| String::from_utf8_lossy(cell))
 }
 
 /// Returns the same spelling for all the ways to write a value.
-pub fn canonical(cell: &[u8], meaning: ValueMeaning) -> Cow<'_, str> {
+pub(crate) fn canonical(cell: &[u8], meaning: ValueMeaning) -> Cow<'_, str> {
     if cell.iter().all(u8::is_ascii_digit) {
         return String::from_utf8_lossy(cell);
     }

@@ -6,8 +6,8 @@ mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use table::TablePreview;
-pub use topic::TopicPreview;
+pub(crate) use table::TablePreview;
+pub(crate) use topic::TopicPreview;
 
 use crate::error::ErrorKind;
 use crate::normalize::InputKind;
@@ -19,7 +19,7 @@ use crate::source::kafka::{OffsetSpec, Partitions};
 const EXAMPLES_SHOWN: usize = 3;
 
 /// What a pipeline's topics would give.
-pub struct Preview {
+pub(crate) struct Preview {
     pub topics: BTreeMap<String, TopicPreview>,
     /// What is wrong with a stream as a whole.
     pub faults: Vec<anyhow::Error>,
@@ -36,7 +36,7 @@ struct SampledTopic<'a> {
 }
 
 /// Reads up to `sample` messages of each topic: the next ones to land, and if those show too little, its latest.
-pub async fn preview(
+pub(crate) async fn preview(
     pipeline: &Pipeline,
     topics: &Partitions,
     sample: u32,

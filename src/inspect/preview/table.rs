@@ -13,7 +13,7 @@ use crate::pipeline::StreamSettings;
 use crate::table::Table;
 
 /// What one table would look like.
-pub struct TablePreview {
+pub(crate) struct TablePreview {
     /// The version of the last row.
     pub table: Arc<Table>,
     /// Where the first rows would go, relative to the lake and with `*` for the file's name.

@@ -11,7 +11,7 @@ use crate::source::kafka::OffsetSpec;
 
 /// What the sampled messages of one topic give.
 #[derive(Default)]
-pub struct TopicPreview {
+pub(crate) struct TopicPreview {
     pub messages: u64,
     pub rejected: u64,
     /// The reasons of the first few rejections, with their places.
@@ -147,7 +147,7 @@ impl TopicPreview {
             let layout = match pipeline.lake.table_record(name).await? {
                 Some(record) => {
                     record
-                        .check_source(&pipeline.lake, &pipeline.feed(topic.name))
+                        .check_source(&pipeline.lake, &pipeline.table_source(topic.name))
                         .await?;
                     stream.layout().inherit(name, &record.layout)?
                 }

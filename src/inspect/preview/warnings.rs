@@ -19,14 +19,14 @@ const LONGEST_DECIMAL: usize = 24;
 
 /// The strings and numbers that were seen in each column of one table, as standard JSON has them.
 #[derive(Default)]
-pub struct SampledValues {
+pub(crate) struct SampledValues {
     columns: BTreeMap<String, Vec<Value>>,
     pub is_from_debezium: bool,
     pub is_from_mysql: bool,
 }
 
 impl SampledValues {
-    pub fn add(&mut self, row: serde_json::Map<String, Value>) {
+    pub(crate) fn add(&mut self, row: serde_json::Map<String, Value>) {
         let is_short = |value: &Value| {
             value
                 .as_str()
@@ -45,7 +45,7 @@ impl SampledValues {
     }
 
     /// What the values suggest is wrong, each with the setting that would mend it.
-    pub fn warnings(&self, table: &Table, stream: &StreamSettings) -> Vec<String> {
+    pub(crate) fn warnings(&self, table: &Table, stream: &StreamSettings) -> Vec<String> {
         // MongoDB's documents state their own types.
         if !self.is_from_debezium || table.key.iter().any(|column| column == "_id") {
             return Vec::new();

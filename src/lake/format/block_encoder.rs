@@ -10,7 +10,7 @@ use crate::avro::container::MAGIC;
 use crate::table::{Audience, Schema};
 
 /// How many bytes of rows make a good block. It is also the default of Avro's Java library.
-pub const BLOCK_BYTES: usize = 64_000;
+pub(crate) const BLOCK_BYTES: usize = 64_000;
 
 /// The random bytes that end an Avro file's header and each of its blocks.
 pub(super) type SyncMarker = [u8; 16];

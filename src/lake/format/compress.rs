@@ -8,7 +8,7 @@ use flate2::{Compress, Compression, FlushCompress, Status};
 use super::Codec;
 
 /// A scratch buffer that one huge row has stretched shrinks back to this.
-pub const KEPT_SCRATCH_BYTES: usize = 1 << 20;
+pub(crate) const KEPT_SCRATCH_BYTES: usize = 1 << 20;
 /// Levels above this cost twice the time for a few percent of size.
 const DEFLATE_LEVEL: u32 = 3;
 const ZSTD_LEVEL: i32 = 3;
@@ -29,7 +29,11 @@ thread_local! {
 }
 
 /// Calls `take` with `input` compressed: as the body of an Avro block, or as a whole gzip member or zstd frame.
-pub fn with_compressed(codec: Codec, input: &[u8], take: impl FnOnce(&[u8])) -> io::Result<()> {
+pub(crate) fn with_compressed(
+    codec: Codec,
+    input: &[u8],
+    take: impl FnOnce(&[u8]),
+) -> io::Result<()> {
     COMPRESSORS.with_borrow_mut(|compressors| {
         take(match codec {
             Codec::None => input,
@@ -48,7 +52,7 @@ pub fn with_compressed(codec: Codec, input: &[u8], take: impl FnOnce(&[u8])) -> 
 impl Compressors {
     /// Avro's snappy blocks end with a checksum of the uncompressed bytes.
     fn snappy(&mut self, input: &[u8]) -> io::Result<&[u8]> {
-        let checksum = crc32fast::hash(input).to_be_bytes();
+        let checksum = crc32(input).to_be_bytes();
         let room = snap::raw::max_compress_len(input.len()) + checksum.len();
         self.scratch.resize(room.max(self.scratch.len()), 0);
         let length = self
@@ -80,8 +84,7 @@ impl Compressors {
 
     fn gzip(&mut self, input: &[u8]) -> io::Result<&[u8]> {
         self.deflate(&GZIP_HEADER, input)?;
-        self.scratch
-            .extend_from_slice(&crc32fast::hash(input).to_le_bytes());
+        self.scratch.extend_from_slice(&crc32(input).to_le_bytes());
         self.scratch
             .extend_from_slice(&(input.len() as u32).to_le_bytes());
         Ok(&self.scratch)
@@ -98,4 +101,10 @@ impl Compressors {
         zstd.compress_to_buffer(input, &mut self.scratch)?;
         Ok(&self.scratch)
     }
+}
+
+fn crc32(bytes: &[u8]) -> u32 {
+    let mut crc = flate2::Crc::new();
+    crc.update(bytes);
+    crc.sum()
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use super::json::{put_escape, put_integer};
 
 /// Besides what JSON demands, Avro escapes U+007F to U+009F and U+2000 to U+20FF.
-pub fn put_string(out: &mut Vec<u8>, text: &[u8]) {
+pub(crate) fn put_string(out: &mut Vec<u8>, text: &[u8]) {
     out.push(b'"');
     let mut rest = text;
     while let Some(at) = rest
@@ -33,7 +33,7 @@ pub fn put_string(out: &mut Vec<u8>, text: &[u8]) {
 }
 
 /// Prints each byte as the Latin-1 character of that number.
-pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.push(b'"');
     for &byte in bytes {
         match byte {
@@ -46,7 +46,7 @@ pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
 }
 
 /// Prints an array of signed numbers.
-pub fn put_fixed(out: &mut Vec<u8>, bytes: &[u8]) {
+pub(crate) fn put_fixed(out: &mut Vec<u8>, bytes: &[u8]) {
     out.push(b'[');
     for (index, byte) in bytes.iter().enumerate() {
         if index > 0 {
@@ -58,7 +58,7 @@ pub fn put_fixed(out: &mut Vec<u8>, bytes: &[u8]) {
 }
 
 /// Writes a finite `value`, whose shortest digits are `shortest`, in the notation of `Double.toString`.
-pub fn put_float(out: &mut Vec<u8>, value: f64, shortest: &str) {
+pub(crate) fn put_float(out: &mut Vec<u8>, value: f64, shortest: &str) {
     let (mantissa, exponent) = shortest.split_once('e').unwrap_or((shortest, ""));
     if exponent.is_empty() && (value == 0.0 || (1e-3..1e7).contains(&value.abs())) {
         return out.extend_from_slice(shortest.as_bytes());

@@ -258,7 +258,7 @@ impl JsonPrinter {
 }
 
 /// The content of a JSON string, or any other JSON value as it is written. Returns `None` for a malformed string.
-pub fn unquote(json: &[u8]) -> Option<Cow<'_, str>> {
+pub(crate) fn unquote(json: &[u8]) -> Option<Cow<'_, str>> {
     match json {
         [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => Some(String::from_utf8_lossy(inner)),
         [b'"', ..] => serde_json::from_slice(json).ok().map(Cow::Owned),

@@ -19,9 +19,11 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-pub use block_encoder::{BLOCK_BYTES, BlockEncoder, EncodeError};
-pub use file_encoder::FileEncoder;
-pub use json::{JsonPrinter, unquote};
-pub use past_version::{FieldStore, PastVersion};
-pub use row_joiner::RowJoiner;
+pub use block_encoder::BlockEncoder;
+pub(crate) use block_encoder::{BLOCK_BYTES, EncodeError};
+pub(crate) use file_encoder::FileEncoder;
+pub use json::JsonPrinter;
+pub(crate) use json::unquote;
+pub(crate) use past_version::{FieldStore, PastVersion};
+pub(crate) use row_joiner::RowJoiner;
 pub use settings::{Codec, FileFormat, FormatKind, JsonStyle};

@@ -20,7 +20,7 @@ use crate::table::{Field, Record, Schema, Upgrade};
 
 /// The fields that any number of [`PastVersion`]s share. Its clones are the same store.
 #[derive(Clone, Default)]
-pub struct FieldStore(Arc<Mutex<StoredFields>>);
+pub(crate) struct FieldStore(Arc<Mutex<StoredFields>>);
 
 /// Every distinct field that has been seen, in the order of their arrival.
 #[derive(Default)]
@@ -30,7 +30,7 @@ struct StoredFields {
 }
 
 /// All that is needed to read the Avro blocks of one version of a table.
-pub struct PastVersion {
+pub(crate) struct PastVersion {
     store: FieldStore,
     /// The version's fields, as ranges of those in the store.
     runs: Vec<Range<usize>>,
@@ -42,7 +42,7 @@ impl FieldStore {
     /// Records how to read the blocks that `encoder` makes from rows of `schema`.
     ///
     /// Returns `None` if those blocks are JSON, which cannot be turned back into rows.
-    pub fn remember(&self, schema: &Schema, encoder: &BlockEncoder) -> Option<PastVersion> {
+    pub(crate) fn remember(&self, schema: &Schema, encoder: &BlockEncoder) -> Option<PastVersion> {
         let sync = encoder.sync_marker()?;
         let mut stored = self.0.lock();
         let mut runs: Vec<Range<usize>> = Vec::new();
@@ -77,7 +77,7 @@ impl StoredFields {
 impl PastVersion {
     /// Reads `blocks`, which are of this version. For each one, `take` is given its rows as the later schema `to` has
     /// them, and their count.
-    pub fn upgrade(
+    pub(crate) fn upgrade(
         &self,
         blocks: impl Read,
         to: &Schema,

@@ -20,7 +20,7 @@ const SECOND_BRANCH: u8 = 2;
 
 /// Joins the fields of each column into one value. It is costly to make, so use it for many rows.
 #[derive(Debug)]
-pub struct RowJoiner {
+pub(crate) struct RowJoiner {
     pub shown: Arc<ShownSchema>,
     /// Prints the stored fields, because a value goes from one type to another by way of its text.
     printer: JsonPrinter,
@@ -35,7 +35,7 @@ pub struct RowJoiner {
 }
 
 impl RowJoiner {
-    pub fn new(shown: Arc<ShownSchema>) -> Self {
+    pub(crate) fn new(shown: Arc<ShownSchema>) -> Self {
         let zone_of = |sources: &Vec<usize>| {
             let name = shown.stored.fields()[sources[0]].date_zone()?;
             Some(Zone::try_from(name.to_owned()).ok()?.0)
@@ -52,7 +52,7 @@ impl RowJoiner {
     }
 
     /// Appends the `count` stored rows that lie end to end in `rows`, as they are shown.
-    pub fn put_rows(
+    pub(crate) fn put_rows(
         &mut self,
         mut rows: &[u8],
         count: usize,
@@ -164,14 +164,14 @@ impl RowJoiner {
     }
 
     /// Whether the column shows a field's values with the bytes that they have in the files.
-    pub fn is_as_stored(&self, column: usize, field: usize) -> bool {
+    pub(crate) fn is_as_stored(&self, column: usize, field: usize) -> bool {
         let stored = &self.shown.stored.fields()[field].slot.ty;
         let shown = &self.shown.schema.fields()[column].slot.ty;
         self.shown.sources[column].len() == 1 || widen::is_written_like(stored, shown)
     }
 
     /// Appends a field's value, given in standard JSON, as a value of its column.
-    pub fn put_converted(
+    pub(crate) fn put_converted(
         &mut self,
         column: usize,
         field: usize,
@@ -185,7 +185,7 @@ impl RowJoiner {
 
     /// Appends the column's default, if it has one and a row of this `meta_version` is older than the column.
     /// Returns whether it did.
-    pub fn put_default(
+    pub(crate) fn put_default(
         &mut self,
         column: usize,
         version: i64,
@@ -205,7 +205,7 @@ impl RowJoiner {
     }
 
     /// The `meta_missing` that is shown for a row that is stored with this `meta_missing` and `meta_version`.
-    pub fn missing(&mut self, named: &str, version: i64) -> &[u8] {
+    pub(crate) fn missing(&mut self, named: &str, version: i64) -> &[u8] {
         self.scratch.clear();
         self.shown
             .put_missing(named, version, &mut self.is_named, &mut self.scratch);

@@ -24,7 +24,7 @@ struct Archive {
 }
 
 /// The next offset of every partition in the log's manifest, and of those that were archived before it.
-pub async fn all_offsets(log: &LakeLog) -> Result<BTreeMap<SourcePartition, i64>> {
+pub(crate) async fn all_offsets(log: &LakeLog) -> Result<BTreeMap<SourcePartition, i64>> {
     let mut offsets = BTreeMap::new();
     if log.state().next(ARCHIVE_VERSION) > 0 {
         let file = archive_file(log);
@@ -41,7 +41,7 @@ pub async fn all_offsets(log: &LakeLog) -> Result<BTreeMap<SourcePartition, i64>
 
 /// Archives the manifest's partitions if they are many. That starts a new epoch, because a batch for an archived
 /// partition would otherwise fit again. After an error, it is safe to call this again.
-pub async fn archive_if_due(log: &mut LakeLog) -> Result<()> {
+pub(crate) async fn archive_if_due(log: &mut LakeLog) -> Result<()> {
     if log.state().partitions.len() <= MOST_PARTITIONS_IN_MANIFEST {
         return Ok(());
     }

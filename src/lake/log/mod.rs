@@ -4,23 +4,23 @@
 //! source is a set of partitions, each read in the order of its offsets. A [`LakeChange`] moves some of them forward, and
 //! brings the files that were made from those offsets.
 
-pub mod archive;
+pub(crate) mod archive;
 mod change;
 #[cfg(test)]
 mod simulation;
 mod state;
 
-pub use change::{FileKind, LakeChange, NewFile, Span};
-pub use state::{CommitTotals, Connector, Gap, LakeState, LeaderEpoch, Progress, SourcePartition};
+pub(crate) use change::{FileKind, LakeChange, NewFile, Span};
+pub(crate) use state::{CommitTotals, Connector, Gap, LakeState, LeaderEpoch, SourcePartition};
 
 use crate::commit::{Batch, CommitLog, Manifest};
 
 /// A commit log of the lake.
-pub type LakeLog = CommitLog<LakeState>;
+pub(crate) type LakeLog = CommitLog<LakeState>;
 /// The record of one commit in a [`LakeLog`].
-pub type LakeManifest = Manifest<LakeState>;
+pub(crate) type LakeManifest = Manifest<LakeState>;
 /// Offsets and their files, on their way into a [`LakeLog`].
-pub type LakeBatch = Batch<LakeChange>;
+pub(crate) type LakeBatch = Batch<LakeChange>;
 
 /// Whose progress a log records.
 #[derive(Clone, Copy, Debug)]

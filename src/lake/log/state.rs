@@ -10,7 +10,7 @@ use crate::commit::LogState;
 use crate::normalize::PartitionMemory;
 
 /// A Kafka partition, or anything else that is read in order, such as a file that is known by a hash of its content.
-pub type SourcePartition = i64;
+pub(crate) type SourcePartition = i64;
 
 /// How far a source has been landed, and what must be remembered along with that. Times are in epoch milliseconds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -17,7 +17,7 @@ pub(super) struct BlockBuffer {
 }
 
 impl BlockBuffer {
-    pub fn new(spool: &Arc<Spool>) -> Self {
+    pub(crate) fn new(spool: &Arc<Spool>) -> Self {
         Self {
             spool: spool.clone(),
             pages: Vec::new(),
@@ -26,7 +26,7 @@ impl BlockBuffer {
     }
 
     /// Appends `bytes`, and returns where they lie. After an error the buffer is as long as it was.
-    pub fn write(&mut self, mut bytes: &[u8]) -> Result<Range<usize>> {
+    pub(crate) fn write(&mut self, mut bytes: &[u8]) -> Result<Range<usize>> {
         let start = self.length;
         let mut end = start;
         while !bytes.is_empty() {
@@ -72,7 +72,7 @@ impl BlockBuffer {
     }
 
     /// Appends the bytes in `range` to `out`.
-    pub fn read(&self, range: &Range<usize>, out: &mut Vec<u8>) -> io::Result<()> {
+    pub(crate) fn read(&self, range: &Range<usize>, out: &mut Vec<u8>) -> io::Result<()> {
         let mut position = range.start;
         while position < range.end {
             let within = position % PAGE_BYTES;

@@ -93,7 +93,7 @@ thread_local! {
 }
 
 impl OpenFiles {
-    pub fn new(spool: &Arc<Spool>) -> Self {
+    pub(crate) fn new(spool: &Arc<Spool>) -> Self {
         Self {
             files: Vec::new(),
             buffer: BlockBuffer::new(spool),
@@ -107,13 +107,13 @@ impl OpenFiles {
     }
 
     /// The memory that the pending rows of all the files take.
-    pub fn pending_bytes(&self) -> usize {
+    pub(crate) fn pending_bytes(&self) -> usize {
         self.reservation.bytes()
     }
 
     /// Finds or opens a directory's file, leaves it ready to take a record of `version`, and returns its index.
     #[inline]
-    pub fn prepare(
+    pub(crate) fn prepare(
         &mut self,
         directory: &str,
         version: Option<&Arc<TableVersion>>,
@@ -145,7 +145,7 @@ impl OpenFiles {
 
     /// Appends a record to a file that [`Self::prepare`] has made ready.
     #[inline]
-    pub fn push(&mut self, file: usize, record: &[u8]) {
+    pub(crate) fn push(&mut self, file: usize, record: &[u8]) {
         let file = &mut self.files[file];
         let before = file.pending.capacity();
         file.pending.extend_from_slice(record);
@@ -154,7 +154,7 @@ impl OpenFiles {
     }
 
     /// Turns all pending rows into blocks, and frees their memory.
-    pub fn flush(&mut self) -> Result<()> {
+    pub(crate) fn flush(&mut self) -> Result<()> {
         (0..self.files.len()).try_for_each(|file| self.end_block(file, 0))
     }
 
@@ -194,7 +194,11 @@ impl OpenFile {
     ///
     /// A file may see thousands of versions, each as large as the table is wide. So its encoded blocks do not hold the
     /// old version, but only what it takes to read them.
-    pub fn change_version(&mut self, version: Option<&Arc<TableVersion>>, fields: &FieldStore) {
+    pub(crate) fn change_version(
+        &mut self,
+        version: Option<&Arc<TableVersion>>,
+        fields: &FieldStore,
+    ) {
         if let Some(old) = &self.version
             && let Some(past) = fields.remember(&old.table.schema, &old.encoder)
         {

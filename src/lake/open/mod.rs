@@ -20,6 +20,6 @@ mod spool;
 #[cfg(test)]
 mod tests;
 
-pub use batch::OpenBatch;
-pub use routes::AppendError;
+pub(crate) use batch::OpenBatch;
+pub(crate) use routes::AppendError;
 pub(super) use spool::Spool;

@@ -53,7 +53,7 @@ pub(super) struct RowRoute {
 
 impl MessageRoutes {
     /// Replaces the routes with those of `rows`.
-    pub fn find<'a>(
+    pub(crate) fn find<'a>(
         &mut self,
         registry: &TableRegistry,
         rows: impl Iterator<Item = EncodedRow<'a>>,
@@ -91,7 +91,7 @@ impl MessageRoutes {
 
     /// Frees the buffers if a message with very many rows has stretched them.
     #[inline]
-    pub fn shrink(&mut self) {
+    pub(crate) fn shrink(&mut self) {
         if self.rows.capacity() > KEPT_ROUTES {
             self.rows = Vec::new();
             self.directories = String::new();

@@ -36,7 +36,7 @@ struct FileChunks {
 
 impl SealedFile {
     /// Each call starts from the beginning, so a failed upload can be repeated.
-    pub fn content(self: &Arc<Self>) -> FileContent {
+    pub(crate) fn content(self: &Arc<Self>) -> FileContent {
         let chunks = FileChunks {
             file: self.clone(),
             encoder: None,

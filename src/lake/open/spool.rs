@@ -21,7 +21,7 @@ pub(super) const PAGE_BYTES: usize = 256 << 10;
 const LEAST_BUDGET: usize = 4 << 20;
 
 /// Keeps the open files of a lake within its memory budget, and owns the spill file.
-pub struct Spool {
+pub(crate) struct Spool {
     /// One half of the budget is for pending rows, and the other for blocks.
     half_budget: AtomicUsize,
     /// The memory that pending rows take.
@@ -57,7 +57,7 @@ pub(super) struct PendingReservation {
 }
 
 impl Spool {
-    pub fn new(budget: usize, directory: PathBuf) -> Self {
+    pub(crate) fn new(budget: usize, directory: PathBuf) -> Self {
         Self {
             half_budget: AtomicUsize::new(budget / 2),
             pending_bytes: AtomicUsize::new(0),
@@ -69,19 +69,19 @@ impl Spool {
         }
     }
 
-    pub fn budget(&self) -> usize {
+    pub(crate) fn budget(&self) -> usize {
         2 * self.half_budget.load(Relaxed)
     }
 
     /// Takes `bytes` out of the budget, for another use.
-    pub fn set_aside(&self, bytes: usize) {
+    pub(crate) fn set_aside(&self, bytes: usize) {
         let budget = self.budget();
         let left = budget.saturating_sub(bytes).max(budget.min(LEAST_BUDGET));
         self.half_budget.store(left / 2, Relaxed);
     }
 
     /// The bytes that open files take in memory, and those that they take in the spill file.
-    pub fn usage(&self) -> (u64, u64) {
+    pub(crate) fn usage(&self) -> (u64, u64) {
         let in_memory = self.pending_bytes.load(Relaxed) + self.page_bytes.load(Relaxed);
         let pages = self.spill_pages.lock();
         let spilled = (pages.count - pages.free.len() as u64) * PAGE_BYTES as u64;
@@ -179,20 +179,20 @@ impl Spool {
 }
 
 impl PendingReservation {
-    pub fn new(spool: &Arc<Spool>) -> Self {
+    pub(crate) fn new(spool: &Arc<Spool>) -> Self {
         Self {
             spool: spool.clone(),
             bytes: 0,
         }
     }
 
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }
 
     /// Notes that a buffer's capacity went from `before` to `after`.
     #[inline]
-    pub fn resize(&mut self, before: usize, after: usize) {
+    pub(crate) fn resize(&mut self, before: usize, after: usize) {
         if before != after {
             self.bytes = self.bytes + after - before;
             // An atomic addition wraps around, so this also serves a buffer that has shrunk.

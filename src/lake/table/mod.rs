@@ -11,11 +11,11 @@ mod registry;
 mod router;
 
 pub use layout::{Layout, LayoutSettings};
-pub use partition_by::Partitioning;
-pub use record::{TableRecord, TableSource};
-pub use registry::TableRegistry;
+pub(crate) use partition_by::Partitioning;
+pub(crate) use record::{TableRecord, TableSource};
+pub(crate) use registry::TableRegistry;
 pub(super) use registry::{TableLocks, TableVersion};
-pub use router::DEFAULT_PARTITION;
+pub(crate) use router::DEFAULT_PARTITION;
 pub(super) use router::{Router, Unroutable};
 
 use super::{DEAD_LETTERS, NAME_BYTES, state_name};

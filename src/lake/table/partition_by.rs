@@ -36,7 +36,7 @@ pub(super) enum Period {
 }
 
 impl Period {
-    pub const fn millis(self) -> i64 {
+    pub(crate) const fn millis(self) -> i64 {
         match self {
             Self::Day => 86_400_000,
             Self::Hour => 3_600_000,
@@ -131,7 +131,7 @@ impl Level {
     }
 
     /// The key of the inner directory, if this level goes by the hour.
-    pub fn hour_key(&self) -> Option<String> {
+    pub(crate) fn hour_key(&self) -> Option<String> {
         let key = || {
             if self.key == "dt" {
                 "hr".to_owned()

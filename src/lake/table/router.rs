@@ -14,13 +14,13 @@ use crate::normalize::{Reason, Rejection, text};
 use crate::table::{Field, Record, Table, Type};
 
 /// Where Hive puts rows whose value is null or empty.
-pub const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
+pub(crate) const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 const DAY: i64 = Period::Day.millis();
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
 /// A partitioning whose columns have been looked up in one version of a table. It turns that version's rows into paths.
 #[derive(Clone, Debug)]
-pub struct Router(Vec<BoundLevel>);
+pub(crate) struct Router(Vec<BoundLevel>);
 
 /// One level of the partitioning, with the places in a row where its value can be.
 #[derive(Clone, Debug)]
@@ -37,7 +37,7 @@ struct BoundLevel {
 
 /// Why a row has no directory.
 #[derive(Debug)]
-pub enum Unroutable {
+pub(crate) enum Unroutable {
     /// A value cannot name a directory, so the row's message becomes a dead letter.
     Rejected(Rejection),
     /// The row's bytes do not match its table.
@@ -46,7 +46,7 @@ pub enum Unroutable {
 
 impl Router {
     /// Fails if the table lacks a column of the partitioning, or has one that a directory would hide.
-    pub fn new(partitioning: &Partitioning, table: &Table) -> Result<Self> {
+    pub(crate) fn new(partitioning: &Partitioning, table: &Table) -> Result<Self> {
         let unfit = |cause: String| {
             Error::new(
                 ErrorKind::Settings,
@@ -89,7 +89,7 @@ impl Router {
     }
 
     /// Appends the row's directories to `out`, each with a slash before it. `time` is the row's `meta_time`.
-    pub fn route(
+    pub(crate) fn route(
         &mut self,
         record: &Record,
         row: &[u8],
@@ -127,7 +127,7 @@ impl Router {
     }
 
     /// When the day or hour of a row with this `meta_time` ends, if the directories go by `meta_time`.
-    pub fn period_end(&self, time: i64) -> Option<i64> {
+    pub(crate) fn period_end(&self, time: i64) -> Option<i64> {
         let own_time = self.0.iter().filter(|step| step.paths.is_empty());
         let ends = own_time.filter_map(|step| {
             let (period, zone) = step.level.period.as_ref()?;

@@ -7,12 +7,12 @@ use super::{CoerceError, CoerceResult};
 use crate::normalize::text;
 use crate::normalize::text::SECONDS_PER_DAY;
 
-pub const NANOS_PER_SECOND: i64 = 1_000_000_000;
+pub(crate) const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
 /// 0001-01-01 in days since 1970. It also stands for minus infinity.
-pub const FIRST_DAY: i64 = -719_162;
+pub(crate) const FIRST_DAY: i64 = -719_162;
 /// 9999-12-31 in days since 1970. It also stands for infinity.
-pub const LAST_DAY: i64 = 2_932_896;
+pub(crate) const LAST_DAY: i64 = 2_932_896;
 
 /// 1582-10-15: Java's older classes count the days before it by the Julian calendar.
 const GREGORIAN_START: i64 = -141_427;
@@ -21,7 +21,7 @@ const JAVA_RULES_START: i64 = -2_208_988_800;
 
 /// A date and time, counted in seconds from 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Moment {
+pub(crate) struct Moment {
     pub seconds: i64,
     pub nanos: u32,
     /// Whether it is a time on a wall clock of no stated zone, rather than an instant in UTC.
@@ -29,18 +29,18 @@ pub struct Moment {
 }
 
 impl Moment {
-    pub const EARLIEST: Self = Self {
+    pub(crate) const EARLIEST: Self = Self {
         seconds: FIRST_DAY * SECONDS_PER_DAY,
         nanos: 0,
         zoneless: false,
     };
-    pub const LATEST: Self = Self {
+    pub(crate) const LATEST: Self = Self {
         seconds: (LAST_DAY + 1) * SECONDS_PER_DAY - 1,
         nanos: 999_999_000,
         zoneless: false,
     };
 
-    pub fn midnight(days: i64) -> Self {
+    pub(crate) fn midnight(days: i64) -> Self {
         Self {
             seconds: days.saturating_mul(SECONDS_PER_DAY),
             nanos: 0,
@@ -48,14 +48,14 @@ impl Moment {
         }
     }
 
-    pub fn is_infinite(self) -> bool {
+    pub(crate) fn is_infinite(self) -> bool {
         self == Self::EARLIEST || self == Self::LATEST
     }
 
     /// The seconds in UTC, taking a zoneless time to be in `zone`. A wall-clock time that occurs twice gives the later
     /// instant, and one that is skipped moves forward.
     #[inline]
-    pub fn instant(self, zone: Option<&TimeZone>) -> i64 {
+    pub(crate) fn instant(self, zone: Option<&TimeZone>) -> i64 {
         let Some(zone) = zone.filter(|_| self.zoneless) else {
             return self.seconds;
         };
@@ -71,7 +71,7 @@ impl Moment {
     }
 
     /// The seconds on a wall clock in `zone`.
-    pub fn wall(self, zone: Option<&TimeZone>) -> i64 {
+    pub(crate) fn wall(self, zone: Option<&TimeZone>) -> i64 {
         let Some(zone) = zone.filter(|_| !self.zoneless && !self.is_infinite()) else {
             return self.seconds;
         };
@@ -80,7 +80,7 @@ impl Moment {
     }
 
     /// The seconds that `java.sql.Timestamp` counts for this time in a JVM of this zone.
-    pub fn java_seconds(self, zone: &TimeZone) -> i64 {
+    pub(crate) fn java_seconds(self, zone: &TimeZone) -> i64 {
         let instant = self.instant(Some(zone));
         if instant >= JAVA_RULES_START {
             return instant;
@@ -98,7 +98,7 @@ impl Moment {
     }
 
     /// The time that `java.sql.Timestamp` means by these seconds. It is the instant itself from 1900 on.
-    pub fn from_java(seconds: i64, nanos: u32, zone: &TimeZone) -> Self {
+    pub(crate) fn from_java(seconds: i64, nanos: u32, zone: &TimeZone) -> Self {
         if seconds >= JAVA_RULES_START {
             return Self {
                 seconds,
@@ -119,7 +119,7 @@ impl Moment {
 }
 
 #[inline]
-pub fn days_from_epoch(date: civil::Date) -> i64 {
+pub(crate) fn days_from_epoch(date: civil::Date) -> i64 {
     text::days(date.year(), date.month() as u8, date.day() as u8)
 }
 
@@ -150,7 +150,7 @@ fn julian_lead(days: i64) -> i64 {
 }
 
 /// The day of a timestamp at midnight. Any other timestamp is no date, and no zone shifts it into one.
-pub fn whole_day(moment: Moment) -> CoerceResult<i64> {
+pub(crate) fn whole_day(moment: Moment) -> CoerceResult<i64> {
     if moment == Moment::LATEST || (moment.nanos == 0 && moment.seconds % SECONDS_PER_DAY == 0) {
         return Ok(moment.seconds.div_euclid(SECONDS_PER_DAY));
     }

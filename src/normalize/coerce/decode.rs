@@ -13,7 +13,7 @@ use crate::table::JdbcTime;
 
 /// A value as the source meant it, freed from its spelling and not yet fitted to a field.
 #[derive(Clone, Copy, Debug)]
-pub enum DecodedValue<'a> {
+pub(crate) enum DecodedValue<'a> {
     Null,
     Bool(bool),
     Int(i64),
@@ -195,7 +195,7 @@ fn decode_bits<'a>(
     Ok(DecodedValue::Decimal { unscaled, scale: 0 })
 }
 
-pub fn parse_boolean(text: &str) -> CoerceResult<bool> {
+pub(crate) fn parse_boolean(text: &str) -> CoerceResult<bool> {
     match text.trim_ascii() {
         text if text == "1" || text.eq_ignore_ascii_case("true") => Ok(true),
         text if text == "0" || text.eq_ignore_ascii_case("false") => Ok(false),
@@ -203,7 +203,7 @@ pub fn parse_boolean(text: &str) -> CoerceResult<bool> {
     }
 }
 
-pub fn decode_bytes<'a>(
+pub(crate) fn decode_bytes<'a>(
     arena: &'a Bump,
     text: &str,
     radix: BytesEncoding,
@@ -221,7 +221,7 @@ pub fn decode_bytes<'a>(
     }
 }
 
-pub fn decode_latin1<'a>(arena: &'a Bump, text: &str) -> Option<&'a [u8]> {
+pub(crate) fn decode_latin1<'a>(arena: &'a Bump, text: &str) -> Option<&'a [u8]> {
     let bytes = arena.alloc_slice_fill_copy(text.chars().count(), 0);
     for (byte, character) in bytes.iter_mut().zip(text.chars()) {
         *byte = u8::try_from(character).ok()?;
@@ -231,7 +231,7 @@ pub fn decode_latin1<'a>(arena: &'a Bump, text: &str) -> Option<&'a [u8]> {
 
 /// Decodes base64 in either alphabet, padded or not, and wrapped in lines or not, because OData uses them all.
 #[inline]
-pub fn decode_base64<'a>(arena: &'a Bump, text: &str) -> Option<&'a [u8]> {
+pub(crate) fn decode_base64<'a>(arena: &'a Bump, text: &str) -> Option<&'a [u8]> {
     let buffer = arena.alloc_slice_fill_copy(text.len(), 0);
     if let Ok(decoded) = base64_simd::STANDARD.decode(text.as_bytes(), Out::from_slice(buffer)) {
         let length = decoded.len();
@@ -249,7 +249,7 @@ pub fn decode_base64<'a>(arena: &'a Bump, text: &str) -> Option<&'a [u8]> {
         .map(|decoded| &*decoded)
 }
 
-pub fn decode_hex<'a>(arena: &'a Bump, text: &str) -> Option<&'a [u8]> {
+pub(crate) fn decode_hex<'a>(arena: &'a Bump, text: &str) -> Option<&'a [u8]> {
     let bytes = arena.alloc_slice_fill_copy(text.len() / 2, 0);
     hex::decode_to_slice(text, bytes).ok()?;
     Some(bytes)

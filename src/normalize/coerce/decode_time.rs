@@ -233,7 +233,7 @@ fn undo_overflow(count: i64, has_ticks: bool) -> Option<Moment> {
 }
 
 /// The nanoseconds in a count of `unit` that may have a fraction, or `None` if the value is no number.
-pub fn nanos_in(node: Node<'_>, unit: Unit) -> Option<CoerceResult<i128>> {
+pub(crate) fn nanos_in(node: Node<'_>, unit: Unit) -> Option<CoerceResult<i128>> {
     scaled_number(node, (NANOS_PER_SECOND / unit.per_second()).ilog10() as i32)
 }
 

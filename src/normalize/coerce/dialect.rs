@@ -5,7 +5,7 @@ use crate::normalize::source_type::BytesEncoding;
 
 /// A producer's habits for values whose type is not declared.
 #[derive(Debug)]
-pub struct ValueDialect {
+pub(crate) struct ValueDialect {
     /// How text carries the value of a binary column.
     pub bytes: BytesEncoding,
     /// Whether text for a decimal may be base64, which cannot be told from digits. The settings must then say which it
@@ -25,7 +25,7 @@ pub struct ValueDialect {
 }
 
 impl ValueDialect {
-    pub const PLAIN: Self = Self {
+    pub(crate) const PLAIN: Self = Self {
         bytes: BytesEncoding::Base64,
         opaque_decimals: false,
         blank_is_null: false,

@@ -21,7 +21,7 @@ pub(super) const POWERS_OF_TEN: [i128; 39] = {
 
 /// A number as it is written, such as `-12.50e3`, split into its parts.
 #[derive(Clone, Copy)]
-pub struct Digits<'a> {
+pub(crate) struct Digits<'a> {
     negative: bool,
     whole: &'a [u8],
     fraction: &'a [u8],
@@ -29,7 +29,7 @@ pub struct Digits<'a> {
 }
 
 impl<'a> Digits<'a> {
-    pub fn parse(text: &'a str) -> Option<Self> {
+    pub(crate) fn parse(text: &'a str) -> Option<Self> {
         let take_digits = |text: &'a [u8]| {
             text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count())
         };
@@ -74,7 +74,7 @@ impl<'a> Digits<'a> {
     }
 
     /// The digits without leading and trailing zeros.
-    pub fn significant(self) -> impl Iterator<Item = u8> {
+    pub(crate) fn significant(self) -> impl Iterator<Item = u8> {
         self.all()
             .take(self.whole.len() + self.fraction.len() - self.trailing_zeros())
             .skip_while(|&digit| digit == 0)
@@ -95,7 +95,7 @@ impl<'a> Digits<'a> {
     }
 
     /// Whether `other` spells the same number.
-    pub fn equals(self, other: &str) -> bool {
+    pub(crate) fn equals(self, other: &str) -> bool {
         let last_place = |digits: Digits<'_>| digits.scale() - digits.trailing_zeros() as i32;
         Digits::parse(other).is_some_and(|other| {
             let is_zero = self.significant().next().is_none();
@@ -106,7 +106,7 @@ impl<'a> Digits<'a> {
     }
 
     /// The number times ten to the power of `scale`. It fails if that is no integer, or too large.
-    pub fn unscaled(self, scale: i32) -> CoerceResult<i128> {
+    pub(crate) fn unscaled(self, scale: i32) -> CoerceResult<i128> {
         let count = self.whole.len() + self.fraction.len();
         let (magnitude, own_scale) = if count <= 18 {
             (
@@ -133,7 +133,7 @@ impl<'a> Digits<'a> {
 
 /// Changes the scale of an unscaled decimal: 199 at scale 1 is 1990 at scale 2. It fails rather than round.
 #[inline]
-pub fn rescale(unscaled: i128, from: i32, to: i32) -> CoerceResult<i128> {
+pub(crate) fn rescale(unscaled: i128, from: i32, to: i32) -> CoerceResult<i128> {
     if from == to || unscaled == 0 {
         return Ok(unscaled);
     }

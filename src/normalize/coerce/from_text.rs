@@ -11,11 +11,11 @@ use crate::table::{Basis, Slot};
 
 /// Writes values from text. It keeps its scratch memory from one to the next.
 #[derive(Debug, Default)]
-pub struct TextCoercer(Bump);
+pub(crate) struct TextCoercer(Bump);
 
 impl TextCoercer {
     /// Appends the value that `text` spells as in standard JSON. Returns false if `slot` cannot hold it.
-    pub fn write(
+    pub(crate) fn write(
         &mut self,
         text: &str,
         slot: &Slot,

@@ -14,19 +14,19 @@ mod dialect;
 mod digits;
 mod from_text;
 mod nested;
-pub mod number;
+pub(crate) mod number;
 mod parse_time;
 mod string;
 mod write_time;
 
 use bumpalo::Bump;
-pub use decode::{decode_base64, decode_hex, decode_latin1};
-pub use decode_time::nanos_in;
-pub use dialect::ValueDialect;
-pub use digits::Digits;
-pub use from_text::TextCoercer;
+pub(crate) use decode::{decode_base64, decode_hex, decode_latin1};
+pub(crate) use decode_time::nanos_in;
+pub(crate) use dialect::ValueDialect;
+pub(crate) use digits::Digits;
+pub(crate) use from_text::TextCoercer;
 use jiff::tz::TimeZone;
-pub use parse_time::{EpochText, instant_millis};
+pub(crate) use parse_time::{EpochText, instant_millis};
 
 use self::decode::DecodedValue;
 use super::context::MessageContext;
@@ -39,7 +39,7 @@ use crate::table::{Basis, Field, JdbcTime, Null, Slot, Type};
 /// Why a value could not be written. The first two concern one message. The others need a setting, and would strike
 /// every message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CoerceError {
+pub(crate) enum CoerceError {
     /// The field cannot hold the value, unless it can grow. The text says why, and never quotes the value.
     DoesNotFit(&'static str),
     /// The message has used up its allowance.
@@ -62,7 +62,7 @@ const WRONG_TYPE: CoerceError = CoerceError::DoesNotFit("the value is of another
 /// What decides the bytes of a field's values besides its slot. It is read from the field's attributes once, not for
 /// each row.
 #[derive(Clone, Copy, Debug)]
-pub struct FieldUsage {
+pub(crate) struct FieldUsage {
     pub basis: Basis,
     /// The kind of time that a bare long or string holds, by Sqoop's `sqlType`.
     jdbc_time: Option<JdbcTime>,
@@ -72,7 +72,7 @@ pub struct FieldUsage {
 }
 
 impl FieldUsage {
-    pub fn of(field: &Field) -> Self {
+    pub(crate) fn of(field: &Field) -> Self {
         let code = field.sql_type();
         Self {
             basis: field.basis,
@@ -103,7 +103,7 @@ pub(super) struct Coercer<'a> {
 impl<'a> Coercer<'a> {
     /// A coercer for the values of the message in `context`.
     #[inline]
-    pub fn new(
+    pub(crate) fn new(
         context: &MessageContext<'a>,
         dialect: &'a ValueDialect,
         out: &'a mut Vec<u8>,
@@ -120,7 +120,7 @@ impl<'a> Coercer<'a> {
 
     /// Appends `node` as a value of `slot`. After an error, `out` may end in a part of the value.
     #[inline(always)]
-    pub fn write(
+    pub(crate) fn write(
         &mut self,
         node: Node<'a>,
         source_type: &SourceType,
@@ -253,7 +253,7 @@ impl<'a> Coercer<'a> {
     }
 
     #[inline(always)]
-    pub fn null(&mut self, slot: &Slot) -> CoerceResult {
+    pub(crate) fn null(&mut self, slot: &Slot) -> CoerceResult {
         const REQUIRED: CoerceError = CoerceError::DoesNotFit("the column cannot be null");
         match (slot.null, &slot.ty) {
             (Null::First, _) => self.out.push(0),

@@ -16,7 +16,7 @@ const INEXACT: CoerceError =
 /// A double holds every integer up to this one exactly.
 const EXACT_IN_DOUBLE: u64 = 1 << 53;
 
-pub fn fits_double(int: i64) -> bool {
+pub(crate) fn fits_double(int: i64) -> bool {
     int.unsigned_abs() <= EXACT_IN_DOUBLE
 }
 
@@ -108,7 +108,7 @@ pub(super) fn parse_float<F: FromStr + From<f32> + Into<f64> + Copy>(
 
 /// Parses a double that prints as the same number again, and fails if there is none.
 #[inline]
-pub fn exact_double(text: &str, basis: Basis) -> CoerceResult<f64> {
+pub(crate) fn exact_double(text: &str, basis: Basis) -> CoerceResult<f64> {
     let double: f64 = parse_float(text)?;
     let has_exponent = || text.bytes().any(|byte| byte | 0x20 == b'e');
     if (text.len() <= 15 && (double.is_normal() || !has_exponent())) || !double.is_finite() {

@@ -31,7 +31,7 @@ const NANOS_PER_STEP: [u32; 9] = [
 
 /// Who wrote a time like `/Date(1709287200000+0100)/`. It means something else from each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EpochText {
+pub(crate) enum EpochText {
     /// Milliseconds in UTC. The suffix, in hours and minutes, only tells the writer's zone.
     DotNet,
     /// Milliseconds on a wall clock, and its offset in minutes.
@@ -41,7 +41,7 @@ pub enum EpochText {
 }
 
 /// Parses a time that an envelope gives as text, to epoch milliseconds.
-pub fn instant_millis(text: &str, zone: Option<&TimeZone>) -> Option<i64> {
+pub(crate) fn instant_millis(text: &str, zone: Option<&TimeZone>) -> Option<i64> {
     let moment = match date_or_timestamp(text, EpochText::OData).ok()? {
         DecodedValue::Timestamp(moment) => moment,
         DecodedValue::Date(days) => Moment::midnight(days),
@@ -55,13 +55,16 @@ pub fn instant_millis(text: &str, zone: Option<&TimeZone>) -> Option<i64> {
 
 /// Parses a date or a timestamp. MySQL's dates with a zero month or day give null.
 #[inline]
-pub fn date_or_timestamp(text: &str, writer: EpochText) -> CoerceResult<DecodedValue<'static>> {
+pub(crate) fn date_or_timestamp(
+    text: &str,
+    writer: EpochText,
+) -> CoerceResult<DecodedValue<'static>> {
     parse_usual(text.as_bytes()).map_or_else(|| parse_other(text.trim_ascii(), writer), Ok)
 }
 
 /// As [`date_or_timestamp`], for a column of dates. .NET's date is midnight on its writer's clock, not in UTC.
 #[inline]
-pub fn date(text: &str, writer: EpochText) -> CoerceResult<DecodedValue<'static>> {
+pub(crate) fn date(text: &str, writer: EpochText) -> CoerceResult<DecodedValue<'static>> {
     match date_or_timestamp(text, writer)? {
         DecodedValue::Timestamp(moment)
             if writer == EpochText::DotNet
@@ -280,7 +283,7 @@ fn epoch_moment(millis: i64, suffix: Option<i64>, writer: EpochText) -> Moment {
 }
 
 /// Parses `[-]H:MM[:SS[.f]][Z]` or OData's `PT13H20M`, to nanoseconds from midnight.
-pub fn time_of_day(text: &str) -> CoerceResult<i64> {
+pub(crate) fn time_of_day(text: &str) -> CoerceResult<i64> {
     let text = text.trim_ascii();
     let (sign, unsigned) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
     let nanos = if unsigned.starts_with('P') {

@@ -9,7 +9,7 @@ use crate::normalize::source_type::{
 use crate::table::{JdbcTime, Type};
 
 /// `zone_rule` applies to the timestamps that Avro calls instants, because CDC producers put wall-clock times in them.
-pub fn source_type(schema: &AvroSchema, zone_rule: ZoneRule) -> SourceType {
+pub(crate) fn source_type(schema: &AvroSchema, zone_rule: ZoneRule) -> SourceType {
     AvroTypeMapper {
         schema,
         zone_rule,

@@ -4,7 +4,7 @@ use super::{connect_primitive, logical_type};
 use crate::normalize::source_type::{SourceType, StructType, ZoneRule};
 use crate::normalize::syntax::{Node, TokenValue};
 
-pub fn source_type(schema: Node<'_>, zone_rule: ZoneRule) -> SourceType {
+pub(crate) fn source_type(schema: Node<'_>, zone_rule: ZoneRule) -> SourceType {
     let parameter = |key: &str| {
         let value = schema.at("parameters").at(key);
         value

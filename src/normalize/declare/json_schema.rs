@@ -6,7 +6,7 @@ use super::{connect_primitive, json_parameter, logical_type};
 use crate::normalize::limits;
 use crate::normalize::source_type::{SourceType, ZoneRule};
 
-pub fn source_type(schema: &Json, zone_rule: ZoneRule) -> SourceType {
+pub(crate) fn source_type(schema: &Json, zone_rule: ZoneRule) -> SourceType {
     JsonSchemaMapper {
         root: schema,
         zone_rule,

@@ -2,10 +2,10 @@
 //!
 //! This file has the type names of Kafka Connect and Debezium, which several kinds of schema carry.
 
-pub mod avro;
-pub mod connect;
-pub mod json_schema;
-pub mod mysql;
+pub(crate) mod avro;
+pub(crate) mod connect;
+pub(crate) mod json_schema;
+pub(crate) mod mysql;
 
 use super::source_type::{DecimalType, SourceType, ZoneRule};
 use crate::table::Unit;

@@ -5,7 +5,7 @@ use crate::table::Unit;
 
 /// Whether a producer writes the size of each type that has one.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum TypeSizes {
+pub(crate) enum TypeSizes {
     /// A bare `datetime` has no fraction digits.
     Declared,
     /// A bare `datetime` may have any number of fraction digits.
@@ -13,7 +13,7 @@ pub enum TypeSizes {
 }
 
 /// The type that `declaration` stands for. Canal sends every value as text, so an unknown type is text.
-pub fn source_type(declaration: &str, sizes: TypeSizes) -> SourceType {
+pub(crate) fn source_type(declaration: &str, sizes: TypeSizes) -> SourceType {
     let name = declaration
         .trim()
         .split(['(', ' '])

@@ -21,9 +21,9 @@ const MAX_TYPES: usize = 4_096;
 
 /// The row type for each `mysqlType` that has been seen, looked up by its column names and declarations.
 #[derive(Default)]
-pub struct CanalTypeCache(RefCell<HashMap<Box<[u8]>, SourceType>>);
+pub(crate) struct CanalTypeCache(RefCell<HashMap<Box<[u8]>, SourceType>>);
 
-pub fn read<'a>(
+pub(crate) fn read<'a>(
     context: &MessageContext<'a>,
     document: TypedDocument<'a, '_>,
     cache: &CanalTypeCache,

@@ -12,7 +12,7 @@ const MAX_TYPES: usize = 4_096;
 
 /// How a struct type is made from others, which are given by their ids.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Derivation {
+pub(crate) enum Derivation {
     /// A row, with the columns that only its Kafka key has.
     WithKeyColumns { row: u64, key: u64 },
     /// A Kafka key of MongoDB, with `id` renamed to `_id`.
@@ -23,11 +23,11 @@ pub enum Derivation {
 
 /// The struct types that have been derived so far.
 #[derive(Default)]
-pub struct DerivedTypes(RefCell<HashMap<Derivation, SourceType>>);
+pub(crate) struct DerivedTypes(RefCell<HashMap<Derivation, SourceType>>);
 
 impl DerivedTypes {
     /// Returns the type for `derivation`, and calls `members` to make it if it is new.
-    pub fn get(
+    pub(crate) fn get(
         &self,
         derivation: Derivation,
         members: impl FnOnce() -> Vec<(String, SourceType)>,

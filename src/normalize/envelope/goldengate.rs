@@ -34,7 +34,7 @@ fn is_metadata(name: &str) -> bool {
     )
 }
 
-pub fn read<'a>(
+pub(crate) fn read<'a>(
     context: &MessageContext<'a>,
     document: TypedDocument<'a, '_>,
     builder: &mut RowBuilder,

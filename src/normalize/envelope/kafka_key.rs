@@ -17,18 +17,18 @@ use crate::normalize::source_type::SourceType;
 use crate::normalize::syntax::Node;
 
 /// The name of the field that the router adds starts with this, unless `key.field.name` is set.
-pub const ROUTER_PREFIX: &str = "__dbz__";
+pub(crate) const ROUTER_PREFIX: &str = "__dbz__";
 
 /// A Kafka key, with its members under the names of their columns.
 #[derive(Clone)]
-pub struct KafkaKey<'a> {
+pub(crate) struct KafkaKey<'a> {
     pub root: Node<'a>,
     pub source_type: SourceType,
 }
 
 /// How the members of a key name columns.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum KeyStyle {
+pub(crate) enum KeyStyle {
     /// Each member has the name of its column.
     Columns,
     /// The member `id` is the column `_id`.
@@ -39,7 +39,7 @@ pub enum KeyStyle {
 
 /// Reads Kafka keys, and learns which of them need not be read.
 #[derive(Default)]
-pub struct KafkaKeyReader {
+pub(crate) struct KafkaKeyReader {
     pub derived_types: DerivedTypes,
     /// A bit for each length, modulo 128, of a key that added nothing to its row. Nearly all topics have only such
     /// keys, and further keys of those lengths are not read. A key with a new member would have another length.
@@ -50,7 +50,7 @@ pub struct KafkaKeyReader {
 
 impl KafkaKeyReader {
     /// Makes a key out of a decoded document. It takes YugabyteDB's values out of their cells.
-    pub fn key_from<'a>(
+    pub(crate) fn key_from<'a>(
         &self,
         context: &MessageContext<'a>,
         document: TypedDocument<'a, '_>,
@@ -68,7 +68,7 @@ impl KafkaKeyReader {
     }
 
     /// Reads the Kafka key, if it is an object.
-    pub fn read<'a>(&self, context: &MessageContext<'a>) -> Result<Option<KafkaKey<'a>>> {
+    pub(crate) fn read<'a>(&self, context: &MessageContext<'a>) -> Result<Option<KafkaKey<'a>>> {
         let mut key = None;
         context.visit_key_if_readable(&mut |document| {
             key = document
@@ -82,7 +82,7 @@ impl KafkaKeyReader {
 
     /// Emits `change` with the key columns that its row lacks.
     #[inline]
-    pub fn emit<'a>(
+    pub(crate) fn emit<'a>(
         &self,
         context: &MessageContext<'a>,
         change: RowChange<'a, '_>,

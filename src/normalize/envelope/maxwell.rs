@@ -10,7 +10,7 @@ use crate::normalize::syntax::Node;
 use crate::normalize::{Result, Skipped};
 use crate::table::Unit;
 
-pub fn read<'a>(
+pub(crate) fn read<'a>(
     context: &MessageContext<'a>,
     document: TypedDocument<'a, '_>,
     builder: &mut RowBuilder,

@@ -19,8 +19,8 @@ mod tombstone;
 
 use std::sync::Arc;
 
-pub use debezium::Placeholder;
-pub use odata::{
+pub(crate) use debezium::Placeholder;
+pub(crate) use odata::{
     ODataService, error_message as odata_error_message, is_change_marker, payload_kind,
 };
 
@@ -40,7 +40,7 @@ use crate::avro::container::Container;
 
 /// Passes each message to the module of its producer, and holds what those modules keep between messages.
 #[derive(Default)]
-pub struct EnvelopeReader {
+pub(crate) struct EnvelopeReader {
     pub qlik: qlik::QlikReader,
     canal_types: canal::CanalTypeCache,
     keys: kafka_key::KafkaKeyReader,
@@ -49,7 +49,7 @@ pub struct EnvelopeReader {
 impl EnvelopeReader {
     /// Passes every change in the message to `builder`.
     #[inline]
-    pub fn read<'a>(
+    pub(crate) fn read<'a>(
         &'a self,
         context: &MessageContext<'a>,
         memory: Option<&PartitionMemory>,

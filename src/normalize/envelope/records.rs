@@ -47,7 +47,7 @@ static LAKEFEED_ROW: ValueDialect = ValueDialect {
 };
 
 /// Reads one record, or an array of them.
-pub fn read<'a>(
+pub(crate) fn read<'a>(
     context: &MessageContext<'a>,
     document: TypedDocument<'a, '_>,
     keys: &KafkaKeyReader,
@@ -65,7 +65,7 @@ pub fn read<'a>(
 }
 
 /// Whether Debezium's flattening transform has added the operation to this row.
-pub fn is_flattened(root: Node<'_>) -> bool {
+pub(crate) fn is_flattened(root: Node<'_>) -> bool {
     root.children()
         .any(|member| matches!(member.key(), "__op" | "__deleted"))
 }

@@ -8,7 +8,7 @@ use crate::normalize::{NormalizeError, Reason, Result};
 use crate::table::Unit;
 
 /// Reads a time that is written as text, in epoch milliseconds. `member` is its name in the error.
-pub fn millis_from_text(
+pub(crate) fn millis_from_text(
     text: Option<&str>,
     member: &str,
     zone: Option<&TimeZone>,
@@ -19,7 +19,7 @@ pub fn millis_from_text(
 
 /// Reads a time that is a count of `unit` since the epoch, in epoch milliseconds. `member` is its name in the error.
 #[inline]
-pub fn millis_from_count(node: Node<'_>, member: &str, unit: Unit) -> Result<Option<i64>> {
+pub(crate) fn millis_from_count(node: Node<'_>, member: &str, unit: Unit) -> Result<Option<i64>> {
     if node.is_null() {
         return Ok(None);
     }

@@ -14,7 +14,7 @@ use crate::normalize::{
     InputKind, MessagePart, NormalizeError, PartitionMemory, Reason, Result, Skipped,
 };
 
-pub fn read<'a>(
+pub(crate) fn read<'a>(
     context: &MessageContext<'a>,
     memory: Option<&PartitionMemory>,
     keys: &KafkaKeyReader,

@@ -9,7 +9,7 @@ use crate::table::names::avro_name;
 use crate::table::{Audience, Field, Record, Schema};
 
 /// The schema of a table that has no columns yet.
-pub fn empty_schema(table: &str) -> Schema {
+pub(crate) fn empty_schema(table: &str) -> Schema {
     // Without these, Hive shifts timestamps by its own zone and reads old dates as Julian.
     let header = [("writer.time.zone", "UTC"), ("writer.proleptic", "true")];
     // A record cannot be named after one of Avro's own types.
@@ -26,13 +26,13 @@ pub fn empty_schema(table: &str) -> Schema {
 }
 
 /// Adopts the schema that the setting `schema` names.
-pub fn from_batch(batch: &SchemaText) -> Result<Schema> {
+pub(crate) fn from_batch(batch: &SchemaText) -> Result<Schema> {
     adopt(&AvroSchema::parse(&batch.text, &batch.references)?, batch)
 }
 
 /// Adopts the schema of an Avro input file. It returns `None` if Hive could not read that schema, or if a Kafka
 /// Connect sink wrote it, because such a schema has times as bare longs.
-pub fn from_file(file: &WriterSchema) -> Option<Schema> {
+pub(crate) fn from_file(file: &WriterSchema) -> Option<Schema> {
     let is_connect = file
         .parsed
         .types

@@ -8,7 +8,7 @@ use crate::table::{Basis, JdbcTime, MAX_PRECISION, Type, Unit};
 /// The type for a value of `source_type`, or for `node` itself if the source declares none.
 ///
 /// It is `None` for a record, an array or a map, and `Type::Null` for a null of no declared type.
-pub fn scalar_type(source_type: &SourceType, node: Node<'_>) -> Option<Type> {
+pub(crate) fn scalar_type(source_type: &SourceType, node: Node<'_>) -> Option<Type> {
     Some(match source_type {
         SourceType::Untyped if matches!(node.token().hint, TypeHint::Record | TypeHint::Array) => {
             return None;

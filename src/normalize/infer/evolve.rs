@@ -11,14 +11,14 @@ use crate::table::{Basis, Field, Null, Record, Slot, Type, Unit, widen};
 
 /// Grows the types of fields. It holds the settings that narrow new types for readers such as Impala.
 #[derive(Clone, Copy, Debug)]
-pub struct TypeEvolver {
+pub(crate) struct TypeEvolver {
     pub timestamps: Unit,
     pub nested: Nested,
 }
 
 /// Why a field cannot grow to hold what the source has.
 #[derive(Debug)]
-pub enum TypeConflict {
+pub(crate) enum TypeConflict {
     /// The field has the type `have`, and the source needs `want`. If the conflict is in a nested field, `path` leads
     /// to it from the column, as in `.address.zip`.
     Types {
@@ -44,7 +44,7 @@ impl TypeEvolver {
     /// Grows `field` as far as it may, to hold `node` and whatever else `source_type` declares.
     ///
     /// A value of no declared type that does not fit is no conflict here. It is rejected when it is written.
-    pub fn fit(
+    pub(crate) fn fit(
         self,
         field: &mut Field,
         source_type: &SourceType,
@@ -354,7 +354,7 @@ fn takes_values_of(have: &Type, basis: Basis, want: &Type, source_type: &SourceT
 }
 
 /// Gives the field the type that the settings ask for, if its earlier values can be read as that.
-pub fn set_configured_type(field: &mut Field, want: &Type) -> Result<(), TypeConflict> {
+pub(crate) fn set_configured_type(field: &mut Field, want: &Type) -> Result<(), TypeConflict> {
     let have = &field.slot.ty;
     let may_round = (have, want) == (&Type::Long, &Type::Double) && field.basis != Basis::Inferred;
     if may_round || !widen::widens_to(have, want) {

@@ -8,7 +8,10 @@ use crate::table::{Basis, Field, Schema, Table, Type};
 
 /// The schema that the setting `schema` names, if it is meant for the table of `change`. It is not meant for another
 /// entity set that an OData page has expanded.
-pub fn configured_schema<'r>(rules: &'r Rules, change: &RowChange<'_, '_>) -> Option<&'r Schema> {
+pub(crate) fn configured_schema<'r>(
+    rules: &'r Rules,
+    change: &RowChange<'_, '_>,
+) -> Option<&'r Schema> {
     rules
         .adopted
         .as_ref()
@@ -16,7 +19,11 @@ pub fn configured_schema<'r>(rules: &'r Rules, change: &RowChange<'_, '_>) -> Op
 }
 
 /// The schema that a new table starts from: the configured one, else that of the input file, else an empty one.
-pub fn starting_schema(table_name: &str, rules: &Rules, change: &RowChange<'_, '_>) -> Schema {
+pub(crate) fn starting_schema(
+    table_name: &str,
+    rules: &Rules,
+    change: &RowChange<'_, '_>,
+) -> Schema {
     let mut schema = configured_schema(rules, change)
         .cloned()
         .or_else(|| file_schema(rules, change))
@@ -51,7 +58,7 @@ fn file_schema(rules: &Rules, change: &RowChange<'_, '_>) -> Option<Schema> {
 
 /// Adds and widens fields to match the configured schema, which may have changed since the table adopted it. It fails
 /// if the batch layer's files and the table's could no longer be read under one schema.
-pub fn catch_up(table: &mut Table, adopted: &Schema, rules: &Rules) -> Result<()> {
+pub(crate) fn catch_up(table: &mut Table, adopted: &Schema, rules: &Rules) -> Result<()> {
     let record = &mut table.schema.record;
     for wanted in adopted
         .fields()

@@ -16,7 +16,7 @@ use crate::normalize::syntax::{Node, TokenValue, same_text};
 use crate::table::{Meta, Table};
 
 /// How rows of one declared type are written to one version of a table.
-pub struct RowPlan {
+pub(crate) struct RowPlan {
     /// Every member that such rows have been seen to have.
     members: Vec<PlannedMember>,
     by_name: HashMap<Box<str>, usize>,
@@ -47,7 +47,7 @@ struct PlannedMember {
 }
 
 /// What the plan knows of one field of the table.
-pub struct PlannedField {
+pub(crate) struct PlannedField {
     pub usage: FieldUsage,
     /// Whether the settings drop the field's source column or send it elsewhere. It is then null, and never missing.
     pub is_retired: bool,
@@ -59,13 +59,13 @@ pub struct PlannedField {
 
 /// The member of one row that goes to a field.
 #[derive(Clone, Copy)]
-pub struct BoundMember<'a> {
+pub(crate) struct BoundMember<'a> {
     pub node: Node<'a>,
     member: usize,
 }
 
 /// Why a row does not fit its plan.
-pub enum BindError<'a> {
+pub(crate) enum BindError<'a> {
     /// The row has a name or a type hint that the table has not been checked against.
     Unchecked,
     /// Two members go to one field, and this is the name of the second.
@@ -73,7 +73,7 @@ pub enum BindError<'a> {
 }
 
 impl RowPlan {
-    pub fn new(table: &Table, rules: &Rules, change: &RowChange<'_, '_>) -> Self {
+    pub(crate) fn new(table: &Table, rules: &Rules, change: &RowChange<'_, '_>) -> Self {
         let record = &table.schema.record;
         let fields = table.schema.source_fields();
         let key = table
@@ -134,7 +134,7 @@ impl RowPlan {
 
     /// Whether a row has a value or a true null for the column that field `index` belongs to.
     #[inline]
-    pub fn is_sent(&self, values: &[Option<BoundMember<'_>>], index: usize) -> bool {
+    pub(crate) fn is_sent(&self, values: &[Option<BoundMember<'_>>], index: usize) -> bool {
         let has = |index: usize| {
             values[index].is_some_and(|bound| bound.node.value() != TokenValue::Unsent)
         };
@@ -146,7 +146,7 @@ impl RowPlan {
     }
 
     /// Records that `table` needs no growth for this change's names and hints.
-    pub fn accept(&mut self, table: &Table, rules: &Rules, change: &RowChange<'_, '_>) {
+    pub(crate) fn accept(&mut self, table: &Table, rules: &Rules, change: &RowChange<'_, '_>) {
         let names: Vec<&str> = change.image.children().map(Node::key).collect();
         let finder = TargetFinder::new(table, rules, self.list);
         for node in change.image.children() {
@@ -189,13 +189,13 @@ impl RowPlan {
     }
 
     /// Whether the plan should be made anew to free memory. Its members pile up if a source keeps inventing spellings.
-    pub fn is_overgrown(&self) -> bool {
+    pub(crate) fn is_overgrown(&self) -> bool {
         self.members.len() > 4 * self.fields.len() + 64
     }
 
     /// For each field of the table, the member of the row `image` that goes to it.
     #[inline]
-    pub fn bind<'a>(
+    pub(crate) fn bind<'a>(
         &mut self,
         arena: &'a Bump,
         image: Node<'a>,
@@ -243,7 +243,7 @@ impl RowPlan {
     }
 
     /// The member that goes to one field in another row of the same source, such as the old values of an update.
-    pub fn find<'a>(&self, image: Node<'a>, field_index: usize) -> Option<BoundMember<'a>> {
+    pub(crate) fn find<'a>(&self, image: Node<'a>, field_index: usize) -> Option<BoundMember<'a>> {
         image.children().find_map(|node| {
             let member = *self.by_name.get(node.key())?;
             (self.members[member].field_index == Some(field_index))
@@ -252,7 +252,7 @@ impl RowPlan {
     }
 
     #[inline]
-    pub fn source_type(&self, bound: BoundMember<'_>) -> &SourceType {
+    pub(crate) fn source_type(&self, bound: BoundMember<'_>) -> &SourceType {
         &self.members[bound.member].source_type
     }
 }

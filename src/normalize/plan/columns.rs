@@ -18,7 +18,7 @@ use crate::table::{Basis, Field, MAX_PRECISION, Record, Slot, Table, Type, widen
 
 /// One column as a change has it: its name, its declared type and its value.
 #[derive(Clone, Copy)]
-pub struct SourceColumn<'s, 'a> {
+pub(crate) struct SourceColumn<'s, 'a> {
     pub name: &'s str,
     /// The names of all the columns of the same row.
     pub row_names: &'s [&'s str],
@@ -26,7 +26,7 @@ pub struct SourceColumn<'s, 'a> {
     pub node: Node<'a>,
 }
 
-pub fn too_many_columns() -> Box<NormalizeError> {
+pub(crate) fn too_many_columns() -> Box<NormalizeError> {
     Reason::Limit.because(format!(
         "the table or a record in it would have more than {} columns",
         limits::COLUMNS
@@ -35,7 +35,7 @@ pub fn too_many_columns() -> Box<NormalizeError> {
 
 /// Makes `table` hold `column`, and returns the index of its field, or `None` if a rule drops it. `list_index` is the
 /// index of the change's list of columns in the table's history.
-pub fn fit<'a>(
+pub(crate) fn fit<'a>(
     table: &mut Table,
     context: &MessageContext<'a>,
     change: &RowChange<'a, '_>,
@@ -87,7 +87,7 @@ pub fn fit<'a>(
 }
 
 /// A field with no type yet, under an unused name, for what the source calls `source`.
-pub fn new_field(record: &Record, rules: &Rules, source: &str) -> Field {
+pub(crate) fn new_field(record: &Record, rules: &Rules, source: &str) -> Field {
     let name = record.free_name(source, |name| is_meta_name(name) || rules.gives_name(name));
     Field::new(name, Type::Null, Basis::Inferred).known_as(source)
 }
@@ -293,7 +293,11 @@ impl FieldFitter<'_, '_> {
 
 /// Whether `node` is a number of no declared type, and `field` got its type from such numbers. Only then does a number
 /// that the field would change get a successor.
-pub fn is_untyped_number_for(field: &Field, source_type: &SourceType, node: Node<'_>) -> bool {
+pub(crate) fn is_untyped_number_for(
+    field: &Field,
+    source_type: &SourceType,
+    node: Node<'_>,
+) -> bool {
     let is_number = match (node.value(), node.token().hint) {
         (
             TokenValue::Number(digits) | TokenValue::Text(digits),

@@ -14,7 +14,7 @@ use crate::table::{Basis, Meta, Table, Type};
 
 /// The first version of a new table, made for `change`, which has the stamp `order`.
 #[cold]
-pub fn first_version<'a>(
+pub(crate) fn first_version<'a>(
     name: String,
     origin: Option<String>,
     context: &MessageContext<'a>,
@@ -35,7 +35,7 @@ pub fn first_version<'a>(
 
 /// The table `before`, grown as far as it may for `change`, which has the stamp `order`. It equals `before` if the
 /// change needs nothing new.
-pub fn next_version<'a>(
+pub(crate) fn next_version<'a>(
     before: &Table,
     context: &MessageContext<'a>,
     change: &RowChange<'a, '_>,

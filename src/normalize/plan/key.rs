@@ -13,7 +13,7 @@ use crate::table::{Meta, Table};
 /// Gives `table` its key, from the settings or else from the source. `before` is its previous version.
 ///
 /// A table that has a key keeps it, since its earlier rows are identified by it. Another key is an error.
-pub fn learn(
+pub(crate) fn learn(
     table: &mut Table,
     before: &Table,
     context: &MessageContext<'_>,
@@ -78,7 +78,7 @@ pub fn learn(
 
 /// Rejects a row that lacks its key, because it would count as one row with every other such row.
 #[inline]
-pub fn check_is_sent(
+pub(crate) fn check_is_sent(
     context: &MessageContext<'_>,
     change: &RowChange<'_, '_>,
     table: &Table,
@@ -109,7 +109,7 @@ pub fn check_is_sent(
 /// Whether an update changes the row's key.
 ///
 /// An update may have a column of the key only among its old values. Such a column is copied into `values` here.
-pub fn is_changed<'a>(
+pub(crate) fn is_changed<'a>(
     plan: &RowPlan,
     values: &mut [Option<BoundMember<'a>>],
     before: OldValues<'a>,

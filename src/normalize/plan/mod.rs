@@ -27,8 +27,8 @@ mod withheld;
 
 use std::sync::Arc;
 
-pub use naming::TableNaming;
-pub use order::{CLOCK_SKEW_MILLIS, Stamps, stamp_of_extract};
+pub(crate) use naming::TableNaming;
+pub(crate) use order::{CLOCK_SKEW_MILLIS, Stamps, stamp_of_extract};
 
 use self::planner::{PlanCache, Planner};
 use self::routes::{TableLookup, TableRoutes};
@@ -44,7 +44,7 @@ const CHANGE_TIMES: std::ops::Range<i64> = -62_135_596_800_000..253_402_300_800_
 
 /// Takes the changes that envelopes find in one message, and collects their rows.
 #[derive(Default)]
-pub struct RowBuilder {
+pub(crate) struct RowBuilder {
     pub rows: Rows,
     /// The operation of the message's latest row.
     pub last_op: Option<Op>,
@@ -55,30 +55,30 @@ pub struct RowBuilder {
 
 impl RowBuilder {
     /// Takes a new version of a table, and drops the plans for its old one.
-    pub fn learn(&mut self, table: Arc<Table>) {
+    pub(crate) fn learn(&mut self, table: Arc<Table>) {
         let index = self.routes.learn(&mut self.rows.tables, table);
         self.plans
             .resize_with(self.rows.tables.len(), PlanCache::default);
         self.plans[index].clear();
     }
 
-    pub fn learn_absent(&mut self, name: String) {
+    pub(crate) fn learn_absent(&mut self, name: String) {
         self.routes.learn_absent(name);
     }
 
     /// The table that all changes so far have gone to, if there is just one.
-    pub fn only_table(&self) -> Option<&str> {
+    pub(crate) fn only_table(&self) -> Option<&str> {
         Some(&self.rows.tables[self.routes.only()?].name)
     }
 
     /// Records why the message gives no row.
-    pub fn skip(&mut self, why: Skipped) -> Result<()> {
+    pub(crate) fn skip(&mut self, why: Skipped) -> Result<()> {
         self.rows.skipped = Some(why);
         Ok(())
     }
 
     /// The source's names for the key's columns, as far as its table or the settings know them.
-    pub fn key_of<'a>(
+    pub(crate) fn key_of<'a>(
         &mut self,
         context: &MessageContext<'a>,
         source: &SourceTable<'_>,
@@ -116,7 +116,7 @@ impl RowBuilder {
     }
 
     /// Appends the row for `change`, or two rows if it changes a key.
-    pub fn emit<'a>(
+    pub(crate) fn emit<'a>(
         &mut self,
         context: &MessageContext<'a>,
         mut change: RowChange<'a, '_>,

@@ -12,7 +12,7 @@ const ON_SERVER: &str = " on ";
 
 /// The setting `table`, parsed.
 #[derive(Debug)]
-pub enum TableNaming {
+pub(crate) enum TableNaming {
     /// It is not set, so the source's table or the topic gives the name.
     Default,
     /// All rows go to the table of this name.
@@ -22,7 +22,7 @@ pub enum TableNaming {
 
 /// A piece of a template such as `{schema}_{table}`.
 #[derive(Debug)]
-pub enum TemplatePart {
+pub(crate) enum TemplatePart {
     Text(String),
     Database,
     Schema,
@@ -31,7 +31,7 @@ pub enum TemplatePart {
 }
 
 /// The names that a source's table may have in the lake, in the order in which they are tried.
-pub struct CandidateNames {
+pub(crate) struct CandidateNames {
     /// The name that release 0.1.0 gave it, if that differs. It is used only if such a table exists.
     pub former_name: Option<String>,
     pub name: String,
@@ -42,7 +42,7 @@ pub struct CandidateNames {
 }
 
 impl TableNaming {
-    pub fn new(setting: Option<&str>) -> anyhow::Result<Self> {
+    pub(crate) fn new(setting: Option<&str>) -> anyhow::Result<Self> {
         let Some(mut rest) = setting else {
             return Ok(Self::Default);
         };
@@ -75,7 +75,7 @@ impl TableNaming {
         Ok(Self::Template(parts))
     }
 
-    pub fn literal(&self) -> Option<&str> {
+    pub(crate) fn literal(&self) -> Option<&str> {
         if let Self::Literal(name) = self {
             Some(name)
         } else {
@@ -84,11 +84,11 @@ impl TableNaming {
     }
 
     /// Whether this is a template that can be filled in without reading a message.
-    pub fn needs_only_topic(&self) -> bool {
+    pub(crate) fn needs_only_topic(&self) -> bool {
         matches!(self, Self::Template(parts) if parts.iter().all(|part| matches!(part, TemplatePart::Text(_) | TemplatePart::Topic)))
     }
 
-    pub fn candidates(
+    pub(crate) fn candidates(
         &self,
         source: &SourceTable<'_>,
         topic: Option<&str>,
@@ -180,7 +180,7 @@ fn by_template(
 }
 
 /// The part of an origin that names a table.
-pub fn without_server(origin: &str) -> &str {
+pub(crate) fn without_server(origin: &str) -> &str {
     origin
         .rsplit_once(ON_SERVER)
         .map_or(origin, |(table, _)| table)

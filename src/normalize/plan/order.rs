@@ -13,7 +13,7 @@
 use crate::normalize::{Message, Stamp};
 
 /// How far a producer's clock may be ahead of ours. A time that is further ahead is taken to be wrong.
-pub const CLOCK_SKEW_MILLIS: i64 = 5 * 60 * 1000;
+pub(crate) const CLOCK_SKEW_MILLIS: i64 = 5 * 60 * 1000;
 
 /// Hands out the stamps of one message's rows.
 #[derive(Clone, Copy, Debug, Default)]
@@ -71,7 +71,7 @@ impl Stamps {
 
 /// The stamp of an extract that began at `as_of`, in epoch milliseconds. It is one microsecond early, so that a change
 /// of the same moment wins: the extract may not have seen it.
-pub fn stamp_of_extract(as_of: i64) -> i64 {
+pub(crate) fn stamp_of_extract(as_of: i64) -> i64 {
     micros(as_of).saturating_sub(1)
 }
 

@@ -21,10 +21,10 @@ use crate::table::{Basis, Field, Null, Table};
 const MAX_PLANS: usize = 256;
 
 /// A table's plans, by the id of the declared row type and the address of the dialect.
-pub type PlanCache = HashMap<(u64, usize), RowPlan>;
+pub(crate) type PlanCache = HashMap<(u64, usize), RowPlan>;
 
 /// One change and the version of the table that it is to be written to.
-pub struct Planner<'s, 'a> {
+pub(crate) struct Planner<'s, 'a> {
     pub table: &'s Arc<Table>,
     pub context: &'s MessageContext<'a>,
     pub change: &'s RowChange<'a, 's>,
@@ -35,7 +35,7 @@ pub struct Planner<'s, 'a> {
 impl<'a> Planner<'_, 'a> {
     /// Succeeds if the table can take the change as it is, and otherwise asks for it to grow.
     #[cold]
-    pub fn check_table(&self) -> Result<()> {
+    pub(crate) fn check_table(&self) -> Result<()> {
         let to = grow::next_version(self.table, self.context, self.change, self.order)?;
         if to == **self.table {
             Ok(())
@@ -50,7 +50,7 @@ impl<'a> Planner<'_, 'a> {
 
     /// The plan for the change. Before a new one is made, the table is checked against the change.
     #[inline]
-    pub fn plan<'p>(&self, plans: &'p mut PlanCache) -> Result<&'p mut RowPlan> {
+    pub(crate) fn plan<'p>(&self, plans: &'p mut PlanCache) -> Result<&'p mut RowPlan> {
         let change = self.change;
         let id = (
             change
@@ -78,7 +78,7 @@ impl<'a> Planner<'_, 'a> {
 
     /// Binds a row that its plan did not cover, after checking the table against it and extending the plan.
     #[cold]
-    pub fn bind(&self, plan: &mut RowPlan) -> Result<&'a mut [Option<BoundMember<'a>>]> {
+    pub(crate) fn bind(&self, plan: &mut RowPlan) -> Result<&'a mut [Option<BoundMember<'a>>]> {
         self.check_table()?;
         if plan.is_overgrown() {
             *plan = RowPlan::new(self.table, self.context.rules, self.change);
@@ -102,7 +102,7 @@ impl<'a> Planner<'_, 'a> {
     /// Decides what follows from a value that could not be written to the field `field_index`: the table must grow, the
     /// message is rejected, or the settings must change.
     #[cold]
-    pub fn explain(
+    pub(crate) fn explain(
         &self,
         plan: &RowPlan,
         field_index: usize,

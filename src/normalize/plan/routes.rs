@@ -12,7 +12,7 @@ use crate::table::Table;
 
 /// A cache from source tables to indexes in the normalizer's list of tables.
 #[derive(Default)]
-pub struct TableRoutes {
+pub(crate) struct TableRoutes {
     /// The index of each table by its name, or `None` for a table that is known not to exist.
     by_name: HashMap<String, Option<usize>>,
     /// The index of each source's table, by `source_key`.
@@ -25,7 +25,7 @@ pub struct TableRoutes {
 }
 
 /// The table that a source's rows go to.
-pub enum TableLookup {
+pub(crate) enum TableLookup {
     /// It exists, and has this index.
     Table(usize),
     /// It must be created with this name and origin.
@@ -37,7 +37,7 @@ pub enum TableLookup {
 
 impl TableRoutes {
     /// Adds `table` to `tables`, or replaces its earlier version there. Returns its index.
-    pub fn learn(&mut self, tables: &mut Vec<Arc<Table>>, table: Arc<Table>) -> usize {
+    pub(crate) fn learn(&mut self, tables: &mut Vec<Arc<Table>>, table: Arc<Table>) -> usize {
         let index = *self
             .by_name
             .entry(table.name.clone())
@@ -50,19 +50,19 @@ impl TableRoutes {
         index
     }
 
-    pub fn learn_absent(&mut self, name: String) {
+    pub(crate) fn learn_absent(&mut self, name: String) {
         self.by_name.entry(name).or_default();
     }
 
     /// The index of the table that all sources so far have gone to, if there is just one.
-    pub fn only(&self) -> Option<usize> {
+    pub(crate) fn only(&self) -> Option<usize> {
         let mut used = self.by_source.values().copied();
         used.next()
             .filter(|&first| used.all(|other| other == first))
     }
 
     #[inline]
-    pub fn find(
+    pub(crate) fn find(
         &mut self,
         tables: &[Arc<Table>],
         context: &MessageContext<'_>,

@@ -9,7 +9,7 @@ use crate::normalize::syntax::TokenValue;
 use crate::table::{Field, Table};
 
 /// One change, matched to its table and ready to be written.
-pub struct RowWriter<'r, 'a> {
+pub(crate) struct RowWriter<'r, 'a> {
     pub context: &'r MessageContext<'a>,
     pub change: &'r RowChange<'a, 'r>,
     pub table: &'r Table,
@@ -23,7 +23,7 @@ impl RowWriter<'_, '_> {
     ///
     /// It returns how many times lost digits, or the index of the field that failed and why.
     #[inline]
-    pub fn write(
+    pub(crate) fn write(
         &self,
         out: &mut Vec<u8>,
         time: i64,

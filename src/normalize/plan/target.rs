@@ -11,7 +11,7 @@ use crate::table::{Basis, ColumnList, Field, Record, Table, Type};
 
 /// Where a source's column goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ColumnTarget {
+pub(crate) enum ColumnTarget {
     /// It goes to the field with this index.
     Field(usize),
     /// A `drop` rule keeps it out of the table.
@@ -22,7 +22,7 @@ pub enum ColumnTarget {
 
 /// A table's fields by name. Without it each lookup scans all fields, which is too slow for looking up every one of
 /// thousands.
-pub struct FieldIndex<'t> {
+pub(crate) struct FieldIndex<'t> {
     /// The newest field that has each source name.
     by_source_name: HashMap<&'t str, usize>,
     /// The name of the first field of each column that has several.
@@ -30,7 +30,7 @@ pub struct FieldIndex<'t> {
 }
 
 impl<'t> FieldIndex<'t> {
-    pub fn new(record: &'t Record) -> Self {
+    pub(crate) fn new(record: &'t Record) -> Self {
         let source_names = record.fields.iter().map(Field::source_name);
         let successors = record.fields.iter().filter(|field| field.is_successor());
         Self {
@@ -40,14 +40,14 @@ impl<'t> FieldIndex<'t> {
     }
 
     /// Whether `field` is the only field of its column.
-    pub fn stands_alone(&self, field: &Field) -> bool {
+    pub(crate) fn stands_alone(&self, field: &Field) -> bool {
         !self.with_successors.contains(field.first_name())
     }
 }
 
 /// Looks up a source's columns in one version of a table.
 #[derive(Clone, Copy)]
-pub struct TargetFinder<'t> {
+pub(crate) struct TargetFinder<'t> {
     table: &'t Table,
     rules: &'t Rules,
     /// The source's list of columns that the row follows. One name can mean different columns in different lists.
@@ -57,7 +57,7 @@ pub struct TargetFinder<'t> {
 
 impl<'t> TargetFinder<'t> {
     /// `list_index` is the index in the table's history of the list of columns that the row has, if it has one.
-    pub fn new(table: &'t Table, rules: &'t Rules, list_index: Option<usize>) -> Self {
+    pub(crate) fn new(table: &'t Table, rules: &'t Rules, list_index: Option<usize>) -> Self {
         Self {
             table,
             rules,
@@ -67,7 +67,7 @@ impl<'t> TargetFinder<'t> {
     }
 
     /// Gives the same answers faster, for a caller that looks up many columns.
-    pub fn with_index(self, index: &'t FieldIndex<'t>) -> Self {
+    pub(crate) fn with_index(self, index: &'t FieldIndex<'t>) -> Self {
         Self {
             index: Some(index),
             ..self
@@ -75,7 +75,7 @@ impl<'t> TargetFinder<'t> {
     }
 
     /// Where the source's column `name` goes, and the index of its rule. `names` are all the columns of the same row.
-    pub fn find(
+    pub(crate) fn find(
         self,
         name: &str,
         names: &[&str],
@@ -120,7 +120,7 @@ impl<'t> TargetFinder<'t> {
     ///
     /// A rule follows its column through renames: a `type` that was set for `note` still applies once the source calls
     /// it `remark`.
-    pub fn rule(self, name: &str, names: &[&str], field: Option<&Field>) -> Option<usize> {
+    pub(crate) fn rule(self, name: &str, names: &[&str], field: Option<&Field>) -> Option<usize> {
         let rules = self.rules;
         if rules.columns.is_empty() {
             return None;

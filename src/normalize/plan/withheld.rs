@@ -20,7 +20,7 @@ const SHORTEST_NEAR_MISS: usize = 3;
 
 /// Records which of the row's columns, `names`, the rules keep out of `table`. It fails if a column without a rule may
 /// be one that should be kept out. `list_index` is the index of the change's list of columns in the table's history.
-pub fn check(
+pub(crate) fn check(
     table: &mut Table,
     rules: &Rules,
     change: &RowChange<'_, '_>,

@@ -11,19 +11,19 @@ use crate::normalize::source_type::TypeHint;
 
 /// Whether `node` is a scalar under the name of a type that can have that value.
 #[inline]
-pub fn wraps_scalar(node: Node<'_>) -> bool {
+pub(crate) fn wraps_scalar(node: Node<'_>) -> bool {
     node.size() == 2 && only_member(node).and_then(scalar_hint).is_some()
 }
 
 /// Whether `node` is a record under its full name.
 #[inline]
-pub fn wraps_record(node: Node<'_>) -> bool {
+pub(crate) fn wraps_record(node: Node<'_>) -> bool {
     only_member(node).is_some_and(|inner| inner.as_object().is_some() && is_type_name(inner.key()))
 }
 
 /// Copies `root` without the objects that only name a type. Those names become hints.
 #[cold]
-pub fn unwrap<'a>(arena: &'a Bump, root: Node<'a>) -> Node<'a> {
+pub(crate) fn unwrap<'a>(arena: &'a Bump, root: Node<'a>) -> Node<'a> {
     let mut tape = Tape::new(arena, root.size());
     copy(arena, &mut tape, "", root, TypeHint::None);
     tape.finish()

@@ -29,14 +29,14 @@ thread_local! {
 }
 
 /// Reads the JSON values of one message, which may hold several end to end.
-pub struct JsonTapeReader<'a> {
+pub(crate) struct JsonTapeReader<'a> {
     source: MessageText<'a>,
     rest: &'a str,
     depth: usize,
 }
 
 impl<'a> JsonTapeReader<'a> {
-    pub fn new(arena: &'a Bump, bytes: &'a [u8]) -> Result<Self> {
+    pub(crate) fn new(arena: &'a Bump, bytes: &'a [u8]) -> Result<Self> {
         let text = simdutf8::basic::from_utf8(bytes)
             .map_err(|_| Reason::Malformed.because("the JSON is not UTF-8"))?;
         Ok(Self::from_text(
@@ -46,14 +46,14 @@ impl<'a> JsonTapeReader<'a> {
     }
 
     /// Makes a reader for the value of one member that was cut out of a message's root, if that value is UTF-8.
-    pub fn for_member(arena: &'a Bump, bytes: &'a [u8]) -> Option<Self> {
+    pub(crate) fn for_member(arena: &'a Bump, bytes: &'a [u8]) -> Option<Self> {
         Some(Self {
             depth: 1,
             ..Self::from_text(arena, simdutf8::basic::from_utf8(bytes).ok()?)
         })
     }
 
-    pub fn from_text(arena: &'a Bump, text: &'a str) -> Self {
+    pub(crate) fn from_text(arena: &'a Bump, text: &'a str) -> Self {
         Self {
             source: MessageText { arena, text },
             rest: text,
@@ -62,7 +62,7 @@ impl<'a> JsonTapeReader<'a> {
     }
 
     /// Reads input that must be exactly one value.
-    pub fn only_value(mut self) -> Result<Node<'a>> {
+    pub(crate) fn only_value(mut self) -> Result<Node<'a>> {
         let (node, _) = self.next()?;
         tokenizer(self.rest)
             .finish()
@@ -71,12 +71,12 @@ impl<'a> JsonTapeReader<'a> {
     }
 
     /// Whether nothing but white space is left.
-    pub fn is_done(&self) -> bool {
+    pub(crate) fn is_done(&self) -> bool {
         self.rest.is_empty() || tokenizer(self.rest).finish().is_ok()
     }
 
     /// Reads the next value, and also returns its text.
-    pub fn next(&mut self) -> Result<(Node<'a>, &'a str)> {
+    pub(crate) fn next(&mut self) -> Result<(Node<'a>, &'a str)> {
         let source = self.source;
         let start = self.rest;
         let tape = Tape::new(source.arena, (start.len() / 8).clamp(4, 128));
@@ -92,7 +92,7 @@ impl<'a> JsonTapeReader<'a> {
 }
 
 /// Finds the value of the member `key` in the text of an object.
-pub fn member_range(object: &str, key: &str) -> Option<Range<usize>> {
+pub(crate) fn member_range(object: &str, key: &str) -> Option<Range<usize>> {
     let mut jiter = tokenizer(object);
     let mut is_wanted = jiter.next_object().ok()?? == key;
     loop {

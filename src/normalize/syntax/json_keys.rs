@@ -15,20 +15,20 @@ const MAX_PREFIX_BYTES: usize = 32;
 /// Two paths may share a slot of the cache, which only costs a miss. The first member of an object has an even hash and
 /// the others have odd ones, so that `{` is never accepted where `,` belongs.
 #[derive(Clone, Copy)]
-pub struct MemberPath(usize);
+pub(crate) struct MemberPath(usize);
 
 impl MemberPath {
-    pub const ROOT: Self = Self(0);
+    pub(crate) const ROOT: Self = Self(0);
 
-    pub const fn first_member(self) -> Self {
+    pub(crate) const fn first_member(self) -> Self {
         Self((((self.0 + 1).wrapping_mul(0x9e37_79b9) >> 12) % SLOTS) << 1)
     }
 
-    pub const fn next_member(self) -> Self {
+    pub(crate) const fn next_member(self) -> Self {
         Self((self.0 + 2) | 1)
     }
 
-    pub const fn is_first(self) -> bool {
+    pub(crate) const fn is_first(self) -> bool {
         self.0 & 1 == 0
     }
 
@@ -38,7 +38,7 @@ impl MemberPath {
 }
 
 /// The prefix that was last seen at each [`MemberPath`].
-pub struct KeyCache(Box<[KeyPrefix; 2 * SLOTS]>);
+pub(crate) struct KeyCache(Box<[KeyPrefix; 2 * SLOTS]>);
 
 /// The text from the end of one value, or from a `{`, up to the start of the next value.
 #[derive(Clone, Copy)]
@@ -60,13 +60,17 @@ const VACANT: KeyPrefix = KeyPrefix {
 };
 
 impl KeyCache {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(Box::new([VACANT; 2 * SLOTS]))
     }
 
     /// Returns the key and the text from its value on, if `rest` starts with the prefix that was last seen at `path`.
     #[inline(always)]
-    pub fn recognize<'a>(&self, path: MemberPath, rest: &'a str) -> Option<(&'a str, &'a str)> {
+    pub(crate) fn recognize<'a>(
+        &self,
+        path: MemberPath,
+        rest: &'a str,
+    ) -> Option<(&'a str, &'a str)> {
         let prefix = &self.0[path.slot()];
         let mut tail = None;
         let start = rest.as_bytes().first_chunk().unwrap_or_else(|| {
@@ -86,7 +90,7 @@ impl KeyCache {
     /// Stores the first `length` bytes of `rest` as a prefix. The tokenizer has found `key` in them, and the value
     /// after them.
     #[inline]
-    pub fn remember(&mut self, path: MemberPath, rest: &[u8], key: &str, length: usize) {
+    pub(crate) fn remember(&mut self, path: MemberPath, rest: &[u8], key: &str, length: usize) {
         // A key with escapes has been copied out of the message, so it has no place in `rest` and is not stored.
         let start = key.as_ptr().addr().wrapping_sub(rest.as_ptr().addr());
         if length <= MAX_PREFIX_BYTES && start < length {

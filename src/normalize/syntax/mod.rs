@@ -11,10 +11,10 @@ mod tape;
 pub(super) mod xml;
 mod xml_tokenizer;
 
-pub use avro::WriterSchema;
+pub(crate) use avro::WriterSchema;
 pub(super) use json::{JsonTapeReader, member_range};
 pub(super) use tape::{Node, Tape, TokenValue, same_text};
-pub use xml_tokenizer::tag_end as xml_tag_end;
+pub(crate) use xml_tokenizer::tag_end as xml_tag_end;
 
 /// The text of a message, and the arena for strings that had to be unescaped.
 #[derive(Clone, Copy)]

@@ -10,7 +10,7 @@ use crate::normalize::{Reason, Result, limits};
 
 /// A scalar, or the start of an object or an array.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum TokenValue<'a> {
+pub(crate) enum TokenValue<'a> {
     Null,
     /// The producer says that it left this value out.
     Unsent,
@@ -28,7 +28,7 @@ pub enum TokenValue<'a> {
 
 /// One entry of a tape. The members of an object or an array follow its token directly.
 #[derive(Clone, Copy, Debug)]
-pub struct Token<'a> {
+pub(crate) struct Token<'a> {
     /// The name of the member. It is empty for an item of an array and for the root.
     pub key: &'a str,
     pub value: TokenValue<'a>,
@@ -41,25 +41,25 @@ pub struct Token<'a> {
 }
 
 /// A list of tokens that is still being written.
-pub struct Tape<'a>(ArenaVec<'a, Token<'a>>);
+pub(crate) struct Tape<'a>(ArenaVec<'a, Token<'a>>);
 
 /// One value on a finished tape: its token, followed by the tokens of all that it contains.
 #[derive(Clone, Copy, Debug)]
-pub struct Node<'a>(&'a [Token<'a>]);
+pub(crate) struct Node<'a>(&'a [Token<'a>]);
 
 impl<'a> Tape<'a> {
     /// `capacity` is a guess at the number of tokens.
-    pub fn new(arena: &'a Bump, capacity: usize) -> Self {
+    pub(crate) fn new(arena: &'a Bump, capacity: usize) -> Self {
         Self(ArenaVec::with_capacity_in(capacity, arena))
     }
 
     #[inline(always)]
-    pub fn push(&mut self, key: &'a str, value: TokenValue<'a>) {
+    pub(crate) fn push(&mut self, key: &'a str, value: TokenValue<'a>) {
         self.push_hinted(key, value, TypeHint::None);
     }
 
     #[inline(always)]
-    pub fn push_hinted(&mut self, key: &'a str, value: TokenValue<'a>, hint: TypeHint) {
+    pub(crate) fn push_hinted(&mut self, key: &'a str, value: TokenValue<'a>, hint: TypeHint) {
         self.0.push(Token {
             key,
             value,
@@ -70,7 +70,7 @@ impl<'a> Tape<'a> {
     }
 
     #[inline(always)]
-    pub fn push_branch(&mut self, key: &'a str, value: TokenValue<'a>, branch: u16) {
+    pub(crate) fn push_branch(&mut self, key: &'a str, value: TokenValue<'a>, branch: u16) {
         self.0.push(Token {
             key,
             value,
@@ -82,18 +82,18 @@ impl<'a> Tape<'a> {
 
     /// Starts an object or an array. Pass the result to `close` after its last member.
     #[inline]
-    pub fn open(&mut self, key: &'a str, value: TokenValue<'a>, hint: TypeHint) -> usize {
+    pub(crate) fn open(&mut self, key: &'a str, value: TokenValue<'a>, hint: TypeHint) -> usize {
         self.push_hinted(key, value, hint);
         self.0.len() - 1
     }
 
     #[inline]
-    pub fn close(&mut self, opened: usize) {
+    pub(crate) fn close(&mut self, opened: usize) {
         self.0[opened].span = (self.0.len() - opened) as u32;
     }
 
     /// Appends all of `node` under the name `key`.
-    pub fn copy(&mut self, key: &'a str, node: Node<'a>) {
+    pub(crate) fn copy(&mut self, key: &'a str, node: Node<'a>) {
         let at = self.0.len();
         self.0.extend_from_slice_copy(node.0);
         self.0[at].key = key;
@@ -101,13 +101,13 @@ impl<'a> Tape<'a> {
 
     /// The index that the next token will have.
     #[inline]
-    pub fn next_index(&self) -> usize {
+    pub(crate) fn next_index(&self) -> usize {
         self.0.len()
     }
 
     /// Refuses a message that is too deep or has too many values. Readers call this as they go, before memory fills up.
     #[inline]
-    pub fn check_limits(&self, depth: usize) -> Result<()> {
+    pub(crate) fn check_limits(&self, depth: usize) -> Result<()> {
         if depth > limits::DEPTH {
             return Err(too_deep());
         }
@@ -115,7 +115,7 @@ impl<'a> Tape<'a> {
     }
 
     #[inline]
-    pub fn check_size(&self) -> Result<()> {
+    pub(crate) fn check_size(&self) -> Result<()> {
         if self.0.len() > limits::VALUES {
             return Err(Reason::Limit.because(format!(
                 "the message has more than {} values",
@@ -125,7 +125,7 @@ impl<'a> Tape<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Node<'a> {
+    pub(crate) fn finish(mut self) -> Node<'a> {
         if self.0.is_empty() {
             self.push("", TokenValue::Null);
         }
@@ -134,7 +134,7 @@ impl<'a> Tape<'a> {
 }
 
 #[cold]
-pub fn too_deep() -> Box<crate::normalize::NormalizeError> {
+pub(crate) fn too_deep() -> Box<crate::normalize::NormalizeError> {
     Reason::Limit.because(format!(
         "the message is nested more than {} levels deep",
         limits::DEPTH
@@ -142,14 +142,14 @@ pub fn too_deep() -> Box<crate::normalize::NormalizeError> {
 }
 
 impl<'a> Node<'a> {
-    pub const NULL: Self = Self(&[Token {
+    pub(crate) const NULL: Self = Self(&[Token {
         key: "",
         value: TokenValue::Null,
         span: 1,
         hint: TypeHint::None,
         branch: 0,
     }]);
-    pub const UNSENT: Self = Self(&[Token {
+    pub(crate) const UNSENT: Self = Self(&[Token {
         key: "",
         value: TokenValue::Unsent,
         span: 1,
@@ -157,7 +157,7 @@ impl<'a> Node<'a> {
         branch: 0,
     }]);
 
-    pub fn scalar(arena: &'a Bump, value: TokenValue<'a>, hint: TypeHint) -> Self {
+    pub(crate) fn scalar(arena: &'a Bump, value: TokenValue<'a>, hint: TypeHint) -> Self {
         Self(arena.alloc([Token {
             key: "",
             value,
@@ -168,7 +168,10 @@ impl<'a> Node<'a> {
     }
 
     /// Makes an object of these members.
-    pub fn object(arena: &'a Bump, members: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
+    pub(crate) fn object(
+        arena: &'a Bump,
+        members: impl IntoIterator<Item = (&'a str, Self)>,
+    ) -> Self {
         let mut tape = Tape::new(arena, 24);
         let object = tape.open("", TokenValue::Object, TypeHint::None);
         for (key, node) in members {
@@ -179,40 +182,40 @@ impl<'a> Node<'a> {
     }
 
     #[inline]
-    pub fn token(self) -> &'a Token<'a> {
+    pub(crate) fn token(self) -> &'a Token<'a> {
         &self.0[0]
     }
 
     #[inline]
-    pub fn key(self) -> &'a str {
+    pub(crate) fn key(self) -> &'a str {
         self.token().key
     }
 
     #[inline]
-    pub fn value(self) -> TokenValue<'a> {
+    pub(crate) fn value(self) -> TokenValue<'a> {
         self.token().value
     }
 
     /// The members of an object or the items of an array. A scalar has none.
     #[inline]
-    pub fn children(self) -> Children<'a> {
+    pub(crate) fn children(self) -> Children<'a> {
         Children(&self.0[1..])
     }
 
     #[inline]
-    pub fn get(self, key: &str) -> Option<Self> {
+    pub(crate) fn get(self, key: &str) -> Option<Self> {
         self.children().find(|member| same_text(member.key(), key))
     }
 
     /// The member named `key`, or null if there is none.
     #[inline]
-    pub fn at(self, key: &str) -> Self {
+    pub(crate) fn at(self, key: &str) -> Self {
         self.get(key).unwrap_or(Self::NULL)
     }
 
     /// The members named `first` and `second`, if the object has just those two, in either order.
     #[inline]
-    pub fn only_members(self, first: &str, second: &str) -> Option<(Self, Self)> {
+    pub(crate) fn only_members(self, first: &str, second: &str) -> Option<(Self, Self)> {
         let mut members = self.children();
         match (members.next(), members.next(), members.next()) {
             (Some(one), Some(other), None) | (Some(other), Some(one), None)
@@ -225,30 +228,30 @@ impl<'a> Node<'a> {
     }
 
     /// Whether the object has a member of this name, in upper or lower case.
-    pub fn has_column(self, name: &str) -> bool {
+    pub(crate) fn has_column(self, name: &str) -> bool {
         self.children()
             .any(|member| member.key().eq_ignore_ascii_case(name))
     }
 
     #[inline]
-    pub fn is_null(self) -> bool {
+    pub(crate) fn is_null(self) -> bool {
         matches!(self.value(), TokenValue::Null)
     }
 
     #[inline]
-    pub fn is_array(self) -> bool {
+    pub(crate) fn is_array(self) -> bool {
         matches!(self.value(), TokenValue::Array)
     }
 
     #[inline]
-    pub fn as_object(self) -> Option<Self> {
+    pub(crate) fn as_object(self) -> Option<Self> {
         matches!(self.value(), TokenValue::Object).then_some(self)
     }
 
     /// The text of a string. An empty one counts as none, because producers write `""` for a field that they do not
     /// have.
     #[inline(always)]
-    pub fn text(self) -> Option<&'a str> {
+    pub(crate) fn text(self) -> Option<&'a str> {
         match self.value() {
             TokenValue::Text(text) if !text.is_empty() => Some(text),
             _ => None,
@@ -257,7 +260,7 @@ impl<'a> Node<'a> {
 
     /// The integer that the value holds, whether as a number or as text.
     #[inline]
-    pub fn int(self) -> Option<i64> {
+    pub(crate) fn int(self) -> Option<i64> {
         match self.value() {
             TokenValue::Int(int) => Some(int),
             TokenValue::Number(digits) | TokenValue::Text(digits) => {
@@ -270,14 +273,14 @@ impl<'a> Node<'a> {
         }
     }
 
-    pub fn is_true(self) -> bool {
+    pub(crate) fn is_true(self) -> bool {
         matches!(
             self.value(),
             TokenValue::Bool(true) | TokenValue::Text("true")
         )
     }
 
-    pub fn same_value(self, other: Self) -> bool {
+    pub(crate) fn same_value(self, other: Self) -> bool {
         self.value() == other.value()
             && self.0.len() == other.0.len()
             && self
@@ -288,19 +291,23 @@ impl<'a> Node<'a> {
                 .all(|(a, b)| (a.key, a.value) == (b.key, b.value))
     }
 
-    pub fn is_blank(self) -> bool {
+    pub(crate) fn is_blank(self) -> bool {
         matches!(self.value(), TokenValue::Text(text) if text.trim_ascii().is_empty())
     }
 
     /// The number of tokens in the value.
-    pub fn size(self) -> usize {
+    pub(crate) fn size(self) -> usize {
         self.0.len()
     }
 
     /// Returns this object with each member for which `replacement` gives a value replaced. It is copied only if there
     /// is such a member.
     #[inline]
-    pub fn amend(self, arena: &'a Bump, replacement: impl Fn(usize, Self) -> Option<Self>) -> Self {
+    pub(crate) fn amend(
+        self,
+        arena: &'a Bump,
+        replacement: impl Fn(usize, Self) -> Option<Self>,
+    ) -> Self {
         let members = || self.children().enumerate();
         if members().all(|(index, member)| replacement(index, member).is_none()) {
             return self;
@@ -313,14 +320,14 @@ impl<'a> Node<'a> {
         )
     }
 
-    pub fn with_hint(self, arena: &'a Bump, hint: TypeHint) -> Self {
+    pub(crate) fn with_hint(self, arena: &'a Bump, hint: TypeHint) -> Self {
         let tokens = arena.alloc_slice_copy(self.0);
         tokens[0].hint = hint;
         Self(tokens)
     }
 
     /// Returns this object with the members of `other` in place of those that it lacks or that were not sent.
-    pub fn filled_from(self, arena: &'a Bump, other: Self) -> Self {
+    pub(crate) fn filled_from(self, arena: &'a Bump, other: Self) -> Self {
         let filled = self.amend(arena, |_, own| {
             other
                 .get(own.key())
@@ -341,7 +348,7 @@ impl<'a> Node<'a> {
 
 /// An iterator over the members of an object or the items of an array.
 #[derive(Clone, Debug)]
-pub struct Children<'a>(&'a [Token<'a>]);
+pub(crate) struct Children<'a>(&'a [Token<'a>]);
 
 impl<'a> Iterator for Children<'a> {
     type Item = Node<'a>;
@@ -355,7 +362,7 @@ impl<'a> Iterator for Children<'a> {
 
 /// Does what `a == b` does, but without the call to `memcmp`, which costs more than comparing a short name.
 #[inline(always)]
-pub fn same_text(a: &str, b: &str) -> bool {
+pub(crate) fn same_text(a: &str, b: &str) -> bool {
     fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
         a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
     }

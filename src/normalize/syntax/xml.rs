@@ -14,7 +14,7 @@ use crate::normalize::{Reason, Result};
 ///
 /// `N` is the caller's type for a namespace. It is made once from the URI of each declaration, and from `""` for no
 /// namespace.
-pub struct XmlCursor<'a, N> {
+pub(crate) struct XmlCursor<'a, N> {
     tokenizer: XmlTokenizer<'a>,
     /// The namespaces in scope, each with its prefix and the depth of the element that declares it.
     bindings: ArenaVec<'a, (&'a str, N, usize)>,
@@ -22,7 +22,7 @@ pub struct XmlCursor<'a, N> {
 
 /// The start tag of an element. Its attributes are parsed only if they are asked for.
 #[derive(Clone, Copy)]
-pub struct XmlElement<'a, N> {
+pub(crate) struct XmlElement<'a, N> {
     pub namespace: N,
     pub name: &'a str,
     attributes: &'a str,
@@ -31,7 +31,7 @@ pub struct XmlElement<'a, N> {
 }
 
 /// What an element starts with.
-pub enum XmlContent<'a, N> {
+pub(crate) enum XmlContent<'a, N> {
     /// The element holds only this text, and has been read to its end.
     Text(&'a str),
     FirstChild(XmlElement<'a, N>),
@@ -68,7 +68,7 @@ fn declared_encoding(bytes: &[u8]) -> Result<&'static encoding_rs::Encoding> {
 
 impl<'a, N: Copy + for<'u> From<&'u str>> XmlCursor<'a, N> {
     /// Decodes `bytes`, and reads up to the start tag of the root element.
-    pub fn open(arena: &'a Bump, bytes: &'a [u8]) -> Result<(Self, XmlElement<'a, N>)> {
+    pub(crate) fn open(arena: &'a Bump, bytes: &'a [u8]) -> Result<(Self, XmlElement<'a, N>)> {
         let (text, encoding, is_broken) = declared_encoding(bytes)?.decode(bytes);
         if is_broken {
             return Err(
@@ -94,7 +94,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> XmlCursor<'a, N> {
     /// Opens the next child of the open element, or returns `None` at its end. The caller must read each child to its
     /// own end.
     #[inline]
-    pub fn child(&mut self) -> Result<Option<XmlElement<'a, N>>> {
+    pub(crate) fn child(&mut self) -> Result<Option<XmlElement<'a, N>>> {
         loop {
             match self.tokenizer.next_markup()? {
                 XmlToken::Start { name, attributes } => {
@@ -109,7 +109,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> XmlCursor<'a, N> {
 
     /// Reads the text of the open element, or opens its first child if it has one.
     #[inline]
-    pub fn content(&mut self) -> Result<XmlContent<'a, N>> {
+    pub(crate) fn content(&mut self) -> Result<XmlContent<'a, N>> {
         // Most text comes as one token, which needs no copy.
         let mut first = "";
         let mut joined = ArenaString::new_in(self.tokenizer.source.arena);
@@ -137,7 +137,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> XmlCursor<'a, N> {
     }
 
     /// Reads the open `element` to its end. It returns its text, or its markup if it has children.
-    pub fn text(&mut self, element: &XmlElement<'a, N>) -> Result<&'a str> {
+    pub(crate) fn text(&mut self, element: &XmlElement<'a, N>) -> Result<&'a str> {
         match self.content()? {
             XmlContent::Text(text) => Ok(text),
             XmlContent::FirstChild(_) => self.markup(element),
@@ -145,7 +145,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> XmlCursor<'a, N> {
     }
 
     /// Reads `element` to its end, and returns all inside it as written. Its first child must be the open element.
-    pub fn markup(&mut self, element: &XmlElement<'a, N>) -> Result<&'a str> {
+    pub(crate) fn markup(&mut self, element: &XmlElement<'a, N>) -> Result<&'a str> {
         self.skip()?;
         self.skip()?;
         let with_end_tag = self
@@ -160,7 +160,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> XmlCursor<'a, N> {
     }
 
     /// Reads the open element to its end.
-    pub fn skip(&mut self) -> Result<()> {
+    pub(crate) fn skip(&mut self) -> Result<()> {
         let depth = self.tokenizer.depth().max(1);
         while self.tokenizer.depth() >= depth {
             self.tokenizer.next_markup()?;
@@ -171,7 +171,7 @@ impl<'a, N: Copy + for<'u> From<&'u str>> XmlCursor<'a, N> {
 
     /// Calls `visit` with the namespace, the local name and the value of each attribute of the open element.
     #[inline]
-    pub fn attributes(
+    pub(crate) fn attributes(
         &self,
         element: &XmlElement<'a, N>,
         mut visit: impl FnMut(N, &'a str, &'a str),
@@ -238,7 +238,11 @@ impl<'a, N: Copy + for<'u> From<&'u str>> XmlCursor<'a, N> {
     }
 
     /// Finds an attribute of the open element by its local name, in any namespace.
-    pub fn attribute(&self, element: &XmlElement<'a, N>, wanted: &str) -> Result<Option<&'a str>> {
+    pub(crate) fn attribute(
+        &self,
+        element: &XmlElement<'a, N>,
+        wanted: &str,
+    ) -> Result<Option<&'a str>> {
         let mut found = None;
         self.attributes(element, |_, name, value| {
             if found.is_none() && name == wanted {

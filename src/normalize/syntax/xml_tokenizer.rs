@@ -13,7 +13,7 @@ use super::tape::{same_text, too_deep};
 use crate::normalize::{NormalizeError, Reason, Result, limits, scan};
 
 /// The unread part of an XML document, and the elements that are open there.
-pub struct XmlTokenizer<'a> {
+pub(crate) struct XmlTokenizer<'a> {
     pub source: MessageText<'a>,
     rest: &'a str,
     /// The names of the open elements.
@@ -24,7 +24,7 @@ pub struct XmlTokenizer<'a> {
 
 /// A tag, or a piece of text.
 #[derive(Clone, Copy)]
-pub enum XmlToken<'a> {
+pub(crate) enum XmlToken<'a> {
     Start {
         name: &'a str,
         attributes: &'a str,
@@ -37,7 +37,7 @@ pub enum XmlToken<'a> {
 }
 
 impl<'a> XmlTokenizer<'a> {
-    pub fn new(source: MessageText<'a>) -> Self {
+    pub(crate) fn new(source: MessageText<'a>) -> Self {
         Self {
             source,
             rest: source.text,
@@ -46,17 +46,17 @@ impl<'a> XmlTokenizer<'a> {
         }
     }
 
-    pub fn depth(&self) -> usize {
+    pub(crate) fn depth(&self) -> usize {
         self.open.len()
     }
 
-    pub fn position(&self) -> usize {
+    pub(crate) fn position(&self) -> usize {
         self.source.text.len() - self.rest.len()
     }
 
     /// Reads the next token. One stretch of text may come as several.
     #[inline(always)]
-    pub fn next(&mut self) -> Result<XmlToken<'a>> {
+    pub(crate) fn next(&mut self) -> Result<XmlToken<'a>> {
         if std::mem::take(&mut self.is_self_closing) {
             self.open.pop();
             return Ok(XmlToken::End);
@@ -78,7 +78,7 @@ impl<'a> XmlTokenizer<'a> {
 
     /// Does what `next` does, but first skips plain text.
     #[inline(always)]
-    pub fn next_markup(&mut self) -> Result<XmlToken<'a>> {
+    pub(crate) fn next_markup(&mut self) -> Result<XmlToken<'a>> {
         if !self.is_self_closing && !self.rest.starts_with('<') {
             self.take(scan::length(self.rest.as_bytes(), |bytes| {
                 bytes.are(b'<') | bytes.are(b'&')
@@ -89,7 +89,7 @@ impl<'a> XmlTokenizer<'a> {
 
     /// Takes the next attribute off `rest`, if it is written ` name="value"` and its value needs no decoding.
     #[inline(always)]
-    pub fn plain_attribute(&self, rest: &mut &'a str) -> Option<(&'a str, &'a str)> {
+    pub(crate) fn plain_attribute(&self, rest: &mut &'a str) -> Option<(&'a str, &'a str)> {
         let inner = rest.strip_prefix(' ')?;
         let bytes = self.bytes_from(inner);
         let equals = scan::length(bytes, |bytes| bytes.are(b'=') | bytes.are_up_to(b' '));
@@ -108,7 +108,7 @@ impl<'a> XmlTokenizer<'a> {
 
     /// Whether these attributes may declare a namespace. It is a quick test that never misses one.
     #[inline(always)]
-    pub fn may_declare(&self, attributes: &'a str) -> bool {
+    pub(crate) fn may_declare(&self, attributes: &'a str) -> bool {
         let first = scan::length(self.bytes_from(attributes), |bytes| {
             bytes.are(b'x') | bytes.are(b'>')
         });
@@ -223,7 +223,7 @@ impl<'a> XmlTokenizer<'a> {
     }
 
     #[cold]
-    pub fn malformed(&self, cause: &str) -> Box<NormalizeError> {
+    pub(crate) fn malformed(&self, cause: &str) -> Box<NormalizeError> {
         Reason::Malformed.because(format!(
             "malformed XML near byte {}: {cause}",
             self.position()
@@ -233,7 +233,7 @@ impl<'a> XmlTokenizer<'a> {
 
 /// Finds the `>` that ends the tag in which `bytes` start. It skips quoted values, which may hold a `>` too.
 #[inline]
-pub fn tag_end(bytes: &[u8]) -> Option<usize> {
+pub(crate) fn tag_end(bytes: &[u8]) -> Option<usize> {
     let mut at = 0;
     loop {
         at += scan::length(bytes.get(at..)?, |bytes| {

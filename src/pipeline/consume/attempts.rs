@@ -6,7 +6,7 @@ use crate::telemetry::{Liveness, ProblemGuard};
 
 /// The attempts at one step. [`Retry`] decides whether there is another. Until one succeeds, `/readyz` and the log
 /// show why the last one failed.
-pub struct Attempts {
+pub(crate) struct Attempts {
     retry: Retry,
     problem: ProblemGuard,
     /// Each failure renews it, because a task that keeps reporting an outage is not stuck.
@@ -14,7 +14,7 @@ pub struct Attempts {
 }
 
 impl Attempts {
-    pub fn new(policy: RetryPolicy, problem: ProblemGuard, liveness: Liveness) -> Self {
+    pub(crate) fn new(policy: RetryPolicy, problem: ProblemGuard, liveness: Liveness) -> Self {
         Self {
             retry: Retry::new(policy),
             problem,
@@ -23,7 +23,7 @@ impl Attempts {
     }
 
     /// Calls `attempt` until it succeeds, or fails in a way that waiting cannot mend.
-    pub async fn run<T, E, F>(mut self, mut attempt: impl FnMut() -> F) -> Result<T, Pause>
+    pub(crate) async fn run<T, E, F>(mut self, mut attempt: impl FnMut() -> F) -> Result<T, Pause>
     where
         F: Future<Output = Result<T, E>>,
         E: Into<anyhow::Error>,
@@ -39,7 +39,7 @@ impl Attempts {
     ///
     /// An attempt that borrows something mutably calls this in a loop of its own. It could be passed to [`Self::run`]
     /// only as an async closure, whose future the compiler cannot prove to be `Send`.
-    pub async fn judge<T>(
+    pub(crate) async fn judge<T>(
         &mut self,
         result: Result<T, impl Into<anyhow::Error>>,
     ) -> Result<Option<T>, Pause> {

@@ -19,14 +19,14 @@ use crate::source::kafka::{OffsetSpec, by_topic};
 use crate::telemetry::{TopicProgress, meters};
 
 /// How long a question to Kafka may hold up a commit. With Kafka down, what has been read must still be committed.
-pub const KAFKA_TIMEOUT: Duration = Duration::from_secs(2);
+pub(crate) const KAFKA_TIMEOUT: Duration = Duration::from_secs(2);
 /// The watchdog allows a commit the time that it takes to send its bytes at this rate.
 const SLOWEST_BYTES_PER_SECOND: u64 = 64 << 10;
 /// The watchdog also allows a commit this much time for each of its files.
 const SLOWEST_FILE: Duration = Duration::from_millis(200);
 
 /// Commits the batches of the partitions that this member owns of one topic, and records their problems in the log.
-pub struct TopicCommitter {
+pub(crate) struct TopicCommitter {
     topic: Arc<TopicContext>,
     owned: BTreeSet<i32>,
     writer: LakeWriter<TopicMonitor>,
@@ -41,14 +41,14 @@ struct TopicMonitor {
 }
 
 impl TopicCommitter {
-    pub fn new(topic: Arc<TopicContext>, log: LakeLog, owned: BTreeSet<i32>) -> Self {
+    pub(crate) fn new(topic: Arc<TopicContext>, log: LakeLog, owned: BTreeSet<i32>) -> Self {
         let monitor = TopicMonitor {
             topic: topic.clone(),
             owned: owned.clone(),
             reported: BTreeMap::new(),
         };
         let lake = &topic.shared.pipeline.lake;
-        let metastore = topic.shared.follower.clone();
+        let metastore = topic.shared.metastore.clone();
         let writer = LakeWriter::new(lake, log, MarkerDuty::Continuous, metastore, monitor);
         Self {
             topic,
@@ -57,17 +57,20 @@ impl TopicCommitter {
         }
     }
 
-    pub fn manifest(&self) -> &LakeManifest {
+    pub(crate) fn manifest(&self) -> &LakeManifest {
         self.writer.manifest()
     }
 
     /// Catches up with other writers, and publishes what one that died has left.
-    pub async fn refresh(&mut self) -> Result<(), Pause> {
+    pub(crate) async fn refresh(&mut self) -> Result<(), Pause> {
         Ok(self.writer.refresh().await?)
     }
 
     /// Commits the batch, if there is one. It is refused if its messages may come from a topic that was made again.
-    pub async fn commit(&mut self, batch: Option<LakeBatch>) -> Result<CommitOutcome, Pause> {
+    pub(crate) async fn commit(
+        &mut self,
+        batch: Option<LakeBatch>,
+    ) -> Result<CommitOutcome, Pause> {
         let Some(mut batch) = batch else {
             return Ok(CommitOutcome::Committed);
         };
@@ -88,7 +91,7 @@ impl TopicCommitter {
 
     /// Records why the topic is paused, or that it no longer is. Only `lakefeed status` reads that, so a failure to record
     /// it is ignored.
-    pub async fn record_pause(&mut self, pause: Option<&Pause>) {
+    pub(crate) async fn record_pause(&mut self, pause: Option<&Pause>) {
         let edit = |manifest: &mut LakeManifest| {
             // The first owned partition gets the text, and the others are cleared.
             let mut text = pause.map(|pause| pause.text.clone());
@@ -114,7 +117,7 @@ impl TopicCommitter {
 
     /// Records that Kafka has lost the landed messages of a partition from offset `at` on, unless `offsets` or another
     /// member has moved the partition meanwhile.
-    pub async fn record_truncation(&mut self, partition: i32, at: i64) -> Result<(), Pause> {
+    pub(crate) async fn record_truncation(&mut self, partition: i32, at: i64) -> Result<(), Pause> {
         let id = partition.into();
         let position = |manifest: &LakeManifest| (manifest.epoch, manifest.state.next(id));
         let seen = position(self.manifest());
@@ -240,7 +243,7 @@ impl WriteMonitor for TopicMonitor {
     }
 }
 
-pub fn warn_of_failed_markers(topic: &str, error: &dyn Display) {
+pub(crate) fn warn_of_failed_markers(topic: &str, error: &dyn Display) {
     tracing::warn!(
         topic,
         "the `_SUCCESS` markers are late, and will be tried again: {error}"

@@ -22,16 +22,16 @@ const MAX_CONCURRENT_LOG_READS: usize = 8;
 
 /// The source time that each connector has passed, in epoch milliseconds, by the connector's name and database.
 #[derive(Default)]
-pub struct DebeziumProgress(Mutex<HashMap<(String, String), i64>>);
+pub(crate) struct DebeziumProgress(Mutex<HashMap<(String, String), i64>>);
 
 impl DebeziumProgress {
-    pub fn time_passed(&self, connector: &Connector) -> Option<i64> {
+    pub(crate) fn time_passed(&self, connector: &Connector) -> Option<i64> {
         self.0.lock().get(&key_of(connector)).copied()
     }
 
     /// Reads the logs of all Debezium topics, since other members may have a connector's busy ones. Returns how many
     /// logs it has read.
-    pub async fn refresh(&self, pipeline: &Pipeline) -> anyhow::Result<usize> {
+    pub(crate) async fn refresh(&self, pipeline: &Pipeline) -> anyhow::Result<usize> {
         let is_debezium = |stream: usize| pipeline.streams[stream].input == InputKind::Debezium;
         if !(0..pipeline.streams.len()).any(is_debezium) {
             return Ok(0);

@@ -17,7 +17,7 @@ const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(2);
 
 /// A notice that Kafka has sent in the place of a partition's next message, and that reading cannot go past.
 #[derive(Debug)]
-pub struct FailedRead {
+pub(crate) struct FailedRead {
     pub partition: i32,
     /// The offset that the notice came with.
     pub offset: i64,
@@ -26,7 +26,7 @@ pub struct FailedRead {
 
 /// Returns the offset from which Kafka has lost messages that had landed, or `None` if nothing explains the failure.
 /// `next` is the partition's first offset that is not committed. A corrupt batch gives a pause.
-pub async fn find_truncation(
+pub(crate) async fn find_truncation(
     topic: &TopicContext,
     read: &FailedRead,
     next: i64,

@@ -17,21 +17,21 @@ const WAKE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How other threads reach the fetch thread. The thread ends when the last handle is dropped.
 #[derive(Clone)]
-pub struct FetchHandle {
+pub(crate) struct FetchHandle {
     commands: Sender<FetchCommand>,
     interrupter: PollInterrupter,
     thread: Thread,
 }
 
 /// The messages of some partitions of one topic. Dropping it stops their fetching.
-pub struct Subscription {
+pub(crate) struct Subscription {
     fetch: FetchHandle,
     topic: Arc<str>,
     deliveries: UnboundedReceiver<Delivery>,
 }
 
 /// A run of messages that counts against the [`InFlightBudget`] until it is dropped.
-pub struct Delivery {
+pub(crate) struct Delivery {
     pub run: MessageRun,
     budget: Arc<InFlightBudget>,
 }
@@ -74,7 +74,7 @@ struct PartitionChanges {
 
 impl FetchHandle {
     /// Starts the thread, which calls `on_failure` and ends if the Kafka client fails for good.
-    pub fn spawn(
+    pub(crate) fn spawn(
         fetcher: Fetcher,
         in_flight_bytes: usize,
         liveness: Liveness,
@@ -104,7 +104,11 @@ impl FetchHandle {
         })
     }
 
-    pub fn subscribe(&self, topic: &Arc<str>, starts: Vec<(i32, StartPosition)>) -> Subscription {
+    pub(crate) fn subscribe(
+        &self,
+        topic: &Arc<str>,
+        starts: Vec<(i32, StartPosition)>,
+    ) -> Subscription {
         let (subscriber, deliveries) = unbounded_channel();
         self.send(FetchCommand::Subscribe {
             topic: topic.clone(),
@@ -129,7 +133,7 @@ impl FetchHandle {
 
 impl Subscription {
     /// Never returns if the thread has ended, or has given all the partitions to a later subscription.
-    pub async fn next(&mut self) -> Delivery {
+    pub(crate) async fn next(&mut self) -> Delivery {
         match self.deliveries.recv().await {
             Some(delivery) => delivery,
             None => std::future::pending().await,

@@ -15,7 +15,7 @@ const STEP_MILLIS: i64 = 15 * 60 * 1000;
 ///
 /// A partition follows the topic's other partitions and its Debezium connector. So a producer that has stopped moves
 /// nothing, unless `idle_after` is set.
-pub async fn batch_for(
+pub(crate) async fn batch_for(
     shared: &MemberContext,
     topic: &str,
     partitions: Vec<i32>,

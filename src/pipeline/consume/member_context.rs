@@ -15,13 +15,13 @@ use crate::source::kafka::{GroupMember, Offsets};
 use crate::telemetry::Health;
 
 /// The services and limits that all of a member's topics share.
-pub struct MemberContext {
+pub(crate) struct MemberContext {
     pub pipeline: Pipeline,
     /// One for each of the pipeline's streams, in the same order.
     pub streams: Vec<StreamContext>,
     pub group: GroupMember,
     pub fetch: FetchHandle,
-    pub follower: Option<MetastoreSync>,
+    pub metastore: Option<MetastoreSync>,
     pub health: Health,
     pub debezium: DebeziumProgress,
     /// Limits how many topics commit at once, because each upload has buffers of its own.
@@ -35,7 +35,7 @@ pub struct MemberContext {
 }
 
 /// What the topics of one `[[stream]]` share.
-pub struct StreamContext {
+pub(crate) struct StreamContext {
     pub rules: Arc<Rules>,
     pub qlik: QlikProgress,
 }

@@ -58,6 +58,6 @@ mod monitors;
 mod qlik_metadata;
 mod until_end;
 
-pub use resume::{recreation_pause, truncation_pause, verify_never_read, verify_resumable};
-pub use run::run;
-pub use topic_state::RunMode;
+pub(crate) use resume::{recreation_pause, truncation_pause, verify_never_read, verify_resumable};
+pub(crate) use run::run;
+pub(crate) use topic_state::RunMode;

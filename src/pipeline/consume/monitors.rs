@@ -23,7 +23,10 @@ const MAX_MARKERS_INTERVAL: Duration = Duration::from_secs(60);
 const MARKERS_INTERVAL_PER_LOG: Duration = Duration::from_millis(600);
 
 /// Keeps the end offsets fresh for the lag metric. That also shows whether Kafka and each partition can be reached.
-pub async fn follow_ends(shared: Arc<MemberContext>, mut assigned: watch::Receiver<Partitions>) {
+pub(crate) async fn follow_ends(
+    shared: Arc<MemberContext>,
+    mut assigned: watch::Receiver<Partitions>,
+) {
     let health = &shared.health;
     let mut kafka_problem = health.problem_guard(None);
     let mut topic_problems = BTreeMap::new();
@@ -84,7 +87,7 @@ fn report_outages(
 
 /// Does what `_SUCCESS` markers need beyond any one topic: it follows Debezium's connectors, and marks the days that
 /// loads have filled.
-pub async fn follow_markers(shared: Arc<MemberContext>) {
+pub(crate) async fn follow_markers(shared: Arc<MemberContext>) {
     let streams = shared.pipeline.streams.iter();
     let shortest_age = streams.map(|stream| stream.roll.age).min();
     let interval = shortest_age

@@ -26,7 +26,7 @@ const HOLD_MESSAGES_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Why a worker has ended, other than with a [`Pause`].
 #[derive(Debug)]
-pub enum WorkerEnd {
+pub(crate) enum WorkerEnd {
     /// `--until-end` has read the worker's partitions.
     Finished,
     /// Kafka cannot go on from where a partition stands.
@@ -34,7 +34,7 @@ pub enum WorkerEnd {
 }
 
 /// The task that reads some partitions of one topic, on one core at a time.
-pub struct PartitionWorker {
+pub(crate) struct PartitionWorker {
     topic: Arc<TopicContext>,
     batch: Arc<Mutex<WorkerBatch>>,
     fill: watch::Sender<BatchFill>,
@@ -56,7 +56,7 @@ struct CurrentRun {
 }
 
 impl PartitionWorker {
-    pub fn new(
+    pub(crate) fn new(
         topic: Arc<TopicContext>,
         batch: Arc<Mutex<WorkerBatch>>,
         fill: watch::Sender<BatchFill>,
@@ -74,7 +74,7 @@ impl PartitionWorker {
         }
     }
 
-    pub async fn run(mut self) -> Result<WorkerEnd, Pause> {
+    pub(crate) async fn run(mut self) -> Result<WorkerEnd, Pause> {
         loop {
             self.wait_for_room().await;
             let Some(current) = self.current.take() else {

@@ -6,14 +6,14 @@ use crate::telemetry::Cause;
 /// Why a topic cannot go on. The text is for an operator, and names the way out.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{text}")]
-pub struct Pause {
+pub(crate) struct Pause {
     pub kind: PauseKind,
     pub text: String,
 }
 
 /// What paused a topic, which decides how the pause can end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PauseKind {
+pub(crate) enum PauseKind {
     /// An error that was not retried where it arose.
     Error(ErrorKind),
     /// Too many messages in a row became dead letters.
@@ -27,7 +27,7 @@ pub enum PauseKind {
 }
 
 impl Pause {
-    pub fn new(kind: impl Into<PauseKind>, text: impl Into<String>) -> Self {
+    pub(crate) fn new(kind: impl Into<PauseKind>, text: impl Into<String>) -> Self {
         Self {
             kind: kind.into(),
             text: text.into(),
@@ -35,7 +35,7 @@ impl Pause {
     }
 
     /// The error with which the process ends, if this pause ends it.
-    pub fn into_error(self, topic: &str) -> anyhow::Error {
+    pub(crate) fn into_error(self, topic: &str) -> anyhow::Error {
         let error = anyhow::anyhow!("topic {topic}: {}", self.text);
         match self.kind {
             PauseKind::Error(ErrorKind::Settings | ErrorKind::Conflict) => {
@@ -64,7 +64,7 @@ impl From<anyhow::Error> for Pause {
 impl PauseKind {
     /// Whether opening the topic again cannot show that the pause is over. Such a pause lasts until `lakefeed offsets`
     /// moves the topic, or the member restarts with other settings.
-    pub fn is_lasting(self) -> bool {
+    pub(crate) fn is_lasting(self) -> bool {
         matches!(
             self,
             Self::Error(ErrorKind::Settings) | Self::Rejections | Self::Corrupt
@@ -72,12 +72,12 @@ impl PauseKind {
     }
 
     /// Whether the settings contradict the lake, which ends the process.
-    pub fn is_conflict(self) -> bool {
+    pub(crate) fn is_conflict(self) -> bool {
         self == Self::Error(ErrorKind::Conflict)
     }
 
     /// Whether writing has failed. That says nothing about the topic, so it is not recorded in the topic's log.
-    pub fn is_storage_failure(self) -> bool {
+    pub(crate) fn is_storage_failure(self) -> bool {
         matches!(
             self,
             Self::Error(
@@ -89,7 +89,7 @@ impl PauseKind {
     }
 
     /// The label in metrics and logs.
-    pub fn cause(self) -> Cause {
+    pub(crate) fn cause(self) -> Cause {
         match self {
             Self::Error(kind) => kind.into(),
             Self::Rejections => Cause::Rejections,

@@ -32,7 +32,7 @@ const OTHERS_REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 
 /// How far this member has read the topics of one Qlik stream.
 #[derive(Default)]
-pub struct QlikProgress {
+pub(crate) struct QlikProgress {
     /// How many metadata messages this member has stored.
     stored: AtomicU64,
     topics: Mutex<QlikTopics>,
@@ -49,7 +49,7 @@ struct QlikTopics {
 
 /// The metadata that one worker has asked for, and what it was told.
 #[derive(Default)]
-pub struct QlikAnswers {
+pub(crate) struct QlikAnswers {
     by_key: HashMap<String, Option<Arc<QlikMetadata>>>,
     /// When the keys were last looked up, and [`QlikProgress::stored`] at that time.
     last_refresh: Option<(Instant, u64)>,
@@ -58,7 +58,7 @@ pub struct QlikAnswers {
 
 /// How long a message waits for metadata that the lake does not have.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum MetadataWait {
+pub(crate) enum MetadataWait {
     /// The message cannot be read without it.
     UntilItComes,
     /// Until the stream's other topics have been read, and at most [`METADATA_TIMEOUT`].
@@ -67,13 +67,13 @@ pub enum MetadataWait {
 }
 
 /// What came of a wait for metadata.
-pub struct MetadataAnswer {
+pub(crate) struct MetadataAnswer {
     pub fact: Fact,
     timed_out: bool,
 }
 
 impl QlikProgress {
-    pub fn note_stored(&self) {
+    pub(crate) fn note_stored(&self) {
         self.stored.fetch_add(1, Ordering::Relaxed);
     }
 
@@ -96,7 +96,7 @@ impl QlikProgress {
 }
 
 impl QlikAnswers {
-    pub fn how_long_to_wait(&self, is_required: bool) -> MetadataWait {
+    pub(crate) fn how_long_to_wait(&self, is_required: bool) -> MetadataWait {
         let is_recent = |time: Instant| time.elapsed() <= NO_WAITING_PERIOD;
         if is_required {
             MetadataWait::UntilItComes
@@ -107,7 +107,7 @@ impl QlikAnswers {
         }
     }
 
-    pub fn note(&mut self, key: &str, answer: &MetadataAnswer) {
+    pub(crate) fn note(&mut self, key: &str, answer: &MetadataAnswer) {
         let metadata = match &answer.fact {
             Fact::QlikMetadata(metadata) => Some(metadata.clone()),
             _ => None,
@@ -119,7 +119,7 @@ impl QlikAnswers {
     }
 
     /// Takes the result of looking a key up again. Returns whether it is metadata that the worker did not have.
-    pub fn update(&mut self, key: &str, fact: &Fact) -> bool {
+    pub(crate) fn update(&mut self, key: &str, fact: &Fact) -> bool {
         let Fact::QlikMetadata(new) = fact else {
             return false;
         };
@@ -128,7 +128,7 @@ impl QlikAnswers {
     }
 
     /// Returns the keys that it is time to look up again, which is all or none of them.
-    pub fn keys_due(&mut self, progress: &QlikProgress) -> Vec<String> {
+    pub(crate) fn keys_due(&mut self, progress: &QlikProgress) -> Vec<String> {
         if self.by_key.is_empty() {
             return Vec::new();
         }
@@ -149,7 +149,7 @@ impl QlikAnswers {
 }
 
 /// Tells the stream's other topics how far this batch has read, if it is a Qlik stream.
-pub fn note_read(topic: &TopicContext, batch: &WorkerBatch) {
+pub(crate) fn note_read(topic: &TopicContext, batch: &WorkerBatch) {
     if topic.settings().input != InputKind::Qlik {
         return;
     }
@@ -161,7 +161,7 @@ pub fn note_read(topic: &TopicContext, batch: &WorkerBatch) {
 }
 
 /// Looks up the metadata for `key`, and waits for it as long as `wait` says.
-pub async fn wait_for(
+pub(crate) async fn wait_for(
     topic: Arc<TopicContext>,
     key: String,
     wait: MetadataWait,

@@ -11,7 +11,7 @@ use crate::pipeline::Pipeline;
 use crate::source::kafka::{OffsetSpec, by_topic};
 
 /// A topic's log from which Kafka can go on.
-pub struct ResumableLog {
+pub(crate) struct ResumableLog {
     pub log: LakeLog,
     /// The first offset that Kafka has of each partition, apart from those that are offline.
     pub earliest: BTreeMap<i32, i64>,
@@ -19,7 +19,7 @@ pub struct ResumableLog {
 
 /// Makes one attempt to open the log. A new log is started only if nothing shows that there has been one before:
 /// neither the group's offsets, nor `had_log`, which is what the caller remembers.
-pub async fn open_log(
+pub(crate) async fn open_log(
     pipeline: &Pipeline,
     topic: &str,
     owned: &BTreeSet<i32>,
@@ -62,7 +62,7 @@ pub async fn open_log(
 }
 
 /// Checks a topic that has no log. It fails if the group's offsets show that there has been one.
-pub async fn verify_never_read(
+pub(crate) async fn verify_never_read(
     pipeline: &Pipeline,
     topic: &str,
     partitions: &BTreeSet<i32>,
@@ -103,7 +103,7 @@ fn lost_log_pause(pipeline: &Pipeline, topic: &str, place: Option<String>) -> Pa
 
 /// Fails, naming the way out, if a member could not go on from `manifest`. It writes nothing, and cannot judge a
 /// partition that is offline.
-pub async fn verify_resumable(
+pub(crate) async fn verify_resumable(
     pipeline: &Pipeline,
     topic: &str,
     partitions: &BTreeSet<i32>,
@@ -172,7 +172,7 @@ fn ensure_nothing_is_lost(
 }
 
 /// The pause for a partition whose log, from offset `at` on, is not the one that was read.
-pub fn truncation_pause(
+pub(crate) fn truncation_pause(
     pipeline: &Pipeline,
     topic: &str,
     manifest: &LakeManifest,
@@ -190,7 +190,7 @@ pub fn truncation_pause(
 }
 
 /// Returns a pause if Kafka's topic of this name is not the one that `manifest` has read.
-pub async fn recreation_pause(
+pub(crate) async fn recreation_pause(
     pipeline: &Pipeline,
     topic: &str,
     manifest: &LakeManifest,

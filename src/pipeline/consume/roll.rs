@@ -12,7 +12,7 @@ const MAX_SHRUNK_AGE: Duration = Duration::from_secs(10);
 const SHRUNK_PERIOD: Duration = Duration::from_secs(600);
 
 /// The size and the age at which a topic's files roll.
-pub struct RollPolicy {
+pub(crate) struct RollPolicy {
     size: u64,
     age: Duration,
     shrunk: Option<ShrunkSize>,
@@ -25,7 +25,7 @@ struct ShrunkSize {
 }
 
 impl RollPolicy {
-    pub fn new(size: u64, age: Duration) -> Self {
+    pub(crate) fn new(size: u64, age: Duration) -> Self {
         Self {
             size,
             age,
@@ -33,14 +33,14 @@ impl RollPolicy {
         }
     }
 
-    pub fn size(&self, now: Instant) -> u64 {
+    pub(crate) fn size(&self, now: Instant) -> u64 {
         match self.shrunk_size(now) {
             Some(size) => self.size.min(size),
             None => self.size,
         }
     }
 
-    pub fn age(&self, now: Instant) -> Duration {
+    pub(crate) fn age(&self, now: Instant) -> Duration {
         match self.shrunk_size(now) {
             Some(_) => self.age.min(MAX_SHRUNK_AGE),
             None => self.age,
@@ -48,7 +48,7 @@ impl RollPolicy {
     }
 
     /// Makes batches smaller, and smaller again with each call, so that the topic goes on without the spill directory.
-    pub fn shrink_roll_size(&mut self, now: Instant) {
+    pub(crate) fn shrink_roll_size(&mut self, now: Instant) {
         self.shrunk = Some(ShrunkSize {
             size: (self.size(now) / 4).clamp(MIN_SHRUNK_SIZE, MAX_SHRUNK_SIZE),
             until: now + SHRUNK_PERIOD,
@@ -63,7 +63,7 @@ impl RollPolicy {
 
 /// How near the open batch is to its roll, over all of the topic's workers.
 #[derive(Default)]
-pub struct BatchFill {
+pub(crate) struct BatchFill {
     /// The sum of the workers' shares, in units of which [`Self::FULL`] make a full batch.
     fullness: u64,
     /// When the batch got its first offset.
@@ -74,23 +74,23 @@ impl BatchFill {
     /// Fullness is a whole number, so that replacing a worker's share again and again gathers no rounding error.
     const FULL: u64 = 1 << 20;
 
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.fullness >= Self::FULL
     }
 
-    pub fn is_started(&self) -> bool {
+    pub(crate) fn is_started(&self) -> bool {
         self.started.is_some()
     }
 
     /// Starts the batch's age, unless it has started. Returns whether it had not.
-    pub fn start(&mut self, now: Instant) -> bool {
+    pub(crate) fn start(&mut self, now: Instant) -> bool {
         let is_first = self.started.is_none();
         self.started.get_or_insert(now);
         is_first
     }
 
     /// Replaces one worker's `share` by `fraction` of a full batch. Returns whether [`Self::is_full`] has changed.
-    pub fn update_share(&mut self, share: &mut u64, fraction: f64) -> bool {
+    pub(crate) fn update_share(&mut self, share: &mut u64, fraction: f64) -> bool {
         let was_full = self.is_full();
         self.fullness -= *share;
         *share = (fraction.min(1.0) * Self::FULL as f64) as u64;
@@ -99,7 +99,7 @@ impl BatchFill {
     }
 
     /// How long from `now` until the batch is `age` old.
-    pub fn time_left(&self, age: Duration, now: Instant) -> Duration {
+    pub(crate) fn time_left(&self, age: Duration, now: Instant) -> Duration {
         let started = self.started.unwrap_or(now);
         age.saturating_sub(now - started)
     }

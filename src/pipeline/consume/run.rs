@@ -41,7 +41,7 @@ const MAX_FETCH_MEMORY: usize = 4 << 20;
 
 /// Runs a member until `stop` completes, or in [`RunMode::UntilEnd`] until the lake has all that Kafka had at the
 /// start.
-pub async fn run(
+pub(crate) async fn run(
     pipeline: Pipeline,
     health: Health,
     mode: RunMode,
@@ -65,7 +65,7 @@ pub async fn run(
         streams,
         group,
         fetch,
-        follower: pipeline.spawn_metastore_sync(),
+        metastore: pipeline.spawn_metastore_sync(),
         health,
         debezium: DebeziumProgress::default(),
         commit_turns: Semaphore::new(MAX_CONCURRENT_COMMITS),
@@ -93,7 +93,7 @@ pub async fn run(
         until_end::write_final_markers(&shared).await;
         metastore_timeout = METASTORE_TIMEOUT_AT_END;
     }
-    definition::wait_for_metastore(shared.follower.as_ref(), metastore_timeout).await;
+    definition::wait_for_metastore(shared.metastore.as_ref(), metastore_timeout).await;
     outcome.and(committed)?;
     until_end::ensure_landed(&shared, supervisor.deleted_topics()).await?;
     all_online.context("the partitions that were online have landed")

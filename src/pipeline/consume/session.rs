@@ -19,7 +19,7 @@ use crate::commit::CommitOutcome;
 use crate::lake::LakeBatch;
 
 /// A topic's open log together with the workers that fill its batches. Each public method is the work of one state.
-pub struct Session {
+pub(crate) struct Session {
     topic: Arc<TopicContext>,
     partitions: BTreeSet<i32>,
     workers: WorkerSet,
@@ -30,7 +30,7 @@ pub struct Session {
 
 impl Session {
     /// Opens the log, and starts the workers where it stands. It may be cancelled at any point.
-    pub async fn open(
+    pub(crate) async fn open(
         topic: &Arc<TopicContext>,
         partitions: &BTreeSet<i32>,
         has_had_log: bool,
@@ -56,7 +56,10 @@ impl Session {
     }
 
     /// Commits batches as they roll, until something happens that the state machine must know of.
-    pub async fn read(&mut self, assignments: &mut AssignmentQueue) -> Result<TopicEvent, Pause> {
+    pub(crate) async fn read(
+        &mut self,
+        assignments: &mut AssignmentQueue,
+    ) -> Result<TopicEvent, Pause> {
         loop {
             let event = tokio::select! {
                 biased;
@@ -83,7 +86,7 @@ impl Session {
     }
 
     /// Stops the workers, and commits what they have read.
-    pub async fn drain(&mut self) -> Result<TopicEvent, Pause> {
+    pub(crate) async fn drain(&mut self) -> Result<TopicEvent, Pause> {
         self.workers.stop().await;
         let batch = self.workers.roll().await?;
         if self.committer.commit(batch).await? == CommitOutcome::Stale {
@@ -93,7 +96,7 @@ impl Session {
     }
 
     /// Finds out why a read keeps failing. A truncation is recorded in the log, where the next opening finds it.
-    pub async fn diagnose(&mut self, read: &FailedRead) -> Result<TopicEvent, Pause> {
+    pub(crate) async fn diagnose(&mut self, read: &FailedRead) -> Result<TopicEvent, Pause> {
         let next = self.committer.manifest().state.next(read.partition.into());
         let diagnosis = failed_read::find_truncation(&self.topic, read, next);
         let Some(at) = self.topic.await_calls(diagnosis).await? else {
@@ -105,7 +108,7 @@ impl Session {
 
     /// Drops what is not committed, records for `lakefeed status` how the session ended, and returns where the log
     /// stands.
-    pub async fn close(&mut self, next: &NextStep) -> LogPosition {
+    pub(crate) async fn close(&mut self, next: &NextStep) -> LogPosition {
         self.workers.discard();
         self.stall_check.reset();
         match next {

@@ -12,7 +12,7 @@ use crate::source::kafka::{OffsetSpec, by_topic};
 const LIMITS_BETWEEN_CHECKS: u32 = 5;
 
 /// Fails `/healthz` if a partition had unread messages at two checks in a row, and has not moved in between.
-pub struct StallCheck {
+pub(crate) struct StallCheck {
     topic: Arc<TopicContext>,
     /// Where reading stood at the last check, in the partitions that had more messages and have not moved since.
     unmoved: BTreeMap<i32, i64>,
@@ -20,7 +20,7 @@ pub struct StallCheck {
 }
 
 impl StallCheck {
-    pub fn new(topic: Arc<TopicContext>) -> Self {
+    pub(crate) fn new(topic: Arc<TopicContext>) -> Self {
         Self {
             topic,
             unmoved: BTreeMap::new(),
@@ -29,13 +29,13 @@ impl StallCheck {
     }
 
     /// Forgets what was seen, after a time in which the workers had a reason not to read.
-    pub fn reset(&mut self) {
+    pub(crate) fn reset(&mut self) {
         self.unmoved.clear();
         self.topic.liveness.complain(None);
     }
 
     /// `positions` has the next offset to read in each partition that is being read.
-    pub async fn update(&mut self, mut positions: BTreeMap<i32, i64>) {
+    pub(crate) async fn update(&mut self, mut positions: BTreeMap<i32, i64>) {
         let topic = self.topic.clone();
         let health = &topic.shared.health;
         self.unmoved

@@ -24,7 +24,7 @@ const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
 const END_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// What the other threads and tasks tell the supervisor.
-pub enum SupervisorEvent {
+pub(crate) enum SupervisorEvent {
     /// The group has assigned or revoked partitions. It waits for the `ack` of a revocation.
     Rebalanced {
         change: GroupChange,
@@ -43,7 +43,7 @@ pub enum SupervisorEvent {
 }
 
 /// Owns the tasks of a member: one for each topic, and the monitors.
-pub struct Supervisor {
+pub(crate) struct Supervisor {
     shared: Arc<MemberContext>,
     /// Each topic's task gets a clone.
     events: UnboundedSender<SupervisorEvent>,
@@ -74,7 +74,10 @@ impl TopicHandle {
 }
 
 impl Supervisor {
-    pub fn start(shared: Arc<MemberContext>, events: UnboundedSender<SupervisorEvent>) -> Self {
+    pub(crate) fn start(
+        shared: Arc<MemberContext>,
+        events: UnboundedSender<SupervisorEvent>,
+    ) -> Self {
         let assigned = watch::Sender::default();
         let mut tasks = JoinSet::new();
         tasks.spawn(monitors::follow_ends(shared.clone(), assigned.subscribe()));
@@ -97,12 +100,12 @@ impl Supervisor {
         }
     }
 
-    pub fn deleted_topics(&self) -> &BTreeSet<String> {
+    pub(crate) fn deleted_topics(&self) -> &BTreeSet<String> {
         &self.deleted_topics
     }
 
     /// Handles events until the member fails, or `--until-end` has reached its end.
-    pub async fn run(
+    pub(crate) async fn run(
         &mut self,
         inbox: &mut UnboundedReceiver<SupervisorEvent>,
     ) -> anyhow::Result<()> {
@@ -183,9 +186,9 @@ impl Supervisor {
             self.has_joined = true;
             // The member that had these partitions may have died before it had told the metastore.
             if count > 0
-                && let Some(follower) = &self.shared.follower
+                && let Some(metastore) = &self.shared.metastore
             {
-                follower.rescan();
+                metastore.rescan();
             }
         }
         self.shared.health.set_joined(self.has_joined);
@@ -227,7 +230,7 @@ impl Supervisor {
     }
 
     /// Revokes all partitions, which makes each topic commit what it has read, and then cancels all tasks.
-    pub async fn commit_and_stop(&mut self) -> anyhow::Result<()> {
+    pub(crate) async fn commit_and_stop(&mut self) -> anyhow::Result<()> {
         self.shared.health.set_joined(false);
         let (ack, wait) = RevokeAck::new();
         for handle in self.topics.values_mut() {

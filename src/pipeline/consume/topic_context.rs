@@ -19,7 +19,7 @@ use crate::telemetry::meters::TopicMeters;
 use crate::telemetry::{Liveness, ProblemGuard};
 
 /// How much longer than the watchdog's limit a step may take that consists of many calls, each with its own deadline.
-pub const CALLS_ALLOWANCE: Duration = Duration::from_secs(600);
+pub(crate) const CALLS_ALLOWANCE: Duration = Duration::from_secs(600);
 /// A topic reads its log about as often as its files roll, within these bounds.
 const MIN_REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_REFRESH_INTERVAL: Duration = Duration::from_secs(10);
@@ -27,7 +27,7 @@ const MAX_REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 const REFRESH_INTERVAL_PER_TOPIC: Duration = Duration::from_millis(60);
 
 /// The parts of a topic that outlive its sessions, and that both its task and its workers use.
-pub struct TopicContext {
+pub(crate) struct TopicContext {
     pub name: Arc<str>,
     pub shared: Arc<MemberContext>,
     /// The index of the topic's stream among the pipeline's.
@@ -47,7 +47,7 @@ pub struct TopicContext {
 
 impl TopicContext {
     /// Returns `None` if no stream reads the topic.
-    pub fn new(shared: &Arc<MemberContext>, name: &str) -> Option<Self> {
+    pub(crate) fn new(shared: &Arc<MemberContext>, name: &str) -> Option<Self> {
         let pipeline = &shared.pipeline;
         let stream_index = pipeline.stream_of(name)?;
         let settings = &pipeline.streams[stream_index];
@@ -55,7 +55,7 @@ impl TopicContext {
             pipeline.registry.clone(),
             &pipeline.lake,
             settings,
-            Some(pipeline.feed(name)),
+            Some(pipeline.table_source(name)),
         );
         let roll = RollPolicy::new(settings.roll.size.as_u64(), settings.roll.age);
         Some(Self {
@@ -76,17 +76,17 @@ impl TopicContext {
         })
     }
 
-    pub fn settings(&self) -> &StreamSettings {
+    pub(crate) fn settings(&self) -> &StreamSettings {
         &self.shared.pipeline.streams[self.stream_index]
     }
 
-    pub fn stream(&self) -> &StreamContext {
+    pub(crate) fn stream(&self) -> &StreamContext {
         &self.shared.streams[self.stream_index]
     }
 
     /// The offset at which to stop reading a partition. `--until-end` has none for a partition that was offline or did
     /// not exist at its start, and does not read it.
-    pub fn end_offset(&self, partition: i32) -> Option<i64> {
+    pub(crate) fn end_offset(&self, partition: i32) -> Option<i64> {
         let Some(ends) = &self.shared.ends else {
             return Some(i64::MAX);
         };
@@ -94,7 +94,7 @@ impl TopicContext {
     }
 
     /// How often the topic reads its log, to see what other members and `lakefeed offsets` have committed.
-    pub fn refresh_interval(&self) -> Duration {
+    pub(crate) fn refresh_interval(&self) -> Duration {
         let age = self.settings().roll.age;
         let topics = self.shared.health.topic_count() as u32;
         age.clamp(MIN_REFRESH_INTERVAL, MAX_REFRESH_INTERVAL)
@@ -102,12 +102,12 @@ impl TopicContext {
     }
 
     /// Awaits calls to Kafka or the lake on the topic's task, and tells the watchdog that they may take long.
-    pub async fn await_calls<T>(&self, calls: impl Future<Output = T>) -> T {
+    pub(crate) async fn await_calls<T>(&self, calls: impl Future<Output = T>) -> T {
         self.liveness.allowing(CALLS_ALLOWANCE, calls).await
     }
 
     /// Logs and counts a new version of a table once, though several workers may have asked for the same change.
-    pub fn note_published(&self, table: &Arc<Table>) {
+    pub(crate) fn note_published(&self, table: &Arc<Table>) {
         let mut published = self.published.lock();
         let previous = published.insert(table.name.clone(), table.clone());
         if previous.as_ref() != Some(table) {
@@ -121,12 +121,12 @@ impl TopicContext {
         }
     }
 
-    pub fn problem_guard(&self) -> ProblemGuard {
+    pub(crate) fn problem_guard(&self) -> ProblemGuard {
         self.shared.health.problem_guard(Some(&self.name))
     }
 
     /// Starts the attempts at one step. `--until-end` waits for outages only, and not for someone to mend a permission.
-    pub fn attempts(&self) -> Attempts {
+    pub(crate) fn attempts(&self) -> Attempts {
         let policy = match self.shared.ends {
             Some(_) => RetryPolicy::WhileUnavailable,
             None => RetryPolicy::UntilMended,

@@ -16,7 +16,7 @@ use super::topic_state::{
 use crate::telemetry::ProblemGuard;
 
 /// The task of one topic. It lives from the topic's first assignment until the member stops.
-pub struct TopicTask {
+pub(crate) struct TopicTask {
     topic: Arc<TopicContext>,
     machine: TopicStateMachine,
     assignments: AssignmentQueue,
@@ -28,7 +28,7 @@ pub struct TopicTask {
 }
 
 impl TopicTask {
-    pub fn new(
+    pub(crate) fn new(
         topic: TopicContext,
         assignments: AssignmentQueue,
         supervisor: UnboundedSender<SupervisorEvent>,
@@ -48,7 +48,7 @@ impl TopicTask {
         }
     }
 
-    pub async fn run(mut self) {
+    pub(crate) async fn run(mut self) {
         loop {
             let event = self.work().await.unwrap_or_else(TopicEvent::Failed);
             let now = Instant::now();

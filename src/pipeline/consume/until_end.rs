@@ -20,7 +20,7 @@ const MAX_CONCURRENT_LOGS: usize = 16;
 
 /// Lists the offsets at which to stop. It fails at once if Kafka or the lake is down, and leaves out a partition that
 /// is offline.
-pub async fn list_ends(pipeline: &Pipeline) -> anyhow::Result<OffsetListing> {
+pub(crate) async fn list_ends(pipeline: &Pipeline) -> anyhow::Result<OffsetListing> {
     let topics = pipeline.topics().await?;
     if topics.is_empty() {
         return Err(ErrorKind::Settings.because(format_args!(
@@ -36,7 +36,7 @@ pub async fn list_ends(pipeline: &Pipeline) -> anyhow::Result<OffsetListing> {
 
 /// Calls `on_deletion` for each topic that is gone, or has lost partitions by being made again. Its end would never
 /// come.
-pub async fn watch_for_deletions(shared: Arc<MemberContext>, on_deletion: impl Fn(String)) {
+pub(crate) async fn watch_for_deletions(shared: Arc<MemberContext>, on_deletion: impl Fn(String)) {
     let mut watched = shared.ends.clone().unwrap_or_default();
     loop {
         tokio::time::sleep(DELETION_CHECK_INTERVAL).await;
@@ -54,7 +54,7 @@ pub async fn watch_for_deletions(shared: Arc<MemberContext>, on_deletion: impl F
 }
 
 /// Fails if any of these topics was deleted before it had landed.
-pub async fn ensure_landed(
+pub(crate) async fn ensure_landed(
     shared: &MemberContext,
     deleted_topics: &BTreeSet<String>,
 ) -> anyhow::Result<()> {
@@ -80,7 +80,7 @@ pub async fn ensure_landed(
 
 /// Whether other members have committed the partitions that are not `assigned` to this one. A topic that is found
 /// complete is removed from `unreached`, so that its log is not read again.
-pub async fn others_are_done(
+pub(crate) async fn others_are_done(
     pipeline: &Pipeline,
     unreached: &mut Offsets,
     assigned: &Partitions,
@@ -107,7 +107,7 @@ pub async fn others_are_done(
 
 /// Moves watermarks and writes `_SUCCESS` markers once more. They depend on other topics, and a topic that finished
 /// early has not seen the others finish.
-pub async fn write_final_markers(shared: &MemberContext) {
+pub(crate) async fn write_final_markers(shared: &MemberContext) {
     let pipeline = &shared.pipeline;
     if let Err(error) = shared.debezium.refresh(pipeline).await {
         warn_of_late_markers(error);

@@ -32,7 +32,7 @@ const SIZE_CHECKS_PER_FILE: u64 = 32;
 ///
 /// The files hold exactly the messages that the cursors' spans cover. Exactly-once delivery rests on that, so a batch
 /// for which it may not hold refuses to be rolled.
-pub struct WorkerBatch {
+pub(crate) struct WorkerBatch {
     files: OpenBatch,
     cursors: BTreeMap<i32, PartitionCursor>,
     /// This worker's part of the topic's [`BatchFill`].
@@ -45,7 +45,7 @@ pub struct WorkerBatch {
 }
 
 /// How far one partition has been read.
-pub struct PartitionCursor {
+pub(crate) struct PartitionCursor {
     /// The offsets that the open batch covers. Its `to` is the next offset to read.
     pub span: Span,
     /// The offset at which `--until-end` stops.
@@ -57,7 +57,7 @@ pub struct PartitionCursor {
 }
 
 /// Why [`WorkerBatch::append`] has returned. None of these is a failure of lakefeed's.
-pub enum AppendStop {
+pub(crate) enum AppendStop {
     EndOfRun,
     /// Enough has been appended that the batch may have become full.
     SizeCheck,
@@ -77,7 +77,7 @@ struct AppendCounts {
 }
 
 impl WorkerBatch {
-    pub fn new(files: OpenBatch, cursors: BTreeMap<i32, PartitionCursor>) -> Self {
+    pub(crate) fn new(files: OpenBatch, cursors: BTreeMap<i32, PartitionCursor>) -> Self {
         Self {
             files,
             cursors,
@@ -88,12 +88,12 @@ impl WorkerBatch {
         }
     }
 
-    pub fn cursors(&self) -> &BTreeMap<i32, PartitionCursor> {
+    pub(crate) fn cursors(&self) -> &BTreeMap<i32, PartitionCursor> {
         &self.cursors
     }
 
     /// The partitions that have more to read, and from where.
-    pub fn unfinished(&self) -> impl Iterator<Item = (i32, StartPosition)> {
+    pub(crate) fn unfinished(&self) -> impl Iterator<Item = (i32, StartPosition)> {
         self.cursors
             .iter()
             .filter(|(_, cursor)| !cursor.is_finished())
@@ -102,7 +102,7 @@ impl WorkerBatch {
 
     /// Appends `messages`, which are all of one partition, from index `*done` on. It moves `done` past each message
     /// that it has dealt with.
-    pub fn append(
+    pub(crate) fn append(
         &mut self,
         topic: &TopicContext,
         normalizer: &mut Normalizer,
@@ -211,7 +211,7 @@ impl WorkerBatch {
     }
 
     /// Fails if the files may not match the cursors. The messages are then read again by the next session.
-    pub fn ensure_intact(&self) -> Result<(), Pause> {
+    pub(crate) fn ensure_intact(&self) -> Result<(), Pause> {
         if let Some(failure) = &self.write_failure {
             return Err(failure.clone());
         }
@@ -223,7 +223,12 @@ impl WorkerBatch {
     }
 
     /// Brings this worker's part of `fill` up to date. Returns whether those who wait for the fill must be woken.
-    pub fn update_fill(&mut self, fill: &mut BatchFill, roll_size: u64, now: Instant) -> bool {
+    pub(crate) fn update_fill(
+        &mut self,
+        fill: &mut BatchFill,
+        roll_size: u64,
+        now: Instant,
+    ) -> bool {
         let has_offsets = self.cursors.values().any(PartitionCursor::has_uncommitted);
         let has_started = has_offsets && fill.start(now);
         let has_filled = fill.update_share(&mut self.fill_share, self.files.fullness(roll_size));
@@ -231,7 +236,7 @@ impl WorkerBatch {
     }
 
     /// Returns the open files, and adds the offsets that they cover to `spans`. The batch goes on with `empty_files`.
-    pub fn take(
+    pub(crate) fn take(
         &mut self,
         empty_files: OpenBatch,
         spans: &mut BTreeMap<SourcePartition, Span>,
@@ -250,7 +255,7 @@ impl WorkerBatch {
 impl PartitionCursor {
     /// A cursor at the offset where `manifest` stands. `earliest` is the first offset that Kafka has, and a partition
     /// without an `end` is not read.
-    pub fn resume(
+    pub(crate) fn resume(
         manifest: &LakeManifest,
         partition: i32,
         earliest: Option<i64>,
@@ -275,11 +280,11 @@ impl PartitionCursor {
         }
     }
 
-    pub fn is_finished(&self) -> bool {
+    pub(crate) fn is_finished(&self) -> bool {
         self.span.to >= self.end && !self.needs_check
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.is_caught_up && !self.has_uncommitted()
     }
 

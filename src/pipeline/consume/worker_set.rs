@@ -22,7 +22,7 @@ use crate::lake::{LakeBatch, LakeManifest};
 const AGE_JITTER: f64 = 0.05;
 
 /// The workers that read a topic's partitions, at most one for each core. Dropping it cancels them.
-pub struct WorkerSet {
+pub(crate) struct WorkerSet {
     topic: Arc<TopicContext>,
     /// The epoch of the log when the workers started. Their batches fit no other.
     epoch: u64,
@@ -33,7 +33,7 @@ pub struct WorkerSet {
 }
 
 /// What a session must react to.
-pub enum WorkerSetEvent {
+pub(crate) enum WorkerSetEvent {
     RollIsDue,
     /// All workers have finished, or one cannot go on.
     Ended(Result<WorkerEnd, Pause>),
@@ -41,7 +41,7 @@ pub enum WorkerSetEvent {
 
 impl WorkerSet {
     /// `earliest` has the first offset that Kafka still holds of each partition.
-    pub fn start(
+    pub(crate) fn start(
         topic: &Arc<TopicContext>,
         partitions: &BTreeSet<i32>,
         manifest: &LakeManifest,
@@ -75,7 +75,7 @@ impl WorkerSet {
     }
 
     /// Waits for the next event, and may be cancelled. It fails if a worker has panicked.
-    pub async fn next_event(&mut self) -> Result<WorkerSetEvent, Pause> {
+    pub(crate) async fn next_event(&mut self) -> Result<WorkerSetEvent, Pause> {
         let age = self.topic.roll.lock().age(Instant::now());
         let age = age.mul_f64(1.0 - AGE_JITTER * fastrand::f64());
         loop {
@@ -95,18 +95,18 @@ impl WorkerSet {
     }
 
     /// Stops the workers, each between two messages. Their batches can still be rolled.
-    pub async fn stop(&mut self) {
+    pub(crate) async fn stop(&mut self) {
         self.tasks.shutdown().await;
     }
 
     /// Cancels the workers without waiting for them, and frees their open files.
-    pub fn discard(&mut self) {
+    pub(crate) fn discard(&mut self) {
         self.tasks.abort_all();
         self.batches.clear();
     }
 
     /// Closes the open batch, and returns it if it covers any offset. The workers go on with the next one.
-    pub async fn roll(&mut self) -> Result<Option<LakeBatch>, Pause> {
+    pub(crate) async fn roll(&mut self) -> Result<Option<LakeBatch>, Pause> {
         let mut files = self.topic.tables.open_batch();
         let mut spans = BTreeMap::new();
         // All batches are locked at once, so that no worker adds to the fill between its roll and the reset.
@@ -128,7 +128,7 @@ impl WorkerSet {
     }
 
     /// Whether the open batch starts where `manifest` stands, so that it could be committed on top of it.
-    pub async fn start_at(&self, manifest: &LakeManifest) -> bool {
+    pub(crate) async fn start_at(&self, manifest: &LakeManifest) -> bool {
         let starts = self.map_cursors(|cursor| Some(cursor.span.from)).await;
         self.epoch == manifest.epoch
             && starts
@@ -137,13 +137,13 @@ impl WorkerSet {
     }
 
     /// The next offset to read in each partition that is still being read.
-    pub async fn read_positions(&self) -> BTreeMap<i32, i64> {
+    pub(crate) async fn read_positions(&self) -> BTreeMap<i32, i64> {
         self.map_cursors(|cursor| (!cursor.is_finished()).then_some(cursor.span.to))
             .await
     }
 
     /// The partitions that have been read to their end, and have nothing left to commit.
-    pub async fn idle_partitions(&self) -> Vec<i32> {
+    pub(crate) async fn idle_partitions(&self) -> Vec<i32> {
         let idle = self.map_cursors(|cursor| cursor.is_idle().then_some(()));
         idle.await.into_keys().collect()
     }

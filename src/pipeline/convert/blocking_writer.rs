@@ -16,11 +16,11 @@ use crate::normalize::EncodedRow;
 use crate::pipeline::writer::{LakeWriter, MarkerDuty};
 
 /// The message of a command whose batch has turned out to be stale.
-pub const ANOTHER_RUN: &str =
+pub(crate) const ANOTHER_RUN: &str =
     "another run has landed some of the same input meanwhile; repeat this one to land the rest";
 
 /// Gathers rows and dead letters for a log's next commit, and blocks its thread while it commits them.
-pub struct BlockingLakeWriter {
+pub(crate) struct BlockingLakeWriter {
     writer: LakeWriter,
     tables: TableRegistry,
     roll: Roll,
@@ -32,7 +32,7 @@ pub struct BlockingLakeWriter {
 
 impl BlockingLakeWriter {
     /// Takes over a `log` of `lake`, for rows of `tables`.
-    pub fn new(setup: &Setup, lake: &Lake, log: LakeLog, tables: TableRegistry) -> Self {
+    pub(crate) fn new(setup: &Setup, lake: &Lake, log: LakeLog, tables: TableRegistry) -> Self {
         let roll = setup.stream.roll;
         // The command's `LakeDestination` syncs the whole table with the metastore at the end.
         let metastore = None;
@@ -47,15 +47,15 @@ impl BlockingLakeWriter {
         }
     }
 
-    pub fn manifest(&self) -> &LakeManifest {
+    pub(crate) fn manifest(&self) -> &LakeManifest {
         self.writer.manifest()
     }
 
-    pub fn append(&mut self, row: EncodedRow<'_>) -> anyhow::Result<()> {
+    pub(crate) fn append(&mut self, row: EncodedRow<'_>) -> anyhow::Result<()> {
         Ok(self.open.append_rows(|| std::iter::once(row))?)
     }
 
-    pub fn reject(&mut self, letters: &[DeadLetter<'_>]) -> anyhow::Result<()> {
+    pub(crate) fn reject(&mut self, letters: &[DeadLetter<'_>]) -> anyhow::Result<()> {
         for letter in letters {
             self.open.reject(letter)?;
         }
@@ -63,12 +63,12 @@ impl BlockingLakeWriter {
     }
 
     /// Whether the open files are large enough or old enough to be committed.
-    pub fn is_due(&self) -> bool {
+    pub(crate) fn is_due(&self) -> bool {
         self.open.is_full(self.roll.size.as_u64()) || self.opened_at.elapsed() >= self.roll.age
     }
 
     /// Adds all that has been appended since the last call to `batch`, and commits it.
-    pub fn commit(&mut self, batch: &mut LakeBatch) -> anyhow::Result<CommitOutcome> {
+    pub(crate) fn commit(&mut self, batch: &mut LakeBatch) -> anyhow::Result<CommitOutcome> {
         let open = std::mem::replace(&mut self.open, open_batch(&self.tables, self.roll));
         let commit = self.writer.seal_and_commit(open, batch);
         let outcome = self.runtime.block_on(commit)?;
@@ -77,17 +77,20 @@ impl BlockingLakeWriter {
     }
 
     /// Blocks on [`LakeWriter::amend`].
-    pub fn amend(&mut self, edit: impl Fn(&mut LakeManifest) -> bool + Sync) -> anyhow::Result<()> {
+    pub(crate) fn amend(
+        &mut self,
+        edit: impl Fn(&mut LakeManifest) -> bool + Sync,
+    ) -> anyhow::Result<()> {
         self.runtime.block_on(self.writer.amend(edit))
     }
 
     /// Blocks on [`LakeWriter::archive_if_due`].
-    pub fn archive_if_due(&mut self) -> anyhow::Result<()> {
+    pub(crate) fn archive_if_due(&mut self) -> anyhow::Result<()> {
         self.runtime.block_on(self.writer.archive_if_due())
     }
 
     /// Blocks on [`LakeWriter::all_offsets`].
-    pub fn all_offsets(&self) -> anyhow::Result<BTreeMap<SourcePartition, i64>> {
+    pub(crate) fn all_offsets(&self) -> anyhow::Result<BTreeMap<SourcePartition, i64>> {
         self.runtime.block_on(self.writer.all_offsets())
     }
 }

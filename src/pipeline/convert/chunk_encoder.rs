@@ -67,7 +67,7 @@ pub(super) struct UpgradeSource {
 
 /// The blocks that were made of one chunk.
 #[derive(Default)]
-pub struct EncodedChunk {
+pub(crate) struct EncodedChunk {
     /// The output's blocks, end to end.
     pub(super) encoded: Vec<u8>,
     /// The copies of those blocks that need one, end to end.
@@ -90,7 +90,7 @@ pub(super) struct BlockLengths {
 }
 
 impl ChunkEncoder {
-    pub fn new(format: FileFormat, upgrades: Upgrades) -> Self {
+    pub(crate) fn new(format: FileFormat, upgrades: Upgrades) -> Self {
         Self {
             format,
             upgrades,
@@ -99,7 +99,7 @@ impl ChunkEncoder {
         }
     }
 
-    pub fn add(&self, chunk: &mut EncodedChunk, rows: &Rows) -> anyhow::Result<()> {
+    pub(crate) fn add(&self, chunk: &mut EncodedChunk, rows: &Rows) -> anyhow::Result<()> {
         for row in rows.iter() {
             let is_same_table = chunk
                 .pending_table
@@ -117,7 +117,7 @@ impl ChunkEncoder {
     }
 
     /// Turns the chunk's pending rows, if it has any, into a block.
-    pub fn end_block(&self, chunk: &mut EncodedChunk) -> anyhow::Result<()> {
+    pub(crate) fn end_block(&self, chunk: &mut EncodedChunk) -> anyhow::Result<()> {
         let Some(table) = chunk.pending_table.take() else {
             return Ok(());
         };
@@ -142,7 +142,7 @@ impl ChunkEncoder {
     }
 
     /// Versions of a table that differ only in what no file shows share one [`OutputVersion`].
-    pub fn version_of(&self, table: &Arc<Table>) -> Arc<OutputVersion> {
+    pub(crate) fn version_of(&self, table: &Arc<Table>) -> Arc<OutputVersion> {
         let mut latest = self.latest.lock();
         let known = latest.get(&table.name);
         if let Some(known) = known
@@ -206,7 +206,12 @@ impl ChunkEncoder {
 
 impl OutputVersion {
     /// Appends one block of the output, made of `count` rows as the table stores them.
-    pub fn encode_block(&self, rows: &[u8], count: usize, out: &mut Vec<u8>) -> anyhow::Result<()> {
+    pub(crate) fn encode_block(
+        &self,
+        rows: &[u8],
+        count: usize,
+        out: &mut Vec<u8>,
+    ) -> anyhow::Result<()> {
         let Some(shown) = &self.shown else {
             return Ok(self.encoder.encode_block(rows, count, out)?);
         };

@@ -27,7 +27,7 @@ pub(super) struct StopGuard<'a>(Option<&'a ChunkOrder>);
 
 impl ChunkOrder {
     /// Waits for the turn of the chunk with this `number`. Returns false if the run has stopped.
-    pub fn wait_for_turn(&self, number: u64) -> bool {
+    pub(crate) fn wait_for_turn(&self, number: u64) -> bool {
         let mut state = self.state.lock();
         self.changed.wait_while(&mut state, |state| {
             state.chunk != number && !state.is_stopped
@@ -36,13 +36,13 @@ impl ChunkOrder {
     }
 
     /// The `meta_order` of the latest row of `input` that has been handed over.
-    pub fn latest_stamp(&self, input: usize) -> Option<i64> {
+    pub(crate) fn latest_stamp(&self, input: usize) -> Option<i64> {
         let state = self.state.lock();
         state.latest_stamp.filter(|_| state.latest_input == input)
     }
 
     /// Gives the turn to the next chunk. The current one was from `input`, whose latest row has `latest_stamp`.
-    pub fn end_turn(&self, input: usize, latest_stamp: Option<i64>) {
+    pub(crate) fn end_turn(&self, input: usize, latest_stamp: Option<i64>) {
         let mut state = self.state.lock();
         state.latest_input = input;
         state.latest_stamp = latest_stamp;
@@ -50,13 +50,13 @@ impl ChunkOrder {
         self.changed.notify_all();
     }
 
-    pub fn stop_guard(&self) -> StopGuard<'_> {
+    pub(crate) fn stop_guard(&self) -> StopGuard<'_> {
         StopGuard(Some(self))
     }
 }
 
 impl StopGuard<'_> {
-    pub fn disarm(mut self) {
+    pub(crate) fn disarm(mut self) {
         self.0 = None;
     }
 }

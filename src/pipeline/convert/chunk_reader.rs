@@ -29,7 +29,7 @@ pub(super) struct ChunkOrigin {
 }
 
 impl<'a> ChunkReader<'a> {
-    pub fn new(inputs: &'a Inputs, json_content: JsonContent, next_message: i64) -> Self {
+    pub(crate) fn new(inputs: &'a Inputs, json_content: JsonContent, next_message: i64) -> Self {
         Self {
             inputs,
             json_content,
@@ -42,7 +42,7 @@ impl<'a> ChunkReader<'a> {
     }
 
     /// Refills `chunk`. Returns `None` after the last input, and after one that could not be read.
-    pub fn read(&mut self, chunk: &mut Chunk) -> Option<ChunkOrigin> {
+    pub(crate) fn read(&mut self, chunk: &mut Chunk) -> Option<ChunkOrigin> {
         let file = self.inputs.files.get(self.input)?;
         chunk.clear();
         let origin = ChunkOrigin {

@@ -24,7 +24,7 @@ use crate::table::Table;
 const MOST_THREADS: usize = 16;
 
 /// Converts one set of inputs after another. What it learns of schemas stays from one run to the next.
-pub struct Converter {
+pub(crate) struct Converter {
     context: RunContext,
     facts: SharedFacts,
     workers: Vec<ChunkWorker>,
@@ -48,7 +48,12 @@ struct ConverterRun<'a, S> {
 }
 
 impl Converter {
-    pub fn new(rules: &Arc<Rules>, input: InputKind, resolver: Resolver, runtime: Handle) -> Self {
+    pub(crate) fn new(
+        rules: &Arc<Rules>,
+        input: InputKind,
+        resolver: Resolver,
+        runtime: Handle,
+    ) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = cores.min(MOST_THREADS);
         let now = jiff::Timestamp::now().as_millisecond();
@@ -67,7 +72,11 @@ impl Converter {
     }
 
     /// Converts `inputs` into `sink`, and logs each rejection.
-    pub fn run(&mut self, inputs: &Inputs, sink: &impl ChunkSink) -> anyhow::Result<RunStats> {
+    pub(crate) fn run(
+        &mut self,
+        inputs: &Inputs,
+        sink: &impl ChunkSink,
+    ) -> anyhow::Result<RunStats> {
         self.context.now = jiff::Timestamp::now().as_millisecond();
         let reader = ChunkReader::new(inputs, self.context.json_content, self.next_message);
         let run = ConverterRun {
@@ -100,7 +109,7 @@ impl Converter {
     }
 
     /// Stamps the rows of the next runs as those of a page that was asked for at `time`.
-    pub fn start_page(&mut self, time: jiff::Timestamp) {
+    pub(crate) fn start_page(&mut self, time: jiff::Timestamp) {
         self.context.page_stamp = self.context.page_stamp.max(Some(time.as_microsecond()));
     }
 
@@ -115,17 +124,21 @@ impl Converter {
     }
 
     /// The `meta_time` of rows that have none of their own.
-    pub fn time(&self) -> i64 {
+    pub(crate) fn time(&self) -> i64 {
         self.context.time
     }
 
     /// Gives `sink` the row that ends a complete snapshot of this `time`.
-    pub fn truncate(&mut self, time: i64, sink: &impl ChunkSink) -> anyhow::Result<RunStats> {
+    pub(crate) fn truncate(
+        &mut self,
+        time: i64,
+        sink: &impl ChunkSink,
+    ) -> anyhow::Result<RunStats> {
         self.workers[0].truncate(time, &self.facts, sink)
     }
 
     /// Warns of each key of `columns` that no message has matched, since it is likely a typo.
-    pub fn warn_of_unmatched_columns(&self) {
+    pub(crate) fn warn_of_unmatched_columns(&self) {
         if self.last_table().is_none() {
             return;
         }

@@ -6,7 +6,7 @@ use super::{ChunkSink, Converter, Inputs, NOT_A_TABLE, RunStats};
 ///
 /// With `complete_at`, the inputs are a whole table as of that time, so a truncate row follows them. It is left out if
 /// anything was rejected, since it would retire the rejected rows too.
-pub fn export(
+pub(crate) fn export(
     converter: &mut Converter,
     inputs: &Inputs,
     sink: &impl ChunkSink,

@@ -18,7 +18,7 @@ pub(super) struct SharedFacts {
 }
 
 impl SharedFacts {
-    pub fn new(resolver: Resolver, runtime: Handle) -> Self {
+    pub(crate) fn new(resolver: Resolver, runtime: Handle) -> Self {
         Self {
             facts: Mutex::default(),
             resolver,
@@ -27,17 +27,17 @@ impl SharedFacts {
     }
 
     /// How many facts have been added so far.
-    pub fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.facts.lock().len()
     }
 
     /// The facts that were added after the first `count`.
-    pub fn after(&self, count: usize) -> Vec<Option<Fact>> {
+    pub(crate) fn after(&self, count: usize) -> Vec<Option<Fact>> {
         self.facts.lock()[count..].to_vec()
     }
 
     /// Adds the fact that answers `need`, and blocks until it has that. Only the chunk whose turn it is may call this.
-    pub fn resolve(&self, need: &Need) -> anyhow::Result<()> {
+    pub(crate) fn resolve(&self, need: &Need) -> anyhow::Result<()> {
         let fact = self
             .runtime
             .block_on(self.resolver.resolve_with_retries(need))?;
@@ -54,7 +54,7 @@ impl SharedFacts {
     }
 
     /// The latest version of the table that was last created or changed.
-    pub fn last_table(&self) -> Option<Arc<Table>> {
+    pub(crate) fn last_table(&self) -> Option<Arc<Table>> {
         self.facts.lock().iter().rev().find_map(|fact| match fact {
             Some(Fact::Table(table)) => Some(table.clone()),
             _ => None,

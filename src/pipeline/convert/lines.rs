@@ -10,13 +10,13 @@ use crate::lake::format::FileFormat;
 use crate::normalize::{Rejection, Rows};
 
 /// A sink that writes rows as they come, so each has the columns that its table has by then.
-pub struct LineOutput<W> {
+pub(crate) struct LineOutput<W> {
     encoder: ChunkEncoder,
     out: Mutex<W>,
 }
 
 impl<W> LineOutput<W> {
-    pub fn new(format: FileFormat, out: W) -> Self {
+    pub(crate) fn new(format: FileFormat, out: W) -> Self {
         Self {
             encoder: ChunkEncoder::new(format, Upgrades::Never),
             out: Mutex::new(out),

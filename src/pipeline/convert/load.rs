@@ -45,7 +45,7 @@ struct InputSelection {
 }
 
 /// Lands those of `inputs` that have not landed before. With `complete`, it then retires the keys that they lack.
-pub fn load(
+pub(crate) fn load(
     setup: &Setup,
     destination: &LakeDestination,
     inputs: &mut Inputs,
@@ -57,7 +57,7 @@ pub fn load(
 }
 
 /// Retires the rows of the table that were sent before `time`, unless that has been done.
-pub fn truncate(setup: &Setup, lake: &Lake, time: i64) -> anyhow::Result<()> {
+pub(crate) fn truncate(setup: &Setup, lake: &Lake, time: i64) -> anyhow::Result<()> {
     let (mut converter, tables) = setup.converter_in(lake)?;
     let log = LoadLog::open(setup, lake, tables.clone())?;
     let sink = LoadSink::new(log, tables);

@@ -48,7 +48,7 @@ enum LoadPhase {
 }
 
 impl LoadLog {
-    pub fn open(setup: &Setup, lake: &Lake, tables: TableRegistry) -> anyhow::Result<Self> {
+    pub(crate) fn open(setup: &Setup, lake: &Lake, tables: TableRegistry) -> anyhow::Result<Self> {
         let table = setup.table()?;
         let name = LogName::Load { table: &table };
         let log = setup
@@ -66,23 +66,23 @@ impl LoadLog {
     }
 
     /// If `input` has landed before, returns how many of its messages were rejected then.
-    pub fn rejections_of_landed(&self, input: SourcePartition) -> Option<u64> {
+    pub(crate) fn rejections_of_landed(&self, input: SourcePartition) -> Option<u64> {
         let offset = *self.offsets.get(&input)?;
         u64::try_from(offset - 1).ok()
     }
 
-    pub fn has_landed(&self, input: SourcePartition) -> bool {
+    pub(crate) fn has_landed(&self, input: SourcePartition) -> bool {
         self.rejections_of_landed(input).is_some()
     }
 
     /// Says that all of an input has been given to the writer, so that the next commit covers it.
-    pub fn finish_input(&mut self, input: SourcePartition, rejected: u64) {
+    pub(crate) fn finish_input(&mut self, input: SourcePartition, rejected: u64) {
         let span = Span::new(0, 1 + rejected as i64);
         self.finished_inputs.insert(input, span);
     }
 
     /// Commits the finished inputs if it is time to roll. Call it only between two inputs.
-    pub fn commit_if_due(&mut self) -> anyhow::Result<()> {
+    pub(crate) fn commit_if_due(&mut self) -> anyhow::Result<()> {
         if self.writer.is_due() {
             self.commit(LoadPhase::MoreToCome)?;
         }
@@ -90,7 +90,7 @@ impl LoadLog {
     }
 
     /// Commits the rest, and records that the run has reached its end.
-    pub fn finish(&mut self) -> anyhow::Result<()> {
+    pub(crate) fn finish(&mut self) -> anyhow::Result<()> {
         self.commit(LoadPhase::Last)?;
         // There may have been nothing left to commit, and then the log still says that the load is partial.
         self.writer

@@ -23,7 +23,7 @@ use crate::storage::Location;
 use crate::table::{Record, Schema, Table};
 
 /// A sink that writes all rows to one file. They must be of one table.
-pub struct OutputFile {
+pub(crate) struct OutputFile {
     target: Location,
     format: FormatKind,
     encoder: ChunkEncoder,
@@ -49,7 +49,7 @@ struct DraftSegment {
 }
 
 impl OutputFile {
-    pub fn create(target: Location, format: FileFormat) -> anyhow::Result<Self> {
+    pub(crate) fn create(target: Location, format: FileFormat) -> anyhow::Result<Self> {
         let draft = OutputDraft {
             file: draft_for(&target)?,
             copies: None,
@@ -65,7 +65,7 @@ impl OutputFile {
     }
 
     /// Gives the file its name, and returns its table. A file with no rows takes the schema of `fallback`, if any.
-    pub fn finish(
+    pub(crate) fn finish(
         self,
         fallback: Option<Arc<Table>>,
         runtime: &Handle,

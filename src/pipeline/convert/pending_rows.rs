@@ -12,7 +12,7 @@ use crate::table::Table;
 
 /// One chunk's rows and dead letters, in the order of its messages.
 #[derive(Default)]
-pub struct PendingRows {
+pub(crate) struct PendingRows {
     /// The bytes of all the rows, one after another.
     bytes: Vec<u8>,
     /// The table versions that the rows belong to. Neighbouring rows of one version share an entry.
@@ -33,7 +33,7 @@ struct PendingRow {
 
 impl PendingRows {
     /// Adds all the rows of one message. If no directory can hold one of them, it adds none and returns why.
-    pub fn add(
+    pub(crate) fn add(
         &mut self,
         tables: &TableRegistry,
         rows: &Rows,
@@ -63,7 +63,7 @@ impl PendingRows {
     }
 
     /// Adds a dead letter for a message that came from `place`, which is a file or a URL.
-    pub fn reject(&mut self, message: &Message<'_>, place: &str, rejection: &Rejection) {
+    pub(crate) fn reject(&mut self, message: &Message<'_>, place: &str, rejection: &Rejection) {
         // The letter outlives the message, so it is made without the message's bytes and then given a copy of them.
         let without_bytes = Message {
             offset: message.offset,
@@ -80,11 +80,11 @@ impl PendingRows {
         });
     }
 
-    pub fn has_rows(&self) -> bool {
+    pub(crate) fn has_rows(&self) -> bool {
         !self.rows.is_empty()
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = EncodedRow<'_>> {
+    pub(crate) fn rows(&self) -> impl Iterator<Item = EncodedRow<'_>> {
         self.rows.iter().map(|row| EncodedRow {
             table: &self.tables[row.table],
             bytes: &self.bytes[row.bytes.clone()],

@@ -15,7 +15,7 @@ use crate::storage::{FileAccess, FileContent, Location};
 const UPLOAD_CHUNK_BYTES: u64 = 1 << 20;
 
 /// Makes a file without a name. For a local `target` it is on the same file system, so it need not be copied later.
-pub fn draft_for(target: &Location) -> anyhow::Result<File> {
+pub(crate) fn draft_for(target: &Location) -> anyhow::Result<File> {
     let file = match target.parent().filter(Location::is_local) {
         Some(directory) => tempfile::tempfile_in(directory.path()),
         None => tempfile::tempfile(),
@@ -24,7 +24,7 @@ pub fn draft_for(target: &Location) -> anyhow::Result<File> {
 }
 
 /// Puts `draft` at `target`, in the place of any file that is there.
-pub fn publish(mut draft: File, target: &Location, runtime: &Handle) -> anyhow::Result<()> {
+pub(crate) fn publish(mut draft: File, target: &Location, runtime: &Handle) -> anyhow::Result<()> {
     draft.rewind()?;
     let directory = target
         .parent()
@@ -38,7 +38,7 @@ pub fn publish(mut draft: File, target: &Location, runtime: &Handle) -> anyhow::
 }
 
 /// Writes a small file whole or not at all.
-pub fn write_file(target: &Location, bytes: &[u8], runtime: &Handle) -> anyhow::Result<()> {
+pub(crate) fn write_file(target: &Location, bytes: &[u8], runtime: &Handle) -> anyhow::Result<()> {
     let mut draft = draft_for(target)?;
     draft.write_all(bytes)?;
     publish(draft, target, runtime)

@@ -14,7 +14,7 @@ use crate::source::registry::Registry;
 use crate::table::{Schema, Table};
 
 /// A stream's settings, with the schema and the metadata that they name already read. It makes converters.
-pub struct Setup {
+pub(crate) struct Setup {
     pub stream: StreamSettings,
     pub normalizing: normalize::Settings,
     pub registry: Option<Arc<Registry>>,
@@ -22,7 +22,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn new(
+    pub(crate) fn new(
         stream: StreamSettings,
         registry: Option<Arc<Registry>>,
         runtime: &Handle,
@@ -37,7 +37,7 @@ impl Setup {
     }
 
     /// Makes a converter that keeps its tables in memory.
-    pub fn converter(&self) -> anyhow::Result<Converter> {
+    pub(crate) fn converter(&self) -> anyhow::Result<Converter> {
         self.converter_with(Resolver::in_memory(self.registry.clone()))
     }
 
@@ -66,7 +66,7 @@ impl Setup {
 
     /// The table for an output that got no rows. If the converter has made none, it is the one that the key `schema` or
     /// the header of an input declares.
-    pub fn table_without_rows(&self, converter: &Converter) -> Option<Arc<Table>> {
+    pub(crate) fn table_without_rows(&self, converter: &Converter) -> Option<Arc<Table>> {
         if let Some(table) = converter.last_table() {
             return Some(table);
         }
@@ -84,7 +84,7 @@ impl Setup {
     }
 
     /// The name that the table has in a lake.
-    pub fn table(&self) -> anyhow::Result<String> {
+    pub(crate) fn table(&self) -> anyhow::Result<String> {
         let rules = rules::compile(&self.stream, self.normalizing.clone())?;
         match rules.table() {
             Some(name) => Ok(name.to_owned()),

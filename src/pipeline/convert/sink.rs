@@ -7,7 +7,7 @@ use crate::normalize::{Message, Rejection, Rows};
 ///
 /// Many threads at once each gather the output of one chunk, with `add`, `reject` and `seal`. A chunk may be converted
 /// again, so those calls must change nothing but that output. Only `accept` makes it count.
-pub trait ChunkSink: Sync {
+pub(crate) trait ChunkSink: Sync {
     /// The output of one chunk, or of its part up to a change of a table. It may be dropped unused.
     type ChunkOutput: Default;
 

@@ -6,12 +6,12 @@ use crate::error::ErrorKind;
 use crate::normalize::{Links, Rows, Skipped};
 
 /// The error for `--complete` with an input that fails [`RunStats::shows_a_table`].
-pub const NOT_A_TABLE: &str = "the input is blank, so --complete would retire every key; an empty table is an Avro \
+pub(crate) const NOT_A_TABLE: &str = "the input is blank, so --complete would retire every key; an empty table is an Avro \
                                file, an array or a page without rows";
 
 /// What a chunk, an input or a whole run has given. Those of the parts add up to those of the whole, in input order.
 #[derive(Debug, Default)]
-pub struct RunStats {
+pub(crate) struct RunStats {
     pub rows: u64,
     pub rejected: u64,
     /// The messages that gave no row: heartbeats, transaction markers and schema changes.
@@ -54,19 +54,19 @@ impl RunStats {
     }
 
     /// Whether nothing came of the input but rejections, as when a download is an error page.
-    pub fn is_all_rejected(&self) -> bool {
+    pub(crate) fn is_all_rejected(&self) -> bool {
         self.rows == 0 && self.rejected > 0
     }
 
     /// Whether the input says what a table holds.
     ///
     /// A blank file, such as a failed export leaves, does not say that the table is empty.
-    pub fn shows_a_table(&self) -> bool {
+    pub(crate) fn shows_a_table(&self) -> bool {
         self.rows > 0 || (self.is_collection && self.rejected == 0)
     }
 
     /// Fails if any message was rejected, so that a script can tell.
-    pub fn check_rejections(&self) -> anyhow::Result<()> {
+    pub(crate) fn check_rejections(&self) -> anyhow::Result<()> {
         match self.rejected {
             0 => Ok(()),
             count if self.rows == 0 => Err(ErrorKind::Rejected.because(format_args!(
@@ -112,6 +112,6 @@ impl fmt::Display for RunStats {
 }
 
 /// Spells a count with its noun, as in `1 row` and `2 rows`.
-pub fn counted(count: u64, noun: &str) -> String {
+pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

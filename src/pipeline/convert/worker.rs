@@ -91,19 +91,19 @@ enum MessagePosition {
 }
 
 impl ChunkWorker {
-    pub fn new(rules: &Arc<Rules>) -> Self {
+    pub(crate) fn new(rules: &Arc<Rules>) -> Self {
         Self {
             normalizer: Normalizer::new(rules.clone()),
             learned: 0,
         }
     }
 
-    pub fn unmatched_columns(&self) -> Vec<String> {
+    pub(crate) fn unmatched_columns(&self) -> Vec<String> {
         self.normalizer.unmatched_columns()
     }
 
     /// Converts a chunk, and returns when it is that chunk's turn. Returns `None` if the run has stopped.
-    pub fn convert<S: ChunkSink>(
+    pub(crate) fn convert<S: ChunkSink>(
         &mut self,
         job: &ChunkJob<'_, S>,
         chunk: &mut Chunk,
@@ -126,7 +126,7 @@ impl ChunkWorker {
     }
 
     /// Gives `sink` the row that retires all that was sent before `time`. No other worker may be running.
-    pub fn truncate<S: ChunkSink>(
+    pub(crate) fn truncate<S: ChunkSink>(
         &mut self,
         time: i64,
         facts: &SharedFacts,

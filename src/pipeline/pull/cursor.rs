@@ -10,7 +10,7 @@ const FORMAT_VERSION: u64 = 1;
 
 /// Where pulling has got to. It is committed with the rows, so the next pull goes on from exactly there.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct PullCursor {
+pub(crate) struct PullCursor {
     /// The delta link that gives the changes since the last finished pass.
     pub delta: Option<String>,
     /// The highest value of the `--since` column in the last finished pass.
@@ -21,7 +21,7 @@ pub struct PullCursor {
 
 /// One reading of the service, from a first page to a last.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Pass {
+pub(crate) struct Pass {
     /// When the pass began, in epoch milliseconds.
     pub started: i64,
     /// Whether it reads the whole set for `--complete`, so that the keys which it lacks can be retired.
@@ -58,7 +58,7 @@ pub struct Pass {
 /// The stretch of the entity set that one of lakefeed's own requests asks for. The service may split its answer into
 /// several pages.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct RequestWindow {
+pub(crate) struct RequestWindow {
     /// The value of the `--since` column that it starts from.
     pub from: Option<String>,
     /// The sort values of the entity that it starts after.
@@ -72,7 +72,7 @@ pub struct RequestWindow {
 
 impl PullCursor {
     /// Parses a stored cursor. Null, which a new log has, gives the cursor of a first pull.
-    pub fn read(stored: &Value) -> anyhow::Result<Self> {
+    pub(crate) fn read(stored: &Value) -> anyhow::Result<Self> {
         if stored.is_null() {
             return Ok(Self::default());
         }
@@ -88,7 +88,7 @@ impl PullCursor {
     }
 
     /// Applies `change` to each URL in the cursor.
-    pub fn with_links(mut self, change: impl Fn(&str) -> String) -> Self {
+    pub(crate) fn with_links(mut self, change: impl Fn(&str) -> String) -> Self {
         for link in self
             .delta
             .iter_mut()
@@ -100,7 +100,7 @@ impl PullCursor {
     }
 
     /// The cursor as it is stored, with the version of its format.
-    pub fn stored(&self) -> Value {
+    pub(crate) fn stored(&self) -> Value {
         serde_json::json!({ "version": FORMAT_VERSION, "pull": self })
     }
 }

@@ -15,7 +15,7 @@ const MAX_REMEMBERED_ROWS: usize = 50_000;
 
 /// The highest value of the `--since` column, and the rows that have landed with it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct HighestValue {
+pub(crate) struct HighestValue {
     /// The value as standard JSON has it, without quotes.
     pub value: String,
     /// Maps the hash of each key that has landed with this value to the hash of its latest row.
@@ -23,7 +23,7 @@ pub struct HighestValue {
 }
 
 /// Follows the `--since` column through one pass, and recognizes the rows that have already landed.
-pub struct HighestValueTracker {
+pub(crate) struct HighestValueTracker {
     pub column: String,
     compare: fn(&str, &str) -> Ordering,
     /// For a time column, the latest value that is believed. A later one is a mistake or a placeholder, and would hide
@@ -37,7 +37,7 @@ pub struct HighestValueTracker {
 }
 
 impl HighestValueTracker {
-    pub fn new(
+    pub(crate) fn new(
         column: &str,
         edm: &str,
         previous: Option<HighestValue>,
@@ -59,7 +59,7 @@ impl HighestValueTracker {
     }
 
     /// Notes a row, given its value and the hashes of its key and of the whole row. Returns whether the row is new.
-    pub fn admit(&mut self, value: &str, key: u64, row: u64) -> bool {
+    pub(crate) fn admit(&mut self, value: &str, key: u64, row: u64) -> bool {
         let landed = [&self.highest, &self.previous]
             .into_iter()
             .flatten()
@@ -98,7 +98,7 @@ impl HighestValueTracker {
 }
 
 /// The function that compares a value of the type `edm` with the one that the service sent before it.
-pub fn comparison(edm: &str) -> fn(&str, &str) -> Ordering {
+pub(crate) fn comparison(edm: &str) -> fn(&str, &str) -> Ordering {
     match edm {
         _ if edm.contains("Date") => str::cmp,
         // Only the service knows its collation, so the order that it sends is taken on trust.

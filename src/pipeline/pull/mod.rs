@@ -34,7 +34,7 @@ use crate::source::odata;
 use crate::source::odata::{ODataClient, Query, Refusal};
 
 /// What to pull, and how.
-pub struct PullOptions {
+pub(crate) struct PullOptions {
     pub address: Address,
     pub access: HttpAccess,
     pub query: Query,
@@ -81,7 +81,7 @@ enum PassEnd {
 }
 
 /// Lands what the service has that earlier pulls have not landed.
-pub fn pull(
+pub(crate) fn pull(
     setup: Setup,
     destination: &LakeDestination,
     options: &PullOptions,

@@ -9,7 +9,7 @@ use crate::table::same_ignoring_case;
 
 /// A property of the entity type that a pull sorts by.
 #[derive(Clone)]
-pub struct SortProperty {
+pub(crate) struct SortProperty {
     pub name: String,
     /// Its name in the table.
     pub column: String,
@@ -25,7 +25,7 @@ pub struct SortProperty {
 
 impl SortProperty {
     /// Looks up what the stream's `settings` make of the property `name`, whose type is `edm`.
-    pub fn new(name: &str, edm: &str, settings: &normalize::Settings) -> Self {
+    pub(crate) fn new(name: &str, edm: &str, settings: &normalize::Settings) -> Self {
         let rule = settings
             .columns
             .iter()
@@ -49,12 +49,12 @@ impl SortProperty {
         }
     }
 
-    pub fn is_time(&self) -> bool {
+    pub(crate) fn is_time(&self) -> bool {
         self.edm.contains("Date")
     }
 
     /// The filter that compares this property with `value`, which is as standard JSON has it, without quotes.
-    pub fn compared(
+    pub(crate) fn compared(
         &self,
         operator: &str,
         value: &str,
@@ -67,7 +67,7 @@ impl SortProperty {
 }
 
 /// The filter for the entities that sort after the one with these values.
-pub fn filter_after(
+pub(crate) fn filter_after(
     order: &[SortProperty],
     values: &[String],
     version: ProtocolVersion,

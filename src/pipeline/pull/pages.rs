@@ -22,7 +22,7 @@ use crate::table::Table;
 
 /// What one page has shown, from which the next request is planned.
 #[derive(Default)]
-pub struct PageSummary {
+pub(crate) struct PageSummary {
     pub next: Option<Url>,
     pub delta: Option<Url>,
     pub count: Option<u64>,
@@ -42,13 +42,13 @@ pub struct PageSummary {
 }
 
 /// Takes the rows of one pass from the converter, and passes the new ones on to the lake's writer.
-pub struct PulledRows {
+pub(crate) struct PulledRows {
     tables: TableRegistry,
     state: Mutex<RowFilter>,
 }
 
 /// Takes the rows of the page at `url`, and completes its expanded collections first.
-pub struct PageSink<'a, F> {
+pub(crate) struct PageSink<'a, F> {
     pub pages: &'a PulledRows,
     pub url: &'a Url,
     /// Fetches the rest of an expanded collection.
@@ -69,7 +69,7 @@ struct RowFilter {
 }
 
 impl PulledRows {
-    pub fn new(
+    pub(crate) fn new(
         writer: BlockingLakeWriter,
         tables: TableRegistry,
         marks: Option<HighestValueTracker>,
@@ -91,22 +91,22 @@ impl PulledRows {
         }
     }
 
-    pub fn writer<T>(&self, act: impl FnOnce(&mut BlockingLakeWriter) -> T) -> T {
+    pub(crate) fn writer<T>(&self, act: impl FnOnce(&mut BlockingLakeWriter) -> T) -> T {
         act(&mut self.state.lock().writer)
     }
 
-    pub fn mark(&self) -> Option<HighestValue> {
+    pub(crate) fn mark(&self) -> Option<HighestValue> {
         self.state.lock().marks.as_ref()?.highest.clone()
     }
 
     /// The highest value, if no lower one can follow.
-    pub fn rising_value(&self) -> Option<String> {
+    pub(crate) fn rising_value(&self) -> Option<String> {
         let state = self.state.lock();
         let marks = state.marks.as_ref().filter(|marks| marks.is_rising)?;
         Some(marks.highest.as_ref()?.value.clone())
     }
 
-    pub fn start_page(&self, pass: &Pass) {
+    pub(crate) fn start_page(&self, pass: &Pass) {
         let mut state = self.state.lock();
         let window = &pass.window;
         state.wrong_first_rows = [
@@ -120,7 +120,7 @@ impl PulledRows {
     }
 
     /// Returns what the page's rows have shown.
-    pub fn end_page(&self) -> PageSummary {
+    pub(crate) fn end_page(&self) -> PageSummary {
         let mut state = self.state.lock();
         state.wrong_first_rows = [None; 2];
         std::mem::take(&mut state.page)

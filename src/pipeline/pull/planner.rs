@@ -21,7 +21,7 @@ use crate::source::odata::{ODataClient, ProtocolVersion, Query, Request};
 const SERVICE_PAGE_SIZE: u64 = 5_000;
 
 /// Builds the requests of a pull, from what the user asks for and what the service has turned out to support.
-pub struct RequestPlanner {
+pub(crate) struct RequestPlanner {
     pub query: Query,
     /// The text that names this pull's commit log, so that pulls of the same rows share a cursor.
     pub identity: String,
@@ -45,7 +45,7 @@ struct SinceProperty {
 
 impl RequestPlanner {
     /// Plans a pull. It first fetches `$metadata` into `setup`, unless the settings name a copy of it.
-    pub fn new(
+    pub(crate) fn new(
         setup: &mut Setup,
         connection: &ODataClient,
         options: &PullOptions,
@@ -148,7 +148,7 @@ impl RequestPlanner {
     }
 
     /// The `Accept` header. Before v4 it prefers Atom, which alone reports deletes, and which gives each value's type.
-    pub fn accept(&self) -> &'static str {
+    pub(crate) fn accept(&self) -> &'static str {
         match self.version {
             Some(ProtocolVersion::V4) => "application/json",
             _ => "application/atom+xml, application/json;q=0.9",
@@ -157,12 +157,12 @@ impl RequestPlanner {
 
     /// Whether to ask for a delta link. One covers only the request that it came with, so that request must be for all
     /// rows.
-    pub fn tracks_changes(&self) -> bool {
+    pub(crate) fn tracks_changes(&self) -> bool {
         self.since.is_none() && self.page_size.is_none() && self.query.top.is_none()
     }
 
     /// The `Prefer` header for the pages of `pass`.
-    pub fn preferences(&self, pass: &Pass) -> String {
+    pub(crate) fn preferences(&self, pass: &Pass) -> String {
         let tracking = if self.tracks_changes() && !pass.cannot_track {
             "odata.track-changes, "
         } else {
@@ -174,7 +174,7 @@ impl RequestPlanner {
         )
     }
 
-    pub fn marks(
+    pub(crate) fn marks(
         &self,
         previous: Option<HighestValue>,
         highest: Option<HighestValue>,
@@ -190,7 +190,12 @@ impl RequestPlanner {
     }
 
     /// Starts a pass from `cursor`. If `complete` is set and the pass reads the whole set, it is a snapshot.
-    pub fn first(&self, cursor: &PullCursor, started: i64, complete: bool) -> anyhow::Result<Pass> {
+    pub(crate) fn first(
+        &self,
+        cursor: &PullCursor,
+        started: i64,
+        complete: bool,
+    ) -> anyhow::Result<Pass> {
         if let Some(link) = &cursor.delta {
             return Ok(Pass {
                 started,
@@ -218,7 +223,7 @@ impl RequestPlanner {
 
     /// After a refusal, leaves a feature out of the request that the service may lack. Returns false if there is none
     /// left to leave out.
-    pub fn ask_for_less(&mut self, pass: &mut Pass) -> anyhow::Result<bool> {
+    pub(crate) fn ask_for_less(&mut self, pass: &mut Pass) -> anyhow::Result<bool> {
         if pass.pages > 0 || pass.is_delta {
             return self.stop_paging_by_key(pass);
         }
@@ -238,7 +243,7 @@ impl RequestPlanner {
 
     /// Moves `pass` on to the page after `page`, and returns false if there is none. `rising_value` is a value of the
     /// `--since` column that no row to come is below.
-    pub fn advance(
+    pub(crate) fn advance(
         &self,
         pass: &mut Pass,
         page: &PageSummary,
@@ -326,7 +331,7 @@ impl RequestPlanner {
     }
 
     /// Whether a finished pass has as many entities as the service counted.
-    pub fn has_all(&self, pass: &Pass) -> anyhow::Result<bool> {
+    pub(crate) fn has_all(&self, pass: &Pass) -> anyhow::Result<bool> {
         let count = pass
             .count
             .unwrap_or(0)

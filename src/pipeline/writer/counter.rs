@@ -9,13 +9,13 @@ const COUNTER: SourcePartition = 0;
 ///
 /// The count starts from the manifest whose cursor the run has read, and never follows the log after that. So if another
 /// run commits meanwhile, this run's next batch is stale, and cannot land the same rows again.
-pub struct CommitCounter {
+pub(crate) struct CommitCounter {
     epoch: u64,
     commits: i64,
 }
 
 impl CommitCounter {
-    pub fn after(manifest: &LakeManifest) -> Self {
+    pub(crate) fn after(manifest: &LakeManifest) -> Self {
         Self {
             epoch: manifest.epoch,
             commits: manifest.state.next(COUNTER),
@@ -23,7 +23,11 @@ impl CommitCounter {
     }
 
     /// Makes the batch for the run's next commit, which stores `cursor`. Its source is past `watermark`, if there is one.
-    pub fn next_batch(&mut self, cursor: serde_json::Value, watermark: Option<i64>) -> LakeBatch {
+    pub(crate) fn next_batch(
+        &mut self,
+        cursor: serde_json::Value,
+        watermark: Option<i64>,
+    ) -> LakeBatch {
         let span = Span {
             watermark,
             ..Span::new(self.commits, self.commits + 1)

@@ -11,13 +11,13 @@ const METASTORE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A lake together with its metastore. It lends the lake only through [`Self::write_table`], so that no command can
 /// write to it and forget the metastore.
-pub struct LakeDestination {
+pub(crate) struct LakeDestination {
     lake: Lake,
     hive: Option<HiveSettings>,
 }
 
 impl LakeDestination {
-    pub fn new(lake: Lake, hive: Option<HiveSettings>) -> Self {
+    pub(crate) fn new(lake: Lake, hive: Option<HiveSettings>) -> Self {
         Self { lake, hive }
     }
 

@@ -12,9 +12,9 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-pub use counter::CommitCounter;
-pub use destination::LakeDestination;
-pub use monitor::{ONE_ATTEMPT, WriteMonitor};
+pub(crate) use counter::CommitCounter;
+pub(crate) use destination::LakeDestination;
+pub(crate) use monitor::{ONE_ATTEMPT, WriteMonitor};
 
 use crate::catalog::MetastoreSync;
 use crate::commit::CommitOutcome;
@@ -27,7 +27,7 @@ use crate::lake::{
 /// Commits to one log, retries as its monitor says, and afterwards writes markers and tells the metastore.
 ///
 /// A command passes a plain [`RetryPolicy`] as the monitor. `run` has one of its own, which also reports to operators.
-pub struct LakeWriter<M = RetryPolicy> {
+pub(crate) struct LakeWriter<M = RetryPolicy> {
     lake: Lake,
     log: LakeLog,
     markers: MarkerDuty,
@@ -37,7 +37,7 @@ pub struct LakeWriter<M = RetryPolicy> {
 
 /// When a writer writes the `_SUCCESS` markers of the directories that it has filled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MarkerDuty {
+pub(crate) enum MarkerDuty {
     /// After every commit and every refresh. A failure is only logged, because the next one makes up for it.
     Continuous,
     /// Only in [`LakeWriter::finish`].
@@ -48,7 +48,7 @@ pub enum MarkerDuty {
 
 impl<M: WriteMonitor> LakeWriter<M> {
     /// Takes over a `log` of `lake` that has just been opened.
-    pub fn new(
+    pub(crate) fn new(
         lake: &Lake,
         log: LakeLog,
         markers: MarkerDuty,
@@ -72,12 +72,12 @@ impl<M: WriteMonitor> LakeWriter<M> {
     }
 
     /// The log's manifest as of the last call. All the files that it covers are visible.
-    pub fn manifest(&self) -> &LakeManifest {
+    pub(crate) fn manifest(&self) -> &LakeManifest {
         self.log.manifest()
     }
 
     /// Closes the files of `open`, adds them to `batch`, and commits it.
-    pub async fn seal_and_commit(
+    pub(crate) async fn seal_and_commit(
         &mut self,
         open: OpenBatch,
         batch: &mut LakeBatch,
@@ -90,7 +90,7 @@ impl<M: WriteMonitor> LakeWriter<M> {
     ///
     /// An attempt that got no answer may have succeeded. The log knows the batch by its id, so the next attempt finds
     /// that out, and never takes another writer's commit of the same offsets for this one.
-    pub async fn commit(&mut self, batch: &mut LakeBatch) -> anyhow::Result<CommitOutcome> {
+    pub(crate) async fn commit(&mut self, batch: &mut LakeBatch) -> anyhow::Result<CommitOutcome> {
         let started = Instant::now();
         let outcome = self.commit_with_retries(batch).await?;
         if outcome == CommitOutcome::Committed {
@@ -106,7 +106,7 @@ impl<M: WriteMonitor> LakeWriter<M> {
     }
 
     /// Catches up with other writers, and publishes what one that died has left.
-    pub async fn refresh(&mut self) -> anyhow::Result<()> {
+    pub(crate) async fn refresh(&mut self) -> anyhow::Result<()> {
         let refresh = async {
             let mut attempts = self.monitor.attempts();
             while M::judge(&mut attempts, self.log.refresh().await)
@@ -122,7 +122,7 @@ impl<M: WriteMonitor> LakeWriter<M> {
     }
 
     /// Commits a change without files, as [`LakeLog::amend`] does.
-    pub async fn amend(
+    pub(crate) async fn amend(
         &mut self,
         edit: impl Fn(&mut LakeManifest) -> bool + Sync,
     ) -> anyhow::Result<()> {
@@ -138,7 +138,7 @@ impl<M: WriteMonitor> LakeWriter<M> {
     }
 
     /// Like [`Self::amend`], but makes only one attempt. It is for a change that is not worth waiting for.
-    pub async fn try_amend(
+    pub(crate) async fn try_amend(
         &mut self,
         edit: impl Fn(&mut LakeManifest) -> bool + Sync,
     ) -> Result<()> {
@@ -147,7 +147,11 @@ impl<M: WriteMonitor> LakeWriter<M> {
     }
 
     /// Starts the epoch after `epoch`, as [`LakeLog::reset`] does.
-    pub async fn reset(&mut self, epoch: u64, edit: impl Fn(&mut LakeState)) -> anyhow::Result<()> {
+    pub(crate) async fn reset(
+        &mut self,
+        epoch: u64,
+        edit: impl Fn(&mut LakeState),
+    ) -> anyhow::Result<()> {
         let mut attempts = self.monitor.attempts();
         while M::judge(&mut attempts, self.log.reset(epoch, &edit).await)
             .await?
@@ -157,7 +161,7 @@ impl<M: WriteMonitor> LakeWriter<M> {
     }
 
     /// Moves a load's inputs out of the manifest if they are many, which starts a new epoch.
-    pub async fn archive_if_due(&mut self) -> anyhow::Result<()> {
+    pub(crate) async fn archive_if_due(&mut self) -> anyhow::Result<()> {
         let mut attempts = self.monitor.attempts();
         while M::judge(&mut attempts, archive::archive_if_due(&mut self.log).await)
             .await?
@@ -167,7 +171,7 @@ impl<M: WriteMonitor> LakeWriter<M> {
     }
 
     /// The next offset of every partition, including those that have been archived.
-    pub async fn all_offsets(&self) -> anyhow::Result<BTreeMap<SourcePartition, i64>> {
+    pub(crate) async fn all_offsets(&self) -> anyhow::Result<BTreeMap<SourcePartition, i64>> {
         let mut attempts = self.monitor.attempts();
         loop {
             let result = archive::all_offsets(&self.log).await;
@@ -178,7 +182,7 @@ impl<M: WriteMonitor> LakeWriter<M> {
     }
 
     /// Ends the writer's work, and writes every marker that is due unless markers are left to `run`.
-    pub async fn finish(mut self) -> anyhow::Result<()> {
+    pub(crate) async fn finish(mut self) -> anyhow::Result<()> {
         if self.markers == MarkerDuty::LeftToRun {
             return Ok(());
         }

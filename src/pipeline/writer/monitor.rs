@@ -8,11 +8,11 @@ use crate::error::{Error, Result, Retry, RetryPolicy};
 use crate::lake::{CommitTotals, LakeManifest};
 
 /// The policy of a writer that fails at the first error.
-pub const ONE_ATTEMPT: RetryPolicy = RetryPolicy::UpTo(Duration::ZERO);
+pub(crate) const ONE_ATTEMPT: RetryPolicy = RetryPolicy::UpTo(Duration::ZERO);
 
 /// The caller's side of a writer. Only the retries must be defined; the other methods are for a caller that reports.
 #[async_trait]
-pub trait WriteMonitor: Send + Sync {
+pub(crate) trait WriteMonitor: Send + Sync {
     /// What is remembered from one attempt at a step to the next. It is dropped when the step ends.
     type Attempts: Send;
 

@@ -10,7 +10,7 @@ use crate::normalize::syntax::WriterSchema;
 /// The messages that one thread converts at a time. It holds `pieces` if the file is text or a single message, and
 /// `blocks` if it is an Avro container.
 #[derive(Debug, Default)]
-pub struct Chunk {
+pub(crate) struct Chunk {
     bytes: Vec<u8>,
     pub pieces: Vec<ChunkPiece>,
     /// The blocks of an Avro container, each with the number of its first record.
@@ -26,7 +26,7 @@ pub struct Chunk {
 
 /// A whole message, some entities of a large page, or a stretch of the file that is malformed.
 #[derive(Debug)]
-pub struct ChunkPiece {
+pub(crate) struct ChunkPiece {
     /// Where the bytes after `head` stand in the file.
     pub place: TextPosition,
     /// The length of the page's opening, which each part of a page repeats.
@@ -42,7 +42,7 @@ pub struct ChunkPiece {
 
 /// A line of a file and a byte in that line, both counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TextPosition {
+pub(crate) struct TextPosition {
     pub line: u64,
     pub column: u64,
 }
@@ -67,15 +67,15 @@ pub(super) enum Closing {
 }
 
 impl Chunk {
-    pub fn bytes(&self, piece: &ChunkPiece) -> &[u8] {
+    pub(crate) fn bytes(&self, piece: &ChunkPiece) -> &[u8] {
         &self.bytes[piece.range.clone()]
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.pieces.is_empty() && self.blocks.is_empty()
     }
 
-    pub fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         self.bytes.clear();
         self.pieces.clear();
         self.blocks.clear();
@@ -125,13 +125,13 @@ impl Chunk {
 }
 
 impl ChunkPiece {
-    pub fn is_fault(&self) -> bool {
+    pub(crate) fn is_fault(&self) -> bool {
         self.fault.is_some()
     }
 }
 
 impl PageWrapper {
-    pub fn new(chunk: &mut Chunk, head: &[u8], closing: Vec<u8>) -> Self {
+    pub(crate) fn new(chunk: &mut Chunk, head: &[u8], closing: Vec<u8>) -> Self {
         chunk.next_message += 1;
         Self {
             head: head.to_vec(),
@@ -142,7 +142,7 @@ impl PageWrapper {
     }
 
     /// Adds a document to `chunk` that is made of the opening and `body`, which holds this many `entities`.
-    pub fn push(
+    pub(crate) fn push(
         &mut self,
         chunk: &mut Chunk,
         place: TextPosition,
@@ -175,10 +175,10 @@ impl PageWrapper {
 }
 
 impl TextPosition {
-    pub const START: Self = Self { line: 1, column: 1 };
+    pub(crate) const START: Self = Self { line: 1, column: 1 };
 
     /// The position that is reached from this one by passing over `bytes`.
-    pub fn after(self, bytes: &[u8]) -> Self {
+    pub(crate) fn after(self, bytes: &[u8]) -> Self {
         match memchr::memrchr(b'\n', bytes) {
             None => Self {
                 column: self.column + bytes.len() as u64,
@@ -192,7 +192,7 @@ impl TextPosition {
     }
 
     /// Where this position ends up if the text that starts at `from` is moved to start at `to`.
-    pub fn moved(self, from: Self, to: Self) -> Self {
+    pub(crate) fn moved(self, from: Self, to: Self) -> Self {
         if self.line > from.line {
             Self {
                 line: self.line - from.line + to.line,

@@ -10,7 +10,7 @@ use super::read_buffer::ReadBuffer;
 use super::{CHUNK_BYTES, Chunk, MESSAGE_BYTES, UTF8_BOM};
 
 /// Finds where the JSON documents of a file end.
-pub struct JsonSplitter {
+pub(crate) struct JsonSplitter {
     /// The size of the parts that a large OData page is cut into. It is `None` for other input.
     group_bytes: Option<usize>,
     /// The large page that is being cut, if there is one.
@@ -39,7 +39,7 @@ pub(super) enum ScanOutcome {
 }
 
 impl JsonSplitter {
-    pub fn new(group_bytes: Option<usize>) -> Self {
+    pub(crate) fn new(group_bytes: Option<usize>) -> Self {
         Self {
             group_bytes,
             page: None,
@@ -49,7 +49,11 @@ impl JsonSplitter {
     }
 
     /// Adds at most one piece to `chunk`. Returns false at the end of the file.
-    pub fn cut(&mut self, buffer: &mut ReadBuffer<'_>, chunk: &mut Chunk) -> anyhow::Result<bool> {
+    pub(crate) fn cut(
+        &mut self,
+        buffer: &mut ReadBuffer<'_>,
+        chunk: &mut Chunk,
+    ) -> anyhow::Result<bool> {
         if self.expects_lines
             && let Some(length) = whole_document_line(buffer.rest())
         {
@@ -61,7 +65,7 @@ impl JsonSplitter {
     }
 
     /// Like `cut`, but tokenizes every line, and cuts up a page however small it is.
-    pub fn cut_finely(
+    pub(crate) fn cut_finely(
         &mut self,
         buffer: &mut ReadBuffer<'_>,
         chunk: &mut Chunk,

@@ -10,7 +10,7 @@ use std::io::{BufReader, Read};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-pub use chunk::{Chunk, ChunkPiece, TextPosition};
+pub(crate) use chunk::{Chunk, ChunkPiece, TextPosition};
 use read_buffer::ReadBuffer;
 
 use crate::avro::container::Container;
@@ -25,11 +25,11 @@ const CHUNK_BYTES: usize = 256 << 10;
 const GROUP_BYTES: usize = 32 << 10;
 
 /// The bytes of an input file, from wherever they come.
-pub type ByteReader<'a> = Box<dyn Read + Send + 'a>;
+pub(crate) type ByteReader<'a> = Box<dyn Read + Send + 'a>;
 
 /// What the JSON documents of a file may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum JsonContent {
+pub(crate) enum JsonContent {
     /// Each document is one message, however large.
     Messages,
     /// A document may be a page of entities, and a large one is cut into parts.
@@ -37,7 +37,7 @@ pub enum JsonContent {
 }
 
 impl JsonContent {
-    pub fn of(input: InputKind) -> Self {
+    pub(crate) fn of(input: InputKind) -> Self {
         if input == InputKind::OData {
             Self::ODataPages
         } else {
@@ -47,7 +47,7 @@ impl JsonContent {
 }
 
 /// Reads one file, and hands out its messages a chunk at a time.
-pub struct FileSplitter<'a> {
+pub(crate) struct FileSplitter<'a> {
     syntax: SyntaxSplitter<'a>,
     /// The number of the next message.
     messages: i64,
@@ -65,7 +65,7 @@ enum SyntaxSplitter<'a> {
 
 impl<'a> FileSplitter<'a> {
     /// Looks at the start of `input` to choose how to cut it. Its messages are numbered from `first_message`.
-    pub fn open(
+    pub(crate) fn open(
         input: ByteReader<'a>,
         json: JsonContent,
         first_message: i64,
@@ -116,7 +116,7 @@ impl<'a> FileSplitter<'a> {
     }
 
     /// Whether the file may be an OData page. Ask before the first chunk.
-    pub fn may_be_page(&mut self) -> bool {
+    pub(crate) fn may_be_page(&mut self) -> bool {
         match &mut self.syntax {
             SyntaxSplitter::Json(buffer, _) => page::has_entities(buffer),
             syntax => matches!(syntax, SyntaxSplitter::Xml(..)),
@@ -124,7 +124,7 @@ impl<'a> FileSplitter<'a> {
     }
 
     /// The schema in a container's header.
-    pub fn declared_schema(&self) -> Option<&SchemaText> {
+    pub(crate) fn declared_schema(&self) -> Option<&SchemaText> {
         if let SyntaxSplitter::Avro(container, _) = &self.syntax {
             Some(container.schema())
         } else {
@@ -134,7 +134,7 @@ impl<'a> FileSplitter<'a> {
 
     /// Fills an empty `chunk`, and tells whether the file has ended. After an error the chunk holds what came before
     /// it, and the file cannot be read further.
-    pub fn fill(&mut self, chunk: &mut Chunk) -> anyhow::Result<bool> {
+    pub(crate) fn fill(&mut self, chunk: &mut Chunk) -> anyhow::Result<bool> {
         chunk.next_message = self.messages;
         chunk.first_message_of_file = self.first_message;
         let result = self.syntax.fill(chunk);
@@ -187,7 +187,7 @@ impl<'a> SyntaxSplitter<'a> {
 
 /// Cuts a rejected text message as finely as it allows, so that an error in one part rejects only that part. A line is
 /// cut into its documents, and an OData page into its entities.
-pub fn split_finely(message: &[u8], json: JsonContent) -> Option<Chunk> {
+pub(crate) fn split_finely(message: &[u8], json: JsonContent) -> Option<Chunk> {
     if !matches!(Syntax::of(message), Syntax::JsonObject | Syntax::Xml) {
         return None;
     }

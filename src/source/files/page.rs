@@ -18,7 +18,7 @@ use crate::normalize::payload_kind::{
 const LOOKAHEAD_BYTES: usize = 4 << 20;
 
 /// Cuts the entities of one page into groups.
-pub struct PageSplitter {
+pub(crate) struct PageSplitter {
     wrapper: PageWrapper,
     opening: PageOpening,
     group_bytes: usize,
@@ -45,7 +45,7 @@ struct PageOpening {
 struct RawValue<'a>(&'a [u8]);
 
 /// Whether a JSON document is a page, as far as that shows without reading all of a long one.
-pub fn has_entities(buffer: &mut ReadBuffer<'_>) -> bool {
+pub(crate) fn has_entities(buffer: &mut ReadBuffer<'_>) -> bool {
     let Ok(Some(mut opening)) = opening(buffer) else {
         return false;
     };
@@ -55,7 +55,7 @@ pub fn has_entities(buffer: &mut ReadBuffer<'_>) -> bool {
 impl PageSplitter {
     /// Starts on the next document and consumes its opening, if it is a page whose parts would mean the same as the
     /// whole. Otherwise it returns `None`, and consumes nothing.
-    pub fn open(
+    pub(crate) fn open(
         buffer: &mut ReadBuffer<'_>,
         chunk: &mut Chunk,
         group_bytes: usize,
@@ -88,7 +88,11 @@ impl PageSplitter {
 
     /// Adds one small page to `chunk`. Returns false if that was the last, which has the links that follow the
     /// entities.
-    pub fn cut(&mut self, buffer: &mut ReadBuffer<'_>, chunk: &mut Chunk) -> anyhow::Result<bool> {
+    pub(crate) fn cut(
+        &mut self,
+        buffer: &mut ReadBuffer<'_>,
+        chunk: &mut Chunk,
+    ) -> anyhow::Result<bool> {
         buffer.skip_space()?;
         let mut end = 0;
         let mut entities = 0;

@@ -10,7 +10,7 @@ const DOUBLING_BYTES: usize = 16 << 10;
 const FIRST_READ_BYTES: usize = 16 << 10;
 
 /// A growing view of a file. The splitters look ahead in it as far as they need, and then consume what they have cut.
-pub struct ReadBuffer<'a> {
+pub(crate) struct ReadBuffer<'a> {
     input: ByteReader<'a>,
     bytes: Vec<u8>,
     /// The unconsumed bytes are those from `start` to `end`.
@@ -26,7 +26,7 @@ pub struct ReadBuffer<'a> {
 }
 
 impl<'a> ReadBuffer<'a> {
-    pub fn new(input: ByteReader<'a>, read_bytes: usize) -> Self {
+    pub(crate) fn new(input: ByteReader<'a>, read_bytes: usize) -> Self {
         Self {
             input,
             bytes: Vec::new(),
@@ -40,22 +40,22 @@ impl<'a> ReadBuffer<'a> {
     }
 
     /// The bytes that have been read and not consumed. All offsets count from their start.
-    pub fn rest(&self) -> &[u8] {
+    pub(crate) fn rest(&self) -> &[u8] {
         &self.bytes[self.start..self.end]
     }
 
     /// The position in the file of the byte at `offset`.
-    pub fn place(&self, offset: usize) -> TextPosition {
+    pub(crate) fn place(&self, offset: usize) -> TextPosition {
         self.place.after(&self.rest()[..offset])
     }
 
-    pub fn consume(&mut self, length: usize) {
+    pub(crate) fn consume(&mut self, length: usize) {
         self.place = self.place(length);
         self.start += length;
     }
 
     /// Like `consume`, for a caller that knows that only the last byte is a line feed.
-    pub fn consume_line(&mut self, length: usize) {
+    pub(crate) fn consume_line(&mut self, length: usize) {
         self.place = TextPosition {
             line: self.place.line + 1,
             column: 1,
@@ -64,17 +64,17 @@ impl<'a> ReadBuffer<'a> {
     }
 
     /// Whether reading on might block while `chunk` has messages to hand over.
-    pub fn would_wait(&self, chunk: &Chunk) -> bool {
+    pub(crate) fn would_wait(&self, chunk: &Chunk) -> bool {
         self.was_short_read && !chunk.is_empty() && self.rest().trim_ascii_start().is_empty()
     }
 
     /// Whether `rest` reaches to the end of the file.
-    pub fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         self.ended
     }
 
     /// Reads more of the file into `rest`. Returns false if the file has ended.
-    pub fn grow(&mut self) -> io::Result<bool> {
+    pub(crate) fn grow(&mut self) -> io::Result<bool> {
         if self.ended {
             return Ok(false);
         }
@@ -106,7 +106,7 @@ impl<'a> ReadBuffer<'a> {
     }
 
     /// Whether `text` stands at `offset`.
-    pub fn has(&mut self, offset: usize, text: &[u8]) -> io::Result<bool> {
+    pub(crate) fn has(&mut self, offset: usize, text: &[u8]) -> io::Result<bool> {
         while self.rest().len() < offset + text.len()
             && text.starts_with(&self.rest()[offset..])
             && self.grow()?
@@ -115,7 +115,7 @@ impl<'a> ReadBuffer<'a> {
     }
 
     /// Consumes `text` if it comes next.
-    pub fn skip(&mut self, text: &[u8]) -> io::Result<()> {
+    pub(crate) fn skip(&mut self, text: &[u8]) -> io::Result<()> {
         if self.has(0, text)? {
             self.start += text.len();
         }
@@ -123,7 +123,7 @@ impl<'a> ReadBuffer<'a> {
     }
 
     /// Consumes white space, and returns the byte after it without consuming that.
-    pub fn skip_space(&mut self) -> io::Result<Option<u8>> {
+    pub(crate) fn skip_space(&mut self) -> io::Result<Option<u8>> {
         loop {
             match self
                 .rest()
@@ -144,7 +144,7 @@ impl<'a> ReadBuffer<'a> {
 
     /// Returns the offset of what `search` finds from `offset` on, and reads more of the file until it finds something.
     /// It fails if the file ends first, or if the buffer passes the largest size of a message.
-    pub fn find(
+    pub(crate) fn find(
         &mut self,
         offset: usize,
         search: impl Fn(&[u8]) -> Option<usize>,
@@ -161,7 +161,7 @@ impl<'a> ReadBuffer<'a> {
         }
     }
 
-    pub fn too_long_message(&self) -> String {
+    pub(crate) fn too_long_message(&self) -> String {
         let mebibytes = super::MESSAGE_BYTES >> 20;
         format!(
             "what starts at line {} is longer than the limit of {mebibytes} MiB, or is never closed",
@@ -169,7 +169,7 @@ impl<'a> ReadBuffer<'a> {
         )
     }
 
-    pub fn cut_off_message(&self) -> String {
+    pub(crate) fn cut_off_message(&self) -> String {
         format!(
             "it is cut off at line {}",
             self.place(self.rest().len()).line

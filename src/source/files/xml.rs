@@ -13,7 +13,7 @@ use crate::normalize::payload_kind::{is_entity_element, is_error_element};
 use crate::normalize::syntax::xml_tag_end;
 
 /// Finds where the XML documents of a file end, and the entries of a feed.
-pub struct XmlSplitter {
+pub(crate) struct XmlSplitter {
     group_bytes: usize,
     /// The feed that is being cut, if there is one.
     feed: Option<PageWrapper>,
@@ -26,7 +26,7 @@ const OPAQUE_MARKUP: [(&[u8], &[u8]); 3] =
     [(b"<!--", b"-->"), (b"<![CDATA[", b"]]>"), (b"<?", b"?>")];
 
 impl XmlSplitter {
-    pub fn new(group_bytes: usize) -> Self {
+    pub(crate) fn new(group_bytes: usize) -> Self {
         Self {
             group_bytes,
             feed: None,
@@ -35,7 +35,11 @@ impl XmlSplitter {
     }
 
     /// Adds at most one piece to `chunk`. Returns false at the end of the file.
-    pub fn cut(&mut self, buffer: &mut ReadBuffer<'_>, chunk: &mut Chunk) -> anyhow::Result<bool> {
+    pub(crate) fn cut(
+        &mut self,
+        buffer: &mut ReadBuffer<'_>,
+        chunk: &mut Chunk,
+    ) -> anyhow::Result<bool> {
         if let Some(feed) = self.feed.take() {
             self.feed = self.cut_group(feed, buffer, chunk)?;
             return Ok(true);
@@ -163,7 +167,7 @@ impl XmlSplitter {
 }
 
 /// Drops the declaration of a document that has been transcoded, because it names the old encoding.
-pub fn skip_declaration(buffer: &mut ReadBuffer<'_>) -> anyhow::Result<()> {
+pub(crate) fn skip_declaration(buffer: &mut ReadBuffer<'_>) -> anyhow::Result<()> {
     if buffer.has(0, b"<?xml")? {
         let end = opaque_end(buffer, 0)?.unwrap_or_default();
         buffer.consume(end);

@@ -20,20 +20,20 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The partitions that the consumer group has given to this member, or taken from it.
 #[derive(Debug)]
-pub enum GroupChange {
+pub(crate) enum GroupChange {
     Assigned(Partitions),
     /// The group waits until the handler returns.
     Revoked(Partitions),
 }
 
 /// What a group member shares with its client's callbacks. It outlives a client that has to be replaced.
-pub struct Membership {
+pub(crate) struct Membership {
     pub on_change: Box<dyn Fn(GroupChange) + Send + Sync>,
     pub reports: Mutex<OffsetReports>,
 }
 
 /// What librdkafka calls back: logs, errors, rebalances and the answers to offset commits.
-pub struct ClientCallbacks {
+pub(crate) struct ClientCallbacks {
     /// Only the client that joins the group has one.
     membership: Option<Arc<Membership>>,
     /// Set once the member has begun to leave the group.
@@ -46,7 +46,7 @@ pub struct ClientCallbacks {
 
 impl Membership {
     /// Sends the offsets that are due. Those that are not confirmed become due again.
-    pub fn send_reports(&self, consumer: &BaseConsumer<ClientCallbacks>) {
+    pub(crate) fn send_reports(&self, consumer: &BaseConsumer<ClientCallbacks>) {
         let due = self.reports.lock().take_due();
         if due.count() > 0 {
             native::commit(consumer, &due);
@@ -79,13 +79,13 @@ fn partitions_of(list: &TopicPartitionList) -> Partitions {
 }
 
 impl ClientCallbacks {
-    pub fn take_error(&self) -> Option<String> {
+    pub(crate) fn take_error(&self) -> Option<String> {
         self.last_error.lock().take()
     }
 }
 
 /// Cuts the timings off the end of librdkafka's reason, so that the log can tell that it is repeated.
-pub fn trim_reason(reason: &str) -> &str {
+pub(crate) fn trim_reason(reason: &str) -> &str {
     reason.split(" (after ").next().unwrap_or(reason)
 }
 
@@ -155,10 +155,10 @@ impl ConsumerContext for ClientCallbacks {
 }
 
 /// A consumer that is closed on another thread when it is dropped, because that may never end with the brokers down.
-pub struct KafkaClient(Option<BaseConsumer<ClientCallbacks>>);
+pub(crate) struct KafkaClient(Option<BaseConsumer<ClientCallbacks>>);
 
 impl KafkaClient {
-    pub fn new(
+    pub(crate) fn new(
         mut config: ClientConfig,
         membership: Option<Arc<Membership>>,
     ) -> anyhow::Result<Self> {
@@ -186,7 +186,7 @@ impl KafkaClient {
     }
 
     /// Makes dropping the client return at once, for a client that a thread with other work may be the last to hold.
-    pub fn close_in_background(&self) {
+    pub(crate) fn close_in_background(&self) {
         self.context()
             .closes_in_background
             .store(true, Ordering::Relaxed);

@@ -25,13 +25,13 @@ const LEADER_RETRY_MILLIS: [u64; 3] = [0, 100, 400];
 const LATEST_TIMESTAMP: i64 = -3;
 
 /// Partitions by topic.
-pub type Partitions = BTreeMap<String, BTreeSet<i32>>;
+pub(crate) type Partitions = BTreeMap<String, BTreeSet<i32>>;
 /// Offsets by topic and partition.
-pub type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
+pub(crate) type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
 
 /// Which offset of a partition to ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OffsetSpec {
+pub(crate) enum OffsetSpec {
     /// The first offset that retention has left.
     Earliest,
     /// Past the last message that is not part of an open transaction.
@@ -44,23 +44,23 @@ pub enum OffsetSpec {
 
 /// The offsets of the partitions that have answered, and why the others have not.
 #[derive(Debug, Default)]
-pub struct OffsetListing {
+pub(crate) struct OffsetListing {
     pub offsets: Offsets,
     /// The error of each partition that gave no answer, by topic.
     errors: BTreeMap<String, BTreeMap<i32, RDKafkaErrorCode>>,
 }
 
 impl OffsetListing {
-    pub fn offset(&self, topic: &str, partition: i32) -> Option<i64> {
+    pub(crate) fn offset(&self, topic: &str, partition: i32) -> Option<i64> {
         self.offsets.get(topic)?.get(&partition).copied()
     }
 
-    pub fn take(mut self, topic: &str) -> BTreeMap<i32, i64> {
+    pub(crate) fn take(mut self, topic: &str) -> BTreeMap<i32, i64> {
         self.offsets.remove(topic).unwrap_or_default()
     }
 
     /// Each topic that has partitions without an answer, and what to say of them.
-    pub fn outages(&self) -> impl Iterator<Item = (&str, String)> {
+    pub(crate) fn outages(&self) -> impl Iterator<Item = (&str, String)> {
         self.errors.iter().filter_map(|(topic, partitions)| {
             let (first, code) = partitions.first_key_value()?;
             let which = match partitions.len() - 1 {
@@ -95,7 +95,7 @@ impl OffsetListing {
     }
 
     /// Fails unless every partition has answered.
-    pub fn ensure_whole(&self) -> anyhow::Result<()> {
+    pub(crate) fn ensure_whole(&self) -> anyhow::Result<()> {
         let Some((topic, outage)) = self.outages().next() else {
             return Ok(());
         };
@@ -105,7 +105,7 @@ impl OffsetListing {
 
 /// Asks the brokers about topics and offsets. Its clones share one client.
 #[derive(Clone)]
-pub struct Cluster {
+pub(crate) struct Cluster {
     client: Arc<KafkaClient>,
     brokers: Arc<str>,
     turns: Arc<Semaphore>,
@@ -113,7 +113,7 @@ pub struct Cluster {
 
 impl Cluster {
     /// It connects on the first question, and does not join `group`.
-    pub fn new(settings: &Settings, group: &str) -> anyhow::Result<Self> {
+    pub(crate) fn new(settings: &Settings, group: &str) -> anyhow::Result<Self> {
         Ok(Self {
             client: Arc::new(KafkaClient::new(settings.client_config(group), None)?),
             brokers: settings.brokers.join(",").into(),
@@ -122,13 +122,13 @@ impl Cluster {
     }
 
     /// Every topic that we may see, apart from Kafka's own.
-    pub async fn topics(&self) -> anyhow::Result<Partitions> {
+    pub(crate) async fn topics(&self) -> anyhow::Result<Partitions> {
         self.ask("list its topics", |client| Ok(list_topics(client, None)?))
             .await
     }
 
     /// The topic's partitions, of which there are none if there is no such topic.
-    pub async fn partitions(&self, topic: &str) -> anyhow::Result<BTreeSet<i32>> {
+    pub(crate) async fn partitions(&self, topic: &str) -> anyhow::Result<BTreeSet<i32>> {
         let topic = topic.to_owned();
         self.ask("describe a topic", move |client| {
             Ok(list_topics(client, Some(&topic))?
@@ -139,7 +139,7 @@ impl Cluster {
     }
 
     /// Kafka's id of the topic. Returns `None` if there is no such topic, or if the brokers give no ids.
-    pub async fn topic_id(&self, topic: &str) -> anyhow::Result<Option<String>> {
+    pub(crate) async fn topic_id(&self, topic: &str) -> anyhow::Result<Option<String>> {
         let name = topic.to_owned();
         self.ask(&format!("give the id of topic {topic}"), move |client| {
             let metadata = client.fetch_metadata(Some(&name), QUESTION_TIMEOUT)?;
@@ -161,7 +161,7 @@ impl Cluster {
     }
 
     /// Lists the offsets of the partitions that answer. It fails only if Kafka as a whole gives no answer.
-    pub async fn available_offsets(
+    pub(crate) async fn available_offsets(
         &self,
         partitions: &Partitions,
         spec: OffsetSpec,
@@ -189,7 +189,7 @@ impl Cluster {
     }
 
     /// Lists the offsets of all these partitions, and fails if any is offline.
-    pub async fn offsets(
+    pub(crate) async fn offsets(
         &self,
         partitions: &Partitions,
         spec: OffsetSpec,
@@ -200,7 +200,7 @@ impl Cluster {
     }
 
     /// The greatest Kafka timestamp in each topic that has messages, in epoch milliseconds. It needs Kafka 3.0.
-    pub async fn latest_timestamps(
+    pub(crate) async fn latest_timestamps(
         &self,
         partitions: &Partitions,
     ) -> anyhow::Result<BTreeMap<String, i64>> {
@@ -219,7 +219,7 @@ impl Cluster {
     }
 
     /// Does what [`Self::offsets`] does, for one topic.
-    pub async fn topic_offsets(
+    pub(crate) async fn topic_offsets(
         &self,
         topic: &str,
         partitions: &BTreeSet<i32>,
@@ -233,7 +233,7 @@ impl Cluster {
     }
 
     /// What the group has committed. A partition with nothing is left out.
-    pub async fn group_offsets(&self, partitions: &Partitions) -> anyhow::Result<Offsets> {
+    pub(crate) async fn group_offsets(&self, partitions: &Partitions) -> anyhow::Result<Offsets> {
         let list = list_of(partitions, 0);
         if list.count() == 0 {
             return Ok(Offsets::new());
@@ -334,7 +334,7 @@ impl Cluster {
     }
 }
 
-pub fn by_topic(topic: &str, partitions: &BTreeSet<i32>) -> Partitions {
+pub(crate) fn by_topic(topic: &str, partitions: &BTreeSet<i32>) -> Partitions {
     Partitions::from([(topic.to_owned(), partitions.clone())])
 }
 

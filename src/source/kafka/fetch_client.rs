@@ -23,7 +23,7 @@ const MESSAGE_OVERHEAD: usize = 400;
 const MAX_RUN_WEIGHT: usize = 1 << 20;
 
 /// A consumer that never joins a group, with its messages and its other events in separate queues.
-pub struct FetchClient {
+pub(crate) struct FetchClient {
     // The queues come first, because they must be freed before their client.
     messages: Owned<sys::rd_kafka_queue_t>,
     events: Owned<sys::rd_kafka_queue_t>,
@@ -37,7 +37,7 @@ unsafe impl Send for FetchClient {}
 unsafe impl Sync for FetchClient {}
 
 /// One or more messages of one partition, in order.
-pub struct MessageRun {
+pub(crate) struct MessageRun {
     messages: Vec<FetchedMessage>,
     weight: usize,
     /// Messages must be freed before their client, so this comes after them.
@@ -45,7 +45,7 @@ pub struct MessageRun {
 }
 
 impl FetchClient {
-    pub fn new(mut config: ClientConfig) -> anyhow::Result<Arc<Self>> {
+    pub(crate) fn new(mut config: ClientConfig) -> anyhow::Result<Arc<Self>> {
         // A line that is logged before the queues are parted below would go straight to stderr. Errors still come as
         // events.
         config.set("log_level", "0");
@@ -71,7 +71,7 @@ impl FetchClient {
     }
 
     /// Takes what is ready, after waiting up to `timeout` if nothing is.
-    pub fn take(self: &Arc<Self>, timeout: Duration) -> Vec<MessageRun> {
+    pub(crate) fn take(self: &Arc<Self>, timeout: Duration) -> Vec<MessageRun> {
         let mut runs = Vec::new();
         self.take_up_to(MAX_MESSAGES_PER_CALL, Duration::ZERO, &mut runs);
         if runs.is_empty() {
@@ -112,19 +112,19 @@ impl FetchClient {
     }
 
     /// How many messages have been fetched and not taken.
-    pub fn queue_length(&self) -> usize {
+    pub(crate) fn queue_length(&self) -> usize {
         // SAFETY: the queue is alive as long as `self`.
         unsafe { sys::rd_kafka_queue_length(self.messages.get()) }
     }
 
     /// Ends a wait in [`Self::take`], or the next one if there is none now.
-    pub fn interrupt(&self) {
+    pub(crate) fn interrupt(&self) {
         // SAFETY: the queue is alive as long as `self`.
         unsafe { sys::rd_kafka_queue_yield(self.messages.get()) }
     }
 
     /// The end offset that a started partition had in its latest reply. This asks no broker.
-    pub fn last_known_end(&self, topic: &str, partition: i32) -> Option<i64> {
+    pub(crate) fn last_known_end(&self, topic: &str, partition: i32) -> Option<i64> {
         let topic = CString::new(topic).ok()?;
         let handle = self.consumer.client().native_ptr();
         let mut start = -1;
@@ -143,7 +143,7 @@ impl FetchClient {
     }
 
     /// Logs the errors and log lines that have come, and fails on a fatal error.
-    pub fn serve_events(&self) -> anyhow::Result<()> {
+    pub(crate) fn serve_events(&self) -> anyhow::Result<()> {
         loop {
             // SAFETY: the queue is alive. The event is ours to destroy, which its `Owned` does while `self` lives.
             let event = unsafe {
@@ -180,20 +180,20 @@ fn log_event(event: &Owned<sys::rd_kafka_event_t>) -> anyhow::Result<()> {
 }
 
 impl MessageRun {
-    pub fn topic(&self) -> Cow<'_, str> {
+    pub(crate) fn topic(&self) -> Cow<'_, str> {
         self.messages[0].topic()
     }
 
-    pub fn partition(&self) -> i32 {
+    pub(crate) fn partition(&self) -> i32 {
         self.messages[0].partition()
     }
 
     /// About how many bytes of memory it holds.
-    pub fn weight(&self) -> usize {
+    pub(crate) fn weight(&self) -> usize {
         self.weight
     }
 
-    pub fn messages(&self) -> &[FetchedMessage] {
+    pub(crate) fn messages(&self) -> &[FetchedMessage] {
         &self.messages
     }
 

@@ -43,7 +43,7 @@ const BUSY_WAIT_MILLIS: &str = "20";
 
 /// The settings in which one fetch client differs from the next. `None` leaves a value to `kafka.properties`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FetchLimits {
+pub(crate) struct FetchLimits {
     pub max_bytes: Option<usize>,
     /// How long librdkafka rests when its queue is full.
     pub queue_backoff_millis: Option<usize>,
@@ -53,7 +53,7 @@ pub struct FetchLimits {
 
 impl FetchLimits {
     /// The limits of a fetcher's first client, apart from those that `config` fixes.
-    pub fn initial(config: &ClientConfig) -> Self {
+    pub(crate) fn initial(config: &ClientConfig) -> Self {
         let unless_fixed = |key, value| config.get(key).is_none().then_some(value);
         Self {
             max_bytes: unless_fixed(MAX_BYTES_KEY, SMALLEST),
@@ -62,7 +62,7 @@ impl FetchLimits {
         }
     }
 
-    pub fn applied_to(&self, config: &ClientConfig) -> ClientConfig {
+    pub(crate) fn applied_to(&self, config: &ClientConfig) -> ClientConfig {
         let mut config = config.clone();
         if let Some(bytes) = self.max_bytes {
             config.set(MAX_BYTES_KEY, bytes.to_string());
@@ -87,7 +87,7 @@ fn queue_backoff_millis(partitions: usize) -> usize {
 
 /// The messages that were in librdkafka's queue at one moment.
 #[derive(Clone, Copy, Default)]
-pub struct QueueSample {
+pub(crate) struct QueueSample {
     pub messages: usize,
     pub weight: usize,
 }
@@ -95,14 +95,14 @@ pub struct QueueSample {
 /// Takes one [`QueueSample`] after another. librdkafka tells only how many messages wait, so their weight is known once
 /// they have all been taken.
 #[derive(Default)]
-pub struct QueueSampler {
+pub(crate) struct QueueSampler {
     taken: QueueSample,
     messages_left: usize,
 }
 
 impl QueueSampler {
     /// Adds what was just taken from the queue, and returns the sample if that completes it.
-    pub fn add(
+    pub(crate) fn add(
         &mut self,
         taken: QueueSample,
         queue_length: impl FnOnce() -> usize,
@@ -119,7 +119,7 @@ impl QueueSampler {
 }
 
 /// Decides from samples of the queue when a fetcher needs a client with other limits.
-pub struct FetchTuner {
+pub(crate) struct FetchTuner {
     limits: FetchLimits,
     /// How many samples have come since growth was last considered, and the heaviest of them.
     recent_count: u32,
@@ -134,7 +134,7 @@ pub struct FetchTuner {
 }
 
 impl FetchTuner {
-    pub fn new(limits: FetchLimits, now: Instant) -> Self {
+    pub(crate) fn new(limits: FetchLimits, now: Instant) -> Self {
         Self {
             limits,
             recent_count: 0,
@@ -148,7 +148,7 @@ impl FetchTuner {
     }
 
     /// Returns other limits if they are worth a new client. `backlog` counts the messages that wait at the brokers.
-    pub fn propose(
+    pub(crate) fn propose(
         &mut self,
         sample: QueueSample,
         partitions: usize,
@@ -171,7 +171,7 @@ impl FetchTuner {
     }
 
     /// Notes that a client with these limits has taken over.
-    pub fn note_change(&mut self, limits: FetchLimits, now: Instant) {
+    pub(crate) fn note_change(&mut self, limits: FetchLimits, now: Instant) {
         self.limits = limits;
         self.recent_count = 0;
         self.recent_heaviest = QueueSample::default();
@@ -180,7 +180,7 @@ impl FetchTuner {
     }
 
     /// Notes that no client could be made with the proposed limits.
-    pub fn note_failed_change(&mut self, now: Instant) {
+    pub(crate) fn note_failed_change(&mut self, now: Instant) {
         self.no_change_before = now + FAILED_CHANGE_DELAY;
     }
 

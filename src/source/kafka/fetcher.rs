@@ -23,7 +23,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Where to start reading a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct StartPosition {
+pub(crate) struct StartPosition {
     pub offset: i64,
     /// The leader epoch of the message before `offset`. With it, the first delivery is [`FetchNotice::Truncated`] if
     /// the broker's log is no longer the one that was read.
@@ -31,7 +31,7 @@ pub struct StartPosition {
 }
 
 impl StartPosition {
-    pub fn at(offset: i64) -> Self {
+    pub(crate) fn at(offset: i64) -> Self {
         Self {
             offset,
             leader_epoch: None,
@@ -49,7 +49,7 @@ impl StartPosition {
 /// Delivers each message of the partitions that it has been told to start, once and in order. It never joins a group.
 ///
 /// A caller notices a change of client only in that a [`FetchNotice`] may come a second time.
-pub struct Fetcher {
+pub(crate) struct Fetcher {
     /// The settings of every client, without its [`FetchLimits`].
     config: ClientConfig,
     client: Arc<FetchClient>,
@@ -74,22 +74,26 @@ struct NextClient {
 
 /// Lets other threads end a wait in [`Fetcher::poll`]. It always points to the fetcher's current client.
 #[derive(Clone)]
-pub struct PollInterrupter(Arc<Mutex<Arc<FetchClient>>>);
+pub(crate) struct PollInterrupter(Arc<Mutex<Arc<FetchClient>>>);
 
 impl PollInterrupter {
-    pub fn interrupt(&self) {
+    pub(crate) fn interrupt(&self) {
         self.0.lock().interrupt();
     }
 }
 
 impl Fetcher {
     /// librdkafka wants a `group`, though the fetcher never joins it. It fetches ahead up to `queue_bytes`.
-    pub fn new(settings: &Settings, group: &str, queue_bytes: usize) -> anyhow::Result<Self> {
+    pub(crate) fn new(
+        settings: &Settings,
+        group: &str,
+        queue_bytes: usize,
+    ) -> anyhow::Result<Self> {
         Self::with_config(settings.client_config(group), queue_bytes)
     }
 
     /// A fetcher for one short range after another. A fetch that waited long for new messages would hold up the next.
-    pub fn for_ranges(settings: &Settings, group: &str) -> anyhow::Result<Self> {
+    pub(crate) fn for_ranges(settings: &Settings, group: &str) -> anyhow::Result<Self> {
         let mut config = settings.client_config(group);
         config.set("fetch.wait.max.ms", "10");
         Self::with_config(config, RANGE_QUEUE_BYTES)
@@ -115,12 +119,12 @@ impl Fetcher {
         })
     }
 
-    pub fn interrupter(&self) -> PollInterrupter {
+    pub(crate) fn interrupter(&self) -> PollInterrupter {
         self.interrupter.clone()
     }
 
     /// Starts to fetch these partitions. None of them may be started already.
-    pub fn start<'a>(
+    pub(crate) fn start<'a>(
         &mut self,
         starts: impl IntoIterator<Item = (&'a str, i32, StartPosition)>,
     ) -> anyhow::Result<()> {
@@ -154,7 +158,7 @@ impl Fetcher {
     }
 
     /// Stops these partitions, and drops what was fetched ahead for them.
-    pub fn stop<'a>(
+    pub(crate) fn stop<'a>(
         &mut self,
         partitions: impl IntoIterator<Item = (&'a str, i32)>,
     ) -> anyhow::Result<()> {
@@ -171,7 +175,7 @@ impl Fetcher {
     }
 
     /// Returns the messages that are ready, after waiting up to `timeout` if none is.
-    pub fn poll(&mut self, mut timeout: Duration) -> anyhow::Result<Vec<MessageRun>> {
+    pub(crate) fn poll(&mut self, mut timeout: Duration) -> anyhow::Result<Vec<MessageRun>> {
         if !self.unchecked.is_empty() {
             self.seek_unchecked()?;
         }
@@ -196,7 +200,7 @@ impl Fetcher {
     }
 
     /// Logs connection errors, and fails on a fatal one. Call it every second or so.
-    pub fn serve_events(&mut self) -> anyhow::Result<()> {
+    pub(crate) fn serve_events(&mut self) -> anyhow::Result<()> {
         self.client.serve_events()
     }
 

@@ -29,7 +29,7 @@ const LONGEST_REJOIN_DELAY: Duration = Duration::from_secs(2);
 
 /// This process's place in the consumer group. One thread runs it, and others use clones to report offsets or to leave.
 #[derive(Clone)]
-pub struct GroupMember {
+pub(crate) struct GroupMember {
     config: ClientConfig,
     subscriptions: Vec<String>,
     membership: Arc<Membership>,
@@ -38,7 +38,7 @@ pub struct GroupMember {
 
 /// What the member's thread is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MemberState {
+pub(crate) enum MemberState {
     Polling,
     /// The group still has a member with this one's `group.instance.id`.
     AwaitingOldSession,
@@ -46,7 +46,7 @@ pub enum MemberState {
 
 impl GroupMember {
     /// `topics` are names or globs. `on_change` runs on the thread that calls [`Self::run`].
-    pub fn new(
+    pub(crate) fn new(
         settings: &Settings,
         group: &str,
         topics: &[&str],
@@ -79,7 +79,7 @@ impl GroupMember {
     }
 
     /// Joins the group and serves it until [`Self::leave`]. It calls `on_poll` several times a second.
-    pub fn run(&self, mut on_poll: impl FnMut(MemberState)) -> anyhow::Result<()> {
+    pub(crate) fn run(&self, mut on_poll: impl FnMut(MemberState)) -> anyhow::Result<()> {
         let mut delays = Backoff::new(FIRST_REJOIN_DELAY, LONGEST_REJOIN_DELAY);
         let mut waited = Duration::ZERO;
         while !self.is_leaving() {
@@ -154,7 +154,7 @@ impl GroupMember {
         Ok(())
     }
 
-    pub fn leave(&self) {
+    pub(crate) fn leave(&self) {
         self.leaving.store(true, Ordering::Relaxed);
     }
 
@@ -163,7 +163,7 @@ impl GroupMember {
     }
 
     /// Tells the group how far the lake has come.
-    pub fn report(&self, topic: &str, offsets: &BTreeMap<i32, i64>) {
+    pub(crate) fn report(&self, topic: &str, offsets: &BTreeMap<i32, i64>) {
         self.membership.reports.lock().add_offsets(topic, offsets);
     }
 }

@@ -11,7 +11,7 @@ use crate::normalize::{Headers, Message};
 
 /// A message, or a [`FetchNotice`] in its place among the partition's messages.
 #[derive(Debug)]
-pub struct FetchedMessage(NonNull<sys::rd_kafka_message_t>);
+pub(crate) struct FetchedMessage(NonNull<sys::rd_kafka_message_t>);
 
 // SAFETY: librdkafka lets any thread read and destroy a message, and this is its only owner. It is not `Sync`, because
 // the first reading of its headers changes it.
@@ -19,7 +19,7 @@ unsafe impl Send for FetchedMessage {}
 
 /// What librdkafka says about a partition, in the place of a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum FetchNotice {
+pub(crate) enum FetchNotice {
     /// The partition has no more messages for now. The notice's offset is its end, which also lies past any transaction
     /// markers and aborted records after the last message.
     End,
@@ -66,29 +66,29 @@ impl FetchedMessage {
         (self.raw().rkt, self.raw().partition) == (other.raw().rkt, other.raw().partition)
     }
 
-    pub fn partition(&self) -> i32 {
+    pub(crate) fn partition(&self) -> i32 {
         self.raw().partition
     }
 
-    pub fn offset(&self) -> i64 {
+    pub(crate) fn offset(&self) -> i64 {
         self.raw().offset
     }
 
-    pub fn key(&self) -> Option<&[u8]> {
+    pub(crate) fn key(&self) -> Option<&[u8]> {
         self.bytes(self.raw().key, self.raw().key_len)
     }
 
-    pub fn value(&self) -> Option<&[u8]> {
+    pub(crate) fn value(&self) -> Option<&[u8]> {
         self.bytes(self.raw().payload, self.raw().len)
     }
 
     /// The bytes of the key and the value together.
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.raw().key_len + self.raw().len
     }
 
     /// The message's Kafka timestamp in epoch milliseconds, if it has one.
-    pub fn timestamp(&self) -> Option<i64> {
+    pub(crate) fn timestamp(&self) -> Option<i64> {
         // SAFETY: the message is valid, and the pointer for the kind of timestamp may be null.
         let millis = unsafe { sys::rd_kafka_message_timestamp(self.0.as_ptr(), ptr::null_mut()) };
         (millis > 0).then_some(millis)
@@ -97,7 +97,7 @@ impl FetchedMessage {
     /// The number of the partition's leader that took this message, which grows with each election. Old message formats
     /// have none.
     #[inline]
-    pub fn leader_epoch(&self) -> Option<i32> {
+    pub(crate) fn leader_epoch(&self) -> Option<i32> {
         // SAFETY: the message is valid.
         let epoch = unsafe { sys::rd_kafka_message_leader_epoch(self.0.as_ptr()) };
         (epoch >= 0).then_some(epoch)
@@ -105,7 +105,7 @@ impl FetchedMessage {
 
     /// Returns `None` for a real message.
     #[inline]
-    pub fn notice(&self) -> Option<FetchNotice> {
+    pub(crate) fn notice(&self) -> Option<FetchNotice> {
         let reason = || String::from_utf8_lossy(self.value().unwrap_or_default()).into_owned();
         Some(match self.raw().err {
             Code::RD_KAFKA_RESP_ERR_NO_ERROR => return None,
@@ -123,7 +123,7 @@ impl FetchedMessage {
     }
 
     /// The names and values of the headers, in order.
-    pub fn headers(&self) -> impl Iterator<Item = (Cow<'_, str>, Option<&[u8]>)> + use<'_> {
+    pub(crate) fn headers(&self) -> impl Iterator<Item = (Cow<'_, str>, Option<&[u8]>)> + use<'_> {
         (0..)
             .map_while(|index| self.header(index))
             .map(|(name, value)| (String::from_utf8_lossy(name), value))
@@ -131,7 +131,7 @@ impl FetchedMessage {
 
     /// The message as the normalizer takes it. `now` stands in for a missing timestamp.
     #[inline]
-    pub fn message<'a>(&'a self, topic: &'a str, now: i64) -> Message<'a> {
+    pub(crate) fn message<'a>(&'a self, topic: &'a str, now: i64) -> Message<'a> {
         let timestamp = self.timestamp();
         Message {
             key: self.key(),

@@ -12,7 +12,7 @@
 
 mod client;
 mod cluster;
-pub mod embedded;
+pub(crate) mod embedded;
 mod fetch_client;
 mod fetch_limits;
 mod fetcher;
@@ -22,13 +22,13 @@ mod native;
 mod reports;
 mod settings;
 
-pub use client::GroupChange;
-pub use cluster::{Cluster, OffsetListing, OffsetSpec, Offsets, Partitions, by_topic};
-pub use fetch_client::MessageRun;
-pub use fetcher::{Fetcher, PollInterrupter, StartPosition};
-pub use member::{GroupMember, MemberState};
-pub use message::{FetchNotice, FetchedMessage};
-pub use settings::Settings;
+pub(crate) use client::GroupChange;
+pub(crate) use cluster::{Cluster, OffsetListing, OffsetSpec, Offsets, Partitions, by_topic};
+pub(crate) use fetch_client::MessageRun;
+pub(crate) use fetcher::{Fetcher, PollInterrupter, StartPosition};
+pub(crate) use member::{GroupMember, MemberState};
+pub(crate) use message::{FetchNotice, FetchedMessage};
+pub(crate) use settings::Settings;
 
 /// The topics in which brokers keep their own records. No glob matches them.
 const INTERNAL_TOPICS: [&str; 4] = [

@@ -16,7 +16,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use super::client::KafkaClient;
 
 /// A librdkafka object and the function that frees it.
-pub struct Owned<T> {
+pub(crate) struct Owned<T> {
     pointer: NonNull<T>,
     destroy: unsafe extern "C" fn(*mut T),
 }
@@ -24,11 +24,14 @@ pub struct Owned<T> {
 impl<T> Owned<T> {
     /// # Safety
     /// `pointer` must be null, or the caller's to pass to `destroy` once. The result must be dropped before its client.
-    pub unsafe fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Option<Self> {
+    pub(crate) unsafe fn new(
+        pointer: *mut T,
+        destroy: unsafe extern "C" fn(*mut T),
+    ) -> Option<Self> {
         NonNull::new(pointer).map(|pointer| Self { pointer, destroy })
     }
 
-    pub fn get(&self) -> *mut T {
+    pub(crate) fn get(&self) -> *mut T {
         self.pointer.as_ptr()
     }
 }
@@ -45,7 +48,7 @@ impl<T> Drop for Owned<T> {
 ///
 /// # Safety
 /// `pointer` must be null, or a C string that outlives the result.
-pub unsafe fn text<'a>(pointer: *const c_char) -> Cow<'a, str> {
+pub(crate) unsafe fn text<'a>(pointer: *const c_char) -> Cow<'a, str> {
     if pointer.is_null() {
         return "".into();
     }
@@ -54,13 +57,13 @@ pub unsafe fn text<'a>(pointer: *const c_char) -> Cow<'a, str> {
 }
 
 /// Sets the offset of the entry that was added last. Unlike the wrapper's call, it takes any number.
-pub fn set_last_offset(list: &mut TopicPartitionList, offset: i64) {
+pub(crate) fn set_last_offset(list: &mut TopicPartitionList, offset: i64) {
     // SAFETY: the entry belongs to the list, which nothing else can reach during this borrow.
     unsafe { (*last_entry(list)).offset = offset };
 }
 
 /// Sets the leader epoch of the entry that was added last.
-pub fn set_last_leader_epoch(list: &mut TopicPartitionList, epoch: i32) {
+pub(crate) fn set_last_leader_epoch(list: &mut TopicPartitionList, epoch: i32) {
     // SAFETY: the entry belongs to the list, which nothing else can reach during this borrow.
     unsafe { sys::rd_kafka_topic_partition_set_leader_epoch(last_entry(list), epoch) };
 }
@@ -72,7 +75,7 @@ fn last_entry(list: &mut TopicPartitionList) -> *mut sys::rd_kafka_topic_partiti
 }
 
 /// Sends a group's offsets without waiting. Unlike the wrapper's call, it has the answer come to `commit_callback`.
-pub fn commit<C: ConsumerContext>(consumer: &BaseConsumer<C>, offsets: &TopicPartitionList) {
+pub(crate) fn commit<C: ConsumerContext>(consumer: &BaseConsumer<C>, offsets: &TopicPartitionList) {
     let handle = consumer.client().native_ptr();
     // SAFETY: librdkafka copies the list, and takes its own hold on the queue.
     unsafe {
@@ -86,7 +89,7 @@ pub fn commit<C: ConsumerContext>(consumer: &BaseConsumer<C>, offsets: &TopicPar
 }
 
 /// Serves the errors and log lines of a client that nobody polls, which would otherwise pile up.
-pub fn serve_events(client: &KafkaClient) {
+pub(crate) fn serve_events(client: &KafkaClient) {
     // SAFETY: the queue is freed while `client` lives.
     let waiting = unsafe {
         let queue = sys::rd_kafka_queue_get_consumer(client.client().native_ptr());
@@ -134,7 +137,7 @@ unsafe fn call_admin(
 }
 
 /// Asks `broker` for a topic's id. Returns `None` if it gives topics no ids, as those before Kafka 2.8 do.
-pub fn topic_id(
+pub(crate) fn topic_id(
     client: &KafkaClient,
     broker: i32,
     topic: &str,
@@ -177,7 +180,7 @@ pub fn topic_id(
 }
 
 /// The message that a partition's leader has found for a request. Both numbers are -1 if it has no such message.
-pub struct ListedOffset {
+pub(crate) struct ListedOffset {
     pub offset: i64,
     pub timestamp: i64,
 }
@@ -186,7 +189,7 @@ pub struct ListedOffset {
 type PartitionAnswer = (String, i32, Result<ListedOffset, RDKafkaErrorCode>);
 
 /// Sends a ListOffsets request. Unlike with the wrapper's call, each partition has an answer or an error of its own.
-pub fn list_offsets(
+pub(crate) fn list_offsets(
     client: &KafkaClient,
     partitions: &TopicPartitionList,
     isolation: sys::rd_kafka_IsolationLevel_t,

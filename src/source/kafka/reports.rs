@@ -13,7 +13,7 @@ const LONGEST_RESEND_DELAY: Duration = Duration::from_secs(15);
 
 /// The lake's offsets of this member's partitions, each until the group has confirmed it.
 #[derive(Default)]
-pub struct OffsetReports {
+pub(crate) struct OffsetReports {
     /// The topics and numbers of the partitions that the group has given this member.
     assigned: BTreeSet<(String, i32)>,
     unconfirmed: BTreeMap<(String, i32), UnconfirmedOffset>,
@@ -27,7 +27,7 @@ struct UnconfirmedOffset {
 }
 
 impl OffsetReports {
-    pub fn add_partitions(&mut self, partitions: &TopicPartitionList) {
+    pub(crate) fn add_partitions(&mut self, partitions: &TopicPartitionList) {
         for entry in partitions.elements() {
             let partition = (entry.topic().to_owned(), entry.partition());
             self.unconfirmed.remove(&partition);
@@ -36,7 +36,7 @@ impl OffsetReports {
     }
 
     /// Also drops their unconfirmed offsets, which must not overwrite those of their next owner.
-    pub fn remove_partitions(&mut self, partitions: &TopicPartitionList) {
+    pub(crate) fn remove_partitions(&mut self, partitions: &TopicPartitionList) {
         for entry in partitions.elements() {
             let partition = (entry.topic().to_owned(), entry.partition());
             self.unconfirmed.remove(&partition);
@@ -44,7 +44,7 @@ impl OffsetReports {
         }
     }
 
-    pub fn add_offsets(&mut self, topic: &str, offsets: &BTreeMap<i32, i64>) {
+    pub(crate) fn add_offsets(&mut self, topic: &str, offsets: &BTreeMap<i32, i64>) {
         for (&partition, &offset) in offsets {
             let partition = (topic.to_owned(), partition);
             if self.assigned.contains(&partition) {
@@ -59,7 +59,7 @@ impl OffsetReports {
     }
 
     /// Returns the offsets to send now, and notes that they were sent.
-    pub fn take_due(&mut self) -> TopicPartitionList {
+    pub(crate) fn take_due(&mut self) -> TopicPartitionList {
         let now = Instant::now();
         let mut list = TopicPartitionList::new();
         for ((topic, partition), report) in &mut self.unconfirmed {
@@ -73,14 +73,14 @@ impl OffsetReports {
     }
 
     /// Makes every offset due, for a member that is about to leave.
-    pub fn make_all_due(&mut self) {
+    pub(crate) fn make_all_due(&mut self) {
         for report in self.unconfirmed.values_mut() {
             report.send_at = Instant::now();
             report.delays.reset();
         }
     }
 
-    pub fn confirm(&mut self, committed: &TopicPartitionList) {
+    pub(crate) fn confirm(&mut self, committed: &TopicPartitionList) {
         for entry in committed.elements() {
             let partition = (entry.topic().to_owned(), entry.partition());
             if entry.error().is_ok()
@@ -92,7 +92,7 @@ impl OffsetReports {
         }
     }
 
-    pub fn are_confirmed(&self) -> bool {
+    pub(crate) fn are_confirmed(&self) -> bool {
         self.unconfirmed.is_empty()
     }
 }

@@ -44,7 +44,7 @@ const CLASSIC_DEFAULTS: [(&str, &str); 3] = [
 /// The `[kafka]` section. Any property may be a password, so all are kept as secrets.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Settings {
+pub(crate) struct Settings {
     #[serde(deserialize_with = "crate::lists::one_or_many")]
     pub brokers: Vec<String>,
     #[serde(default)]
@@ -53,7 +53,7 @@ pub struct Settings {
 
 impl Settings {
     /// Fails with the name of the first property that cannot be used, and what is wrong with it.
-    pub fn check(&self) -> Result<(), (&str, String)> {
+    pub(crate) fn check(&self) -> Result<(), (&str, String)> {
         for (key, value) in &self.properties {
             check_property(key, value.expose()).map_err(|problem| (key.as_str(), problem))?;
         }

@@ -25,7 +25,7 @@ const XML: &str = "http://www.w3.org/XML/1998/namespace";
 const MAX_LEVELS: usize = 16;
 
 /// A function that returns the body at a URL, and the URL that it came from after any redirects.
-pub type Fetch<'a> = &'a dyn Fn(&Url) -> anyhow::Result<(Vec<u8>, Url)>;
+pub(crate) type Fetch<'a> = &'a dyn Fn(&Url) -> anyhow::Result<(Vec<u8>, Url)>;
 
 /// A collection of entities in a document: the page's own, or an expanded one.
 #[derive(Default)]
@@ -59,7 +59,11 @@ struct Collections {
 /// Returns the page with each expanded collection in full, or `None` if there is nothing to add.
 ///
 /// A collection that cannot be completed keeps its link, so the normalizer rejects that entity.
-pub fn complete(page: &[u8], url: &Url, fetch: Fetch<'_>) -> anyhow::Result<Option<Vec<u8>>> {
+pub(crate) fn complete(
+    page: &[u8],
+    url: &Url,
+    fetch: Fetch<'_>,
+) -> anyhow::Result<Option<Vec<u8>>> {
     complete_at(0, page, url, fetch)
 }
 

@@ -1,6 +1,6 @@
 //! Fetches the pages of an OData service over HTTP.
 
-pub mod expansion;
+pub(crate) mod expansion;
 mod query;
 
 use std::fs::File;
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use jiff::Timestamp;
-pub use query::{ProtocolVersion, Query, Request, literal};
+pub(crate) use query::{ProtocolVersion, Query, Request, literal};
 use reqwest::header::{ACCEPT, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, StatusCode};
 use url::Url;
@@ -27,7 +27,7 @@ const RETRY_AFTER_LIMIT: Duration = Duration::from_secs(15 * 60);
 const REFUSAL_BYTES: usize = 16 << 10;
 
 /// The HTTP client for one OData service. It sends credentials only to that service's own origin.
-pub struct ODataClient {
+pub(crate) struct ODataClient {
     service_origin: url::Origin,
     with_credentials: Client,
     /// The client for links that lead to another origin.
@@ -39,7 +39,7 @@ pub struct ODataClient {
 /// An answer with an error status. Callers look at the status to tell an expired link or a missing feature.
 #[derive(Debug, thiserror::Error)]
 #[error("the service answered {status}{}{message}", if message.is_empty() { "" } else { ": " })]
-pub struct Refusal {
+pub(crate) struct Refusal {
     pub status: StatusCode,
     message: String,
 }
@@ -53,7 +53,11 @@ enum FetchFailure {
 }
 
 impl ODataClient {
-    pub fn new(address: &Address, access: &HttpAccess, patience: Duration) -> anyhow::Result<Self> {
+    pub(crate) fn new(
+        address: &Address,
+        access: &HttpAccess,
+        patience: Duration,
+    ) -> anyhow::Result<Self> {
         let trust_only = HttpAccess {
             ca_file: access.ca_file.clone(),
             ..HttpAccess::default()
@@ -76,7 +80,7 @@ impl ODataClient {
 
     /// Fetches a page, with retries. Returns its whole body in a temporary file, and the URL that it came from after
     /// any redirects. `accept` and `prefer` are the values of those headers.
-    pub async fn fetch(
+    pub(crate) async fn fetch(
         &self,
         url: &Url,
         accept: &str,
@@ -167,7 +171,7 @@ impl ODataClient {
 }
 
 /// Resolves a page's link. Services spell them in full, or relative to a base or to the page.
-pub fn follow<'a>(
+pub(crate) fn follow<'a>(
     page: &Url,
     bases: impl IntoIterator<Item = &'a str>,
     link: &str,

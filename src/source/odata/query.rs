@@ -17,14 +17,14 @@ const PLACEHOLDER: &str = "<given>";
 
 /// The version of OData that a service speaks, as far as requests differ by it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ProtocolVersion {
+pub(crate) enum ProtocolVersion {
     BeforeV4,
     V4,
 }
 
 /// The entities that a user asks for, from the options in the URL and those on the command line alike.
 #[derive(Clone, Debug)]
-pub struct Query {
+pub(crate) struct Query {
     /// The URL of the entity set, without its query.
     set_url: Url,
     /// The other options, each as it was written.
@@ -37,7 +37,7 @@ pub struct Query {
 
 /// The options that one request adds to the [`Query`].
 #[derive(Default)]
-pub struct Request {
+pub(crate) struct Request {
     pub filter: Option<String>,
     pub top: Option<u64>,
     pub skip: u64,
@@ -46,7 +46,7 @@ pub struct Request {
 }
 
 impl Query {
-    pub fn new(url: &Url) -> anyhow::Result<Self> {
+    pub(crate) fn new(url: &Url) -> anyhow::Result<Self> {
         let mut set_url = url.clone();
         set_url.set_query(None);
         set_url.set_fragment(None);
@@ -93,13 +93,13 @@ impl Query {
         Ok(query)
     }
 
-    pub fn entity_set(&self) -> String {
+    pub(crate) fn entity_set(&self) -> String {
         decoded(self.set_url.path().rsplit('/').next().unwrap_or_default())
     }
 
     /// The URL of the service's `$metadata`. It stands beside the first name in the path that has a key, or else beside
     /// the last name. Custom options such as `sap-client` are kept.
-    pub fn metadata_url(&self) -> Url {
+    pub(crate) fn metadata_url(&self) -> Url {
         let path = self.set_url.path();
         let (root, _) = path
             .split('(')
@@ -112,7 +112,7 @@ impl Query {
         url
     }
 
-    pub fn url(&self, request: &Request) -> Url {
+    pub(crate) fn url(&self, request: &Request) -> Url {
         let filters: Vec<_> = self.filters.iter().chain(&request.filter).collect();
         let filter = match filters[..] {
             [only] => only.clone(),
@@ -144,7 +144,7 @@ impl Query {
 
     /// Prepares a link for being stored. The values of the user's custom options are replaced by a placeholder, since
     /// one of them may be a key.
-    pub fn conceal(&self, link: &str) -> String {
+    pub(crate) fn conceal(&self, link: &str) -> String {
         let is_given = |option: &str| self.custom().any(|given| decoded(given) == decoded(option));
         map_options(link, |option| {
             is_given(option).then(|| format!("{}={PLACEHOLDER}", name_of(option)))
@@ -152,7 +152,7 @@ impl Query {
     }
 
     /// Undoes [`Self::conceal`], with the values that the user has given this time.
-    pub fn reveal(&self, link: &str) -> String {
+    pub(crate) fn reveal(&self, link: &str) -> String {
         map_options(link, |option| {
             let name = option.strip_suffix(PLACEHOLDER)?.strip_suffix('=')?;
             self.custom().find(|given| name_of(given) == name).cloned()
@@ -198,7 +198,7 @@ fn decoded(text: &str) -> String {
 
 /// Spells `value` as a literal for a filter. The value is as standard JSON has it, and belongs to a property of the
 /// type `edm`. `zone` is the zone of those times that the service sends without one.
-pub fn literal(
+pub(crate) fn literal(
     value: &str,
     edm: &str,
     version: ProtocolVersion,

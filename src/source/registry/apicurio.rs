@@ -12,7 +12,7 @@ use crate::normalize::RegisteredSchema;
 const DEFAULT_GROUP: &str = "default";
 
 /// The calls of Apicurio's API, in version 2 or 3.
-pub struct Apicurio<'a> {
+pub(crate) struct Apicurio<'a> {
     client: &'a RegistryClient,
     base: Url,
     is_v3: bool,
@@ -20,7 +20,7 @@ pub struct Apicurio<'a> {
 
 /// Which of Apicurio's two ids a number is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum IdKind {
+pub(crate) enum IdKind {
     Global,
     Content,
 }
@@ -53,7 +53,7 @@ struct SearchResults {
 
 impl<'a> Apicurio<'a> {
     /// The registry's URL may be the server's, or that of any of its APIs, which all lie under `/apis`.
-    pub fn new(client: &'a RegistryClient) -> Self {
+    pub(crate) fn new(client: &'a RegistryClient) -> Self {
         let mut root = client.address.url.clone();
         let path = root.path().to_owned();
         let (prefix, api) = path.rsplit_once("/apis/").unwrap_or((&path, ""));
@@ -72,7 +72,7 @@ impl<'a> Apicurio<'a> {
     }
 
     /// The kind of id that this release's converters send, unless their `use-id` is set.
-    pub fn usual_kind(&self) -> IdKind {
+    pub(crate) fn usual_kind(&self) -> IdKind {
         if self.is_v3 {
             IdKind::Content
         } else {
@@ -82,7 +82,7 @@ impl<'a> Apicurio<'a> {
 
     /// Finds out which kind of id a bare number is, by looking for it among the versions of the topic's own artifact.
     /// Returns `None` if it is there as both kinds or as neither.
-    pub async fn kind_of(
+    pub(crate) async fn kind_of(
         &self,
         id: u64,
         artifact: Option<&str>,
@@ -107,7 +107,11 @@ impl<'a> Apicurio<'a> {
         }))
     }
 
-    pub async fn schema(&self, kind: IdKind, id: u64) -> Result<RegisteredSchema, RegistryFailure> {
+    pub(crate) async fn schema(
+        &self,
+        kind: IdKind,
+        id: u64,
+    ) -> Result<RegisteredSchema, RegistryFailure> {
         let ids = if kind == IdKind::Global {
             "globalIds"
         } else {
@@ -122,7 +126,7 @@ impl<'a> Apicurio<'a> {
         Ok(schema)
     }
 
-    pub async fn latest(&self, artifact: &str) -> Result<RegisteredSchema, RegistryFailure> {
+    pub(crate) async fn latest(&self, artifact: &str) -> Result<RegisteredSchema, RegistryFailure> {
         let latest = self
             .versions(artifact)
             .await?
@@ -133,7 +137,7 @@ impl<'a> Apicurio<'a> {
             .await
     }
 
-    pub async fn count_artifacts(&self) -> Result<usize, RegistryFailure> {
+    pub(crate) async fn count_artifacts(&self) -> Result<usize, RegistryFailure> {
         Ok(self
             .client
             .json::<SearchResults>(build_url(

@@ -15,14 +15,14 @@ use crate::source::http::{Address, HttpAccess};
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The HTTP client for one registry, which both APIs use.
-pub struct RegistryClient {
+pub(crate) struct RegistryClient {
     pub address: Address,
     http: reqwest::Client,
 }
 
 /// Why a request to the registry gave no schema.
 #[derive(Debug, thiserror::Error)]
-pub enum RegistryFailure {
+pub(crate) enum RegistryFailure {
     /// The registry itself says that it has no such thing.
     #[error("it has none")]
     Absent,
@@ -44,7 +44,7 @@ struct NotFoundBody {
 }
 
 impl RegistryClient {
-    pub fn new(address: Address, access: &HttpAccess) -> anyhow::Result<Self> {
+    pub(crate) fn new(address: Address, access: &HttpAccess) -> anyhow::Result<Self> {
         let http = access
             .client(&address)
             .and_then(|builder| Ok(builder.timeout(TIMEOUT).build()?));
@@ -55,7 +55,7 @@ impl RegistryClient {
     }
 
     /// Fetches a document. An error never quotes the body, because a proxy may echo the request's credentials in it.
-    pub async fn text(&self, url: Url) -> Result<String, RegistryFailure> {
+    pub(crate) async fn text(&self, url: Url) -> Result<String, RegistryFailure> {
         let response = self.http.get(url).send().await?;
         let status = response.status();
         let body = response.bytes().await?;
@@ -72,7 +72,7 @@ impl RegistryClient {
         }
     }
 
-    pub async fn json<T: DeserializeOwned>(&self, url: Url) -> Result<T, RegistryFailure> {
+    pub(crate) async fn json<T: DeserializeOwned>(&self, url: Url) -> Result<T, RegistryFailure> {
         serde_json::from_str(&self.text(url).await?).map_err(|_| {
             RegistryFailure::Other(
                 "its answer is not a registry's; check `url` under [registry]".into(),
@@ -82,7 +82,7 @@ impl RegistryClient {
 }
 
 /// Appends path segments and query parameters to `base`, and escapes each.
-pub fn build_url(base: &Url, segments: &[&str], parameters: &[(&str, &str)]) -> Url {
+pub(crate) fn build_url(base: &Url, segments: &[&str], parameters: &[(&str, &str)]) -> Url {
     let mut url = base.clone();
     // Only a URL with no host has no segments, and every http URL has one.
     if let Ok(mut path) = url.path_segments_mut() {

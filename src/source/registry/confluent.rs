@@ -16,12 +16,12 @@ const INCLUDE_DELETED: (&str, &str) = ("deleted", "true");
 
 /// The calls of Confluent's API.
 #[derive(Clone, Copy)]
-pub struct Confluent<'a>(pub &'a RegistryClient);
+pub(crate) struct Confluent<'a>(pub &'a RegistryClient);
 
 impl Confluent<'_> {
     /// Fetches a schema by id, where `kind` is `ids` or `guids`. Each of the registry's contexts counts its own ids,
     /// and `subject` picks the context.
-    pub async fn schema(
+    pub(crate) async fn schema(
         self,
         kind: &str,
         id: &str,
@@ -36,7 +36,7 @@ impl Confluent<'_> {
             .await
     }
 
-    pub async fn latest(self, subject: &str) -> Result<RegisteredSchema, RegistryFailure> {
+    pub(crate) async fn latest(self, subject: &str) -> Result<RegisteredSchema, RegistryFailure> {
         self.to_schema(
             self.get(&["subjects", subject, "versions", "latest"], &[])
                 .await?,
@@ -44,7 +44,7 @@ impl Confluent<'_> {
         .await
     }
 
-    pub async fn count_subjects(self) -> Result<usize, RegistryFailure> {
+    pub(crate) async fn count_subjects(self) -> Result<usize, RegistryFailure> {
         Ok(self
             .0
             .json::<Vec<String>>(build_url(&self.0.address.url, &["subjects"], &[]))

@@ -36,7 +36,7 @@ const SINGLE_RETRY_PERIOD: Duration = Duration::from_secs(10);
 /// The `[registry]` section of the settings file.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Settings {
+pub(crate) struct Settings {
     pub url: Address,
     username: Option<String>,
     password: Option<Secret>,
@@ -64,7 +64,7 @@ impl From<Address> for Settings {
 ///
 /// It does not retry when the registry is down. An error of the kind [`ErrorKind::Unavailable`] says nothing about the
 /// schema, so the caller should try again later.
-pub struct Registry {
+pub(crate) struct Registry {
     client: RegistryClient,
     /// The schemas fetched so far. They are kept for good, because within a subject an id never changes its meaning.
     schemas: Mutex<HashMap<SchemaLookup, Arc<RegisteredSchema>>>,
@@ -76,7 +76,7 @@ pub struct Registry {
 type SchemaLookup = (SchemaId, Option<String>);
 
 impl Registry {
-    pub fn new(settings: &Settings) -> anyhow::Result<Self> {
+    pub(crate) fn new(settings: &Settings) -> anyhow::Result<Self> {
         let Settings {
             url,
             username,
@@ -106,7 +106,7 @@ impl Registry {
 
     /// Fetches the schema with this id. Returns `None` only when the registry says for certain, and more than once,
     /// that there is no such schema.
-    pub async fn schema(
+    pub(crate) async fn schema(
         &self,
         id: SchemaId,
         subject: Option<&str>,
@@ -162,7 +162,7 @@ impl Registry {
     }
 
     /// Fetches the latest version of a subject.
-    pub async fn subject(&self, subject: &str) -> anyhow::Result<RegisteredSchema> {
+    pub(crate) async fn subject(&self, subject: &str) -> anyhow::Result<RegisteredSchema> {
         let answer = match Confluent(&self.client).latest(subject).await {
             Err(RegistryFailure::NoRoute) => Apicurio::new(&self.client).latest(subject).await,
             answer => answer,
@@ -176,7 +176,7 @@ impl Registry {
         })
     }
 
-    pub async fn count_subjects(&self) -> anyhow::Result<usize> {
+    pub(crate) async fn count_subjects(&self) -> anyhow::Result<usize> {
         self.count()
             .await
             .map_err(|failure| self.unavailable(format_args!("its subjects"), &failure))

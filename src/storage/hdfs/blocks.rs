@@ -124,7 +124,7 @@ struct FileBlocks {
 }
 
 impl BlockRpc {
-    pub fn new(
+    pub(crate) fn new(
         client: &Client,
         authority: &str,
         configuration: Configuration,
@@ -159,7 +159,7 @@ impl BlockRpc {
 
     /// Gives an empty file its first block. When hdfs-native then asks for one, the NameNode takes that for a repeated
     /// call and answers with this block.
-    pub async fn add_first(
+    pub(crate) async fn add_first(
         &self,
         path: &str,
         excluded: Vec<DataNode>,
@@ -173,7 +173,7 @@ impl BlockRpc {
     }
 
     /// The block that is being written, if there is one.
-    pub async fn unfinished(&self, path: &str) -> Result<Option<LocatedBlock>, HdfsError> {
+    pub(crate) async fn unfinished(&self, path: &str) -> Result<Option<LocatedBlock>, HdfsError> {
         let request = GetBlockLocations {
             path: path.into(),
             offset: 0,
@@ -190,7 +190,7 @@ impl BlockRpc {
 
     /// Frees the room that the NameNode has reserved for a block on its DataNodes. Deleting the file does not: the
     /// reservation then stays for up to twenty minutes, and enough of them leave no room for any client.
-    pub async fn abandon(&self, path: &str, block: LocatedBlock) -> Result<(), HdfsError> {
+    pub(crate) async fn abandon(&self, path: &str, block: LocatedBlock) -> Result<(), HdfsError> {
         let request = AbandonBlock {
             block: block.id,
             path: path.into(),
@@ -200,7 +200,7 @@ impl BlockRpc {
     }
 
     /// The host and port that hdfs-native sends this DataNode's bytes to.
-    pub fn address_of(&self, datanode: &DataNode) -> String {
+    pub(crate) fn address_of(&self, datanode: &DataNode) -> String {
         let id = DataNodeId::decode(&datanode.id[..]).unwrap_or_default();
         let by_name = self
             .configuration

@@ -38,7 +38,7 @@ pub(super) struct DataNodeMonitor {
 }
 
 impl DataNodeMonitor {
-    pub fn new(calls: BlockRpc, probe_timeout: Duration) -> Arc<Self> {
+    pub(crate) fn new(calls: BlockRpc, probe_timeout: Duration) -> Arc<Self> {
         Arc::new(Self {
             calls,
             probe_timeout,
@@ -49,7 +49,7 @@ impl DataNodeMonitor {
     }
 
     /// Whether new files should get their block from [`Self::place`].
-    pub fn needs_probing(&self) -> bool {
+    pub(crate) fn needs_probing(&self) -> bool {
         !self.dead.lock().is_empty()
             || self
                 .failed_at
@@ -59,7 +59,7 @@ impl DataNodeMonitor {
 
     /// Gives an empty file a block on DataNodes that answer. If those are fewer than the file's replicas, the NameNode
     /// adds the rest later.
-    pub async fn place(self: &Arc<Self>, path: &str) -> Result<(), Fault> {
+    pub(crate) async fn place(self: &Arc<Self>, path: &str) -> Result<(), Fault> {
         let deadline = Instant::now() + 2 * self.probe_timeout;
         loop {
             let came_back = self.came_back.notified();
@@ -95,7 +95,7 @@ impl DataNodeMonitor {
 
     /// Probes the DataNodes that a file is being written to, at growing intervals. It returns only when one of them
     /// does not answer, so race it against the write.
-    pub async fn watch(self: &Arc<Self>, path: &str) -> Fault {
+    pub(crate) async fn watch(self: &Arc<Self>, path: &str) -> Fault {
         let mut backoff = Backoff::without_jitter(self.probe_timeout / 4, Duration::MAX);
         loop {
             sleep(backoff.next_delay()).await;
@@ -110,7 +110,7 @@ impl DataNodeMonitor {
     }
 
     /// Abandons the block of a failed write, and tells whether there was one.
-    pub async fn release(&self, path: &str) -> Result<bool, Fault> {
+    pub(crate) async fn release(&self, path: &str) -> Result<bool, Fault> {
         let Some(block) = self.calls.unfinished(path).await? else {
             return Ok(false);
         };

@@ -23,7 +23,7 @@ use parking_lot::Mutex;
 use self::blocks::BlockRpc;
 use self::datanodes::DataNodeMonitor;
 use self::hadoop_xml::HadoopProperties;
-pub use self::settings::HdfsSettings;
+pub(crate) use self::settings::HdfsSettings;
 use self::viewfs::MountLink;
 use super::{DirectoryEntry, Fault, FileAccess, FileContent, Storage};
 
@@ -47,7 +47,11 @@ pub(super) struct Hdfs {
 impl Hdfs {
     /// Returns the client of the cluster that holds `path`. Clients are kept and shared, because one that has written a
     /// file is never freed.
-    pub fn shared(origin: &str, path: &str, settings: &HdfsSettings) -> anyhow::Result<Arc<Self>> {
+    pub(crate) fn shared(
+        origin: &str,
+        path: &str,
+        settings: &HdfsSettings,
+    ) -> anyhow::Result<Arc<Self>> {
         static CLIENTS: Mutex<Vec<(HdfsSettings, Arc<Hdfs>)>> = Mutex::new(Vec::new());
         let properties = settings.hadoop_properties()?;
         let (origin, link) = locate(origin, path, &properties)?;

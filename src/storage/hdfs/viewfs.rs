@@ -21,7 +21,7 @@ pub(super) struct MountLink {
 
 impl MountLink {
     /// The link for an `hdfs://` URL, which leaves every path as it is.
-    pub fn direct(authority: &str) -> Self {
+    pub(crate) fn direct(authority: &str) -> Self {
         Self {
             authority: authority.to_owned(),
             ..Self::default()
@@ -29,7 +29,11 @@ impl MountLink {
     }
 
     /// Finds the link of the mount table `table` that has the longest mount point above `path`.
-    pub fn find(table: &str, path: &str, properties: &HadoopProperties) -> anyhow::Result<Self> {
+    pub(crate) fn find(
+        table: &str,
+        path: &str,
+        properties: &HadoopProperties,
+    ) -> anyhow::Result<Self> {
         let prefix = format!("fs.viewfs.mounttable.{table}.");
         let links =
             properties
@@ -59,7 +63,7 @@ impl MountLink {
     }
 
     /// Translates `path` to the path on the cluster.
-    pub fn resolve(&self, path: &str) -> Result<String, Fault> {
+    pub(crate) fn resolve(&self, path: &str) -> Result<String, Fault> {
         let rest = below(path, &self.mount_point)
             .filter(|_| self.inner.iter().all(|inner| below(path, inner).is_none()));
         let rest = rest.ok_or_else(|| Fault::Other("it lies in another viewfs mount".into()))?;

@@ -13,7 +13,7 @@ const ROOT: Inode = 0;
 
 /// A tree of files in two versions: the one that calls see, and the one that a crash would leave.
 #[derive(Default)]
-pub struct Disk {
+pub(crate) struct Disk {
     /// The content of each inode but the root. A directory has `None`.
     contents: Vec<Option<Bytes>>,
     visible: BTreeMap<EntryName, Inode>,
@@ -34,11 +34,11 @@ struct DiskChange {
 }
 
 impl Disk {
-    pub fn stat(&self, path: &str) -> Result<DirectoryEntry, Fault> {
+    pub(crate) fn stat(&self, path: &str) -> Result<DirectoryEntry, Fault> {
         Ok(self.entry("", self.find(path)?))
     }
 
-    pub fn list(&self, path: &str) -> Result<Vec<DirectoryEntry>, Fault> {
+    pub(crate) fn list(&self, path: &str) -> Result<Vec<DirectoryEntry>, Fault> {
         let mut children: Vec<_> = self.children(self.find(path)?).collect();
         // They are sorted by creation, since random names must not decide what a seed does.
         children.sort_by_key(|(_, inode)| **inode);
@@ -48,14 +48,14 @@ impl Disk {
             .collect())
     }
 
-    pub fn read(&self, path: &str) -> Result<Bytes, Fault> {
+    pub(crate) fn read(&self, path: &str) -> Result<Bytes, Fault> {
         self.content(self.find(path)?)
             .cloned()
             .ok_or(Fault::NotFound)
     }
 
     /// The paths of all files below a directory.
-    pub fn files(&self, path: &str) -> Vec<String> {
+    pub(crate) fn files(&self, path: &str) -> Vec<String> {
         let below = |entry: DirectoryEntry| {
             let path = format!("{path}/{}", entry.name);
             if entry.is_directory {
@@ -71,7 +71,7 @@ impl Disk {
             .collect()
     }
 
-    pub fn create(&mut self, path: &str, content: Option<Bytes>) -> Result<(), Fault> {
+    pub(crate) fn create(&mut self, path: &str, content: Option<Bytes>) -> Result<(), Fault> {
         let name = self.name(path)?;
         if self.visible.contains_key(&name) {
             return if content.is_none() {
@@ -88,13 +88,13 @@ impl Disk {
         Ok(())
     }
 
-    pub fn truncate(&mut self, path: &str) {
+    pub(crate) fn truncate(&mut self, path: &str) {
         if let Ok(inode) = self.find(path) {
             self.contents[inode - 1] = Some(Bytes::new());
         }
     }
 
-    pub fn rename(&mut self, from: &str, to: &str) -> Result<(), Fault> {
+    pub(crate) fn rename(&mut self, from: &str, to: &str) -> Result<(), Fault> {
         let inode = self.find(from)?;
         let target = self.name(to)?;
         if self
@@ -112,7 +112,7 @@ impl Disk {
         Ok(())
     }
 
-    pub fn delete(&mut self, path: &str) -> Result<(), Fault> {
+    pub(crate) fn delete(&mut self, path: &str) -> Result<(), Fault> {
         if self.children(self.find(path)?).next().is_some() {
             Err(Fault::NotEmpty)
         } else {
@@ -120,7 +120,7 @@ impl Disk {
         }
     }
 
-    pub fn delete_tree(&mut self, path: &str) -> Result<(), Fault> {
+    pub(crate) fn delete_tree(&mut self, path: &str) -> Result<(), Fault> {
         self.find(path)?;
         self.change(DiskChange {
             unlink: Some(self.name(path)?),
@@ -130,14 +130,14 @@ impl Disk {
     }
 
     /// Makes a change of no consequence, which still has its place in the journal.
-    pub fn touch(&mut self, path: &str) -> Result<(), Fault> {
+    pub(crate) fn touch(&mut self, path: &str) -> Result<(), Fault> {
         self.find(path)?;
         self.change(DiskChange::default());
         Ok(())
     }
 
     /// Makes the names in a directory durable, as POSIX does. A rename belongs to the directory of its target.
-    pub fn sync_directory(&mut self, path: &str) -> Result<(), Fault> {
+    pub(crate) fn sync_directory(&mut self, path: &str) -> Result<(), Fault> {
         let directory = self.find(path)?;
         for change in &mut self.changes {
             let name = change
@@ -151,7 +151,7 @@ impl Disk {
     }
 
     /// Makes every change up to `clock` durable, as the journal of HDFS does.
-    pub fn journal(&mut self, clock: u64) {
+    pub(crate) fn journal(&mut self, clock: u64) {
         let count = self.changes.partition_point(|change| change.at <= clock);
         for change in self.changes.drain(..count) {
             change.apply(&mut self.durable);
@@ -160,7 +160,7 @@ impl Disk {
 
     /// Undoes the changes that are not durable, except those that `survives` spares.
     /// As on a journalling file system, no change outlives the directory that it leads into.
-    pub fn crash(&mut self, mut survives: impl FnMut() -> bool) {
+    pub(crate) fn crash(&mut self, mut survives: impl FnMut() -> bool) {
         for change in self.changes.drain(..) {
             let exists = |directory| {
                 directory == ROOT || self.durable.values().any(|&inode| inode == directory)

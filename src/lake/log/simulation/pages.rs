@@ -16,7 +16,7 @@ const NAME: LogName<'static> = LogName::Pull {
 };
 const PAGES: i64 = 5;
 
-pub async fn run(world: World) {
+pub(crate) async fn run(world: World) {
     futures::future::join_all((0..2).map(|_| supervise(world.clone(), pull))).await;
     // Late calls land, and then the next pull finishes what they have committed.
     tokio::time::sleep(Duration::from_secs(1)).await;

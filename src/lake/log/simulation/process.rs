@@ -22,7 +22,7 @@ const MOST_CALLS: u32 = 4_000;
 
 /// A call that changes the disk.
 #[derive(Clone, Debug)]
-pub enum StorageCall {
+pub(crate) enum StorageCall {
     Create(String, Bytes),
     MakeDirectory(String),
     Rename(String, String),
@@ -33,7 +33,7 @@ pub enum StorageCall {
 }
 
 /// One life of a writer, from its start until it is killed or done. It is also that writer's storage.
-pub struct Process {
+pub(crate) struct Process {
     world: World,
     crashes_before: u32,
     killed: Notify,
@@ -41,7 +41,10 @@ pub struct Process {
 }
 
 /// Runs `work` again and again, each time as a new process, until one lives to its end.
-pub async fn supervise<F: Future<Output = ()>>(world: World, work: impl Fn(World, Lake) -> F) {
+pub(crate) async fn supervise<F: Future<Output = ()>>(
+    world: World,
+    work: impl Fn(World, Lake) -> F,
+) {
     while world.state().violation.is_none() {
         let (crashes_before, removed) = {
             let state = world.state();

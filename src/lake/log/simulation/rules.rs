@@ -7,7 +7,7 @@ use crate::storage::{DirectoryEntry, Fault};
 
 /// A rule of the commit protocol that a run can do without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ProtocolRule {
+pub(crate) enum ProtocolRule {
     // `RuleRemover` undoes these.
     CommitConsumesTheHead,
     HeadNamesNeverRecur,
@@ -45,7 +45,7 @@ pub enum ProtocolRule {
 
 /// Alters one process's storage calls and their answers, so that the removed rule has no effect.
 #[derive(Default)]
-pub struct RuleRemover {
+pub(crate) struct RuleRemover {
     removed: Option<ProtocolRule>,
     /// The batch directories that this process has uploaded to.
     own_batches: Vec<String>,
@@ -56,7 +56,7 @@ pub struct RuleRemover {
 }
 
 impl RuleRemover {
-    pub fn new(removed: Option<ProtocolRule>) -> Self {
+    pub(crate) fn new(removed: Option<ProtocolRule>) -> Self {
         Self {
             removed,
             ..Self::default()
@@ -64,7 +64,11 @@ impl RuleRemover {
     }
 
     /// The calls to make in place of `call`.
-    pub fn instead_of(&mut self, call: StorageCall, state: &mut WorldState) -> Vec<StorageCall> {
+    pub(crate) fn instead_of(
+        &mut self,
+        call: StorageCall,
+        state: &mut WorldState,
+    ) -> Vec<StorageCall> {
         let Some(rule) = self.removed else {
             return vec![call];
         };
@@ -159,7 +163,7 @@ impl RuleRemover {
     }
 
     /// The answer to give when `call` has failed.
-    pub fn after_failure(
+    pub(crate) fn after_failure(
         &mut self,
         call: &StorageCall,
         fault: Fault,
@@ -224,7 +228,7 @@ impl RuleRemover {
     }
 
     /// The answer to give when a listing has returned `entries`.
-    pub fn listing(
+    pub(crate) fn listing(
         &mut self,
         path: &str,
         entries: Result<Vec<DirectoryEntry>, Fault>,
@@ -270,7 +274,7 @@ fn is_batch(path: &str) -> bool {
 }
 
 /// The number of the commit that a head or a manifest is named after.
-pub fn seq(path: &str) -> u64 {
+pub(crate) fn seq(path: &str) -> u64 {
     let name = path.rsplit('/').next().unwrap();
     name.split_once('-').unwrap().0.parse().unwrap()
 }

@@ -12,7 +12,7 @@ use crate::table::{Basis, Field, Record, Schema, Table, Type};
 
 const COLUMNS: [&str; 3] = ["first", "second", "third"];
 
-pub async fn run(world: World) {
+pub(crate) async fn run(world: World) {
     let writer = |column| supervise(world.clone(), move |world, lake| add(world, lake, column));
     futures::future::join_all(COLUMNS.map(writer)).await;
     tokio::time::sleep(Duration::from_secs(1)).await;

@@ -21,7 +21,7 @@ const NAME: LogName<'static> = LogName::Topic {
 const PARTITIONS: [SourcePartition; 2] = [0, 1];
 const RECORDS: i64 = 3;
 
-pub async fn run(world: World) {
+pub(crate) async fn run(world: World) {
     let writers = (0..fastrand::u8(2..=3)).map(|_| supervise(world.clone(), write));
     let operator = async {
         if one_in(3) {
@@ -39,7 +39,7 @@ pub async fn run(world: World) {
 }
 
 /// Repeats a call as the pipeline does. Any error but an outage is a violation.
-pub async fn retry<T>(world: &World, mut call: impl AsyncFnMut() -> Result<T>) -> T {
+pub(crate) async fn retry<T>(world: &World, mut call: impl AsyncFnMut() -> Result<T>) -> T {
     loop {
         match call().await {
             Ok(value) => return value,
@@ -121,7 +121,7 @@ fn read(reader: &mut LakeManifest) -> LakeBatch {
     batch
 }
 
-pub fn rows_file(partition: SourcePartition, lines: String) -> NewFile {
+pub(crate) fn rows_file(partition: SourcePartition, lines: String) -> NewFile {
     NewFile {
         path: format!("t/p={partition}/{}", uuid::Uuid::new_v4()),
         kind: FileKind::Rows,

@@ -8,17 +8,17 @@ use super::rules::ProtocolRule;
 
 /// Whose rules of durability the simulated disk follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FileSystem {
+pub(crate) enum FileSystem {
     Hdfs,
     Posix,
 }
 
 /// A shared handle on the state of one run.
 #[derive(Clone)]
-pub struct World(Arc<Mutex<WorldState>>);
+pub(crate) struct World(Arc<Mutex<WorldState>>);
 
 /// The state of one run.
-pub struct WorldState {
+pub(crate) struct WorldState {
     pub system: FileSystem,
     /// The rule that this run does without.
     pub removed: Option<ProtocolRule>,
@@ -39,7 +39,7 @@ pub struct WorldState {
 /// How often each fault strikes: at one call in so many, or never if the number is 0. The odds differ from seed to seed,
 /// since one fault often masks another.
 #[derive(Default)]
-pub struct FaultOdds {
+pub(crate) struct FaultOdds {
     pub pause: u32,
     pub timeout: u32,
     pub kill: u32,
@@ -48,10 +48,10 @@ pub struct FaultOdds {
     pub user: u32,
 }
 
-pub const DATA: &str = "/lake/t";
+pub(crate) const DATA: &str = "/lake/t";
 
 impl World {
-    pub fn new(system: FileSystem, removed: Option<ProtocolRule>) -> Self {
+    pub(crate) fn new(system: FileSystem, removed: Option<ProtocolRule>) -> Self {
         let odds = |often: u32| fastrand::choice([0, often, 4 * often]).unwrap();
         let odds = FaultOdds {
             pause: odds(10).max(6),
@@ -78,22 +78,22 @@ impl World {
         })))
     }
 
-    pub fn state(&self) -> MutexGuard<'_, WorldState> {
+    pub(crate) fn state(&self) -> MutexGuard<'_, WorldState> {
         self.0.lock().unwrap()
     }
 
-    pub fn lacks(&self, rule: ProtocolRule) -> bool {
+    pub(crate) fn lacks(&self, rule: ProtocolRule) -> bool {
         self.state().removed == Some(rule)
     }
 
-    pub fn check(&self, holds: bool, violation: impl FnOnce() -> String) {
+    pub(crate) fn check(&self, holds: bool, violation: impl FnOnce() -> String) {
         if !holds {
             self.state().violation.get_or_insert_with(violation);
         }
     }
 
     /// Sometimes stalls the journal and fails over a little later. Until then, others see changes that will be undone.
-    pub fn maybe_stall_journal(&self) {
+    pub(crate) fn maybe_stall_journal(&self) {
         let odds = self.state().odds.crash / 8;
         if one_in(odds) && !std::mem::replace(&mut self.state().journal_is_stalled, true) {
             let world = self.clone();
@@ -105,7 +105,7 @@ impl World {
     }
 
     /// Waits, mostly for a moment, but now and then long enough for others to commit several times.
-    pub async fn delay(&self) {
+    pub(crate) async fn delay(&self) {
         let longest = if one_in(self.state().odds.pause) {
             fastrand::choice([20, 300]).unwrap()
         } else {
@@ -119,7 +119,7 @@ impl World {
 
 impl WorldState {
     /// Lets a crash or a user strike, as they may before any call.
-    pub fn disturb(&mut self) {
+    pub(crate) fn disturb(&mut self) {
         if one_in(self.odds.crash) {
             self.crash();
         }
@@ -138,7 +138,7 @@ impl WorldState {
         self.disk.crash(|| is_posix && fastrand::bool());
     }
 
-    pub fn take_published(&mut self) {
+    pub(crate) fn take_published(&mut self) {
         for file in self.disk.files(DATA) {
             let content = self.disk.read(&file).unwrap();
             self.taken
@@ -149,6 +149,6 @@ impl WorldState {
     }
 }
 
-pub fn one_in(odds: u32) -> bool {
+pub(crate) fn one_in(odds: u32) -> bool {
     odds > 0 && fastrand::u32(..odds) == 0
 }

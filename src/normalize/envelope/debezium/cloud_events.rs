@@ -25,13 +25,13 @@ const JOINED_NAMES: [(&str, &str); 6] = [
     ("lcrposition", "lcr_position"),
 ];
 
-pub fn is_structured(root: Node<'_>) -> bool {
+pub(crate) fn is_structured(root: Node<'_>) -> bool {
     root.get("specversion").is_some()
         && (root.get("data").is_some() || root.get("data_base64").is_some())
 }
 
 /// Collects the attributes in the message's headers, if the message is an event in the binary mode.
-pub fn binary_attributes<'a>(context: &MessageContext<'a>) -> Option<Node<'a>> {
+pub(crate) fn binary_attributes<'a>(context: &MessageContext<'a>) -> Option<Node<'a>> {
     let attributes = context.message.headers().filter_map(|(name, value)| {
         let name = str::from_utf8(name).ok()?.strip_prefix("ce_")?;
         let value = str::from_utf8(value).ok()?;
@@ -44,7 +44,7 @@ pub fn binary_attributes<'a>(context: &MessageContext<'a>) -> Option<Node<'a>> {
         .filter(|attributes| attributes.get("specversion").is_some())
 }
 
-pub fn read_structured<'a>(
+pub(crate) fn read_structured<'a>(
     context: &MessageContext<'a>,
     event: TypedDocument<'a, '_>,
     keys: &KafkaKeyReader,
@@ -82,7 +82,7 @@ pub fn read_structured<'a>(
     context.decoder.decode(context.arena, payload, &mut visit)
 }
 
-pub fn read_data<'a>(
+pub(crate) fn read_data<'a>(
     context: &MessageContext<'a>,
     attributes: Node<'a>,
     data: TypedDocument<'a, '_>,

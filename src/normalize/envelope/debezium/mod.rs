@@ -1,13 +1,13 @@
 //! Reads Debezium's change events, and skips the other messages that its connectors send.
 
 mod cloud_events;
-pub mod mongodb;
+pub(crate) mod mongodb;
 mod placeholder;
 mod source;
-pub mod yugabyte;
+pub(crate) mod yugabyte;
 
-pub use placeholder::Placeholder;
-pub use source::SourceBlock;
+pub(crate) use placeholder::Placeholder;
+pub(crate) use source::SourceBlock;
 
 use super::kafka_key::{KafkaKeyReader, KeyStyle, ROUTER_PREFIX};
 use super::{not_from, records, unknown_operation};
@@ -21,7 +21,7 @@ use crate::normalize::syntax::{Node, TokenValue, avro_json};
 use crate::normalize::{ConnectorOfRows, Reason, Result, Skipped};
 
 /// Without a schema, the text of a decimal may be base64.
-pub static DIALECT: ValueDialect = ValueDialect {
+pub(crate) static DIALECT: ValueDialect = ValueDialect {
     opaque_decimals: true,
     ..ValueDialect::PLAIN
 };
@@ -31,7 +31,7 @@ static SQL_SERVER: ValueDialect = ValueDialect {
 };
 
 /// The operation that a letter in `op` stands for.
-pub fn operation(letter: &str) -> Result<Op> {
+pub(crate) fn operation(letter: &str) -> Result<Op> {
     Ok(match letter {
         "c" => Op::Insert,
         "u" => Op::Update,
@@ -85,7 +85,7 @@ impl<'a> EnvelopeMembers<'a> {
     }
 }
 
-pub fn read<'a>(
+pub(crate) fn read<'a>(
     context: &MessageContext<'a>,
     mut document: TypedDocument<'a, '_>,
     keys: &KafkaKeyReader,
@@ -191,7 +191,7 @@ fn note_connector(connector: &mut ConnectorOfRows, source: &SourceBlock<'_>, op:
 
 /// Emits a row, after decoding what Debezium's connectors write in place of plain values.
 #[inline]
-pub fn emit_row<'a>(
+pub(crate) fn emit_row<'a>(
     context: &MessageContext<'a>,
     change: RowChange<'a, '_>,
     style: KeyStyle,

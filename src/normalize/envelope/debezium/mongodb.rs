@@ -15,13 +15,13 @@ use crate::normalize::syntax::{JsonTapeReader, Node, TokenValue};
 use crate::normalize::{Reason, Result};
 
 /// The key columns of every collection.
-pub static KEY: LazyLock<[String; 1]> = LazyLock::new(|| ["_id".to_owned()]);
+pub(crate) static KEY: LazyLock<[String; 1]> = LazyLock::new(|| ["_id".to_owned()]);
 static DIALECT: ValueDialect = ValueDialect {
     is_schemaless: true,
     ..ValueDialect::PLAIN
 };
 
-pub fn read<'a>(
+pub(crate) fn read<'a>(
     context: &MessageContext<'a>,
     root: Node<'a>,
     change: RowChange<'a, '_>,
@@ -71,7 +71,7 @@ pub fn read<'a>(
 
 /// How the `id` of a Kafka key is written.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum IdForm {
+pub(crate) enum IdForm {
     /// As a string of extended JSON, as the connector writes it.
     ExtendedJson,
     /// As the value itself, as the flattening transform leaves it.
@@ -79,7 +79,7 @@ pub enum IdForm {
 }
 
 /// Returns the Kafka key with its `id` decoded and renamed to `_id`.
-pub fn key<'a>(
+pub(crate) fn key<'a>(
     arena: &'a Bump,
     key: &KafkaKey<'a>,
     id_form: IdForm,
@@ -121,7 +121,7 @@ pub fn key<'a>(
 
 /// Whether a flattened row has a field that only MongoDB's transform adds. The other transforms write `__deleted` as
 /// text.
-pub fn has_added_fields(row: Node<'_>) -> bool {
+pub(crate) fn has_added_fields(row: Node<'_>) -> bool {
     row.children().any(|member| match member.key() {
         "__deleted" => matches!(member.value(), TokenValue::Bool(_)),
         name => matches!(name, "__collection" | "__source_collection"),

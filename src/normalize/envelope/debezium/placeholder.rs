@@ -9,7 +9,7 @@ use crate::normalize::syntax::{Node, TokenValue, same_text};
 
 /// The placeholder, in the form that it takes in each type of column.
 #[derive(Debug)]
-pub struct Placeholder {
+pub(crate) struct Placeholder {
     bytes: Vec<u8>,
     /// Its forms as text: itself, its bytes in base64 and in hexadecimal, the UUID made from it, and an hstore of it as
     /// JSON.
@@ -19,7 +19,7 @@ pub struct Placeholder {
 }
 
 impl Placeholder {
-    pub fn new(setting: Option<&str>) -> Result<Self> {
+    pub(crate) fn new(setting: Option<&str>) -> Result<Self> {
         let text = setting.unwrap_or("__debezium_unavailable_value");
         let arena = Bump::new();
         let bytes = text
@@ -49,7 +49,7 @@ impl Placeholder {
     }
 
     #[inline(always)]
-    pub fn matches(&self, node: Node<'_>) -> bool {
+    pub(crate) fn matches(&self, node: Node<'_>) -> bool {
         match node.value() {
             TokenValue::Text(text) => {
                 self.lengths >> (text.len() % 64) & 1 == 1

@@ -10,7 +10,7 @@ use crate::normalize::syntax::Node;
 use crate::table::Unit;
 
 /// A `source` block, with the fields that most changes need already picked out.
-pub struct SourceBlock<'a> {
+pub(crate) struct SourceBlock<'a> {
     pub table: SourceTable<'a>,
     pub time: Option<i64>,
     pub connector: &'a str,
@@ -21,7 +21,7 @@ pub struct SourceBlock<'a> {
 
 impl<'a> SourceBlock<'a> {
     #[inline]
-    pub fn read(block: Node<'a>) -> Self {
+    pub(crate) fn read(block: Node<'a>) -> Self {
         let mut source = Self {
             table: SourceTable::default(),
             time: None,
@@ -47,7 +47,7 @@ impl<'a> SourceBlock<'a> {
         source
     }
 
-    pub fn starts_snapshot(&self) -> bool {
+    pub(crate) fn starts_snapshot(&self) -> bool {
         matches!(
             self.block.at("snapshot").text(),
             Some("first" | "first_in_data_collection")
@@ -58,7 +58,7 @@ impl<'a> SourceBlock<'a> {
     /// that it also serves the connectors that are built on those for PostgreSQL, MySQL, SQL Server, Oracle and
     /// MongoDB.
     #[inline]
-    pub fn position(&self, arena: &'a Bump) -> Option<&'a str> {
+    pub(crate) fn position(&self, arena: &'a Bump) -> Option<&'a str> {
         if let Some(lsn) = unsigned(self.lsn) {
             // Transactions arrive in the order of their commits. A change's own LSN does not follow that order, but the
             // LSN of the previous commit does, which is the first in `sequence`.
@@ -116,7 +116,7 @@ impl<'a> SourceBlock<'a> {
 
 /// Reads a `ts_ms`. It may have a decimal point, because some tools that rewrite JSON give whole numbers one.
 #[inline]
-pub fn millis(node: Node<'_>) -> Option<i64> {
+pub(crate) fn millis(node: Node<'_>) -> Option<i64> {
     millis_from_count(node, "ts_ms", Unit::Millis).ok()?
 }
 

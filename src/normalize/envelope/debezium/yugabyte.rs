@@ -11,7 +11,7 @@ use crate::normalize::source_type::SourceType;
 use crate::normalize::syntax::{Node, TokenValue};
 
 #[inline]
-pub fn has_cells(image: Node<'_>) -> bool {
+pub(crate) fn has_cells(image: Node<'_>) -> bool {
     let mut sent = image.children().filter(|member| !member.is_null());
     sent.next().is_some_and(is_cell) && sent.all(|member| is_cell(member) || is_added(member))
 }
@@ -31,7 +31,7 @@ fn is_added(member: Node<'_>) -> bool {
 }
 
 /// Returns `image` with each cell replaced by its value.
-pub fn values<'a>(arena: &'a Bump, image: Node<'a>, op: Op) -> Node<'a> {
+pub(crate) fn values<'a>(arena: &'a Bump, image: Node<'a>, op: Op) -> Node<'a> {
     // A new row has no earlier value that could have been left alone.
     let unset = if matches!(op, Op::Insert | Op::Snapshot) {
         Node::NULL
@@ -46,7 +46,7 @@ pub fn values<'a>(arena: &'a Bump, image: Node<'a>, op: Op) -> Node<'a> {
 }
 
 /// Returns `declared` with the type of each cell replaced by the type of its value.
-pub fn source_type(declared: &SourceType, derived_types: &DerivedTypes) -> SourceType {
+pub(crate) fn source_type(declared: &SourceType, derived_types: &DerivedTypes) -> SourceType {
     let is_cell = |member: &SourceType| matches!(member.member("set"), SourceType::Boolean);
     let Some(struct_type) = declared.as_struct().filter(|struct_type| {
         struct_type

@@ -22,7 +22,7 @@ struct AtomReader<'a, 'c> {
     entry_size: usize,
 }
 
-pub fn read<'a>(
+pub(crate) fn read<'a>(
     context: &MessageContext<'a>,
     bytes: &'a [u8],
     builder: &mut RowBuilder,

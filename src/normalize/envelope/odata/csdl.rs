@@ -14,7 +14,7 @@ use crate::table::Unit;
 
 /// What the `$metadata` of one service declares.
 #[derive(Debug)]
-pub struct ODataService {
+pub(crate) struct ODataService {
     types: foldhash::HashMap<String, EntityType>,
     /// The name of each entity set's type.
     sets: foldhash::HashMap<String, String>,
@@ -26,7 +26,7 @@ pub struct ODataService {
 
 /// One type of entity, with all that it inherits.
 #[derive(Debug)]
-pub struct EntityType {
+pub(crate) struct EntityType {
     pub(super) source_type: SourceType,
     key: Vec<String>,
     /// The part of `key` that stays the same over a row's changes.
@@ -59,7 +59,7 @@ struct CsdlType<'a> {
 }
 
 impl ODataService {
-    pub fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
+    pub(crate) fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
         let arena = Bump::new();
         let mut document = CsdlDocument::default();
         XmlCursor::open(&arena, bytes)
@@ -92,12 +92,12 @@ impl ODataService {
         })
     }
 
-    pub fn is_v4(&self) -> bool {
+    pub(crate) fn is_v4(&self) -> bool {
         self.is_v4
     }
 
     /// The type of the entities in `set`.
-    pub fn of_set(&self, set: &str) -> Option<&EntityType> {
+    pub(crate) fn of_set(&self, set: &str) -> Option<&EntityType> {
         self.types.get(self.sets.get(set)?)
     }
 
@@ -112,13 +112,13 @@ impl ODataService {
 }
 
 impl EntityType {
-    pub fn key(&self) -> &[String] {
+    pub(crate) fn key(&self) -> &[String] {
         &self.key
     }
 
     /// Finds a property, in upper or lower case. It returns its name as the service spells it, and the name of its
     /// type.
-    pub fn property(&self, name: &str) -> Option<(&str, &str)> {
+    pub(crate) fn property(&self, name: &str) -> Option<(&str, &str)> {
         let mut properties = self
             .properties
             .iter()

@@ -4,7 +4,7 @@ use crate::normalize::source_type::TypeHint;
 
 /// The XML namespaces that OData uses. `Data` and `Metadata` each have one URI before v4 and another in v4.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Namespace {
+pub(crate) enum Namespace {
     None,
     Atom,
     Data,
@@ -31,20 +31,20 @@ impl From<&str> for Namespace {
 
 /// Returns a type's name without the `#` or the URL that v4 puts before it.
 #[inline]
-pub fn bare(name: &str) -> &str {
+pub(crate) fn bare(name: &str) -> &str {
     name.bytes()
         .position(|byte| byte == b'#')
         .map_or(name, |hash| &name[hash + 1..])
 }
 
 /// Returns `T` for the type `Collection(T)`.
-pub fn collection_item(name: &str) -> Option<&str> {
+pub(crate) fn collection_item(name: &str) -> Option<&str> {
     bare(name).strip_prefix("Collection(")?.strip_suffix(')')
 }
 
 /// The hint for a type that a payload names. Enums and complex types get none, because their values show what they are.
 #[inline]
-pub fn hint(name: &str) -> TypeHint {
+pub(crate) fn hint(name: &str) -> TypeHint {
     match name
         .strip_prefix("Edm.")
         .or_else(|| bare(name).strip_prefix("Edm."))

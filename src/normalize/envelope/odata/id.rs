@@ -8,7 +8,7 @@ use crate::normalize::source_type::TypeHint;
 use crate::normalize::syntax::{Node, TokenValue};
 
 /// Finds the entity set in a context URL. In `$metadata#Customers(1)/Orders(Id,Total)/$entity` it is `Orders`.
-pub fn set_in_context(url: &str) -> Option<&str> {
+pub(crate) fn set_in_context(url: &str) -> Option<&str> {
     let path = &url[memchr::memchr(b'#', url.as_bytes())? + 1..];
     let mut set = None;
     let mut depth = 0;
@@ -44,7 +44,7 @@ pub fn set_in_context(url: &str) -> Option<&str> {
 
 /// The id of an entity, which is usually a URL such as `https://host/service/Parts(7)`.
 #[derive(Clone, Copy)]
-pub struct EntityId<'a> {
+pub(crate) struct EntityId<'a> {
     pub text: &'a str,
     pub set: Option<&'a str>,
     key: IdKey<'a>,
@@ -60,7 +60,7 @@ enum IdKey<'a> {
 }
 
 impl<'a> EntityId<'a> {
-    pub fn parse(arena: &'a Bump, id: &'a str) -> Self {
+    pub(crate) fn parse(arena: &'a Bump, id: &'a str) -> Self {
         let decode =
             |encoded: &'a str| match percent_encoding::percent_decode_str(encoded).decode_utf8() {
                 Ok(Cow::Owned(text)) => &*arena.alloc_str(&text),
@@ -106,7 +106,7 @@ impl<'a> EntityId<'a> {
 
     /// Returns the key's properties as an object. An id with one unnamed value needs `names` to hold exactly one name
     /// for it.
-    pub fn key(self, arena: &'a Bump, names: &[&'a str]) -> Option<Node<'a>> {
+    pub(crate) fn key(self, arena: &'a Bump, names: &[&'a str]) -> Option<Node<'a>> {
         let predicate = match (self.key, names) {
             (IdKey::Predicate(predicate), _) => predicate,
             (IdKey::Segment(text), [name]) if !text.is_empty() => {

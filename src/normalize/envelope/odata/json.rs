@@ -16,7 +16,7 @@ use crate::normalize::source_type::{SourceType, TypeHint};
 use crate::normalize::syntax::{Node, Tape, TokenValue};
 use crate::normalize::{Reason, Result, Skipped};
 
-pub fn read<'a>(
+pub(crate) fn read<'a>(
     context: &MessageContext<'a>,
     document: TypedDocument<'a, '_>,
     builder: &mut RowBuilder,

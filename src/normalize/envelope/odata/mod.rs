@@ -7,13 +7,13 @@ mod csdl;
 mod edm;
 mod id;
 mod json;
-pub mod payload_kind;
+pub(crate) mod payload_kind;
 mod service_error;
 
-pub use atom::read as read_atom;
-pub use csdl::ODataService;
-pub use json::read as read_json;
-pub use service_error::error_message;
+pub(crate) use atom::read as read_atom;
+pub(crate) use csdl::ODataService;
+pub(crate) use json::read as read_json;
+pub(crate) use service_error::error_message;
 
 use self::csdl::EntityType;
 use self::id::EntityId;
@@ -38,7 +38,7 @@ static SAP_DIALECT: ValueDialect = ValueDialect {
 
 /// Whether a property is one that SAP's ODP adds to describe the change. It declares them as part of the key, but they
 /// differ between the changes of one row.
-pub fn is_change_marker(name: &str) -> bool {
+pub(crate) fn is_change_marker(name: &str) -> bool {
     matches!(name, "ODQ_CHANGEMODE" | "ODQ_ENTITYCNTR")
 }
 

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use crate::normalize::scan;
 
 /// What must be known of a member's value. The normalizer has it on a tape, and the file splitter has only its text.
-pub trait MemberValue {
+pub(crate) trait MemberValue {
     fn is_array(&self) -> bool;
     fn is_object_with_members(&self) -> bool;
     fn has_message(&self) -> bool;
@@ -17,7 +17,7 @@ pub trait MemberValue {
 
 /// Is shown the members of a JSON object one by one, and tells what that object is.
 #[derive(Clone, Copy, Default)]
-pub struct PayloadClassifier {
+pub(crate) struct PayloadClassifier {
     /// The name of the array that holds the entities, if this is a page.
     array: Option<&'static str>,
     /// The number of members that are not control information.
@@ -33,7 +33,7 @@ pub struct PayloadClassifier {
 
 /// What a JSON object from an OData service is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PayloadKind {
+pub(crate) enum PayloadKind {
     /// The real payload is the value of the member `d`, as before v3.
     Wrapped,
     /// A page, whose entities are in the member of this name.
@@ -45,7 +45,7 @@ pub enum PayloadKind {
 
 impl PayloadClassifier {
     #[inline]
-    pub fn note(&mut self, name: &str, value: &impl MemberValue) {
+    pub(crate) fn note(&mut self, name: &str, value: &impl MemberValue) {
         if !name.starts_with("__") && is_data(name) {
             self.data_members += 1;
             match name {
@@ -73,7 +73,7 @@ impl PayloadClassifier {
     }
 
     /// Tells what the object is, if no further member follows.
-    pub fn payload(&self) -> PayloadKind {
+    pub(crate) fn payload(&self) -> PayloadKind {
         let has_one_member = self.data_members == 1;
         match self.array.filter(|_| !self.shows_an_entity) {
             _ if self.has_v3_error => PayloadKind::Error,
@@ -88,14 +88,14 @@ impl PayloadClassifier {
 }
 
 /// Whether a member of this name holds a context URL.
-pub fn is_context(name: &str) -> bool {
+pub(crate) fn is_context(name: &str) -> bool {
     matches!(control_name(name), Some("context" | "metadata"))
 }
 
 /// If the member `name` links to the rest of a collection, returns the name of the member that holds the collection's
 /// start.
 #[inline]
-pub fn continued_member(name: &str) -> Option<&str> {
+pub(crate) fn continued_member(name: &str) -> Option<&str> {
     if name == "__next" {
         return Some("results");
     }
@@ -107,27 +107,27 @@ pub fn continued_member(name: &str) -> Option<&str> {
 }
 
 /// Whether a member of this name is a v3 or v4 page's link to the next page.
-pub fn is_next_page_link(name: &str) -> bool {
+pub(crate) fn is_next_page_link(name: &str) -> bool {
     control_name(name) == Some("nextLink")
 }
 
 /// Whether an array of this name can hold the entities of a page.
-pub fn may_hold_entities(name: &str) -> bool {
+pub(crate) fn may_hold_entities(name: &str) -> bool {
     matches!(name, "value" | "results" | "d")
 }
 
 /// Whether a top-level member of this name can hold the service's error.
-pub fn is_error_member(name: &str) -> bool {
+pub(crate) fn is_error_member(name: &str) -> bool {
     matches!(name, "error" | "odata.error")
 }
 
 /// Whether a child of an Atom feed with this local name is an entity.
-pub fn is_entity_element(name: &[u8]) -> bool {
+pub(crate) fn is_entity_element(name: &[u8]) -> bool {
     matches!(name, b"entry" | b"deleted-entry")
 }
 
 /// Whether a root element, or a child of an Atom feed, with this local name holds the service's error.
-pub fn is_error_element(name: &[u8]) -> bool {
+pub(crate) fn is_error_element(name: &[u8]) -> bool {
     name == b"error"
 }
 

@@ -13,13 +13,13 @@ use crate::normalize::{NormalizeError, Reason};
 const MAX_QUOTED_CHARS: usize = 300;
 
 /// The rejection for a payload that is an error.
-pub fn rejection(code: &str, message: &str) -> Box<NormalizeError> {
+pub(crate) fn rejection(code: &str, message: &str) -> Box<NormalizeError> {
     let line = one_line(format!("{code} {message}").trim());
     Reason::Envelope.because(format!("the service answered with an error: {line}"))
 }
 
 /// The rejection for a JSON object that holds an error.
-pub fn json_rejection(root: Node<'_>) -> Box<NormalizeError> {
+pub(crate) fn json_rejection(root: Node<'_>) -> Box<NormalizeError> {
     let error = json_error(root);
     rejection(
         error.at("code").text().unwrap_or_default(),
@@ -28,7 +28,7 @@ pub fn json_rejection(root: Node<'_>) -> Box<NormalizeError> {
 }
 
 /// Finds the message in the body of a failed request, in JSON or XML.
-pub fn error_message(body: &[u8]) -> Option<String> {
+pub(crate) fn error_message(body: &[u8]) -> Option<String> {
     let arena = Bump::new();
     if let Ok(root) = JsonTapeReader::new(&arena, body).and_then(JsonTapeReader::only_value) {
         return json_message(json_error(root)).map(one_line);

@@ -19,7 +19,7 @@ static DIALECT: ValueDialect = ValueDialect {
 
 /// Returns the operation and its row. A delete may have its row in either section.
 #[inline]
-pub fn operation_and_image<'a>(sections: &Sections<'a>) -> Result<(Op, Node<'a>)> {
+pub(crate) fn operation_and_image<'a>(sections: &Sections<'a>) -> Result<(Op, Node<'a>)> {
     let Sections {
         headers,
         data,
@@ -41,7 +41,10 @@ pub fn operation_and_image<'a>(sections: &Sections<'a>) -> Result<(Op, Node<'a>)
 
 /// The table of `description` if there is one, and otherwise the table that the message names.
 #[inline]
-pub fn table<'a>(message: Node<'a>, description: Option<&'a TableDescription>) -> SourceTable<'a> {
+pub(crate) fn table<'a>(
+    message: Node<'a>,
+    description: Option<&'a TableDescription>,
+) -> SourceTable<'a> {
     let mut table = SourceTable::default();
     if let Some(description) = description {
         table.schema = &description.schema;
@@ -58,7 +61,7 @@ pub fn table<'a>(message: Node<'a>, description: Option<&'a TableDescription>) -
 ///
 /// Qlik writes null for such a column, and clears its bit in `columnMask`.
 #[inline]
-pub fn with_headers<'a, 'e>(
+pub(crate) fn with_headers<'a, 'e>(
     arena: &'a Bump,
     change: RowChange<'a, 'e>,
     sections: &Sections<'a>,

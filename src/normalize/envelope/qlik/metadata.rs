@@ -34,7 +34,7 @@ struct QlikColumn {
 }
 
 /// One version of a table, ready for reading its data messages.
-pub struct TableDescription {
+pub(crate) struct TableDescription {
     pub source: Arc<QlikMetadata>,
     pub schema: String,
     pub table: String,
@@ -46,7 +46,7 @@ pub struct TableDescription {
 }
 
 /// Takes out of a metadata message what must be stored, with the keys by which data messages will look for it.
-pub fn read(message: Node<'_>, envelope_id: Option<&str>) -> Result<QlikMetadata> {
+pub(crate) fn read(message: Node<'_>, envelope_id: Option<&str>) -> Result<QlikMetadata> {
     let text = |node: Node<'_>, member| node.at(member).text().unwrap_or_default().to_owned();
     let column = |column: Node<'_>| {
         let number = |member| column.at(member).int().unwrap_or(0);
@@ -88,7 +88,7 @@ pub fn read(message: Node<'_>, envelope_id: Option<&str>) -> Result<QlikMetadata
 }
 
 /// The key for looking up metadata by a table's name, which is given in pieces.
-pub fn table_key<'a>(arena: &'a Bump, name: &[&str]) -> &'a str {
+pub(crate) fn table_key<'a>(arena: &'a Bump, name: &[&str]) -> &'a str {
     let mut key = ArenaString::with_capacity_in(64, arena);
     key.push_str("table-");
     key.extend(name.iter().copied());
@@ -97,7 +97,7 @@ pub fn table_key<'a>(arena: &'a Bump, name: &[&str]) -> &'a str {
 }
 
 /// The key for looking up metadata by the names of an object's members, in any order.
-pub fn columns_key<'a>(arena: &'a Bump, object: Node<'_>) -> &'a str {
+pub(crate) fn columns_key<'a>(arena: &'a Bump, object: Node<'_>) -> &'a str {
     let hash = object.children().fold(0u64, |sum, member| {
         sum.wrapping_add(xxhash_rust::xxh3::xxh3_64(member.key().as_bytes()))
     });
@@ -107,7 +107,7 @@ pub fn columns_key<'a>(arena: &'a Bump, object: Node<'_>) -> &'a str {
 }
 
 impl TableDescription {
-    pub fn new(source: Arc<QlikMetadata>) -> Option<Self> {
+    pub(crate) fn new(source: Arc<QlikMetadata>) -> Option<Self> {
         let StoredMetadata {
             schema,
             table,

@@ -27,7 +27,7 @@ use crate::normalize::{Need, QlikMetadata, Reason, Result, SchemaText, Skipped, 
 
 /// Reads Qlik's messages, and keeps the descriptions of their tables.
 #[derive(Default)]
-pub struct QlikReader {
+pub(crate) struct QlikReader {
     /// A `None` records that there is no metadata under that key.
     descriptions: HashMap<String, Option<Arc<TableDescription>>>,
     /// The metadata that this reader has last asked to be stored.
@@ -38,7 +38,7 @@ pub struct QlikReader {
 }
 
 impl QlikReader {
-    pub fn learn(&mut self, metadata: Arc<QlikMetadata>) {
+    pub(crate) fn learn(&mut self, metadata: Arc<QlikMetadata>) {
         let stored = self
             .requested
             .get_mut()
@@ -54,11 +54,11 @@ impl QlikReader {
     }
 
     /// Call this once a message has been read or rejected, and will not be passed again.
-    pub fn end_message(&self) {
+    pub(crate) fn end_message(&self) {
         self.stored_for_message.borrow_mut().clear();
     }
 
-    pub fn learn_absent(&mut self, key: String) {
+    pub(crate) fn learn_absent(&mut self, key: String) {
         self.descriptions.entry(key).or_default();
     }
 
@@ -87,7 +87,7 @@ impl QlikReader {
     }
 
     /// Reads a message in JSON, or in Avro with a registry.
-    pub fn read<'a>(
+    pub(crate) fn read<'a>(
         &'a self,
         context: &MessageContext<'a>,
         document: TypedDocument<'a, '_>,
@@ -122,7 +122,7 @@ impl QlikReader {
 
     /// Reads Qlik's Avro envelope. Its fields are the magic bytes, the type, headers, a schema id, a schema and the
     /// message.
-    pub fn read_avro_envelope<'a>(
+    pub(crate) fn read_avro_envelope<'a>(
         &'a self,
         context: &MessageContext<'a>,
         bytes: &'a [u8],

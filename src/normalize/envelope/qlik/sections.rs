@@ -21,14 +21,14 @@ const HEADERS: [&str; 10] = [
 ];
 
 /// The sections of a data message. One that is absent is null.
-pub struct Sections<'a> {
+pub(crate) struct Sections<'a> {
     pub headers: Node<'a>,
     pub data: Node<'a>,
     pub before: Node<'a>,
 }
 
 impl<'a> Sections<'a> {
-    pub fn of(arena: &'a Bump, message: Node<'a>) -> Self {
+    pub(crate) fn of(arena: &'a Bump, message: Node<'a>) -> Self {
         let has_bare_headers = || {
             message.get("operation").is_some()
                 && message.get("headers_operation").is_none()

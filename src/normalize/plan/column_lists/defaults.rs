@@ -21,7 +21,7 @@ use crate::table::{Basis, ColumnList, DeclaredColumn, Field, Record, Table, Type
 ///
 /// It is `None` if the default may only stand in for one that the database computes, such as `now()` or `nextval()`.
 /// The old rows then hold values that no message has told.
-pub fn constant(
+pub(crate) fn constant(
     context: &MessageContext<'_>,
     change: &RowChange<'_, '_>,
     row_type: &StructType,
@@ -135,7 +135,7 @@ fn first_field(record: &Record, column: &DeclaredColumn) -> Option<usize> {
 
 /// Records the defaults of the columns that `newer` has and `older` lacks. Only the first list that has a column
 /// counts, because a later `SET DEFAULT` changes no row.
-pub fn record_added(record: &mut Record, older: &ColumnList, newer: &ColumnList) {
+pub(crate) fn record_added(record: &mut Record, older: &ColumnList, newer: &ColumnList) {
     let known: foldhash::HashSet<usize> = older
         .columns
         .iter()
@@ -158,7 +158,7 @@ pub fn record_added(record: &mut Record, older: &ColumnList, newer: &ColumnList)
 /// For each field, the bytes of its default if a row should hold that because the row is older than the column.
 ///
 /// The row has the list at `list_index`, or else is from an extract that began at `as_of`.
-pub fn for_older_rows(
+pub(crate) fn for_older_rows(
     table: &Table,
     list_index: Option<usize>,
     as_of: Option<i64>,
@@ -206,7 +206,7 @@ fn has_column(record: &Record, list: &ColumnList, first: usize) -> bool {
 }
 
 /// The bytes of the default `text` in `field`, or `None` if the field cannot hold it.
-pub fn encoded(field: &Field, text: &str) -> Option<Vec<u8>> {
+pub(crate) fn encoded(field: &Field, text: &str) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     TextCoercer::default()
         .write(text, &field.slot, None, &mut bytes)

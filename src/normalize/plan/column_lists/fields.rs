@@ -17,7 +17,7 @@ use crate::table::{ColumnList, DeclaredColumn, Record, Table, same_ignoring_case
 
 /// Sets `field` for each column of the new list that a neighbour has too, or that must not go to the field of its name.
 /// The other columns are left to be found by name, or added.
-pub fn assign(table: &mut Table, rules: &Rules, list_index: usize) {
+pub(crate) fn assign(table: &mut Table, rules: &Rules, list_index: usize) {
     let lists = table.history.column_lists.clone();
     let list = &lists[list_index];
     let older = previous(&lists, list_index).map(|index| &lists[index]);

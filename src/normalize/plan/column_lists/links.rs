@@ -6,7 +6,7 @@ use crate::normalize::Rules;
 use crate::table::{Rename, SourceHistory, Table, same_ignoring_case};
 
 /// Joins the fields of the columns that were renamed between the list at `list_index` and the one before it.
-pub fn link_renamed_columns(table: &mut Table, list_index: usize) {
+pub(crate) fn link_renamed_columns(table: &mut Table, list_index: usize) {
     let record = &mut table.schema.record;
     let lists = &table.history.column_lists;
     let Some(older) = previous(lists, list_index).map(|index| &lists[index]) else {
@@ -31,7 +31,7 @@ pub fn link_renamed_columns(table: &mut Table, list_index: usize) {
 }
 
 /// Adds what has just been `found` to the renames that the table remembers.
-pub fn record_renames(history: &mut SourceHistory, found: &[&Renames]) {
+pub(crate) fn record_renames(history: &mut SourceHistory, found: &[&Renames]) {
     for renames in found {
         add_new(&mut history.renames, &renames.certain);
         add_new(&mut history.possible_renames, &renames.possible);
@@ -65,7 +65,7 @@ fn add_new(known: &mut Vec<Rename>, found: &[Rename]) {
 ///
 /// `remark = { was = "note" }` joins the two columns, and `remark = { was = "" }` leaves them apart. Either ends the
 /// doubt about `remark`.
-pub fn follow_was_settings(table: &mut Table, rules: &Rules) {
+pub(crate) fn follow_was_settings(table: &mut Table, rules: &Rules) {
     for rule in &rules.columns {
         let Some(was) = &rule.was else { continue };
         table

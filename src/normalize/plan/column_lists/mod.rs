@@ -17,13 +17,13 @@
 //! caller then fits each column to a field, adding fields as needed. [`finish`] records those in the list, and updates
 //! the columns' defaults and names.
 
-pub mod defaults;
+pub(crate) mod defaults;
 mod fields;
 mod links;
 mod renames;
 mod shown_names;
 
-pub use self::links::follow_was_settings;
+pub(crate) use self::links::follow_was_settings;
 use crate::normalize::Rules;
 use crate::normalize::change::{RowChange, SourceTable};
 use crate::normalize::context::MessageContext;
@@ -41,7 +41,7 @@ const NESTED: &str = "nested";
 ///
 /// A source can go back to columns that it had before, as by adding a column and dropping it again. That is a new list,
 /// not the old one. A message that is merely sent again keeps the time of its change, which tells the two cases apart.
-pub fn find(table: &Table, rules: &Rules, change: &RowChange<'_, '_>) -> Option<usize> {
+pub(crate) fn find(table: &Table, rules: &Rules, change: &RowChange<'_, '_>) -> Option<usize> {
     let row_type = full_row_type(table, rules, change)?;
     let lists = &table.history.column_lists;
     let columns: Vec<_> = source_columns(row_type, change)
@@ -66,7 +66,7 @@ pub fn find(table: &Table, rules: &Rules, change: &RowChange<'_, '_>) -> Option<
 ///
 /// The first row that was seen with the list may have been an old one that was sent again, so the list may stand too
 /// late. If it passes other lists on its way back, all the neighbours are compared anew.
-pub fn move_back(table: &mut Table, list_index: usize, order: i64) -> usize {
+pub(crate) fn move_back(table: &mut Table, list_index: usize, order: i64) -> usize {
     let lists = &mut table.history.column_lists;
     if lists[list_index]
         .moves_back_below()
@@ -92,7 +92,7 @@ pub fn move_back(table: &mut Table, list_index: usize, order: i64) -> usize {
 
 /// Adds the list that `change` declares, and the fields that its renamed and re-added columns need. Returns the list's
 /// index, or `None` if the change declares no list.
-pub fn insert(
+pub(crate) fn insert(
     table: &mut Table,
     context: &MessageContext<'_>,
     change: &RowChange<'_, '_>,
@@ -131,7 +131,7 @@ pub fn insert(
 }
 
 /// Completes a new list once each of its columns has a field. `fields` pairs the source's names with their indexes.
-pub fn finish(table: &mut Table, list_index: usize, fields: &[(&str, usize)]) {
+pub(crate) fn finish(table: &mut Table, list_index: usize, fields: &[(&str, usize)]) {
     let record = &table.schema.record;
     for column in &mut table.history.column_lists[list_index].columns {
         let index = fields.iter().find(|(name, _)| *name == column.name);
@@ -144,7 +144,7 @@ pub fn finish(table: &mut Table, list_index: usize, fields: &[(&str, usize)]) {
 ///
 /// That is normally the oldest. But if the new list has changed nothing else since `before`, it is forgotten itself.
 /// Otherwise a topic with many kinds of record would store a new version of its table without end.
-pub fn trim(table: &mut Table, before: &Table, list_index: usize) {
+pub(crate) fn trim(table: &mut Table, before: &Table, list_index: usize) {
     let history = &mut table.history;
     if history.column_lists.len() <= KEPT {
         return;

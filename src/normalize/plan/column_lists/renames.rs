@@ -15,7 +15,7 @@ use crate::table::{ColumnList, DeclaredColumn, Rename, same_ignoring_case};
 
 /// The renames between an older list and a newer one.
 #[derive(Debug, Default, PartialEq)]
-pub struct Renames {
+pub(crate) struct Renames {
     /// In each of these, a column gave way to another of the same type in the same place.
     pub certain: Vec<Rename>,
     /// In each of these, one column went and another came, in a way that a drop and an add would look too.
@@ -25,7 +25,7 @@ pub struct Renames {
 impl Renames {
     /// What the older list calls the newer list's column `name`. That is the same name unless the column was renamed.
     /// It is `None` if the older list's column of that name was renamed away, and so is another column.
-    pub fn name_before<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+    pub(crate) fn name_before<'a>(&'a self, name: &'a str) -> Option<&'a str> {
         if let Some(rename) = self.certain.iter().find(|rename| rename.new == name) {
             return Some(&rename.old);
         }
@@ -37,7 +37,7 @@ impl Renames {
     }
 
     /// The reverse of [`Self::name_before`]: what the newer list calls the older list's column `name`.
-    pub fn name_after<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+    pub(crate) fn name_after<'a>(&'a self, name: &'a str) -> Option<&'a str> {
         if let Some(rename) = self.certain.iter().find(|rename| rename.old == name) {
             return Some(&rename.new);
         }
@@ -49,7 +49,7 @@ impl Renames {
     }
 }
 
-pub fn between(older: &ColumnList, newer: &ColumnList) -> Renames {
+pub(crate) fn between(older: &ColumnList, newer: &ColumnList) -> Renames {
     let old = source_columns(older);
     let new = source_columns(newer);
     let mut renames = Renames::default();

@@ -10,7 +10,7 @@ use crate::table::names::is_meta_name;
 use crate::table::{ColumnList, Record};
 
 /// Names the columns of all the lists that are comparable with the one at `list_index`, from the newest list back.
-pub fn update(record: &mut Record, lists: &[ColumnList], list_index: usize) {
+pub(crate) fn update(record: &mut Record, lists: &[ColumnList], list_index: usize) {
     let mut newest = list_index;
     while let Some(later) = next(lists, newest) {
         newest = later;

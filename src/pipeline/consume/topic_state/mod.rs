@@ -31,7 +31,7 @@ use crate::lake::LakeManifest;
 
 /// What a topic is doing. It has a session from `Reading` to `Closing`, and its workers run only in `Reading`.
 #[derive(Debug)]
-pub enum TopicState {
+pub(crate) enum TopicState {
     /// The member has no partition of the topic.
     Unassigned,
     /// The log is being opened, and compared with what Kafka has.
@@ -66,7 +66,7 @@ pub enum TopicState {
 
 /// What follows when a session has been closed.
 #[derive(Debug)]
-pub enum NextStep {
+pub(crate) enum NextStep {
     Reopen,
     ReopenAfter(Duration),
     /// `--until-end` has read its partitions.
@@ -76,7 +76,7 @@ pub enum NextStep {
 
 /// Where the log stood when a pause began. `lakefeed offsets` ends the pause by moving it from there.
 #[derive(Debug)]
-pub enum PausedLog {
+pub(crate) enum PausedLog {
     NotReadYet,
     /// The position is `None` if the log was missing or unreadable.
     At(Option<LogPosition>),
@@ -84,14 +84,14 @@ pub enum PausedLog {
 
 /// Where a topic's log stands in the partitions that this member has.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LogPosition {
+pub(crate) struct LogPosition {
     epoch: u64,
     /// For each partition, the first offset that is not committed.
     next: BTreeMap<i32, i64>,
 }
 
 impl LogPosition {
-    pub fn of(manifest: &LakeManifest, partitions: &BTreeSet<i32>) -> Self {
+    pub(crate) fn of(manifest: &LakeManifest, partitions: &BTreeSet<i32>) -> Self {
         let next = partitions
             .iter()
             .map(|&partition| (partition, manifest.state.next(partition.into())));
@@ -104,7 +104,7 @@ impl LogPosition {
 
 /// The result of a state's work, or the assignment that interrupted it.
 #[derive(Debug)]
-pub enum TopicEvent {
+pub(crate) enum TopicEvent {
     Assigned(Assignment),
     /// The log is open, and a session has started.
     Opened,
@@ -130,7 +130,7 @@ pub enum TopicEvent {
 
 /// Something that the task does at once on a transition, without waiting for anything.
 #[derive(Debug)]
-pub enum TopicAction {
+pub(crate) enum TopicAction {
     Acknowledge(RevokeAck),
     /// Removes the topic's gauges and problems from the member's health.
     ForgetTopic,
@@ -148,7 +148,7 @@ pub enum TopicAction {
 
 /// Whether the member ends by itself, which decides what a pause does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RunMode {
+pub(crate) enum RunMode {
     /// A paused topic waits for its cause to be mended.
     Forever,
     /// With `--until-end`, a pause is the topic's outcome.
@@ -156,7 +156,7 @@ pub enum RunMode {
 }
 
 /// A topic's state, and what it remembers from one state to the next.
-pub struct TopicStateMachine {
+pub(crate) struct TopicStateMachine {
     state: TopicState,
     mode: RunMode,
     partitions: BTreeSet<i32>,
@@ -166,7 +166,7 @@ pub struct TopicStateMachine {
 }
 
 impl TopicStateMachine {
-    pub fn new(mode: RunMode) -> Self {
+    pub(crate) fn new(mode: RunMode) -> Self {
         Self {
             state: TopicState::Unassigned,
             mode,
@@ -177,16 +177,16 @@ impl TopicStateMachine {
         }
     }
 
-    pub fn state(&self) -> &TopicState {
+    pub(crate) fn state(&self) -> &TopicState {
         &self.state
     }
 
-    pub fn partitions(&self) -> &BTreeSet<i32> {
+    pub(crate) fn partitions(&self) -> &BTreeSet<i32> {
         &self.partitions
     }
 
     /// Whether this member has ever opened the topic's log. If so, a missing log was lost and must not be started anew.
-    pub fn has_had_log(&self) -> bool {
+    pub(crate) fn has_had_log(&self) -> bool {
         self.has_had_log
     }
 
@@ -194,7 +194,7 @@ impl TopicStateMachine {
     ///
     /// # Panics
     /// If the work of the current state cannot give this event.
-    pub fn handle(&mut self, event: TopicEvent, now: Instant) -> Vec<TopicAction> {
+    pub(crate) fn handle(&mut self, event: TopicEvent, now: Instant) -> Vec<TopicAction> {
         use {TopicEvent as Event, TopicState as State};
 
         let mut actions = Vec::new();

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use crate::error::Backoff;
 
-pub const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
-pub const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(60);
+pub(crate) const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
+pub(crate) const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(60);
 /// A batch that was damaged on the way reads well the next time, and a broker's answer may be out of date. So a failed
 /// read is believed only when it has come this often at the same offset.
-pub const FAILED_READS_TO_BELIEVE: u32 = 3;
+pub(crate) const FAILED_READS_TO_BELIEVE: u32 = 3;
 
 /// The failures of one topic that have not been followed by progress.
-pub struct RecentFailures {
+pub(crate) struct RecentFailures {
     /// The delays after pauses that may end by themselves.
     pauses: Backoff,
     /// For each partition, the latest offset at which it could not be read.
@@ -27,7 +27,7 @@ struct FailuresAtOffset {
 }
 
 impl RecentFailures {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             pauses: new_backoff(),
             reads: BTreeMap::new(),
@@ -35,16 +35,16 @@ impl RecentFailures {
     }
 
     /// Returns how long to wait before the topic is opened again.
-    pub fn note_pause(&mut self) -> Duration {
+    pub(crate) fn note_pause(&mut self) -> Duration {
         self.pauses.next_delay()
     }
 
-    pub fn forget_pauses(&mut self) {
+    pub(crate) fn forget_pauses(&mut self) {
         self.pauses.reset();
     }
 
     /// Returns how long to wait before the partition is read from `offset` again.
-    pub fn note_failed_read(&mut self, partition: i32, offset: i64) -> Duration {
+    pub(crate) fn note_failed_read(&mut self, partition: i32, offset: i64) -> Duration {
         let none_yet = || FailuresAtOffset {
             offset,
             count: 0,
@@ -58,13 +58,13 @@ impl RecentFailures {
         failures.delays.next_delay()
     }
 
-    pub fn keeps_failing(&self, partition: i32) -> bool {
+    pub(crate) fn keeps_failing(&self, partition: i32) -> bool {
         self.reads
             .get(&partition)
             .is_some_and(|failures| failures.count >= FAILED_READS_TO_BELIEVE)
     }
 
-    pub fn forget_reads(&mut self, partition: i32) {
+    pub(crate) fn forget_reads(&mut self, partition: i32) {
         self.reads.remove(&partition);
     }
 }
