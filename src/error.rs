@@ -22,7 +22,8 @@ pub enum ErrorKind {
     StorageRefused,
     /// Open files cannot be written to the spill directory. A member goes on with smaller files.
     SpillFailed,
-    /// Nothing can land until the settings change. A member pauses the one topic that is affected.
+    /// Nothing can land until the settings change. A member pauses the one topic that is affected, or ends if it is
+    /// still starting.
     Settings,
     /// The settings contradict what a table has recorded. The process ends.
     Conflict,

@@ -1,4 +1,4 @@
-//! The `lakefeed` program. It chooses the allocator, and leaves the rest to [`lakefeed::cli`].
+//! The `lakefeed` program. It chooses the allocator, and leaves the rest to [`lakefeed::main`].
 
 use std::process::ExitCode;
 use std::time::Duration;

@@ -2,7 +2,7 @@
 //!
 //! A message goes through four layers:
 //!
-//! 1. `syntax` reads JSON, XML or Avro into a flat tape of tokens.
+//! 1. `syntax` reads JSON or Avro onto a flat tape of tokens. For XML it gives a cursor, from which a tape is filled.
 //! 2. `envelope` finds the changes on the tape, as each producer wraps them.
 //! 3. `plan` matches a change's members to the fields of its table, and works out how the table must grow.
 //! 4. `coerce` writes each value as its field's bytes.

@@ -1,5 +1,5 @@
 //! The commands that move data. Each reads messages from a source, has a normalizer make rows of them, and writes those
-//! to a lake or a file.
+//! to a lake or a file. `offsets` and `retire` are here too, because they commit to the lake.
 
 pub(crate) mod consume;
 pub(crate) mod convert;

@@ -37,7 +37,7 @@ impl Cause {
         self.into()
     }
 
-    /// Whether it shows as a pause, which needs a person. The others show as waiting, and pass by themselves.
+    /// Whether it shows as a pause, which a person should look at. The others show as waiting for a service.
     const fn is_pause(self) -> bool {
         !matches!(
             self,
@@ -71,7 +71,7 @@ pub(crate) struct TopicProgress {
     pub watermark: Option<i64>,
 }
 
-/// What a member reports of itself. Its clones share one state.
+/// A member's problems and progress, from which `/readyz` and the gauges are answered. Its clones share one state.
 #[derive(Clone)]
 pub(crate) struct Health {
     state: Arc<Mutex<HealthState>>,

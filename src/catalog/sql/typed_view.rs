@@ -1,7 +1,7 @@
 //! The query behind `<table>_typed`, which shows every row with the true type of each column.
 //!
-//! A column whose type has changed is stored in several fields, and the view merges them into one. `lake::format` does
-//! the same in Rust.
+//! A column whose type has changed is stored in several fields, and the view merges them into one.
+//! `lake/format/row_joiner.rs` does the same in Rust.
 
 use super::columns::{SqlColumn, SqlType, timestamp};
 use crate::avro::binary::BinaryReader;

@@ -1,7 +1,7 @@
 //! Turns rows as they are stored into rows as users see them.
 //!
 //! When a source changes a column's type, the files get another field for it. Users still see one column, which has
-//! the value of whichever field the row has filled. `catalog/typed.rs` does the same in SQL.
+//! the value of whichever field the row has filled. `catalog/sql/typed_view.rs` does the same in SQL.
 
 use std::borrow::Cow;
 use std::ops::Range;

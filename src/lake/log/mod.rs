@@ -19,7 +19,7 @@ use crate::commit::{Batch, CommitLog, Manifest};
 pub(crate) type LakeLog = CommitLog<LakeState>;
 /// The record of one commit in a [`LakeLog`].
 pub(crate) type LakeManifest = Manifest<LakeState>;
-/// Offsets and their files, on their way into a [`LakeLog`].
+/// What one commit adds to a [`LakeLog`]: sealed files, and the offsets of the messages that they were made from.
 pub(crate) type LakeBatch = Batch<LakeChange>;
 
 /// Whose progress a log records.

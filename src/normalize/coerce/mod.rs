@@ -88,7 +88,7 @@ impl FieldUsage {
     }
 }
 
-/// Writes the values of one row to `out`.
+/// Converts each value of one row to its field's type, and appends it to `out` in Avro's binary encoding.
 pub(super) struct Coercer<'a> {
     pub arena: &'a Bump,
     pub allowance: &'a Allowance,

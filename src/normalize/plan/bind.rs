@@ -15,7 +15,8 @@ use crate::normalize::source_type::{SourceType, TypeHint};
 use crate::normalize::syntax::{Node, TokenValue, same_text};
 use crate::table::{Meta, Table};
 
-/// How rows of one declared type are written to one version of a table.
+/// Says which member of a source's row goes to which field of a table. It is made once for each declared type of row
+/// and each version of the table.
 pub(crate) struct RowPlan {
     /// Every member that such rows have been seen to have.
     members: Vec<PlannedMember>,

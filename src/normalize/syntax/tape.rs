@@ -40,7 +40,7 @@ pub(crate) struct Token<'a> {
     pub branch: u16,
 }
 
-/// A list of tokens that is still being written.
+/// The flat list of tokens that a reader is writing for one value of a message. Once finished, it is read as a [`Node`].
 pub(crate) struct Tape<'a>(ArenaVec<'a, Token<'a>>);
 
 /// One value on a finished tape: its token, followed by the tokens of all that it contains.

@@ -4,8 +4,8 @@ use super::pause::Pause;
 use crate::error::{ErrorKind, Retry, RetryPolicy};
 use crate::telemetry::{Liveness, ProblemGuard};
 
-/// The attempts at one step. [`Retry`] decides whether there is another. Until one succeeds, `/readyz` and the log
-/// show why the last one failed.
+/// A [`Retry`] of one step that operators can see: until an attempt succeeds, `/readyz` and the log show why the last
+/// one failed.
 pub(crate) struct Attempts {
     retry: Retry,
     problem: ProblemGuard,

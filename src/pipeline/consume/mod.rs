@@ -13,7 +13,7 @@
 //! Session ─── rolls the batches of its WorkerSet ───▶ TopicCommitter ───▶ the lake
 //!   │                           ▲
 //!   ▼                           │
-//! PartitionWorker ─ rows ─▶ WorkerBatch                one pair for each core
+//! PartitionWorker ─ rows ─▶ WorkerBatch                at most one pair for each core
 //!   ▲ Subscription, opened through the FetchHandle
 //!   │ runs of messages
 //! fetch thread

@@ -33,7 +33,8 @@ pub(crate) enum WorkerEnd {
     Unreadable(FailedRead),
 }
 
-/// The task that reads some partitions of one topic, on one core at a time.
+/// The task that turns the messages of some partitions of one topic into rows in its [`WorkerBatch`]. It also resolves
+/// what its normalizer needs.
 pub(crate) struct PartitionWorker {
     topic: Arc<TopicContext>,
     batch: Arc<Mutex<WorkerBatch>>,

@@ -3,7 +3,8 @@
 use crate::error::{Error, ErrorKind, Service};
 use crate::telemetry::Cause;
 
-/// Why a topic cannot go on. The text is for an operator, and names the way out.
+/// A failure that has stopped the reading of a topic. Its kind decides whether the topic is tried again, stays paused or
+/// ends the process. The text is for an operator, and names the way out.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{text}")]
 pub(crate) struct Pause {

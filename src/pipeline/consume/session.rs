@@ -18,7 +18,8 @@ use super::{idle_watermark, resume};
 use crate::commit::CommitOutcome;
 use crate::lake::LakeBatch;
 
-/// A topic's open log together with the workers that fill its batches. Each public method is the work of one state.
+/// Reads a fixed set of one topic's partitions and commits their batches, until a rebalance, another writer or a failure
+/// ends it. It holds the topic's open log and its workers. Each public method does the work of one `TopicState`.
 pub(crate) struct Session {
     topic: Arc<TopicContext>,
     partitions: BTreeSet<i32>,

@@ -105,7 +105,7 @@ impl WorkerSet {
         self.batches.clear();
     }
 
-    /// Closes the open batch, and returns it if it covers any offset. The workers go on with the next one.
+    /// Seals the workers' batches into one, and returns it if it covers any offset. The workers go on with empty ones.
     pub(crate) async fn roll(&mut self) -> Result<Option<LakeBatch>, Pause> {
         let mut files = self.topic.tables.open_batch();
         let mut spans = BTreeMap::new();

@@ -1,4 +1,5 @@
-//! The one way in which commands write to the lake: seal the open files, commit them, and tell those who follow.
+//! The one way in which commands write to the lake: seal the open files, commit them, tell the metastore, and write
+//! the markers that are due.
 //!
 //! `run`, `convert`, `pull`, `replay`, `retire` and `offsets` each hold a [`LakeWriter`] for their log. They differ only
 //! in what they give it: how long to retry, when to write markers, and which metastore to tell.
@@ -86,7 +87,7 @@ impl<M: WriteMonitor> LakeWriter<M> {
         self.commit(batch).await
     }
 
-    /// Commits a batch whose files are closed, and tells the metastore and the markers of them.
+    /// Commits a batch whose files are closed, tells the metastore of them, and writes markers as [`MarkerDuty`] says.
     ///
     /// An attempt that got no answer may have succeeded. The log knows the batch by its id, so the next attempt finds
     /// that out, and never takes another writer's commit of the same offsets for this one.

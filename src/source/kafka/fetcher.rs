@@ -48,7 +48,8 @@ impl StartPosition {
 
 /// Delivers each message of the partitions that it has been told to start, once and in order. It never joins a group.
 ///
-/// A caller notices a change of client only in that a [`FetchNotice`] may come a second time.
+/// It replaces its librdkafka client whenever it needs other [`FetchLimits`]. A caller notices that only because a
+/// [`FetchNotice`] may come a second time.
 pub(crate) struct Fetcher {
     /// The settings of every client, without its [`FetchLimits`].
     config: ClientConfig,
