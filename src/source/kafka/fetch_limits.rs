@@ -110,7 +110,8 @@ impl QueueSampler {
         self.taken.messages += taken.messages;
         self.taken.weight += taken.weight;
         self.messages_left = self.messages_left.saturating_sub(taken.messages);
-        if self.messages_left > 0 {
+        // The queued messages of a partition that was stopped never come, so an empty queue ends the sample too.
+        if self.messages_left > 0 && taken.messages > 0 {
             return None;
         }
         self.messages_left = queue_length();
@@ -343,6 +344,18 @@ mod tests {
             fetcher.largest_reply(unpacked);
             assert!(fetcher.limit() <= 2 * SMALLEST);
         }
+    }
+
+    #[test]
+    fn a_sample_ends_when_its_messages_were_dropped() {
+        let mut sampler = QueueSampler::default();
+        let one = QueueSample {
+            messages: 1,
+            weight: 400,
+        };
+        assert!(sampler.add(one, || 5_000).is_some());
+        assert!(sampler.add(one, || 0).is_none());
+        assert!(sampler.add(QueueSample::default(), || 0).is_some());
     }
 
     #[test]

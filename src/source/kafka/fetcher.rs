@@ -20,6 +20,8 @@ const RANGE_QUEUE_BYTES: usize = 4 << 20;
 const SEEK_TIMEOUT: Duration = Duration::from_secs(5);
 const SHORTEST_SEEK_DELAY: Duration = Duration::from_millis(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A new client passes over this many aborted records and transaction markers again, but no more.
+const MOST_OFFSETS_REREAD: i64 = 1_000;
 
 /// Where to start reading a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +44,18 @@ impl StartPosition {
         Self {
             offset: message.offset() + 1,
             leader_epoch: message.leader_epoch(),
+        }
+    }
+
+    /// The position after Kafka has said that no message lies between this one and `end`.
+    ///
+    /// Only the offset after a message has a known leader epoch, so it is kept unless that means fetching a large
+    /// aborted transaction again.
+    fn at_end(self, end: i64) -> Self {
+        if end - self.offset > MOST_OFFSETS_REREAD {
+            Self::at(end)
+        } else {
+            self
         }
     }
 }
@@ -206,12 +220,19 @@ impl Fetcher {
     }
 
     fn note_position(&mut self, run: &MessageRun) {
+        let positions = self.positions.get_mut(&*run.topic());
+        let Some(position) = positions.and_then(|positions| positions.get_mut(&run.partition()))
+        else {
+            return;
+        };
         let mut messages = run.messages().iter();
-        if let Some(last) = messages.rfind(|message| message.notice().is_none())
-            && let Some(positions) = self.positions.get_mut(&*run.topic())
-            && let Some(position) = positions.get_mut(&run.partition())
-        {
+        if let Some(last) = messages.rfind(|message| message.notice().is_none()) {
             *position = StartPosition::after(last);
+        }
+        if let Some(last) = run.messages().last()
+            && last.notice() == Some(FetchNotice::End)
+        {
+            *position = position.at_end(last.offset());
         }
     }
 
@@ -271,8 +292,10 @@ impl Fetcher {
         let partitions = self.positions.values().map(BTreeMap::len).sum();
         let backlog = || count_backlog(&self.client, &self.positions);
         let now = Instant::now();
-        if let Some(limits) = self.tuner.propose(sample, partitions, backlog, now) {
-            self.connect_next_client(limits)?;
+        if let Some(limits) = self.tuner.propose(sample, partitions, backlog, now)
+            && let Err(error) = self.connect_next_client(limits)
+        {
+            self.keep_client(&error);
         }
         Ok(())
     }
@@ -291,6 +314,14 @@ impl Fetcher {
         Ok(())
     }
 
+    /// Goes on with the present client, because no other could be made.
+    fn keep_client(&mut self, error: &anyhow::Error) {
+        tracing::warn!(
+            "Kafka: the size of fetches stays as it is, for want of a second connection: {error:#}"
+        );
+        self.tuner.note_failed_change(Instant::now());
+    }
+
     /// Moves all partitions to the next client. Each goes on after the last message that was delivered, with that
     /// message's leader epoch, so that a truncation at this very moment is still found.
     fn change_client(&mut self, next: NextClient) -> anyhow::Result<()> {
@@ -298,8 +329,7 @@ impl Fetcher {
         let client = match connected.unwrap_or_else(|_| Err(anyhow!("its thread has panicked"))) {
             Ok(client) => client,
             Err(error) => {
-                tracing::debug!("Kafka: no client with other fetch limits for now: {error:#}");
-                self.tuner.note_failed_change(Instant::now());
+                self.keep_client(&error);
                 return Ok(());
             }
         };
@@ -446,6 +476,16 @@ mod tests {
             );
             poll_in_order(&mut fetcher, &mut next);
         }
+    }
+
+    #[test]
+    fn a_position_passes_a_large_aborted_transaction_and_keeps_its_epoch_before_a_marker() {
+        let position = StartPosition {
+            offset: 10,
+            leader_epoch: Some(3),
+        };
+        assert_eq!(position.at_end(11), position);
+        assert_eq!(position.at_end(50_000), StartPosition::at(50_000));
     }
 
     #[test]

@@ -70,5 +70,5 @@ impl RecentFailures {
 }
 
 fn new_backoff() -> Backoff {
-    Backoff::new(FIRST_RETRY_DELAY, LONGEST_RETRY_DELAY)
+    Backoff::without_jitter(FIRST_RETRY_DELAY, LONGEST_RETRY_DELAY)
 }
