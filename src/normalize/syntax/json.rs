@@ -127,7 +127,12 @@ impl<'a> JsonParser<'a, '_> {
         path: MemberPath,
         depth: usize,
     ) -> Result<&'a str> {
-        match plain_scalar(rest, |value| self.tape.push(key, value)) {
+        let scalar = plain_scalar(
+            rest,
+            #[inline(always)]
+            |value| self.tape.push(key, value),
+        );
+        match scalar {
             Some(rest) => Ok(rest),
             None => self.tokenize(rest, key, path, depth),
         }

@@ -83,8 +83,13 @@ impl KeyCache {
         if same | prefix.unused != u32::MAX {
             return None;
         }
-        let key = rest.get(usize::from(prefix.key.0)..usize::from(prefix.key.1))?;
-        Some((key, rest.get(usize::from(prefix.length)..)?))
+        let key = usize::from(prefix.key.0)..usize::from(prefix.key.1);
+        let value = usize::from(prefix.length)..;
+        // Checking these three cuts makes `convert` run about 3% more instructions on Debezium's JSON.
+        // SAFETY: `remember` stores no prefix with a zero byte, so the padding has matched nothing, and `rest` starts
+        // with the whole prefix. It also stores none unless each cut has an ASCII byte of the prefix beside it, which
+        // in UTF-8 makes it a character boundary.
+        Some(unsafe { (rest.get_unchecked(key), rest.get_unchecked(value)) })
     }
 
     /// Stores the first `length` bytes of `rest` as a prefix. The tokenizer has found `key` in them, and the value
@@ -93,11 +98,18 @@ impl KeyCache {
     pub(crate) fn remember(&mut self, path: MemberPath, rest: &[u8], key: &str, length: usize) {
         // A key with escapes has been copied out of the message, so it has no place in `rest` and is not stored.
         let start = key.as_ptr().addr().wrapping_sub(rest.as_ptr().addr());
-        if length <= MAX_PREFIX_BYTES && start < length {
+        if length > MAX_PREFIX_BYTES || start == 0 || start >= length {
+            return;
+        }
+        let end = start + key.len();
+        let prefix = &rest[..length];
+        let is_ascii = |index: usize| prefix.get(index).is_some_and(u8::is_ascii);
+        // Valid JSON always passes this. `recognize` relies on it.
+        if is_ascii(start - 1) && is_ascii(end) && is_ascii(length - 1) && !prefix.contains(&0) {
             self.0[path.slot()] = KeyPrefix {
                 text: padded(rest),
                 unused: u32::MAX.unbounded_shl(length as u32),
-                key: (start as u8, (start + key.len()) as u8),
+                key: (start as u8, end as u8),
                 length: length as u8,
             };
         }
