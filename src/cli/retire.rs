@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use anyhow::Context;
 use jiff::Timestamp;
 
 use super::args::confirm;
@@ -12,8 +13,9 @@ use super::time::parse_past_time;
 use crate::config;
 use crate::config::Config;
 use crate::error::ErrorKind;
+use crate::inspect::compare;
 use crate::normalize::InputKind;
-use crate::pipeline::convert::{Setup, counted};
+use crate::pipeline::convert::{Inputs, Setup, counted};
 use crate::pipeline::retire::Retirement;
 
 /// Retire the current rows that a new full snapshot did not repeat
@@ -53,8 +55,11 @@ pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
     let stream = config::stream(None, Some(&args.table), Some(InputKind::Records), &[])?;
     let setup = Setup::new(stream, None, runtime.handle())?;
     let plan = Retirement::plan(&setup, &lake, args.before)?;
-    let all = counted(plan.rows.all, "current row");
-    let older = plan.rows.older;
+    let files = Inputs::under(&lake.root().join(&plan.table.name), runtime.handle())?;
+    let rows = compare::count_current(&files, &plan.table, args.before)
+        .with_context(|| format!("cannot read table {}", plan.table.name))?;
+    let all = counted(rows.all, "current row");
+    let older = rows.older;
     let time = Timestamp::from_millisecond(args.before)?;
     writeln!(
         LenientStdout,

@@ -443,7 +443,7 @@ async fn files_take_their_tables_permissions_and_dead_letters_are_private() {
         &rejection,
         jiff::Timestamp::now(),
     );
-    writer.open.reject(&letter).unwrap();
+    writer.open.append_dead_letter(&letter).unwrap();
     let totals = writer.commit(&mut lake.open_log("a").await, None).await;
 
     assert_eq!((totals.rows, totals.dead_letters, totals.files), (1, 1, 2));

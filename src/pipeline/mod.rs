@@ -4,11 +4,11 @@
 pub(crate) mod consume;
 pub(crate) mod convert;
 mod definition;
-mod driver;
 pub(crate) mod offsets;
 pub(crate) mod pull;
 pub(crate) mod replay;
 pub(crate) mod reread;
+mod resolve_loop;
 mod resolver;
 pub(crate) mod retire;
 pub(crate) mod rules;
@@ -16,7 +16,7 @@ mod stream;
 mod writer;
 
 pub(crate) use definition::Pipeline;
-pub(crate) use driver::{MessageOutcome, ResolvingNormalizer, normalize_resolving};
+pub(crate) use resolve_loop::{MessageOutcome, ResolvingNormalizer, normalize_resolving};
 pub(crate) use resolver::Resolver;
 pub(crate) use stream::StreamSettings;
 pub(crate) use writer::LakeDestination;

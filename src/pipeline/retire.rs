@@ -2,26 +2,21 @@
 
 use std::sync::Arc;
 
-use anyhow::Context;
-
 use super::LakeDestination;
-use super::convert::{Inputs, Setup, load};
+use super::convert::{Setup, load};
 use crate::error::ErrorKind;
-use crate::inspect::compare;
-use crate::inspect::compare::CurrentRows;
 use crate::lake::{Lake, LayoutSettings};
 use crate::table::Table;
 
 /// A plan to retire the older rows of one table, which the operator is shown before it is carried out.
 pub(crate) struct Retirement {
-    table: Arc<Table>,
+    pub table: Arc<Table>,
     /// Rows that were last sent before this time, in epoch milliseconds, are retired.
     before: i64,
-    pub rows: CurrentRows,
 }
 
 impl Retirement {
-    /// Reads the whole table to count the rows that would be retired. It changes nothing.
+    /// Finds the table, and checks that it has current rows. It changes nothing.
     pub(crate) fn plan(setup: &Setup, lake: &Lake, before: i64) -> anyhow::Result<Self> {
         let name = setup.table()?;
         let runtime = &setup.runtime;
@@ -37,14 +32,7 @@ impl Retirement {
             );
             return Err(ErrorKind::Usage.because(why));
         }
-        let inputs = Inputs::under(&lake.root().join(&name), runtime)?;
-        let rows = compare::count_current(&inputs, &table, before)
-            .with_context(|| format!("cannot read table {name}"))?;
-        Ok(Self {
-            table,
-            before,
-            rows,
-        })
+        Ok(Self { table, before })
     }
 
     /// Lands the `truncate` row, and clears the table's notice of a new snapshot if this has dealt with it.

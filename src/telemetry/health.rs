@@ -211,7 +211,7 @@ impl Health {
     }
 
     /// Why the member is not ready, a line for each reason.
-    pub(crate) fn obstacles(&self) -> Vec<String> {
+    pub(crate) fn reasons_not_ready(&self) -> Vec<String> {
         let state = self.state.lock();
         let mut lines = Vec::new();
         for Problem { topic, cause, text } in state.problems.values() {
@@ -240,7 +240,7 @@ impl Health {
         let mut age = GaugeSamples::new("lakefeed_last_commit_age_seconds");
         let mut watermark = GaugeSamples::new("lakefeed_watermark_timestamp_seconds");
 
-        ready.set("", f64::from(self.obstacles().is_empty()));
+        ready.set("", f64::from(self.reasons_not_ready().is_empty()));
         let state = self.state.lock();
         for Problem { topic, cause, .. } in state.problems.values() {
             let topic = topic.as_deref().unwrap_or_default();

@@ -60,7 +60,7 @@ async fn healthz(State(health): State<Health>) -> (StatusCode, String) {
 }
 
 async fn readyz(State(health): State<Health>) -> (StatusCode, String) {
-    answer(&health.obstacles(), "ready")
+    answer(&health.reasons_not_ready(), "ready")
 }
 
 fn answer(reasons_against: &[String], otherwise: &str) -> (StatusCode, String) {

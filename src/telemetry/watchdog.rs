@@ -27,7 +27,7 @@ struct WatchedPart {
     /// How much longer than the limit the current step may take.
     allowance: Duration,
     /// What the part has found wrong with itself, though it keeps renewing.
-    complaint: Option<String>,
+    stuck_reason: Option<String>,
 }
 
 /// Restores a part's earlier allowance when a step ends, also if the step is cancelled.
@@ -55,7 +55,7 @@ impl Watchdog {
             name: name.into(),
             renewed: Instant::now(),
             allowance: Duration::ZERO,
-            complaint: None,
+            stuck_reason: None,
         };
         let watch = Liveness(Arc::new(Mutex::new(watched)));
         self.watched.lock().push(watch.clone());
@@ -75,15 +75,15 @@ impl Watchdog {
                 name,
                 renewed,
                 allowance,
-                complaint,
+                stuck_reason,
             } = &*watch.0.lock();
             let silence = now.saturating_duration_since(*renewed);
             if silence > self.limit.saturating_add(*allowance) {
                 return Some(format!("{name} has been stuck for {} s", silence.as_secs()));
             }
-            complaint
+            stuck_reason
                 .as_ref()
-                .map(|complaint| format!("{name} is stuck: {complaint}"))
+                .map(|stuck_reason| format!("{name} is stuck: {stuck_reason}"))
         };
         watched.iter().filter_map(line).collect()
     }
@@ -118,8 +118,8 @@ impl Liveness {
     }
 
     /// Makes the part count as stuck for this reason, or with `None` no longer.
-    pub(crate) fn complain(&self, complaint: Option<String>) {
-        self.0.lock().complaint = complaint;
+    pub(crate) fn set_stuck_reason(&self, stuck_reason: Option<String>) {
+        self.0.lock().stuck_reason = stuck_reason;
     }
 
     fn allow(&self, allowance: Duration) -> Duration {

@@ -95,9 +95,9 @@ def up(extras: list[str]) -> None:
         sys.exit(f"The servers are already up.\n{log.read_text()}")
     log.unlink(missing_ok=True)
     print("Starting. The first time, jars are fetched too.", file=sys.stderr)
-    keeper = Process([sys.executable, "-m", "harness", "serve", *extras], log, start_new_session=True)
-    keeper.wait_until(lambda: READY in keeper.output(), "the servers", 1800)
-    print(keeper.output(), end="")
+    server = Process([sys.executable, "-m", "harness", "serve", *extras], log, start_new_session=True)
+    server.wait_until(lambda: READY in server.output(), "the servers", 1800)
+    print(server.output(), end="")
 
 
 def down() -> None:

@@ -102,7 +102,7 @@ impl MetastoreSync {
     }
 
     /// Queues the tables and partitions of files that have been published. The paths are relative to the lake.
-    pub(crate) fn notice<'a>(&self, paths: impl IntoIterator<Item = &'a str>) {
+    pub(crate) fn queue_files<'a>(&self, paths: impl IntoIterator<Item = &'a str>) {
         let mut work = self.0.work.lock();
         for (table, file) in paths.into_iter().filter_map(|path| path.split_once('/')) {
             let directory = file

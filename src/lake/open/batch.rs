@@ -89,7 +89,7 @@ impl OpenBatch {
     }
 
     /// Appends a dead letter.
-    pub fn reject(&mut self, letter: &DeadLetter<'_>) -> Result<()> {
+    pub fn append_dead_letter(&mut self, letter: &DeadLetter<'_>) -> Result<()> {
         self.spool.enforce_budget()?;
         let directory = format!("{DEAD_LETTERS}/dt={}", letter.rejected_at.strftime("%F"));
         let mut files = self.files.lock();

@@ -29,7 +29,7 @@ impl Attempts {
         E: Into<anyhow::Error>,
     {
         loop {
-            if let Some(value) = self.judge(attempt().await).await? {
+            if let Some(value) = self.value_or_wait(attempt().await).await? {
                 return Ok(value);
             }
         }
@@ -39,7 +39,7 @@ impl Attempts {
     ///
     /// An attempt that borrows something mutably calls this in a loop of its own. It could be passed to [`Self::run`]
     /// only as an async closure, whose future the compiler cannot prove to be `Send`.
-    pub(crate) async fn judge<T>(
+    pub(crate) async fn value_or_wait<T>(
         &mut self,
         result: Result<T, impl Into<anyhow::Error>>,
     ) -> Result<Option<T>, Pause> {

@@ -171,11 +171,11 @@ impl WriteMonitor for TopicMonitor {
         self.topic.attempts()
     }
 
-    async fn judge<T: Send>(
+    async fn value_or_wait<T: Send>(
         attempts: &mut Attempts,
         result: Result<T, Error>,
     ) -> anyhow::Result<Option<T>> {
-        Ok(attempts.judge(result).await?)
+        Ok(attempts.value_or_wait(result).await?)
     }
 
     async fn watch<T: Send>(&self, calls: impl Future<Output = T> + Send) -> T {

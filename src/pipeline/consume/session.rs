@@ -129,7 +129,7 @@ impl Session {
             self.stall_check.reset();
         }
         self.committer.refresh().await?;
-        if !self.workers.start_at(self.committer.manifest()).await {
+        if !self.workers.starts_at(self.committer.manifest()).await {
             tracing::info!(
                 topic = &*self.topic.name,
                 "another writer has moved the log; reading on from there"

@@ -31,7 +31,7 @@ impl StallCheck {
     /// Forgets what was seen, after a time in which the workers had a reason not to read.
     pub(crate) fn reset(&mut self) {
         self.unmoved.clear();
-        self.topic.liveness.complain(None);
+        self.topic.liveness.set_stuck_reason(None);
     }
 
     /// `positions` has the next offset to read in each partition that is being read.
@@ -56,10 +56,10 @@ impl StallCheck {
         positions.retain(|&partition, offset| ends.offset(&topic.name, partition) > Some(*offset));
         let mut unmoved = self.unmoved.iter();
         let stalled = unmoved.find(|(partition, _)| positions.contains_key(partition));
-        let complaint = stalled.map(|(partition, offset)| {
+        let stuck_reason = stalled.map(|(partition, offset)| {
             format!("partition {partition} has messages from offset {offset}, and none is read")
         });
-        topic.liveness.complain(complaint);
+        topic.liveness.set_stuck_reason(stuck_reason);
         self.unmoved = positions;
     }
 }

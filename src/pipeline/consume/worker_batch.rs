@@ -184,7 +184,7 @@ impl WorkerBatch {
                     ..message
                 };
                 let letter = dead_letter(topic, fetched, &message, rejection, now);
-                if let Err(error) = self.files.reject(&letter) {
+                if let Err(error) = self.files.append_dead_letter(&letter) {
                     return Err(self.fail(error));
                 }
                 report_rejection(topic, fetched, rejection, &mut self.logged_rejections);

@@ -128,7 +128,7 @@ impl WorkerSet {
     }
 
     /// Whether the open batch starts where `manifest` stands, so that it could be committed on top of it.
-    pub(crate) async fn start_at(&self, manifest: &LakeManifest) -> bool {
+    pub(crate) async fn starts_at(&self, manifest: &LakeManifest) -> bool {
         let starts = self.map_cursors(|cursor| Some(cursor.span.from)).await;
         self.epoch == manifest.epoch
             && starts

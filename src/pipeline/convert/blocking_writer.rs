@@ -57,7 +57,7 @@ impl BlockingLakeWriter {
 
     pub(crate) fn reject(&mut self, letters: &[DeadLetter<'_>]) -> anyhow::Result<()> {
         for letter in letters {
-            self.open.reject(letter)?;
+            self.open.append_dead_letter(letter)?;
         }
         Ok(())
     }

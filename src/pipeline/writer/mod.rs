@@ -61,7 +61,7 @@ impl<M: WriteMonitor> LakeWriter<M> {
             && log.manifest().batch.is_some()
         {
             // Opening the log may just have published these files, for a writer that died.
-            metastore.notice(log.manifest().published_paths());
+            metastore.queue_files(log.manifest().published_paths());
         }
         Self {
             lake: lake.clone(),
@@ -98,7 +98,7 @@ impl<M: WriteMonitor> LakeWriter<M> {
             self.monitor
                 .committed(batch.change.totals(), started.elapsed());
             if let Some(metastore) = &self.metastore {
-                metastore.notice(batch.change.paths());
+                metastore.queue_files(batch.change.paths());
             }
             self.monitor.progressed(self.log.manifest());
             self.keep_up_markers().await;
@@ -110,7 +110,7 @@ impl<M: WriteMonitor> LakeWriter<M> {
     pub(crate) async fn refresh(&mut self) -> anyhow::Result<()> {
         let refresh = async {
             let mut attempts = self.monitor.attempts();
-            while M::judge(&mut attempts, self.log.refresh().await)
+            while M::value_or_wait(&mut attempts, self.log.refresh().await)
                 .await?
                 .is_none()
             {}
@@ -129,7 +129,7 @@ impl<M: WriteMonitor> LakeWriter<M> {
     ) -> anyhow::Result<()> {
         let amend = async {
             let mut attempts = self.monitor.attempts();
-            while M::judge(&mut attempts, self.log.amend(&edit).await)
+            while M::value_or_wait(&mut attempts, self.log.amend(&edit).await)
                 .await?
                 .is_none()
             {}
@@ -154,7 +154,7 @@ impl<M: WriteMonitor> LakeWriter<M> {
         edit: impl Fn(&mut LakeState),
     ) -> anyhow::Result<()> {
         let mut attempts = self.monitor.attempts();
-        while M::judge(&mut attempts, self.log.reset(epoch, &edit).await)
+        while M::value_or_wait(&mut attempts, self.log.reset(epoch, &edit).await)
             .await?
             .is_none()
         {}
@@ -164,7 +164,7 @@ impl<M: WriteMonitor> LakeWriter<M> {
     /// Moves a load's inputs out of the manifest if they are many, which starts a new epoch.
     pub(crate) async fn archive_if_due(&mut self) -> anyhow::Result<()> {
         let mut attempts = self.monitor.attempts();
-        while M::judge(&mut attempts, archive::archive_if_due(&mut self.log).await)
+        while M::value_or_wait(&mut attempts, archive::archive_if_due(&mut self.log).await)
             .await?
             .is_none()
         {}
@@ -176,7 +176,7 @@ impl<M: WriteMonitor> LakeWriter<M> {
         let mut attempts = self.monitor.attempts();
         loop {
             let result = archive::all_offsets(&self.log).await;
-            if let Some(offsets) = M::judge(&mut attempts, result).await? {
+            if let Some(offsets) = M::value_or_wait(&mut attempts, result).await? {
                 return Ok(offsets);
             }
         }
@@ -191,7 +191,7 @@ impl<M: WriteMonitor> LakeWriter<M> {
         let mut attempts = self.monitor.attempts();
         loop {
             let result = markers.write_for_topic(&mut self.log).await;
-            match M::judge(&mut attempts, result).await? {
+            match M::value_or_wait(&mut attempts, result).await? {
                 Some(MarkerRound::Complete) => return Ok(()),
                 // Each round gets the whole time that the policy allows for retries.
                 Some(MarkerRound::MoreAreDue) => attempts = self.monitor.attempts(),
@@ -209,7 +209,7 @@ impl<M: WriteMonitor> LakeWriter<M> {
             let totals = batch.change.totals();
             let commit = self.log.commit(batch);
             let result = self.monitor.watch_commit(totals, commit).await;
-            if let Some(outcome) = M::judge(&mut attempts, result).await? {
+            if let Some(outcome) = M::value_or_wait(&mut attempts, result).await? {
                 return Ok(outcome);
             }
         }

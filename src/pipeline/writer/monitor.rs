@@ -21,7 +21,7 @@ pub(crate) trait WriteMonitor: Send + Sync {
 
     /// Takes the result of one attempt, and returns its value. After an error it either fails for good, or waits and
     /// returns `None` when the next attempt is due.
-    async fn judge<T: Send>(
+    async fn value_or_wait<T: Send>(
         attempts: &mut Self::Attempts,
         result: Result<T>,
     ) -> anyhow::Result<Option<T>>;
@@ -58,7 +58,10 @@ impl WriteMonitor for RetryPolicy {
         Retry::new(*self)
     }
 
-    async fn judge<T: Send>(attempts: &mut Retry, result: Result<T>) -> anyhow::Result<Option<T>> {
+    async fn value_or_wait<T: Send>(
+        attempts: &mut Retry,
+        result: Result<T>,
+    ) -> anyhow::Result<Option<T>> {
         match result {
             Ok(value) => Ok(Some(value)),
             Err(error) => {

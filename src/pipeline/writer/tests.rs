@@ -28,7 +28,7 @@ impl WriteMonitor for MendingMonitor {
         self.0.clone()
     }
 
-    async fn judge<T: Send>(
+    async fn value_or_wait<T: Send>(
         obstacle: &mut PathBuf,
         result: Result<T>,
     ) -> anyhow::Result<Option<T>> {
