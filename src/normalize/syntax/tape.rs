@@ -60,7 +60,7 @@ impl<'a> Tape<'a> {
 
     #[inline(always)]
     pub(crate) fn push_hinted(&mut self, key: &'a str, value: TokenValue<'a>, hint: TypeHint) {
-        self.0.push(Token {
+        self.push_token(Token {
             key,
             value,
             span: 1,
@@ -71,13 +71,34 @@ impl<'a> Tape<'a> {
 
     #[inline(always)]
     pub(crate) fn push_branch(&mut self, key: &'a str, value: TokenValue<'a>, branch: u16) {
-        self.0.push(Token {
+        self.push_token(Token {
             key,
             value,
             span: 1,
             hint: TypeHint::None,
             branch,
         });
+    }
+
+    /// Does what `Vec::push` does. The compiler does not inline that into the JSON reader, and the calls make `convert`
+    /// run about 2% more instructions.
+    #[inline(always)]
+    fn push_token(&mut self, token: Token<'a>) {
+        let length = self.0.len();
+        if length == self.0.capacity() {
+            self.grow();
+        }
+        // SAFETY: the capacity is above `length`, and the new last element is written before it is counted.
+        unsafe {
+            self.0.as_mut_ptr().add(length).write(token);
+            self.0.set_len(length + 1);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn grow(&mut self) {
+        self.0.reserve(1);
     }
 
     /// Starts an object or an array. Pass the result to `close` after its last member.
