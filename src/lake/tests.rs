@@ -186,6 +186,36 @@ fn millis(time: &str) -> i64 {
 }
 
 #[tokio::test]
+async fn a_version_with_the_same_schema_keeps_its_blocks_until_the_table_grows() {
+    let lake = TestLake::new();
+    let tables = lake.tables("p", "a", &[]);
+    let mut writer = TestWorker::new(&tables);
+    writer.write(json!({"n": 1}), 0).await.unwrap();
+    let first = tables.latest("t").unwrap();
+    let mut noted = crate::table::Table::clone(&first.table);
+    noted.history.new_snapshot = Some(1);
+    let fact = tables.grow(Some(&first.table), &Arc::new(noted)).await;
+    writer.normalizer.learn(fact.unwrap());
+    let second = tables.latest("t").unwrap();
+    assert_ne!(first.table, second.table);
+    assert!(first.encoder.shares_avro_header_with(&second.encoder));
+
+    writer.write(json!({"n": 2}), 0).await.unwrap();
+    let mut log = lake.open_log("a").await;
+    writer.commit(&mut log, None).await;
+    writer.write(json!({"n": 3}), 0).await.unwrap();
+    let fact = tables.grow(Some(&second.table), &first.table).await;
+    writer.normalizer.learn(fact.unwrap());
+    writer.write(json!({"n": 4}), 0).await.unwrap();
+    writer.write(json!({"n": 5, "new": true}), 0).await.unwrap();
+    writer.commit(&mut log, None).await;
+
+    let landed = lake.column("n").await;
+    assert_eq!(landed.len(), 5);
+    assert!((1..=5).all(|n| landed.contains(&Value::Long(n))));
+}
+
+#[tokio::test]
 async fn a_file_that_cannot_be_encoded_is_no_outage() {
     let lake = TestLake::new();
     let mut writer = TestWorker::new(&lake.tables("p", "a", &["day"]));

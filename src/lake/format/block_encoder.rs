@@ -78,6 +78,11 @@ impl BlockEncoder {
         }
     }
 
+    /// Whether both make Avro blocks for the same header, so that one file can hold them as they are.
+    pub(crate) fn shares_avro_header_with(&self, other: &Self) -> bool {
+        self.sync_marker().is_some() && self.sync_marker() == other.sync_marker()
+    }
+
     /// The bytes that must come before the blocks for them to be read. JSON has none.
     pub fn header(&self) -> &[u8] {
         &self.header

@@ -199,6 +199,12 @@ impl OpenFile {
         version: Option<&Arc<TableVersion>>,
         fields: &FieldStore,
     ) {
+        if let (Some(old), Some(new)) = (&self.version, version)
+            && old.encoder.shares_avro_header_with(&new.encoder)
+        {
+            self.version = Some(new.clone());
+            return;
+        }
         if let Some(old) = &self.version
             && let Some(past) = fields.remember(&old.table.schema, &old.encoder)
         {

@@ -94,8 +94,30 @@ impl TableRegistry {
         if latest.table == *table {
             Ok(latest)
         } else {
-            TableVersion::new(table.clone(), latest.layout.clone())
+            self.new_version(table.clone(), latest.layout.clone())
         }
+    }
+
+    /// A table's history often changes while its schema does not. Such a version keeps the latest one's encoder, so that
+    /// the blocks in open files need not be encoded again.
+    fn new_version(&self, table: Arc<Table>, layout: Layout) -> Result<Arc<TableVersion>> {
+        let router = Router::new(&layout.partition_by, &table)?;
+        let latest = self.0.latest.lock().get(&table.name).cloned();
+        let encoder = match latest {
+            Some(latest)
+                if latest.table.schema == table.schema
+                    && latest.layout.encoding == layout.encoding =>
+            {
+                latest.encoder.clone()
+            }
+            _ => BlockEncoder::new(layout.encoding, &table.schema),
+        };
+        Ok(Arc::new(TableVersion {
+            table,
+            layout,
+            encoder,
+            router,
+        }))
     }
 
     /// Reads a table's record, and commits a new one if there is an update, a new source or no published schema.
@@ -119,7 +141,7 @@ impl TableRegistry {
                 (None, None) => return Ok(Fact::NoTable(name.to_owned())),
             };
             let layout = self.0.settings.inherit(name, &record.layout)?;
-            let version = TableVersion::new(record.table.clone(), layout)?;
+            let version = self.new_version(record.table.clone(), layout)?;
             self.add_source(&mut record).await?;
             let is_up_to_date = stored.as_ref() == Some(&record)
                 && found(lake.schema_file(name).stat().await)?.is_some();
@@ -185,18 +207,6 @@ impl TableRegistry {
             *latest = version;
         }
         latest.table.clone()
-    }
-}
-
-impl TableVersion {
-    fn new(table: Arc<Table>, layout: Layout) -> Result<Arc<Self>> {
-        let router = Router::new(&layout.partition_by, &table)?;
-        Ok(Arc::new(Self {
-            encoder: BlockEncoder::new(layout.encoding, &table.schema),
-            router,
-            table,
-            layout,
-        }))
     }
 }
 
