@@ -67,6 +67,19 @@ pub(crate) fn contains(bytes: &[u8], byte: u8) -> bool {
     }
 }
 
+/// Whether the first `length` bytes are all ASCII. A short text that has more bytes after it needs no loop.
+#[inline(always)]
+pub(crate) fn starts_with_ascii(bytes: &[u8], length: usize) -> bool {
+    match bytes.first_chunk::<32>().map(|chunk| chunk.as_chunks().0) {
+        Some(&[first, second]) if length <= 32 => {
+            let top_bits = u8x16::from_array(first).to_bitmask()
+                | u8x16::from_array(second).to_bitmask() << 16;
+            top_bits.trailing_zeros() as usize >= length
+        }
+        _ => bytes[..length].is_ascii(),
+    }
+}
+
 /// Copies the first `N` bytes, and fills up with zeros if there are fewer.
 #[inline]
 pub(crate) fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
@@ -96,6 +109,8 @@ mod tests {
             let first =
                 |stops: fn(&u8) -> bool| bytes.iter().position(stops).unwrap_or(bytes.len());
 
+            let start = &bytes[..rng.usize(..=bytes.len())];
+            assert_eq!(starts_with_ascii(&bytes, start.len()), start.is_ascii());
             assert_eq!(contains(&bytes, b'7'), bytes.contains(&b'7'));
             assert_eq!(
                 length(&bytes, ByteVector::are_no_digits),

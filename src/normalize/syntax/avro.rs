@@ -7,7 +7,7 @@ use bumpalo::Bump;
 use super::tape::{Node, Tape, TokenValue};
 use crate::avro::binary::{BinaryReader, Corrupt};
 use crate::avro::schema::{AvroKind, AvroSchema};
-use crate::normalize::{NormalizeError, Reason, Result, SchemaText, limits};
+use crate::normalize::{NormalizeError, Reason, Result, SchemaText, limits, scan};
 
 /// The schema that Avro data was written with, prepared for reading that data.
 #[derive(Debug)]
@@ -239,6 +239,14 @@ impl ReadStep {
 
 #[inline(always)]
 fn text<'a>(reader: &mut BinaryReader<'a>) -> Result<&'a str> {
-    simdutf8::basic::from_utf8(reader.bytes()?)
+    let length = reader.size()?;
+    let onward = reader.0;
+    let bytes = reader.take(length)?;
+    // The full check of every short string took 7% of a member's CPU time on Debezium's Avro.
+    if scan::starts_with_ascii(onward, length) {
+        // SAFETY: `bytes` are the first `length` bytes of `onward`, so they are ASCII, which is valid UTF-8.
+        return Ok(unsafe { str::from_utf8_unchecked(bytes) });
+    }
+    simdutf8::basic::from_utf8(bytes)
         .map_err(|_| Reason::Malformed.because("an Avro string is not UTF-8"))
 }

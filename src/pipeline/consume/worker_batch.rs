@@ -135,6 +135,7 @@ impl WorkerBatch {
         let now = Timestamp::now();
         let now_millis = now.as_millisecond();
         for fetched in &messages[*done..] {
+            FetchedMessage::prefetch_next(&messages[*done..]);
             let offset = fetched.offset();
             if let Some(notice) = fetched.notice() {
                 *done += 1;

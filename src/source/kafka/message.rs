@@ -9,6 +9,10 @@ use rdkafka::bindings::{self as sys, rd_kafka_resp_err_t as Code};
 use super::native::text;
 use crate::normalize::{Headers, Message};
 
+/// How much of the next message's value is moved into the cache ahead of its turn.
+const PREFETCH_BYTES: usize = 8 << 10;
+const CACHE_LINE_BYTES: usize = 64;
+
 /// A message, or a [`FetchNotice`] in its place among the partition's messages.
 #[derive(Debug)]
 pub(crate) struct FetchedMessage(NonNull<sys::rd_kafka_message_t>);
@@ -85,6 +89,22 @@ impl FetchedMessage {
     /// The bytes of the key and the value together.
     pub(crate) fn size(&self) -> usize {
         self.raw().key_len + self.raw().len
+    }
+
+    /// Starts moving what follows `messages[0]` into this core's cache. Another core has just written it, so reading it
+    /// would otherwise wait for one cache line after another.
+    #[inline]
+    pub(crate) fn prefetch_next(messages: &[Self]) {
+        if let Some(value) = messages.get(1).and_then(Self::value) {
+            prefetch(value.as_ptr(), value.len().min(PREFETCH_BYTES));
+        }
+        if let Some(later) = messages.get(2) {
+            // librdkafka keeps the timestamp and the headers right behind the public part of a message.
+            prefetch(
+                later.0.as_ptr().cast(),
+                2 * size_of::<sys::rd_kafka_message_t>(),
+            );
+        }
     }
 
     /// The message's Kafka timestamp in epoch milliseconds, if it has one.
@@ -181,4 +201,18 @@ impl Drop for FetchedMessage {
 fn truncated_at(reason: &str) -> Option<i64> {
     let (_, rest) = reason.split_once("broker end offset is ")?;
     Some(rest.split(' ').next()?.parse::<i64>().ok()?.max(0))
+}
+
+#[inline(always)]
+fn prefetch(start: *const u8, length: usize) {
+    for offset in (0..length + CACHE_LINE_BYTES).step_by(CACHE_LINE_BYTES) {
+        let line = start.wrapping_add(offset);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch reads nothing and cannot fault, so any address will do.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(line.cast());
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = line;
+    }
 }
