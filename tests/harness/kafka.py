@@ -1,7 +1,7 @@
 """Apache Kafka in KRaft mode: one node that is broker and controller, and more brokers where a test needs them."""
 
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +34,25 @@ def _start(directory: Path, settings: Mapping[str, Any], flags: Sequence[str]) -
     file = java.write_properties(directory / "server.properties", settings)
     java.run("kafka", "kafka.tools.StorageTool", "format", "-t", "bGFrZWZlZWQtdGVzdGluZw", "-c", file)
     return Process(java.command("kafka", "kafka.Kafka", file, flags=["-Xmx512m", *flags]), directory / "kafka.log")
+
+
+def _ask_coordinator[T](question: Callable[[], T]) -> T:
+    """A new broker makes its topic of group offsets when it is first asked, and has no coordinator until then."""
+    not_yet = (
+        KafkaError.NOT_COORDINATOR,
+        KafkaError.COORDINATOR_NOT_AVAILABLE,
+        KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    )
+
+    def answer() -> list[T]:
+        try:
+            return [question()]
+        except KafkaException as error:
+            if error.args[0].code() not in not_yet:
+                raise
+            return []
+
+    return wait_until(answer, "the group's coordinator")[0]
 
 
 class Kafka:
@@ -139,12 +158,14 @@ class Kafka:
     def group_offsets(self, group: str, topic: str) -> dict[int, int]:
         """What lag tools see."""
         with self._consumer(group) as consumer:
-            committed = consumer.committed([TopicPartition(topic, p) for p in self.partitions(topic)], 30)
+            partitions = [TopicPartition(topic, p) for p in self.partitions(topic)]
+            committed = _ask_coordinator(lambda: consumer.committed(partitions, 30))
         return {entry.partition: entry.offset for entry in committed if entry.offset >= 0}
 
     def group_total(self, group: str) -> int:
         """The sum of a group's offsets over all topics."""
-        listed = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result()
+        request = [ConsumerGroupTopicPartitions(group)]
+        listed = _ask_coordinator(lambda: self.admin.list_consumer_group_offsets(request)[group].result())
         return sum(entry.offset for entry in listed.topic_partitions)
 
     def set_group_offsets(self, group: str, topic: str, offsets: dict[int, int]) -> None:
